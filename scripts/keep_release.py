@@ -17,9 +17,9 @@ from typing import Any
 
 from PIL import Image
 
-from counterfoil.identity import record_to_json
 from counterfoil.v1.ledger_pb2 import Operation, Receipt
 from counterfoil.v1.purchase_pb2 import OUTCOME_ACCEPTED
+from counterfoil_submitter.spool_files import line_of
 
 ROOT = Path(__file__).resolve().parents[1]
 # What each of these prints is kept beside the home.
@@ -69,7 +69,7 @@ def spool_late_receipt(project: Path, home: Path, submission_id: str) -> None:
     )
     folder = home / "submitter/spool/snd_0000000000000000"
     folder.mkdir(parents=True)
-    (folder / "000000000000.json").write_bytes(record_to_json(Operation(receipt=receipt)))
+    (folder / "000000000000.jsonl").write_bytes(line_of(Operation(receipt=receipt)))
 
 
 def _anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:

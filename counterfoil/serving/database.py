@@ -12,16 +12,12 @@ import sqlalchemy as sa
 from counterfoil.errors import Unavailable
 from counterfoil.serving.channels import LONG_POLL_SECONDS
 from counterfoil.serving.engines import Engines
+from counterfoil.serving.groups import Groups
 from counterfoil.serving.migrations import upgrade
+from counterfoil.serving.waiting import Waiters
 
 T = TypeVar("T")
 Work = Callable[[sa.Connection], T]
-
-_MAX_GROUP = 256
-# Another replica's commits make no sound here, so a waiter also looks this often.
-_RECHECK_SECONDS = 0.5
-# And no more often than this, however busy the writer is.
-_QUIET_SECONDS = 0.02
 
 
 @contextlib.contextmanager
@@ -42,11 +38,9 @@ def _availability(name: str) -> Iterator[None]:
 class Database:
     def __init__(self, engines: Engines) -> None:
         self._engines = engines
-        self._writer = ThreadPoolExecutor(1, "writer")
+        self._writer = Groups("writer", self._commit)
         self._readers = ThreadPoolExecutor(4, "reader")
-        self._queue: list[tuple[Work[Any], asyncio.Future[Any]]] = []
-        self._flushing: asyncio.Task[None] | None = None
-        self._changed = asyncio.Event()
+        self._waiters = Waiters(self.read)
 
     @classmethod
     @contextlib.asynccontextmanager
@@ -60,9 +54,8 @@ class Database:
                 upgrade(connection, name, migrations)
             yield database
         finally:
-            if database._flushing:
-                await database._flushing
-            database._writer.shutdown()
+            await database._writer.close()
+            await database._waiters.close()
             database._readers.shutdown()
             engines.dispose()
 
@@ -72,11 +65,11 @@ class Database:
         Work that raises leaves no trace. Since the rest of its group then runs again, work must
         change nothing but the database.
         """
-        future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        self._queue.append((work, future))
-        if self._flushing is None:
-            self._flushing = asyncio.create_task(self._flush())
-        return await future
+        future: asyncio.Future[T] = self._writer.add(work)
+        try:
+            return await future
+        finally:
+            self._waiters.changed.set()
 
     async def read(self, work: Work[T]) -> T:
         """Runs `work` on one consistent snapshot."""
@@ -92,41 +85,11 @@ class Database:
         loop = asyncio.get_running_loop()
         deadline = loop.time() + min(seconds, LONG_POLL_SECONDS)
         while True:
-            changed = self._changed
             result = await self.read(work)
             if enough(result) or loop.time() >= deadline:
                 return result
-            await asyncio.sleep(_QUIET_SECONDS)
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(changed.wait(), min(_RECHECK_SECONDS, deadline - loop.time()))
+            await self._waiters.wait(lambda connection: enough(work(connection)), deadline - loop.time())
 
-    async def _flush(self) -> None:
-        try:
-            while self._queue:
-                group, self._queue = self._queue[:_MAX_GROUP], self._queue[_MAX_GROUP:]
-                await self._commit(group)
-                self._changed.set()
-                self._changed = asyncio.Event()
-        finally:
-            self._flushing = None
-
-    async def _commit(self, group: list[tuple[Work[Any], asyncio.Future[Any]]]) -> None:
-        def run() -> list[Any]:
-            with _availability(self._engines.name), self._engines.writing() as connection:
-                return [work(connection) for work, _ in group]
-
-        try:
-            results = await asyncio.get_running_loop().run_in_executor(self._writer, run)
-        except Exception as error:  # noqa: BLE001 - it goes to whoever asked for the work
-            if len(group) > 1 and not isinstance(error, Unavailable):
-                # Halving finds the work at fault without a savepoint around each healthy one.
-                await self._commit(group[: len(group) // 2])
-                await self._commit(group[len(group) // 2 :])
-                return
-            for _, future in group:
-                if not future.done():
-                    future.set_exception(error)
-            return
-        for (_, future), result in zip(group, results, strict=True):
-            if not future.done():
-                future.set_result(result)
+    def _commit(self, group: list[Work[Any]]) -> list[Any]:
+        with _availability(self._engines.name), self._engines.writing() as connection:
+            return [work(connection) for work in group]

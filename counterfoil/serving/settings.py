@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 
+from counterfoil.artifacts.journal import JournaledStore
 from counterfoil.artifacts.store import ArtifactStore
 from counterfoil.errors import InputError
 
@@ -42,7 +43,8 @@ class Settings:
 
     def store(self) -> ArtifactStore:
         if not self.bucket:
-            return ArtifactStore(self.artifacts)
+            # Without credentials, every service is on this machine.
+            return (ArtifactStore if self.credentials else JournaledStore)(self.artifacts)
         from counterfoil.artifacts.bucket import BucketStore
 
         return BucketStore(self.artifacts, self.bucket)

@@ -96,3 +96,49 @@ async def test_a_replica_that_stalls_in_a_transaction_gives_way_and_its_work_is_
             await stalling
         kept, _ = await one.read(lambda connection: store.newest_runs(connection, 0, ""))
     assert [run.run_id for run in kept] == ["other"]
+
+
+async def test_many_waiters_are_looked_after_in_one_read_and_each_gets_its_own_answer(database_url):
+    transactions, waiting = [], threading.Event()
+
+    def has(run_id):
+        def look(connection):
+            transactions.append(connection.get_transaction())
+            if len(transactions) >= 400:
+                waiting.set()
+            return connection.scalar(sa.select(store.runs.c.run_id).where(store.runs.c.run_id == run_id))
+
+        return look
+
+    async with opened(database_url) as database:
+        waits = [asyncio.create_task(database.until(has(str(n % 2)), bool, 20)) for n in range(200)]
+        await asyncio.to_thread(waiting.wait)
+        await database.write(add_run("0"))
+        assert await asyncio.gather(*waits[::2]) == ["0"] * 100
+        assert not any(each.done() for each in waits[1::2])
+        await database.write(add_run("1"))
+        assert await asyncio.gather(*waits[1::2]) == ["1"] * 100
+    # Each has a first and a last look of its own. The rounds are the rest.
+    assert len(set(transactions)) < 2 * 200 + 50
+
+
+async def test_a_waiter_whose_look_fails_hears_why_and_the_others_wait_on(database_url):
+    looked = threading.Event()
+
+    def count(connection):
+        return connection.scalar(sa.select(sa.func.count()).select_from(store.runs))
+
+    def fussy(connection):
+        if count(connection):
+            raise Conflict("no")
+        looked.set()
+
+    async with opened(database_url) as database:
+        patient = asyncio.create_task(database.until(count, lambda found: found == 2, 20))
+        failing = asyncio.create_task(database.until(fussy, bool, 20))
+        await asyncio.to_thread(looked.wait)
+        await database.write(add_run("a"))
+        with pytest.raises(Conflict):
+            await failing
+        await database.write(add_run("b"))
+        assert await patient == 2

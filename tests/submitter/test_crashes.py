@@ -1,6 +1,7 @@
 """The real process is killed, paused, stopped and starved at each step of a purchase."""
 
 import asyncio
+import contextlib
 import os
 import resource
 import shutil
@@ -17,6 +18,7 @@ from counterfoil_submitter import limits
 from counterfoil_submitter.fault_points import VARIABLE, Point
 from counterfoil_submitter.refusals import Refused
 from counterfoil_submitter.sender import Sender
+from counterfoil_submitter.spool_files import undelivered_in
 from tests.submitter.shopping import ask_and_hold_on, buy_image, buy_video, eventually, reason
 from tests.support.purchasing import Rig
 from tests.support.services import ServiceProcess
@@ -50,7 +52,14 @@ def buy_link(agent):
 
 
 def spooled(rig):
-    return list((rig.submitter_process.settings.state / "spool").rglob("*.json"))
+    root = rig.submitter_process.settings.state / "spool"
+    with contextlib.suppress(FileNotFoundError):
+        return [
+            *root.glob("*.json"),
+            *(each for folder in root.glob("snd_*") for each in undelivered_in(folder)),
+        ]
+    # A successor has just removed a folder.
+    return spooled(rig)
 
 
 @pytest.mark.parametrize("point", Point)
@@ -179,6 +188,31 @@ def test_with_the_ledger_silent_nothing_new_is_sent_and_a_receipt_waits_in_the_s
     assert guard.binding.drain() == []
     assert [s.state for s in guard.settled()] == [pb.SUBMISSION_STATE_SUCCEEDED, pb.SUBMISSION_STATE_NOT_SENT]
     assert len(rig.practice.requests("create")) == 1
+
+
+def test_a_first_request_that_meets_a_silent_ledger_is_on_record_as_refused(rig):
+    agent = permitted(rig)
+    rig.ledger_process.process.send_signal(signal.SIGSTOP)
+    try:
+        assert reason(buy_image(agent)) == "cannot_record"
+    finally:
+        rig.ledger_process.process.send_signal(signal.SIGCONT)
+    agent.binding.drain()
+    wanted = book.ListRefusalsRequest(filter=book.Filter(session_id=agent.session.id))
+    assert [each.reason for each in rig.ledger.ListRefusals(wanted).refusals] == [
+        pb.REFUSAL_REASON_CANNOT_RECORD
+    ]
+
+
+def test_a_torn_line_of_a_dead_senders_spool_is_kept_for_a_person(rig):
+    root = rig.submitter_process.settings.state / "spool"
+    (root / ".torn").mkdir()
+    (root / ".torn/000000000000.jsonl").write_bytes(b'#"receipt": {}}\n{"receipt": {"task_id": "t')
+    dead = (root / ".torn").rename(root / "snd_torn")
+    eventually(lambda: not dead.exists())
+    (kept,) = root.glob("undelivered-snd_torn-*.json")
+    assert kept.read_bytes() == b'{"receipt": {"task_id": "t\n'
+    kept.unlink()
 
 
 def test_with_the_ledger_silent_outputs_are_fetched_before_their_links_expire(rig, meanwhile):

@@ -104,8 +104,11 @@ async def build(settings: Settings, server: grpc.aio.Server) -> AsyncIterator[Ho
             sender = Sender(ledger, spool, network, store, watcher, bindings, background, folders)
             meter = Meter(sender)
             presence = Presence(sender, meter)
-            proxy = Proxy(listener, _authority(settings), _gateway(settings, sender, meter), network)
-            add_SubmitterServiceServicer_to_server(SubmitterService(presence, proxy, store), server)
+            gateway = _gateway(settings, sender, meter)
+            proxy = Proxy(listener, _authority(settings), gateway, network)
+            add_SubmitterServiceServicer_to_server(
+                SubmitterService(presence, proxy, gateway.sessions, store), server
+            )
             add_ArtifactServiceServicer_to_server(ArtifactService(store), server)
             add_LookupServiceServicer_to_server(
                 LookupService(Search(ledger, network, store), bindings), server

@@ -25,6 +25,7 @@ T = TypeVar("T")
 
 _BATCH = 200
 _RETRY_SECONDS = 0.2
+_LINGER_SECONDS = 0.005
 _PASSING = (
     *(grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED, grpc.StatusCode.CANCELLED),
     # A new token may reach a sender before it reaches the ledger. No receipt is given up over that.
@@ -58,16 +59,23 @@ class Ledger:
     def idle(self) -> bool:
         return not self._queue and self._asked_at is None
 
-    def submit(self, operation: pb.Operation) -> asyncio.Future[pb.OperationResult]:
-        """Queues it at once. Cancelling the answer does not withdraw it."""
+    def _enqueue(self, operation: pb.Operation) -> asyncio.Future[pb.OperationResult]:
         operation.traceparent = operation.traceparent or telemetry.traceparent()
         waiting = _Waiting(operation, asyncio.get_running_loop().create_future())
         self._queue.append(waiting)
-        self._queued.set()
         return waiting.answer
 
+    def submit(self, operation: pb.Operation) -> asyncio.Future[pb.OperationResult]:
+        """Queues it at once. Cancelling the answer does not withdraw it."""
+        self._queued.set()
+        return self._enqueue(operation)
+
     def report_delivery(self, submission_id: str, delivery: Delivery.ValueType) -> None:
-        self.submit(pb.Operation(delivery=pb.DeliveryReport(submission_id=submission_id, delivery=delivery)))
+        """It waits a moment, to share a commit with its caller's next claim, and stays ahead of that."""
+        self._enqueue(
+            pb.Operation(delivery=pb.DeliveryReport(submission_id=submission_id, delivery=delivery))
+        )
+        asyncio.get_running_loop().call_later(_LINGER_SECONDS, self._queued.set)
 
     async def transact(self, operation: pb.Operation) -> pb.OperationResult:
         """For a caller that cannot wait out an outage."""

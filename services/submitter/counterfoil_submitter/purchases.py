@@ -3,6 +3,7 @@
 import asyncio
 import json
 from dataclasses import dataclass, replace
+from functools import partial
 
 from counterfoil import telemetry
 from counterfoil.artifacts.store import ArtifactStore
@@ -76,7 +77,7 @@ class Purchases:
             fields, inputs = self._read(sent, headers.get("content-type", ""))
             return fields, inputs, None if inputs.urls else described(fields, inputs, {})
 
-        fields, inputs, request = await asyncio.to_thread(read, outgoing)
+        fields, inputs, request = await self.sender.storing.run(partial(read, outgoing), outgoing.body)
         if any(map(detours.is_detour, inputs.urls)):
             outgoing = replace(outgoing, body=await asyncio.to_thread(detours.without_detours, outgoing.body))
             fields, inputs, request = await asyncio.to_thread(read, outgoing)

@@ -6,6 +6,7 @@ import secrets
 import shutil
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from pathlib import Path
 
 from counterfoil import telemetry
@@ -26,6 +27,7 @@ from counterfoil_submitter.network import Network
 from counterfoil_submitter.receipts import first_receipt
 from counterfoil_submitter.refusals import cannot_record, unknown_outcome
 from counterfoil_submitter.spool import Spool, never_sent
+from counterfoil_submitter.storing import Storing
 from counterfoil_submitter.terms import Terms
 from counterfoil_submitter.watcher import Watcher
 
@@ -70,6 +72,10 @@ class Sender:
     orders: dict[str, Order] = field(default_factory=dict)
     _stopping: bool = False
     _exchanges: set["asyncio.Task[Reply]"] = field(default_factory=set)
+
+    @cached_property
+    def storing(self) -> Storing:
+        return Storing(self.store)
 
     @property
     def awaiting_replies(self) -> bool:
@@ -185,7 +191,8 @@ class Sender:
         try:
             order.reply = sending.result()
             reach(Point.AFTER_SEND)
-            return await asyncio.to_thread(first_receipt, self.store, order.terms, order.reply)
+            read = partial(first_receipt, self.store, order.terms, order.reply)
+            return await self.storing.run(read, order.reply.body)
         except NoReply as failure:
             why = str(failure)
             return outcomes.unknown(why) if failure.sent else never_sent(order.submission_id, why)

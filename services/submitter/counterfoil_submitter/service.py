@@ -20,15 +20,17 @@ from counterfoil_submitter.probing.prober import Prober
 from counterfoil_submitter.proxy import Proxy
 from counterfoil_submitter.refusals import Refused
 from counterfoil_submitter.replicas import shared
+from counterfoil_submitter.sessions import Sessions
 from counterfoil_submitter.terms import load_setup
 
 
 class SubmitterService(SubmitterServiceServicer):
-    def __init__(self, presence: Presence, proxy: Proxy, store: ArtifactStore) -> None:
+    def __init__(self, presence: Presence, proxy: Proxy, sessions: Sessions, store: ArtifactStore) -> None:
         self._presence = presence
         self._sender = presence.sender
         self._bindings = presence.sender.bindings
         self._proxy = proxy
+        self._sessions = sessions
         self._store = store
 
     def _account(self, binding_id: str, provider: str) -> Account:
@@ -57,6 +59,7 @@ class SubmitterService(SubmitterServiceServicer):
         if not request.session_token:
             raise InputError("Access needs a session's token.")
         binding, proxy = self._bindings.get(request.binding_id), self._proxy
+        await self._sessions.meet(request.session_token)
         return pb.GetAccessResponse(
             access=access_for(
                 binding, request.session_token, binding.proxy_address or proxy.address, proxy.authority.pem

@@ -1,6 +1,7 @@
 """Who is calling: a live session, and the binding of the command that opened it."""
 
 import asyncio
+import math
 import time
 from dataclasses import dataclass
 
@@ -67,6 +68,12 @@ class Sessions:
             self._known.clear()
         self._known[digest] = (time.monotonic(), session)
         return session
+
+    async def meet(self, token: str) -> None:
+        """Before its first request, so that if the ledger is silent then, the refusal still has an owner."""
+        digest = token_digest(token)
+        if session := await self._session(digest):
+            self._known[digest] = (-math.inf, session)
 
     async def caller(self, token: str) -> Caller:
         session = await self._session(token_digest(token))

@@ -2,7 +2,6 @@
 
 import asyncio
 import fcntl
-import itertools
 import logging
 import os
 import shutil
@@ -12,11 +11,12 @@ from google.protobuf.json_format import ParseError
 
 from counterfoil.artifacts.durable import sync_folder, write_durably
 from counterfoil.errors import Conflict
-from counterfoil.identity import random_id, record_from_json, record_to_json
+from counterfoil.identity import random_id, record_from_json
 from counterfoil.v1 import ledger_pb2 as pb
 from counterfoil.v1.purchase_pb2 import DELIVERY_ABANDONED, OUTCOME_NOT_SENT, Submission
 from counterfoil_submitter.fault_points import Point, reach
 from counterfoil_submitter.ledger import Ledger
+from counterfoil_submitter.spool_files import Line, SpoolFiles, undelivered_in
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +45,6 @@ class Spool:
     def __init__(self, root: Path, ledger: Ledger) -> None:
         self._root = root
         self._ledger = ledger
-        self._numbers = itertools.count()
         self.sender_id = random_id("snd")
         self.folder = root / self.sender_id
         # Locked before it has its name, so that no other process takes it for a dead sender's.
@@ -54,24 +53,25 @@ class Spool:
         self._lock = _lock(unnamed)
         unnamed.rename(self.folder)
         sync_folder(root)
+        self._files = SpoolFiles(self.folder)
         # The submissions whose receipts, and the dead senders whose folders, are being delivered.
         self.delivering: set[str] = set()
 
     def close(self) -> None:
         """For a sender that leaves with nothing open. A folder that remains says that one did not."""
+        self._files.close()
         if not any(self.folder.iterdir()):
             self.folder.rmdir()
 
-    async def _write(self, operation: pb.Operation) -> Path:
-        path = self.folder / f"{next(self._numbers):012d}.json"
+    async def _write(self, operation: pb.Operation) -> Line | None:
         try:
-            await asyncio.to_thread(write_durably, path, record_to_json(operation))
+            return await self._files.write(operation)
         except OSError as error:
             # The ledger may still have room for it.
             log.error("A receipt could not be spooled, and goes straight to the ledger: %s", error)
-        return path
+            return None
 
-    async def _hand_over(self, operation: pb.Operation, subject_id: str, path: Path) -> Submission:
+    async def _hand_over(self, operation: pb.Operation, subject_id: str, line: Line | None) -> Submission:
         try:
             result = await self._ledger.submit(operation)
         finally:
@@ -79,14 +79,15 @@ class Spool:
         if result.error:
             raise Conflict(f"The ledger did not take the receipt of {subject_id}: {result.error}")
         reach(Point.AFTER_RECORD)
-        path.unlink(missing_ok=True)
+        if line:
+            self._files.strike(line)
         return result.recorded
 
     async def _post(self, operation: pb.Operation, subject_id: str) -> asyncio.Task[Submission]:
         self.delivering.add(subject_id)
-        path = await self._write(operation)
+        line = await self._write(operation)
         reach(Point.AFTER_SPOOL)
-        return asyncio.create_task(self._hand_over(operation, subject_id, path))
+        return asyncio.create_task(self._hand_over(operation, subject_id, line))
 
     async def post(self, receipt: pb.Receipt) -> asyncio.Task[Submission]:
         """Returns once it is on the disk. The task ends when it is on the ledger, however long that takes."""
@@ -96,21 +97,22 @@ class Spool:
         await (await self._post(pb.Operation(model_receipt=receipt), receipt.call_id))
 
     async def withdraw(self, claim: pb.Claim, answer: asyncio.Future[pb.OperationResult], why: str) -> None:
-        """Gives up a claim that may yet be granted. Its file is the proof that nothing was sent."""
-        path = await self._write(pb.Operation(claim=claim))
+        """Gives up a claim that may yet be granted. Its line is the proof that nothing was sent."""
+        line = await self._write(pb.Operation(claim=claim))
         result = await answer
         if granted := _granted_id(result):
             await (await self.post(never_sent(granted, why)))
         elif result.HasField("shared"):
             # Or its next retry would be taken for a repeat, and bought.
             self._ledger.report_delivery(result.shared.submission.id, DELIVERY_ABANDONED)
-        path.unlink(missing_ok=True)
+        if line:
+            self._files.strike(line)
 
-    async def _deliver(self, path: Path) -> bool:
+    async def _deliver(self, line: bytes) -> bool:
         try:
-            operation = record_from_json(path.read_bytes(), pb.Operation)
-        except (ParseError, ValueError):
-            log.exception("%s cannot be read", path)
+            operation = record_from_json(line, pb.Operation)
+        except (ParseError, ValueError) as error:
+            log.error("A spooled receipt cannot be read: %s", error)
             return False
         result = await self._ledger.submit(operation)
         if operation.HasField("claim") and (granted := _granted_id(result)):
@@ -119,10 +121,11 @@ class Spool:
         return not result.error
 
     async def _succeed(self, folder: Path) -> None:
-        for path in sorted(folder.glob("*.json")):
-            if not await self._deliver(path):
-                kept = self._root / f"undelivered-{folder.name}-{path.name}"
-                log.error("A spooled receipt was not taken, and is kept as %s", path.rename(kept))
+        for place, line in undelivered_in(folder):
+            if not await self._deliver(line):
+                kept = self._root / f"undelivered-{folder.name}-{place}.json"
+                await asyncio.to_thread(write_durably, kept, line + b"\n")
+                log.error("A spooled receipt was not taken, and is kept as %s", kept)
         ended = await self._ledger.submit(pb.Operation(sender_ended=pb.SenderEnded(sender_id=folder.name)))
         if not ended.error:
             shutil.rmtree(folder)

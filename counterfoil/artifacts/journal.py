@@ -1,0 +1,183 @@
+"""The artifact store of one machine, in which a small file costs one append and not two flushes.
+
+A small file is made durable in its writer's journal, and only then given its name, unflushed. A journal
+goes once its files are flushed. So a file that a power cut tears is in a journal, and since the cut ends
+every reader too, each mends the store before it reads. Readers on another machine would not know to.
+"""
+
+import atexit
+import fcntl
+import hashlib
+import logging
+import os
+import secrets
+import struct
+import threading
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
+from pathlib import Path
+
+from counterfoil.artifacts.durable import Log, sync_folder, write_durably, write_whole
+from counterfoil.artifacts.store import ArtifactStore
+
+log = logging.getLogger(__name__)
+
+# A larger file takes longer to write twice than to flush.
+SMALL_BYTES = 64 << 10
+JOURNAL_ENTRIES = 2000
+_JOURNAL_BYTES = 8 << 20
+# Before each file's bytes: their SHA-256 and their length.
+_HEAD = struct.Struct(">32sI")
+_gathered: ContextVar[dict[str, bytes] | None] = ContextVar("gathered", default=None)
+
+
+def _entries(journal: bytes) -> Iterator[tuple[str, bytes]]:
+    """Up to the first that is torn. Nobody was told that this one, or any after it, is stored."""
+    start = 0
+    while start + _HEAD.size <= len(journal):
+        digest, size = _HEAD.unpack_from(journal, start)
+        start += _HEAD.size + size
+        data = journal[start - size : start]
+        if hashlib.sha256(data).digest() != digest:
+            return
+        yield f"sha256:{digest.hex()}", data
+
+
+def _flush_if_whole(path: Path, data: bytes) -> bool:
+    with suppress(FileNotFoundError), path.open("rb", buffering=0) as file:
+        if file.read(len(data) + 1) == data:
+            os.fsync(file.fileno())
+            return True
+    return False
+
+
+@contextmanager
+def _locked(path: Path, how: int) -> Iterator[None]:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, how)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+@dataclass
+class _Journal:
+    log: Log
+    entries: int = 0
+    # The threads that have yet to name their files.
+    writers: int = 0
+
+    @property
+    def is_over(self) -> bool:
+        return self.entries >= JOURNAL_ENTRIES or self.log.size >= _JOURNAL_BYTES or self.log.failed
+
+
+class JournaledStore(ArtifactStore):
+    def __init__(self, root: Path) -> None:
+        super().__init__(root)
+        self._journals = root / "journals"
+        self._journals.mkdir(exist_ok=True)
+        sync_folder(root)
+        self._current: _Journal | None = None
+        self._choosing = threading.Lock()
+        self._flusher = ThreadPoolExecutor(1, "flusher")
+        self._mend()
+        atexit.register(self._leave)
+
+    def _mend(self) -> None:
+        """A writer locks its journal for as long as it lives. Whoever opens the store meanwhile waits."""
+        with _locked(self._journals, fcntl.LOCK_EX):
+            for path in self._journals.iterdir():
+                with (
+                    suppress(BlockingIOError, FileNotFoundError),
+                    _locked(path, fcntl.LOCK_EX | fcntl.LOCK_NB),
+                ):
+                    self._flush_files_of(path)
+                    path.unlink()
+
+    def _flush_files_of(self, journal: Path) -> None:
+        folders = set()
+        for digest, data in _entries(journal.read_bytes()):
+            target = self.place_of(digest)
+            folders.add(target.parent)
+            if not _flush_if_whole(target, data):
+                self._make_room_for(target)
+                write_durably(target, data, self._drafts)
+        for folder in folders:
+            sync_folder(folder)
+
+    def _retire(self, journal: _Journal) -> None:
+        try:
+            self._flush_files_of(journal.log.path)
+        except OSError as error:
+            log.error(
+                "%s stays until a service starts, since its files could not be flushed: %s",
+                journal.log.path,
+                error,
+            )
+            os.close(journal.log.descriptor)
+        else:
+            journal.log.remove()
+
+    def _leave(self) -> None:
+        if self._current and not self._current.writers:
+            self._retire(self._current)
+
+    def _begin(self) -> _Journal:
+        # So that nobody takes it for a dead writer's before it is locked.
+        with _locked(self._journals, fcntl.LOCK_SH):
+            new = Log(self._journals / secrets.token_hex(8))
+            fcntl.flock(new.descriptor, fcntl.LOCK_EX)
+        return _Journal(new)
+
+    @contextmanager
+    def _journal(self, entries: int) -> Iterator[Log]:
+        with self._choosing:
+            journal = self._current = self._current or self._begin()
+            journal.entries += entries
+            journal.writers += 1
+        try:
+            yield journal.log
+        finally:
+            with self._choosing:
+                journal.writers -= 1
+                if journal is self._current and journal.is_over:
+                    self._current = None
+                if journal is not self._current and not journal.writers:
+                    self._flusher.submit(self._retire, journal)
+
+    def _keep_all(self, files: Mapping[str, bytes]) -> None:
+        places = {digest: self.place_of(digest) for digest in files}
+        new = {place: files[digest] for digest, place in places.items() if not place.exists()}
+        if not new:
+            return
+        entries = (_HEAD.pack(bytes.fromhex(place.name), len(data)) + data for place, data in new.items())
+        with self._journal(len(new)) as journal:
+            journal.append(b"".join(entries))
+            journal.flush()
+            for place, data in new.items():
+                self._make_room_for(place)
+                write_whole(place, data, self._drafts)
+
+    def _keep_bytes(self, digest: str, data: bytes) -> None:
+        if len(data) > SMALL_BYTES:
+            super()._keep_bytes(digest, data)
+        elif (gathered := _gathered.get()) is not None:
+            gathered[digest] = data
+        else:
+            self._keep_all({digest: data})
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """The small files that the block puts share one flush. They are not there until it has ended."""
+        files: dict[str, bytes] = {}
+        token = _gathered.set(files)
+        try:
+            yield
+        finally:
+            _gathered.reset(token)
+        self._keep_all(files)

@@ -1,0 +1,39 @@
+"""Runs the blocking work that reads a body and stores what it holds."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from counterfoil.artifacts.journal import SMALL_BYTES, JournaledStore
+from counterfoil.artifacts.store import ArtifactStore
+from counterfoil.serving.groups import Groups
+from counterfoil_submitter.bodies import Body
+
+T = TypeVar("T")
+
+# Smaller groups let the ledger work on one while this works on the next.
+_MOST = 16
+
+
+class Storing:
+    """Threads that each store a small file spend longer on taking turns than on their work."""
+
+    def __init__(self, store: ArtifactStore) -> None:
+        self._store = store
+        self._groups = Groups("storing", self._perform, _MOST) if isinstance(store, JournaledStore) else None
+
+    def _perform(self, group: list[Callable[[], Any]]) -> list[Any]:
+        assert isinstance(self._store, JournaledStore)
+        with self._store.together():
+            return [work() for work in group]
+
+    async def run(self, work: Callable[[], T], body: Body) -> T:
+        """`work` may run twice, and must not read what it stores."""
+        if self._groups and body.size <= SMALL_BYTES:
+            try:
+                result: T = await self._groups.add(work)
+            except OSError:
+                # On its own, the work meets the disk's trouble where it knows what to do about it.
+                return await asyncio.to_thread(work)
+            return result
+        return await asyncio.to_thread(work)
