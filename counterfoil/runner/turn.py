@@ -20,6 +20,7 @@ from counterfoil.runner.bubblewrap import WRITABLE, NoSandbox
 from counterfoil.runner.canary import sandbox_fault
 from counterfoil.runner.hiding import Hidden
 from counterfoil.runner.launcher import KEYS_ONLY, Launch, Launcher, Unconfined, launched
+from counterfoil.runner.pacing import Pacing
 from counterfoil.runner.places import agent_environment, confined
 from counterfoil.runner.programs import Stage, program_for
 from counterfoil.runner.redaction import Redactor
@@ -58,6 +59,7 @@ class Turns:
         self._project = hidden.project
         self._hidden = hidden
         self._artifacts = artifacts
+        self._pacing = Pacing()
         self._config = cache(self._read_config)
         self._redactor = cache(self._make_redactor)
         self._setup = cache(lambda digest: Setup.from_bytes(artifacts.read(digest)))
@@ -102,9 +104,8 @@ class Turns:
         instance.CopyFrom(await asyncio.to_thread(self._instance, program.command[0], stage.agent.arguments))
         launcher = await asyncio.to_thread(self._launcher, stage, program.command)
         folder = stage.workspace / order.errand.folder
-        async with launcher(
-            Launch(program.command, folder, {**program.environment, **stage.environment})
-        ) as process:
+        launch = Launch(program.command, folder, {**program.environment, **stage.environment})
+        async with self._pacing.admitted(), launcher(launch) as process:
             return await program.drive(process)
 
     def _lay_out(self, root: Path, order: TurnOrder) -> Stage:

@@ -14,7 +14,7 @@ Look = Callable[[sa.Connection], Any]
 _RECHECK_SECONDS = 0.5
 # And none sooner than this after the last, however busy the writer is.
 _QUIET_SECONDS = 0.02
-# Nor sooner than this many times the processor time that the last one took.
+# Nor sooner than this many times as long as the last one took.
 _REST = 3
 
 
@@ -49,8 +49,8 @@ class Waiters:
 
     async def _make_round(self, looks: dict[asyncio.Future[None], Look]) -> float:
         def look_for_all(connection: sa.Connection) -> tuple[list[asyncio.Future[None]], float]:
-            began = time.thread_time()
-            return [woken for woken, look in looks.items() if look(connection)], time.thread_time() - began
+            began = time.monotonic()
+            return [woken for woken, look in looks.items() if look(connection)], time.monotonic() - began
 
         try:
             satisfied, seconds = await self._read(look_for_all) if looks else ([], 0.0)
