@@ -14,7 +14,7 @@ from benchmarks.workbench import COUNTERFOIL, PEERS, PROGRAMS, output_of, second
 
 _AGENTS = 10
 _INSPECT = PEERS / "inspect"
-_EVAL = [_INSPECT, "eval", "inspect_task.py", "--model", "mockllm/model", "--display", "none"]
+_EVAL = [_INSPECT, "eval", "inspect_task.py", "--display", "none"]
 
 
 def services_of(home: Path) -> list[psutil.Process]:
@@ -51,12 +51,25 @@ def _project(folder: Path, agents: int, samples: int, **config: str) -> Path:
     return write_files(folder, files)
 
 
+def _require_passed(log: Path, count: int) -> None:
+    """`inspect eval` exits 0 even if its task failed, and the time of a failure compares with nothing."""
+    header = json.loads(output_of([_INSPECT, "log", "dump", "--header-only", log], log.parent))
+    scores = header["results"]["scores"] if header["status"] == "success" else []
+    if [(each["scored_samples"], each["metrics"]["accuracy"]["value"]) for each in scores] != [(count, 1)]:
+        raise RuntimeError(f"Inspect did not pass {count} samples in {log}.")
+
+
 def one_case(bench: Bench) -> Iterator[Figure]:
     folder = _project(bench.scratch / "one-case", 1, 1)
     ours, theirs = partial(_cold, ["run", "words"], folder), partial(seconds_of, _EVAL, folder)
     # Once unmeasured, for the bytecode and the home's tables.
     ours(), theirs()
-    yield Figure("A one-case run", "s", "inspect eval", "at most", 0.5).in_turns(bench.rounds, ours, theirs)
+    figure = Figure("A one-case run", "s", "inspect eval", "at most", 0.5).in_turns(
+        bench.rounds, ours, theirs
+    )
+    for log in folder.glob("logs/*.eval"):
+        _require_passed(log, 1)
+    yield figure
 
 
 def _stored_trials(folder: Path, count: int) -> tuple[Path, Path]:
@@ -75,13 +88,21 @@ def judging(bench: Bench) -> Iterator[Figure]:
     folder = bench.kept / f"trials-{bench.trials}"
     run, log = _stored_trials(folder, bench.trials)
     score = [_INSPECT, "score", log, "--scorer", "includes", "--action", "overwrite", "--overwrite"]
-    yield Figure(
+
+    def rejudge() -> float:
+        # Inspect writes over its scores, so each of our rounds begins with none but the first.
+        shutil.rmtree(run / "judgments", ignore_errors=True)
+        return bench.trials / _cold(["rejudge", run], folder)
+
+    figure = Figure(
         f"Judging {bench.trials:,} stored trials again", "trials/s", "inspect score", "at least", 10
     ).in_turns(
         min(bench.rounds, 3),
-        lambda: bench.trials / _cold(["rejudge", run], folder),
+        rejudge,
         lambda: bench.trials / seconds_of([*score, "--display", "none"], folder),
     )
+    _require_passed(log, bench.trials)
+    yield figure
 
 
 def start_up(bench: Bench) -> Iterator[Figure]:
