@@ -21,12 +21,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from counterfoil.artifacts.durable import Log, sync_folder, write_durably, write_whole
-from counterfoil.artifacts.store import ArtifactStore
+from counterfoil.artifacts.store import SMALL_BYTES, ArtifactStore
 
 log = logging.getLogger(__name__)
 
-# A larger file takes longer to write twice than to flush.
-SMALL_BYTES = 64 << 10
 JOURNAL_ENTRIES = 2000
 _JOURNAL_BYTES = 8 << 20
 # Before each file's bytes: their SHA-256 and their length.

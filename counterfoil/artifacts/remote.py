@@ -3,15 +3,22 @@
 import io
 from collections.abc import Callable, Iterable
 from io import BufferedIOBase
+from itertools import islice
 from pathlib import Path
 
 import grpc
 
-from counterfoil.artifacts.store import CHUNK_BYTES
+from counterfoil.artifacts.store import CHUNK_BYTES, SMALL_AT_ONCE, SMALL_BYTES
 from counterfoil.artifacts.trees import place_inside
 from counterfoil.errors import Conflict
 from counterfoil.identity import Record, record_from_json
-from counterfoil.v1.artifacts_pb2 import ArtifactRef, DownloadRequest, FindMissingRequest, UploadRequest
+from counterfoil.v1.artifacts_pb2 import (
+    ArtifactRef,
+    DownloadRequest,
+    DownloadSmallRequest,
+    FindMissingRequest,
+    UploadRequest,
+)
 from counterfoil.v1.artifacts_pb2_grpc import ArtifactServiceStub
 
 
@@ -29,13 +36,16 @@ class RemoteArtifacts:
     def put_missing(self, files: Iterable[ArtifactRef], open_file: Callable[[str], BufferedIOBase]) -> None:
         """Uploads those of `files` that the store lacks."""
         paths = {ref.digest: ref.relative_path for ref in files}
-        for digest in self._stub.FindMissing(FindMissingRequest(digests=paths)).digests:
+        for digest in self._stub.FindMissing(FindMissingRequest(digests=paths)).digests if paths else ():
             with open_file(paths[digest]) as file:
                 if self.put_file(file) != digest:
                     raise Conflict(f"{paths[digest]} changed while it was being read. Try again.")
 
+    def _pieces(self, digest: str) -> Iterable[bytes]:
+        return (part.chunk for part in self._stub.Download(DownloadRequest(digest=digest)))
+
     def read(self, digest: str) -> bytes:
-        return b"".join(part.chunk for part in self._stub.Download(DownloadRequest(digest=digest)))
+        return b"".join(self._pieces(digest))
 
     def open(self, digest: str) -> BufferedIOBase:
         return io.BytesIO(self.read(digest))
@@ -44,11 +54,15 @@ class RemoteArtifacts:
         return record_from_json(self.read(digest), kind)
 
     def write_out(self, files: Iterable[ArtifactRef], root: Path) -> None:
-        for ref in files:
-            place = place_inside(root, ref.relative_path)
-            place.parent.mkdir(parents=True, exist_ok=True)
-            with place.open("wb") as file:
-                for part in self._stub.Download(DownloadRequest(digest=ref.digest)):
-                    file.write(part.chunk)
-            if ref.executable:
-                place.chmod(0o755)
+        left = iter(files)
+        while some := list(islice(left, SMALL_AT_ONCE)):
+            wanted = {ref.digest for ref in some if ref.size <= SMALL_BYTES}
+            small = self._stub.DownloadSmall(DownloadSmallRequest(digests=wanted)).files
+            for ref in some:
+                pieces = [small[ref.digest]] if ref.digest in small else self._pieces(ref.digest)
+                place = place_inside(root, ref.relative_path)
+                place.parent.mkdir(parents=True, exist_ok=True)
+                with place.open("wb") as file:
+                    file.writelines(pieces)
+                if ref.executable:
+                    place.chmod(0o755)

@@ -17,6 +17,9 @@ from counterfoil.identity import DIGEST_PATTERN, Record, digest_of_bytes, record
 from counterfoil.v1.artifacts_pb2 import ArtifactRef
 
 CHUNK_BYTES = 1 << 20
+# Up to this size, a file costs more to handle than to copy.
+SMALL_BYTES = 64 << 10
+SMALL_AT_ONCE = 256
 
 
 def key_of(digest: str) -> str:

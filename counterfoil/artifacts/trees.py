@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable
 from io import BufferedIOBase
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 from counterfoil.artifacts.store import ArtifactStore
@@ -17,18 +17,26 @@ if TYPE_CHECKING:
 
 def inner_path(path: str) -> str:
     """The path in its plain form. One that is absolute or has `..` in it is refused."""
-    pure = PurePosixPath(path)
-    if pure.is_absolute() or ".." in pure.parts or not pure.parts or "\0" in path:
+    parts = [part for part in path.split("/") if part not in ("", ".")]
+    if path.startswith("/") or ".." in parts or not parts or "\0" in path:
         raise InputError(f"{path!r} points outside its folder. Use a relative path without '..'.")
-    return str(pure)
+    return "/".join(parts)
+
+
+def _inside(root: Path, path: str) -> str:
+    """As text, since a large run has a hundred thousand of these and `Path` is slow."""
+    place, linked = str(root), False
+    for part in inner_path(path).split("/"):
+        place = f"{place}/{part}"
+        linked = linked or os.path.islink(place)  # noqa: PTH114
+    if linked and not Path(os.path.realpath(place)).is_relative_to(os.path.realpath(root)):
+        raise InputError(f"{path!r} points outside its folder, through a symbolic link.")
+    return place
 
 
 def place_inside(root: Path, path: str) -> Path:
     """Where `path` is under `root`. A symbolic link that leads out is refused too."""
-    place = root / inner_path(path)
-    if not Path(os.path.realpath(place)).is_relative_to(os.path.realpath(root)):
-        raise InputError(f"{path!r} points outside its folder, through a symbolic link.")
-    return place
+    return Path(_inside(root, path))
 
 
 def renamed(ref: ArtifactRef, relative_path: str) -> ArtifactRef:
@@ -66,13 +74,13 @@ class Folder:
         return str(place.relative_to(Path.cwd()) if place.is_relative_to(Path.cwd()) else place)
 
     def exists(self, path: str) -> bool:
-        return os.path.isfile(place_inside(self.root, path))  # noqa: PTH113 - no error for too long a name
+        return os.path.isfile(_inside(self.root, path))  # noqa: PTH113 - no error for too long a name
 
     def open(self, path: str) -> BufferedIOBase:
-        if not self.exists(path):
+        if not os.path.isfile(place := _inside(self.root, path)):  # noqa: PTH113
             raise NotFound(f"{self.label(path)}: there is no such file.")
         try:
-            file = place_inside(self.root, path).open("rb")
+            file = open(place, "rb")  # noqa: PTH123, SIM115
         except OSError as error:
             raise InputError(f"{self.label(path)}: {error.strerror}.") from None
         self.used.add(inner_path(path))

@@ -19,10 +19,9 @@ _NEEDS = ("dispatcher", "judge", "review")
 def _show_changes(run: "RunFolder") -> None:
     from counterfoil.cli import output
     from counterfoil.reports import wording
-    from counterfoil.reports.folder import read_run
     from counterfoil.reports.text import printable
 
-    pairs = zip(read_run(run.path, run.number - 1).judgments, run.judgments, strict=True)
+    pairs = zip(run.again(run.number - 1).judgments, run.judgments, strict=True)
     changed = [(old, new) for old, new in pairs if (old.verdict, old.score) != (new.verdict, new.score)]
     moved = f"{output.counted(len(changed), 'trial')} changed" if changed else "no verdict or score changed"
     output.say(printable(f"Judgment {run.number} of run {run.manifest.run_id}: {moved}."), "bold")

@@ -7,8 +7,9 @@ from counterfoil.client.connection import Connection
 from counterfoil.client.measurements import measurement_of
 from counterfoil.embedded.home import Home
 from counterfoil.errors import Conflict, InputError
-from counterfoil.reports.folder import RunFolder, read_run
-from counterfoil.reports.inspection import inspect_run
+from counterfoil.reports.folder import RunFolder, run_in
+from counterfoil.reports.inspection import inspect_files
+from counterfoil.reports.layout import RunFiles
 from counterfoil.reports.text import counted
 from counterfoil.v1.comparison_pb2 import CompareRequest, Comparison
 from counterfoil.v1.comparison_pb2_grpc import ComparisonServiceStub
@@ -40,14 +41,15 @@ def folder_of(connection: Connection, run: str) -> Path:
 
 def whole_run(folder: Path) -> RunFolder:
     """Nothing is concluded from a folder that is not as it was sealed."""
-    if problems := inspect_run(folder).problems:
+    files = RunFiles(folder.resolve())
+    if problems := inspect_files(files).problems:
         first = problems[0]
         raise Conflict(
             f"{folder} is not as it was sealed, and has {counted(len(problems), 'problem')}.\n"
             f"  {first.kind}: {first.path}: {first.message}\n"
             "Restore it from a good copy. `counterfoil inspect` lists every problem."
         )
-    return read_run(folder)
+    return run_in(files)
 
 
 def compare_runs(

@@ -14,7 +14,7 @@ from counterfoil.errors import Conflict, InputError
 from counterfoil.identity import record_from_json, record_to_json
 from counterfoil.reports import layout
 from counterfoil.reports.contrasts import comparison_lines
-from counterfoil.reports.folder import RunFolder, read_run
+from counterfoil.reports.folder import RunFolder
 from counterfoil.v1.comparison_pb2 import CompareRequest, Comparison, Gate, Measurement
 from counterfoil.v1.run_pb2 import Manifest, RunSpec
 
@@ -111,5 +111,5 @@ def settle(connection: Connection, run: RunFolder) -> Gate:
     gate = decide(policy, run, comparison)
     if policy != Policy() and gate != run.gate:
         _write(run, layout.of_judgment(run.number, layout.GATE), record_to_json(gate))
-        write_reports(read_run(run.path, gate.judgment))
+        write_reports(run.again(gate.judgment))
     return gate

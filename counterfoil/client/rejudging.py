@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from counterfoil import clock
-from counterfoil.artifacts.trees import Folder, place_inside
+from counterfoil.artifacts.trees import place_inside
 from counterfoil.client import gates
 from counterfoil.client.comparing import folder_of, present_folder, whole_run
 from counterfoil.client.connection import Connection
@@ -20,7 +20,7 @@ from counterfoil.client.suite_changes import suite_changes
 from counterfoil.errors import InputError, NotFound
 from counterfoil.identity import record_to_json
 from counterfoil.reports import layout
-from counterfoil.reports.folder import RunFolder, read_run
+from counterfoil.reports.folder import RunFolder
 from counterfoil.reports.text import counted
 from counterfoil.reports.writing import write_reports
 from counterfoil.serving.statuses import plain_errors
@@ -69,9 +69,8 @@ def _later_reviews(connection: Connection, run: RunFolder) -> list[Review]:
 
 
 def _judge(connection: Connection, run: RunFolder, made: Rejudgment) -> list[Judgment]:
-    files = Folder(run.path)
-    evidence = layout.read_record(files, layout.EVIDENCE, Evidence)
-    connection.artifacts.put_missing([*evidence.bundles, *evidence.artifacts], files.open)
+    evidence = run.files.read(layout.EVIDENCE, Evidence)
+    connection.artifacts.put_missing([*evidence.bundles, *evidence.artifacts], run.files.open)
     found: dict[str, Judgment] = {}
     for bundle in evidence.bundles:
         request = JudgeBundleRequest(
@@ -116,11 +115,11 @@ def _rejudge(connection: Connection, run: RunFolder, made: Rejudgment) -> RunFol
     made.judged_at.CopyFrom(clock.stamp())
     made.scorer.CopyFrom(now.scorer)
     _keep(run, made)
-    carry_over(run, read_run(run.path))
-    judged = read_run(run.path)
+    run.files.records[layout.of_judgment(made.number, layout.REJUDGMENT)] = made
+    judged = carry_over(run, run.again())
     write_reports(judged)
     gates.settle(connection, judged)
-    return read_run(run.path)
+    return judged.again()
 
 
 def rejudge(connection: Connection, folder: Path, suite_path: Path | None = None) -> RunFolder:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
@@ -11,7 +11,7 @@ from counterfoil.artifacts.trees import Folder
 from counterfoil.errors import NotFound
 from counterfoil.formats.semantic import PACKET_FILE, shadow_folder
 from counterfoil.reports import layout
-from counterfoil.reports.layout import BrokenRecord, read_record
+from counterfoil.reports.layout import BrokenRecord, RunFiles, read_record
 from counterfoil.v1.comparison_pb2 import Gate, Rejudgment
 from counterfoil.v1.judge_pb2 import VERDICT_FAIL, VERDICT_INVALID, VERDICT_PASS, Judgment, SemanticPacket
 from counterfoil.v1.ledger_pb2 import Decision
@@ -43,7 +43,7 @@ class JudgedTrial:
 class RunFolder:
     """A run as one of its judgments has it."""
 
-    path: Path
+    files: RunFiles = field(compare=False)
     manifest: Manifest
     readiness: Readiness
     bundles: list[Bundle]
@@ -54,6 +54,14 @@ class RunFolder:
     # None for the first.
     rejudgment: Rejudgment | None
     gate: Gate | None
+
+    @property
+    def path(self) -> Path:
+        return self.files.root
+
+    def again(self, judgment: int | None = None) -> "RunFolder":
+        """With the judgments, gates and shadows that have joined the folder since."""
+        return run_in(self.files, judgment)
 
     @cached_property
     def judgments(self) -> list[Judgment]:
@@ -75,9 +83,12 @@ class RunFolder:
 
 def read_run(path: Path | str, judgment: int | None = None) -> RunFolder:
     """With the latest judgment, or the one of that number. It checks no digest: `inspect_run` does."""
-    folder = Folder(Path(path).resolve())
-    manifest = read_record(folder, layout.MANIFEST, Manifest)
-    readiness = read_record(folder, layout.READINESS, Readiness)
+    return run_in(RunFiles(Path(path).resolve()), judgment)
+
+
+def run_in(folder: RunFiles, judgment: int | None = None) -> RunFolder:
+    manifest = folder.read(layout.MANIFEST, Manifest)
+    readiness = folder.read(layout.READINESS, Readiness)
     numbers = [layout.FIRST, *layout.later_numbers(folder)]
     number = numbers[-1] if judgment is None else judgment
     if number not in numbers:
@@ -91,10 +102,10 @@ def read_run(path: Path | str, judgment: int | None = None) -> RunFolder:
     for planned, judged in zip(manifest.trials, judgments, strict=True):
         bundle_path = layout.bundle_path(planned)
         if bundle_path not in lanes:
-            lanes[bundle_path] = _Lane(read_record(folder, bundle_path, Bundle), answers)
+            lanes[bundle_path] = _Lane(folder.read(bundle_path, Bundle), answers)
         trials.append(lanes[bundle_path].judged(judged, _read_shadow(folder, judged)))
     bundles, gate = [lane.bundle for lane in lanes.values()], _read_gate(folder, manifest, number)
-    return RunFolder(folder.root, manifest, readiness, bundles, trials, number, later, gate)
+    return RunFolder(folder, manifest, readiness, bundles, trials, number, later, gate)
 
 
 def judgment_fault(judgment: Judgment, planned: PlannedTrial) -> str | None:
@@ -128,16 +139,16 @@ def _refuse(folder: Folder, path: str, fault: str | None) -> None:
         raise BrokenRecord(folder.label(path), f"{fault} Restore it from a good copy.")
 
 
-def _read_judgment(folder: Folder, planned: PlannedTrial) -> Judgment:
+def _read_judgment(folder: RunFiles, planned: PlannedTrial) -> Judgment:
     path = layout.judgment_path(planned)
-    judgment = read_record(folder, path, Judgment)
+    judgment = folder.read(path, Judgment)
     _refuse(folder, path, judgment_fault(judgment, planned))
     return judgment
 
 
-def _read_rejudgment(folder: Folder, manifest: Manifest, number: int) -> Rejudgment:
+def _read_rejudgment(folder: RunFiles, manifest: Manifest, number: int) -> Rejudgment:
     path = layout.of_judgment(number, layout.REJUDGMENT)
-    record = read_record(folder, path, Rejudgment)
+    record = folder.read(path, Rejudgment)
     _refuse(folder, path, rejudgment_fault(record, manifest, number))
     return record
 

@@ -6,13 +6,12 @@ from pathlib import Path
 
 from google.protobuf.message import Message
 
-from counterfoil.artifacts.trees import Folder
 from counterfoil.errors import InputError
 from counterfoil.identity import digest_of_record, short
 from counterfoil.reports import layout
 from counterfoil.reports.folder import grouped
 from counterfoil.reports.inspection_later import check_additions, check_judgment
-from counterfoil.reports.layout import EVIDENCE, MANIFEST, READINESS
+from counterfoil.reports.layout import EVIDENCE, MANIFEST, READINESS, RunFiles
 from counterfoil.reports.rereading import Kind, Problem, Rereader
 from counterfoil.v1.artifacts_pb2 import ArtifactRef
 from counterfoil.v1.judge_pb2 import Judgment
@@ -32,10 +31,14 @@ class Inspection:
 
 
 def inspect_run(path: Path | str) -> Inspection:
-    reader = Rereader(Folder(Path(path).resolve()))
+    return inspect_files(RunFiles(Path(path).resolve()))
+
+
+def inspect_files(files: RunFiles) -> Inspection:
+    reader = Rereader(files)
     if not any(map(reader.has, (MANIFEST, EVIDENCE, layout.TRIALS))):
         raise InputError(
-            f"{path} is not a run's folder: it has no {MANIFEST}. `counterfoil runs` lists runs."
+            f"{files.label('')} is not a run's folder: it has no {MANIFEST}. `counterfoil runs` lists runs."
         )
     manifest, evidence = reader.read(MANIFEST, Manifest), reader.read(EVIDENCE, Evidence)
     readiness = reader.read(READINESS, Readiness)

@@ -1,6 +1,8 @@
 """Where each record stands in a run's folder, and how one is read."""
 
 import re
+from pathlib import Path
+from typing import Any
 
 from google.protobuf.json_format import ParseError
 
@@ -57,6 +59,22 @@ def later_numbers(folder: Folder) -> list[int]:
     place = place_inside(folder.root, JUDGMENTS)
     names = [entry.name for entry in place.iterdir()] if place.is_dir() else []
     return sorted(int(name) for name in names if re.fullmatch(r"[2-9]|[1-9][0-9]{1,8}", name))
+
+
+class RunFiles(Folder):
+    """Reads each record once. That is most of the time that a large run takes to open."""
+
+    def __init__(self, root: Path) -> None:
+        super().__init__(root)
+        # By path.
+        self.records: dict[str, Any] = {}
+
+    def read(self, path: str, kind: type[Record]) -> Record:
+        """For what never changes once it is written."""
+        if path not in self.records:
+            self.records[path] = read_record(self, path, kind)
+        record: Record = self.records[path]
+        return record
 
 
 def read_record(folder: Folder, path: str, kind: type[Record]) -> Record:

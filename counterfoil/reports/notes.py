@@ -6,7 +6,7 @@ from pathlib import Path
 from counterfoil.clock import spell_time
 from counterfoil.reports import outside_help, reviews, token_limits
 from counterfoil.reports.folder import RunFolder
-from counterfoil.reports.layout import FIRST
+from counterfoil.reports.layout import FIRST, RunFiles
 from counterfoil.reports.withdrawals import comparable_steps, withdrawals
 from counterfoil.reports.wording import counted, spell_list
 from counterfoil.v1.kinds import HOST_CONTROLLED
@@ -25,7 +25,7 @@ def notes(run: RunFolder) -> list[str]:
 
 def frozen_notes(manifest: Manifest) -> list[str]:
     """Those that hold from a run's start, for whoever watches it."""
-    return notes(RunFolder(Path(), manifest, Readiness(), [], [], FIRST, None, None))
+    return notes(RunFolder(RunFiles(Path()), manifest, Readiness(), [], [], FIRST, None, None))
 
 
 def _conditions(run: RunFolder) -> Iterator[str]:

@@ -1,15 +1,15 @@
 """Reads each file of a run's folder once, and keeps a list of what is wrong."""
 
 import os
+import stat
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 
-from counterfoil.artifacts.trees import Folder, place_inside
+from counterfoil.artifacts.trees import place_inside
 from counterfoil.errors import InputError
 from counterfoil.identity import Record, digest_of_file, short
-from counterfoil.reports import layout
-from counterfoil.reports.layout import BrokenRecord
+from counterfoil.reports.layout import BrokenRecord, RunFiles
 from counterfoil.v1.artifacts_pb2 import ArtifactRef
 
 
@@ -32,7 +32,7 @@ class Problem:
 
 
 class Rereader:
-    def __init__(self, folder: Folder) -> None:
+    def __init__(self, folder: RunFiles) -> None:
         self.folder = folder
         self._problems: dict[tuple[str, Kind], Problem] = {}
         self._digests: dict[str, str | None] = {}
@@ -62,7 +62,7 @@ class Rereader:
         except InputError:
             self.note(path, Kind.OUTSIDE, "it points outside the run's folder, and was not opened.")
             return None
-        if not self.folder.exists(path):
+        if not os.path.isfile(place):  # noqa: PTH113 - no error for too long a name
             self.note(path, Kind.MISSING, "there is no such file.")
             return None
         try:
@@ -76,7 +76,7 @@ class Rereader:
         if self.digest(path) is None:
             return None
         try:
-            return layout.read_record(self.folder, path, kind)
+            return self.folder.read(path, kind)
         except BrokenRecord as error:
             self.note(path, Kind.UNREADABLE, error.cause)
             return None
@@ -92,15 +92,14 @@ class Rereader:
 
     def present(self, *tops: str) -> Iterator[str]:
         """Everything at or under these but real folders. No link is followed."""
-        root = self.folder.root
-        waiting = [root / top for top in tops if self.has(top)]
+        waiting = list(filter(self.has, tops))
         while waiting:
-            place = waiting.pop()
-            path = place.relative_to(root).as_posix()
+            path = waiting.pop()
+            place = f"{self.folder.root}/{path}"
             try:
-                if place.is_symlink() or not place.is_dir():
-                    yield path
+                if stat.S_ISDIR(os.lstat(place).st_mode):
+                    waiting += (f"{path}/{name}" for name in os.listdir(place))  # noqa: PTH208
                 else:
-                    waiting += place.iterdir()
+                    yield path
             except OSError as error:
                 self.note(path, Kind.UNREADABLE, f"it cannot be listed: {error.strerror}.")

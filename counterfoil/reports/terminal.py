@@ -15,6 +15,7 @@ from counterfoil.v1.judge_pb2 import Judgment
 
 _STYLES = {"pass": "green", "fail": "red", "invalid": "yellow"}
 _OPEN = ("BLOCKED", "INCOMPLETE", "NOT_RUN")
+_MOST_ROWS = 200
 _MOST_EXPLAINED = 20
 _MOST_CHARACTERS = 240
 
@@ -53,7 +54,7 @@ def _table(run: RunFolder) -> RenderableType:
     table.add_column("Score", justify="right", no_wrap=True)
     for heading, total in zip(("Charged", "Held"), _money(totals.spending(run.bundles)), strict=True):
         table.add_column(_plain(f"{heading} {spec.currency}"), total, justify="right", no_wrap=True)
-    for trial in run.trials:
+    for trial in run.trials[:_MOST_ROWS]:
         judgment = trial.judgment
         verdict = wording.verdict_word(judgment)
         table.add_row(
@@ -63,7 +64,9 @@ def _table(run: RunFolder) -> RenderableType:
             Text(wording.spell_score(judgment.score)),
             *_money(totals.spending([trial])),
         )
-    return Group(table, Text(wording.spell_tally(totals.tally(run.trials))))
+    more = len(run.trials) - _MOST_ROWS
+    rest = [Text(f"The total includes {more:,} more, which report.txt lists.", "dim")] if more > 0 else []
+    return Group(table, *rest, Text(wording.spell_tally(totals.tally(run.trials))))
 
 
 def _explanation(run: RunFolder, judgment: Judgment) -> RenderableType:

@@ -1,15 +1,21 @@
 """Serves the artifact store to callers that cannot open it themselves."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 
-from counterfoil.artifacts.store import CHUNK_BYTES, ArtifactStore
+from counterfoil.artifacts.store import CHUNK_BYTES, SMALL_AT_ONCE, SMALL_BYTES, ArtifactStore
 from counterfoil.errors import InputError
 from counterfoil.serving.statuses import Context
 from counterfoil.v1 import artifacts_pb2 as pb
 from counterfoil.v1.artifacts_pb2_grpc import ArtifactServiceServicer
 
 MAX_UPLOAD_BYTES = 2 << 30
+
+
+def digests_read_by(request: object) -> Sequence[str]:
+    if isinstance(request, pb.DownloadRequest):
+        return [request.digest]
+    return request.digests if isinstance(request, pb.DownloadSmallRequest) else []
 
 
 class ArtifactService(ArtifactServiceServicer):
@@ -23,7 +29,13 @@ class ArtifactService(ArtifactServiceServicer):
     async def Upload(
         self, request_iterator: AsyncIterator[pb.UploadRequest], context: Context
     ) -> pb.UploadResponse:
+        request_iterator = aiter(request_iterator)
+        first = await anext(request_iterator, pb.UploadRequest())
+        if (second := await anext(request_iterator, None)) is None:
+            digest = await asyncio.to_thread(self._store.put, first.chunk)
+            return pb.UploadResponse(digest=digest, size=len(first.chunk))
         with self._store.incoming() as incoming:
+            await asyncio.to_thread(incoming.write, first.chunk + second.chunk)
             async for part in request_iterator:
                 if incoming.size + len(part.chunk) > MAX_UPLOAD_BYTES:
                     raise InputError(f"A file may have at most {MAX_UPLOAD_BYTES >> 30} GiB.")
@@ -36,3 +48,19 @@ class ArtifactService(ArtifactServiceServicer):
         with await asyncio.to_thread(self._store.open, request.digest) as file:
             while chunk := await asyncio.to_thread(file.read, CHUNK_BYTES):
                 yield pb.DownloadResponse(chunk=chunk)
+
+    async def DownloadSmall(
+        self, request: pb.DownloadSmallRequest, context: Context
+    ) -> pb.DownloadSmallResponse:
+        if len(request.digests) > SMALL_AT_ONCE:
+            raise InputError(f"At most {SMALL_AT_ONCE} files are read in one call.")
+
+        def read() -> pb.DownloadSmallResponse:
+            found = pb.DownloadSmallResponse()
+            for digest in request.digests:
+                with self._store.open(digest) as file:
+                    if len(data := file.read(SMALL_BYTES + 1)) <= SMALL_BYTES:
+                        found.files[digest] = data
+            return found
+
+        return await asyncio.to_thread(read)

@@ -26,7 +26,7 @@ _RUNNER, _DISPATCHER, _SUBMITTER = {Role.RUNNER}, {Role.DISPATCHER}, {Role.SUBMI
 
 _RULES: dict[str, list[tuple[set[Role], str]]] = {
     "ArtifactService": [
-        (_READERS | _RUNNER, "Download"),
+        (_READERS | _RUNNER, "Download DownloadSmall"),
         (_OPERATORS | _RUNNER, "FindMissing Upload"),
     ],
     "ComparisonService": [

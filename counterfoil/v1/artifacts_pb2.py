@@ -24,13 +24,15 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1e\x63ounterfoil/v1/artifacts.proto\x12\x0e\x63ounterfoil.v1\"V\n\x0b\x41rtifactRef\x12\x15\n\rrelative_path\x18\x01 \x01(\t\x12\x0e\n\x06\x64igest\x18\x02 \x01(\t\x12\x0c\n\x04size\x18\x03 \x01(\x03\x12\x12\n\nexecutable\x18\x04 \x01(\x08\"2\n\x04Tree\x12*\n\x05\x66iles\x18\x01 \x03(\x0b\x32\x1b.counterfoil.v1.ArtifactRef\"%\n\x12\x46indMissingRequest\x12\x0f\n\x07\x64igests\x18\x01 \x03(\t\"&\n\x13\x46indMissingResponse\x12\x0f\n\x07\x64igests\x18\x01 \x03(\t\"\x1e\n\rUploadRequest\x12\r\n\x05\x63hunk\x18\x01 \x01(\x0c\".\n\x0eUploadResponse\x12\x0e\n\x06\x64igest\x18\x01 \x01(\t\x12\x0c\n\x04size\x18\x02 \x01(\x03\"!\n\x0f\x44ownloadRequest\x12\x0e\n\x06\x64igest\x18\x01 \x01(\t\"!\n\x10\x44ownloadResponse\x12\r\n\x05\x63hunk\x18\x01 \x01(\x0c\x32\x85\x02\n\x0f\x41rtifactService\x12V\n\x0b\x46indMissing\x12\".counterfoil.v1.FindMissingRequest\x1a#.counterfoil.v1.FindMissingResponse\x12I\n\x06Upload\x12\x1d.counterfoil.v1.UploadRequest\x1a\x1e.counterfoil.v1.UploadResponse(\x01\x12O\n\x08\x44ownload\x12\x1f.counterfoil.v1.DownloadRequest\x1a .counterfoil.v1.DownloadResponse0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1e\x63ounterfoil/v1/artifacts.proto\x12\x0e\x63ounterfoil.v1\"V\n\x0b\x41rtifactRef\x12\x15\n\rrelative_path\x18\x01 \x01(\t\x12\x0e\n\x06\x64igest\x18\x02 \x01(\t\x12\x0c\n\x04size\x18\x03 \x01(\x03\x12\x12\n\nexecutable\x18\x04 \x01(\x08\"2\n\x04Tree\x12*\n\x05\x66iles\x18\x01 \x03(\x0b\x32\x1b.counterfoil.v1.ArtifactRef\"%\n\x12\x46indMissingRequest\x12\x0f\n\x07\x64igests\x18\x01 \x03(\t\"&\n\x13\x46indMissingResponse\x12\x0f\n\x07\x64igests\x18\x01 \x03(\t\"\x1e\n\rUploadRequest\x12\r\n\x05\x63hunk\x18\x01 \x01(\x0c\".\n\x0eUploadResponse\x12\x0e\n\x06\x64igest\x18\x01 \x01(\t\x12\x0c\n\x04size\x18\x02 \x01(\x03\"!\n\x0f\x44ownloadRequest\x12\x0e\n\x06\x64igest\x18\x01 \x01(\t\"!\n\x10\x44ownloadResponse\x12\r\n\x05\x63hunk\x18\x01 \x01(\x0c\"\'\n\x14\x44ownloadSmallRequest\x12\x0f\n\x07\x64igests\x18\x01 \x03(\t\"\x86\x01\n\x15\x44ownloadSmallResponse\x12?\n\x05\x66iles\x18\x01 \x03(\x0b\x32\x30.counterfoil.v1.DownloadSmallResponse.FilesEntry\x1a,\n\nFilesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\x32\xe3\x02\n\x0f\x41rtifactService\x12V\n\x0b\x46indMissing\x12\".counterfoil.v1.FindMissingRequest\x1a#.counterfoil.v1.FindMissingResponse\x12I\n\x06Upload\x12\x1d.counterfoil.v1.UploadRequest\x1a\x1e.counterfoil.v1.UploadResponse(\x01\x12O\n\x08\x44ownload\x12\x1f.counterfoil.v1.DownloadRequest\x1a .counterfoil.v1.DownloadResponse0\x01\x12\\\n\rDownloadSmall\x12$.counterfoil.v1.DownloadSmallRequest\x1a%.counterfoil.v1.DownloadSmallResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'counterfoil.v1.artifacts_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
+  _globals['_DOWNLOADSMALLRESPONSE_FILESENTRY']._loaded_options = None
+  _globals['_DOWNLOADSMALLRESPONSE_FILESENTRY']._serialized_options = b'8\001'
   _globals['_ARTIFACTREF']._serialized_start=50
   _globals['_ARTIFACTREF']._serialized_end=136
   _globals['_TREE']._serialized_start=138
@@ -47,6 +49,12 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_DOWNLOADREQUEST']._serialized_end=382
   _globals['_DOWNLOADRESPONSE']._serialized_start=384
   _globals['_DOWNLOADRESPONSE']._serialized_end=417
-  _globals['_ARTIFACTSERVICE']._serialized_start=420
-  _globals['_ARTIFACTSERVICE']._serialized_end=681
+  _globals['_DOWNLOADSMALLREQUEST']._serialized_start=419
+  _globals['_DOWNLOADSMALLREQUEST']._serialized_end=458
+  _globals['_DOWNLOADSMALLRESPONSE']._serialized_start=461
+  _globals['_DOWNLOADSMALLRESPONSE']._serialized_end=595
+  _globals['_DOWNLOADSMALLRESPONSE_FILESENTRY']._serialized_start=551
+  _globals['_DOWNLOADSMALLRESPONSE_FILESENTRY']._serialized_end=595
+  _globals['_ARTIFACTSERVICE']._serialized_start=598
+  _globals['_ARTIFACTSERVICE']._serialized_end=953
 # @@protoc_insertion_point(module_scope)

@@ -50,6 +50,11 @@ class ArtifactServiceStub:
                 request_serializer=counterfoil_dot_v1_dot_artifacts__pb2.DownloadRequest.SerializeToString,
                 response_deserializer=counterfoil_dot_v1_dot_artifacts__pb2.DownloadResponse.FromString,
                 _registered_method=True)
+        self.DownloadSmall = channel.unary_unary(
+                '/counterfoil.v1.ArtifactService/DownloadSmall',
+                request_serializer=counterfoil_dot_v1_dot_artifacts__pb2.DownloadSmallRequest.SerializeToString,
+                response_deserializer=counterfoil_dot_v1_dot_artifacts__pb2.DownloadSmallResponse.FromString,
+                _registered_method=True)
 
 
 class ArtifactServiceServicer:
@@ -77,6 +82,13 @@ class ArtifactServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def DownloadSmall(self, request, context):
+        """Reads back up to 256 files of up to 64 KiB each.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_ArtifactServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -94,6 +106,11 @@ def add_ArtifactServiceServicer_to_server(servicer, server):
                     servicer.Download,
                     request_deserializer=counterfoil_dot_v1_dot_artifacts__pb2.DownloadRequest.FromString,
                     response_serializer=counterfoil_dot_v1_dot_artifacts__pb2.DownloadResponse.SerializeToString,
+            ),
+            'DownloadSmall': grpc.unary_unary_rpc_method_handler(
+                    servicer.DownloadSmall,
+                    request_deserializer=counterfoil_dot_v1_dot_artifacts__pb2.DownloadSmallRequest.FromString,
+                    response_serializer=counterfoil_dot_v1_dot_artifacts__pb2.DownloadSmallResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -178,6 +195,33 @@ class ArtifactService:
             '/counterfoil.v1.ArtifactService/Download',
             counterfoil_dot_v1_dot_artifacts__pb2.DownloadRequest.SerializeToString,
             counterfoil_dot_v1_dot_artifacts__pb2.DownloadResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DownloadSmall(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/counterfoil.v1.ArtifactService/DownloadSmall',
+            counterfoil_dot_v1_dot_artifacts__pb2.DownloadSmallRequest.SerializeToString,
+            counterfoil_dot_v1_dot_artifacts__pb2.DownloadSmallResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -39,6 +39,8 @@ class ArtifactServiceStub:
     """Stores bytes. Their digest is the key, so a repeat changes nothing."""
     Download: _grpc.UnaryStreamMultiCallable[_artifacts_pb2.DownloadRequest, _artifacts_pb2.DownloadResponse]
     """Reads bytes back."""
+    DownloadSmall: _grpc.UnaryUnaryMultiCallable[_artifacts_pb2.DownloadSmallRequest, _artifacts_pb2.DownloadSmallResponse]
+    """Reads back up to 256 files of up to 64 KiB each."""
 
 @_typing.type_check_only
 class ArtifactServiceAsyncStub(ArtifactServiceStub):
@@ -51,6 +53,8 @@ class ArtifactServiceAsyncStub(ArtifactServiceStub):
     """Stores bytes. Their digest is the key, so a repeat changes nothing."""
     Download: _aio.UnaryStreamMultiCallable[_artifacts_pb2.DownloadRequest, _artifacts_pb2.DownloadResponse]  # type: ignore[assignment]
     """Reads bytes back."""
+    DownloadSmall: _aio.UnaryUnaryMultiCallable[_artifacts_pb2.DownloadSmallRequest, _artifacts_pb2.DownloadSmallResponse]  # type: ignore[assignment]
+    """Reads back up to 256 files of up to 64 KiB each."""
 
 class ArtifactServiceServicer(metaclass=_abc_1.ABCMeta):
     """The artifact store, for callers that cannot open it themselves: the CLI and runners."""
@@ -78,5 +82,13 @@ class ArtifactServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_artifacts_pb2.DownloadResponse], _abc.AsyncIterator[_artifacts_pb2.DownloadResponse]]:
         """Reads bytes back."""
+
+    @_abc_1.abstractmethod
+    def DownloadSmall(
+        self,
+        request: _artifacts_pb2.DownloadSmallRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_artifacts_pb2.DownloadSmallResponse, _abc.Awaitable[_artifacts_pb2.DownloadSmallResponse]]:
+        """Reads back up to 256 files of up to 64 KiB each."""
 
 def add_ArtifactServiceServicer_to_server(servicer: ArtifactServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -154,6 +154,9 @@ def test_a_pods_credential_opens_only_its_own_seat_and_files_and_ends_with_it(lo
         orders.put(runner_pb2.HoldSeatRequest(order={"config_digest": own}))
         cli.eventually(lambda: download(own) == grpc.StatusCode.OK)
         assert download(other) == grpc.StatusCode.PERMISSION_DENIED
+        several = artifacts_pb2.DownloadSmallRequest(digests=[own, other])
+        denied = status_of(lambda: ArtifactServiceStub(at_port).DownloadSmall(several))
+        assert denied == grpc.StatusCode.PERMISSION_DENIED
         assert download(own, at_main) == grpc.StatusCode.UNAUTHENTICATED
         listing = status_of(lambda: DispatcherServiceStub(at_port).ListRuns(dispatcher_pb2.ListRunsRequest()))
         assert listing == grpc.StatusCode.UNIMPLEMENTED

@@ -28,7 +28,7 @@ from tests.support.services import ServiceProcess, free_port
 CALLERS = {"ana": "person", "nightly": "automation", "board": "viewer"}
 # Person, automation, viewer, runner, dispatcher, submitter.
 TABLE = {
-    "ArtifactService": {"pavr": "Download", "par": "FindMissing Upload"},
+    "ArtifactService": {"pavr": "Download DownloadSmall", "par": "FindMissing Upload"},
     "ComparisonService": {"pav": "ListComparisons ListBaselines", "pa": "Compare", "p": "PromoteBaseline"},
     "DispatcherService": {
         "pav": "Locate GetRun ListRuns ListEvents GetProgress",

@@ -11,7 +11,7 @@ from counterfoil.client.shadow.packets import NoOpinion
 from counterfoil.client.shadow.scorer import semantic_scorer
 from counterfoil.formats import CONFIG_FILE
 from counterfoil.identity import random_id
-from counterfoil.reports.folder import JudgedTrial, RunFolder, read_run
+from counterfoil.reports.folder import JudgedTrial, RunFolder
 from counterfoil.reports.writing import write_reports
 from counterfoil.serving.statuses import plain_errors
 from counterfoil.v1.judge_pb2 import Judgment, SemanticContext, SemanticPacket
@@ -86,13 +86,15 @@ def cast_shadow(connection: Connection, project: Project, run: RunFolder, bindin
     if not _uncast(run):
         return run
     asyncio.run(_cast(run, _Asker(connection, project, run, binding_id)))
-    shadowed = read_run(run.path)
+    shadowed = run.again()
     write_reports(shadowed)
     return shadowed
 
 
-def carry_over(earlier: RunFolder, run: RunFolder) -> None:
+def carry_over(earlier: RunFolder, run: RunFolder) -> RunFolder:
     """Judging again asks no provider. An opinion on the same context stands, and is blended anew."""
+    if not _uncast(run):
+        return run
     known = {trial.shadow.context_digest: trial.shadow for trial in earlier.trials if trial.shadow}
 
     async def recall(judgment: Judgment, context: SemanticContext) -> SemanticPacket:
@@ -102,3 +104,4 @@ def carry_over(earlier: RunFolder, run: RunFolder) -> None:
         return deepcopy(packet)
 
     asyncio.run(_cast(run, recall))
+    return run.again()

@@ -10,7 +10,7 @@ from typing import Any
 
 from counterfoil.artifacts.store import ArtifactStore
 from counterfoil.errors import Conflict, Denied, InputError
-from counterfoil.serving.artifact_service import ArtifactService
+from counterfoil.serving.artifact_service import ArtifactService, digests_read_by
 from counterfoil.serving.listening import listen, new_server
 from counterfoil.serving.settings import Settings
 from counterfoil.serving.statuses import Context, Unrecognised, pass_in
@@ -47,7 +47,7 @@ class Seats(rpc.LauncherServiceServicer, rpc.RunnerServiceServicer):
 
     def admit(self, method: str, shown: str, request: Any) -> None:
         seat = self._seat(shown)
-        if method == "ArtifactService/Download" and request.digest not in seat.readable:
+        if not seat.readable.issuperset(digests_read_by(request)):
             raise Denied("A pod may read only the files of its own orders.")
 
     async def _ticket(self) -> pb.Ticket:

@@ -1,6 +1,7 @@
 """A suite with its expectations, and the digest that identifies each case."""
 
 from datetime import UTC
+from functools import cache
 from typing import Any
 
 from pydantic import BaseModel
@@ -48,6 +49,7 @@ class AnswerKey:
             for rubric_id, ref in self._registry.rubrics.items()
         }
         self._files = files
+        self.digest = cache(self._digest)
         checks = (each.check for case_id in self.case_ids for each in self.assertions(case_id).values())
         self.scorer = scorer_with(filter(None, (check.plugged_in for check in checks)))
 
@@ -114,7 +116,7 @@ class AnswerKey:
             }
         )
 
-    def digest(self, case_id: str) -> str:
+    def _digest(self, case_id: str) -> str:
         task, expectation = self._task_digest(case_id), _normalised(self._expectations[case_id].value)
         return digest_of_json({"task": task, "expectation": expectation, **self._truth_used(case_id)})
 

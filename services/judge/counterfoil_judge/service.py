@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from functools import lru_cache
 
 from google.protobuf.json_format import ParseError
 
@@ -29,12 +30,14 @@ class JudgeService(JudgeServiceServicer):
         self._database = database
         self._artifacts = artifacts
         self._judging = asyncio.Semaphore(_LANES_AT_ONCE)
+        # Every lane of a run has the same one.
+        self._answer_key = lru_cache(2)(self._read_answer_key)
 
-    def _answer_key(self, request: pb.PlanCasesRequest | pb.JudgeBundleRequest) -> AnswerKey:
-        return AnswerKey(StoredTree(self._artifacts, request.suite_digest), request.suite_id)
+    def _read_answer_key(self, suite_digest: str, suite_id: str) -> AnswerKey:
+        return AnswerKey(StoredTree(self._artifacts, suite_digest), suite_id)
 
     def _plan(self, request: pb.PlanCasesRequest) -> pb.PlanCasesResponse:
-        key = self._answer_key(request)
+        key = self._answer_key(request.suite_digest, request.suite_id)
         cases = map(key.planned, request.case_ids or key.case_ids)
         return pb.PlanCasesResponse(cases=cases, scorer=key.scorer)
 
@@ -46,7 +49,7 @@ class JudgeService(JudgeServiceServicer):
         if not bundle.cases:
             raise InputError(f"{request.bundle_digest} is not a bundle: it plans no case.")
         lane = Lane(bundle, request.bundle_digest, self._artifacts, request.later_reviews)
-        return judge_lane(lane, self._answer_key(request))
+        return judge_lane(lane, self._answer_key(request.suite_digest, request.suite_id))
 
     async def PlanCases(self, request: pb.PlanCasesRequest, context: Context) -> pb.PlanCasesResponse:
         return await asyncio.to_thread(self._plan, request)

@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from counterfoil.artifacts.journal import SMALL_BYTES, JournaledStore
-from counterfoil.artifacts.store import ArtifactStore
+from counterfoil.artifacts.journal import JournaledStore
+from counterfoil.artifacts.store import SMALL_BYTES, ArtifactStore
 from counterfoil.serving.groups import Groups
 from counterfoil_submitter.bodies import Body
 

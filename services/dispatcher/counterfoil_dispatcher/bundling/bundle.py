@@ -1,6 +1,7 @@
 """A lane's bundle, with each file at its place in the run's folder. No I/O."""
 
 from collections.abc import Callable, Iterable, Iterator
+from copy import deepcopy
 
 from counterfoil.artifacts.trees import tree_of
 from counterfoil.v1 import run_pb2 as pb
@@ -28,6 +29,16 @@ def _files_of(trial: pb.Trial) -> Iterator[ArtifactRef]:
             yield item.completed_plan
 
 
+def _own_checks(frozen: Frozen, agent_id: str) -> Iterator[pb.ReadinessCheck]:
+    """Without the other agents' names, which every lane's bundle would repeat."""
+    for check in frozen.readiness.checks:
+        if applies_to(check, agent_id):
+            own = deepcopy(check)
+            if own.agent_ids:
+                own.agent_ids[:] = [agent_id]
+            yield own
+
+
 def new_bundle(frozen: Frozen, lane: Lane, trials: Iterable[pb.Trial]) -> pb.Bundle:
     spec, inherited = frozen.spec, lane.inheritance
     own = set(cases_of(lane, frozen.cases))
@@ -43,7 +54,7 @@ def new_bundle(frozen: Frozen, lane: Lane, trials: Iterable[pb.Trial]) -> pb.Bun
         isolation=spec.isolation,
         cases=[case for case in spec.cases if case.case_id in own],
         trials=trials,
-        readiness=[check for check in frozen.readiness.checks if applies_to(check, lane.agent_id)],
+        readiness=_own_checks(frozen, lane.agent_id),
         cited_trials=inherited.trials,
         cited_submissions=inherited.submissions,
         cited_reviews=inherited.reviews,
