@@ -17,7 +17,7 @@ test test-long: .venv/dev.done $(if $(shell command -v npm),tests/node/node_modu
 
 # Every flawed agent of the reference suites. `make test-long` runs a few.
 suites: .venv/dev.done
-	$(BIN)/python scripts/prove_suites.py --write
+	$(BIN)/python -m scripts.prove_suites --write
 	$(BIN)/pytest tests/suites -m whole
 
 integration: .venv/dev.done

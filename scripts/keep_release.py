@@ -1,7 +1,9 @@
 """Keeps what this version stores and serves, so that every later one is tested against it.
 
-It writes tests/stored/<version>.tar.gz, a small project with its home, and protos/released.binpb.
-Run it once for each release. An archive that has been released is never written again.
+    python -m scripts.keep_release
+
+It writes tests/stored/<version>.tar.gz, a small project with its home and a list of the public names,
+and protos/released.binpb. Run it once for each release. A released archive is never written again.
 """
 
 import fcntl
@@ -13,13 +15,14 @@ import tarfile
 import tempfile
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 from PIL import Image
 
 from counterfoil.v1.ledger_pb2 import Operation, Receipt
 from counterfoil.v1.purchase_pb2 import OUTCOME_ACCEPTED
 from counterfoil_submitter.spool_files import line_of
+from scripts.command_line import counterfoil
+from scripts.surface import surface
 
 ROOT = Path(__file__).resolve().parents[1]
 # What each of these prints is kept beside the home.
@@ -28,14 +31,6 @@ LOOKS = ("runs", "ledger list", "ledger balance", "review list --all", "decide l
 LEFT_OUT = shutil.ignore_patterns(
     "logs", "locks", "readiness", "submitter", "__pycache__", "practice-bill.jsonl"
 )
-
-
-def counterfoil(project: Path, *arguments: str) -> Any:
-    command = [sys.executable, "-P", "-m", "counterfoil", *arguments, "--json"]
-    done = subprocess.run(command, cwd=project, capture_output=True, text=True, check=False)
-    if not done.stdout:
-        raise SystemExit(done.stderr)
-    return json.loads(done.stdout)
 
 
 def edit(path: Path, old: str, new: str) -> None:
@@ -89,6 +84,7 @@ def main() -> None:
         shutil.copytree(project / ".counterfoil/runs", kept / ".counterfoil/runs", dirs_exist_ok=True)
         spool_late_receipt(project, kept / ".counterfoil", seen["ledger list"][-1]["id"])
         (kept / "seen.json").write_text(json.dumps(seen, indent=2).replace(str(project), "."))
+        (kept / "surface.txt").write_text("".join(f"{line}\n" for line in sorted(surface())))
         with tarfile.open(ROOT / f"tests/stored/{version('counterfoil')}.tar.gz", "w:gz") as archive:
             archive.add(kept, ".", filter=_anonymous)
     buf = Path(sys.executable).with_name("buf")

@@ -7,7 +7,6 @@ over the project that `counterfoil init` writes. Only the command line is used, 
 import argparse
 import json
 import shutil
-import subprocess
 import sys
 import tempfile
 from collections import defaultdict
@@ -19,6 +18,8 @@ from typing import Any
 
 import yaml
 from pydantic import BaseModel
+
+from scripts.command_line import counterfoil
 
 ROOT = Path(__file__).resolve().parents[1]
 FLAWS, TABLES = ROOT / "fixtures/flaws", ROOT / "docs/flaws"
@@ -67,21 +68,11 @@ def _laid_over(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     return base | changes | {name: _laid_over(base[name], changes[name]) for name in deeper}
 
 
-def _counterfoil(project: Path, *arguments: str) -> Any:
-    command = [sys.executable, "-P", "-m", "counterfoil", *arguments, "--json", "--home", ".counterfoil"]
-    done = subprocess.run(command, cwd=project, capture_output=True, text=True, check=False)
-    if not done.stdout.strip():
-        raise SystemExit(
-            f"counterfoil {' '.join(arguments)} exited {done.returncode}:\n{done.stderr[-4000:]}"
-        )
-    return json.loads(done.stdout)
-
-
 def _run_together(suite: str, family: Family, flaws: dict[str, Flaw], project: Path) -> dict[str, Outcome]:
     """They have the same cases and configuration. A home of their own keeps other runs' freezes away."""
     first = next(iter(flaws.values()))
     project.mkdir()
-    _counterfoil(project, "init", "--suite", suite)
+    counterfoil(project, "init", "--suite", suite)
     shutil.copytree(FLAWS / suite, project, dirs_exist_ok=True, ignore=shutil.ignore_patterns("__pycache__"))
     path = project / "counterfoil.yaml"
     config = _laid_over(yaml.safe_load(path.read_bytes()), first.config)
@@ -90,9 +81,9 @@ def _run_together(suite: str, family: Family, flaws: dict[str, Flaw], project: P
     # By way of JSON, so that entries share nothing and the file gets no aliases.
     path.write_text(yaml.safe_dump(json.loads(json.dumps(config)), sort_keys=False))
     if family.authorize:
-        _counterfoil(project, "authorize", suite, *family.authorize)
+        counterfoil(project, "authorize", suite, *family.authorize)
     outcomes = {name: Outcome({}, {}) for name in flaws}
-    for trial in _counterfoil(project, "run", suite, *(f"--case={each}" for each in first.cases))["trials"]:
+    for trial in counterfoil(project, "run", suite, *(f"--case={each}" for each in first.cases))["trials"]:
         outcome = outcomes[trial["agent_id"]]
         outcome.verdicts[trial["case_id"]] = trial["verdict"]
         outcome.statuses.update({each["id"]: each["status"] for each in trial["assertions"]})

@@ -11,13 +11,15 @@ _LINE_BREAK = re.compile(r"\r?\n")
 
 def printable(text: str) -> str:
     r"""One line with no control character: an escape reads `\x1b`, and a line break becomes a space."""
+    if text.isprintable():
+        return text
     line = _LINE_BREAK.sub(" ", text).replace("\t", " ")
     return _UNSAFE.sub(lambda unsafe: unsafe[0].encode("unicode_escape").decode(), line)
 
 
 def printable_lines(text: str) -> str:
     """The same, keeping the line breaks."""
-    return "\n".join(printable(line) for line in _LINE_BREAK.split(text))
+    return text if text.isprintable() else "\n".join(map(printable, _LINE_BREAK.split(text)))
 
 
 def shortened(text: str, most: int) -> str:

@@ -106,7 +106,7 @@ def overruns(run: RunFolder) -> list[Overrun]:
     for trial in run.trials:
         judgment = trial.judgment
         workflow = workflows.get(judgment.case_id)
-        if workflow is None or not workflow.limit_tokens:
+        if workflow is None or not workflow.limit_tokens or not trial.model_calls:
             continue
         lifted = [each for each in decisions if _covers(each, judgment.agent_id, judgment.case_id)]
         limited = [call for call in _own_calls(trial) if all(_began_before(call, each) for each in lifted)]

@@ -10,6 +10,7 @@ import pytest
 from counterfoil.embedded.home import Home
 from counterfoil.embedded.services import EmbeddedServices
 from counterfoil.serving.settings import SERVICES
+from scripts.surface import breaks, surface
 from tests.support import cli
 
 RELEASES = sorted(Path(__file__).parent.glob("*.tar.gz"))
@@ -33,6 +34,20 @@ def verdicts(summary):
 
 def test_there_is_a_release_to_test():
     assert RELEASES
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+def test_every_command_flag_route_field_and_class_of_a_release_is_still_there(release):
+    with tarfile.open(release) as archive:
+        released = set(archive.extractfile("./surface.txt").read().decode().splitlines())
+    assert {"counterfoil guard --budget", "file case.items.*.kind", "GET /api/admin/eval-runs"} <= released
+    assert breaks(released, surface()) == []
+
+
+def test_a_name_that_goes_or_a_new_demand_is_a_break_and_an_addition_is_none():
+    released = {"run", "run --case", "run #1", "run #1 required"}
+    now = {"run", "run #1", "run --new", "run --key", "run --key required", "walk", "walk #1 required"}
+    assert breaks(released, now) == ["gone: run --case", "new: run --key required"]
 
 
 @pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
