@@ -6,7 +6,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 from itertools import groupby
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from counterfoil import telemetry
 from counterfoil.errors import CounterfoilError, Unavailable
@@ -27,6 +27,7 @@ from counterfoil_dispatcher.planning.frozen import Frozen
 from counterfoil_dispatcher.planning.manifest import cases_of
 from counterfoil_dispatcher.rulings import Rulings
 from counterfoil_dispatcher.runners import RunnerLink
+from counterfoil_dispatcher.waiting import until
 
 log = logging.getLogger(__name__)
 
@@ -51,22 +52,6 @@ async def _despite_outages(work: Callable[[], Awaitable[T]]) -> T:
             await asyncio.sleep(_RETRY_SECONDS)
 
 
-async def _until(work: Awaitable[T], stop: Awaitable[object]) -> T | None:
-    """The work's result, or None if `stop` ends first. Neither outlives this, and an error is raised."""
-    working, stopping = asyncio.ensure_future(work), asyncio.ensure_future(stop)
-    both: set[asyncio.Future[Any]] = {working, stopping}
-    try:
-        await asyncio.wait(both, return_when=asyncio.FIRST_COMPLETED)
-        if working.done():
-            return working.result()
-        stopping.result()
-        return None
-    finally:
-        working.cancel()
-        stopping.cancel()
-        await asyncio.gather(*both, return_exceptions=True)
-
-
 class Driver:
     """Moves one run on for as long as its runner is connected."""
 
@@ -83,7 +68,7 @@ class Driver:
         await _despite_outages(self._rulings.catch_up)
         # One participant's trouble must not cut the others short.
         lanes = asyncio.gather(*map(self._drive_participant, participants), return_exceptions=True)
-        for error in await _until(lanes, self._follow_rulings()) or ():
+        for error in await until(lanes, self._follow_rulings()) or ():
             if isinstance(error, BaseException):
                 raise error
         await _despite_outages(lambda: seal_run(self._peers, run.run_id))
@@ -152,19 +137,19 @@ class Driver:
     async def _perform_unless_halted(self, step: Step, action: actions.Action) -> bool:
         """False if a decision cut the wait short. The draft is then dropped."""
         if step.halt or not isinstance(action, actions.AwaitTurn | actions.AwaitReview):
-            return await self._perform(step, action)
-        return bool(
-            await _until(self._perform(step, action), self._rulings.halted[step.lane.agent_id].wait())
-        )
+            await self._perform(step, action)
+            return True
+        performing = asyncio.create_task(self._perform(step, action))
+        await until(performing, self._rulings.halted[step.lane.agent_id].wait())
+        return not performing.cancelled() and performing.exception() is None
 
-    async def _perform(self, step: Step, action: actions.Action) -> bool:
+    async def _perform(self, step: Step, action: actions.Action) -> None:
         if isinstance(action, actions.TurnAction):
             await self._turns.perform(step, action)
         elif isinstance(action, actions.ItemAction):
             await self._items.perform(step, action)
         else:
             trials.apply(step, action)
-        return True
 
     async def _shut_out(self, workflow: Workflow) -> None:
         """The runner has gone. If its agent lives on, it must not buy."""

@@ -1,9 +1,7 @@
 """Opens, awaits and closes an agent's turns."""
 
 import asyncio
-from collections.abc import Awaitable
 from dataclasses import dataclass
-from typing import Any, TypeVar
 
 from counterfoil import telemetry
 from counterfoil.artifacts.trees import tree_of
@@ -30,19 +28,7 @@ from counterfoil_dispatcher.peers import Peers, in_lane, once_attached
 from counterfoil_dispatcher.performers.cross_check import cross_check
 from counterfoil_dispatcher.performers.sessions import close_session, open_session
 from counterfoil_dispatcher.runners import RunnerLink
-
-T = TypeVar("T")
-
-
-async def _unless_done(report: asyncio.Future[TurnReport], call: Awaitable[T]) -> T | None:
-    """The call's answer, or None if the turn ends first."""
-    answer = asyncio.ensure_future(call)
-    either: set[asyncio.Future[Any]] = {report, answer}
-    try:
-        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
-        return answer.result() if answer.done() else None
-    finally:
-        answer.cancel()
+from counterfoil_dispatcher.waiting import until
 
 
 @dataclass(frozen=True)
@@ -127,7 +113,8 @@ class TurnPerformer:
             wanted = ledger_pb2.AwaitSubmissionsRequest(
                 filter=cue, at_least=1, wait_seconds=LONG_POLL_SECONDS
             )
-            cued = await _unless_done(report, self.peers.ledger.AwaitSubmissions(wanted))
+            # Only the wait for the report is cancelled, and never the report.
+            cued = await until(self.peers.ledger.AwaitSubmissions(wanted), asyncio.wait([report]))
             if cued and cued.reached:
                 await self._stop(step)
         else:
@@ -141,7 +128,7 @@ class TurnPerformer:
         wanted = ledger_pb2.AwaitAskRequest(
             session_id=step.workflow.session_id, wait_seconds=LONG_POLL_SECONDS
         )
-        asked = await _unless_done(report, self.peers.ledger.AwaitAsk(wanted))
+        asked = await until(self.peers.ledger.AwaitAsk(wanted), asyncio.wait([report]))
         if asked and asked.HasField("ask"):
             step.workflow.ask.CopyFrom(asked.ask)
             plain.look_again(step)
