@@ -12,7 +12,7 @@ from counterfoil.v1 import ledger_pb2 as pb
 from counterfoil.v1.purchase_pb2 import ModelCall, Refusal, Submission
 
 
-def _pages(call: Any, request: Any) -> Iterator[Any]:
+def pages(call: Any, request: Any) -> Iterator[Any]:
     while True:
         page = call(request)
         yield page
@@ -22,22 +22,22 @@ def _pages(call: Any, request: Any) -> Iterator[Any]:
 
 
 def submissions(connection: Connection, wanted: pb.Filter) -> Iterator[Submission]:
-    for page in _pages(connection.ledger.ListSubmissions, pb.ListSubmissionsRequest(filter=wanted)):
+    for page in pages(connection.ledger.ListSubmissions, pb.ListSubmissionsRequest(filter=wanted)):
         yield from page.submissions
 
 
 def refusals(connection: Connection, wanted: pb.Filter) -> Iterator[Refusal]:
-    for page in _pages(connection.ledger.ListRefusals, pb.ListRefusalsRequest(filter=wanted)):
+    for page in pages(connection.ledger.ListRefusals, pb.ListRefusalsRequest(filter=wanted)):
         yield from page.refusals
 
 
 def model_calls(connection: Connection, wanted: pb.Filter) -> Iterator[ModelCall]:
-    for page in _pages(connection.ledger.ListModelCalls, pb.ListModelCallsRequest(filter=wanted)):
+    for page in pages(connection.ledger.ListModelCalls, pb.ListModelCallsRequest(filter=wanted)):
         yield from page.model_calls
 
 
 def entries(connection: Connection) -> Iterator[pb.Entry]:
-    for page in _pages(connection.ledger.ListEntries, pb.ListEntriesRequest()):
+    for page in pages(connection.ledger.ListEntries, pb.ListEntriesRequest()):
         yield from page.entries
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from counterfoil.client.books import pages
 from counterfoil.client.connection import Connection
 from counterfoil.errors import InputError, NotFound
 from counterfoil.identity import record_to_dict
@@ -16,13 +17,8 @@ _PREFIX = "rev_"
 
 
 def each_review(connection: Connection, wanted: pb.ListReviewsRequest) -> Iterator[pb.Review]:
-    """Page after page."""
-    while True:
-        page = connection.review.ListReviews(wanted)
+    for page in pages(connection.review.ListReviews, wanted):
         yield from page.reviews
-        if not page.next_token:
-            return
-        wanted.page.token = page.next_token
 
 
 def find_review(connection: Connection, start: str) -> pb.Review:
