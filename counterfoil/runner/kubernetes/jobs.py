@@ -1,13 +1,15 @@
 """All that is asked of the Kubernetes API."""
 
 import asyncio
+import os
 import sys
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
+from http import HTTPStatus
 from typing import Any, cast
 
 import httpx2
-from lightkube import ApiError, AsyncClient, ConfigError
+from lightkube import ApiError, AsyncClient, ConfigError, KubeConfig
 from lightkube.resources.batch_v1 import Job
 from lightkube.resources.core_v1 import Pod, Secret
 from lightkube.types import CascadeType
@@ -24,7 +26,9 @@ def _asking(what: str) -> Iterator[None]:
     try:
         yield
     except ApiError as error:
-        kind = InputError if (error.status.code or 500) < 429 else Unavailable
+        code = error.status.code or 500
+        # Gone: a watch has outlasted the server's history, and can begin afresh.
+        kind = InputError if code < 429 and code != HTTPStatus.GONE else Unavailable
         raise kind(f"Kubernetes would not {what}: {error.status.message}") from error
     except httpx2.HTTPError as error:
         raise Unavailable(f"Kubernetes did not answer when asked to {what}: {error!r}") from error
@@ -89,7 +93,10 @@ class Jobs:
 @asynccontextmanager
 async def jobs_in(cluster: Cluster) -> AsyncIterator[Jobs]:
     try:
-        client = AsyncClient(namespace=cluster.namespace, field_manager="counterfoil")
+        # As with kubectl. The library would prefer the service account of a pod that the command runs in.
+        named = os.environ.get("KUBECONFIG")
+        config = KubeConfig.from_file(named) if named else None
+        client = AsyncClient(config, namespace=cluster.namespace, field_manager="counterfoil")
     except (ConfigError, OSError) as error:
         raise InputError(
             f"Agents are to run on Kubernetes, but there is no way to it: {error}. Set KUBECONFIG."
