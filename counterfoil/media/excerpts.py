@@ -3,9 +3,10 @@
 import io
 import wave
 
-from PIL import Image, ImageOps
+from PIL import Image
 
 from counterfoil.media.facts import Undecodable
+from counterfoil.media.images import turned
 
 _IMAGE_SIDE = 2048
 _STILL_SIDE = 768
@@ -24,9 +25,10 @@ def _jpeg(picture: Image.Image, side: int) -> bytes:
 
 def whole_picture(data: bytes) -> bytes:
     with Image.open(io.BytesIO(data)) as image:
-        if getattr(image, "is_animated", False):
+        # A phone puts a depth map or a thumbnail in its JPEG, and a viewer shows only the first picture.
+        if getattr(image, "is_animated", False) and image.format != "MPO":
             raise Undecodable("it is an animation, and one picture would not show it whole")
-        return _jpeg(ImageOps.exif_transpose(image), _IMAGE_SIDE)
+        return _jpeg(turned(image.convert("RGBA"), image), _IMAGE_SIDE)
 
 
 def stills(data: bytes, frames: int, count: int) -> list[bytes]:

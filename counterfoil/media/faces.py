@@ -11,7 +11,9 @@ from typing import IO, cast
 
 import cv2
 import numpy
-from PIL import Image, ImageOps, ImageSequence
+from PIL import Image, ImageSequence
+
+from counterfoil.media.images import turned
 
 _CASCADE = Path(cv2.__file__).with_name("data") / "haarcascade_frontalface_default.xml"
 _SIDE = 1024
@@ -52,7 +54,7 @@ def _frames_of_image(file: BufferedIOBase) -> Iterator[tuple[float, Image.Image]
         for frame in ImageSequence.Iterator(image):
             if seconds >= due:
                 due = seconds + _FRAME_SECONDS
-                yield seconds, ImageOps.exif_transpose(frame)
+                yield seconds, turned(frame.convert("L"), frame)
             seconds += frame.info.get("duration", 0) / 1000
 
 

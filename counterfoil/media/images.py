@@ -32,10 +32,19 @@ def decode_image(file: BufferedIOBase) -> MediaFacts:
         raise Undecodable(f"the image is damaged: {error}") from None
 
 
+def turned(copy: Image.Image, image: Image.Image) -> Image.Image:
+    """A copy of the image's pixels, upright. Pillow would write the other tags back, which may be broken."""
+    copy.info = {}
+    copy.getexif()[ExifTags.Base.Orientation] = _orientation(image)
+    ImageOps.exif_transpose(copy, in_place=True)
+    return copy
+
+
+def _orientation(image: Image.Image) -> object:
+    return image.getexif().get(ExifTags.Base.Orientation, 1)
+
+
 def _upright(image: Image.Image) -> MediaFacts:
-    orientation, preview = image.getexif().get(ExifTags.Base.Orientation, 1), preview_of(image)
-    # Only the preview is turned: turning the image would write its other tags back, which may be broken.
-    preview.getexif()[ExifTags.Base.Orientation] = orientation
-    ImageOps.exif_transpose(preview, in_place=True)
-    width, height = image.size[::-1] if orientation in _SIDEWAYS else image.size
+    preview = turned(preview_of(image), image)
+    width, height = image.size[::-1] if _orientation(image) in _SIDEWAYS else image.size
     return MediaFacts(width, height, preview, preview)

@@ -7,6 +7,8 @@ import pytest
 from PIL import Image, ImageOps
 
 from counterfoil.media import videos
+from counterfoil.media.excerpts import whole_picture
+from counterfoil.media.faces import face_in
 from counterfoil.media.facts import TooLarge, Undecodable
 from counterfoil.media.images import decode_image
 from counterfoil.media.likeness import ALIKE_WITHIN, WHITE_FROM, difference, white_border
@@ -42,7 +44,18 @@ def test_a_broken_tag_does_not_spoil_a_sound_photograph():
     exif.update({0x0112: 6, 0x010F: "A maker"})
     # The maker's name now stands where a resolution, which is a number, belongs.
     broken = exif.tobytes().replace(b"\x01\x0f", b"\x01\x1a")
-    assert image_of(encoded(scene(), "JPEG", exif=broken)).width == 64
+    photograph = encoded(scene().rotate(90, expand=True), "JPEG", exif=broken)
+    assert image_of(photograph).width == 96
+    assert difference(image_of(whole_picture(photograph)).first_frame, scene()) <= ALIKE_WITHIN
+    assert face_in(io.BytesIO(photograph), video=False) is None
+
+
+def test_a_photograph_with_a_second_picture_in_it_is_no_animation():
+    more = {"save_all": True, "append_images": [scene("blue")]}
+    shown = whole_picture(encoded(scene(), "MPO", **more))
+    assert difference(image_of(shown).first_frame, scene()) <= ALIKE_WITHIN
+    with pytest.raises(Undecodable, match="animation"):
+        whole_picture(encoded(scene(), "GIF", **more))
 
 
 def test_what_is_transparent_lies_on_white():
