@@ -47,6 +47,12 @@ def test_a_measurement_of_the_real_bytes_rejects_and_never_approves(desk, kind, 
     assert note in finding.note
 
 
+@pytest.mark.parametrize("field", ["negative_points", "model", "$note"])
+def test_only_a_plan_has_fields_that_are_not_searched(desk, field):
+    analysis = json.dumps({field: "A face is seen."}).encode()
+    assert measured(desk, "analysis", {"lacks": ["face"]}, analysis).status == REJECTED
+
+
 def test_what_does_not_decode_fails_its_measurements(desk):
     assert measured(desk, "image", {"min_width": 1}, RED[:60]).status == REJECTED
 

@@ -15,7 +15,12 @@ def _plain(text: str) -> str:
     return " ".join("".join(each for each in folded if unicodedata.category(each) != "Cf").split())
 
 
-def _strings(value: object) -> Iterator[str]:
+def _is_wording(plan_field: str) -> bool:
+    """A negative prompt asks for the opposite of its words, and `$input` names a file."""
+    return not plan_field.lower().startswith(("negative", "$")) and plan_field != "model"
+
+
+def _strings(value: object, *, is_plan: bool) -> Iterator[str]:
     waiting = [value]
     while waiting:
         match waiting.pop():
@@ -24,12 +29,7 @@ def _strings(value: object) -> Iterator[str]:
             case list(children):
                 waiting += children
             case dict(fields):
-                # A negative prompt asks for the opposite of its words, and `$input` names a file.
-                waiting += [
-                    child
-                    for name, child in fields.items()
-                    if not name.lower().startswith(("negative", "$")) and name != "model"
-                ]
+                waiting += [child for name, child in fields.items() if not is_plan or _is_wording(name)]
 
 
 def text_of(data: bytes, *, is_plan: bool) -> str:
@@ -40,7 +40,7 @@ def text_of(data: bytes, *, is_plan: bool) -> str:
         return _plain(data.decode(errors="replace"))
     if is_plan and isinstance(content, dict):
         content = content.get("body")
-    return "\n".join(map(_plain, _strings(content)))
+    return "\n".join(map(_plain, _strings(content, is_plan=is_plan)))
 
 
 def has_phrase(text: str, phrase: str) -> bool:
