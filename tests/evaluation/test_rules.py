@@ -1,5 +1,7 @@
 """The lanes' pure rules, in the states that a run reaches only by a narrow chance."""
 
+import mimetypes
+
 import pytest
 
 from counterfoil import clock
@@ -160,3 +162,9 @@ def test_a_plain_agent_that_is_started_again_after_its_last_purchase_gets_the_st
     item.plan_content_sha256 = step.workflow.ask.request.content_sha256 = "the same"
     assert next_action(step) == actions.PermitAsk(item)
     assert purchases.permit_for(step, item).interrupted
+
+
+def test_a_webp_output_is_named_so_on_a_system_with_no_list_of_types(monkeypatch):
+    monkeypatch.setattr(mimetypes, "guess_extension", mimetypes.MimeTypes().guess_extension)
+    bought = Submission(outputs=[{"digest": "sha256:" + "0" * 64, "media_type": "image/webp"}])
+    assert purchases.outputs_of(pb.Item(id="photo"), bought)[0].relative_path == "outputs/photo-1.webp"

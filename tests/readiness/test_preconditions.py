@@ -1,6 +1,7 @@
 """Each precondition is broken in turn. That blocks its own cases and no others, and names who can mend it."""
 
 import json
+import mimetypes
 import shutil
 import socket
 
@@ -183,6 +184,16 @@ def test_a_face_is_found_in_a_video(workshop):
     assert "shows a face at 0.5 s" in check.detail
 
 
+def test_a_face_is_found_in_a_webp_on_a_system_with_no_list_of_types(workshop, monkeypatch):
+    from PIL import Image
+
+    monkeypatch.setattr(mimetypes, "guess_type", mimetypes.MimeTypes().guess_type)
+    Image.open(FACE).save(workshop.root / "inputs/portrait.webp")
+    workshop.amend("cases/free/case.yaml", inputs={"given": {"file": "inputs/portrait.webp"}})
+    workshop.require(inputs=[{"file": "*", "no_face": True}])
+    assert not_ready(workshop.survey(["free"])) == [("inputs", "fixture", ["free"])]
+
+
 def test_what_cannot_be_shown_is_unknown_and_blocks_nothing(workshop):
     workshop.require(inputs=[])
     (workshop.root / "skills/ads/skill.yaml").unlink()
@@ -258,6 +269,12 @@ def test_a_reviewer_must_play_a_video_and_hear_it(workshop, covered, blocked):
     assert not_ready(workshop.survey(thorough=True)) == expected
     # An ordinary run does not forget it.
     assert not_ready(workshop.survey()) == expected
+
+
+def test_a_reviewer_with_the_agents_name_is_not_counted_on(workshop):
+    workshop.configure(isolation="keys_only", reviewers={"mine": {"command": ["true"]}})
+    details = [each.detail for each in workshop.survey(["image"]) if each.name == "content_review"]
+    assert details[0].startswith("ad-image goes to a person")
 
 
 def test_a_golden_file_is_checked_when_it_is_used(workshop):

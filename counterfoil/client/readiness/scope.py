@@ -15,7 +15,8 @@ from counterfoil.v1.submitter_pb2 import ProbeRequest, ProbeResponse
 
 
 def media_type_of(path: str) -> str:
-    return mimetypes.guess_type(path)[0] or ""
+    # Before Python 3.13, WebP is otherwise known only where the system has a list of types.
+    return mimetypes.guess_type(path, strict=False)[0] or ""
 
 
 @dataclass(frozen=True)

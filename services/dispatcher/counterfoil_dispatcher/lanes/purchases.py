@@ -152,7 +152,7 @@ def outputs_of(item: pb.Item, submission: Submission) -> list[ArtifactRef]:
     return [
         ArtifactRef(
             relative_path=f"outputs/{item.id}-{number}"
-            + (mimetypes.guess_extension(output.media_type) or ".bin"),
+            + (mimetypes.guess_extension(output.media_type, strict=False) or ".bin"),
             digest=output.digest,
             size=output.size,
         )
