@@ -58,7 +58,11 @@ def _is_twin(project: Project, reviewer: Reviewer, agent: Agent) -> bool:
 
 def reviewer_of(project: Project, name: str) -> review_pb2.Reviewer:
     entry = project.config.reviewers[name]
-    twins = [each for each, agent in project.config.agents.items() if _is_twin(project, entry, agent)]
+    twins = [
+        each
+        for each, agent in project.config.agents.items()
+        if each.casefold() == name.casefold() or _is_twin(project, entry, agent)
+    ]
     declared = entry.model_dump(mode="json", exclude_defaults=True, exclude={"timeout_seconds"})
     return review_pb2.Reviewer(
         name=name,

@@ -61,6 +61,10 @@ def test_the_authors_own_model_is_passed_over(desk):
         desk.answer(alone, twin)
 
 
+def test_the_authors_namesake_is_not_asked_for_an_answer_that_would_be_refused(desk):
+    assert desk.ask(author="mine", reviewers=[program("Mine", "image_seen"), EYES]).assigned_to == "eyes"
+
+
 def test_a_rejected_original_stays_rejected_under_any_run_rubric_or_name(either_desk):
     desk, author = either_desk, random_id("agent")
     elsewhere = desk.ask(RED, author=author)

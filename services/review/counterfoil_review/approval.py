@@ -33,11 +33,16 @@ def _end(review: pb.Review, status: pb.ReviewStatus.ValueType) -> None:
     review.decided_at.CopyFrom(clock.stamp())
 
 
+def _is_author(reviewer: pb.Reviewer, question: pb.Question) -> bool:
+    same_name = reviewer.name.strip().casefold() == question.agent_id.casefold()
+    return same_name or question.author_identity in (reviewer.identity, *reviewer.twins)
+
+
 def _hand_on(review: pb.Review) -> None:
     question = review.question
     done = [answer.reviewer for answer in review.answers]
     able = eligible(question.reviewers, question.rubric_id, question.author_identity)
-    rest = [each for each in able if each not in done and each.name != question.agent_id]
+    rest = [each for each in able if each not in done and not _is_author(each, question)]
     asked = route_through(rest, {each.id: each.needs for each in review.open_criteria}).reviewers
     review.assigned_to, review.needs_person = (asked[0].name, False) if asked else ("", True)
 
@@ -86,8 +91,7 @@ def _check_reviewer(review: pb.Review, reviewer: pb.Reviewer) -> None:
     question = review.question
     if not reviewer.name.strip() or not reviewer.identity:
         raise InputError(f"The answer to {review.id} does not say who gave it.")
-    same_name = reviewer.name.strip().casefold() == question.agent_id.casefold()
-    if same_name or question.author_identity in (reviewer.identity, *reviewer.twins):
+    if _is_author(reviewer, question):
         raise Conflict(f'"{reviewer.name}" is the author of what {review.id} is about, and cannot review it.')
     if reviewer.kind == pb.REVIEWER_KIND_PERSON:
         if reviewer.stand_in:
