@@ -79,6 +79,8 @@ class CommandReviewers:
                         _end(process)
             except subprocess.TimeoutExpired:
                 raise ReviewerFailed(f"it gave no answer in {entry.timeout_seconds:g} seconds") from None
+            except OSError as error:
+                raise ReviewerFailed(f"it could not be started: {error}") from None
             if process.returncode:
                 errors.seek(max(errors.seek(0, os.SEEK_END) - _LAST_WORDS, 0))
                 last = errors.read().decode(errors="replace").strip().rpartition("\n")[2]

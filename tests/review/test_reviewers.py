@@ -18,6 +18,11 @@ from tests.review.test_coverage import ADVERT, SPOKEN
 FINDINGS = '{"criteria": {"sharp": {"met": false, "note": "Blurred."}}}'
 
 
+class Nothing:
+    def write_out(self, refs, folder):
+        pass
+
+
 def reply(content, ending="stop"):
     choice = {"message": {"content": content}, "finish_reason": ending}
     return json.dumps({"model": "critic-2026-01", "choices": [choice]}).encode()
@@ -64,14 +69,18 @@ def test_a_model_that_watches_and_hears_is_sent_the_video_and_its_sound(desk):
     ],
 )
 def test_a_command_that_breaks_has_failed_and_rejected_nothing(desk, tmp_path, code, seconds, words):
-    class Nothing:
-        def write_out(self, refs, folder):
-            pass
-
     entry = Reviewer(command=[sys.executable, "-c", code], timeout_seconds=seconds)
     review = desk.ask(reviewers=[program("script", "image_seen")])
     with pytest.raises(ReviewerFailed, match=words):
         CommandReviewers(Nothing(), tmp_path).answer(review, entry)
+
+
+def test_a_command_that_cannot_be_started_has_failed(desk, tmp_path):
+    (tmp_path / "script").write_text("#!/no/such/interpreter\n")
+    (tmp_path / "script").chmod(0o755)
+    review = desk.ask(reviewers=[program("script", "image_seen")])
+    with pytest.raises(ReviewerFailed, match="could not be started"):
+        CommandReviewers(Nothing(), tmp_path).answer(review, Reviewer(command=["./script"]))
 
 
 @pytest.mark.parametrize(
