@@ -195,3 +195,10 @@ def test_a_conversation_has_its_messages_and_each_tool_call_once():
     environment = environment_for(SimpleNamespace(files=FileCache(None, None)))
     shown = environment.get_template("moments.html").module.line(lines[1], None)
     assert re.search(r"Tool: <b>Read</b>.*completed.*Input.*task\.json.*Output", shown, re.DOTALL)
+
+
+def test_deeply_nested_json_is_shown_at_about_its_own_size():
+    nested = "[" * 300 + "0," * 1000 + "0" + "]" * 300
+    update = {"sessionUpdate": "tool_call", "rawInput": json.loads(nested)}
+    (line,) = lines_of_events(json.dumps({"message": {"params": {"update": update}}}))
+    assert len(line.details["Input"]) < 2 * len(nested)

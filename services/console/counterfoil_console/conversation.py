@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from counterfoil.v1.run_pb2 import Turn
 from counterfoil_console.files import FileCache
+from counterfoil_console.json_text import laid_out
 
 _MOST_BYTES = 256 << 10
 _MOST_LINES = 100
@@ -41,7 +42,7 @@ def _part(value: object, *names: str) -> Any:
 
 
 def _spelled(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)
+    return value if isinstance(value, str) else laid_out(value)
 
 
 def _texts(blocks: object) -> str:

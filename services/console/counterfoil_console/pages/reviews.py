@@ -21,6 +21,7 @@ from counterfoil.v1 import review_pb2 as pb
 from counterfoil.v1.ledger_pb2 import Page
 from counterfoil_console.access import Anyone, ReviewerPosting, Visitor
 from counterfoil_console.files import FileCache, inert, shown
+from counterfoil_console.json_text import laid_out
 from counterfoil_console.rendering import go_to, page
 from counterfoil_console.state import TheConsole
 
@@ -43,9 +44,9 @@ class Piece:
     problem: str = ""
 
 
-def _laid_out(text: str) -> str:
+def _readable(text: str) -> str:
     try:
-        return json.dumps(json.loads(text), indent=2, ensure_ascii=False)
+        return laid_out(json.loads(text))
     except (ValueError, RecursionError):
         return text
 
@@ -57,7 +58,7 @@ def _piece(files: FileCache, file: ShownFile, facts: pb.Exhibit) -> Piece:
             file, facts, problem=facts.problem or ("" if showable else "a browser does not show its type")
         )
     text, whole = files.beginning(file.digest, _MOST_TEXT_BYTES)
-    return Piece(file, facts, _laid_out(text), "" if whole else "it is too long to show whole")
+    return Piece(file, facts, _readable(text), "" if whole else "it is too long to show whole")
 
 
 def _queue(connection: Connection, run_id: str, size: int, token: str = "") -> pb.ListReviewsResponse:
