@@ -1,14 +1,17 @@
 import re
+from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 import psutil
 import pytest
+from fastapi.testclient import TestClient
 
 from counterfoil.client.console_settings import ConsoleSettings
 from counterfoil.embedded.home import Home
 from counterfoil.errors import InputError
 from counterfoil_console.access import Door
-from counterfoil_console.app import ROUTERS
+from counterfoil_console.app import ROUTERS, make_app
+from counterfoil_console.files import FileCache
 from tests.console.site import RUNS
 from tests.support import cli
 
@@ -127,6 +130,26 @@ def test_behind_a_proxy_it_answers_to_its_public_name(tmp_path):
     assert not door.answers_to("other.example.com")
     assert door.is_own_origin("https://evals.example.com", "127.0.0.1:7405")
     assert not door.is_own_origin("https://other.example.com", "evals.example.com")
+
+
+@pytest.mark.parametrize(
+    ("public_url", "called", "secure"),
+    [
+        ("https://evals.example.com:443", "http://evals.example.com", True),
+        ("https://Evals.Example.com", "http://evals.example.com", True),
+        # A proxy that passes on the scheme, and not the name.
+        ("https://evals.example.com", "https://127.0.0.1:7405", True),
+        ("https://evals.example.com", "http://127.0.0.1:7405", False),
+    ],
+)
+def test_behind_a_proxy_the_cookie_is_for_https_alone(tmp_path, public_url, called, secure):
+    public = settings(tmp_path, public_url=public_url)
+    console = SimpleNamespace(settings=public, door=Door(public, "token", 7405), files=FileCache(None, None))
+    client = TestClient(make_app(console), called, follow_redirects=False)
+    response = client.post(
+        "/sign-in", data={"token": "token"}, headers={"Origin": "https://evals.example.com"}
+    )
+    assert (response.status_code, "Secure" in response.headers.get("set-cookie", "")) == (303, secure)
 
 
 def test_a_trace_is_linked_only_where_there_is_one(tmp_path):

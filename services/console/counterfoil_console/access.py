@@ -8,6 +8,7 @@ from typing import Annotated
 from urllib.parse import urlsplit
 
 from fastapi import Depends, Form, Request
+from fastapi.datastructures import URL
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from counterfoil.client.console_settings import ConsoleSettings, is_loopback
@@ -70,8 +71,16 @@ class Door:
         return is_loopback(name) or name == self._public.hostname
 
     def is_own_origin(self, origin: str, host: str) -> bool:
-        public = f"{self._public.scheme}://{self._public.netloc}".lower()
+        # A browser leaves out the scheme's usual port.
+        usual_port = ":443" if self._public.scheme == "https" else ":80"
+        public = f"{self._public.scheme}://{self._public.netloc}".lower().removesuffix(usual_port)
         return origin in (f"http://{host}", public)
+
+    def came_by_https(self, url: URL) -> bool:
+        """A proxy passes on the public name, or the scheme, or both."""
+        return self._public.scheme == "https" and (
+            url.hostname == self._public.hostname or url.scheme == "https"
+        )
 
     def _holder(self, mark: str) -> Holder | None:
         return self._own.get(mark) or self._tokens.holder(mark)

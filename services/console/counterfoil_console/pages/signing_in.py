@@ -26,14 +26,13 @@ def form(request: Request, message: str, then: str = "") -> Response:
 def _signed_in(request: Request, console: Console, token: str, then: str) -> Response:
     is_here = then.startswith("/") and then.isprintable() and then[1:2] not in ("/", "\\")
     response = RedirectResponse(then if is_here else "/", 303)
-    by_proxy = request.headers["host"] in (console.settings.public_url or "").split("/")
     response.set_cookie(
         console.door.cookie,
         console.door.sign_in(token),
         max_age=SESSION_SECONDS,
         httponly=True,
         samesite="lax",
-        secure=by_proxy and (console.settings.public_url or "").startswith("https:"),
+        secure=console.door.came_by_https(request.url),
     )
     return response
 
