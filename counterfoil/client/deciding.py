@@ -6,7 +6,7 @@ from typing import Any
 
 from counterfoil import clock
 from counterfoil.artifacts.trees import StoredTree
-from counterfoil.client import books, consequences
+from counterfoil.client import books, consequences, resolving
 from counterfoil.client.connection import Connection
 from counterfoil.errors import Conflict, InputError
 from counterfoil.formats.decisions import NEW_COHORT_CODE, WITHDRAW
@@ -14,7 +14,6 @@ from counterfoil.formats.registry import Registry, load_registry, suite_path
 from counterfoil.v1 import dispatcher_pb2
 from counterfoil.v1 import ledger_pb2 as pb
 from counterfoil.v1.dispatcher_pb2 import Run
-from counterfoil.v1.purchase_pb2 import SUBMISSION_STATE_SENDING, SUBMISSION_STATE_UNKNOWN
 from counterfoil.v1.run_pb2 import PHASE_BLOCKED, PHASE_STEP_COMPLETE, Manifest
 
 _NOT_OPEN = {
@@ -145,8 +144,7 @@ def propose_new_cohort(connection: Connection) -> Proposal:
         for run in connection.dispatcher.ListRuns(dispatcher_pb2.ListRunsRequest()).runs
         if run.cohort_id == cohort.cohort_id and run.status != dispatcher_pb2.RUN_STATUS_PLANNED
     ]
-    in_doubt = pb.Filter(states=[SUBMISSION_STATE_UNKNOWN, SUBMISSION_STATE_SENDING])
-    unknowns = [each for each in books.submissions(connection, in_doubt) if each.cohort_id]
+    unknowns = [each for each in resolving.in_doubt(connection) if each.cohort_id]
     balances = connection.ledger.GetBalances(pb.GetBalancesRequest()).balances
     terms = pb.NewCohort(
         code=NEW_COHORT_CODE, source_cohort_id=cohort.cohort_id, participants=cohort.participants

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import re
-import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,15 +13,16 @@ import httpx
 from counterfoil.client.connection import Connection
 from counterfoil.client.review_findings import ReviewerFailed, answer_from, reviewer_at_turn
 from counterfoil.client.review_prompt import prompt_for
+from counterfoil.client.sessions import opened_session
 from counterfoil.formats.documents import MAX_FILE_BYTES, parse_json
 from counterfoil.formats.reviewers import Reviewer
 from counterfoil.formats.rubric import Findings
 from counterfoil.formats.setup import Setup
-from counterfoil.identity import digest_of_bytes, random_id
+from counterfoil.identity import random_id
 from counterfoil.v1 import ledger_pb2
 from counterfoil.v1 import review_pb2 as pb
 from counterfoil.v1.run_pb2 import Manifest
-from counterfoil.v1.submitter_pb2 import Access, GetAccessRequest
+from counterfoil.v1.submitter_pb2 import Access
 
 _PASSING = frozenset({408, 409, 429})
 _MOST_PAUSE = 60
@@ -95,10 +95,9 @@ class ModelReviewers:
 
     @contextmanager
     def session(self, question: pb.Question, session_id: str = "") -> Iterator[Access]:
-        token, spec = secrets.token_hex(20), self.manifest.spec
+        spec = self.manifest.spec
         session = ledger_pb2.Session(
             id=session_id or random_id("ses"),
-            token_digest=digest_of_bytes(token.encode()),
             kind=self.kind,
             binding_id=self.binding_id,
             authorization_id=self.manifest.authorization_id,
@@ -111,12 +110,8 @@ class ModelReviewers:
             execution_mode=spec.execution_mode,
             evaluation_profile=spec.evaluation_profile,
         )
-        self.connection.ledger.OpenSession(ledger_pb2.OpenSessionRequest(session=session))
-        try:
-            wanted = GetAccessRequest(binding_id=self.binding_id, session_token=token)
-            yield self.connection.submitter.GetAccess(wanted).access
-        finally:
-            self.connection.ledger.CloseSession(ledger_pb2.CloseSessionRequest(session_id=session.id))
+        with opened_session(self.connection, session) as (access, _):
+            yield access
 
     def answer(self, review: pb.Review, entry: Reviewer) -> pb.Answer:
         assert entry.provider

@@ -2,7 +2,6 @@
 
 import json
 import os
-import secrets
 import shutil
 import tempfile
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
@@ -17,9 +16,10 @@ from typing import Any
 from counterfoil.client import books
 from counterfoil.client.readiness.checks import MACHINE, Check, Result
 from counterfoil.client.readiness.scope import Scope
+from counterfoil.client.sessions import opened_session
 from counterfoil.embedded.home import private_folder
 from counterfoil.formats.agents import Agent
-from counterfoil.identity import digest_of_bytes, digest_of_json, random_id, short
+from counterfoil.identity import digest_of_json, random_id, short
 from counterfoil.runner import commands
 from counterfoil.runner.bubblewrap import WRITABLE
 from counterfoil.runner.command_driver import drive_command
@@ -34,7 +34,6 @@ from counterfoil.v1 import ledger_pb2
 from counterfoil.v1.artifacts_pb2 import ArtifactRef
 from counterfoil.v1.purchase_pb2 import Refusal
 from counterfoil.v1.runner_pb2 import Errand, TurnOrder
-from counterfoil.v1.submitter_pb2 import Access, GetAccessRequest
 
 _SECONDS = 120
 _LOG_BYTES = 32 << 10
@@ -144,24 +143,15 @@ class Place:
     def _view(self) -> View:
         return view_of(self._needs, Hidden(self.scope.project.root, self.scope.connection.home.root))
 
-    @contextmanager
-    def _session(self) -> Iterator[tuple[ledger_pb2.Session, Access, str]]:
+    def _new_session(self) -> ledger_pb2.Session:
         """It has no authorization, so it can spend nothing, and it belongs to no run and no agent."""
-        connection, binding_id, token = self.scope.connection, self.scope.binding_id, secrets.token_hex(20)
-        session = ledger_pb2.Session(
+        return ledger_pb2.Session(
             id=random_id("ses"),
-            token_digest=digest_of_bytes(token.encode()),
             kind=ledger_pb2.SESSION_KIND_PROBE,
-            binding_id=binding_id,
+            binding_id=self.scope.binding_id,
             execution_mode=self.scope.mode,
             allow_hosts=self.agent.allow_hosts,
         )
-        connection.ledger.OpenSession(ledger_pb2.OpenSessionRequest(session=session))
-        try:
-            asked = GetAccessRequest(binding_id=binding_id, session_token=token)
-            yield session, connection.submitter.GetAccess(asked).access, token
-        finally:
-            connection.ledger.CloseSession(ledger_pb2.CloseSessionRequest(session_id=session.id))
 
     async def errand(self, name: str, files: Files = (), **asked: object) -> Ran:
         """One of canary_errands.py."""
@@ -182,7 +172,8 @@ class Place:
         order = TurnOrder(timeout_seconds=seconds, idle_timeout_seconds=2 * seconds, isolation=self.isolation)
         order.prompt = json.dumps(asked) if asked else ""
         order.errand.MergeFrom(Errand(command=command, folder=folder))
-        with self._session() as (session, access, token):
+        session = self._new_session()
+        with opened_session(self.scope.connection, session) as (access, token):
             order.access.CopyFrom(access)
             transcript = await self._play(order, files)
             refusals = list(books.refusals(self.scope.connection, ledger_pb2.Filter(session_id=session.id)))

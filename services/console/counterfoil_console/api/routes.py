@@ -6,7 +6,6 @@ from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Header, Query, Response
 
-from counterfoil.artifacts.trees import Folder
 from counterfoil.errors import InputError
 from counterfoil.reports import layout, summary, wording
 from counterfoil.reports.folder import RunFolder, read_run
@@ -19,7 +18,7 @@ from counterfoil.v1.run_pb2 import Phase
 from counterfoil_console.access import ApiOperator, ApiReader
 from counterfoil_console.api import shapes, starting
 from counterfoil_console.files import inert
-from counterfoil_console.pages.runs import find_run, folder_of
+from counterfoil_console.pages.runs import find_run, latest_judgment
 from counterfoil_console.progress import Standing, bring_up_to_date, standings
 from counterfoil_console.state import Console, TheConsole
 
@@ -51,8 +50,7 @@ def _read(path: Path, number: int, gated: bool) -> tuple[RunFolder, Overview]:
 
 
 def _latest(console: Console, run: Run) -> tuple[RunFolder, Overview]:
-    folder = Folder(folder_of(console, run))
-    number = max(layout.later_numbers(folder), default=layout.FIRST)
+    folder, number = latest_judgment(console, run)
     return _read(folder.root, number, folder.exists(layout.of_judgment(number, layout.GATE)))
 
 
@@ -114,8 +112,8 @@ def get_report(
     form: Literal["text", "detail", "json", "junit", "markdown", "html"],
 ) -> Response:
     """One report of a sealed run's latest judgment."""
-    folder = Folder(folder_of(console, find_run(console, run_id)))
-    name, number = layout.REPORTS[form], max(layout.later_numbers(folder), default=layout.FIRST)
+    folder, number = latest_judgment(console, find_run(console, run_id))
+    name = layout.REPORTS[form]
     response = inert(folder.root / layout.of_judgment(number, name), name)
     response.headers["Cache-Control"] = "no-store"
     return response

@@ -50,6 +50,12 @@ def folder_of(console: Console, run: Run) -> Path:
     return export_run(console.connection, run)
 
 
+def latest_judgment(console: Console, run: Run) -> tuple[Folder, int]:
+    """The run's folder, and the judgment's number."""
+    folder = Folder(folder_of(console, run))
+    return folder, max(layout.later_numbers(folder), default=layout.FIRST)
+
+
 @router.get("/runs")
 def runs(request: Request, console: TheConsole, _: Reader, after: str = "") -> Response:
     found = console.connection.dispatcher.ListRuns(ListRunsRequest(limit=_RUNS_A_PAGE, page_token=after))
@@ -111,7 +117,7 @@ def run_page(
 @router.get("/runs/{run_id}/report")
 def latest_report(console: TheConsole, _: Reader, run_id: str) -> Response:
     run = find_run(console, run_id)
-    number = max(layout.later_numbers(Folder(folder_of(console, run))), default=layout.FIRST)
+    _folder, number = latest_judgment(console, run)
     return RedirectResponse(
         f"/runs/{run.run_id}/folder/{layout.of_judgment(number, layout.REPORTS['html'])}", 303
     )
