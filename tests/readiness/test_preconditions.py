@@ -7,7 +7,11 @@ import socket
 
 import pytest
 
+from counterfoil.client.readiness import inputs
+from counterfoil.client.readiness.checks import READY, Check, Result
+from counterfoil.errors import Unavailable
 from counterfoil.identity import digest_of_bytes
+from counterfoil.runner.launcher import Launch, launched
 from tests.readiness.workshop import CASES, FACE, TRUTH, not_ready, truth_pack
 from tests.support.footage import film, scene
 
@@ -285,3 +289,18 @@ def test_a_golden_file_is_checked_when_it_is_used(workshop):
     workshop.configure(isolation="keys_only")
     assert not_ready(workshop.survey()) == []
     assert not_ready(workshop.survey(golden=True)) == [("inputs", "fixture", ["video"])]
+
+
+def test_a_check_that_raises_does_not_hang_one_that_is_starting_a_program(workshop, monkeypatch):
+    async def start():
+        async with launched(Launch(["true"], workshop.root, {})):
+            return Result(READY, "It starts.")
+
+    async def break_off():
+        raise Unavailable("The submitter has gone.")
+
+    checks = [Check("inputs", each.__name__, "fixture", ["free"], each, None) for each in (break_off, start)]
+    monkeypatch.setattr(inputs, "plan", lambda _: checks)
+    workshop.configure(isolation="keys_only")
+    with pytest.raises(Unavailable, match="has gone"):
+        workshop.survey(["free"])

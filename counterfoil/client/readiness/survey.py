@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Collection, Iterable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
 
 from counterfoil import clock
 from counterfoil.client.connection import Connection
@@ -65,6 +66,11 @@ async def _places(scope: Scope) -> AsyncIterator[tuple[str, list[ReadinessCheck]
         yield level, [check], places_of(scope, level) if scope.binding_id else []
 
 
+async def _let_all_end(tasks: Collection[asyncio.Task[Any]]) -> None:
+    """Even if one fails: asyncio.run never returns once it has cancelled the start of a process."""
+    await asyncio.gather(*tasks, return_exceptions=True)
+
+
 class _Survey:
     def __init__(self, scope: Scope, since: datetime | None, *, thorough: bool) -> None:
         self._scope, self._thorough = scope, thorough
@@ -79,7 +85,9 @@ class _Survey:
         planned = [*inputs.plan(scope), *truths.plan(scope), *reviews.plan(scope)]
         if scope.binding_id:
             planned += [*credentials.plan(scope), *parameters.plan(scope), *journal.plan(scope)]
-        (level, theirs), ours = await asyncio.gather(self._where_agents_run(), self._all(planned))
+        there, here = asyncio.create_task(self._where_agents_run()), asyncio.create_task(self._all(planned))
+        await _let_all_end([there, here])
+        (level, theirs), ours = there.result(), here.result()
         return level, sorted([*theirs, *ours], key=lambda check: _ORDER.index(check.name))
 
     async def _where_agents_run(self) -> tuple[str, list[ReadinessCheck]]:
@@ -96,7 +104,9 @@ class _Survey:
             return level, [*checks, *await self._all(planned)]
 
     async def _all(self, planned: Iterable[Check]) -> list[ReadinessCheck]:
-        return await asyncio.gather(*(self._one(check) for check in planned if check.cases))
+        tasks = [asyncio.create_task(self._one(check)) for check in planned if check.cases]
+        await _let_all_end(tasks)
+        return [task.result() for task in tasks]
 
     async def _one(self, check: Check) -> ReadinessCheck:
         basis = digest_of_json([self._version, check.name, check.subject, check.basis])
