@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from counterfoil.formats.documents import Document
+from counterfoil.formats.documents import Currency, Document
 from counterfoil.formats.prices import Amount, Price
 from counterfoil.money import MAX_UNITS
 
@@ -21,7 +21,7 @@ class ModelPrice(Document):
     """By default, as other input."""
     per_million_cache_write_tokens: Amount | None = None
     """By default, as other input."""
-    currency: str | None = Field(None, pattern=r"^[A-Za-z]{3,12}$")
+    currency: Currency | None = None
     """That of these amounts, if it is not the project's."""
     rate: Decimal | None = Field(None, gt=0, le=MAX_UNITS)
     """What one unit of `currency` is in the project's currency."""
