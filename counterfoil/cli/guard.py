@@ -1,6 +1,5 @@
 """`guard`: any program, with a budget and a stub for every purchase."""
 
-import re
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -77,11 +76,12 @@ def guard(
     from counterfoil.cli.guard_voice import Voice
     from counterfoil.client.guard_job import Terms
     from counterfoil.client.guard_providers import Variables, choose
+    from counterfoil.formats.documents import is_name
     from counterfoil.identity import random_id
     from counterfoil.money import MICROS_PER_UNIT
     from counterfoil.v1.ledger_pb2 import GuardPolicy
 
-    if job is not None and not re.fullmatch(r"\w[\w.-]{0,63}", job):
+    if job is not None and not is_name(job):
         raise InputError(f"--job: {job!r} is not a name. Use up to 64 letters, digits, '_', '-' and '.'.")
     terms = Terms(
         name=job or random_id("job"),

@@ -1,6 +1,5 @@
 """Reads a suite's cases, one for each sample where there is a dataset, and finds the files that they name."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
@@ -10,13 +9,11 @@ from counterfoil.artifacts.trees import Files
 from counterfoil.errors import InputError
 from counterfoil.formats.case import Case
 from counterfoil.formats.datasets import Sample, Template, read_samples
-from counterfoil.formats.documents import D, Loaded
+from counterfoil.formats.documents import D, Loaded, is_name
 from counterfoil.formats.yaml_nodes import Location
 from counterfoil.v1.artifacts_pb2 import ArtifactRef
 
 _NOT_FOR_AGENTS = ("judge.yaml", "expected.md", "truth.yaml")
-# Of a sample's case: the case's own id, a dot, and the sample's.
-_SAMPLED_ID = re.compile(r"[\w.-]{3,64}")
 
 
 @dataclass(frozen=True)
@@ -61,7 +58,7 @@ class CaseFiles:
         self._datasets.add(self._ref(path).digest)
         for sample in read_samples(self.files, path):
             source = Source(folder, sample)
-            if not sample.id or not _SAMPLED_ID.fullmatch(source.case_id) or sample.id.endswith("."):
+            if not sample.id or not is_name(source.case_id) or sample.id.endswith("."):
                 raise InputError(
                     f"{sample.place}: {source.case_id[:80]!r} cannot be a case's id. With the case's own, "
                     "a sample_id may have 64 letters, digits, '_', '-' and '.'."

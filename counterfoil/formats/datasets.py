@@ -3,6 +3,7 @@
 import io
 import json
 import re
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -105,7 +106,8 @@ def _sample(line: str, place: str) -> Sample:
         raise InputError(f"{place}: a sample may nest {MAX_DEPTH} deep.") from None
     if not isinstance(fields, dict) or not isinstance(fields.get("sample_id"), str):
         raise InputError(f'{place}: each line is one object with a "sample_id", which never changes.')
-    return Sample(str(fields["sample_id"]), place, fields)
+    # An id that was taken from a file's name on macOS has its accents apart, and is still the same id.
+    return Sample(unicodedata.normalize("NFC", str(fields["sample_id"])), place, fields)
 
 
 def _lines(files: Files, path: str) -> Iterator[tuple[int, str]]:

@@ -3,6 +3,7 @@
 import codecs
 import difflib
 import re
+import unicodedata
 from dataclasses import dataclass
 from typing import Annotated, Any, Generic, Literal, TypeVar
 
@@ -22,10 +23,11 @@ from pydantic_core import CoreSchema, ErrorDetails
 from counterfoil.artifacts.trees import Files, inner_path
 from counterfoil.errors import InputError
 from counterfoil.formats.descriptions import field_descriptions
-from counterfoil.formats.yaml_nodes import Location, Unquoted, read_yaml
+from counterfoil.formats.yaml_nodes import Location, Unquoted, no_break_hint, read_yaml
 
 MAX_FILE_BYTES = 1 << 20
 _MAX_PROBLEMS = 10
+_LONGEST_NAME = 64
 
 
 class Document(BaseModel):
@@ -58,8 +60,16 @@ class Document(BaseModel):
         return {name: value for name, value in given.items() if value is not None or name not in empty}
 
 
+def is_name(text: str) -> bool:
+    """Hindi, Thai and other scripts write a part of a letter as a mark after it, which `\\w` leaves out."""
+    if not 0 < len(text) <= _LONGEST_NAME:
+        return False
+    rest = "".join(each for each in text[1:] if not unicodedata.category(each).startswith("M"))
+    return bool(re.fullmatch(r"\w[\w.-]*", text[0] + rest))
+
+
 def _name(text: str) -> str:
-    if not re.fullmatch(r"\w[\w.-]{0,63}", text):
+    if not is_name(text):
         raise ValueError(f"{text!r} is not a name: use up to 64 letters, digits, '_', '-' and '.'")
     return text
 
@@ -136,7 +146,8 @@ def _cause(problem: ErrorDetails, model: type[BaseModel]) -> str:
         case "missing":
             return f"the field {field!r} is missing."
         case "model_type" | "dict_type":
-            return "expected fields here, as in `name: value`."
+            hint = no_break_hint(problem["input"]) if isinstance(problem["input"], Unquoted) else ""
+            return f"expected fields here, as in `name: value`.{hint}"
         case "json_invalid":
             return f"broken JSON: {problem['msg'].removeprefix('Invalid JSON: ')}."
         case "value_error":

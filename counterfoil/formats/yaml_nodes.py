@@ -4,6 +4,8 @@ An unquoted scalar stays the text that was typed, and the field that it fills de
 So `version: 1.10`, `each: 0.10`, `04:` and `no` come through as their authors meant them.
 """
 
+import re
+
 import yaml
 
 from counterfoil.errors import InputError
@@ -11,6 +13,11 @@ from counterfoil.errors import InputError
 MAX_DEPTH = 40
 # Counted with aliases expanded.
 MAX_VALUES = 200_000
+
+_NO_BREAK = "\N{NO-BREAK SPACE}"
+_RETYPE = "type it again as a plain one."
+# With this after its colon, a field's name is read as the start of a text.
+_JOINED_NAME = re.compile(rf"[ -]*[\w.-]+:{_NO_BREAK}")
 
 Location = tuple[str | int, ...]
 
@@ -80,11 +87,20 @@ class _Reader:
         return merged | own
 
 
+def no_break_hint(text: str) -> str:
+    """For a text that stands where fields should."""
+    return f" There is a no-break space after the colon: {_RETYPE}" if _JOINED_NAME.match(text) else ""
+
+
 def _unseen(data: bytes, line: int) -> str:
-    """Causes that an editor does not show. The parser may notice one a line late."""
-    nearby = b"".join(data.splitlines()[max(line - 2, 0) : line])
-    if "\N{NO-BREAK SPACE}".encode() in nearby:
-        return " There is a no-break space here: type it again as a plain one."
+    """Causes that an editor does not show. The parser may notice one some lines late."""
+    lines = data.splitlines()[:line]
+    nearby = b"".join(lines[max(line - 2, 0) :])
+    if _NO_BREAK.encode() in nearby:
+        return f" There is a no-break space here: {_RETYPE}"
+    for number, text in enumerate(lines, 1):
+        if _JOINED_NAME.match(text.decode(errors="replace")):
+            return f" There is a no-break space on line {number}: {_RETYPE}"
     return " Use spaces, not tabs." if b"\t" in nearby else ""
 
 

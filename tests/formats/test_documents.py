@@ -7,6 +7,7 @@ from counterfoil.errors import InputError
 from counterfoil.formats.case import Case
 from counterfoil.formats.config import parse_config
 from counterfoil.formats.documents import parse_document
+from counterfoil.formats.expectations import Expectations
 from counterfoil.formats.providers import Provider
 from counterfoil.formats.suite import Suite
 from counterfoil.identity import digest_of_json
@@ -24,6 +25,14 @@ def test_unquoted_values_mean_what_was_typed_however_the_file_was_saved(data):
     assert (suite.version, suite.cases, suite.workflows) == ("1.10", ["no", "007", "案例"], {"04": ["no"]})
 
 
+@pytest.mark.parametrize("name", ["हिंदी", "ชื่อ", "தமிழ்", "cafe\u0301"])
+def test_an_id_may_be_in_a_script_that_has_marks(name):
+    text = f"prompt: {{text: a}}\ninputs: {{{name}: {{from: {name}/{name}}}}}"
+    assert list(parse_document(Case, text.encode(), "case.yaml").value.inputs) == [name]
+    text = "assertions: [{id: a, layer: live, bucket: diagnosis, check: {media: {item: NAME/NAME}}}]"
+    assert parse_document(Expectations, text.replace("NAME", name).encode(), "judge.yaml").value.assertions
+
+
 def test_an_unquoted_price_is_exact_and_anchors_can_be_merged():
     text = "providers:\n  a: &a {profile: fal, prices: [{model: m, kind: image, each: 0.10}]}"
     text += "\n  b: {<<: *a, profile: ark}"
@@ -34,6 +43,15 @@ def test_an_unquoted_price_is_exact_and_anchors_can_be_merged():
 def test_an_emptied_section_is_absent_and_a_currency_has_one_spelling():
     config = parse_config(b"currency: usd\nagents:\n  # mine: {command: [a]}\n").value
     assert (config.currency, config.agents) == ("USD", {})
+
+
+@pytest.mark.parametrize(
+    "price",
+    ["kind: image, each: 1", "kind: model, per_million_input_tokens: 1, per_million_output_tokens: 1"],
+)
+def test_the_currency_of_any_price_has_one_spelling(price):
+    text = f"providers: {{a: {{profile: openai, prices: [{{model: m, currency: usd, {price}}}]}}}}"
+    assert parse_config(text.encode()).value.providers["a"].prices[0].currency == "USD"
 
 
 def test_a_field_of_any_type_reads_numbers_and_truth_values_unless_they_are_quoted():
@@ -56,6 +74,9 @@ ALIAS_BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [{f'*a{n - 1}, ' * 9}x]\
         (b"format: 1\nversion: caf\xe9", "s.yaml:2: this is not UTF-8"),
         (b"format: 1\n\tversion: 1", "Use spaces, not tabs"),
         ("format:\u00a01\nversion: 1".encode(), "no-break space"),
+        ("format:\u00a01\n\n\nversion: 1".encode(), "no-break space on line 1"),
+        ("format: 1\nbudgets:\n  default:\u00a0{}".encode(), "no-break space after the colon"),
+        ("format: 1\nversion: a\ncases: [\u0301a]".encode(), "is not a name"),
         (b"format: 1\nversion:\ncases: [a]", "s.yaml:2: version: this has no value"),
         (b"format: 1\nversion: a\ncases: [a/b]", "s.yaml:3: cases[0]: 'a/b' is not a name"),
         (b"a: &a [*a]", "may nest 40 deep"),

@@ -81,6 +81,12 @@ def test_a_bad_sample_is_named_by_its_line(tmp_path, line, said):
     assert said in str(refused.value)
 
 
+def test_a_sample_has_one_id_however_its_accents_are_stored(tmp_path):
+    lines = [f'{{"sample_id": "{name}", "question": "?", "answer": "x"}}\n' for name in ("e\u0301", "हिंदी")]
+    suite_in(tmp_path, "sums", SUMS | {"samples.jsonl": "".join(lines)})
+    assert list(Project.at(tmp_path).suite("s").registry.cases) == ["sums.\xe9", "sums.हिंदी"]
+
+
 def test_a_dataset_is_never_an_input(tmp_path):
     case = SUMS["case.yaml"] + "inputs: {all: {file: samples.jsonl}}\n"
     with pytest.raises(InputError, match="not for the agent's eyes"):

@@ -1,14 +1,13 @@
 """What all checks have in common."""
 
 import json
-import re
 from collections.abc import Iterator
 from typing import Annotated, ClassVar, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from counterfoil.formats.case import Case
-from counterfoil.formats.documents import Document
+from counterfoil.formats.documents import Document, is_name
 from counterfoil.formats.yaml_nodes import Location
 
 _MAX_QUOTED = 200
@@ -27,7 +26,7 @@ def listed(*parts: object) -> str:
 
 
 def _item(text: str) -> str:
-    if not re.fullmatch(r"([\w.-]+/)?[\w.-]+", text):
+    if not all(map(is_name, text.split("/", 1))):
         raise ValueError(f"{text!r} names no item: write ITEM or CASE/ITEM")
     return text
 
