@@ -70,15 +70,16 @@ tests/node/node_modules/.package-lock.json: tests/node/package-lock.json
 
 .venv/peers/installed: requirements/peers.txt | .venv/dev.done
 	$(BIN)/python -m venv .venv/peers
-	.venv/peers/bin/python -m pip install --quiet --disable-pip-version-check --require-hashes --requirement $<
+	.venv/peers/bin/python -m pip install --quiet --disable-pip-version-check --require-hashes --no-deps --requirement $<
 	@touch $@
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "Counterfoil needs Python 3.11 or newer. Name one, as in: make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
 
+# A lock lists everything. Without --no-deps, the pip of Python 3.11 takes a package with extras for an unpinned one.
 .venv/%.done: requirements/%.txt pyproject.toml | $(BIN)/python
 	@echo "Installing into .venv. This takes a minute or two, once."
-	@$(BIN)/python -m pip install --quiet --disable-pip-version-check --require-hashes --requirement $<
+	@$(BIN)/python -m pip install --quiet --disable-pip-version-check --require-hashes --no-deps --requirement $<
 	@$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps --editable .
 	@touch $@

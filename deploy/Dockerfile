@@ -4,7 +4,7 @@ FROM python:3.12-slim-bookworm AS build
 WORKDIR /source
 COPY requirements/runtime.txt /opt/counterfoil/dist/requirements.txt
 RUN python -m venv /opt/counterfoil \
- && /opt/counterfoil/bin/pip install --no-cache-dir --require-hashes --requirement /opt/counterfoil/dist/requirements.txt
+ && /opt/counterfoil/bin/pip install --no-cache-dir --require-hashes --no-deps --requirement /opt/counterfoil/dist/requirements.txt
 COPY . .
 RUN /opt/counterfoil/bin/pip wheel --no-cache-dir --no-deps --wheel-dir /opt/counterfoil/dist . \
  && /opt/counterfoil/bin/pip install --no-cache-dir --no-deps /opt/counterfoil/dist/*.whl
