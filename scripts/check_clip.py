@@ -35,7 +35,7 @@ def _covers(spans: list[Span], time: float, slack: float = 0) -> bool:
 
 def faults_of_picture(truth: Truth) -> Iterator[str]:
     with av.open(str(SUITE / truth.clip.file)) as clip:
-        frames = [(frame.time, frame.to_image()) for frame in clip.decode(video=0)]
+        frames = [(frame.time, frame.to_image()) for frame in clip.decode(video=0)]  # type: ignore[no-untyped-call]
     tops = [np.asarray(picture.crop((0, 0, 640, 280)), float) for _, picture in frames]
     cuts = [0.0, *(frames[n][0] for n in range(1, len(tops)) if np.abs(tops[n] - tops[n - 1]).mean() > 10)]
     if [round(cut, 1) for cut in cuts] != [event.start for event in truth.events.values()]:

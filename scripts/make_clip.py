@@ -54,9 +54,8 @@ def _arpeggio(seconds: float) -> np.ndarray:
     time = np.arange(round(seconds * SAMPLES_A_SECOND)) / SAMPLES_A_SECOND
     note, since = np.divmod(time, 0.25)
     hertz = np.take(_CHORD_HERTZ, note.astype(int), mode="wrap")
-    return (
-        0.3 * np.exp(-6 * since) * (np.sin(2 * np.pi * hertz * since) + np.sin(4 * np.pi * hertz * since) / 3)
-    )
+    wave = np.sin(2 * np.pi * hertz * since) + np.sin(4 * np.pi * hertz * since) / 3
+    return np.asarray(0.3 * np.exp(-6 * since) * wave)
 
 
 def sound_and_transcript() -> tuple[np.ndarray, list[Json]]:
@@ -97,7 +96,7 @@ def film(name: str, start: int, sound: np.ndarray) -> Json:
         frame.sample_rate, frame.pts = SAMPLES_A_SECOND, 0
         container.mux([*audio.encode(frame), *audio.encode(None)])
         for picture in pictures(start):
-            container.mux(video.encode(av.VideoFrame.from_image(picture)))
+            container.mux(video.encode(av.VideoFrame.from_image(picture)))  # type: ignore[no-untyped-call]
         container.mux(video.encode(None))
     return {"file": f"inputs/{name}", "sha256": f"sha256:{hashlib.sha256(path.read_bytes()).hexdigest()}"}
 

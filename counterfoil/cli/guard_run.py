@@ -12,8 +12,9 @@ from counterfoil.cli.guard_voice import Voice
 from counterfoil.cli.options import Target
 from counterfoil.client import guard_job
 from counterfoil.client.binding import bound
-from counterfoil.client.guard_environment import check_base_urls, environment_for, holds_key
+from counterfoil.client.guard_environment import check_base_urls, environment_for
 from counterfoil.client.guard_providers import Guarded, Variables
+from counterfoil.client.keys import holds_key
 from counterfoil.errors import CounterfoilError
 from counterfoil.money import format_money
 from counterfoil.serving.statuses import plain_errors

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 
 from counterfoil.client.binding import Providers
+from counterfoil.client.keys import holds_key
 from counterfoil.embedded.services import inherited_environment
 from counterfoil.formats.config import Config
 from counterfoil.formats.documents import Loaded
@@ -16,7 +17,7 @@ from counterfoil.serving.credentials import Identity
 _ONLY_THE_PROXY = (
     "Real keys stay in the submitter: for each entry under `providers`, an agent gets a placeholder."
 )
-# A key for a local server may be a short word, which any text could contain.
+# A key for a local server may be a short word, and an agent may well be given the same one.
 _DISTINCT_KEY_LENGTH = 12
 
 
@@ -29,7 +30,7 @@ def _key_variables(providers: Providers) -> set[str]:
 
 def _holds_key(value: str, providers: Providers) -> bool:
     keys = (os.environ.get(name, "").strip() for name in providers.key_variables().values())
-    return any(key in value if len(key) >= _DISTINCT_KEY_LENGTH else key == value for key in keys if key)
+    return holds_key(value, filter(None, keys))
 
 
 def _declared(config: Config) -> Iterator[tuple[Location, str, str]]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from counterfoil.client.guard_providers import Guarded, Variables
+from counterfoil.client.keys import holds_key
 from counterfoil.errors import InputError
 from counterfoil.formats import CONFIG_FILE
 from counterfoil.formats.profile_patterns import matches
@@ -16,12 +17,6 @@ from counterfoil.v1.submitter_pb2 import Access
 
 _PROXY_SETTINGS = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
-# A shorter key is a stand-in, and may be part of an innocent value by chance.
-_TELLING_LENGTH = 8
-
-
-def holds_key(text: str, keys: Iterable[str]) -> bool:
-    return any(key in text if len(key) >= _TELLING_LENGTH else key == text.strip() for key in keys)
 
 
 def _host_of(address: str) -> str:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from operator import call
 from typing import Any
 
 import httpx
@@ -13,7 +14,7 @@ import httpx
 from counterfoil.client.connection import Connection
 from counterfoil.client.review_findings import ReviewerFailed, answer_from, reviewer_at_turn
 from counterfoil.client.review_prompt import prompt_for
-from counterfoil.client.sessions import opened_session
+from counterfoil.client.sessions import Caller, opened_session
 from counterfoil.formats.documents import MAX_FILE_BYTES, parse_json
 from counterfoil.formats.reviewers import Reviewer
 from counterfoil.formats.rubric import Findings
@@ -92,6 +93,8 @@ class ModelReviewers:
     manifest: Manifest
     binding_id: str
     kind: "ledger_pb2.SessionKind.ValueType" = ledger_pb2.SESSION_KIND_REVIEWER
+    # Whoever would ask again after an error must not get one from closing: the answer is paid for.
+    closer: Caller = call
 
     @contextmanager
     def session(self, question: pb.Question, session_id: str = "") -> Iterator[Access]:
@@ -110,7 +113,7 @@ class ModelReviewers:
             execution_mode=spec.execution_mode,
             evaluation_profile=spec.evaluation_profile,
         )
-        with opened_session(self.connection, session) as (access, _):
+        with opened_session(self.connection, session, self.closer) as (access, _):
             yield access
 
     def answer(self, review: pb.Review, entry: Reviewer) -> pb.Answer:

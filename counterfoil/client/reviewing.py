@@ -164,7 +164,9 @@ class _Desk:
         from counterfoil.client.review_model import ModelReviewers
 
         manifest = self._connection.artifacts.read_record(self._run.manifest_digest, Manifest)
-        models = ModelReviewers(self._connection, self._project.setup, manifest, self._binding_id)
+        models = ModelReviewers(
+            self._connection, self._project.setup, manifest, self._binding_id, closer=self._patiently
+        )
         return models.answer(review, entry)
 
 

@@ -16,10 +16,8 @@ _MEDIA = ("image/", "video/", "audio/")
 
 def _extension(media_type: str) -> str:
     """A provider names the type, so it never gets to make a file that would run when opened."""
-    if media_type == "image/webp":
-        return ".webp"
     is_media = media_type.startswith(_MEDIA) and not media_type.endswith("+xml")
-    return (is_media and mimetypes.guess_extension(media_type)) or ".bin"
+    return (is_media and mimetypes.guess_extension(media_type, strict=False)) or ".bin"
 
 
 def output_files(submission: Submission) -> list[ArtifactRef]:

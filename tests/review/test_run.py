@@ -4,12 +4,19 @@ import hmac
 import json
 import queue
 import re
+from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+from counterfoil.client import launching
+from counterfoil.client.connection import connect
+from counterfoil.client.project import Project as LoadedProject
+from counterfoil.client.specification import RunOptions
 from counterfoil.embedded.home import Home
 from counterfoil.embedded.services import EmbeddedServices
+from counterfoil.errors import Unavailable
 from counterfoil.serving.settings import SERVICES
 from tests.acp.servers import MODEL_KEY, Loopback, ScriptedModel
 from tests.support import cli
@@ -124,3 +131,34 @@ def test_a_person_gets_the_files_must_say_what_they_took_in_and_answers_once(sto
     assert Path(re.search(r"(/\S+\.mp4)", story.shown)[1]).read_bytes()[4:8] == b"ftyp"
     assert "listen to all of its sound" in story.unheard
     assert "already approved by Ana" in story.too_late
+
+
+@pytest.mark.long
+def test_a_model_is_not_paid_again_because_its_session_could_not_be_closed_at_once(tmp_path, monkeypatch):
+    with Practice(key=REAL_KEY) as practice, Flatterer() as model:
+        project = Project(tmp_path, practice)
+        project.configure(
+            providers=project.read("counterfoil.yaml")["providers"] | {"local": model.provider},
+            reviewers={"eyes": {"model": "critic", "provider": "local", "perceives": ["image_seen"]}},
+        )
+        project.only_cases("studio-image")
+        project.authorize()
+        for name, value in (project.env | {"MODEL_KEY": MODEL_KEY}).items():
+            monkeypatch.setenv(name, value)
+        loaded, troubles = LoadedProject.at(project.root), []
+
+        with connect(Home(project.home)) as connection:
+
+            def close(request):
+                if len(model.asked) == 2 and away not in troubles:
+                    raise Unavailable("The ledger is away.")
+                return connection.ledger.CloseSession(request)
+
+            away = "Reviews must wait: The ledger is away."
+            ledger = SimpleNamespace(**vars(connection.ledger) | {"CloseSession": close})
+            watcher = SimpleNamespace(event=lambda event: None, trouble=troubles.append)
+            suite, options = loaded.suite(project.suite), RunOptions(agent_ids=[], case_ids=["studio-image"])
+            launching.launch(replace(connection, ledger=ledger), loaded, suite, options, watcher, print)
+
+    # Once in prose, and once each for the plan and the image.
+    assert (len(model.asked), away in troubles) == (3, True)

@@ -57,6 +57,7 @@ class FileCache:
     def __init__(self, artifacts: RemoteArtifacts, folder: Path) -> None:
         self._artifacts, self._folder = artifacts, folder
         self._sizes = OrderedDict[Path, int]()
+        self._total = 0
         self._lock = threading.Lock()
 
     def place_of(self, digest: str) -> Path:
@@ -71,15 +72,19 @@ class FileCache:
         try:
             self._artifacts.write_out([ArtifactRef(relative_path=draft.name, digest=digest)], self._folder)
             with self._lock:
-                self._sizes[place] = draft.replace(place).stat().st_size
+                size = draft.replace(place).stat().st_size
+                self._total += size - self._sizes.get(place, 0)
+                self._sizes[place] = size
                 self._make_room()
         finally:
             draft.unlink(missing_ok=True)
         return place
 
     def _make_room(self) -> None:
-        while len(self._sizes) > _LEAST_CACHED_FILES and sum(self._sizes.values()) > _MOST_CACHED_BYTES:
-            self._sizes.popitem(last=False)[0].unlink()
+        while len(self._sizes) > _LEAST_CACHED_FILES and self._total > _MOST_CACHED_BYTES:
+            place, size = self._sizes.popitem(last=False)
+            self._total -= size
+            place.unlink()
 
     def beginning(self, digest: str, most_bytes: int) -> tuple[str, bool]:
         """As text, and whether that is all of it."""

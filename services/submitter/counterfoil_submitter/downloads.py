@@ -117,7 +117,7 @@ class Downloads:
             digest = await asyncio.to_thread(incoming.commit)
         media_type = plain(media_type_in(response.headers.get("content-type", "")), 200)
         if media_type in ("", "application/octet-stream"):
-            media_type = mimetypes.guess_type(url.path)[0] or "application/octet-stream"
+            media_type = mimetypes.guess_type(url.path, strict=False)[0] or "application/octet-stream"
         return Output(digest=digest, size=incoming.size, media_type=media_type)
 
     async def _hop(self, account: Account, url: httpx.URL, keyed: bool) -> Output | httpx.URL:

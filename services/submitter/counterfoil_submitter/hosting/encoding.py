@@ -39,7 +39,7 @@ def typed(file: Input, store: ArtifactStore) -> Input:
 
 
 def file_name(file: Input) -> str:
-    return short(file.digest, 12) + (mimetypes.guess_extension(file.media_type) or "")
+    return short(file.digest, 12) + (mimetypes.guess_extension(file.media_type, strict=False) or "")
 
 
 def as_file(file: Input, store: ArtifactStore) -> Encoded:
