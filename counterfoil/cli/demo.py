@@ -22,11 +22,10 @@ def demo(as_json: JsonOption = False, home: HomeOption = None, server: ServerOpt
     It keeps its records in a new temporary home, unless --home or COUNTERFOIL_HOME gives one.
     """
     from counterfoil.cli import demo_bill, evaluation, output
-    from counterfoil.client import books
-    from counterfoil.client.binding import bound
+    from counterfoil.client import books, launching
     from counterfoil.client.estimates import planned_purchases, used
     from counterfoil.client.project import Project
-    from counterfoil.client.specification import RunOptions, create_run
+    from counterfoil.client.specification import RunOptions
     from counterfoil.client.templates import copy_project
     from counterfoil.reports.summary import summarize
     from counterfoil.v1.ledger_pb2 import Authorization, Filter
@@ -56,9 +55,8 @@ def demo(as_json: JsonOption = False, home: HomeOption = None, server: ServerOpt
             connection, consent, books.new_decision(None, "counterfoil demo, on the practice provider")
         )
 
-        with bound(connection, project.providers, {}, output.warn) as binding:
-            run = create_run(connection, project, suite, RunOptions(), binding.id)
-            result = evaluation.evaluate(connection, project, run, binding.id, target)
+        with launching.begun(connection, project, suite, RunOptions(), output.warn) as (run, runner):
+            result = evaluation.evaluate(connection, project, run, runner, target)
         submissions = list(books.submissions(connection, Filter(run_id=run.run_id)))
 
     summary, bill = summarize(result), demo_bill.compare(folder / "practice-bill.jsonl", submissions)

@@ -10,6 +10,7 @@ from counterfoil.cli.progress import showing
 from counterfoil.client import books, gates, launching
 from counterfoil.client.connection import Connection
 from counterfoil.client.project import LocalSuite, Project
+from counterfoil.client.runner_process import Runner
 from counterfoil.client.running import Interrupted
 from counterfoil.client.specification import RunOptions, create_run
 from counterfoil.reports.folder import RunFolder
@@ -21,16 +22,14 @@ from counterfoil.v1.purchase_pb2 import SubmissionState
 from counterfoil.v1.run_pb2 import Manifest
 
 
-def evaluate(
-    connection: Connection, project: Project, run: Run, binding_id: str, target: Target
-) -> RunFolder:
+def evaluate(connection: Connection, project: Project, run: Run, runner: Runner, target: Target) -> RunFolder:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     trials = output.counted(run.tally.planned, "trial")
     output.say(f"Run {run.run_id}: {trials} of suite {run.suite_id}", "bold", errors=True)
     manifest = connection.artifacts.read_record(run.manifest_digest, Manifest)
     try:
         with showing(manifest) as progress:
-            return launching.finish(connection, project, run, binding_id, progress, target.flags())
+            return launching.finish(connection, project, run, runner, progress, target.flags())
     except (KeyboardInterrupt, Interrupted) as cause:
         lines = [str(cause) or f"Run {run.run_id} was stopped."]
         for each in books.submissions(connection, Filter(run_id=run.run_id, settled=False)):
@@ -68,8 +67,8 @@ def start(
         plan.show_estimate(estimate, errors=True)
         raise
     plan.show_lanes(estimate, errors=True)
-    with launching.begun(connection, project, suite, options, output.warn) as (run, binding_id):
-        folder = evaluate(connection, project, run, binding_id, target)
+    with launching.begun(connection, project, suite, options, output.warn) as (run, runner):
+        folder = evaluate(connection, project, run, runner, target)
     return gating.conclude(connection, folder, as_json=as_json)
 
 

@@ -1,7 +1,7 @@
 """What the commands share: their common options, and their exit statuses."""
 
 import os
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
@@ -65,6 +65,15 @@ class Target:
         from counterfoil.serving.settings import SERVICES
 
         return connect(self.find_home(project), self.server or given_first.server, needs or SERVICES)
+
+    def head_start(self, project: Path) -> AbstractContextManager[None]:
+        """For a command that has much to import before it connects to all five."""
+        from counterfoil.embedded.services import EmbeddedServices
+        from counterfoil.serving.settings import SERVICES
+
+        if self.server or given_first.server:
+            return nullcontext()
+        return EmbeddedServices(self.find_home(project), SERVICES).starting()
 
     def flags(self) -> str:
         """What to add to a suggested command so that it finds the same records."""

@@ -30,6 +30,7 @@ PartialOption = Annotated[
 
 
 def run(
+    context: typer.Context,
     suite: SuiteArgument,
     agent: AgentsOption = None,
     case: CasesOption = None,
@@ -60,12 +61,17 @@ def run(
     Exits 0 if every trial passed, 1 if any failed, and 3 if none failed but some could not be judged
     or wait for a person. --min-pass-rate and --baseline set another gate.
     """
+    from counterfoil.embedded.home import project_of
+
+    target, root = Target(home, server), project_of(suite)
+    context.with_resource(target.head_start(root))
+
     from counterfoil.cli import evaluation
     from counterfoil.client.gates import GateRequest
     from counterfoil.client.project import Project
     from counterfoil.client.specification import RunOptions
 
-    target, project = Target(home, server), Project.nearest(suite)
+    project = Project.at(root)
     local = project.suite(suite)
     options = RunOptions(
         agent_ids=project.agent_ids(agent or []),
@@ -80,7 +86,7 @@ def run(
         partial=partial,
         gate=GateRequest(min_pass_rate, baseline, margin, inconclusive),
     )
-    # What is wrong with the files or the flags is said before any service is started.
+    # What is wrong with the files or the flags is said without waiting for any service.
     options.gate.policy(trigger)
     project.check_commands(options.agent_ids)
     if not dry_run:
@@ -99,10 +105,14 @@ def resume(
     from counterfoil.client.launching import attached
     from counterfoil.client.project import Project
     from counterfoil.client.resuming import resumable_run
+    from counterfoil.client.runner_process import standing_by
 
     target, project = Target(home, server), Project.nearest()
     with target.connect(project=project.root) as connection:
         found = resumable_run(connection, project, Path(run).name)
-        with attached(connection, project, found.suite_id, output.warn) as binding:
-            folder = evaluation.evaluate(connection, project, found, binding.id, target)
+        with (
+            attached(connection, project, found.suite_id, output.warn) as binding,
+            standing_by(connection, project, found.agent_ids, binding.id) as runner,
+        ):
+            folder = evaluation.evaluate(connection, project, found, runner, target)
         raise typer.Exit(gating.conclude(connection, folder, as_json=as_json))

@@ -1,5 +1,6 @@
 """A run from its estimate to its folder, for the command line and the admin API alike."""
 
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
@@ -10,12 +11,14 @@ from counterfoil.client.books import balance_of
 from counterfoil.client.connection import Connection
 from counterfoil.client.estimates import Estimate, planned_purchases, shortfall
 from counterfoil.client.project import LocalSuite, Project
+from counterfoil.client.runner_process import Runner, standing_by
 from counterfoil.client.running import Watcher, export_run, see_through
 from counterfoil.client.shadow.casting import cast_shadow
 from counterfoil.client.specification import RunOptions, create_run
 from counterfoil.errors import Conflict, InputError
 from counterfoil.money import format_amount, format_money
 from counterfoil.reports.folder import RunFolder, read_run
+from counterfoil.reports.look import compile_templates
 from counterfoil.v1.dispatcher_pb2 import Run
 from counterfoil.v1.run_pb2 import Manifest
 
@@ -79,19 +82,24 @@ def begun(
     suite: LocalSuite,
     options: RunOptions,
     on_trouble: Callable[[str], None],
-) -> Iterator[tuple[Run, str]]:
-    """The planned run and its binding's id. Readiness is checked with the very keys that the run uses."""
-    with attached(connection, project, suite.registry.suite_id, on_trouble) as binding:
+) -> Iterator[tuple[Run, Runner]]:
+    """The planned run and its runner. Readiness is checked with the very keys that the run uses."""
+    with (
+        attached(connection, project, suite.registry.suite_id, on_trouble) as binding,
+        standing_by(connection, project, project.agent_ids(options.agent_ids), binding.id) as runner,
+    ):
         run = create_run(connection, project, suite, options, binding.id)
         gates.check_baseline(connection, connection.artifacts.read_record(run.manifest_digest, Manifest))
-        yield run, binding.id
+        yield run, runner
 
 
 def finish(
-    connection: Connection, project: Project, run: Run, binding_id: str, watcher: Watcher, flags: str = ""
+    connection: Connection, project: Project, run: Run, runner: Runner, watcher: Watcher, flags: str = ""
 ) -> RunFolder:
-    sealed = see_through(connection, project, run, binding_id, watcher, flags)
-    return cast_shadow(connection, project, read_run(export_run(connection, sealed)), binding_id)
+    # Until the run is sealed this process only waits.
+    threading.Thread(target=compile_templates).start()
+    sealed = see_through(connection, project, run, runner, watcher, flags)
+    return cast_shadow(connection, project, read_run(export_run(connection, sealed)), runner.binding_id)
 
 
 def launch(
@@ -107,8 +115,8 @@ def launch(
     project.check_commands(estimate.agent_ids)
     require_consent(connection, suite.registry.suite_id, estimate, partial=options.partial)
     options = replace(options, agent_ids=estimate.agent_ids)
-    with begun(connection, project, suite, options, watcher.trouble) as (run, binding_id):
+    with begun(connection, project, suite, options, watcher.trouble) as (run, runner):
         on_created(run)
-        folder = finish(connection, project, run, binding_id, watcher)
+        folder = finish(connection, project, run, runner, watcher)
     gates.settle(connection, folder)
     return folder

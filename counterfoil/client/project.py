@@ -8,7 +8,7 @@ from counterfoil.client.agent_secrets import check_no_keys
 from counterfoil.client.binding import Providers
 from counterfoil.client.isolation import check_mounts
 from counterfoil.client.skills import Skills
-from counterfoil.embedded.home import Home, nearest_project
+from counterfoil.embedded.home import Home, project_of
 from counterfoil.errors import InputError
 from counterfoil.formats import CONFIG_FILE, requirements, services
 from counterfoil.formats.config import Config, parse_config
@@ -67,14 +67,7 @@ class Project:
 
     @classmethod
     def nearest(cls, suite: str | None = None) -> "Project":
-        """Above the suite's file if a path is given, and otherwise above the working folder."""
-        start = Path(suite).resolve().parent if suite and suite.endswith(".yaml") else Path.cwd()
-        root = nearest_project(start)
-        if root is None:
-            raise InputError(
-                f"There is no {CONFIG_FILE} in {start} or above it. Make one with: counterfoil init"
-            )
-        return cls.at(root)
+        return cls.at(project_of(suite))
 
     def suite_ids(self) -> list[str]:
         return sorted(path.stem for path in (self.root / "suites").glob("*.yaml"))

@@ -1,20 +1,15 @@
 """Sees a planned run through: its keys, its runner, its reviewers, and at the end its folder."""
 
 import fcntl
-import subprocess
-import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Protocol
 
-from counterfoil.client.agent_secrets import runner_environment
 from counterfoil.client.connection import Connection
 from counterfoil.client.isolation import CHECK_NAME
 from counterfoil.client.project import Project
 from counterfoil.client.reviewing import reviewing
-from counterfoil.embedded.home import private_folder
+from counterfoil.client.runner_process import Runner
 from counterfoil.errors import Conflict, Unavailable
 from counterfoil.v1.dispatcher_pb2 import RUN_STATUS_SEALED, ListEventsRequest, Run
 from counterfoil.v1.run_pb2 import Event, Evidence, Readiness
@@ -33,39 +28,10 @@ class Interrupted(Unavailable):
     """The run stopped before its end. All that it did is on record."""
 
 
-@contextmanager
-def _runner(
-    connection: Connection, project: Project, run: Run, binding_id: str
-) -> Iterator["subprocess.Popen[bytes]"]:
-    arguments = {
-        "--dispatcher": connection.addresses["dispatcher"],
-        "--run": run.run_id,
-        "--binding": binding_id,
-        "--project": str(project.root.resolve()),
-        "--home": str(connection.home.root),
-        "--launcher": "kubernetes" if project.config.kubernetes else "local",
-    }
-    with connection.home.log(f"runner-{run.run_id}").open("wb") as log:
-        runner = subprocess.Popen(
-            [sys.executable, "-P", "-m", "counterfoil.runner", *(f"{k}={v}" for k, v in arguments.items())],
-            cwd=private_folder(),
-            env=runner_environment(project.loaded, project.providers, run.agent_ids),
-            stdin=subprocess.PIPE,
-            stdout=log,
-            stderr=log,
-            start_new_session=True,
-        )
-    try:
-        yield runner
-    finally:
-        # Closing its input is how it is told to stop, and what tells it should this process be killed.
-        runner.communicate()
-
-
-def _follow(connection: Connection, run_id: str, runner: "subprocess.Popen[bytes]", watcher: Watcher) -> Run:
+def _follow(connection: Connection, run_id: str, runner: Runner, watcher: Watcher) -> Run:
     request = ListEventsRequest(run_id=run_id, wait_seconds=_LOOK_SECONDS)
     while True:
-        runner_gone = runner.poll() is not None
+        runner_gone = runner.process.poll() is not None
         found = connection.dispatcher.ListEvents(request)
         for event in found.events:
             watcher.event(event)
@@ -75,13 +41,11 @@ def _follow(connection: Connection, run_id: str, runner: "subprocess.Popen[bytes
         if found.run.status == RUN_STATUS_SEALED:
             return found.run
         if runner_gone:
-            said = connection.home.log(f"runner-{run_id}").read_text(errors="replace").strip()
-            why = said.rpartition("\n")[2] or f"its runner ended with status {runner.returncode}."
-            raise Interrupted(f"Run {run_id} was interrupted: {why}")
+            raise Interrupted(f"Run {run_id} was interrupted: {runner.last_words()}")
 
 
 def see_through(
-    connection: Connection, project: Project, run: Run, binding_id: str, watcher: Watcher, flags: str = ""
+    connection: Connection, project: Project, run: Run, runner: Runner, watcher: Watcher, flags: str = ""
 ) -> Run:
     """Returns the sealed run. However this ends, the submitter goes on until what was sent is settled."""
     for check in connection.artifacts.read_record(run.readiness_digest, Readiness).checks:
@@ -90,8 +54,8 @@ def see_through(
         elif check.status == "BLOCKED":
             watcher.trouble(f"Not ready: {check.detail} {check.remedy}")
     with (
-        reviewing(connection, project, run, binding_id, watcher.trouble, flags),
-        _runner(connection, project, run, binding_id) as runner,
+        reviewing(connection, project, run, runner.binding_id, watcher.trouble, flags),
+        runner.playing(run.run_id),
     ):
         return _follow(connection, run.run_id, runner, watcher)
 

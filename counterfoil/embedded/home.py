@@ -17,6 +17,14 @@ def nearest_project(start: Path) -> Path | None:
     return next((folder for folder in (start, *start.parents) if (folder / CONFIG_FILE).is_file()), None)
 
 
+def project_of(suite: str | None) -> Path:
+    """Above the suite's file if a path is given, and otherwise above the working folder."""
+    start = Path(suite).resolve().parent if suite and suite.endswith(".yaml") else Path.cwd()
+    if (root := nearest_project(start)) is None:
+        raise InputError(f"There is no {CONFIG_FILE} in {start} or above it. Make one with: counterfoil init")
+    return root
+
+
 def private_folder() -> Path:
     """For sockets and workspaces. A socket's path must be short, and the same for every command."""
     folder = Path("/tmp") / f"counterfoil-{os.getuid()}"

@@ -12,8 +12,8 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from types import TracebackType
 from typing import IO, Self
@@ -79,6 +79,22 @@ class EmbeddedServices:
         for starter in self._starters:
             starter.wait()
         self._locks.close()
+
+    @contextmanager
+    def starting(self) -> Iterator[None]:
+        """Waits for none of them, so that they start while a command gets ready to join them."""
+        with ExitStack() as locks:
+            # No home is made for a command that may yet be refused, and spools are for whoever joins.
+            if self._home.root.is_dir() and not self._spools:
+                self._home.create()
+                for name in self._names:
+                    locks.enter_context(self._use(name))
+                self._start_the_absent(self._names)
+            try:
+                yield
+            finally:
+                for starter in self._starters:
+                    starter.wait()
 
     def _use(self, name: str) -> IO[bytes]:
         lock = self._home.lock(f"{name}.users").open("ab")

@@ -4,6 +4,7 @@ from functools import partial
 from importlib.resources import files
 
 from jinja2 import BaseLoader, ChoiceLoader, Environment, PackageLoader, StrictUndefined
+from jinja2.bccache import Bucket, BytecodeCache
 from markupsafe import Markup
 
 from counterfoil.clock import spell_time
@@ -28,6 +29,28 @@ def _as_text(value: object) -> object:
     return value
 
 
+class _Compiled(BytecodeCache):
+    """Each page has an environment of its own, and compiling takes longer than a small page does."""
+
+    def __init__(self) -> None:
+        self._kept: dict[str, bytes] = {}
+
+    def load_bytecode(self, bucket: Bucket) -> None:
+        bucket.bytecode_from_string(self._kept.get(bucket.key, b""))
+
+    def dump_bytecode(self, bucket: Bucket) -> None:
+        self._kept[bucket.key] = bucket.bytecode_to_string()
+
+
+_COMPILED = _Compiled()
+
+
+def compile_templates() -> None:
+    environment = templates()
+    for name in environment.list_templates(["html"]):
+        environment.get_template(name)
+
+
 def templates(*others: BaseLoader) -> Environment:
     """Whatever a template writes is escaped, and has its control characters spelled out.
 
@@ -41,6 +64,7 @@ def templates(*others: BaseLoader) -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
         auto_reload=False,
+        bytecode_cache=_COMPILED,
     )
     environment.globals.update(
         totals=totals,

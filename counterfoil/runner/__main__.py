@@ -1,4 +1,7 @@
-"""The runner as a process. It lives until its run is sealed, or until its standard input closes."""
+"""The runner as a process. It is told its run's id on standard input.
+
+It lives until that run is sealed, or until its standard input closes.
+"""
 
 import argparse
 import asyncio
@@ -51,17 +54,18 @@ def _allow_many_descriptors() -> None:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--dispatcher", required=True, help="its address")
-    parser.add_argument("--run", required=True)
     parser.add_argument("--binding", required=True)
     parser.add_argument("--project", required=True, type=Path, help="the folder of the agents' files")
     parser.add_argument("--home", required=True, type=Path, help="Counterfoil's home, to hide from agents")
     parser.add_argument("--launcher", choices=("local", "kubernetes"), default="local")
     given = parser.parse_args()
     _allow_many_descriptors()
+    if not (run_id := sys.stdin.readline().strip()):
+        return 0
     status = 0
     try:
         with telemetry.exporting("runner", metrics=False):
-            hello = Hello(run_id=given.run, binding_id=given.binding)
+            hello = Hello(run_id=run_id, binding_id=given.binding)
             host = _host(Hidden(given.project, given.home), in_pods=given.launcher == "kubernetes")
             asyncio.run(_until_stdin_closes(given.dispatcher, hello, host))
     except* CounterfoilError as errors:
