@@ -102,6 +102,7 @@ def test_a_mistake_is_named_by_file_and_line(tmp_path, providers, words):
 def test_the_manual_has_every_profile_and_examples_that_load(tmp_path):
     manual = (Path(__file__).parents[2] / "docs" / "providers.md").read_text()
     config, profile = re.findall(r"```yaml\n(.*?)```", manual, re.DOTALL)[:2]
-    (tmp_path / "acme.yaml").write_text(profile)
+    (tmp_path / "profiles").mkdir()
+    (tmp_path / "profiles" / "acme.yaml").write_text(profile)
     assert setup_of(config, tmp_path).greatest_cost("acme", "clip-2", "video", {}) == 2_000_000
     assert [name for name in builtin_profiles() if f"`{name}`" not in manual] == []
