@@ -38,3 +38,14 @@ def test_a_freeze_and_the_end_of_a_command_stop_the_very_next_claim(desk):
         "CHANNEL_FROZEN",
         "SESSION_ENDED",
     ]
+
+
+def test_a_request_that_has_just_become_unknown_is_not_bought_by_the_next_claim(desk):
+    first, job = desk.send(desk.permitted(), "cat"), desk.job()
+    dog, cat = ({"claim": desk.claim_of(job, prompt)} for prompt in ("dog", "cat"))
+
+    assert together(desk, dog, receipt(first, purchase.OUTCOME_UNKNOWN), cat) == [
+        "granted",
+        "recorded",
+        "REPEATS_UNKNOWN",
+    ]

@@ -11,7 +11,10 @@ from counterfoil.v1.purchase_pb2 import Visit
 from counterfoil_ledger import claims, liveness, model_calls, receipts, refusals
 from counterfoil_ledger.bounds import clipped, require
 from counterfoil_ledger.standing import Hearing
-from counterfoil_ledger.store import batch, sessions, traffic
+from counterfoil_ledger.store import answers, batch, sessions, submissions, traffic
+
+# Fewer would save nothing, and more would not fit into one statement.
+_WORTH_FORESEEING = range(3, 1000)
 
 
 def _log_visit(connection: sa.Connection, reported: Visit) -> None:
@@ -68,11 +71,20 @@ def perform(connection: sa.Connection, operation: Operation, hearing: Hearing) -
     return OperationResult()
 
 
+def _foresee(connection: sa.Connection, operations: Sequence[Operation]) -> None:
+    wanted = [each.claim for each in operations if each.HasField("claim")]
+    reported = {each.receipt.submission_id or each.delivery.submission_id for each in operations} - {""}
+    answers.foresee(connection, {claim.nonce: refusals.id_for(claim.nonce) for claim in wanted})
+    submissions.foresee(connection, list(reported), [claim.request.fingerprint for claim in wanted])
+
+
 def perform_all(
     connection: sa.Connection, operations: Sequence[Operation], hearing: Hearing
 ) -> list[OperationResult]:
     """The quick way, for the usual batch: it raises if any operation is at fault."""
     with batch.batched(connection):
+        if len(operations) in _WORTH_FORESEEING:
+            _foresee(connection, operations)
         return [perform(connection, operation, hearing) for operation in operations]
 
 

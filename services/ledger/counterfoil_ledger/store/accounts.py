@@ -119,7 +119,7 @@ def enter(connection: sa.Connection, entry: pb.Entry) -> None:
     if entry.held_micros or entry.charged_micros:
         whose = {"authorization": entry.authorization_id, "agent": entry.agent_id}
         amounts = {"to_hold": entry.held_micros, "to_charge": entry.charged_micros}
-        batch.put_off(connection, _BOOK, whose | amounts)
+        batch.put_off_sum(connection, _BOOK, whose, amounts)
         for owner in {_WHOLE, entry.agent_id}:
             unbooked = _unbooked(connection, entry.authorization_id, owner)
             unbooked.held_micros += entry.held_micros

@@ -13,43 +13,90 @@ from typing import Any, TypeVar
 import sqlalchemy as sa
 
 T = TypeVar("T")
+_Writes = dict[sa.Executable, list[Mapping[str, Any]]]
 
 
 @dataclass
 class _Batch:
     known: dict[str, dict[Hashable, Any]] = field(default_factory=lambda: defaultdict(dict))
-    put_off: dict[sa.Executable, list[Mapping[str, Any]]] = field(default_factory=lambda: defaultdict(list))
+    put_off: _Writes = field(default_factory=dict)
+    queued: _Writes = field(default_factory=dict)
+    sums: dict[tuple[sa.Executable, Hashable], dict[str, Any]] = field(default_factory=dict)
+
+    def flush(self, connection: sa.Connection, *_: object) -> None:
+        queued, self.queued = self.queued, {}
+        # A row may be changed in the batch that adds it, and never the other way round.
+        for statement in sorted(queued, key=lambda statement: statement.is_update):
+            connection.execute(statement, queued[statement])
 
 
 @contextmanager
 def batched(connection: sa.Connection) -> Iterator[None]:
     """All of the block must commit or none of it, so it may have no savepoint."""
     batch = connection.info[_Batch] = _Batch()
+    # Whatever else is asked of the database, it has had the queued writes first.
+    sa.event.listen(connection, "before_execute", batch.flush)
     try:
         yield
     finally:
+        sa.event.remove(connection, "before_execute", batch.flush)
         del connection.info[_Batch]
+    batch.flush(connection)
     for statement, rows in batch.put_off.items():
         connection.execute(statement, rows)
 
 
-def remembered(connection: sa.Connection, table: sa.Table, key: Hashable, read: Callable[[], T]) -> T:
-    """Whoever changes the table must `forget` it."""
+def _known(connection: sa.Connection, table: sa.Table) -> dict[Hashable, Any]:
     batch: _Batch | None = connection.info.get(_Batch)
-    known: dict[Hashable, T] = batch.known[table.name] if batch else {}
+    return batch.known[table.name] if batch else {}
+
+
+def remembered(connection: sa.Connection, table: sa.Table, key: Hashable, read: Callable[[], T]) -> T:
+    """Whoever changes the table must `forget` it, or `remember` what is true now."""
+    known: dict[Hashable, T] = _known(connection, table)
     if key not in known:
         known[key] = read()
     return known[key]
 
 
+def remember(connection: sa.Connection, table: sa.Table, key: Hashable, value: object) -> None:
+    _known(connection, table)[key] = value
+
+
+def take(connection: sa.Connection, table: sa.Table, key: Hashable) -> Any:
+    """What was remembered, or None. It is forgotten."""
+    return _known(connection, table).pop(key, None)
+
+
 def forget(connection: sa.Connection, table: sa.Table) -> None:
+    _known(connection, table).clear()
+
+
+def queue(connection: sa.Connection, statement: sa.Executable, row: Mapping[str, Any]) -> None:
+    """Until the batch's next statement, so every read sees it. A run of them is sent together."""
     if batch := connection.info.get(_Batch):
-        batch.known.pop(table.name, None)
+        batch.queued.setdefault(statement, []).append(row)
+    else:
+        connection.execute(statement, row)
 
 
 def put_off(connection: sa.Connection, statement: sa.Executable, row: Mapping[str, Any]) -> None:
     """Until the batch ends, in the same transaction. No read in the batch will see it."""
     if batch := connection.info.get(_Batch):
-        batch.put_off[statement].append(row)
+        batch.put_off.setdefault(statement, []).append(row)
     else:
         connection.execute(statement, row)
+
+
+def put_off_sum(
+    connection: sa.Connection, statement: sa.Executable, whose: dict[str, str], amounts: dict[str, int]
+) -> None:
+    """As `put_off`, with one row for each `whose`, in which the amounts are added up."""
+    batch: _Batch | None = connection.info.get(_Batch)
+    sums, key = batch.sums if batch else {}, (statement, tuple(whose.values()))
+    if key in sums:
+        for name, amount in amounts.items():
+            sums[key][name] += amount
+    else:
+        sums[key] = {**whose, **amounts}
+        put_off(connection, statement, sums[key])

@@ -19,6 +19,10 @@ def matches(table: sa.Table, *columns: str) -> sa.ColumnElement[bool]:
     return sa.and_(*(table.c[column] == sa.bindparam(column) for column in columns))
 
 
+def among(column: sa.Column[str], name: str) -> sa.ColumnElement[bool]:
+    return column.in_(sa.bindparam(name, expanding=True))
+
+
 def records(table: sa.Table, *columns: str) -> sa.Select[Any]:
     return sa.select(table.c.record).where(matches(table, *columns))
 

@@ -10,17 +10,20 @@ from counterfoil.v1 import ledger_pb2
 from counterfoil.v1 import purchase_pb2 as pb
 from counterfoil_ledger import repeats, states
 from counterfoil_ledger.standing import Hearing
-from counterfoil_ledger.store import queries
+from counterfoil_ledger.store import batch, queries
 from counterfoil_ledger.store.tables import sessions, submissions
 
 _KEY = ("run_id", "agent_id", "case_id", "item_id", "attempt_id")
 _FIXED = (*_KEY, "id", "repetition", "session_id", "sender_id", "scope")
 _IN_DOUBT = "unknown"
+_NO_LOOSE_ENDS = "no loose ends"
 _c = submissions.c
 
 _INSERT = submissions.insert().inline()
 _UPDATE = queries.update_by_id(submissions)
 _BY_ID = queries.records(submissions, "id")
+_BY_IDS = sa.select(_c.record).where(queries.among(_c.id, "ids"))
+_COUNT_LOOSE_ENDS = sa.select(sa.func.count()).where(queries.among(_c.open_fingerprint, "fingerprints"))
 # Sorting by an expression keeps the planner on the item's index, where it might walk the whole run.
 _TRIES = queries.records(submissions, "run_id", "agent_id", "case_id", "item_id", "repetition").order_by(
     (_c.sequence + sa.literal_column("0")).desc()
@@ -39,7 +42,7 @@ _LOOSE_ENDS = (
     )
     .order_by(_c.sequence)
 )
-_HEAR = submissions.update().where(_c.nonce.in_(sa.bindparam("nonces", expanding=True)))
+_HEAR = submissions.update().where(queries.among(_c.nonce, "nonces"))
 _SENDING = sa.select(_c.record).where(_c.state == states.SENDING)
 _OVERDUE = _SENDING.join_from(submissions, sessions, sessions.c.id == _c.caller_session_id).where(
     (_c.heard_at < sa.bindparam("heard_before")) | (sessions.c.drained_at <= sa.bindparam("now"))
@@ -80,22 +83,42 @@ def _changing(submission: pb.Submission) -> dict[str, object]:
     }
 
 
+def foresee(connection: sa.Connection, ids: Sequence[str], fingerprints: Sequence[str]) -> None:
+    """Reads at once what a batch would ask for one by one."""
+    for record in connection.scalars(_BY_IDS, {"ids": ids}) if ids else ():
+        batch.remember(connection, submissions, pb.Submission.FromString(record).id, record)
+    if fingerprints and not connection.scalar(_COUNT_LOOSE_ENDS, {"fingerprints": fingerprints}):
+        for fingerprint in fingerprints:
+            batch.remember(connection, submissions, (_NO_LOOSE_ENDS, fingerprint), value=True)
+
+
+def _write(
+    connection: sa.Connection, statement: sa.Executable, submission: pb.Submission, more: dict[str, object]
+) -> None:
+    row = _changing(submission) | more
+    batch.remember(connection, submissions, submission.id, row["record"])
+    batch.take(connection, submissions, (_NO_LOOSE_ENDS, submission.request.fingerprint))
+    batch.queue(connection, statement, row)
+
+
 def add(connection: sa.Connection, submission: pb.Submission, nonce: str, now: float) -> None:
-    row = {name: getattr(submission, name) for name in _FIXED} | _changing(submission)
+    row = {name: getattr(submission, name) for name in _FIXED}
     row |= {"provider": submission.request.provider, "permit_id": submission.permit_id or None}
-    connection.execute(_INSERT, row | {"nonce": nonce, "heard_at": now})
+    _write(connection, _INSERT, submission, row | {"nonce": nonce, "heard_at": now})
 
 
 def save(connection: sa.Connection, submission: pb.Submission) -> None:
     """Also brings the record's `settled` and `updated_at` up to date."""
-    connection.execute(_UPDATE, _changing(submission) | {"which": submission.id})
+    _write(connection, _UPDATE, submission, {"which": submission.id})
 
 
 def get(connection: sa.Connection, submission_id: str) -> pb.Submission:
-    submission = queries.one(connection, pb.Submission, _BY_ID, id=submission_id)
-    if submission is None:
+    record = batch.remembered(
+        connection, submissions, submission_id, lambda: connection.scalar(_BY_ID, {"id": submission_id})
+    )
+    if record is None:
         raise NotFound(f"There is no submission {submission_id!r}. List them with: counterfoil ledger list")
-    return submission
+    return pb.Submission.FromString(record)
 
 
 def get_by_prefix(connection: sa.Connection, prefix: str) -> pb.Submission:
@@ -136,6 +159,8 @@ def unknown_twin(connection: sa.Connection, fingerprint: str) -> pb.Submission |
 
 def loose_ends(connection: sa.Connection, fingerprint: str) -> list[pb.Submission]:
     """Each caller's oldest unknown, failed, awaited, abandoned and half-delivered twin of a request."""
+    if batch.take(connection, submissions, (_NO_LOOSE_ENDS, fingerprint)):
+        return []
     return queries.every(connection, pb.Submission, _LOOSE_ENDS, fingerprint=fingerprint)
 
 

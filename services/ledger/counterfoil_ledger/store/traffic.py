@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from counterfoil.v1 import ledger_pb2
 from counterfoil.v1 import purchase_pb2 as pb
 from counterfoil_ledger.standing import PREPARATION
-from counterfoil_ledger.store import queries
+from counterfoil_ledger.store import batch, queries
 from counterfoil_ledger.store.tables import links, model_calls, refusals, visits
 
 _REFUSAL = queries.records(refusals, "id")
@@ -30,6 +30,7 @@ def find_refusal(connection: sa.Connection, refusal_id: str) -> pb.Refusal | Non
 
 
 def add_refusal(connection: sa.Connection, refusal: pb.Refusal) -> None:
+    batch.take(connection, refusals, refusal.id)
     connection.execute(_ADD_REFUSAL, _row(refusal) | {"booked_to": refusal.booked_to})
 
 
