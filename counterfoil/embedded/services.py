@@ -52,7 +52,7 @@ class EmbeddedServices:
             dict.fromkeys([*names, *(need for name in names for need in _NEEDS.get(name, ()))])
         )
         self._started: set[str] = set()
-        self._starters: list[subprocess.Popen[bytes]] = []
+        self._reapers: list[threading.Thread] = []
         self._locks = ExitStack()
         self._leaving = threading.Event()
         self._watcher = threading.Thread(target=self._restart_the_dead, daemon=True)
@@ -76,8 +76,7 @@ class EmbeddedServices:
     ) -> None:
         self._leaving.set()
         self._watcher.join()
-        for starter in self._starters:
-            starter.wait()
+        self._await_starters()
         self._locks.close()
 
     @contextmanager
@@ -93,8 +92,11 @@ class EmbeddedServices:
             try:
                 yield
             finally:
-                for starter in self._starters:
-                    starter.wait()
+                self._await_starters()
+
+    def _await_starters(self) -> None:
+        for reaper in self._reapers:
+            reaper.join()
 
     def _use(self, name: str) -> IO[bytes]:
         lock = self._home.lock(f"{name}.users").open("ab")
@@ -117,7 +119,7 @@ class EmbeddedServices:
         return alive is not None
 
     def _start_the_absent(self, names: Sequence[str]) -> None:
-        self._starters = [starter for starter in self._starters if starter.poll() is None]
+        self._reapers = [reaper for reaper in self._reapers if reaper.is_alive()]
         with ExitStack() as stack:
             handed: dict[str, list[int]] = {}
             for name in names:
@@ -139,7 +141,9 @@ class EmbeddedServices:
                 pass_fds=[lock for locks in handed.values() for lock in locks],
                 start_new_session=True,
             )
-            self._starters.append(starter)
+            # It ends long before the command does, and would be a zombie until then.
+            self._reapers.append(threading.Thread(target=starter.wait, daemon=True))
+            self._reapers[-1].start()
             self._started.update(handed)
 
     def _await_start(self, name: str) -> None:

@@ -2,10 +2,12 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import psutil
 import pytest
 
 from counterfoil.client.connection import connect
 from counterfoil.embedded.home import Home
+from counterfoil.embedded.services import EmbeddedServices
 from counterfoil.v1.ledger_pb2 import GetCohortRequest
 from tests.support import cli
 
@@ -57,6 +59,16 @@ def test_services_that_start_together_each_have_their_own_name_log_group_and_loc
             }
             assert " ".join(service.cmdline()).startswith(f"counterfoil_{name} {tmp_path}")
             assert os.getpgid(service.pid) == service.pid
+
+
+def test_services_with_a_head_start_are_joined_and_leave_no_zombie_while_the_command_lasts(tmp_path):
+    others = set(psutil.Process().children())
+    with EmbeddedServices(Home(tmp_path), ["ledger"]).starting():
+        cli.eventually(Home(tmp_path).socket("ledger").exists)
+        early = cli.service_process(tmp_path, "ledger")
+        cli.eventually(lambda: set(psutil.Process().children()) <= others, seconds=30)
+        with connect(Home(tmp_path), needs=["ledger"]):
+            assert cli.processes_of(tmp_path) == [early]
 
 
 def test_a_killed_service_is_started_again_and_a_call_waits_for_it(tmp_path):
