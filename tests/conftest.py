@@ -13,6 +13,9 @@ for name in list(os.environ):
 
 # A shell's background job ignores SIGINT, and so would the commands that the tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# The same goes for SIGHUP under nohup. A handler that does nothing is not inherited, and still spares pytest.
+if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
+    signal.signal(signal.SIGHUP, lambda *_: None)
 
 
 @pytest.fixture(autouse=True)
