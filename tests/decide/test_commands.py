@@ -14,6 +14,8 @@ from tests.support.gate import Gate
 from tests.support.practice import Practice
 from tests.support.projects import REAL_KEY, Project
 
+pytestmark = pytest.mark.long
+
 NOTE = b"From Ana: go ahead.\n"
 SIGNED = ("--evidence", "note.txt", "--by", "Ana")
 

@@ -23,6 +23,8 @@ from tests.support import cli
 from tests.support.practice import Practice
 from tests.support.projects import REAL_KEY, Project, Result
 
+pytestmark = pytest.mark.long
+
 CLIP = {
     "length": {"measured": {"seconds": 5}},
     "steady": {"judged": "The product stays whole.", "needs": ["video_played"]},
@@ -133,7 +135,6 @@ def test_a_person_gets_the_files_must_say_what_they_took_in_and_answers_once(sto
     assert "already approved by Ana" in story.too_late
 
 
-@pytest.mark.long
 def test_a_model_is_not_paid_again_because_its_session_could_not_be_closed_at_once(tmp_path, monkeypatch):
     with Practice(key=REAL_KEY) as practice, Flatterer() as model:
         project = Project(tmp_path, practice)

@@ -12,6 +12,8 @@ from tests.sandbox.projects import FORBIDDEN, isolation_of, script, stand_in_bwr
 from tests.support import cli
 from tests.support.projects import Result
 
+pytestmark = pytest.mark.long
+
 BEHAVING = {"mine": script("unruly.py", "behave")}
 
 
