@@ -181,7 +181,8 @@ async def test_a_download_connects_to_the_address_that_was_checked(tmp_path, ser
     # No test may reach a public address, so this server's own stands in for one.
     monkeypatch.setattr(downloads, "is_public", lambda address: address == "127.0.0.1")
     setup = Setup(currency="USD", providers={"fal": ProviderSetup(profile=builtin_profiles()["fal"])})
-    account, fetcher = Account("", "fal", setup, "", None), Downloads(Network(), ArtifactStore(tmp_path))
+    network = Network()
+    account, fetcher = Account("", "fal", setup, "", None), Downloads(network, ArtifactStore(tmp_path))
 
     output = await fetcher.fetch(account, f"https://cdn.example:{cdn.server_port}/a", keyed=False)
 
@@ -189,6 +190,7 @@ async def test_a_download_connects_to_the_address_that_was_checked(tmp_path, ser
     assert cdn.seen[0].headers["Host"] == f"cdn.example:{cdn.server_port}"
     with pytest.raises(Failed, match="certificate"):
         await fetcher.fetch(account, f"https://other.example:{cdn.server_port}/a", keyed=False)
+    await network.close()
 
 
 def test_only_addresses_of_the_open_internet_are_public():
