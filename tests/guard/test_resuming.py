@@ -2,9 +2,13 @@
 
 import sys
 
+import pytest
+
 from tests.guard.bench import PROGRAMS, curl, fresh, kill_group, replies_of, report_of
 from tests.support.cli import eventually, finish
 from tests.support.practice_media import photo
+
+pytestmark = pytest.mark.long
 
 
 def kill(process):

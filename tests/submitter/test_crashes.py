@@ -23,6 +23,8 @@ from tests.submitter.shopping import ask_and_hold_on, buy_image, buy_video, even
 from tests.support.purchasing import Rig
 from tests.support.services import ServiceProcess
 
+pytestmark = pytest.mark.long
+
 SENT_BY = [point for point in Point if point not in (Point.BEFORE_CLAIM, Point.AFTER_CLAIM)]
 IN_DOUBT_AT = (Point.AFTER_CLAIM, Point.AFTER_SEND)
 
