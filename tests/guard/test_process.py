@@ -32,7 +32,6 @@ class Terminal:
     @staticmethod
     def _take_terminal():
         fcntl.ioctl(0, termios.TIOCSCTTY, 0)
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
 
     def expect(self, text):
         while text not in self.seen:
@@ -69,7 +68,7 @@ def test_it_exits_as_a_shell_would(bench, command, status, said):
 
 
 def test_a_signal_reaches_the_command_once_whether_it_is_sent_to_guard_or_to_the_group(bench):
-    talk = bench.talk(LISTENER, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
+    talk = bench.talk(LISTENER)
     talk.hear()
 
     for send in (os.killpg, os.kill):
