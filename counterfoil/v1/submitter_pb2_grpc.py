@@ -60,6 +60,11 @@ class SubmitterServiceStub:
                 request_serializer=counterfoil_dot_v1_dot_submitter__pb2.SubmitPlanRequest.SerializeToString,
                 response_deserializer=counterfoil_dot_v1_dot_submitter__pb2.SubmitPlanResponse.FromString,
                 _registered_method=True)
+        self.Generate = channel.unary_unary(
+                '/counterfoil.v1.SubmitterService/Generate',
+                request_serializer=counterfoil_dot_v1_dot_submitter__pb2.GenerateRequest.SerializeToString,
+                response_deserializer=counterfoil_dot_v1_dot_submitter__pb2.GenerateResponse.FromString,
+                _registered_method=True)
         self.Probe = channel.unary_unary(
                 '/counterfoil.v1.SubmitterService/Probe',
                 request_serializer=counterfoil_dot_v1_dot_submitter__pb2.ProbeRequest.SerializeToString,
@@ -115,6 +120,15 @@ class SubmitterServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Generate(self, request, context):
+        """Sends a prompt and its inputs to one media model, by the same path as an agent's own request. It
+        returns once the provider has answered the submission; polling and downloads go on as ever.
+        Calling it again for the same session buys nothing again.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Probe(self, request, context):
         """Asks a provider, with the binding's own key, whether the key works and what the account offers.
         It sends only the free GETs that the provider's profile declares, and records nothing.
@@ -158,6 +172,11 @@ def add_SubmitterServiceServicer_to_server(servicer, server):
                     servicer.SubmitPlan,
                     request_deserializer=counterfoil_dot_v1_dot_submitter__pb2.SubmitPlanRequest.FromString,
                     response_serializer=counterfoil_dot_v1_dot_submitter__pb2.SubmitPlanResponse.SerializeToString,
+            ),
+            'Generate': grpc.unary_unary_rpc_method_handler(
+                    servicer.Generate,
+                    request_deserializer=counterfoil_dot_v1_dot_submitter__pb2.GenerateRequest.FromString,
+                    response_serializer=counterfoil_dot_v1_dot_submitter__pb2.GenerateResponse.SerializeToString,
             ),
             'Probe': grpc.unary_unary_rpc_method_handler(
                     servicer.Probe,
@@ -306,6 +325,33 @@ class SubmitterService:
             '/counterfoil.v1.SubmitterService/SubmitPlan',
             counterfoil_dot_v1_dot_submitter__pb2.SubmitPlanRequest.SerializeToString,
             counterfoil_dot_v1_dot_submitter__pb2.SubmitPlanResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Generate(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/counterfoil.v1.SubmitterService/Generate',
+            counterfoil_dot_v1_dot_submitter__pb2.GenerateRequest.SerializeToString,
+            counterfoil_dot_v1_dot_submitter__pb2.GenerateResponse.FromString,
             options,
             channel_credentials,
             insecure,

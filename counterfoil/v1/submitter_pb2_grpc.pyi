@@ -49,6 +49,11 @@ class SubmitterServiceStub:
     """For host mode: sends a plan under its session's open permit, by the same path as an agent's own
     request. It returns once the claim is answered; the receipt goes to the ledger as ever.
     """
+    Generate: _grpc.UnaryUnaryMultiCallable[_submitter_pb2.GenerateRequest, _submitter_pb2.GenerateResponse]
+    """Sends a prompt and its inputs to one media model, by the same path as an agent's own request. It
+    returns once the provider has answered the submission; polling and downloads go on as ever.
+    Calling it again for the same session buys nothing again.
+    """
     Probe: _grpc.UnaryUnaryMultiCallable[_submitter_pb2.ProbeRequest, _submitter_pb2.ProbeResponse]
     """Asks a provider, with the binding's own key, whether the key works and what the account offers.
     It sends only the free GETs that the provider's profile declares, and records nothing.
@@ -78,6 +83,11 @@ class SubmitterServiceAsyncStub(SubmitterServiceStub):
     SubmitPlan: _aio.UnaryUnaryMultiCallable[_submitter_pb2.SubmitPlanRequest, _submitter_pb2.SubmitPlanResponse]  # type: ignore[assignment]
     """For host mode: sends a plan under its session's open permit, by the same path as an agent's own
     request. It returns once the claim is answered; the receipt goes to the ledger as ever.
+    """
+    Generate: _aio.UnaryUnaryMultiCallable[_submitter_pb2.GenerateRequest, _submitter_pb2.GenerateResponse]  # type: ignore[assignment]
+    """Sends a prompt and its inputs to one media model, by the same path as an agent's own request. It
+    returns once the provider has answered the submission; polling and downloads go on as ever.
+    Calling it again for the same session buys nothing again.
     """
     Probe: _aio.UnaryUnaryMultiCallable[_submitter_pb2.ProbeRequest, _submitter_pb2.ProbeResponse]  # type: ignore[assignment]
     """Asks a provider, with the binding's own key, whether the key works and what the account offers.
@@ -135,6 +145,17 @@ class SubmitterServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_submitter_pb2.SubmitPlanResponse, _abc.Awaitable[_submitter_pb2.SubmitPlanResponse]]:
         """For host mode: sends a plan under its session's open permit, by the same path as an agent's own
         request. It returns once the claim is answered; the receipt goes to the ledger as ever.
+        """
+
+    @_abc_1.abstractmethod
+    def Generate(
+        self,
+        request: _submitter_pb2.GenerateRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_submitter_pb2.GenerateResponse, _abc.Awaitable[_submitter_pb2.GenerateResponse]]:
+        """Sends a prompt and its inputs to one media model, by the same path as an agent's own request. It
+        returns once the provider has answered the submission; polling and downloads go on as ever.
+        Calling it again for the same session buys nothing again.
         """
 
     @_abc_1.abstractmethod
