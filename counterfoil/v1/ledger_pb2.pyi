@@ -336,7 +336,7 @@ class Authorization(_message.Message):
     id: _builtins.str
     """Set by the ledger."""
     subject: _builtins.str
-    """"suite:<id>" or "job:<name>"."""
+    """"suite:<id>", "job:<name>", or "run:<key>" for the budget of one evaluation."""
     currency: _builtins.str
     total_micros: _builtins.int
     per_agent_micros: _builtins.int
@@ -517,6 +517,31 @@ class TokenBudget(_message.Message):
 Global___TokenBudget: _TypeAlias = TokenBudget  # noqa: Y015
 
 @_typing.final
+class Allowance(_message.Message):
+    """The most that one trial of an open case may spend, on purchases and model calls together."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MICROS_FIELD_NUMBER: _builtins.int
+    DECLARED_FIELD_NUMBER: _builtins.int
+    micros: _builtins.int
+    declared: _builtins.bool
+    """It is the user's `trial_budget`, and not the default of five equal shares of the run's budget."""
+    def __init__(
+        self,
+        *,
+        micros: _builtins.int = ...,
+        declared: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["declared", b"declared", "micros", b"micros"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Allowance: _TypeAlias = Allowance  # noqa: Y015
+
+@_typing.final
 class Session(_message.Message):
     """Whoever holds a placeholder key. It is live while it is open and its binding is attached."""
 
@@ -543,6 +568,9 @@ class Session(_message.Message):
     TRACEPARENT_FIELD_NUMBER: _builtins.int
     ASKS_FIRST_FIELD_NUMBER: _builtins.int
     SUITE_ID_FIELD_NUMBER: _builtins.int
+    ALLOWANCE_FIELD_NUMBER: _builtins.int
+    FREEZE_REQUEST_FIELD_NUMBER: _builtins.int
+    START_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     token_digest: _builtins.str
     """The ledger never sees the token itself."""
@@ -568,6 +596,12 @@ class Session(_message.Message):
     asks_first: _builtins.bool
     """Its agent knows nothing of permits, so a request without one waits for the host's answer."""
     suite_id: _builtins.str
+    freeze_request: _builtins.bool
+    """An UNKNOWN or a request's rejection stops only that request. It is always so with an allowance."""
+    start: _builtins.int
+    """From 1. It rises each time that the trial is started again from its beginning, and the trial
+    is then given back what it bought and what its models answered.
+    """
     @_builtins.property
     def quotas(self) -> _containers.RepeatedCompositeFieldContainer[Global___Quota]:
         """Shared by the sessions of one run, participant and repetition. A kind not listed is unlimited."""
@@ -579,6 +613,10 @@ class Session(_message.Message):
     @_builtins.property
     def allow_hosts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Hosts besides the providers' that the proxy lets it reach. A guard job reaches all."""
+
+    @_builtins.property
+    def allowance(self) -> Global___Allowance:
+        """Set: this is one trial of an open case, which needs no permit. Opening it again may change it."""
 
     def __init__(
         self,
@@ -604,10 +642,13 @@ class Session(_message.Message):
         traceparent: _builtins.str = ...,
         asks_first: _builtins.bool = ...,
         suite_id: _builtins.str = ...,
+        allowance: Global___Allowance | None = ...,
+        freeze_request: _builtins.bool = ...,
+        start: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["guard", b"guard", "token_budget", b"token_budget"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["allowance", b"allowance", "guard", b"guard", "token_budget", b"token_budget"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["ack_drain_seconds", b"ack_drain_seconds", "agent_id", b"agent_id", "allow_hosts", b"allow_hosts", "asks_first", b"asks_first", "authorization_id", b"authorization_id", "binding_id", b"binding_id", "case_id", b"case_id", "cohort_id", b"cohort_id", "evaluation_profile", b"evaluation_profile", "execution_mode", b"execution_mode", "guard", b"guard", "id", b"id", "kind", b"kind", "quotas", b"quotas", "repetition", b"repetition", "run_id", b"run_id", "scope", b"scope", "suite_id", b"suite_id", "token_budget", b"token_budget", "token_digest", b"token_digest", "traceparent", b"traceparent"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ack_drain_seconds", b"ack_drain_seconds", "agent_id", b"agent_id", "allow_hosts", b"allow_hosts", "allowance", b"allowance", "asks_first", b"asks_first", "authorization_id", b"authorization_id", "binding_id", b"binding_id", "case_id", b"case_id", "cohort_id", b"cohort_id", "evaluation_profile", b"evaluation_profile", "execution_mode", b"execution_mode", "freeze_request", b"freeze_request", "guard", b"guard", "id", b"id", "kind", b"kind", "quotas", b"quotas", "repetition", b"repetition", "run_id", b"run_id", "scope", b"scope", "start", b"start", "suite_id", b"suite_id", "token_budget", b"token_budget", "token_digest", b"token_digest", "traceparent", b"traceparent"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -214,6 +214,8 @@ class _RefusalReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Refusal
     REFUSAL_REASON_WITHDRAWN: _RefusalReason.ValueType  # 27
     REFUSAL_REASON_COHORT_CLOSED: _RefusalReason.ValueType  # 28
     """A decision has left the session's cohort behind."""
+    REFUSAL_REASON_OVER_ALLOWANCE: _RefusalReason.ValueType  # 29
+    """An open case's trial would pass its allowance."""
     REFUSAL_REASON_HELD_BACK: _RefusalReason.ValueType  # 40
     """The host kept a request back for a cause that the agent could not know, such as a review."""
 
@@ -256,6 +258,8 @@ REFUSAL_REASON_HOST_MODE: RefusalReason.ValueType  # 26
 REFUSAL_REASON_WITHDRAWN: RefusalReason.ValueType  # 27
 REFUSAL_REASON_COHORT_CLOSED: RefusalReason.ValueType  # 28
 """A decision has left the session's cohort behind."""
+REFUSAL_REASON_OVER_ALLOWANCE: RefusalReason.ValueType  # 29
+"""An open case's trial would pass its allowance."""
 REFUSAL_REASON_HELD_BACK: RefusalReason.ValueType  # 40
 """The host kept a request back for a cause that the agent could not know, such as a review."""
 Global___RefusalReason: _TypeAlias = RefusalReason  # noqa: Y015
@@ -729,6 +733,7 @@ class Refusal(_message.Message):
     MISSING_MICROS_FIELD_NUMBER: _builtins.int
     CREATED_AT_FIELD_NUMBER: _builtins.int
     BOOKED_TO_FIELD_NUMBER: _builtins.int
+    START_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     reason: Global___RefusalReason.ValueType
     message: _builtins.str
@@ -748,6 +753,8 @@ class Refusal(_message.Message):
     """By how much a cap falls short."""
     booked_to: _builtins.str
     """As of a model call. Only what is booked to the participant is the participant's doing."""
+    start: _builtins.int
+    """The session's `start` at the time."""
     @_builtins.property
     def request(self) -> Global___PaidRequest:
         """As much of it as could be read."""
@@ -772,10 +779,11 @@ class Refusal(_message.Message):
         missing_micros: _builtins.int | None = ...,
         created_at: _timestamp_pb2.Timestamp | None = ...,
         booked_to: _builtins.str = ...,
+        start: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_missing_micros", b"_missing_micros", "created_at", b"created_at", "missing_micros", b"missing_micros", "request", b"request"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_missing_micros", b"_missing_micros", "agent_id", b"agent_id", "booked_to", b"booked_to", "case_id", b"case_id", "cause_submission_id", b"cause_submission_id", "caused_elsewhere", b"caused_elsewhere", "created_at", b"created_at", "id", b"id", "item_id", b"item_id", "message", b"message", "missing_micros", b"missing_micros", "reason", b"reason", "repetition", b"repetition", "request", b"request", "run_id", b"run_id", "session_id", b"session_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_missing_micros", b"_missing_micros", "agent_id", b"agent_id", "booked_to", b"booked_to", "case_id", b"case_id", "cause_submission_id", b"cause_submission_id", "caused_elsewhere", b"caused_elsewhere", "created_at", b"created_at", "id", b"id", "item_id", b"item_id", "message", b"message", "missing_micros", b"missing_micros", "reason", b"reason", "repetition", b"repetition", "request", b"request", "run_id", b"run_id", "session_id", b"session_id", "start", b"start"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__missing_micros: _TypeAlias = _typing.Literal["missing_micros"]  # noqa: Y015
     _WhichOneofArgType__missing_micros: _TypeAlias = _typing.Literal["_missing_micros", b"_missing_micros"]  # noqa: Y015
@@ -863,6 +871,12 @@ class ModelCall(_message.Message):
     DETAIL_FIELD_NUMBER: _builtins.int
     CREATED_AT_FIELD_NUMBER: _builtins.int
     OUTSIDE_SHARES_FIELD_NUMBER: _builtins.int
+    START_FIELD_NUMBER: _builtins.int
+    REQUEST_DIGEST_FIELD_NUMBER: _builtins.int
+    REPLY_FIELD_NUMBER: _builtins.int
+    IMPOSED_OUTPUT_LIMIT_FIELD_NUMBER: _builtins.int
+    LIMITED_BY_FIELD_NUMBER: _builtins.int
+    CUT_SHORT_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     session_id: _builtins.str
     run_id: _builtins.str
@@ -886,10 +900,24 @@ class ModelCall(_message.Message):
     detail: _builtins.str
     outside_shares: _builtins.bool
     """A reviewer's or a probe's call for nobody who has a share. It counts toward the total alone."""
+    start: _builtins.int
+    """The start of its session that made it or, later, was last given its recorded answer."""
+    request_digest: _builtins.str
+    """A trial's request and the answer to it, redacted, in the artifact store. Others' are not kept."""
+    imposed_output_limit: _builtins.int
+    """The request named no output limit and the model's maximum did not fit, so it was sent with this one."""
+    limited_by: Global___RefusalReason.ValueType
+    """The cap that the maximum did not fit: OVER_ALLOWANCE, OVER_TOTAL_CAP, OVER_AGENT_CAP,
+    OVER_CALL_CAP or OVER_TOKEN_BUDGET.
+    """
+    cut_short: _builtins.bool
+    """The answer ended at the imposed limit. That is the doing of the cap in `limited_by`."""
     @_builtins.property
     def usage(self) -> Global___TokenUsage: ...
     @_builtins.property
     def created_at(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def reply(self) -> Global___StoredReply: ...
     def __init__(
         self,
         *,
@@ -915,19 +943,29 @@ class ModelCall(_message.Message):
         detail: _builtins.str = ...,
         created_at: _timestamp_pb2.Timestamp | None = ...,
         outside_shares: _builtins.bool = ...,
+        start: _builtins.int = ...,
+        request_digest: _builtins.str = ...,
+        reply: Global___StoredReply | None = ...,
+        imposed_output_limit: _builtins.int | None = ...,
+        limited_by: Global___RefusalReason.ValueType = ...,
+        cut_short: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_charge_micros", b"_charge_micros", "_http_status", b"_http_status", "charge_micros", b"charge_micros", "created_at", b"created_at", "http_status", b"http_status", "usage", b"usage"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_charge_micros", b"_charge_micros", "_http_status", b"_http_status", "_imposed_output_limit", b"_imposed_output_limit", "charge_micros", b"charge_micros", "created_at", b"created_at", "http_status", b"http_status", "imposed_output_limit", b"imposed_output_limit", "reply", b"reply", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_charge_micros", b"_charge_micros", "_http_status", b"_http_status", "agent_id", b"agent_id", "authorization_id", b"authorization_id", "booked_to", b"booked_to", "case_id", b"case_id", "charge_micros", b"charge_micros", "created_at", b"created_at", "currency", b"currency", "detail", b"detail", "ended", b"ended", "held_micros", b"held_micros", "held_tokens", b"held_tokens", "http_status", b"http_status", "id", b"id", "model", b"model", "outside_shares", b"outside_shares", "provider", b"provider", "repetition", b"repetition", "resolved_model", b"resolved_model", "resolved_upstream", b"resolved_upstream", "run_id", b"run_id", "session_id", b"session_id", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_charge_micros", b"_charge_micros", "_http_status", b"_http_status", "_imposed_output_limit", b"_imposed_output_limit", "agent_id", b"agent_id", "authorization_id", b"authorization_id", "booked_to", b"booked_to", "case_id", b"case_id", "charge_micros", b"charge_micros", "created_at", b"created_at", "currency", b"currency", "cut_short", b"cut_short", "detail", b"detail", "ended", b"ended", "held_micros", b"held_micros", "held_tokens", b"held_tokens", "http_status", b"http_status", "id", b"id", "imposed_output_limit", b"imposed_output_limit", "limited_by", b"limited_by", "model", b"model", "outside_shares", b"outside_shares", "provider", b"provider", "repetition", b"repetition", "reply", b"reply", "request_digest", b"request_digest", "resolved_model", b"resolved_model", "resolved_upstream", b"resolved_upstream", "run_id", b"run_id", "session_id", b"session_id", "start", b"start", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__charge_micros: _TypeAlias = _typing.Literal["charge_micros"]  # noqa: Y015
     _WhichOneofArgType__charge_micros: _TypeAlias = _typing.Literal["_charge_micros", b"_charge_micros"]  # noqa: Y015
     _WhichOneofReturnType__http_status: _TypeAlias = _typing.Literal["http_status"]  # noqa: Y015
     _WhichOneofArgType__http_status: _TypeAlias = _typing.Literal["_http_status", b"_http_status"]  # noqa: Y015
+    _WhichOneofReturnType__imposed_output_limit: _TypeAlias = _typing.Literal["imposed_output_limit"]  # noqa: Y015
+    _WhichOneofArgType__imposed_output_limit: _TypeAlias = _typing.Literal["_imposed_output_limit", b"_imposed_output_limit"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__charge_micros) -> _WhichOneofReturnType__charge_micros | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__http_status) -> _WhichOneofReturnType__http_status | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__imposed_output_limit) -> _WhichOneofReturnType__imposed_output_limit | None: ...
 
 Global___ModelCall: _TypeAlias = ModelCall  # noqa: Y015
 
@@ -948,6 +986,7 @@ class Freeze(_message.Message):
     OPENED_AT_FIELD_NUMBER: _builtins.int
     CLOSED_AT_FIELD_NUMBER: _builtins.int
     LEFT_BEHIND_FIELD_NUMBER: _builtins.int
+    RUN_ID_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     scope: _builtins.str
     agent_id: _builtins.str
@@ -958,6 +997,8 @@ class Freeze(_message.Message):
     detail: _builtins.str
     left_behind: _builtins.bool
     """Its scope is of a cohort that a decision has left behind, so it stops no new run."""
+    run_id: _builtins.str
+    """Set when it stops all the agents of this run, and no other run."""
     @_builtins.property
     def opened_at(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
@@ -976,10 +1017,11 @@ class Freeze(_message.Message):
         opened_at: _timestamp_pb2.Timestamp | None = ...,
         closed_at: _timestamp_pb2.Timestamp | None = ...,
         left_behind: _builtins.bool = ...,
+        run_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["closed_at", b"closed_at", "opened_at", b"opened_at"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_id", b"agent_id", "cause", b"cause", "closed_at", b"closed_at", "detail", b"detail", "id", b"id", "kind", b"kind", "left_behind", b"left_behind", "opened_at", b"opened_at", "provider", b"provider", "scope", b"scope", "submission_id", b"submission_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_id", b"agent_id", "cause", b"cause", "closed_at", b"closed_at", "detail", b"detail", "id", b"id", "kind", b"kind", "left_behind", b"left_behind", "opened_at", b"opened_at", "provider", b"provider", "run_id", b"run_id", "scope", b"scope", "submission_id", b"submission_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
