@@ -13,13 +13,13 @@ from counterfoil.v1 import purchase_pb2, review_pb2
 from counterfoil.v1 import run_pb2 as pb
 from counterfoil.v1.dispatcher_pb2 import Lane, Workflow
 from counterfoil.v1.purchase_pb2 import Refusal, Submission
-from counterfoil_dispatcher.lanes import actions, pack, purchases, trials
-from counterfoil_dispatcher.lanes.course import next_action
-from counterfoil_dispatcher.lanes.step import Step
 from counterfoil_dispatcher.planning.frozen import Frozen
 from counterfoil_dispatcher.planning.lineage import Lineage, PastLane
 from counterfoil_dispatcher.planning.reruns import Rerun, plan_lanes
 from counterfoil_dispatcher.readiness.profiles import require_profile
+from counterfoil_dispatcher.rules import actions, pack, purchases, trials
+from counterfoil_dispatcher.rules.next_action import next_action
+from counterfoil_dispatcher.rules.step import Step
 
 CASE = """
 prompt: {text: An image and a video from it.}

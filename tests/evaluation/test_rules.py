@@ -14,10 +14,10 @@ from counterfoil.v1 import run_pb2 as pb
 from counterfoil.v1.dispatcher_pb2 import Lane
 from counterfoil.v1.purchase_pb2 import ModelCall, Refusal, Submission
 from counterfoil.v1.runner_pb2 import TurnReport
-from counterfoil_dispatcher.lanes import actions, items, mishaps, purchases, trials, turns
-from counterfoil_dispatcher.lanes.course import next_action
-from counterfoil_dispatcher.lanes.step import Step
 from counterfoil_dispatcher.planning.frozen import Frozen
+from counterfoil_dispatcher.rules import actions, items, mishaps, purchases, trials, turns
+from counterfoil_dispatcher.rules.next_action import next_action
+from counterfoil_dispatcher.rules.step import Step
 
 BOUGHT = Submission(
     id="sub_2",

@@ -16,15 +16,15 @@ from counterfoil.v1.dispatcher_pb2 import Run, Workflow
 from counterfoil.v1.run_pb2 import Trial
 from counterfoil_dispatcher import store
 from counterfoil_dispatcher.bundling.sealing import await_later_reviews, seal_lane, seal_run
-from counterfoil_dispatcher.lanes import actions, budgets, trials
-from counterfoil_dispatcher.lanes.course import next_action
-from counterfoil_dispatcher.lanes.step import OVER, Step
+from counterfoil_dispatcher.executors.items import ItemExecutor
+from counterfoil_dispatcher.executors.sessions import close_session
+from counterfoil_dispatcher.executors.turns import TurnExecutor
 from counterfoil_dispatcher.peers import Peers
-from counterfoil_dispatcher.performers.items import ItemPerformer
-from counterfoil_dispatcher.performers.sessions import close_session
-from counterfoil_dispatcher.performers.turns import TurnPerformer
 from counterfoil_dispatcher.planning.frozen import Frozen
 from counterfoil_dispatcher.planning.manifest import cases_of
+from counterfoil_dispatcher.rules import actions, budgets, trials
+from counterfoil_dispatcher.rules.next_action import next_action
+from counterfoil_dispatcher.rules.step import OVER, Step
 from counterfoil_dispatcher.rulings import Rulings
 from counterfoil_dispatcher.runners import RunnerLink
 from counterfoil_dispatcher.waiting import until
@@ -59,8 +59,8 @@ class Driver:
         self._peers = peers
         self._frozen = frozen
         self._runner = runner
-        self._turns = TurnPerformer(peers, runner)
-        self._items = ItemPerformer(peers, runner.binding_id)
+        self._turns = TurnExecutor(peers, runner)
+        self._items = ItemExecutor(peers, runner.binding_id)
         self._rulings = Rulings(peers, frozen.manifest)
 
     async def drive(self, run: Run, leases: list[store.Lease]) -> None:

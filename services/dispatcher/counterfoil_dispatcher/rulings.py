@@ -7,8 +7,8 @@ from counterfoil.formats.decisions import WITHDRAW
 from counterfoil.v1 import ledger_pb2
 from counterfoil.v1.review_pb2 import RevokeReviewsRequest
 from counterfoil.v1.run_pb2 import Blocker, Manifest
-from counterfoil_dispatcher.lanes import halts
 from counterfoil_dispatcher.peers import Peers
+from counterfoil_dispatcher.rules import halts
 
 
 class Rulings:

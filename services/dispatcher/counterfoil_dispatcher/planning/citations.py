@@ -11,8 +11,8 @@ from counterfoil.v1.artifacts_pb2 import ArtifactRef
 from counterfoil.v1.kinds import CITED
 from counterfoil.v1.purchase_pb2 import Submission
 from counterfoil.v1.review_pb2 import REVIEW_STATUS_APPROVED, REVIEW_STATUS_REJECTED, Review
-from counterfoil_dispatcher.lanes.purchases import outputs_of
 from counterfoil_dispatcher.planning.lineage import PastLane
+from counterfoil_dispatcher.rules.purchases import outputs_of
 
 
 @dataclass(frozen=True)

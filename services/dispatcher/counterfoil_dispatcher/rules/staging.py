@@ -3,8 +3,8 @@
 from counterfoil import clock
 from counterfoil.v1 import ledger_pb2, purchase_pb2
 from counterfoil.v1 import run_pb2 as pb
-from counterfoil_dispatcher.lanes.purchases import permit_id_of
-from counterfoil_dispatcher.lanes.step import Step, item_of
+from counterfoil_dispatcher.rules.purchases import permit_id_of
+from counterfoil_dispatcher.rules.step import Step, item_of
 
 _ACCEPTED = (purchase_pb2.SUBMISSION_STATE_ACKED, purchase_pb2.SUBMISSION_STATE_SUCCEEDED)
 

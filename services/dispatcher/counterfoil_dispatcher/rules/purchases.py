@@ -10,9 +10,9 @@ from counterfoil.v1 import run_pb2 as pb
 from counterfoil.v1.artifacts_pb2 import ArtifactRef
 from counterfoil.v1.names import word_of
 from counterfoil.v1.purchase_pb2 import Refusal, Submission
-from counterfoil_dispatcher.lanes import budgets, halts
-from counterfoil_dispatcher.lanes.items import adopt_plan, block
-from counterfoil_dispatcher.lanes.step import OVER, Step
+from counterfoil_dispatcher.rules import budgets, halts
+from counterfoil_dispatcher.rules.items import adopt_plan, block
+from counterfoil_dispatcher.rules.step import OVER, Step
 
 _Fault = tuple[str, pb.Owner.ValueType]
 

@@ -7,10 +7,10 @@ from counterfoil.serving.channels import LONG_POLL_SECONDS
 from counterfoil.v1 import ledger_pb2, review_pb2, submitter_pb2
 from counterfoil.v1 import run_pb2 as pb
 from counterfoil.v1.purchase_pb2 import Ask, Refusal
-from counterfoil_dispatcher.lanes import actions, hosting, items, plain, purchases, turns
-from counterfoil_dispatcher.lanes.step import Step
+from counterfoil_dispatcher.executors.sessions import close_session, open_session
 from counterfoil_dispatcher.peers import Peers, once_attached
-from counterfoil_dispatcher.performers.sessions import close_session, open_session
+from counterfoil_dispatcher.rules import actions, hosting, items, plain, purchases, turns
+from counterfoil_dispatcher.rules.step import Step
 
 
 def _patience(step: Step) -> float:
@@ -18,7 +18,7 @@ def _patience(step: Step) -> float:
 
 
 @dataclass(frozen=True)
-class ItemPerformer:
+class ItemExecutor:
     peers: Peers
     binding_id: str
 

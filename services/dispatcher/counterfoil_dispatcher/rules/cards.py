@@ -4,8 +4,8 @@ from counterfoil.formats.workspace import CHECKPOINT_FILE, TASK_FILE
 from counterfoil.identity import short
 from counterfoil.v1 import run_pb2 as pb
 from counterfoil.v1.names import name_of
-from counterfoil_dispatcher.lanes.pack import instruction, status_of
-from counterfoil_dispatcher.lanes.step import Step
+from counterfoil_dispatcher.rules.pack import instruction, status_of
+from counterfoil_dispatcher.rules.step import Step
 
 _CLOSING = (
     f"End the turn by writing {CHECKPOINT_FILE}: copy `checkpoint` from {TASK_FILE} and set `phase`. BLOCKED "

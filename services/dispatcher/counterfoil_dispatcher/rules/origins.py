@@ -2,7 +2,7 @@
 
 from counterfoil.v1 import run_pb2 as pb
 from counterfoil.v1.kinds import GOLDEN
-from counterfoil_dispatcher.lanes.step import Step
+from counterfoil_dispatcher.rules.step import Step
 
 
 def _made_from_golden(step: Step, input_name: str) -> bool:

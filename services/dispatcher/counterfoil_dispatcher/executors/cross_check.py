@@ -7,9 +7,9 @@ from counterfoil.formats.checkpoint import Checkpoint
 from counterfoil.formats.documents import parse_json
 from counterfoil.formats.workspace import CHECKPOINT_FILE
 from counterfoil.v1 import ledger_pb2
-from counterfoil_dispatcher.lanes import purchases, signs, turns
-from counterfoil_dispatcher.lanes.step import Step
 from counterfoil_dispatcher.peers import Peers
+from counterfoil_dispatcher.rules import purchases, signs, turns
+from counterfoil_dispatcher.rules.step import Step
 
 _LOGS = ("stdout.txt", "stderr.txt", "events.jsonl")
 

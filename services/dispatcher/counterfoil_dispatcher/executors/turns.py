@@ -12,7 +12,10 @@ from counterfoil.v1 import ledger_pb2, submitter_pb2
 from counterfoil.v1 import run_pb2 as pb
 from counterfoil.v1.purchase_pb2 import Submission
 from counterfoil.v1.runner_pb2 import TurnOrder, TurnReport
-from counterfoil_dispatcher.lanes import (
+from counterfoil_dispatcher.executors.cross_check import cross_check
+from counterfoil_dispatcher.executors.sessions import close_session, open_session
+from counterfoil_dispatcher.peers import Peers, in_lane, once_attached
+from counterfoil_dispatcher.rules import (
     actions,
     budgets,
     cards,
@@ -23,16 +26,13 @@ from counterfoil_dispatcher.lanes import (
     staging,
     turns,
 )
-from counterfoil_dispatcher.lanes.step import Step
-from counterfoil_dispatcher.peers import Peers, in_lane, once_attached
-from counterfoil_dispatcher.performers.cross_check import cross_check
-from counterfoil_dispatcher.performers.sessions import close_session, open_session
+from counterfoil_dispatcher.rules.step import Step
 from counterfoil_dispatcher.runners import RunnerLink
 from counterfoil_dispatcher.waiting import until
 
 
 @dataclass(frozen=True)
-class TurnPerformer:
+class TurnExecutor:
     peers: Peers
     runner: RunnerLink
 

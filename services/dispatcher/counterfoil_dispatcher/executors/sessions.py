@@ -2,9 +2,9 @@
 
 from counterfoil.v1 import ledger_pb2
 from counterfoil.v1.run_pb2 import Item
-from counterfoil_dispatcher.lanes import purchases
-from counterfoil_dispatcher.lanes.step import Step
 from counterfoil_dispatcher.peers import Peers
+from counterfoil_dispatcher.rules import purchases
+from counterfoil_dispatcher.rules.step import Step
 
 
 async def close_session(peers: Peers, session_id: str) -> None:

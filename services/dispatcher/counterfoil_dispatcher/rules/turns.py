@@ -15,11 +15,11 @@ from counterfoil.v1.artifacts_pb2 import ArtifactRef
 from counterfoil.v1.names import value_of, word_of
 from counterfoil.v1.purchase_pb2 import Refusal
 from counterfoil.v1.runner_pb2 import TurnReport
-from counterfoil_dispatcher.lanes import budgets, plain
-from counterfoil_dispatcher.lanes.items import adopt_plan, block
-from counterfoil_dispatcher.lanes.pack import ANSWER_FILE, agents_own, checkpoint_identity
-from counterfoil_dispatcher.lanes.purchases import wall_in
-from counterfoil_dispatcher.lanes.step import OVER, Step, item_of
+from counterfoil_dispatcher.rules import budgets, plain
+from counterfoil_dispatcher.rules.items import adopt_plan, block
+from counterfoil_dispatcher.rules.pack import ANSWER_FILE, agents_own, checkpoint_identity
+from counterfoil_dispatcher.rules.purchases import wall_in
+from counterfoil_dispatcher.rules.step import OVER, Step, item_of
 
 # The ledger has them all.
 _MOST_REFUSALS_SHOWN = 5

@@ -9,13 +9,13 @@ from counterfoil.identity import derived_id
 from counterfoil.v1 import run_pb2 as pb
 from counterfoil.v1.dispatcher_pb2 import Lane, Workflow
 from counterfoil.v1.names import value_of, word_of
-from counterfoil_dispatcher.lanes import actions, budgets
-from counterfoil_dispatcher.lanes.items import block, missing_input, unavailable
-from counterfoil_dispatcher.lanes.origins import note_origins
-from counterfoil_dispatcher.lanes.step import Step
 from counterfoil_dispatcher.planning.frozen import Frozen
 from counterfoil_dispatcher.planning.manifest import trial_id
 from counterfoil_dispatcher.readiness.profiles import applies_to
+from counterfoil_dispatcher.rules import actions, budgets
+from counterfoil_dispatcher.rules.items import block, missing_input, unavailable
+from counterfoil_dispatcher.rules.origins import note_origins
+from counterfoil_dispatcher.rules.step import Step
 
 
 def new_workflow(frozen: Frozen, lane: Lane, planned: pb.PlannedWorkflow, own: Set[str]) -> Workflow:

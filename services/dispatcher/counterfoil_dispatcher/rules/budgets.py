@@ -1,8 +1,8 @@
 """A workflow's turns, time and tokens. The ledger enforces the tokens, before each model call."""
 
 from counterfoil.v1 import run_pb2 as pb
-from counterfoil_dispatcher.lanes import actions
-from counterfoil_dispatcher.lanes.step import Step
+from counterfoil_dispatcher.rules import actions
+from counterfoil_dispatcher.rules.step import Step
 
 WARNING_SHARE = 0.8
 # From this share of a budget on, no new paid item is started.

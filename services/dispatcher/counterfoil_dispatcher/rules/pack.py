@@ -17,7 +17,7 @@ from counterfoil.v1 import run_pb2 as pb
 from counterfoil.v1.artifacts_pb2 import ArtifactRef
 from counterfoil.v1.names import name_of, word_of
 from counterfoil.v1.purchase_pb2 import SUBMISSION_STATE_NOT_SENT, Submission
-from counterfoil_dispatcher.lanes.step import Step, item_of
+from counterfoil_dispatcher.rules.step import Step, item_of
 
 # What the agent was told. It is kept with the turn, and is not in the workspace.
 PROMPT_FILE = "prompt.txt"

@@ -8,10 +8,10 @@ from counterfoil.v1 import purchase_pb2
 from counterfoil.v1 import run_pb2 as pb
 from counterfoil.v1.artifacts_pb2 import ArtifactRef
 from counterfoil.v1.purchase_pb2 import Refusal
-from counterfoil_dispatcher.lanes import actions, budgets
-from counterfoil_dispatcher.lanes.actions import Action
-from counterfoil_dispatcher.lanes.items import missing_input, plan_problem
-from counterfoil_dispatcher.lanes.step import Step
+from counterfoil_dispatcher.rules import actions, budgets
+from counterfoil_dispatcher.rules.actions import Action
+from counterfoil_dispatcher.rules.items import missing_input, plan_problem
+from counterfoil_dispatcher.rules.step import Step
 
 
 def _began_afresh(step: Step) -> bool:

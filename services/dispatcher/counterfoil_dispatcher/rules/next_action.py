@@ -1,10 +1,10 @@
 """What a lane does next. This is a pure function of its stored state, so any dispatcher can go on."""
 
 from counterfoil.v1 import run_pb2 as pb
-from counterfoil_dispatcher.lanes import actions, budgets, plain
-from counterfoil_dispatcher.lanes.actions import Action
-from counterfoil_dispatcher.lanes.items import missing_input
-from counterfoil_dispatcher.lanes.step import OVER, Step
+from counterfoil_dispatcher.rules import actions, budgets, plain
+from counterfoil_dispatcher.rules.actions import Action
+from counterfoil_dispatcher.rules.items import missing_input
+from counterfoil_dispatcher.rules.step import OVER, Step
 
 
 def next_action(step: Step) -> Action:

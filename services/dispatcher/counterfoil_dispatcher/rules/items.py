@@ -4,8 +4,8 @@ from counterfoil.formats.params import differing_param
 from counterfoil.v1 import review_pb2 as review_pb
 from counterfoil.v1 import run_pb2 as pb
 from counterfoil.v1.purchase_pb2 import REFUSAL_REASON_HELD_BACK, PaidRequest, Refusal
-from counterfoil_dispatcher.lanes import budgets
-from counterfoil_dispatcher.lanes.step import Step
+from counterfoil_dispatcher.rules import budgets
+from counterfoil_dispatcher.rules.step import Step
 
 
 def unavailable(step: Step, input_name: str) -> pb.Blocker | None:

@@ -10,7 +10,7 @@ from itertools import islice
 
 from counterfoil.formats.checkpoint import Checkpoint
 from counterfoil.v1.purchase_pb2 import Refusal, Submission
-from counterfoil_dispatcher.lanes.step import Step
+from counterfoil_dispatcher.rules.step import Step
 
 _MOST_MENTIONS = 100
 # A provider's reply as an agent prints it: as JSON, as JSON inside JSON, or as a Python dict.

@@ -4,7 +4,7 @@ from counterfoil.v1 import run_pb2 as pb
 from counterfoil.v1 import submitter_pb2
 from counterfoil.v1.artifacts_pb2 import ArtifactRef
 from counterfoil.v1.purchase_pb2 import HostSubmission
-from counterfoil_dispatcher.lanes.step import Step
+from counterfoil_dispatcher.rules.step import Step
 
 
 def _inputs(step: Step, item: pb.Item) -> dict[str, str]:
