@@ -106,6 +106,7 @@ class Run(_message.Message):
     BASELINE_ELIGIBLE_FIELD_NUMBER: _builtins.int
     CURRENCY_FIELD_NUMBER: _builtins.int
     SPENDING_FIELD_NUMBER: _builtins.int
+    PAUSE_REASON_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     status: Global___RunStatus.ValueType
     suite_id: _builtins.str
@@ -125,6 +126,8 @@ class Run(_message.Message):
     baseline_run_id: _builtins.str
     baseline_eligible: _builtins.bool
     currency: _builtins.str
+    pause_reason: _builtins.str
+    """Why it stopped by itself. It is empty again once the run is resumed."""
     @_builtins.property
     def agent_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -162,10 +165,11 @@ class Run(_message.Message):
         baseline_eligible: _builtins.bool = ...,
         currency: _builtins.str = ...,
         spending: Global___Spending | None = ...,
+        pause_reason: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["created_at", b"created_at", "sealed_at", b"sealed_at", "spending", b"spending", "tally", b"tally"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_ids", b"agent_ids", "baseline_eligible", b"baseline_eligible", "baseline_run_id", b"baseline_run_id", "cohort_id", b"cohort_id", "created_at", b"created_at", "currency", b"currency", "evaluation_profile", b"evaluation_profile", "evidence_digest", b"evidence_digest", "execution_mode", b"execution_mode", "kind", b"kind", "manifest_digest", b"manifest_digest", "owner", b"owner", "parent_run_id", b"parent_run_id", "readiness_digest", b"readiness_digest", "run_id", b"run_id", "sealed_at", b"sealed_at", "spending", b"spending", "status", b"status", "suite_id", b"suite_id", "suite_version", b"suite_version", "tally", b"tally", "trigger", b"trigger"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_ids", b"agent_ids", "baseline_eligible", b"baseline_eligible", "baseline_run_id", b"baseline_run_id", "cohort_id", b"cohort_id", "created_at", b"created_at", "currency", b"currency", "evaluation_profile", b"evaluation_profile", "evidence_digest", b"evidence_digest", "execution_mode", b"execution_mode", "kind", b"kind", "manifest_digest", b"manifest_digest", "owner", b"owner", "parent_run_id", b"parent_run_id", "pause_reason", b"pause_reason", "readiness_digest", b"readiness_digest", "run_id", b"run_id", "sealed_at", b"sealed_at", "spending", b"spending", "status", b"status", "suite_id", b"suite_id", "suite_version", b"suite_version", "tally", b"tally", "trigger", b"trigger"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -229,6 +233,8 @@ class Workflow(_message.Message):
     AGENT_SESSION_ID_FIELD_NUMBER: _builtins.int
     ASK_FIELD_NUMBER: _builtins.int
     CROSS_CHECK_DUE_FIELD_NUMBER: _builtins.int
+    SEAL_FIELD_NUMBER: _builtins.int
+    PAUSED_FOR_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     session_id: _builtins.str
     session_token: _builtins.str
@@ -241,6 +247,8 @@ class Workflow(_message.Message):
     """The agent's own name for its conversation."""
     cross_check_due: _builtins.bool
     """The last turn's word has yet to be held against the ledger."""
+    paused_for: _builtins.str
+    """The cause for which the run last paused with this trial among the dead."""
     @_builtins.property
     def trials(self) -> _containers.RepeatedCompositeFieldContainer[_run_pb2.Trial]: ...
     @_builtins.property
@@ -252,6 +260,10 @@ class Workflow(_message.Message):
     @_builtins.property
     def ask(self) -> _purchase_pb2.Ask:
         """Under the plain protocol: the intercepted request that is being seen to."""
+
+    @_builtins.property
+    def seal(self) -> Global___Seal:
+        """The rest is for an open case. This is set once its trial has been judged."""
 
     def __init__(
         self,
@@ -267,14 +279,56 @@ class Workflow(_message.Message):
         agent_session_id: _builtins.str = ...,
         ask: _purchase_pb2.Ask | None = ...,
         cross_check_due: _builtins.bool = ...,
+        seal: Global___Seal | None = ...,
+        paused_for: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["agent_home", b"agent_home", "ask", b"ask", "workspace", b"workspace"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["agent_home", b"agent_home", "ask", b"ask", "seal", b"seal", "workspace", b"workspace"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["active_seconds", b"active_seconds", "agent_home", b"agent_home", "agent_session_id", b"agent_session_id", "ask", b"ask", "cross_check_due", b"cross_check_due", "id", b"id", "session_id", b"session_id", "session_token", b"session_token", "trials", b"trials", "turn_epoch", b"turn_epoch", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["active_seconds", b"active_seconds", "agent_home", b"agent_home", "agent_session_id", b"agent_session_id", "ask", b"ask", "cross_check_due", b"cross_check_due", "id", b"id", "paused_for", b"paused_for", "seal", b"seal", "session_id", b"session_id", "session_token", b"session_token", "trials", b"trials", "turn_epoch", b"turn_epoch", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Workflow: _TypeAlias = Workflow  # noqa: Y015
+
+@_typing.final
+class Seal(_message.Message):
+    """The evidence of a judged trial of an open case."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BUNDLE_FIELD_NUMBER: _builtins.int
+    JUDGMENTS_FIELD_NUMBER: _builtins.int
+    ARTIFACTS_FIELD_NUMBER: _builtins.int
+    TALLY_FIELD_NUMBER: _builtins.int
+    SPENDING_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def bundle(self) -> _artifacts_pb2.ArtifactRef: ...
+    @_builtins.property
+    def judgments(self) -> _containers.RepeatedCompositeFieldContainer[_artifacts_pb2.ArtifactRef]: ...
+    @_builtins.property
+    def artifacts(self) -> _containers.RepeatedCompositeFieldContainer[_artifacts_pb2.ArtifactRef]:
+        """The files that the bundle refers to."""
+
+    @_builtins.property
+    def tally(self) -> Global___Tally: ...
+    @_builtins.property
+    def spending(self) -> Global___Spending: ...
+    def __init__(
+        self,
+        *,
+        bundle: _artifacts_pb2.ArtifactRef | None = ...,
+        judgments: _abc.Iterable[_artifacts_pb2.ArtifactRef] | None = ...,
+        artifacts: _abc.Iterable[_artifacts_pb2.ArtifactRef] | None = ...,
+        tally: Global___Tally | None = ...,
+        spending: Global___Spending | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["bundle", b"bundle", "spending", b"spending", "tally", b"tally"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["artifacts", b"artifacts", "bundle", b"bundle", "judgments", b"judgments", "spending", b"spending", "tally", b"tally"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Seal: _TypeAlias = Seal  # noqa: Y015
 
 @_typing.final
 class Lane(_message.Message):
@@ -790,6 +844,7 @@ class CreateRunRequest(_message.Message):
     REASON_FIELD_NUMBER: _builtins.int
     BASELINE_RUN_ID_FIELD_NUMBER: _builtins.int
     PREPARATION_SECONDS_FIELD_NUMBER: _builtins.int
+    BUDGET_SUBJECT_FIELD_NUMBER: _builtins.int
     key: _builtins.str
     """Chosen by the caller. A repeat returns the same run."""
     owner: _builtins.str
@@ -800,6 +855,8 @@ class CreateRunRequest(_message.Message):
     baseline_run_id: _builtins.str
     preparation_seconds: _builtins.float
     """How long the caller took over its checks."""
+    budget_subject: _builtins.str
+    """The subject of the authorization that is this run's own budget. Empty: the suite's pays."""
     @_builtins.property
     def spec(self) -> _run_pb2.RunSpec:
         """The dispatcher fills in the workflows, cases, scorer, dataset digest and cohort."""
@@ -833,10 +890,11 @@ class CreateRunRequest(_message.Message):
         reason: _builtins.str = ...,
         baseline_run_id: _builtins.str = ...,
         preparation_seconds: _builtins.float = ...,
+        budget_subject: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["provenance", b"provenance", "spec", b"spec"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["baseline_run_id", b"baseline_run_id", "case_ids", b"case_ids", "checks", b"checks", "dry_run", b"dry_run", "key", b"key", "owner", b"owner", "preparation_seconds", b"preparation_seconds", "provenance", b"provenance", "readiness_files", b"readiness_files", "reason", b"reason", "spec", b"spec", "trigger", b"trigger"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["baseline_run_id", b"baseline_run_id", "budget_subject", b"budget_subject", "case_ids", b"case_ids", "checks", b"checks", "dry_run", b"dry_run", "key", b"key", "owner", b"owner", "preparation_seconds", b"preparation_seconds", "provenance", b"provenance", "readiness_files", b"readiness_files", "reason", b"reason", "spec", b"spec", "trigger", b"trigger"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

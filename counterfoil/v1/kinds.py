@@ -8,6 +8,8 @@ FULL = "full"
 LIVE_DIAGNOSTIC = "live_diagnostic"
 # By each name that is accepted.
 PROFILES = {FULL: FULL, "full_26": FULL, LIVE_DIAGNOSTIC: LIVE_DIAGNOSTIC}
+# In place of a profile, in a run of open cases.
+OPEN = "open"
 
 ORIGINAL = "original"
 COMPARABLE_BASELINE = "comparable_baseline"

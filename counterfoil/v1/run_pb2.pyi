@@ -314,7 +314,7 @@ class Participant(_message.Message):
     FOLDING_FIELD_NUMBER: _builtins.int
     agent_id: _builtins.str
     adapter: _builtins.str
-    """command, acp or model."""
+    """command, acp, model or generate."""
     protocol: _builtins.str
     """checkpoint or plain."""
     identity: _builtins.str
@@ -575,6 +575,8 @@ class RunSpec(_message.Message):
     SUITE_CASE_COUNT_FIELD_NUMBER: _builtins.int
     ALLOTTED_FIELD_NUMBER: _builtins.int
     GOLDEN_FIELD_NUMBER: _builtins.int
+    CONCURRENCY_FIELD_NUMBER: _builtins.int
+    FREEZE_REQUEST_FIELD_NUMBER: _builtins.int
     suite_id: _builtins.str
     suite_version: _builtins.str
     suite_digest: _builtins.str
@@ -605,6 +607,12 @@ class RunSpec(_message.Message):
     """How many cases the whole suite has, of which the run may plan only some."""
     golden: _builtins.bool
     """In a repair: the suite's golden files stand in for the inputs that have one."""
+    concurrency: _builtins.int
+    """The most trials at once: of the whole run for open cases, and of each participant for staged ones.
+    0: one for each participant.
+    """
+    freeze_request: _builtins.bool
+    """An UNKNOWN or a request's rejection stops only that request, and not its channel."""
     @_builtins.property
     def participants(self) -> _containers.RepeatedCompositeFieldContainer[Global___Participant]: ...
     @_builtins.property
@@ -663,10 +671,12 @@ class RunSpec(_message.Message):
         suite_case_count: _builtins.int = ...,
         allotted: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         golden: _builtins.bool = ...,
+        concurrency: _builtins.int = ...,
+        freeze_request: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["scorer", b"scorer"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allotted", b"allotted", "cases", b"cases", "cohort_id", b"cohort_id", "config_digest", b"config_digest", "currency", b"currency", "dataset_digest", b"dataset_digest", "evaluation_profile", b"evaluation_profile", "execution_mode", b"execution_mode", "gate_policy", b"gate_policy", "golden", b"golden", "idle_timeout_seconds", b"idle_timeout_seconds", "isolation", b"isolation", "key_sources", b"key_sources", "kind", b"kind", "parent_run_id", b"parent_run_id", "participants", b"participants", "policies", b"policies", "renamed_cases", b"renamed_cases", "repetitions", b"repetitions", "reviewers", b"reviewers", "scorer", b"scorer", "seed", b"seed", "setup_digest", b"setup_digest", "suite_case_count", b"suite_case_count", "suite_digest", b"suite_digest", "suite_id", b"suite_id", "suite_version", b"suite_version", "turn_timeout_seconds", b"turn_timeout_seconds", "workflows", b"workflows"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allotted", b"allotted", "cases", b"cases", "cohort_id", b"cohort_id", "concurrency", b"concurrency", "config_digest", b"config_digest", "currency", b"currency", "dataset_digest", b"dataset_digest", "evaluation_profile", b"evaluation_profile", "execution_mode", b"execution_mode", "freeze_request", b"freeze_request", "gate_policy", b"gate_policy", "golden", b"golden", "idle_timeout_seconds", b"idle_timeout_seconds", "isolation", b"isolation", "key_sources", b"key_sources", "kind", b"kind", "parent_run_id", b"parent_run_id", "participants", b"participants", "policies", b"policies", "renamed_cases", b"renamed_cases", "repetitions", b"repetitions", "reviewers", b"reviewers", "scorer", b"scorer", "seed", b"seed", "setup_digest", b"setup_digest", "suite_case_count", b"suite_case_count", "suite_digest", b"suite_digest", "suite_id", b"suite_id", "suite_version", b"suite_version", "turn_timeout_seconds", b"turn_timeout_seconds", "workflows", b"workflows"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -880,6 +890,7 @@ class Manifest(_message.Message):
     COHORT_BOUNDARY_FIELD_NUMBER: _builtins.int
     BASELINE_RUN_ID_FIELD_NUMBER: _builtins.int
     BASELINE_ELIGIBLE_FIELD_NUMBER: _builtins.int
+    BUDGET_SUBJECT_FIELD_NUMBER: _builtins.int
     format: _builtins.int
     run_id: _builtins.str
     spec_digest: _builtins.str
@@ -898,6 +909,8 @@ class Manifest(_message.Message):
     """The run that its gate is held against."""
     baseline_eligible: _builtins.bool
     """The suite allows its runs to become baselines."""
+    budget_subject: _builtins.str
+    """Of a run that has a budget of its own: the subject of that authorization."""
     @_builtins.property
     def spec(self) -> Global___RunSpec: ...
     @_builtins.property
@@ -935,10 +948,11 @@ class Manifest(_message.Message):
         cohort_boundary: _artifacts_pb2.ArtifactRef | None = ...,
         baseline_run_id: _builtins.str = ...,
         baseline_eligible: _builtins.bool = ...,
+        budget_subject: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["changes", b"changes", "cohort_boundary", b"cohort_boundary", "created_at", b"created_at", "provenance", b"provenance", "spec", b"spec"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["authorization_id", b"authorization_id", "baseline_eligible", b"baseline_eligible", "baseline_run_id", b"baseline_run_id", "changes", b"changes", "cohort_boundary", b"cohort_boundary", "created_at", b"created_at", "dispatch_enabled", b"dispatch_enabled", "enforcement", b"enforcement", "format", b"format", "host_isolation", b"host_isolation", "owner", b"owner", "preparation_seconds", b"preparation_seconds", "provenance", b"provenance", "run_id", b"run_id", "spec", b"spec", "spec_digest", b"spec_digest", "trials", b"trials", "trigger", b"trigger"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["authorization_id", b"authorization_id", "baseline_eligible", b"baseline_eligible", "baseline_run_id", b"baseline_run_id", "budget_subject", b"budget_subject", "changes", b"changes", "cohort_boundary", b"cohort_boundary", "created_at", b"created_at", "dispatch_enabled", b"dispatch_enabled", "enforcement", b"enforcement", "format", b"format", "host_isolation", b"host_isolation", "owner", b"owner", "preparation_seconds", b"preparation_seconds", "provenance", b"provenance", "run_id", b"run_id", "spec", b"spec", "spec_digest", b"spec_digest", "trials", b"trials", "trigger", b"trigger"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1515,6 +1529,8 @@ class Event(_message.Message):
     PHASE_FIELD_NUMBER: _builtins.int
     TEXT_FIELD_NUMBER: _builtins.int
     NOTABLE_FIELD_NUMBER: _builtins.int
+    VERDICT_FIELD_NUMBER: _builtins.int
+    COST_MICROS_FIELD_NUMBER: _builtins.int
     sequence: _builtins.int
     agent_id: _builtins.str
     repetition: _builtins.int
@@ -1523,6 +1539,10 @@ class Event(_message.Message):
     text: _builtins.str
     notable: _builtins.bool
     """It is bad news, worth showing apart from the routine."""
+    verdict: _builtins.str
+    """Set when the trial has been judged: pass, fail or invalid."""
+    cost_micros: _builtins.int
+    """With the verdict on an open case: what the trial was charged or still holds."""
     @_builtins.property
     def at(self) -> _timestamp_pb2.Timestamp: ...
     def __init__(
@@ -1536,10 +1556,12 @@ class Event(_message.Message):
         phase: Global___Phase.ValueType = ...,
         text: _builtins.str = ...,
         notable: _builtins.bool = ...,
+        verdict: _builtins.str = ...,
+        cost_micros: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["at", b"at"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_id", b"agent_id", "at", b"at", "case_id", b"case_id", "notable", b"notable", "phase", b"phase", "repetition", b"repetition", "sequence", b"sequence", "text", b"text"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_id", b"agent_id", "at", b"at", "case_id", b"case_id", "cost_micros", b"cost_micros", "notable", b"notable", "phase", b"phase", "repetition", b"repetition", "sequence", b"sequence", "text", b"text", "verdict", b"verdict"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1548,7 +1570,8 @@ Global___Event: _TypeAlias = Event  # noqa: Y015
 @_typing.final
 class Bundle(_message.Message):
     """trials/<agent>/<repetition>/bundle.json: all that the judge knows of one lane. Its digest is
-    that of the file, and so covers the artifact references and the events.
+    that of the file, and so covers the artifact references and the events. Open cases know nothing of
+    one another, so each has a bundle of its own: trials/<agent>/<repetition>/<case>/bundle.json.
     """
 
     DESCRIPTOR: _descriptor.Descriptor

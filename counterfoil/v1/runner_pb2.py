@@ -27,13 +27,15 @@ from counterfoil.v1 import run_pb2 as counterfoil_dot_v1_dot_run__pb2
 from counterfoil.v1 import submitter_pb2 as counterfoil_dot_v1_dot_submitter__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x63ounterfoil/v1/runner.proto\x12\x0e\x63ounterfoil.v1\x1a\x1e\x63ounterfoil/v1/artifacts.proto\x1a\x18\x63ounterfoil/v1/run.proto\x1a\x1e\x63ounterfoil/v1/submitter.proto\";\n\x0fHoldSeatRequest\x12(\n\x05order\x18\x01 \x01(\x0b\x32\x19.counterfoil.v1.TurnOrder\"U\n\x06Ticket\x12\x0e\n\x06secret\x18\x01 \x01(\t\x12\x12\n\ndispatcher\x18\x02 \x01(\t\x12\r\n\x05proxy\x18\x03 \x01(\t\x12\x18\n\x10\x63losed_addresses\x18\x04 \x03(\t\"\x88\x01\n\x10HoldSeatResponse\x12(\n\x06ticket\x18\x01 \x01(\x0b\x32\x16.counterfoil.v1.TicketH\x00\x12\x11\n\x07\x61rrived\x18\x02 \x01(\x08H\x00\x12,\n\x06report\x18\x03 \x01(\x0b\x32\x1a.counterfoil.v1.TurnReportH\x00\x42\t\n\x07message\")\n\x06\x45rrand\x12\x0f\n\x07\x63ommand\x18\x01 \x03(\t\x12\x0e\n\x06\x66older\x18\x02 \x01(\t\"9\n\x05Hello\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x12\n\nbinding_id\x18\x02 \x01(\t\x12\x0c\n\x04\x64ial\x18\x03 \x01(\x05\"\xdc\x03\n\tTurnOrder\x12\x0f\n\x07turn_id\x18\x01 \x01(\t\x12\x12\n\nsession_id\x18\x02 \x01(\t\x12\x10\n\x08\x61gent_id\x18\x03 \x01(\t\x12\x15\n\rconfig_digest\x18\x04 \x01(\t\x12\'\n\tworkspace\x18\x05 \x01(\x0b\x32\x14.counterfoil.v1.Tree\x12(\n\nagent_home\x18\x06 \x01(\x0b\x32\x14.counterfoil.v1.Tree\x12\x0e\n\x06prompt\x18\x07 \x01(\t\x12&\n\x06\x61\x63\x63\x65ss\x18\x08 \x01(\x0b\x32\x16.counterfoil.v1.Access\x12\x17\n\x0ftimeout_seconds\x18\t \x01(\x01\x12\x1c\n\x14idle_timeout_seconds\x18\n \x01(\x01\x12\x13\n\x0btraceparent\x18\x0b \x01(\t\x12\x14\n\x0csetup_digest\x18\x0c \x01(\t\x12\x18\n\x10\x61gent_session_id\x18\r \x01(\t\x12\x11\n\tisolation\x18\x0e \x01(\t\x12%\n\x07project\x18\x0f \x01(\x0b\x32\x14.counterfoil.v1.Tree\x12\x18\n\x10\x63losed_addresses\x18\x10 \x03(\t\x12&\n\x06\x65rrand\x18\x11 \x01(\x0b\x32\x16.counterfoil.v1.Errand\"\xd7\x02\n\nTurnReport\x12\x0f\n\x07turn_id\x18\x01 \x01(\t\x12&\n\x06\x65nding\x18\x02 \x01(\x0e\x32\x16.counterfoil.v1.Ending\x12\x0e\n\x06\x64\x65tail\x18\x03 \x01(\t\x12\'\n\tworkspace\x18\x04 \x01(\x0b\x32\x14.counterfoil.v1.Tree\x12(\n\nagent_home\x18\x05 \x01(\x0b\x32\x14.counterfoil.v1.Tree\x12)\n\x04logs\x18\x06 \x03(\x0b\x32\x1b.counterfoil.v1.ArtifactRef\x12*\n\x08instance\x18\x07 \x01(\x0b\x32\x18.counterfoil.v1.Instance\x12\x18\n\x10\x61gent_session_id\x18\x08 \x01(\t\x12\x12\n\nunconfined\x18\t \x01(\t\x12\x18\n\x0b\x65xit_status\x18\n \x01(\x05H\x00\x88\x01\x01\x42\x0e\n\x0c_exit_status\"q\n\x0e\x43onnectRequest\x12&\n\x05hello\x18\x01 \x01(\x0b\x32\x15.counterfoil.v1.HelloH\x00\x12,\n\x06report\x18\x02 \x01(\x0b\x32\x1a.counterfoil.v1.TurnReportH\x00\x42\t\n\x07message\"Q\n\x0f\x43onnectResponse\x12(\n\x05order\x18\x01 \x01(\x0b\x32\x19.counterfoil.v1.TurnOrder\x12\x14\n\x0cstop_turn_id\x18\x02 \x01(\t2_\n\rRunnerService\x12N\n\x07\x43onnect\x12\x1e.counterfoil.v1.ConnectRequest\x1a\x1f.counterfoil.v1.ConnectResponse(\x01\x30\x01\x32\x64\n\x0fLauncherService\x12Q\n\x08HoldSeat\x12\x1f.counterfoil.v1.HoldSeatRequest\x1a .counterfoil.v1.HoldSeatResponse(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x63ounterfoil/v1/runner.proto\x12\x0e\x63ounterfoil.v1\x1a\x1e\x63ounterfoil/v1/artifacts.proto\x1a\x18\x63ounterfoil/v1/run.proto\x1a\x1e\x63ounterfoil/v1/submitter.proto\";\n\x0fHoldSeatRequest\x12(\n\x05order\x18\x01 \x01(\x0b\x32\x19.counterfoil.v1.TurnOrder\"U\n\x06Ticket\x12\x0e\n\x06secret\x18\x01 \x01(\t\x12\x12\n\ndispatcher\x18\x02 \x01(\t\x12\r\n\x05proxy\x18\x03 \x01(\t\x12\x18\n\x10\x63losed_addresses\x18\x04 \x03(\t\"\x88\x01\n\x10HoldSeatResponse\x12(\n\x06ticket\x18\x01 \x01(\x0b\x32\x16.counterfoil.v1.TicketH\x00\x12\x11\n\x07\x61rrived\x18\x02 \x01(\x08H\x00\x12,\n\x06report\x18\x03 \x01(\x0b\x32\x1a.counterfoil.v1.TurnReportH\x00\x42\t\n\x07message\")\n\x06\x45rrand\x12\x0f\n\x07\x63ommand\x18\x01 \x03(\t\x12\x0e\n\x06\x66older\x18\x02 \x01(\t\"9\n\x05Hello\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x12\n\nbinding_id\x18\x02 \x01(\t\x12\x0c\n\x04\x64ial\x18\x03 \x01(\x05\"\xde\x04\n\tTurnOrder\x12\x0f\n\x07turn_id\x18\x01 \x01(\t\x12\x12\n\nsession_id\x18\x02 \x01(\t\x12\x10\n\x08\x61gent_id\x18\x03 \x01(\t\x12\x15\n\rconfig_digest\x18\x04 \x01(\t\x12\'\n\tworkspace\x18\x05 \x01(\x0b\x32\x14.counterfoil.v1.Tree\x12(\n\nagent_home\x18\x06 \x01(\x0b\x32\x14.counterfoil.v1.Tree\x12\x0e\n\x06prompt\x18\x07 \x01(\t\x12&\n\x06\x61\x63\x63\x65ss\x18\x08 \x01(\x0b\x32\x16.counterfoil.v1.Access\x12\x17\n\x0ftimeout_seconds\x18\t \x01(\x01\x12\x1c\n\x14idle_timeout_seconds\x18\n \x01(\x01\x12\x13\n\x0btraceparent\x18\x0b \x01(\t\x12\x14\n\x0csetup_digest\x18\x0c \x01(\t\x12\x18\n\x10\x61gent_session_id\x18\r \x01(\t\x12\x11\n\tisolation\x18\x0e \x01(\t\x12%\n\x07project\x18\x0f \x01(\x0b\x32\x14.counterfoil.v1.Tree\x12\x18\n\x10\x63losed_addresses\x18\x10 \x03(\t\x12&\n\x06\x65rrand\x18\x11 \x01(\x0b\x32\x16.counterfoil.v1.Errand\x12H\n\x10\x66illed_arguments\x18\x12 \x03(\x0b\x32..counterfoil.v1.TurnOrder.FilledArgumentsEntry\x1a\x36\n\x14\x46illedArgumentsEntry\x12\x0b\n\x03key\x18\x01 \x01(\x05\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xd7\x02\n\nTurnReport\x12\x0f\n\x07turn_id\x18\x01 \x01(\t\x12&\n\x06\x65nding\x18\x02 \x01(\x0e\x32\x16.counterfoil.v1.Ending\x12\x0e\n\x06\x64\x65tail\x18\x03 \x01(\t\x12\'\n\tworkspace\x18\x04 \x01(\x0b\x32\x14.counterfoil.v1.Tree\x12(\n\nagent_home\x18\x05 \x01(\x0b\x32\x14.counterfoil.v1.Tree\x12)\n\x04logs\x18\x06 \x03(\x0b\x32\x1b.counterfoil.v1.ArtifactRef\x12*\n\x08instance\x18\x07 \x01(\x0b\x32\x18.counterfoil.v1.Instance\x12\x18\n\x10\x61gent_session_id\x18\x08 \x01(\t\x12\x12\n\nunconfined\x18\t \x01(\t\x12\x18\n\x0b\x65xit_status\x18\n \x01(\x05H\x00\x88\x01\x01\x42\x0e\n\x0c_exit_status\"q\n\x0e\x43onnectRequest\x12&\n\x05hello\x18\x01 \x01(\x0b\x32\x15.counterfoil.v1.HelloH\x00\x12,\n\x06report\x18\x02 \x01(\x0b\x32\x1a.counterfoil.v1.TurnReportH\x00\x42\t\n\x07message\"Q\n\x0f\x43onnectResponse\x12(\n\x05order\x18\x01 \x01(\x0b\x32\x19.counterfoil.v1.TurnOrder\x12\x14\n\x0cstop_turn_id\x18\x02 \x01(\t2_\n\rRunnerService\x12N\n\x07\x43onnect\x12\x1e.counterfoil.v1.ConnectRequest\x1a\x1f.counterfoil.v1.ConnectResponse(\x01\x30\x01\x32\x64\n\x0fLauncherService\x12Q\n\x08HoldSeat\x12\x1f.counterfoil.v1.HoldSeatRequest\x1a .counterfoil.v1.HoldSeatResponse(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'counterfoil.v1.runner_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
+  _globals['_TURNORDER_FILLEDARGUMENTSENTRY']._loaded_options = None
+  _globals['_TURNORDER_FILLEDARGUMENTSENTRY']._serialized_options = b'8\001'
   _globals['_HOLDSEATREQUEST']._serialized_start=137
   _globals['_HOLDSEATREQUEST']._serialized_end=196
   _globals['_TICKET']._serialized_start=198
@@ -45,15 +47,17 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_HELLO']._serialized_start=467
   _globals['_HELLO']._serialized_end=524
   _globals['_TURNORDER']._serialized_start=527
-  _globals['_TURNORDER']._serialized_end=1003
-  _globals['_TURNREPORT']._serialized_start=1006
-  _globals['_TURNREPORT']._serialized_end=1349
-  _globals['_CONNECTREQUEST']._serialized_start=1351
-  _globals['_CONNECTREQUEST']._serialized_end=1464
-  _globals['_CONNECTRESPONSE']._serialized_start=1466
-  _globals['_CONNECTRESPONSE']._serialized_end=1547
-  _globals['_RUNNERSERVICE']._serialized_start=1549
-  _globals['_RUNNERSERVICE']._serialized_end=1644
-  _globals['_LAUNCHERSERVICE']._serialized_start=1646
-  _globals['_LAUNCHERSERVICE']._serialized_end=1746
+  _globals['_TURNORDER']._serialized_end=1133
+  _globals['_TURNORDER_FILLEDARGUMENTSENTRY']._serialized_start=1079
+  _globals['_TURNORDER_FILLEDARGUMENTSENTRY']._serialized_end=1133
+  _globals['_TURNREPORT']._serialized_start=1136
+  _globals['_TURNREPORT']._serialized_end=1479
+  _globals['_CONNECTREQUEST']._serialized_start=1481
+  _globals['_CONNECTREQUEST']._serialized_end=1594
+  _globals['_CONNECTRESPONSE']._serialized_start=1596
+  _globals['_CONNECTRESPONSE']._serialized_end=1677
+  _globals['_RUNNERSERVICE']._serialized_start=1679
+  _globals['_RUNNERSERVICE']._serialized_end=1774
+  _globals['_LAUNCHERSERVICE']._serialized_start=1776
+  _globals['_LAUNCHERSERVICE']._serialized_end=1876
 # @@protoc_insertion_point(module_scope)

@@ -164,6 +164,26 @@ Global___Hello: _TypeAlias = Hello  # noqa: Y015
 class TurnOrder(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class FilledArgumentsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.int
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.int = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     TURN_ID_FIELD_NUMBER: _builtins.int
     SESSION_ID_FIELD_NUMBER: _builtins.int
     AGENT_ID_FIELD_NUMBER: _builtins.int
@@ -181,6 +201,7 @@ class TurnOrder(_message.Message):
     PROJECT_FIELD_NUMBER: _builtins.int
     CLOSED_ADDRESSES_FIELD_NUMBER: _builtins.int
     ERRAND_FIELD_NUMBER: _builtins.int
+    FILLED_ARGUMENTS_FIELD_NUMBER: _builtins.int
     turn_id: _builtins.str
     session_id: _builtins.str
     agent_id: _builtins.str
@@ -213,6 +234,10 @@ class TurnOrder(_message.Message):
     def closed_addresses(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
     def errand(self) -> Global___Errand: ...
+    @_builtins.property
+    def filled_arguments(self) -> _containers.ScalarMap[_builtins.int, _builtins.str]:
+        """Words of the agent's command that a sample has filled in, by their place. They name no file."""
+
     def __init__(
         self,
         *,
@@ -233,10 +258,11 @@ class TurnOrder(_message.Message):
         project: _artifacts_pb2.Tree | None = ...,
         closed_addresses: _abc.Iterable[_builtins.str] | None = ...,
         errand: Global___Errand | None = ...,
+        filled_arguments: _abc.Mapping[_builtins.int, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["access", b"access", "agent_home", b"agent_home", "errand", b"errand", "project", b"project", "workspace", b"workspace"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["access", b"access", "agent_home", b"agent_home", "agent_id", b"agent_id", "agent_session_id", b"agent_session_id", "closed_addresses", b"closed_addresses", "config_digest", b"config_digest", "errand", b"errand", "idle_timeout_seconds", b"idle_timeout_seconds", "isolation", b"isolation", "project", b"project", "prompt", b"prompt", "session_id", b"session_id", "setup_digest", b"setup_digest", "timeout_seconds", b"timeout_seconds", "traceparent", b"traceparent", "turn_id", b"turn_id", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["access", b"access", "agent_home", b"agent_home", "agent_id", b"agent_id", "agent_session_id", b"agent_session_id", "closed_addresses", b"closed_addresses", "config_digest", b"config_digest", "errand", b"errand", "filled_arguments", b"filled_arguments", "idle_timeout_seconds", b"idle_timeout_seconds", "isolation", b"isolation", "project", b"project", "prompt", b"prompt", "session_id", b"session_id", "setup_digest", b"setup_digest", "timeout_seconds", b"timeout_seconds", "traceparent", b"traceparent", "turn_id", b"turn_id", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
