@@ -9,6 +9,7 @@ from pydantic import Field, model_validator
 
 from counterfoil.formats.documents import Document, FormatOne, Kind, parse_document
 from counterfoil.formats.model_routes import ModelRoute
+from counterfoil.formats.profile_generate import RequestTemplate
 from counterfoil.formats.profile_patterns import HostPattern, matches
 from counterfoil.formats.profile_probe import Probe
 from counterfoil.formats.profile_routes import PurchaseRoute, Route, UploadRoute
@@ -76,6 +77,8 @@ class Profile(Document):
     """Chooses among prices of several kinds, where the route does not. The first that applies stands."""
     errors: Errors = Field(default_factory=Errors)
     purchases: list[PurchaseRoute] = Field(default_factory=list)
+    generate: list[RequestTemplate] = Field(default_factory=list)
+    """What a `generate` agent sends. The first that applies stands."""
     models: list[ModelRoute] = Field(default_factory=list)
     uploads: list[UploadRoute] = Field(default_factory=list)
     free: list[Route] = Field(default_factory=list)

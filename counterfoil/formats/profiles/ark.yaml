@@ -4,6 +4,9 @@ file_hosts: ["ark-*.tos-cn-beijing.volces.com", "ark-*.tos-ap-southeast-1.volces
 auth: {key_env: ARK_API_KEY, scheme: Bearer}
 plan_base: ark.cn-beijing.volces.com/api/v3
 text_fields: [prompt, text, callback_url]
+kinds:
+  - {kind: video, models: ["*seedance*", "*video*"]}
+  - kind: image
 errors:
   code: body.error.code
   message: body.error.message
@@ -73,6 +76,13 @@ purchases:
       urls: body.data.*.url
       base64: body.data.*.b64_json
       usage: {count: [body.usage.generated_images, outputs], output_tokens: body.usage.output_tokens}
+
+generate:
+  - kind: video
+    route: contents/generations/tasks
+    body: {model: "{model}", content: [{type: text, text: "{prompt}"}]}
+    image: {content: [{type: image_url, image_url: {url: "{image}"}, role: first_frame}]}
+  - {kind: image, route: images/generations, body: {model: "{model}", prompt: "{prompt}"}, image: {image: "{image}"}}
 
 probe:
   key: {path: /api/v3/contents/generations/tasks, query: {page_size: 1}}

@@ -8,6 +8,9 @@ file_hosts: &storage ["dashscope-*.oss-*.aliyuncs.com"]
 auth: {key_env: DASHSCOPE_API_KEY, other_key_envs: [DASHSCOPE_API_KEY_FILE_PATH], scheme: Bearer}
 plan_base: dashscope.aliyuncs.com/api/v1/services/aigc
 text_fields: [prompt, negative_prompt, text]
+kinds:
+  - {kind: video, models: ["*2v*", "*video*", "*vace*"]}
+  - kind: image
 errors:
   code: [body.code, body.output.code]
   message: [body.message, body.output.message]
@@ -72,6 +75,38 @@ purchases:
     sending: {}
     task: null
     lookup: null
+
+generate:
+  - &prompted
+    kind: video
+    models: ["*kf2v*"]
+    route: image2video/video-synthesis
+    body: {model: "{model}", input: {prompt: "{prompt}"}, parameters: {}}
+    params_in: parameters
+    params_elsewhere:
+      input: [prompt, negative_prompt, template, function, images, media, ref_img, "*_frame", "*_url", "*_urls"]
+    image: {first_frame_url: "{image}"}
+  - {<<: *prompted, models: ["*i2v*"], route: video-generation/video-synthesis, image: {img_url: "{image}"}}
+  - {<<: *prompted, models: ["*"], route: video-generation/video-synthesis, image: null}
+  - &spoken
+    kind: image
+    models: ["qwen-image*", "z-image*", "wan2.6-image*", "wan2.7-image*"]
+    route: multimodal-generation/generation
+    body: {model: "{model}", input: {messages: [{role: user, content: [{text: "{prompt}"}]}]}, parameters: {n: 1}}
+    params_in: parameters
+    params_elsewhere: {input: [messages]}
+    image: {messages: [{role: user, content: [{image: "{image}"}]}]}
+  - {<<: *spoken, models: ["wan2.6-t2i*"], image: null}
+  - &drawn
+    <<: *prompted
+    kind: image
+    models: ["*imageedit*"]
+    route: image2image/image-synthesis
+    # Without `n`, it makes and bills four.
+    body: {model: "{model}", input: {prompt: "{prompt}"}, parameters: {n: 1}}
+    image: {base_image_url: "{image}"}
+  - {<<: *drawn, models: ["*i2i*"], image: {images: ["{image}"]}}
+  - {<<: *drawn, models: ["*"], route: text2image/image-synthesis, image: null}
 
 uploads:
   - {path: /, hosts: *storage, auth: none, field: file, url: {at: request.body.key, value: "oss://{}"}}

@@ -76,6 +76,12 @@ purchases:
     lookup: *lookup
   - {<<: *run, name: run-by-get, method: GET}
 
+# A model ignores a field that it does not know, so an image is placed only where its name promises one.
+generate:
+  - &plain {models: ["*/edit", "*/edit-image"], route: "{model}", body: {prompt: "{prompt}"}, image: {image_urls: ["{image}"]}}
+  - {<<: *plain, models: ["*image-to-*", "*i2v*", "*img2img*", "*kontext*"], image: {image_url: "{image}"}}
+  - {<<: *plain, models: ["*"], image: null}
+
 uploads:
   - {path: /files/upload, hosts: &cdn ["*.fal.media"], auth: caller, url: body.access_url}
   - step: part

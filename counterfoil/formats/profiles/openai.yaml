@@ -29,6 +29,10 @@ purchases:
   - {<<: *images, name: images/edits, path: /v1/images/edits, sending: {encoding: multipart}}
   - {<<: *images, name: images/variations, path: /v1/images/variations, sending: {encoding: multipart}}
 
+generate:
+  - &prompted {kind: image, needs_input: true, route: images/edits, body: {model: "{model}", prompt: "{prompt}"}, image: {image: "{image}"}}
+  - {<<: *prompted, needs_input: false, route: images/generations, image: null}
+
 models:
   - &chat
     path: /v1/chat/completions

@@ -60,6 +60,12 @@ purchases:
     path: "/v1/deployments/{model:[^/]+/[^/]+}/predictions"
     model: route.model
 
+# Each model has a name of its own for an image, and ignores the others.
+generate:
+  - &version {models: ["*:*"], route: predictions, body: {version: "{model}", input: {prompt: "{prompt}"}}, params_in: input}
+  - {models: ["*/*"], route: "models/{model}/predictions", body: {input: {prompt: "{prompt}"}}, params_in: input}
+  - {<<: *version, models: ["*"]}
+
 uploads:
   - {path: /v1/files, field: content, url: body.urls.get, by_host: {over_bytes: 262144}}
 

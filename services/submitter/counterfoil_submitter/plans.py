@@ -64,10 +64,9 @@ def as_problem(refused: Refused) -> pb.Refusal:
 
 
 def check_plan(
-    account: Account, digest: str, given: Mapping[str, str], store: ArtifactStore
+    account: Account, plan: Plan, given: Mapping[str, str], store: ArtifactStore
 ) -> pb.PaidRequest:
     """Raises Refused. It blocks."""
-    plan = load_plan(digest, store)
     match = route_of(account, plan.route)
     inputs = Inputs(account.profile, store)
     with reading():

@@ -14,7 +14,7 @@ from counterfoil_submitter.access import access_for
 from counterfoil_submitter.bindings import Account, Binding
 from counterfoil_submitter.hosting.completing import complete_plan
 from counterfoil_submitter.hosting.submitting import Host
-from counterfoil_submitter.plans import as_problem, check_plan
+from counterfoil_submitter.plans import as_problem, check_plan, load_plan
 from counterfoil_submitter.presence import Presence
 from counterfoil_submitter.probing.prober import Prober
 from counterfoil_submitter.proxy import Proxy
@@ -29,6 +29,7 @@ class SubmitterService(SubmitterServiceServicer):
         self._presence = presence
         self._sender = presence.sender
         self._bindings = presence.sender.bindings
+        self._host = Host(presence.sender)
         self._proxy = proxy
         self._sessions = sessions
         self._store = store
@@ -69,9 +70,8 @@ class SubmitterService(SubmitterServiceServicer):
     async def CheckPlan(self, request: pb.CheckPlanRequest, context: Context) -> pb.CheckPlanResponse:
         account = self._account(request.binding_id, request.provider)
         try:
-            paid = await asyncio.to_thread(
-                check_plan, account, request.plan_digest, request.inputs, self._store
-            )
+            plan = await asyncio.to_thread(load_plan, request.plan_digest, self._store)
+            paid = await asyncio.to_thread(check_plan, account, plan, request.inputs, self._store)
         except Refused as refused:
             return pb.CheckPlanResponse(problem=as_problem(refused))
         return pb.CheckPlanResponse(request=paid)
@@ -84,7 +84,11 @@ class SubmitterService(SubmitterServiceServicer):
 
     async def SubmitPlan(self, request: pb.SubmitPlanRequest, context: Context) -> pb.SubmitPlanResponse:
         await self._bindings.expect(request.binding_id)
-        return await Host(self._sender).submit(self._account(request.binding_id, request.provider), request)
+        return await self._host.submit(self._account(request.binding_id, request.provider), request)
+
+    async def Generate(self, request: pb.GenerateRequest, context: Context) -> pb.GenerateResponse:
+        await self._bindings.expect(request.binding_id)
+        return await self._host.generate(self._account(request.binding_id, request.provider), request)
 
     async def Probe(self, request: pb.ProbeRequest, context: Context) -> pb.ProbeResponse:
         account = self._account(request.binding_id, request.provider)

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -19,8 +20,11 @@ from counterfoil_submitter.routing import Action, Match
 from counterfoil_submitter.watch import Watch
 from counterfoil_submitter.watcher import Watcher
 
-# A poll waits this long for the end, which also slows an SDK that polls ten times a second.
+# The longest that a caller's poll waits for news.
 _POLL_SECONDS = 0.5
+# A caller that asks again within this time does nothing but wait, so its poll is kept open for the end.
+# It hears of the end no later for that, and the provider is spared ten polls a second.
+_BUSY_SECONDS = 0.3
 
 
 @dataclass(frozen=True)
@@ -57,8 +61,11 @@ class Tasks:
         assert task
         submission = await self._own(call, match)
         if watch := self.watcher.follow(submission, match.account):
-            while not await self._has_ended(watch):
+            is_busy = time.monotonic() - watch.pending_shown_at < _BUSY_SECONDS
+            wants_end = is_busy or match.action is not Action.STATUS
+            while not await self._has_ended(watch, watch.ended if wants_end else watch.poll_soon()):
                 if match.action is Action.STATUS and (pending := await self._pending(watch, task)):
+                    watch.pending_shown_at = time.monotonic()
                     return await call.answer(pending)
             submission = watch.submission
         name = "status" if match.action is Action.STATUS else "result"
@@ -72,9 +79,9 @@ class Tasks:
 
         return await call.answer_with_outputs(self.store, submission, name, delivered)
 
-    async def _has_ended(self, watch: Watch) -> bool:
+    async def _has_ended(self, watch: Watch, news: asyncio.Event) -> bool:
         with suppress(TimeoutError):
-            await asyncio.wait_for(watch.ended.wait(), _POLL_SECONDS)
+            await asyncio.wait_for(news.wait(), _POLL_SECONDS)
         if not watch.ended.is_set() and watch.failing_for > limits.POLL_PATIENCE_SECONDS:
             report = DeliveryReport(
                 submission_id=watch.submission.id, delivery=records.DELIVERY_ABANDONED, turned_away=True

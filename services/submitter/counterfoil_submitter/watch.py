@@ -1,8 +1,10 @@
 """Follows one purchase to its end: polls its task, and downloads its outputs."""
 
 import asyncio
+import math
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 
 from counterfoil import clock, telemetry
@@ -20,6 +22,7 @@ from counterfoil_submitter.fault_points import Point, reach
 from counterfoil_submitter.ledger import Ledger
 from counterfoil_submitter.network import Network
 from counterfoil_submitter.outcomes import Progress, progress_in
+from counterfoil_submitter.poll_schedule import PollSchedule
 from counterfoil_submitter.receipts import Reading, last_receipt, read_reply
 from counterfoil_submitter.refusals import plain
 from counterfoil_submitter.routing import Target
@@ -28,11 +31,9 @@ from counterfoil_submitter.terms import Terms, load_terms
 
 # After this many, a caller is shown its reply though a download still fails, and a missing file is lost.
 _PROMPT_TRIES = 5
-
-
-def poll_pause(age: float) -> float:
-    """A task is seen to end within a fifth of the time that it took."""
-    return min(max(age / 5, 0.05), 10.0)
+_POLL_GAP_SECONDS = 0.05
+# A reply this small is read in less time than a change of threads takes.
+_QUICK_BYTES = 16 * limits.KIB
 
 
 def back_off(failures: int) -> float:
@@ -61,7 +62,10 @@ class Means:
 
 
 class Watch:
-    def __init__(self, means: Means, submission: records.Submission, account: Account) -> None:
+    def __init__(
+        self, means: Means, submission: records.Submission, account: Account, schedule: PollSchedule
+    ) -> None:
+        self._schedule = schedule
         self._means = means
         self._account = account
         self._failures = 0
@@ -76,6 +80,10 @@ class Watch:
         self.failure = ""
         # Set when a caller may be shown the end: the outputs are stored, or are slow to come.
         self.ended = asyncio.Event()
+        # When a caller was last told that the task goes on.
+        self.pending_shown_at = -math.inf
+        self._poll_wanted = asyncio.Event()
+        self._news = asyncio.Event()
 
     @property
     def binding_id(self) -> str:
@@ -105,7 +113,27 @@ class Watch:
             await self._catch_up()
             await self._report(waiting_for=waiting_for_key(self.submission))
         finally:
-            self.ended.set()
+            self._end()
+
+    def _end(self) -> None:
+        self.ended.set()
+        self._news.set()
+
+    def poll_soon(self) -> asyncio.Event:
+        """The event is set when a poll finds the task still running, or at the end."""
+        self._poll_wanted.set()
+        return self._news
+
+    async def _pause(self) -> None:
+        """A caller's question cuts it short, though never what the provider asked for."""
+        news, self._news = self._news, asyncio.Event()
+        news.set()
+        self._poll_wanted.clear()
+        least = max(self._wait, _POLL_GAP_SECONDS)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(max(self._schedule.pause(self._age), least)):
+                await asyncio.sleep(least)
+                await self._poll_wanted.wait()
 
     async def _report(self, waiting_for: str = "", given_up: bool = False) -> None:
         report = pb.WatchReport(submission_id=self.submission.id, waiting_for=waiting_for, given_up=given_up)
@@ -142,6 +170,8 @@ class Watch:
         self._wait = 0.0
         reply = await exchange(self._means.network, outgoing, limits.READ_SECONDS)
         self._wait = retry_after(reply.headers.get("retry-after"))
+        if reply.body.size <= _QUICK_BYTES:
+            return read_reply(terms, reply)
         return await asyncio.to_thread(read_reply, terms, reply)
 
     async def _result(self, terms: Terms, task: Task, progress: Progress) -> Reading | None:
@@ -181,8 +211,10 @@ class Watch:
             else:
                 self._failures = 0
                 if receipt:
+                    if receipt.outcome == records.OUTCOME_COMPLETED:
+                        self._schedule.task_took(self._age)
                     return await self._record(receipt)
-                await asyncio.sleep(max(poll_pause(self._age), self._wait))
+                await self._pause()
             if self._age > task.watch_seconds:
                 return await self._report(given_up=True)
 
@@ -222,5 +254,5 @@ class Watch:
                 return
             if self._failures + 1 >= _PROMPT_TRIES and all(each.done() for each in self._recordings):
                 await self._catch_up()
-                self.ended.set()
+                self._end()
             await self._after_failure(failures[0])

@@ -1,12 +1,14 @@
 """All the purchases that are being followed, and those that wait for their key."""
 
 import asyncio
+from collections import defaultdict
 
 from counterfoil import telemetry
 from counterfoil.v1 import ledger_pb2 as pb
 from counterfoil.v1 import purchase_pb2 as records
 from counterfoil_submitter.background import Background
 from counterfoil_submitter.bindings import Account
+from counterfoil_submitter.poll_schedule import PollSchedule
 from counterfoil_submitter.watch import Means, Watch, to_fetch, waiting_for_key
 
 _FOLLOWED = (records.SUBMISSION_STATE_ACKED, records.SUBMISSION_STATE_SUCCEEDED)
@@ -17,6 +19,7 @@ class Watcher:
         self._means = means
         self._background = background
         self._picking_up = asyncio.Lock()
+        self._schedules: defaultdict[tuple[str, str, str], PollSchedule] = defaultdict(PollSchedule)
         self.watches: dict[str, Watch] = {}
         self.tasks: dict[str, asyncio.Task[None]] = {}
 
@@ -26,7 +29,9 @@ class Watcher:
             return self.watches[submission.id]
         if submission.settled or submission.state not in _FOLLOWED:
             return None
-        watch = self.watches[submission.id] = Watch(self._means, submission, account)
+        request = submission.request
+        schedule = self._schedules[request.provider, request.upstream, request.model]
+        watch = self.watches[submission.id] = Watch(self._means, submission, account, schedule)
         parent = telemetry.traceparent() or submission.traceparent
         self.tasks[submission.id] = self._background.start(self._run(watch, parent))
         return watch

@@ -1,1 +1,1 @@
-"""Host mode: a participant plans, and the host sends its plan."""
+"""Requests that the host sends itself: a participant's plan, or a `generate` agent's prompt."""

@@ -64,7 +64,7 @@ def complete_plan(
         response.filled_in.extend([*completion.filled_in, *_input_lines(completion.body, request.inputs)])
         response.assistance.extend(completion.assistance)
         response.checked.request.CopyFrom(
-            draft_of(account, response.plan_digest, request.inputs, store).request
+            draft_of(account, load_plan(response.plan_digest, store), request.inputs, store).request
         )
     except Refused as refused:
         response.checked.problem.CopyFrom(as_problem(refused))

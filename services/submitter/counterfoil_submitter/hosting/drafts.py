@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from counterfoil.artifacts.store import ArtifactStore
+from counterfoil.formats.plan import Plan
 from counterfoil.formats.profile import Profile
 from counterfoil.formats.profile_routes import PurchaseRoute, UploadRoute
 from counterfoil.identity import short
@@ -15,7 +16,7 @@ from counterfoil_submitter.fingerprints import describe
 from counterfoil_submitter.hosting.encoding import as_form, as_json
 from counterfoil_submitter.inputs import Inputs, read_fields, reading
 from counterfoil_submitter.inquiries import USER_AGENT
-from counterfoil_submitter.plans import check_plan, load_plan, route_of, with_inputs
+from counterfoil_submitter.plans import check_plan, route_of, with_inputs
 from counterfoil_submitter.refusals import too_large, unreadable
 from counterfoil_submitter.routing import Match
 
@@ -55,9 +56,9 @@ def _to_upload(match: Match, digests: list[str], store: ArtifactStore) -> list[s
     return [digest for digest in digests if store.size(digest) > route.by_host.over_bytes]
 
 
-def draft_of(account: Account, digest: str, given: Mapping[str, str], store: ArtifactStore) -> Draft:
+def draft_of(account: Account, plan: Plan, given: Mapping[str, str], store: ArtifactStore) -> Draft:
     """Raises Refused. It blocks."""
-    planned, plan = check_plan(account, digest, given, store), load_plan(digest, store)
+    planned = check_plan(account, plan, given, store)
     match, fields = route_of(account, plan.route), with_inputs(plan.body, given)
     uploads = _to_upload(match, list(planned.inputs), store)
     stand_ins = {each: f"https://upload.invalid/{short(each, 64)}" for each in uploads}

@@ -1,12 +1,12 @@
-"""Sends a participant's plan, by the claim, send, spool and watch of any other purchase."""
+"""Sends a plan or a prompt, by the claim, send, spool and watch of any other purchase."""
 
 import asyncio
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 from counterfoil import telemetry
 from counterfoil.errors import CounterfoilError, InputError
-from counterfoil.identity import derived_id
+from counterfoil.identity import derived_id, random_id
 from counterfoil.v1 import ledger_pb2 as book
 from counterfoil.v1 import purchase_pb2 as records
 from counterfoil.v1 import submitter_pb2 as pb
@@ -15,31 +15,50 @@ from counterfoil_submitter.exchanges import NoReply, Outgoing
 from counterfoil_submitter.forms import Input
 from counterfoil_submitter.hosting.drafts import Draft, draft_of, outgoing_of, upload_route
 from counterfoil_submitter.hosting.encoding import typed
+from counterfoil_submitter.hosting.generating import generate_draft
 from counterfoil_submitter.hosting.uploading import upload
-from counterfoil_submitter.plans import as_problem
+from counterfoil_submitter.plans import as_problem, load_plan
 from counterfoil_submitter.refusals import Refused, plain
 from counterfoil_submitter.sender import Order, Sender
 from counterfoil_submitter.terms import Terms
+
+_WAITING_SECONDS = 0.2
+# After these the provider has made and billed nothing, so a later start may ask again.
+_NOTHING_BOUGHT = (records.OUTCOME_NOT_SENT, records.OUTCOME_RATE_LIMITED, records.OUTCOME_ACCOUNT_REJECTED)
+
+
+def _require_key(account: Account) -> None:
+    if account.credential is None:
+        raise InputError(f"The binding has no key for {account.provider}, so nothing can be sent to it.")
 
 
 @dataclass(frozen=True)
 class Host:
     sender: Sender
+    # By session. A call that is repeated while the first goes on shares its answer.
+    _generating: dict[str, "asyncio.Task[pb.GenerateResponse]"] = field(default_factory=dict)
 
     async def submit(self, account: Account, request: pb.SubmitPlanRequest) -> pb.SubmitPlanResponse:
         if not request.session_id or request.host.try_number < 1:
             raise InputError("A plan is sent in a session, as a try with a number from 1.")
-        if account.credential is None:
-            raise InputError(f"The binding has no key for {account.provider}, so nothing can be sent to it.")
+        _require_key(account)
         # A caller that gives up mid-claim would leave this try withdrawn, and its repeat with nothing sent.
         return await asyncio.shield(self.sender.background.start(self._submit(account, request)))
 
     async def _submit(self, account: Account, request: pb.SubmitPlanRequest) -> pb.SubmitPlanResponse:
+        store = self.sender.store
         with telemetry.span("purchase", provider=account.provider):
             try:
-                result = await self.sender.claim(await self._order(account, request))
+                plan = await asyncio.to_thread(load_plan, request.plan_digest, store)
+                draft = await asyncio.to_thread(draft_of, account, plan, request.inputs, store)
+                order = self._order(draft, request.session_id)
+                order.host = request.host
+                result = await self.sender.claim(order)
             except Refused as refused:
-                return pb.SubmitPlanResponse(refused=await self._record(refused, request))
+                key = (request.plan_digest, request.host.try_number)
+                return pb.SubmitPlanResponse(
+                    refused=await self._record(refused, account, request.session_id, *key)
+                )
             if result.HasField("refused"):
                 return pb.SubmitPlanResponse(refused=result.refused)
             if result.waiting:
@@ -48,24 +67,70 @@ class Host:
             telemetry.annotate(submission_id=submission.id)
             return pb.SubmitPlanResponse(submission_id=submission.id)
 
-    async def _order(self, account: Account, request: pb.SubmitPlanRequest) -> Order:
-        store = self.sender.store
-        draft = await asyncio.to_thread(draft_of, account, request.plan_digest, request.inputs, store)
+    async def generate(self, account: Account, request: pb.GenerateRequest) -> pb.GenerateResponse:
+        if request.check_only:
+            try:
+                draft = await asyncio.to_thread(generate_draft, account, request, self.sender.store)
+            except Refused as refused:
+                return pb.GenerateResponse(refused=as_problem(refused))
+            return pb.GenerateResponse(request=draft.request)
+        if not (session_id := request.session_id):
+            raise InputError("A prompt is sent in a session. To build its request only, set check_only.")
+        _require_key(account)
+        if session_id not in self._generating:
+            work = self._generating[session_id] = self.sender.background.start(
+                self._generate(account, request)
+            )
+            work.add_done_callback(lambda _: self._generating.pop(session_id))
+        return await asyncio.shield(self._generating[session_id])
+
+    async def _generate(self, account: Account, request: pb.GenerateRequest) -> pb.GenerateResponse:
+        ledger = self.sender.ledger
+        # By session and not by request, so that no change of key, profile or params buys it again.
+        for earlier in await ledger.submissions(book.Filter(session_id=request.session_id)):
+            submission = await ledger.once_sent(earlier)
+            if submission.outcome not in _NOTHING_BOUGHT:
+                return self._delivered(submission)
+        with telemetry.span("purchase", provider=account.provider):
+            try:
+                draft = await asyncio.to_thread(generate_draft, account, request, self.sender.store)
+                order = self._order(draft, request.session_id)
+                # Another replica may be at work on the same call.
+                order.marked_retry = True
+                while (result := await self.sender.claim(order)).waiting:
+                    await asyncio.sleep(_WAITING_SECONDS)
+            except Refused as refused:
+                refusal = await self._record(refused, account, request.session_id, random_id("try"))
+                return pb.GenerateResponse(refused=refusal)
+            if result.HasField("refused"):
+                return pb.GenerateResponse(refused=result.refused)
+            submission = await (order.recorded or ledger.once_sent(result.shared.submission))
+            telemetry.annotate(submission_id=submission.id)
+            return self._delivered(submission)
+
+    def _delivered(self, submission: records.Submission) -> pb.GenerateResponse:
+        """Its trial reads the result from the ledger, so no other may adopt it."""
+        if not submission.result_delivered:
+            self.sender.ledger.report_delivery(submission.id, records.DELIVERY_RESULT)
+        return pb.GenerateResponse(submission_id=submission.id)
+
+    def _order(self, draft: Draft, session_id: str) -> Order:
+        account = draft.match.account
         return Order(
-            book.Session(id=request.session_id, binding_id=request.binding_id),
+            book.Session(id=session_id, binding_id=account.binding_id),
             draft.request,
             Terms.of(draft.request, account.setup, draft.match.target.path),
             draft.outgoing,
             marked_retry=False,
-            host=request.host,
             prepare=partial(self._with_uploads, draft) if draft.uploads else None,
         )
 
-    async def _record(self, refused: Refused, request: pb.SubmitPlanRequest) -> records.Refusal:
+    async def _record(
+        self, refused: Refused, account: Account, session_id: str, *key: str | int
+    ) -> records.Refusal:
         refusal = as_problem(refused)
-        key = [request.session_id, request.plan_digest, request.host.try_number, refusal.reason]
-        refusal.id, refusal.session_id = derived_id("ref", *key), request.session_id
-        refusal.request.provider = request.provider
+        refusal.id, refusal.session_id = derived_id("ref", session_id, *key, refusal.reason), session_id
+        refusal.request.provider = account.provider
         await self.sender.ledger.transact(book.Operation(refusal=refusal))
         return refusal
 
