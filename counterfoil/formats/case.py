@@ -111,10 +111,20 @@ class Case(Document):
     host_only: bool = False
     """The agent gets no turn. The case judges what the host ran, such as a skill's regression."""
     dataset: str | None = None
-    """A JSON Lines file in the case's folder. Each line makes a case, with "{{field}}" filled in."""
+    """A file in the case's folder: CSV, TSV, XLSX, JSON, JSON Lines, or a prompt a line.
+
+    Each row makes a case, with "{{column}}" filled in."""
+    id: str | None = Field(None, exclude=True)
+    """The dataset's column that holds the ids. Unset: `sample_id`, or else an id from the row's content."""
 
     @model_validator(mode="after")
     def _asks_nothing_of_an_absent_agent(self) -> Self:
         if self.host_only and (self.items or self.deliver):
             raise ValueError("a `host_only` case has no agent to buy `items` or to `deliver` anything")
+        return self
+
+    @model_validator(mode="after")
+    def _has_rows_to_name(self) -> Self:
+        if self.id is not None and self.dataset is None:
+            raise ValueError("`id` names a column, so it needs `dataset`. A case's id is its folder's name")
         return self

@@ -1,11 +1,11 @@
 """Reads a suite's cases, one for each sample where there is a dataset, and finds the files that they name."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
-from counterfoil.artifacts.trees import Files
+from counterfoil.artifacts.trees import Files, Folder
 from counterfoil.errors import InputError
 from counterfoil.formats.case import Case
 from counterfoil.formats.datasets import Sample, Template, read_samples
@@ -29,6 +29,18 @@ class Source:
         return f"{self.folder}.{self.sample.id}" if self.sample else self.folder
 
 
+def datasets_in(root: Path) -> Iterator[Path]:
+    """Those of all the project's cases."""
+    for path in root.glob("cases/*/case.yaml"):
+        try:
+            content = Template.read(Folder(root), path.relative_to(root).as_posix()).content
+        except InputError:
+            # Such a case cannot run, and `validate` says why. It must not stop the others.
+            continue
+        if isinstance(content, dict) and isinstance(name := content.get("dataset"), str):
+            yield path.parent / name
+
+
 class CaseFiles:
     """However many samples share a file, it is read once."""
 
@@ -44,24 +56,31 @@ class CaseFiles:
 
     def sources(self, folder: str) -> Iterator[Source]:
         template = self._template(f"cases/{folder}/case.yaml")
-        name = template.content.get("dataset") if isinstance(template.content, dict) else None
-        if name is None:
+        given = template.content if isinstance(template.content, dict) else {}
+        if (name := given.get("dataset")) is None:
             yield Source(folder)
             return
         at = f"{template.name}:{template.lines[('dataset',)]}: dataset"
         # Only there is it kept from agents, and it may hold the answers.
-        if not isinstance(name, str) or "/" in name or not name.endswith(".jsonl"):
-            raise InputError(f"{at}: name a .jsonl file in the case's own folder.")
+        if not isinstance(name, str) or "/" in name:
+            raise InputError(f"{at}: name a file in the case's own folder.")
         path = f"cases/{folder}/{name}"
         if not self._exists(path):
             raise InputError(f"{at}: the file {self.files.label(path)} is missing.")
+        id_column, shown = given.get("id"), template.placeholders()
+        if not isinstance(id_column, str | None):
+            raise InputError(
+                f"{template.name}:{template.lines[('id',)]}: id: name one column of the dataset."
+            )
+        samples = read_samples(self.files, path, id_column=id_column, columns=shown, shown=shown)
         self._datasets.add(self._ref(path).digest)
-        for sample in read_samples(self.files, path):
-            source = Source(folder, sample)
-            if not sample.id or not is_name(source.case_id) or sample.id.endswith("."):
+        for sample in samples:
+            written_as_samples = name.endswith(".jsonl") and "sample_id" in sample.fields
+            source = Source(folder, replace(sample, empty_is_a_value=True) if written_as_samples else sample)
+            if not is_name(source.case_id):
                 raise InputError(
-                    f"{sample.place}: {source.case_id[:80]!r} cannot be a case's id. With the case's own, "
-                    "a sample_id may have 64 letters, digits, '_', '-' and '.'."
+                    f"{sample.place}: {source.case_id[:110]!r} cannot be a case's id, which may have 64 "
+                    "letters, digits, '_', '-' and '.'. Give the case or the sample a shorter name."
                 )
             yield source
 
@@ -76,7 +95,7 @@ class CaseFiles:
             else given
             for name, given in loaded.value.inputs.items()
         }
-        own = loaded.value.model_copy(update={"inputs": inputs, "dataset": None})
+        own = loaded.value.model_copy(update={"inputs": inputs, "dataset": None, "id": None})
         return Loaded(own, loaded.name, loaded.lines)
 
     def inputs(self, source: Source, case: Loaded[Case], field: str) -> dict[str, ArtifactRef]:

@@ -18,12 +18,16 @@ _NO_BREAK = "\N{NO-BREAK SPACE}"
 _RETYPE = "type it again as a plain one."
 # With this after its colon, a field's name is read as the start of a text.
 _JOINED_NAME = re.compile(rf"[ -]*[\w.-]+:{_NO_BREAK}")
+_STARTS_WITH_PLACEHOLDER = re.compile(rb"[:-] +\{\{")
+_QUOTE_PLACEHOLDER = ' A value that begins with a placeholder needs quotes, as in "{{column}} and more".'
 
 Location = tuple[str | int, ...]
 
 
 class Unquoted(str):
     """A scalar without quotes, which a field of any type may read as a number or a truth value."""
+
+    __slots__ = ()
 
 
 def storable(text: str) -> str:
@@ -74,7 +78,8 @@ class _Reader:
         merged: dict[str, object] = {}
         for key, value in node.value:
             if not isinstance(key, yaml.ScalarNode):
-                raise self._error(key, "a field's name must be plain text. Is a quote missing?")
+                hint = _QUOTE_PLACEHOLDER if isinstance(key, yaml.MappingNode) else " Is a quote missing?"
+                raise self._error(key, f"a field's name must be plain text.{hint}")
             if key.tag.endswith(":merge"):
                 for source in value.value if isinstance(value, yaml.SequenceNode) else [value]:
                     merged = self._mapping(source, at, merges + 1) | merged
@@ -101,6 +106,8 @@ def _unseen(data: bytes, line: int) -> str:
     for number, text in enumerate(lines, 1):
         if _JOINED_NAME.match(text.decode(errors="replace")):
             return f" There is a no-break space on line {number}: {_RETYPE}"
+    if _STARTS_WITH_PLACEHOLDER.search(nearby):
+        return _QUOTE_PLACEHOLDER
     return " Use spaces, not tabs." if b"\t" in nearby else ""
 
 

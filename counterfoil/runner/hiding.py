@@ -10,6 +10,7 @@ from pathlib import Path
 import platformdirs
 
 from counterfoil.embedded.home import private_folder
+from counterfoil.formats.case_files import datasets_in
 from counterfoil.formats.services import service_places_in
 from counterfoil.runner.installations import entries_of, is_file, real
 from counterfoil.serving.credentials import TOKEN_FILE
@@ -62,10 +63,9 @@ class Hidden:
     @cached_property
     def answers(self) -> list[Path]:
         """The cases' expectations, wherever their links lead."""
+        named = (path for name in (*_ANSWERS, "*.jsonl") for path in self.project.glob(f"cases/*/{name}"))
         # A dataset holds its samples' answers.
-        return [
-            real(path) for name in (*_ANSWERS, "*.jsonl") for path in self.project.glob(f"cases/*/{name}")
-        ]
+        return [real(path) for path in (*named, *filter(is_file, datasets_in(self.project)))]
 
     @cached_property
     def _services(self) -> list[Path]:

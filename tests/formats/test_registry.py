@@ -7,10 +7,14 @@ import jsonschema
 import pytest
 import yaml
 
+from counterfoil.artifacts.store import ArtifactStore
+from counterfoil.artifacts.trees import StoredTree, tree_of
 from counterfoil.client.project import Project
 from counterfoil.errors import InputError
 from counterfoil.formats.expectations import load_expectations
+from counterfoil.formats.registry import load_registry
 from counterfoil.formats.schemas import FORMS, schema_of
+from counterfoil.runner.hiding import Hidden
 from tests.support import cli
 
 ROOT = Path(__file__).parents[2]
@@ -67,9 +71,9 @@ def test_each_line_makes_a_case_and_its_text_stays_text(tmp_path, saved):
             '{"sample_id": "B", "question": "?", "answer": "x"}',
             "samples.jsonl:3: the sample_id 'B' is already used",
         ),
-        ('{"question": "?"}', 'samples.jsonl:3: each line is one object with a "sample_id"'),
+        ('{"question": "?"}', "samples.jsonl:3: this row has no 'sample_id'"),
         ('{"sample_id": "c", "question": "?"}', "the sample has no field 'answer'"),
-        ('{"sample_id": "../c", "question": "?", "answer": "x"}', "cannot be a case's id"),
+        (json.dumps({"sample_id": "c" * 60, "question": "?", "answer": "x"}), "cannot be a case's id"),
         ('{"sample_id": "c",', "samples.jsonl:3: broken JSON"),
         ("[" * 100_000, "samples.jsonl:3: a sample may nest"),
     ],
@@ -85,6 +89,35 @@ def test_a_sample_has_one_id_however_its_accents_are_stored(tmp_path):
     lines = [f'{{"sample_id": "{name}", "question": "?", "answer": "x"}}\n' for name in ("e\u0301", "हिंदी")]
     suite_in(tmp_path, "sums", SUMS | {"samples.jsonl": "".join(lines)})
     assert list(Project.at(tmp_path).suite("s").registry.cases) == ["sums.\xe9", "sums.हिंदी"]
+
+
+def test_a_case_takes_a_spreadsheet_and_hides_it_from_agents(tmp_path):
+    case = 'dataset: Sums.csv\nid: No.\nprompt: {text: "{{The Question}}"}\ndeliver: [answer.md]\n'
+    rows = "Sums\n\nNo.;The question;Answer\n007;Two?;2\n../c;Three?;3\n"
+    suite = suite_in(tmp_path, "sums", SUMS | {"case.yaml": case, "Sums.csv": rows})
+    prompts = {name[:8]: case.value.prompt.text for name, case in suite.registry.cases.items()}
+    assert prompts == {"sums.007": "Two?", "sums.c-" + list(prompts)[1][-1]: "Three?"}
+    assert tmp_path / "cases/sums/Sums.csv" in Hidden(tmp_path, tmp_path / "home").answers
+
+
+def test_a_sample_that_was_written_with_an_empty_text_keeps_it(tmp_path):
+    case = SUMS["case.yaml"].replace("{{question}}", "Say: {{question}}")
+    line = '{"sample_id": "a", "question": "", "answer": "x"}'
+    suite = suite_in(tmp_path, "sums", SUMS | {"case.yaml": case, "samples.jsonl": line})
+    assert suite.registry.case("sums.a").prompt.text == "Say: "
+
+
+def test_a_stored_suite_opens_though_its_placeholder_would_now_be_refused(tmp_path):
+    case = SUMS["case.yaml"].replace("{{question}}", "{{no such}} {question}")
+    with pytest.raises(InputError, match="would be sent as it stands"):
+        suite_in(tmp_path, "sums", SUMS | {"case.yaml": case, "samples.jsonl": SAMPLES})
+    store, paths = (
+        ArtifactStore(tmp_path / "store"),
+        ["suites/s.yaml", "cases/sums/case.yaml", "cases/sums/samples.jsonl"],
+    )
+    tree = tree_of(store.put_named(path, (tmp_path / path).read_bytes()) for path in paths)
+    registry = load_registry(StoredTree(store, store.put_record(tree)), "s")
+    assert registry.case("sums.b").prompt.text == "{{no such}} {question}"
 
 
 def test_a_dataset_is_never_an_input(tmp_path):
