@@ -146,3 +146,57 @@ def test_a_broken_faults_file_is_named(tmp_path):
     assert ended.returncode == 2
     assert "faults.json" in ended.stderr
     assert "line 2" in ended.stderr
+
+
+def test_a_rule_can_aim_at_one_prompt_or_one_key(provider, web):
+    provider.fault(action="refuse", status=400, prompt="a lake")
+    assert [web.post(IMAGES, json=ORDER | {"prompt": p}).status_code for p in ("a lake", "a lake 2")] == [
+        400,
+        200,
+    ]
+    provider.fault(action="refuse", status=401, on="any", key="another")
+    assert web.get("https://api.openai.com/v1/models").status_code == 200
+    provider.fault(action="refuse", status=401, on="any", key=provider.key)
+    assert web.get("https://api.openai.com/v1/models").status_code == 401
+
+
+def test_a_limit_counts_a_task_until_it_ends(provider, web):
+    provider.fault(action="limit", at_once=2, retry_after=1)
+    provider.fault(action="stall_task", times=2)
+    url, order = "https://api.replicate.com/v1/predictions", {"version": "1", "input": ORDER}
+    *accepted, turned_away = (web.post(url, json=order) for _ in range(3))
+    assert (turned_away.status_code, turned_away.headers["retry-after"], len(provider.bill())) == (
+        429,
+        "1",
+        2,
+    )
+    provider.release()
+    while web.get(accepted[0].json()["urls"]["get"]).json()["status"] != "succeeded":
+        continue
+    assert web.post(url, json=order).status_code == 201
+
+
+@pytest.mark.parametrize(
+    ("rate", "order", "units", "amount"),
+    [
+        ({"kind": "image", "unit": "megapixel", "price": "0.025"}, {"size": "1100x1000"}, "2", "0.050"),
+        ({"kind": "image", "unit": "dollar", "price": "0.21"}, {"size": "8x8"}, "0.21", "0.21"),
+        ({"kind": "video", "unit": "thousand_tokens", "price": "0.014"}, {"duration": 1}, "21.78", "0.30492"),
+    ],
+)
+def test_the_bill_is_in_the_tariffs_own_units(provider, web, rate, order, units, amount):
+    provider.rate(**rate)
+    reply = web.post("https://fal.run/a/b", json=order, headers={"Authorization": f"Key {provider.key}"})
+    assert (reply.headers["x-fal-billable-units"], provider.bill()[0]["amount"]) == (units, amount)
+
+
+@pytest.mark.parametrize(("limit", "tokens", "finish"), [(None, 5000, "stop"), (100, 100, "length")])
+def test_a_long_answer_is_billed_up_to_its_limit(provider, web, limit, tokens, finish):
+    provider.fault(action="long_answer", tokens=5000)
+    provider.rate(kind="model", price="1000000")
+    body = {"model": "m", "messages": [], "max_completion_tokens": limit}
+    reply = web.post("https://api.openai.com/v1/chat/completions", json=body).json()
+    assert (reply["choices"][0]["finish_reason"], provider.model_calls()[0]["amount"]) == (
+        finish,
+        str(tokens),
+    )

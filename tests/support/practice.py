@@ -63,6 +63,9 @@ class Practice:
     def fault(self, **rule):
         self._ask("POST", "faults", json=rule)
 
+    def rate(self, **rate):
+        self._ask("POST", "tariff", json=rate)
+
     def clear_faults(self):
         self._ask("DELETE", "faults")
 
