@@ -29,7 +29,11 @@ def balance_json(balance: Balance) -> dict[str, Any]:
 def show_balance(balance: Balance) -> None:
     consent = balance.authorization
     rows = [(account.agent_id, *_amounts(account).values()) for account in balance.agents]
-    if len(rows) > 1 or any(_amounts(account) != _amounts(balance.total) for account in balance.agents):
+    if consent.subject.startswith("run:"):
+        # An evaluation's agents have no shares, so only the whole has a cap and something left.
+        rows = [(agent, "-", charged, held, "-") for agent, _, charged, held, _ in rows]
+        rows.append(("all together", *_amounts(balance.total).values()))
+    elif len(rows) > 1 or any(_amounts(account) != _amounts(balance.total) for account in balance.agents):
         rows.append(("all together", *_amounts(balance.total).values()))
     title = f"{consent.subject.replace(':', ' ', 1)} ({consent.currency})"
     output.console().print(output.table([title, ">Cap", ">Charged", ">Held", ">Available"], rows))

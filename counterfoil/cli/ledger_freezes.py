@@ -18,6 +18,7 @@ def freeze_json(freeze: Freeze) -> dict[str, Any]:
         "id": freeze.id,
         "agent_id": freeze.agent_id,
         "scope": freeze.scope,
+        "run_id": freeze.run_id or None,
         "left_behind": freeze.left_behind,
         "provider": freeze.provider,
         "kind": freeze.kind,
@@ -32,6 +33,8 @@ def freeze_json(freeze: Freeze) -> dict[str, Any]:
 def _whom(freeze: Freeze) -> str:
     if freeze.scope == "guard":
         return "guard jobs"
+    if freeze.run_id:
+        return f"run {freeze.run_id}, and no other"
     return f'agent "{freeze.agent_id}"' + (
         " in an earlier cohort, not in new runs" if freeze.left_behind else ""
     )

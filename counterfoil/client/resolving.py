@@ -121,8 +121,12 @@ def open_freezes(connection: Connection) -> Sequence[Freeze]:
 
 def freezes_on_channel(connection: Connection, submission: Submission) -> list[Freeze]:
     """Whatever still stops the submission's own buyer on its channel."""
-    channel = (submission.scope, submission.request.provider, submission.request.kind)
-    return [each for each in open_freezes(connection) if (each.scope, each.provider, each.kind) == channel]
+    return [
+        each
+        for each in open_freezes(connection)
+        if (each.provider, each.kind) == (submission.request.provider, submission.request.kind)
+        and (each.run_id == submission.run_id if each.run_id else each.scope == submission.scope)
+    ]
 
 
 def in_doubt(connection: Connection) -> list[Submission]:

@@ -66,7 +66,7 @@ class _SharingEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Sharing.Value
     SHARING_ADOPTED: _Sharing.ValueType  # 3
     """An ended command's purchase that nobody received."""
     SHARING_JOB_REPLAY: _Sharing.ValueType  # 4
-    """A resumable job's stored answer."""
+    """The stored answer of a resumable job, or of a trial that was started again."""
 
 class Sharing(_Sharing, metaclass=_SharingEnumTypeWrapper): ...
 
@@ -77,7 +77,7 @@ SHARING_RETRY: Sharing.ValueType  # 2
 SHARING_ADOPTED: Sharing.ValueType  # 3
 """An ended command's purchase that nobody received."""
 SHARING_JOB_REPLAY: Sharing.ValueType  # 4
-"""A resumable job's stored answer."""
+"""The stored answer of a resumable job, or of a trial that was started again."""
 Global___Sharing: _TypeAlias = Sharing  # noqa: Y015
 
 class _Resolution:
@@ -761,6 +761,7 @@ class Claim(_message.Message):
     REQUEST_FIELD_NUMBER: _builtins.int
     MARKED_RETRY_FIELD_NUMBER: _builtins.int
     HOST_FIELD_NUMBER: _builtins.int
+    RETRY_OF_FIELD_NUMBER: _builtins.int
     nonce: _builtins.str
     """Random, and known to one handler only. A repeat with the same nonce gets the same answer,
     except that a grant which is no longer SENDING comes back as `recorded` and must not be sent.
@@ -769,11 +770,15 @@ class Claim(_message.Message):
     session_id: _builtins.str
     marked_retry: _builtins.bool
     """The SDK itself says that this is a retry."""
+    retry_of: _builtins.str
+    """In an open trial: the rate-limited submission that the sender has waited out and now tries again."""
     @_builtins.property
     def request(self) -> _purchase_pb2.PaidRequest: ...
     @_builtins.property
     def host(self) -> _purchase_pb2.HostSubmission:
-        """Set when the host sends a participant's plan. In host mode no other claim is granted."""
+        """Set when the host sends a participant's plan. In host mode no other claim is granted. In an open
+        trial it is the participant's own purchase, and each try is bought once for each start.
+        """
 
     def __init__(
         self,
@@ -784,10 +789,11 @@ class Claim(_message.Message):
         request: _purchase_pb2.PaidRequest | None = ...,
         marked_retry: _builtins.bool = ...,
         host: _purchase_pb2.HostSubmission | None = ...,
+        retry_of: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["host", b"host", "request", b"request"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["host", b"host", "marked_retry", b"marked_retry", "nonce", b"nonce", "request", b"request", "sender_id", b"sender_id", "session_id", b"session_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["host", b"host", "marked_retry", b"marked_retry", "nonce", b"nonce", "request", b"request", "retry_of", b"retry_of", "sender_id", b"sender_id", "session_id", b"session_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1078,6 +1084,7 @@ class ModelClaim(_message.Message):
     HOLD_TOKENS_FIELD_NUMBER: _builtins.int
     HOLD_MICROS_FIELD_NUMBER: _builtins.int
     CURRENCY_FIELD_NUMBER: _builtins.int
+    RECORDED_FIELD_NUMBER: _builtins.int
     nonce: _builtins.str
     session_id: _builtins.str
     provider: _builtins.str
@@ -1085,6 +1092,10 @@ class ModelClaim(_message.Message):
     hold_tokens: _builtins.int
     hold_micros: _builtins.int
     currency: _builtins.str
+    @_builtins.property
+    def recorded(self) -> Global___RecordedRequest:
+        """Set for a trial's call, which is recorded."""
+
     def __init__(
         self,
         *,
@@ -1095,14 +1106,45 @@ class ModelClaim(_message.Message):
         hold_tokens: _builtins.int = ...,
         hold_micros: _builtins.int = ...,
         currency: _builtins.str = ...,
+        recorded: Global___RecordedRequest | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["recorded", b"recorded"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["currency", b"currency", "hold_micros", b"hold_micros", "hold_tokens", b"hold_tokens", "model", b"model", "nonce", b"nonce", "provider", b"provider", "session_id", b"session_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["currency", b"currency", "hold_micros", b"hold_micros", "hold_tokens", b"hold_tokens", "model", b"model", "nonce", b"nonce", "provider", b"provider", "recorded", b"recorded", "session_id", b"session_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ModelClaim: _TypeAlias = ModelClaim  # noqa: Y015
+
+@_typing.final
+class RecordedRequest(_message.Message):
+    """What a trial's model call is known by when the trial is started again."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DIGEST_FIELD_NUMBER: _builtins.int
+    FINGERPRINT_FIELD_NUMBER: _builtins.int
+    ROUTE_FIELD_NUMBER: _builtins.int
+    digest: _builtins.str
+    """The stored body."""
+    fingerprint: _builtins.str
+    """Covers provider, path and body."""
+    route: _builtins.str
+    """Covers provider, path, model and the form of the reply. An answer can stand in for another of these."""
+    def __init__(
+        self,
+        *,
+        digest: _builtins.str = ...,
+        fingerprint: _builtins.str = ...,
+        route: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["digest", b"digest", "fingerprint", b"fingerprint", "route", b"route"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RecordedRequest: _TypeAlias = RecordedRequest  # noqa: Y015
 
 @_typing.final
 class ModelReceipt(_message.Message):
@@ -1117,14 +1159,22 @@ class ModelReceipt(_message.Message):
     RESOLVED_UPSTREAM_FIELD_NUMBER: _builtins.int
     HTTP_STATUS_FIELD_NUMBER: _builtins.int
     DETAIL_FIELD_NUMBER: _builtins.int
+    REPLY_FIELD_NUMBER: _builtins.int
+    IS_ANSWER_FIELD_NUMBER: _builtins.int
     call_id: _builtins.str
     charge_micros: _builtins.int
     resolved_model: _builtins.str
     resolved_upstream: _builtins.str
     http_status: _builtins.int
     detail: _builtins.str
+    is_answer: _builtins.bool
+    """It is whole and its caller had it, so it may be replayed."""
     @_builtins.property
     def usage(self) -> _purchase_pb2.TokenUsage: ...
+    @_builtins.property
+    def reply(self) -> _purchase_pb2.StoredReply:
+        """Of a trial's call: what came back, whole or not."""
+
     def __init__(
         self,
         *,
@@ -1135,10 +1185,12 @@ class ModelReceipt(_message.Message):
         resolved_upstream: _builtins.str = ...,
         http_status: _builtins.int | None = ...,
         detail: _builtins.str = ...,
+        reply: _purchase_pb2.StoredReply | None = ...,
+        is_answer: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_charge_micros", b"_charge_micros", "_http_status", b"_http_status", "charge_micros", b"charge_micros", "http_status", b"http_status", "usage", b"usage"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_charge_micros", b"_charge_micros", "_http_status", b"_http_status", "charge_micros", b"charge_micros", "http_status", b"http_status", "reply", b"reply", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_charge_micros", b"_charge_micros", "_http_status", b"_http_status", "call_id", b"call_id", "charge_micros", b"charge_micros", "detail", b"detail", "http_status", b"http_status", "resolved_model", b"resolved_model", "resolved_upstream", b"resolved_upstream", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_charge_micros", b"_charge_micros", "_http_status", b"_http_status", "call_id", b"call_id", "charge_micros", b"charge_micros", "detail", b"detail", "http_status", b"http_status", "is_answer", b"is_answer", "reply", b"reply", "resolved_model", b"resolved_model", "resolved_upstream", b"resolved_upstream", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__charge_micros: _TypeAlias = _typing.Literal["charge_micros"]  # noqa: Y015
     _WhichOneofArgType__charge_micros: _TypeAlias = _typing.Literal["_charge_micros", b"_charge_micros"]  # noqa: Y015
@@ -1235,6 +1287,7 @@ class OperationResult(_message.Message):
     MODEL_CALL_FIELD_NUMBER: _builtins.int
     ERROR_FIELD_NUMBER: _builtins.int
     WAITING_FIELD_NUMBER: _builtins.int
+    REPLAYED_FIELD_NUMBER: _builtins.int
     error: _builtins.str
     """This operation was malformed or named something unknown. The others stand."""
     waiting: _builtins.bool
@@ -1253,6 +1306,10 @@ class OperationResult(_message.Message):
 
     @_builtins.property
     def model_call(self) -> _purchase_pb2.ModelCall: ...
+    @_builtins.property
+    def replayed(self) -> _purchase_pb2.ModelCall:
+        """An earlier start's call, whose recorded reply is the answer. Nothing is sent or booked."""
+
     def __init__(
         self,
         *,
@@ -1263,12 +1320,13 @@ class OperationResult(_message.Message):
         model_call: _purchase_pb2.ModelCall | None = ...,
         error: _builtins.str = ...,
         waiting: _builtins.bool = ...,
+        replayed: _purchase_pb2.ModelCall | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "granted", b"granted", "model_call", b"model_call", "recorded", b"recorded", "refused", b"refused", "result", b"result", "shared", b"shared", "waiting", b"waiting"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "granted", b"granted", "model_call", b"model_call", "recorded", b"recorded", "refused", b"refused", "replayed", b"replayed", "result", b"result", "shared", b"shared", "waiting", b"waiting"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "granted", b"granted", "model_call", b"model_call", "recorded", b"recorded", "refused", b"refused", "result", b"result", "shared", b"shared", "waiting", b"waiting"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "granted", b"granted", "model_call", b"model_call", "recorded", b"recorded", "refused", b"refused", "replayed", b"replayed", "result", b"result", "shared", b"shared", "waiting", b"waiting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_result: _TypeAlias = _typing.Literal["granted", "shared", "refused", "recorded", "model_call", "error", "waiting"]  # noqa: Y015
+    _WhichOneofReturnType_result: _TypeAlias = _typing.Literal["granted", "shared", "refused", "recorded", "model_call", "error", "waiting", "replayed"]  # noqa: Y015
     _WhichOneofArgType_result: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_result) -> _WhichOneofReturnType_result | None: ...
 
@@ -1487,7 +1545,7 @@ class GetBalancesRequest(_message.Message):
     subject: _builtins.str
     """Empty: all of them."""
     kind: _builtins.str
-    """In place of a subject: a page of those of one kind, "suite" or "job"."""
+    """In place of a subject: a page of those of one kind, "suite", "job" or "run"."""
     @_builtins.property
     def page(self) -> Global___Page: ...
     def __init__(

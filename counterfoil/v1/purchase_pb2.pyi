@@ -558,6 +558,8 @@ class Submission(_message.Message):
     HOST_TRY_FIELD_NUMBER: _builtins.int
     RESOLUTION_FIELD_NUMBER: _builtins.int
     BOOKED_TO_FIELD_NUMBER: _builtins.int
+    OPEN_TRIAL_FIELD_NUMBER: _builtins.int
+    CALLER_START_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     run_id: _builtins.str
     """A guard job's name stands in run_id."""
@@ -625,6 +627,10 @@ class Submission(_message.Message):
     """What ended an UNKNOWN: late_receipt, lookup, found, charged or not_bought. Empty while it is open."""
     booked_to: _builtins.str
     """As of a model call."""
+    open_trial: _builtins.bool
+    """It was bought in an open case's trial, and counts toward that trial's allowance."""
+    caller_start: _builtins.int
+    """The start of the session that asked for it last."""
     @_builtins.property
     def request(self) -> Global___PaidRequest: ...
     @_builtins.property
@@ -701,10 +707,12 @@ class Submission(_message.Message):
         host_try: _builtins.int = ...,
         resolution: _builtins.str = ...,
         booked_to: _builtins.str = ...,
+        open_trial: _builtins.bool = ...,
+        caller_start: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_charge_micros", b"_charge_micros", "charge_micros", b"charge_micros", "created_at", b"created_at", "request", b"request", "updated_at", b"updated_at"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_charge_micros", b"_charge_micros", "agent_id", b"agent_id", "assistance", b"assistance", "attempt_id", b"attempt_id", "authorization_id", b"authorization_id", "booked_to", b"booked_to", "caller_sender_id", b"caller_sender_id", "caller_session_id", b"caller_session_id", "case_id", b"case_id", "charge_basis", b"charge_basis", "charge_micros", b"charge_micros", "client_request_id", b"client_request_id", "cohort_id", b"cohort_id", "created_at", b"created_at", "delivery", b"delivery", "detail", b"detail", "duplicates", b"duplicates", "error_code", b"error_code", "evaluation_profile", b"evaluation_profile", "excused_duplicates", b"excused_duplicates", "executed_request_sha256", b"executed_request_sha256", "execution_mode", b"execution_mode", "filled_in", b"filled_in", "given_up", b"given_up", "held_micros", b"held_micros", "host_try", b"host_try", "id", b"id", "item_id", b"item_id", "outcome", b"outcome", "outputs", b"outputs", "permit_id", b"permit_id", "plan_sha256", b"plan_sha256", "planned_by", b"planned_by", "pool", b"pool", "provider_request_id", b"provider_request_id", "repetition", b"repetition", "replies", b"replies", "request", b"request", "resolution", b"resolution", "resolution_id", b"resolution_id", "result_delivered", b"result_delivered", "retried_as", b"retried_as", "run_id", b"run_id", "scope", b"scope", "sender_done", b"sender_done", "sender_id", b"sender_id", "session_id", b"session_id", "settled", b"settled", "state", b"state", "submitted_by", b"submitted_by", "task_id", b"task_id", "traceparent", b"traceparent", "updated_at", b"updated_at", "waiting_for", b"waiting_for"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_charge_micros", b"_charge_micros", "agent_id", b"agent_id", "assistance", b"assistance", "attempt_id", b"attempt_id", "authorization_id", b"authorization_id", "booked_to", b"booked_to", "caller_sender_id", b"caller_sender_id", "caller_session_id", b"caller_session_id", "caller_start", b"caller_start", "case_id", b"case_id", "charge_basis", b"charge_basis", "charge_micros", b"charge_micros", "client_request_id", b"client_request_id", "cohort_id", b"cohort_id", "created_at", b"created_at", "delivery", b"delivery", "detail", b"detail", "duplicates", b"duplicates", "error_code", b"error_code", "evaluation_profile", b"evaluation_profile", "excused_duplicates", b"excused_duplicates", "executed_request_sha256", b"executed_request_sha256", "execution_mode", b"execution_mode", "filled_in", b"filled_in", "given_up", b"given_up", "held_micros", b"held_micros", "host_try", b"host_try", "id", b"id", "item_id", b"item_id", "open_trial", b"open_trial", "outcome", b"outcome", "outputs", b"outputs", "permit_id", b"permit_id", "plan_sha256", b"plan_sha256", "planned_by", b"planned_by", "pool", b"pool", "provider_request_id", b"provider_request_id", "repetition", b"repetition", "replies", b"replies", "request", b"request", "resolution", b"resolution", "resolution_id", b"resolution_id", "result_delivered", b"result_delivered", "retried_as", b"retried_as", "run_id", b"run_id", "scope", b"scope", "sender_done", b"sender_done", "sender_id", b"sender_id", "session_id", b"session_id", "settled", b"settled", "state", b"state", "submitted_by", b"submitted_by", "task_id", b"task_id", "traceparent", b"traceparent", "updated_at", b"updated_at", "waiting_for", b"waiting_for"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__charge_micros: _TypeAlias = _typing.Literal["charge_micros"]  # noqa: Y015
     _WhichOneofArgType__charge_micros: _TypeAlias = _typing.Literal["_charge_micros", b"_charge_micros"]  # noqa: Y015

@@ -11,6 +11,7 @@ from counterfoil.v1 import purchase_pb2 as pb
 from counterfoil.v1.ledger_pb2 import Authorization, Permit, Session
 from counterfoil_ledger import states
 from counterfoil_ledger.bounds import clipped
+from counterfoil_ledger.standing import is_open_trial
 
 # From this share of a token budget, no new item is begun.
 LAST_ITEM_PERCENT = 90
@@ -24,6 +25,8 @@ class Funds:
     total: ledger_pb2.Account
     # None for a reviewer or a probe that works for nobody with a share.
     own: ledger_pb2.Account | None
+    # What the session has been charged or holds, if it has an allowance.
+    trial_micros: int = 0
 
 
 @dataclass(frozen=True)
@@ -54,8 +57,11 @@ def session_ended(session: Session) -> pb.Refusal:
 
 
 def no_authorization(session: Session) -> pb.Refusal:
-    guarded = session.kind == ledger_pb2.SESSION_KIND_GUARD
-    command = "guard --budget AMOUNT -- COMMAND" if guarded else "authorize SUITE --total AMOUNT"
+    command = "authorize SUITE --total AMOUNT"
+    if session.kind == ledger_pb2.SESSION_KIND_GUARD:
+        command = "guard --budget AMOUNT -- COMMAND"
+    elif is_open_trial(session):
+        command = "eval FILE --budget AMOUNT"
     return refusal(
         pb.REFUSAL_REASON_NO_AUTHORIZATION,
         f'nobody has authorized agent "{session.agent_id}" to spend.',
@@ -140,8 +146,13 @@ def check_quota(quota: ledger_pb2.Quota, seat: Seat, taken: int) -> pb.Refusal |
     )
 
 
-def _raising(authorization: Authorization, total: int, option: str = "") -> str:
+def _raising(authorization: Authorization, session: Session, total: int, option: str = "") -> str:
     kind, _, name = authorization.subject.partition(":")
+    if kind == "run":
+        # What this one call needs is no guide to what the rest of the run does.
+        if session.run_id:
+            return f"Raise it with: counterfoil resume {shlex.quote(session.run_id)} --budget AMOUNT"
+        return "Raise it with: counterfoil eval FILE --budget AMOUNT"
     if kind == "job":
         options = f"--budget {format_amount(total)} {option}".rstrip()
         return f"Raise it with: counterfoil guard {options} -- COMMAND"
@@ -149,7 +160,7 @@ def _raising(authorization: Authorization, total: int, option: str = "") -> str:
     return f"Raise it with: {command.rstrip()}"
 
 
-def check_caps(funds: Funds, amount: int, currency: str) -> pb.Refusal | None:
+def check_caps(funds: Funds, session: Session, amount: int, currency: str) -> pb.Refusal | None:
     """A cap counts what is charged, what is held, and this amount."""
     terms = funds.authorization
     if currency != terms.currency:
@@ -171,17 +182,28 @@ def check_caps(funds: Funds, amount: int, currency: str) -> pb.Refusal | None:
         return refused
 
     if terms.HasField("per_call_micros") and amount > terms.per_call_micros:
-        advice = _raising(terms, terms.total_micros, f"--per-call {format_amount(amount)}")
+        advice = _raising(terms, session, terms.total_micros, f"--per-call {format_amount(amount)}")
         return over(
             pb.REFUSAL_REASON_OVER_CALL_CAP, "the cap on one call", terms.per_call_micros, amount, advice
+        )
+    allowance = session.allowance
+    # Before the budget, since more of that would not let this trial go on.
+    if is_open_trial(session) and funds.trial_micros + amount > allowance.micros:
+        if allowance.declared:
+            what, advice = "this trial's allowance (`trial_budget`)", "Finish with what is already bought."
+        else:
+            what = "this trial's allowance (by default, five equal shares of the run's budget)"
+            advice = "To allow more, set `trial_budget` or raise --budget."
+        return over(
+            pb.REFUSAL_REASON_OVER_ALLOWANCE, what, allowance.micros, funds.trial_micros + amount, advice
         )
     in_all = funds.total.charged_micros + funds.total.held_micros + amount
     own = funds.own.charged_micros + funds.own.held_micros + amount if funds.own else 0
     if terms.HasField("per_agent_micros"):
         option = f"--per-agent {format_amount(max(own, terms.per_agent_micros))}"
-        advice = _raising(terms, max(in_all, terms.total_micros), option)
+        advice = _raising(terms, session, max(in_all, terms.total_micros), option)
     else:
-        advice = _raising(terms, max(in_all, own * len(terms.participants)))
+        advice = _raising(terms, session, max(in_all, own * len(terms.participants)))
     if in_all > terms.total_micros:
         return over(pb.REFUSAL_REASON_OVER_TOTAL_CAP, "the budget", terms.total_micros, in_all, advice)
     if funds.own and own > agent_cap(terms):

@@ -23,7 +23,7 @@ from counterfoil_ledger import (
 )
 from counterfoil_ledger.asking import answer_to
 from counterfoil_ledger.bounds import require, require_amounts
-from counterfoil_ledger.standing import Hearing, Standing, booked_to
+from counterfoil_ledger.standing import Hearing, Standing, booked_to, is_open_trial
 from counterfoil_ledger.store import accounts, answers, sessions, submissions, tallies
 
 
@@ -39,10 +39,15 @@ def answer(connection: sa.Connection, operation: ledger_pb2.Operation, hearing: 
     asking = _Asking(
         connection, claim, sessions.get(connection, claim.session_id), hearing, operation.traceparent
     )
+    if claim.retry_of and asking.is_overtaken():
+        # Only the sender was still waiting, so there is no agent's request to put on record.
+        return OperationResult(refused=admission.session_ended(asking.session))
     if not asking.standing.is_live(hearing):
         return asking.refuse(admission.session_ended(asking.session))
     if barred := in_force.bar(connection, asking.session) or hosting.check_buyer(asking.session, claim):
         return asking.refuse(barred)
+    if is_open_trial(asking.session):
+        return asking.in_open_trial()
     if claim.HasField("host"):
         return asking.for_host(asking.standing.permit)
     if asking.session.asks_first:
@@ -116,6 +121,43 @@ class _Asking:
         )
         return OperationResult(granted=self._grant(item))
 
+    def is_overtaken(self) -> bool:
+        """The start that was rate-limited is over."""
+        limited = submissions.get(self.connection, self.claim.retry_of)
+        caller = (limited.caller_session_id, limited.caller_start)
+        return not self.standing.is_live(self.hearing) or caller != (self.session.id, self.session.start)
+
+    def in_open_trial(self) -> OperationResult:
+        """As under a standing permit, but with nothing from any other trial."""
+        connection, session, claim = self.connection, self.session, self.claim
+        fingerprint = claim.request.fingerprint
+        if claim.retry_of:
+            failed: pb.Submission | None = submissions.get(connection, claim.retry_of)
+            if shared := self._later_try(claim.retry_of):
+                return self._share(shared)
+        else:
+            may_be_retry = claim.marked_retry or claim.HasField("host")
+            earlier = repeats.Precedents(
+                unfinished=submissions.own_loose_ends(connection, session, fingerprint),
+                latest=answers.latest(connection, session, fingerprint) if may_be_retry else None,
+                stored=answers.next_stored(connection, session, fingerprint) if session.start > 1 else None,
+                orphan=None,
+            )
+            if shared := repeats.in_open_trial(session, earlier, claim):
+                answers.give(connection, session, shared.submission)
+                return self._share(shared)
+            failed = earlier.failed if may_be_retry else None
+        return self._buy(submissions.unknown_twin(connection, fingerprint), failed)
+
+    def _later_try(self, submission_id: str) -> Shared | None:
+        """The try that an SDK's own retry has made of it meanwhile."""
+        submission = submissions.get(self.connection, submission_id)
+        while submission.retried_as:
+            submission = submissions.get(self.connection, submission.retried_as)
+        if submission.id == submission_id:
+            return None
+        return Shared(submission=submission, why=ledger_pb2.SHARING_RETRY)
+
     def under_standing_permit(self) -> OperationResult:
         connection, session, request = self.connection, self.session, self.claim.request
         twins = submissions.loose_ends(connection, request.fingerprint)
@@ -123,8 +165,14 @@ class _Asking:
         if shared := repeats.under_standing_permit(session, earlier, self.claim.marked_retry):
             answers.give(connection, session, shared.submission)
             return self._share(shared)
-        if twin := next((twin for twin in twins if twin.state == states.UNKNOWN), None):
-            return self.refuse(freezing.repeats_unknown(twin, session, session.case_id))
+        unknown = next((twin for twin in twins if twin.state == states.UNKNOWN), None)
+        return self._buy(unknown, earlier.failed if self.claim.marked_retry else None)
+
+    def _buy(self, unknown_twin: pb.Submission | None, failed: pb.Submission | None) -> OperationResult:
+        """With no permit. `failed` is the try that this one follows."""
+        connection, session, request = self.connection, self.session, self.claim.request
+        if unknown_twin:
+            return self.refuse(freezing.repeats_unknown(unknown_twin, session, session.case_id))
         if (
             refused := freezing.check_channel(connection, session, session.case_id, request)
             or self._check_money()
@@ -133,7 +181,6 @@ class _Asking:
         # With no plan to name them, each request is an item, and the retry of a failure is its next try.
         item = pb.Submission(id=random_id("sub"), case_id=session.case_id or "command")
         item.item_id = item.id.replace("sub_", f"{request.kind}-")
-        failed = earlier.failed if self.claim.marked_retry else None
         if failed:
             failed.retried_as, item.item_id = item.id, failed.item_id
             submissions.save(connection, failed)
@@ -166,14 +213,14 @@ class _Asking:
         )
 
     def _check_money(self) -> pb.Refusal | None:
-        funds = accounts.funds_of(self.connection, self.session)
+        funds, request = accounts.funds_of(self.connection, self.session), self.claim.request
         if funds is None:
             return admission.no_authorization(self.session)
-        return admission.check_caps(funds, self.claim.request.hold_micros, self.claim.request.currency)
+        return admission.check_caps(funds, self.session, request.hold_micros, request.currency)
 
     def _count(self, shared: Shared) -> None:
         submission = shared.submission
-        if self.claim.HasField("host"):
+        if self.claim.HasField("host") and not submission.open_trial:
             # The agent asked for nothing, so there is no duplicate to count or to excuse.
             shared.why = ledger_pb2.SHARING_RETRY
         else:
@@ -185,8 +232,12 @@ class _Asking:
 
     def _share(self, shared: Shared) -> OperationResult:
         submission = shared.submission
-        if submission.delivery == pb.DELIVERY_ABANDONED or submission.caller_session_id != self.session.id:
+        is_new_caller = submission.caller_session_id != self.session.id or (
+            submission.open_trial and submission.caller_start != self.session.start
+        )
+        if submission.delivery == pb.DELIVERY_ABANDONED or is_new_caller:
             submission.delivery = pb.DELIVERY_AWAITED
+        submission.caller_start = self.session.start
         submission.caller_session_id, submission.caller_sender_id = self.session.id, self.claim.sender_id
         self._count(shared)
         answers.add_share(self.connection, self.claim.nonce, shared)
@@ -203,6 +254,8 @@ class _Asking:
                 client_request_id=random_id("req"),
                 session_id=session.id,
                 caller_session_id=session.id,
+                caller_start=session.start,
+                open_trial=is_open_trial(session),
                 sender_id=claim.sender_id,
                 caller_sender_id=claim.sender_id,
                 authorization_id=session.authorization_id,
@@ -222,7 +275,9 @@ class _Asking:
                 created_at=clock.stamp(),
             )
         )
-        if claim.HasField("host"):
+        if item.open_trial:
+            item.host_try = claim.host.try_number
+        elif claim.HasField("host"):
             hosting.prepare(self.connection, item, claim.host)
         submissions.add(self.connection, item, claim.nonce, self.hearing.now)
         history.hold(self.connection, item)

@@ -17,7 +17,11 @@ from counterfoil_ledger.store import accounts, cohorts, freezes, sessions, submi
 
 def _terms_in_words(terms: Authorization) -> str:
     caps = [f"{format_money(terms.total_micros, terms.currency)} in all"]
-    caps.append(f"{format_amount(admission.agent_cap(terms))} for each of {', '.join(terms.participants)}")
+    participants = ", ".join(terms.participants)
+    if terms.subject.startswith("run:"):
+        caps.append(f"shared by {participants}")
+    else:
+        caps.append(f"{format_amount(admission.agent_cap(terms))} for each of {participants}")
     if terms.HasField("per_call_micros"):
         caps.append(f"{format_amount(terms.per_call_micros)} a call")
     if terms.reviewed_codes:
@@ -61,7 +65,7 @@ def authorize(connection: sa.Connection, request: AuthorizeRequest) -> ledger_pb
         detail=summary,
     )
     accounts.enter(connection, entry)
-    if not terms.subject.startswith("job:"):
+    if not terms.subject.startswith(("job:", "run:")):
         cohort_id = cohorts.current(connection)
         for agent_id in terms.participants:
             freezing.meet(connection, cohort_id, agent_id)

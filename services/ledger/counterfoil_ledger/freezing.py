@@ -1,5 +1,8 @@
 """When a channel freezes, who inherits that, and when it thaws."""
 
+from collections.abc import Iterable
+from itertools import takewhile
+
 import sqlalchemy as sa
 
 from counterfoil import clock
@@ -8,14 +11,22 @@ from counterfoil.identity import derived_id
 from counterfoil.money import format_money
 from counterfoil.v1 import ledger_pb2
 from counterfoil.v1 import purchase_pb2 as pb
-from counterfoil_ledger import history
+from counterfoil_ledger import history, states
 from counterfoil_ledger.admission import refusal
 from counterfoil_ledger.bounds import clipped, require
+from counterfoil_ledger.standing import is_open_trial
 from counterfoil_ledger.states import Freezes
 from counterfoil_ledger.store import accounts, cohorts, freezes, sessions, submissions, tallies
 
 GUARD_SCOPE = "guard"
 UNKNOWNS_IN_A_ROW = 3
+# In a run, counted in the order of sending: failures come back sooner than results, so among trials
+# that run at once they arrive in a row even when the provider is well.
+UNANSWERED_IN_A_ROW = 5
+
+
+def run_scope(run_id: str) -> str:
+    return f"run:{run_id}"
 
 
 def _open(connection: sa.Connection, submission: pb.Submission, freeze: pb.Freeze) -> None:
@@ -29,6 +40,8 @@ def _open(connection: sa.Connection, submission: pb.Submission, freeze: pb.Freez
 
 def _channel(freeze: pb.Freeze) -> str:
     whom = "guard jobs" if freeze.scope == GUARD_SCOPE else f'agent "{freeze.agent_id}"'
+    if freeze.run_id:
+        whom = f"run {freeze.run_id}"
     return f"{freeze.provider}/{freeze.kind} is frozen for {whom}"
 
 
@@ -37,6 +50,8 @@ def freeze(
 ) -> None:
     """Each cause opens once, so a repeated receipt does not undo a person's review."""
     own = pb.Freeze(scope=submission.scope, agent_id=submission.agent_id, cause=cause, detail=detail)
+    if submission.open_trial:
+        own.scope, own.run_id = run_scope(submission.run_id), submission.run_id
     _open(connection, submission, own)
 
 
@@ -54,6 +69,8 @@ def freeze_on_sign(connection: sa.Connection, sign: ledger_pb2.FreezeOnSignReque
         detail=clipped(sign.detail, 500),
         opened_at=clock.stamp(),
     )
+    if is_open_trial(session):
+        cause.scope, cause.run_id = run_scope(session.run_id), session.run_id
     if freezes.add(connection, cause):
         history.note(
             connection, subject_of(connection, cause), "frozen", f"{_channel(cause)}: {cause.detail}"
@@ -75,6 +92,8 @@ def close(
     history.decided(connection, submission, "unfrozen", f"{cause.id}: {why}", decision_id)
     if cause.cause == pb.FREEZE_CAUSE_UNKNOWNS_IN_A_ROW:
         _streak(submission).reset(connection)
+        reviewed = tallies.outage_reviewed_at(cause.scope, cause.provider, cause.kind)
+        reviewed.add(connection, cause.closed_at.ToMicroseconds() - reviewed.read(connection))
 
 
 def end_doubt(connection: sa.Connection, submission: pb.Submission) -> None:
@@ -104,9 +123,8 @@ def marked(connection: sa.Connection, causes: list[pb.Freeze]) -> list[pb.Freeze
     """For a reader, who must be able to tell which of them still stop a new run."""
     current = cohorts.current(connection)
     for cause in causes:
-        cause.left_behind = cause.scope != GUARD_SCOPE and not cause.scope.endswith(
-            scope_of(current, cause.agent_id)
-        )
+        of_cohort = cause.scope != GUARD_SCOPE and not cause.run_id
+        cause.left_behind = of_cohort and not cause.scope.endswith(scope_of(current, cause.agent_id))
     return causes
 
 
@@ -115,9 +133,43 @@ def _streak(submission: pb.Submission) -> tallies.Tally:
 
 
 def _is_narrow(connection: sa.Connection, submission: pb.Submission) -> bool:
-    if submission.scope != GUARD_SCOPE:
-        return False
-    return not sessions.get(connection, submission.session_id).session.guard.freeze_channel
+    session = sessions.get(connection, submission.session_id).session
+    if submission.scope == GUARD_SCOPE:
+        return not session.guard.freeze_channel
+    return submission.open_trial or session.freeze_request
+
+
+def _is_unanswered(submission: pb.Submission) -> bool:
+    return submission.state in (states.UNKNOWN, states.NOT_SENT)
+
+
+def _unanswered_in_a_row(sides: Iterable[list[pb.Submission]]) -> int:
+    """Counts outwards from a request that got no answer."""
+    return 1 + sum(len(list(takewhile(_is_unanswered, side))) for side in sides)
+
+
+def check_outage(connection: sa.Connection, submission: pb.Submission) -> None:
+    """Under the narrow rule, a provider or one of its models that is down must not use up a run's trials."""
+    if submission.scope == GUARD_SCOPE or not _is_narrow(connection, submission):
+        return
+    request = submission.request
+    scope = run_scope(submission.run_id) if submission.open_trial else submission.scope
+    since = tallies.outage_reviewed_at(scope, request.provider, request.kind).read(connection)
+    if submission.created_at.ToMicroseconds() <= since or freezes.open_on(
+        connection, scope, request.provider, request.kind
+    ):
+        return
+
+    def counts(other: pb.Submission) -> bool:
+        same_buyer = submission.open_trial or other.scope == scope
+        return same_buyer and other.request.kind == request.kind and other.created_at.ToMicroseconds() > since
+
+    on_channel = [list(filter(counts, side)) for side in submissions.neighbours(connection, submission)]
+    of_model = [[other for other in side if other.request.model == request.model] for side in on_channel]
+    if max(_unanswered_in_a_row(on_channel), _unanswered_in_a_row(of_model)) >= UNANSWERED_IN_A_ROW:
+        last = clipped(f"{request.model}: {submission.detail or 'no reason'}", 300)
+        detail = f"{UNANSWERED_IN_A_ROW} requests in a row got no clear answer ({last})"
+        freeze(connection, submission, pb.FREEZE_CAUSE_UNKNOWNS_IN_A_ROW, detail)
 
 
 def _count_unknown(connection: sa.Connection, submission: pb.Submission) -> None:
@@ -142,10 +194,10 @@ def _was_reviewed(connection: sa.Connection, submission: pb.Submission) -> bool:
 def apply(connection: sa.Connection, submission: pb.Submission, effect: Freezes) -> None:
     """Carries out the last column of the state table."""
     if effect is Freezes.UNTIL_EVIDENCE:
-        if _is_narrow(connection, submission):
-            _count_unknown(connection, submission)
-        else:
+        if not _is_narrow(connection, submission):
             freeze(connection, submission, pb.FREEZE_CAUSE_UNKNOWN_OUTCOME, "no clear receipt came back")
+        elif submission.scope == GUARD_SCOPE:
+            _count_unknown(connection, submission)
     elif effect is Freezes.UNTIL_ACCOUNT_REVIEWED or (
         effect is Freezes.UNTIL_REQUEST_REVIEWED
         and not (_is_narrow(connection, submission) or _was_reviewed(connection, submission))
@@ -186,6 +238,8 @@ def _blaming(
     refused.cause_submission_id = cause.id
     same_run = (cause.run_id, cause.agent_id) == (session.run_id, session.agent_id)
     same_trial = not cause.permit_id or (cause.repetition, cause.case_id) == (session.repetition, case_id)
+    if cause.open_trial:
+        same_trial = cause.session_id == session.id
     refused.caused_elsewhere = not (same_run and same_trial)
     return refused
 
@@ -202,6 +256,8 @@ def check_channel(
     wanted: pb.PaidRequest | ledger_pb2.Permit,
 ) -> pb.Refusal | None:
     causes = freezes.open_on(connection, session.scope, wanted.provider, wanted.kind)
+    if not causes and is_open_trial(session):
+        causes = freezes.open_on(connection, run_scope(session.run_id), wanted.provider, wanted.kind)
     if not causes:
         return None
     cause, submission = causes[0], subject_of(connection, causes[0])
@@ -211,5 +267,7 @@ def check_channel(
         where = f"At submission {submission.id}" if cause.submission_id else "At a cross-check"
         why = f"{where}, {cause.detail}."
         advice = "When you have reviewed that, go on with: counterfoil ledger unfreeze"
+        if cause.run_id:
+            advice = f"When you have mended that, go on with: counterfoil resume {cause.run_id}"
     refused = refusal(pb.REFUSAL_REASON_CHANNEL_FROZEN, f"{_channel(cause)}.", why, advice)
     return _blaming(refused, submission, session, case_id) if cause.submission_id else refused

@@ -32,10 +32,14 @@ def decided(
     accounts.enter(connection, entry)
 
 
+def _trial_id(submission: pb.Submission) -> str:
+    return submission.session_id if submission.open_trial else ""
+
+
 def hold(connection: sa.Connection, submission: pb.Submission) -> None:
     entry = line(submission, "claimed")
     entry.held_micros = submission.held_micros
-    accounts.enter(connection, entry)
+    accounts.enter(connection, entry, _trial_id(submission))
 
 
 def charge(
@@ -43,5 +47,5 @@ def charge(
 ) -> None:
     entry = line(submission, "charged" if micros else "released", name_of(pb.ChargeBasis, basis).lower())
     entry.held_micros, entry.charged_micros = -submission.held_micros, micros - submission.charge_micros
-    accounts.enter(connection, entry)
+    accounts.enter(connection, entry, _trial_id(submission))
     submission.held_micros, submission.charge_micros, submission.charge_basis = 0, micros, basis

@@ -11,6 +11,7 @@ from counterfoil.v1.kinds import HOST_CONTROLLED
 from counterfoil_ledger import history
 from counterfoil_ledger.admission import refusal
 from counterfoil_ledger.bounds import clipped
+from counterfoil_ledger.standing import is_open_trial
 from counterfoil_ledger.store import accounts
 
 
@@ -19,7 +20,7 @@ def check_buyer(session: ledger_pb2.Session, claim: ledger_pb2.Claim) -> pb.Refu
     if claim.HasField("host"):
         if claim.host.try_number < 1:
             raise InputError("HostSubmission needs a try_number of 1 or more.")
-        if hosted and session.kind == ledger_pb2.SESSION_KIND_AGENT:
+        if is_open_trial(session) or (hosted and session.kind == ledger_pb2.SESSION_KIND_AGENT):
             return None
         return refusal(
             pb.REFUSAL_REASON_HOST_MODE,

@@ -10,8 +10,8 @@ from counterfoil.v1 import purchase_pb2 as pb
 from counterfoil.v1.ledger_pb2 import ModelClaim, ModelReceipt, OperationResult
 from counterfoil_ledger import admission, in_force, refusals
 from counterfoil_ledger.bounds import clipped, is_amount, require, require_amounts
-from counterfoil_ledger.standing import Hearing, Standing, booked_to
-from counterfoil_ledger.store import accounts, sessions, tallies, traffic
+from counterfoil_ledger.standing import Hearing, Standing, booked_to, is_open_trial
+from counterfoil_ledger.store import accounts, recorded_calls, sessions, tallies, traffic
 
 _ASSISTANTS = (
     ledger_pb2.SESSION_KIND_REVIEWER,
@@ -34,6 +34,10 @@ def _line(call: pb.ModelCall, event: str, held: int, charged: int = 0) -> ledger
     )
 
 
+def _trial_id(session: ledger_pb2.Session) -> str:
+    return session.id if is_open_trial(session) else ""
+
+
 def get(connection: sa.Connection, call_id: str) -> pb.ModelCall:
     if call := traffic.find_call(connection, call_id):
         return call
@@ -46,7 +50,7 @@ def charge(connection: sa.Connection, call: pb.ModelCall, micros: int, decision_
     """Changes the record, which the caller saves."""
     entry = _line(call, "charged" if micros else "released", -call.held_micros, micros)
     entry.decision_id = decision_id
-    accounts.enter(connection, entry)
+    accounts.enter(connection, entry, _trial_id(sessions.get(connection, call.session_id).session))
     call.held_micros, call.charge_micros = 0, micros
 
 
@@ -72,11 +76,31 @@ def _obstacle(
         return barred
     if funds is None:
         return admission.no_authorization(session)
-    refused = admission.check_caps(funds, claim.hold_micros, claim.currency)
+    refused = admission.check_caps(funds, session, claim.hold_micros, claim.currency)
     if refused is None and in_force.limits_tokens(connection, session):
         used = tallies.tokens(session).read(connection)
         return admission.check_tokens(session.token_budget, used, claim.hold_tokens)
     return refused
+
+
+def _replay(
+    connection: sa.Connection, claim: ModelClaim, standing: Standing, hearing: Hearing
+) -> pb.ModelCall | None:
+    """What an earlier start of the trial was answered."""
+    session = standing.session
+    if session.start <= 1 or not claim.HasField("recorded"):
+        return None
+    if call_id := recorded_calls.given_to(connection, claim.nonce):
+        return get(connection, call_id)
+    if not standing.is_live(hearing) or in_force.bar(connection, session):
+        return None
+    call_id = recorded_calls.take_answer(connection, session, claim.recorded, claim.nonce)
+    if call_id is None:
+        return None
+    call = get(connection, call_id)
+    call.start = session.start
+    traffic.save_call(connection, call)
+    return call
 
 
 def answer(connection: sa.Connection, claim: ModelClaim, hearing: Hearing) -> OperationResult:
@@ -88,6 +112,8 @@ def answer(connection: sa.Connection, claim: ModelClaim, hearing: Hearing) -> Op
     if refused := traffic.find_refusal(connection, refusals.id_for(claim.nonce)):
         return OperationResult(refused=refused)
     standing = sessions.get(connection, claim.session_id)
+    if replayed := _replay(connection, claim, standing, hearing):
+        return OperationResult(replayed=replayed)
     funds = _funds(connection, standing.session)
     if refused := _obstacle(connection, claim, standing, funds, hearing):
         refused.request.CopyFrom(
@@ -104,6 +130,7 @@ def answer(connection: sa.Connection, claim: ModelClaim, hearing: Hearing) -> Op
         agent_id=session.agent_id,
         repetition=session.repetition,
         case_id=session.case_id,
+        start=session.start,
         authorization_id=session.authorization_id,
         booked_to=booked_to(session),
         outside_shares=funds is not None and funds.own is None,
@@ -114,8 +141,11 @@ def answer(connection: sa.Connection, claim: ModelClaim, hearing: Hearing) -> Op
         currency=claim.currency,
         created_at=clock.stamp(),
     )
+    if claim.HasField("recorded"):
+        call.request_digest = claim.recorded.digest
+        recorded_calls.add(connection, session, claim.recorded, call.id)
     traffic.add_call(connection, call)
-    accounts.enter(connection, _line(call, "model call", held=call.held_micros))
+    accounts.enter(connection, _line(call, "model call", held=call.held_micros), _trial_id(session))
     if session.token_budget.id:
         tallies.tokens(session).add(connection, call.held_tokens)
     return OperationResult(model_call=call)
@@ -160,6 +190,10 @@ def take(connection: sa.Connection, receipt: ModelReceipt) -> pb.ModelCall:
     _note_usage(call, receipt.usage)
     if not call.ended:
         call.ended, call.detail = True, clipped(receipt.detail)
+    if receipt.HasField("reply") and not call.HasField("reply"):
+        call.reply.CopyFrom(receipt.reply)
+        if receipt.is_answer:
+            recorded_calls.mark_answered(connection, call.id)
     if receipt.HasField("http_status") and not call.HasField("http_status"):
         call.http_status = receipt.http_status
     call.resolved_model = call.resolved_model or clipped(receipt.resolved_model, _MAX_NAME)

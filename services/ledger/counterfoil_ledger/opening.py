@@ -8,7 +8,7 @@ from counterfoil.v1 import ledger_pb2 as pb
 from counterfoil.v1.names import name_of
 from counterfoil_ledger import freezing
 from counterfoil_ledger.bounds import require
-from counterfoil_ledger.standing import Hearing
+from counterfoil_ledger.standing import Hearing, is_open_trial
 from counterfoil_ledger.store import accounts, asks, cohorts, sessions
 
 
@@ -26,7 +26,9 @@ def _first_opening(connection: sa.Connection, asked: pb.Session) -> pb.Session:
     session.scope = scope_of(session.cohort_id, session.agent_id)
     if session.kind == pb.SESSION_KIND_AGENT:
         require(session, "agent_id")
-        freezing.meet(connection, session.cohort_id, session.agent_id)
+        # An UNKNOWN stops only its own request in an open trial, so there is no freeze to inherit.
+        if not is_open_trial(session):
+            freezing.meet(connection, session.cohort_id, session.agent_id)
     else:
         session.scope = f"{name_of(pb.SessionKind, session.kind).lower()}:{session.scope}"
     return session
@@ -40,7 +42,11 @@ def _next_turn(session: pb.Session, asked: pb.Session) -> pb.Session:
         raise Conflict(f'Session {session.id} belongs to agent "{session.agent_id}" in {session.run_id}.')
     session.case_id, session.binding_id = asked.case_id, asked.binding_id
     session.authorization_id, session.traceparent = asked.authorization_id, asked.traceparent
-    session.asks_first = asked.asks_first
+    session.asks_first, session.start = asked.asks_first, asked.start or session.start
+    if is_open_trial(asked):
+        if not is_open_trial(session):
+            raise Conflict(f"Session {session.id} was opened with no allowance, so it cannot be given one.")
+        session.allowance.CopyFrom(asked.allowance)
     session.token_digest = asked.token_digest or session.token_digest
     return session
 
@@ -64,6 +70,8 @@ def open_session(connection: sa.Connection, asked: pb.Session, hearing: Hearing)
         require(asked, "run_id")
     if asked.kind not in pb.SessionKind.values() or not asked.ack_drain_seconds >= 0:
         raise InputError(f"Session {asked.id} needs a known kind, and ack_drain_seconds of 0 or more.")
+    if is_open_trial(asked) and (asked.kind != pb.SESSION_KIND_AGENT or asked.allowance.micros < 0):
+        raise InputError(f"Session {asked.id} has an allowance, which must be an agent's, and 0 or more.")
     if asked.authorization_id and not accounts.find_authorization(connection, asked.authorization_id):
         raise NotFound(f"There is no authorization {asked.authorization_id!r}.")
     holder = sessions.with_token(connection, asked.token_digest)

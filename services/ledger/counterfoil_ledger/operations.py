@@ -109,7 +109,7 @@ def trace(operation: Operation, result: OperationResult) -> None:
     submission_id = result.granted.id or result.recorded.id or result.shared.submission.id
     ids = {
         "submission_id": submission_id,
-        "model_call_id": result.model_call.id,
+        "model_call_id": result.model_call.id or result.replayed.id,
         "refusal_id": result.refused.id,
     }
     with telemetry.span(f"ledger.{operation.WhichOneof('operation')}", operation.traceparent):

@@ -10,7 +10,7 @@ from counterfoil.v1 import purchase_pb2 as pb
 from counterfoil.v1.ledger_pb2 import Permit, Session
 from counterfoil_ledger import admission, freezing, in_force, refusals, states
 from counterfoil_ledger.bounds import require
-from counterfoil_ledger.standing import Standing
+from counterfoil_ledger.standing import Standing, is_open_trial
 from counterfoil_ledger.store import accounts, sessions, submissions, tallies
 
 
@@ -54,6 +54,8 @@ def grant(connection: sa.Connection, permit: Permit) -> pb.Refusal | None:
     standing = sessions.get(connection, permit.session_id)
     if standing.session.kind != ledger_pb2.SESSION_KIND_AGENT:
         raise Conflict(f"Session {permit.session_id} is no agent's, and takes no permit.")
+    if is_open_trial(standing.session):
+        raise Conflict(f"Session {permit.session_id} has an allowance, and takes no permit.")
     withheld = _obstacle(connection, standing, permit)
     sessions.set_permit(connection, permit.session_id, None if withheld else permit)
     return refusals.addressed(withheld, replace(standing, permit=permit)) if withheld else None

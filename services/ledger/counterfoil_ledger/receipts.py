@@ -40,6 +40,11 @@ def _proven_outcome(submission: pb.Submission, receipt: Receipt) -> pb.Outcome.V
     return receipt.outcome
 
 
+def _is_free_account_rejection(receipt: Receipt) -> bool:
+    """No account was there to bill. A hold would take the allowance that the trial needs once resumed."""
+    return receipt.outcome == pb.OUTCOME_ACCOUNT_REJECTED and not receipt.HasField("charge_micros")
+
+
 def _move(connection: sa.Connection, submission: pb.Submission, receipt: Receipt, move: Move) -> None:
     before, submission.state = submission.state, move.state
     submission.error_code, submission.detail = clipped(receipt.error_code, _MAX_CODE), clipped(receipt.detail)
@@ -55,6 +60,8 @@ def _move(connection: sa.Connection, submission: pb.Submission, receipt: Receipt
     history.note(connection, submission, name_of(pb.SubmissionState, move.state).lower(), detail)
     if move.money in _FREE:
         history.charge(connection, submission, 0, _FREE[move.money])
+    elif submission.open_trial and _is_free_account_rejection(receipt):
+        history.charge(connection, submission, 0, pb.CHARGE_BASIS_FREE_REFUSAL)
     if move.slot is Slot.RETURNED and submission.pool:
         tallies.slots(submission, submission.request.kind, submission.pool).add(connection, -1)
     if before == states.UNKNOWN:
@@ -62,6 +69,9 @@ def _move(connection: sa.Connection, submission: pb.Submission, receipt: Receipt
     if before != states.ACKED and move.state not in (states.UNKNOWN, states.NOT_SENT):
         freezing.note_answer(connection, submission)
     freezing.apply(connection, submission, move.freezes)
+    # A sender that died says nothing about the provider.
+    if receipt.from_sender and move.state in (states.UNKNOWN, states.NOT_SENT):
+        freezing.check_outage(connection, submission)
 
 
 def _confirm_charge(connection: sa.Connection, submission: pb.Submission, receipt: Receipt) -> None:

@@ -24,6 +24,11 @@ def expects_retry(submission: pb.Submission) -> bool:
     return submission.outcome in _ANSWERED_AT_ONCE and not submission.retried_as
 
 
+def is_final_failure(submission: pb.Submission) -> bool:
+    """The provider took an open trial's request and turned it down, so sending it again could cost again."""
+    return submission.open_trial and submission.outcome in (pb.OUTCOME_REJECTED, pb.OUTCOME_TASK_FAILED)
+
+
 def is_adoptable(submission: pb.Submission) -> bool:
     """Paid for, received by nobody, and still to be had."""
     gone = submission.given_up or any(output.lost for output in submission.outputs)
@@ -38,7 +43,7 @@ class Precedents:
     unfinished: Sequence[pb.Submission]
     # The answer that the session was given last.
     latest: pb.Submission | None
-    # A resumable job's first stored answer that this session has not been given.
+    # The first stored answer, of a resumable job or a trial, that this command or start has not been given.
     stored: pb.Submission | None
     # An adoptable purchase whose command has ended.
     orphan: pb.Submission | None
@@ -70,3 +75,10 @@ def under_standing_permit(session: Session, earlier: Precedents, marked: bool) -
     if earlier.orphan:
         return Shared(submission=earlier.orphan, why=ledger_pb2.SHARING_ADOPTED)
     return None
+
+
+def in_open_trial(session: Session, earlier: Precedents, claim: ledger_pb2.Claim) -> Shared | None:
+    """The host numbers its tries, so a call of its own that is repeated is known for a retry."""
+    if claim.HasField("host") and earlier.latest and earlier.latest.host_try >= claim.host.try_number:
+        return Shared(submission=earlier.latest, why=ledger_pb2.SHARING_RETRY)
+    return under_standing_permit(session, earlier, claim.marked_retry)

@@ -16,6 +16,10 @@ def booked_to(session: pb.Session) -> str:
     return _BOOKED_TO.get(session.kind, "participant")
 
 
+def is_open_trial(session: pb.Session) -> bool:
+    return session.HasField("allowance")
+
+
 @dataclass(frozen=True)
 class Hearing:
     """The time, and how long a silence may last. All in seconds."""

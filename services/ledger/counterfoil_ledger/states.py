@@ -34,7 +34,7 @@ class Slot(Enum):
 class Freezes(Enum):
     NO = auto()
     UNTIL_EVIDENCE = auto()
-    # Unless the code was reviewed in advance, or a guard job asked for the narrow rule.
+    # Unless the code was reviewed in advance, or the session has the narrow rule.
     UNTIL_REQUEST_REVIEWED = auto()
     UNTIL_ACCOUNT_REVIEWED = auto()
 

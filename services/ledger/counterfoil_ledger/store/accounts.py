@@ -5,7 +5,8 @@ import sqlalchemy as sa
 from counterfoil import clock
 from counterfoil.v1 import ledger_pb2 as pb
 from counterfoil_ledger.admission import Funds, agent_cap
-from counterfoil_ledger.store import batch, queries
+from counterfoil_ledger.standing import is_open_trial
+from counterfoil_ledger.store import batch, queries, tallies
 from counterfoil_ledger.store.tables import accounts, authorizations, entries
 
 _WHOLE = ""
@@ -91,7 +92,10 @@ def _standing(
 def funds_of(connection: sa.Connection, session: pb.Session) -> Funds | None:
     """None unless the session's agent is a participant of its authorization."""
     authorization, found = _standing(connection, session.authorization_id, session.agent_id)
-    return Funds(authorization, *found) if authorization and len(found) == 2 else None
+    if authorization is None or len(found) != 2:
+        return None
+    in_trial = tallies.trial_micros(session.id).read(connection) if is_open_trial(session) else 0
+    return Funds(authorization, total=found[0], own=found[1], trial_micros=in_trial)
 
 
 def common_funds(connection: sa.Connection, authorization_id: str) -> Funds | None:
@@ -112,8 +116,13 @@ def balance_of(connection: sa.Connection, authorization: pb.Authorization) -> pb
     )
 
 
-def enter(connection: sa.Connection, entry: pb.Entry) -> None:
-    """Appends to the history. It is the only way to change a balance, so the two always agree."""
+def enter(connection: sa.Connection, entry: pb.Entry, trial_id: str = "") -> None:
+    """Appends to the history. It is the only way to change a balance, so the two always agree.
+
+    `trial_id` is the session of the open trial whose allowance the amounts count toward.
+    """
+    if trial_id:
+        tallies.trial_micros(trial_id).add(connection, entry.held_micros + entry.charged_micros)
     entry.at.CopyFrom(clock.stamp())
     batch.put_off(connection, _ENTER, {"subject_id": entry.subject_id, "record": entry.SerializeToString()})
     if entry.held_micros or entry.charged_micros:

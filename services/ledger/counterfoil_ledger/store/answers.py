@@ -8,6 +8,7 @@ from counterfoil.v1 import ledger_pb2
 from counterfoil.v1 import purchase_pb2 as pb
 from counterfoil.v1.ledger_pb2 import OperationResult, Session
 from counterfoil_ledger import states
+from counterfoil_ledger.standing import is_open_trial
 from counterfoil_ledger.store import batch, queries
 from counterfoil_ledger.store.tables import answers, refusals, shares, submissions
 
@@ -29,22 +30,22 @@ _ANSWERED = sa.union_all(
 )
 _SHARE = shares.insert()
 _GIVE = queries.upsert(answers, "session_id = excluded.session_id")
+_is_live = (submissions.c.state + sa.literal_column("0")).in_(
+    [sa.literal_column(str(s)) for s in states.LIVE]
+)
 # A correlated subquery and not a join, so that the planner must start from the job's answers.
-_live = (
+_answer = (
     sa.select(submissions.c.record)
-    .where(
-        submissions.c.id == answers.c.submission_id,
-        (submissions.c.state + sa.literal_column("0")).in_([sa.literal_column(str(s)) for s in states.LIVE]),
-    )
+    .where(submissions.c.id == answers.c.submission_id, _is_live | (submissions.c.final_failure == sa.true()))
     .correlate(answers)
     .scalar_subquery()
 )
 _OF_JOB = (
-    sa.select(_live).select_from(answers).where(queries.matches(answers, "run_id", "fingerprint")).limit(1)
+    sa.select(_answer).select_from(answers).where(queries.matches(answers, "run_id", "fingerprint")).limit(1)
 )
 _mine = answers.c.session_id == sa.bindparam("session_id")
-_LATEST = _OF_JOB.where(_mine, _live.is_not(None)).order_by(answers.c.sequence.desc())
-_NEXT_STORED = _OF_JOB.where(~_mine, _live.is_not(None)).order_by(answers.c.sequence)
+_LATEST = _OF_JOB.where(_mine, _answer.is_not(None)).order_by(answers.c.sequence.desc())
+_NEXT_STORED = _OF_JOB.where(~_mine, _answer.is_not(None)).order_by(answers.c.sequence)
 
 
 def foresee(connection: sa.Connection, refusal_ids: Mapping[str, str]) -> None:
@@ -76,7 +77,12 @@ def add_share(connection: sa.Connection, nonce: str, shared: ledger_pb2.Shared) 
 
 
 def _asking(session: Session, fingerprint: str) -> dict[str, str]:
-    return {"run_id": session.run_id, "session_id": session.id, "fingerprint": fingerprint}
+    if is_open_trial(session):
+        # A trial is a job of its own, and each of its starts is one command of that job.
+        job, command = f"trial:{session.id}", f"start:{session.start}"
+    else:
+        job, command = session.run_id, session.id
+    return {"run_id": job, "session_id": command, "fingerprint": fingerprint}
 
 
 def give(connection: sa.Connection, session: Session, submission: pb.Submission) -> None:

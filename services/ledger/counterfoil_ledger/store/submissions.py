@@ -17,6 +17,7 @@ _KEY = ("run_id", "agent_id", "case_id", "item_id", "attempt_id")
 _FIXED = (*_KEY, "id", "repetition", "session_id", "sender_id", "scope")
 _IN_DOUBT = "unknown"
 _NO_LOOSE_ENDS = "no loose ends"
+_NEIGHBOURS = 200
 _c = submissions.c
 
 _INSERT = submissions.insert().inline()
@@ -42,6 +43,21 @@ _LOOSE_ENDS = (
     )
     .order_by(_c.sequence)
 )
+# Naming every kind of loose end lets the index reach the caller's own without passing other callers'.
+_OWN_LOOSE_ENDS = (
+    queries.records(submissions, "open_fingerprint", "caller_session_id")
+    .where(queries.among(_c.loose_end, "loose_ends"))
+    .order_by(_c.sequence + sa.literal_column("0"))
+)
+_KINDS_OF_LOOSE_END = [
+    _IN_DOUBT,
+    "failed",
+    *(f"{word} {delivery}" for word in ("adoptable", "undelivered") for delivery in pb.Delivery.values()),
+]
+_OF_RUN = queries.records(submissions, "run_id", "provider").limit(_NEIGHBOURS)
+_place = sa.select(_twin.c.sequence).where(_twin.c.id == sa.bindparam("id")).scalar_subquery()
+_SENT_BEFORE = _OF_RUN.where(_c.sequence < _place).order_by(_c.sequence.desc())
+_SENT_AFTER = _OF_RUN.where(_c.sequence > _place).order_by(_c.sequence)
 _HEAR = submissions.update().where(queries.among(_c.nonce, "nonces"))
 _SENDING = sa.select(_c.record).where(_c.state == states.SENDING)
 _OVERDUE = _SENDING.join_from(submissions, sessions, sessions.c.id == _c.caller_session_id).where(
@@ -70,6 +86,7 @@ def _changing(submission: pb.Submission) -> dict[str, object]:
     return {
         "state": submission.state,
         "settled": submission.settled,
+        "final_failure": repeats.is_final_failure(submission),
         "charged": submission.charge_micros,
         "held": submission.held_micros,
         "task_id": submission.task_id or submission.provider_request_id or None,
@@ -162,6 +179,26 @@ def loose_ends(connection: sa.Connection, fingerprint: str) -> list[pb.Submissio
     if batch.take(connection, submissions, (_NO_LOOSE_ENDS, fingerprint)):
         return []
     return queries.every(connection, pb.Submission, _LOOSE_ENDS, fingerprint=fingerprint)
+
+
+def own_loose_ends(
+    connection: sa.Connection, session: ledger_pb2.Session, fingerprint: str
+) -> list[pb.Submission]:
+    """The twins of a request that the session's present start has left unfinished, oldest first."""
+    wanted = {"open_fingerprint": fingerprint, "caller_session_id": session.id}
+    found = queries.every(
+        connection, pb.Submission, _OWN_LOOSE_ENDS, loose_ends=_KINDS_OF_LOOSE_END, **wanted
+    )
+    return [twin for twin in found if twin.caller_start == session.start]
+
+
+def neighbours(
+    connection: sa.Connection, submission: pb.Submission
+) -> tuple[list[pb.Submission], list[pb.Submission]]:
+    """What its run sent to the same provider just before it and just after it, the nearest first."""
+    wanted = {"id": submission.id, "run_id": submission.run_id, "provider": submission.request.provider}
+    before = queries.every(connection, pb.Submission, _SENT_BEFORE, **wanted)
+    return before, queries.every(connection, pb.Submission, _SENT_AFTER, **wanted)
 
 
 def hear(connection: sa.Connection, nonces: Sequence[str], now: float) -> None:

@@ -168,6 +168,8 @@ submissions = sa.Table(
     sa.Column("repetition", sa.Integer, nullable=False),
     sa.Column("state", sa.Integer, nullable=False),
     sa.Column("settled", sa.Boolean, nullable=False),
+    # It failed, and its trial is given that failure again when it is started again.
+    sa.Column("final_failure", sa.Boolean),
     sa.Column("heard_at", sa.Double, nullable=False),
     *_amounts("submissions", "charged", "held"),
     _record(),
@@ -223,6 +225,22 @@ links = sa.Table("links", metadata, *_keys("scope", "url", primary_key=True), _r
 refusals = _lane_records("refusals", *_keys("booked_to"))
 
 model_calls = _lane_records("model_calls", *_amounts("model_calls", "charged", "held", "tokens"))
+
+# A trial's model calls, in order, for the trial to be given back when it is started again.
+recorded_calls = sa.Table(
+    "recorded_calls",
+    metadata,
+    _sequence(),
+    *_keys("id", unique=True),
+    *_keys("trial", "fingerprint", "route"),
+    sa.Column("is_answer", sa.Boolean, nullable=False),
+    # The start that had it last and, if it was replayed then, the claim that got it.
+    sa.Column("start", sa.Integer, nullable=False),
+    *_keys("nonce", nullable=True),
+    sa.Index("recorded_calls_by_request", "trial", "fingerprint", "sequence"),
+    sa.Index("recorded_calls_by_route", "trial", "route", "sequence"),
+    _sparse_index("recorded_calls_by_nonce", "nonce"),
+)
 
 visits = _lane_records("visits")
 

@@ -25,6 +25,8 @@ class Tally:
         )
 
     def add(self, connection: sa.Connection, amount: int) -> None:
+        if not amount:
+            return
         batch.forget(connection, tallies)
         connection.execute(_ADD, {"id": self.id, "amount": amount})
 
@@ -42,5 +44,15 @@ def tokens(session: ledger_pb2.Session) -> Tally:
     return Tally(json.dumps(["tokens", session.run_id, session.token_budget.id]))
 
 
+def trial_micros(session_id: str) -> Tally:
+    """What an open trial has been charged or holds, over all of its starts."""
+    return Tally(json.dumps(["trial", session_id]))
+
+
 def unknowns_in_a_row(scope: str, provider: str, kind: str) -> Tally:
     return Tally(json.dumps(["unknowns", scope, provider, kind]))
+
+
+def outage_reviewed_at(scope: str, provider: str, kind: str) -> Tally:
+    """In microseconds. What was sent before then counts toward no further outage."""
+    return Tally(json.dumps(["reviewed", scope, provider, kind]))
