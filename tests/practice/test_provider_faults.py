@@ -135,7 +135,7 @@ def test_the_command_line_gives_faults_a_bill_file_and_lifetimes(start_provider,
     client.delete(f"{tasks}/{task}")
     assert client.get(f"{tasks}/{task}").json()["status"] == "cancelled"
     assert [json.loads(line) for line in bill.read_text().splitlines()] == provider.bill()
-    assert len(provider.bill()) == 3
+    assert [line["amount"] for line in provider.bill()] == ["0.04", "0.04", "0.35", "-0.35"]
 
 
 def test_a_broken_faults_file_is_named(tmp_path):
