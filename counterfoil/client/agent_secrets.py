@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 
+from counterfoil.artifacts.redaction import MIN_SECRET_LENGTH
 from counterfoil.client.binding import Providers
 from counterfoil.client.keys import holds_key
 from counterfoil.embedded.services import inherited_environment
@@ -11,7 +12,6 @@ from counterfoil.formats.documents import Loaded
 from counterfoil.formats.setup import builtin_profiles
 from counterfoil.formats.yaml_nodes import Location
 from counterfoil.runner.environment import basic_environment
-from counterfoil.runner.redaction import MIN_SECRET_LENGTH
 from counterfoil.serving.credentials import Identity
 
 _ONLY_THE_PROXY = (

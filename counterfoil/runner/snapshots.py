@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from io import BufferedIOBase
 from pathlib import Path
 
+from counterfoil.artifacts.redaction import Redactor
 from counterfoil.artifacts.remote import RemoteArtifacts
 from counterfoil.artifacts.trees import tree_of
 from counterfoil.errors import InputError
 from counterfoil.identity import digest_of_file
-from counterfoil.runner.redaction import Redactor
 from counterfoil.v1.artifacts_pb2 import ArtifactRef, Tree
 
 MAX_ENTRIES = 10_000

@@ -9,6 +9,7 @@ from functools import cache
 from pathlib import Path
 
 from counterfoil import telemetry
+from counterfoil.artifacts.redaction import Redactor
 from counterfoil.artifacts.remote import RemoteArtifacts
 from counterfoil.embedded.home import private_folder
 from counterfoil.errors import InputError, Unavailable
@@ -23,7 +24,6 @@ from counterfoil.runner.launcher import KEYS_ONLY, Launch, Launcher, Unconfined,
 from counterfoil.runner.pacing import Pacing
 from counterfoil.runner.places import agent_environment, confined
 from counterfoil.runner.programs import Stage, program_for
-from counterfoil.runner.redaction import Redactor
 from counterfoil.runner.snapshots import SnapshotTooLarge, remove, take_snapshot
 from counterfoil.runner.transcripts import MAX_OUTPUT_BYTES, Transcript
 from counterfoil.runner.view import Needs, view_of

@@ -10,9 +10,9 @@ import httpx
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+from counterfoil.artifacts import redaction
 from counterfoil.artifacts.store import ArtifactStore
 from counterfoil.identity import digest_of_bytes
-from counterfoil.runner import redaction
 from counterfoil_submitter import json_bodies
 from counterfoil_submitter.bodies import Body, TooLong
 from counterfoil_submitter.forms import read_multipart

@@ -7,7 +7,7 @@ from urllib.parse import quote, quote_plus
 
 import pytest
 
-from counterfoil.runner.redaction import CHUNK_BYTES, Redactor
+from counterfoil.artifacts.redaction import CHUNK_BYTES, Redactor
 
 SECRET = 'p@ss/wörd "9f3K"\n&7c1d0b2a55e8???>>>' * 2
 REDACTOR = Redactor([SECRET])

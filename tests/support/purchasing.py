@@ -15,6 +15,7 @@ import subprocess
 import sys
 import threading
 from contextlib import ExitStack, suppress
+from urllib.parse import urlsplit
 
 import grpc
 import httpx
@@ -197,6 +198,10 @@ class Binding:
             **fields,
         )
 
+    def trial(self, allowance="100", **fields):
+        """One trial of an open case, at its first start."""
+        return self.agent(allowance=book.Allowance(micros=parse_amount(allowance)), start=1, **fields)
+
     def _open(self, **fields):
         token = secrets.token_urlsafe(24)
         session = book.Session(
@@ -255,6 +260,17 @@ class Buyer:
         done = subprocess.run(command, env=self.env, capture_output=True, text=True, check=False)
         assert done.returncode == 0, done.stderr
         return done.stdout
+
+    def start_again(self, binding=None):
+        """As a resumed run does, perhaps under another command's keys."""
+        self.rig.ledger.CloseSession(book.CloseSessionRequest(session_id=self.session.id))
+        self.session.start += 1
+        self.session.binding_id = (binding or self.binding).id
+        self.rig.ledger.OpenSession(book.OpenSessionRequest(session=self.session))
+        token = urlsplit(self.access.direct_url).path.rpartition("/")[2]
+        self.rig.submitter.GetAccess(
+            pb.GetAccessRequest(binding_id=self.session.binding_id, session_token=token)
+        )
 
     def permit(self, provider, kind, item="item", **fields):
         """`fields` are those of Permit. Returns the refusal if the permit was withheld."""

@@ -13,6 +13,7 @@ from io import BufferedIOBase
 from pathlib import Path
 from typing import Any
 
+from counterfoil.artifacts.redaction import Redactor
 from counterfoil.client import books
 from counterfoil.client.readiness.checks import MACHINE, Check, Result
 from counterfoil.client.readiness.scope import Scope
@@ -26,7 +27,6 @@ from counterfoil.runner.command_driver import drive_command
 from counterfoil.runner.hiding import Hidden
 from counterfoil.runner.launcher import SANDBOX, Launch, launched
 from counterfoil.runner.places import agent_environment, confined
-from counterfoil.runner.redaction import Redactor
 from counterfoil.runner.snapshots import remove
 from counterfoil.runner.transcripts import Transcript
 from counterfoil.runner.view import Needs, View, view_of

@@ -9,7 +9,6 @@ from counterfoil import telemetry
 from counterfoil.artifacts.store import ArtifactStore
 from counterfoil.errors import CounterfoilError
 from counterfoil.formats.profile_patterns import fill_path
-from counterfoil.v1 import ledger_pb2 as pb
 from counterfoil.v1 import purchase_pb2 as records
 from counterfoil_submitter import detours, refusals
 from counterfoil_submitter.calls import Call, json_reply
@@ -26,8 +25,6 @@ from counterfoil_submitter.watcher import Watcher
 
 # SDKs send a request again when they see these, so they pass only as a free rate limit.
 _RETRIED_STATUSES = (408, 409, 429)
-# Between the claims of a request that waits for the host.
-_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.05, 1.0
 
 
 @dataclass
@@ -35,13 +32,13 @@ class _Delivery:
     """Tells the ledger, once, what the caller got."""
 
     ledger: Ledger
-    submission_id: str
+    order: Order
     reported: bool = False
 
     def report(self, delivery: records.Delivery.ValueType) -> None:
-        if not self.reported:
+        if self.order.claimed and not self.reported:
             self.reported = True
-            self.ledger.report_delivery(self.submission_id, delivery)
+            self.ledger.report_delivery(self.order.claimed.id, delivery)
 
 
 @dataclass(frozen=True)
@@ -55,10 +52,21 @@ class Purchases:
         with telemetry.span("purchase", call.caller.session.traceparent, provider=match.account.provider):
             self.sender.require_room()
             order = await self._order(call, match)
-            pause = _FIRST_PAUSE_SECONDS
-            while not await self._claim_and_answer(call, order):
-                await asyncio.sleep(pause)
-                pause = min(pause * 1.5, _LONGEST_PAUSE_SECONDS)
+            delivery = _Delivery(self.ledger, order)
+            try:
+                outcome = await self.sender.purchase(order)
+                if isinstance(outcome, records.Refusal):
+                    call.caller.binding.notify(outcome.message)
+                    raise Unanswered(refusals.code_of(outcome.reason), outcome.message)
+                order.claimed = outcome
+                await self._answer(call, order, outcome, delivery)
+            except (CounterfoilError, OSError) as error:
+                if call.response or order.claimed is None:
+                    raise
+                # By now it may have been sent, so this must not read as a refusal.
+                raise refusals.no_reply_to_show(order.claimed, str(error)) from error
+            finally:
+                delivery.report(records.DELIVERY_ABANDONED)
 
     async def _order(self, call: Call, match: Match) -> Order:
         outgoing = await call.outgoing(match)
@@ -95,38 +103,6 @@ class Purchases:
         with reading():
             body = read_fields(outgoing.body, content_type, self.store)
             return inputs.find({"body": body, "query": read_query(outgoing.target.query)}), inputs
-
-    async def _claim_and_answer(self, call: Call, order: Order) -> bool:
-        """False if the host has yet to answer, or it waited for an earlier submission that was never sent."""
-        result = await self.sender.claim(order)
-        if result.waiting:
-            return False
-        if result.HasField("refused"):
-            call.caller.binding.notify(result.refused.message)
-            raise Unanswered(refusals.code_of(result.refused.reason), result.refused.message)
-        submission = result.granted if order.recorded else result.shared.submission
-        telemetry.annotate(submission_id=submission.id)
-        if result.shared.why == pb.SHARING_ADOPTED:
-            call.caller.binding.notify(
-                f"Adopted {submission.id}: an earlier command bought this and never received it. "
-                "It was not bought again."
-            )
-        delivery = _Delivery(self.ledger, submission.id)
-        try:
-            submission = await (
-                asyncio.shield(order.recorded) if order.recorded else self.ledger.once_sent(submission)
-            )
-            if submission.state == records.SUBMISSION_STATE_NOT_SENT and not order.recorded:
-                return False
-            await self._answer(call, order, submission, delivery)
-        except (CounterfoilError, OSError) as error:
-            if call.response:
-                raise
-            # By now it may have been sent, so this must not read as a refusal.
-            raise refusals.no_reply_to_show(submission, str(error)) from error
-        finally:
-            delivery.report(records.DELIVERY_ABANDONED)
-        return True
 
     async def _answer(
         self, call: Call, order: Order, submission: records.Submission, delivery: _Delivery

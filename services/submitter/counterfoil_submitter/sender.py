@@ -17,6 +17,7 @@ from counterfoil.v1 import purchase_pb2 as records
 from counterfoil.v1.names import name_of
 from counterfoil_submitter import limits, outcomes
 from counterfoil_submitter.background import Background
+from counterfoil_submitter.backoff import Backoff
 from counterfoil_submitter.bindings import Bindings
 from counterfoil_submitter.bodies import Reply
 from counterfoil_submitter.exchanges import NoReply, Outgoing, exchange
@@ -50,6 +51,10 @@ class Order:
     host: records.HostSubmission | None = None
     # What is left to do between the claim and the send. It gives the request to send, or raises NoReply.
     prepare: Callable[[records.Submission], Awaitable[Outgoing]] | None = None
+    # The rate-limited submission that the next claim follows.
+    retry_of: str = ""
+    # The present try, its own or an earlier one that it shares, as it was last seen.
+    claimed: records.Submission | None = field(default=None, repr=False)
     submission_id: str = ""
     # The provider's reply, in case the store could not take it.
     reply: Reply | None = None
@@ -91,6 +96,46 @@ class Sender:
                 least = limits.spell_size(limits.FREE_DISK_BYTES)
                 raise cannot_record(f"the disk of Counterfoil's home is full: it has under {least} free.")
 
+    async def purchase(self, order: Order) -> records.Submission | records.Refusal:
+        """Claims until it is refused or past SENDING. In an open trial, free rate limits are waited out.
+
+        A caller that leaves ends the waiting, and never a send that has begun.
+        """
+        backoff = Backoff()
+        while True:
+            order.claimed = order.recorded = order.reply = None
+            order.submission_id = ""
+            result = await self.claim(order)
+            if result.HasField("refused"):
+                return result.refused
+            if result.waiting:
+                await backoff.wait_for_ledger()
+                continue
+            submission = await self._once_sent(order, result)
+            if submission.state == records.SUBMISSION_STATE_NOT_SENT and result.HasField("shared"):
+                # The caller that it shared gave up before the send, so this one may still buy.
+                self.ledger.report_delivery(submission.id, records.DELIVERY_ABANDONED)
+            elif submission.open_trial and submission.outcome == records.OUTCOME_RATE_LIMITED:
+                reply = submission.replies.get("create")
+                if not await backoff.wait_out_rate_limit(reply.headers if reply else {}):
+                    return submission
+            else:
+                return submission
+            order.retry_of = submission.id if submission.open_trial else ""
+
+    async def _once_sent(self, order: Order, result: pb.OperationResult) -> records.Submission:
+        order.claimed = result.granted if order.recorded else result.shared.submission
+        telemetry.annotate(submission_id=order.claimed.id)
+        if result.shared.why == pb.SHARING_ADOPTED:
+            self.bindings.notify(
+                order.session.binding_id,
+                f"Adopted {order.claimed.id}: an earlier command bought this and never received it. "
+                "It was not bought again.",
+            )
+        if order.recorded:
+            return await asyncio.shield(order.recorded)
+        return await self.ledger.once_sent(order.claimed)
+
     async def claim(self, order: Order) -> pb.OperationResult:
         """If it is granted, the send has begun by the time that this returns."""
         self.require_room()
@@ -102,6 +147,7 @@ class Sender:
             request=order.request,
             marked_retry=order.marked_retry,
             host=order.host,
+            retry_of=order.retry_of,
         )
         reach(Point.BEFORE_CLAIM)
         self.orders[nonce] = order

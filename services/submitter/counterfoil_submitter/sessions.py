@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from counterfoil.errors import NotFound, Unavailable
 from counterfoil.identity import digest_of_bytes, short
@@ -24,6 +24,7 @@ _REMEMBERED = 10_000
 class Caller:
     session: Session
     binding: Binding
+    token: str = field(repr=False)
 
 
 def token_digest(token: str) -> str:
@@ -78,7 +79,7 @@ class Sessions:
     async def caller(self, token: str) -> Caller:
         session = await self._session(token_digest(token))
         if session and (binding := await self._bindings.expect(session.binding_id)):
-            return Caller(session, binding)
+            return Caller(session, binding, token)
         raise Refused(
             REFUSAL_REASON_SESSION_ENDED,
             "this program has no live session with Counterfoil: its turn or its command has ended.",

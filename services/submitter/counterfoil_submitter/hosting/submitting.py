@@ -22,7 +22,6 @@ from counterfoil_submitter.refusals import Refused, plain
 from counterfoil_submitter.sender import Order, Sender
 from counterfoil_submitter.terms import Terms
 
-_WAITING_SECONDS = 0.2
 # After these the provider has made and billed nothing, so a later start may ask again.
 _NOTHING_BOUGHT = (records.OUTCOME_NOT_SENT, records.OUTCOME_RATE_LIMITED, records.OUTCOME_ACCOUNT_REJECTED)
 
@@ -77,6 +76,11 @@ class Host:
         if not (session_id := request.session_id):
             raise InputError("A prompt is sent in a session. To build its request only, set check_only.")
         _require_key(account)
+        if session_id in self._generating:
+            shared = await asyncio.shield(self._generating[session_id])
+            # An earlier start's wait for a rate limit ends so, and this start has yet to ask.
+            if shared.refused.reason != records.REFUSAL_REASON_SESSION_ENDED:
+                return shared
         if session_id not in self._generating:
             work = self._generating[session_id] = self.sender.background.start(
                 self._generate(account, request)
@@ -97,16 +101,13 @@ class Host:
                 order = self._order(draft, request.session_id)
                 # Another replica may be at work on the same call.
                 order.marked_retry = True
-                while (result := await self.sender.claim(order)).waiting:
-                    await asyncio.sleep(_WAITING_SECONDS)
+                outcome = await self.sender.purchase(order)
             except Refused as refused:
                 refusal = await self._record(refused, account, request.session_id, random_id("try"))
                 return pb.GenerateResponse(refused=refusal)
-            if result.HasField("refused"):
-                return pb.GenerateResponse(refused=result.refused)
-            submission = await (order.recorded or ledger.once_sent(result.shared.submission))
-            telemetry.annotate(submission_id=submission.id)
-            return self._delivered(submission)
+            if isinstance(outcome, records.Refusal):
+                return pb.GenerateResponse(refused=outcome)
+            return self._delivered(outcome)
 
     def _delivered(self, submission: records.Submission) -> pb.GenerateResponse:
         """Its trial reads the result from the ledger, so no other may adopt it."""

@@ -6,13 +6,15 @@ from dataclasses import dataclass, field
 
 import httpx
 
+from counterfoil.errors import CounterfoilError
 from counterfoil.v1.ledger_pb2 import ModelReceipt, Session
 from counterfoil_submitter import limits
-from counterfoil_submitter.bodies import TooLong
+from counterfoil_submitter.bodies import Body, TooLong
 from counterfoil_submitter.exchanges import NoReply, head_and_pieces, no_reply
 from counterfoil_submitter.metering.answers import Answer, Tap
 from counterfoil_submitter.metering.questions import Question
 from counterfoil_submitter.metering.receipts import receipt_for
+from counterfoil_submitter.metering.recording import Recorder
 from counterfoil_submitter.metering.usage import Reading, reading_for
 from counterfoil_submitter.network import Network
 
@@ -25,6 +27,8 @@ _LONGEST_SECONDS = 3600.0
 class Flight:
     session: Session
     question: Question
+    # Set for a trial's call.
+    recorder: Recorder | None = None
     # Empty until its claim is granted.
     call_id: str = ""
     # Its caller stopped waiting for the claim, so it is not to be sent.
@@ -33,6 +37,10 @@ class Flight:
     # The end of the reply, which the caller gets after the receipt is kept.
     ending: bytes = b""
     reading: Reading = field(init=False)
+    # Its caller left before the model had finished, and so went on without this answer.
+    abandoned: bool = False
+    # The reply as the caller gets it. The answer's own copy is being read meanwhile.
+    _recorded: Body = field(default_factory=Body)
 
     def __post_init__(self) -> None:
         self.reading = reading_for(self.question.route.dialect)
@@ -43,13 +51,17 @@ class Flight:
         self.answer.begin(response.status_code, headers)
         async for piece in pieces:
             early, late = tap.feed(piece)
+            if self.recorder:
+                self._recorded.append(early + late)
             if early or late:
                 self.answer.add(self.ending + early)
                 self.ending = late
             if self.reading.ended and tap.is_event_stream:
                 # A server may keep its connection open after the last event.
                 break
-        self.ending += tap.finish()
+        rest = tap.finish()
+        self.ending += rest
+        self._recorded.append(rest)
 
     async def fly(self, network: Network) -> None:
         """Sends it once. What goes wrong is left in the answer."""
@@ -73,4 +85,13 @@ class Flight:
 
     def receipt(self) -> ModelReceipt:
         """It blocks."""
-        return receipt_for(self.question, self.reading, self.answer.status, self.answer.failure)
+        answer = self.answer
+        receipt = receipt_for(self.question, self.reading, answer.status, answer.failure)
+        if self.recorder and answer.status is not None:
+            try:
+                receipt.reply.CopyFrom(self.recorder.reply(answer.status, answer.headers, self._recorded))
+            except (CounterfoilError, OSError) as error:
+                receipt.detail = f"{receipt.detail} Its reply could not be stored: {error}".strip()
+            succeeded = 200 <= answer.status < 300 and not (answer.failure or self.reading.failed)
+            receipt.is_answer = succeeded and self.reading.finished and not self.abandoned
+        return receipt

@@ -1,6 +1,7 @@
 """A caller's model call: bound it, hold that, send it once, and record what it used."""
 
 import asyncio
+import json
 import secrets
 from dataclasses import dataclass, field
 
@@ -8,20 +9,36 @@ from aiohttp import web
 
 from counterfoil import telemetry
 from counterfoil.errors import InputError, Unavailable
+from counterfoil.formats.profile import Errors
+from counterfoil.formats.profile_patterns import matches
 from counterfoil.v1 import ledger_pb2 as pb
 from counterfoil_submitter import limits
+from counterfoil_submitter.backoff import Backoff
+from counterfoil_submitter.bodies import Body, Reply
 from counterfoil_submitter.calls import Call
 from counterfoil_submitter.exchanges import NoReply
 from counterfoil_submitter.ledger import SILENT
 from counterfoil_submitter.metering.flights import Flight
 from counterfoil_submitter.metering.questions import read_question
+from counterfoil_submitter.metering.recording import Recorder
 from counterfoil_submitter.metering.tracing import traced
+from counterfoil_submitter.outcomes import complaint_in
 from counterfoil_submitter.refusals import Unanswered, code_of, plain
 from counterfoil_submitter.routing import Match
 from counterfoil_submitter.sender import Sender
 
 # A reply ends once its hold is released, or the next call might be refused for it. This is the longest wait.
 _RECORD_SECONDS = 2.0
+_RATE_LIMITED = 429
+
+
+def _is_about_account(reply: Reply, errors: Errors) -> bool:
+    """OpenAI answers 429 to an account with no credit too, and no wait mends that."""
+    try:
+        document = json.loads(reply.body.read(0, limits.FIELDS_BYTES))
+    except (ValueError, RecursionError):
+        return False
+    return matches(complaint_in(errors, {"body": document}).error_code, errors.account_codes)
 
 
 @dataclass
@@ -41,22 +58,46 @@ class Meter:
 
     async def call(self, call: Call, match: Match) -> None:
         with telemetry.span("model_call", call.caller.session.traceparent, provider=match.account.provider):
-            question = await asyncio.to_thread(read_question, match, await call.outgoing(match))
-            flight = Flight(call.caller.session, question)
-            result = await self._claim(flight)
-            if result.error:
-                raise InputError(f"The ledger did not take it: {result.error}")
-            if result.HasField("refused"):
-                call.caller.binding.notify(result.refused.message)
-                raise Unanswered(code_of(result.refused.reason), result.refused.message)
-            telemetry.annotate(call_id=result.model_call.id)
-            status = await flight.answer.begun()
-            response = await call.begin(web.StreamResponse(status=status, headers=flight.answer.headers))
-            async for piece in flight.answer.pieces():
+            self.sender.require_room()
+            outgoing, session = await call.outgoing(match), call.caller.session
+            question = await asyncio.to_thread(read_question, match, outgoing)
+            recorder, recorded = None, None
+            if session.kind == pb.SESSION_KIND_AGENT:
+                recorder = await asyncio.to_thread(Recorder.of, call.caller, self.sender.store)
+                recorded = await asyncio.to_thread(recorder.request, question, outgoing.body)
+            backoff = Backoff()
+            while call.response is None:
+                flight = Flight(session, question, recorder)
+                result = await self._claim(flight, recorded)
+                if result.error:
+                    raise InputError(f"The ledger did not take it: {result.error}")
+                if result.HasField("refused"):
+                    call.caller.binding.notify(result.refused.message)
+                    raise Unanswered(code_of(result.refused.reason), result.refused.message)
+                telemetry.annotate(call_id=result.model_call.id or result.replayed.id)
+                if result.HasField("replayed"):
+                    await call.answer_stored(self.sender.store, result.replayed.reply)
+                else:
+                    await self._pass_on(call, flight, backoff)
+
+    async def _pass_on(self, call: Call, flight: Flight, backoff: Backoff) -> None:
+        """Answers the caller, unless it was a rate limit and has been waited out."""
+        answer, errors = flight.answer, flight.question.outgoing.account.profile.errors
+        try:
+            status = await answer.begun()
+            if flight.session.HasField("allowance") and status in (_RATE_LIMITED, *errors.free_statuses):
+                reply = Reply(status, answer.headers, await Body.receive(answer.pieces(), limits.REPLY_BYTES))
+                if _is_about_account(reply, errors) or not await backoff.wait_out_rate_limit(reply.headers):
+                    await call.answer(reply)
+                return
+            response = await call.begin(web.StreamResponse(status=status, headers=answer.headers))
+            async for piece in answer.pieces():
                 await response.write(piece)
             await response.write_eof()
+        finally:
+            flight.abandoned = not flight.reading.finished
 
-    async def _claim(self, flight: Flight) -> pb.OperationResult:
+    async def _claim(self, flight: Flight, recorded: pb.RecordedRequest | None) -> pb.OperationResult:
         self.sender.require_room()
         question = flight.question
         claim = pb.ModelClaim(
@@ -67,6 +108,7 @@ class Meter:
             hold_tokens=question.bound.tokens,
             hold_micros=question.hold_micros,
             currency=question.tariff.setup.currency,
+            recorded=recorded,
         )
         verdict = self.sender.ledger.submit(pb.Operation(model_claim=claim))
         self.flights.add(flight)

@@ -38,6 +38,7 @@ class Question:
     hold_micros: int
     # The usage chunk was asked for here, and not by the caller.
     hides_usage: bool
+    streams: bool
 
 
 def _fields(body: Body) -> Json:
@@ -150,7 +151,7 @@ def _question(match: Match, outgoing: Outgoing, models: tuple[str, ...], fields:
         outgoing = _with_bearer_key(outgoing)
     # What cannot be sent is refused before any money is held.
     outgoing.build()
-    return Question(route, outgoing, bound, tariff, hold, hides_usage)
+    return Question(route, outgoing, bound, tariff, hold, hides_usage, streams=bool(fields.get("stream")))
 
 
 def read_question(match: Match, outgoing: Outgoing) -> Question:

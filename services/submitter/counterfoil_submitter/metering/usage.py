@@ -46,6 +46,10 @@ class Reading:
         self.service_tier = ""
         # The reply has said that nothing follows.
         self.ended = False
+        # The model has said all that it will, though its usage may be still to come.
+        self.finished = False
+        # The reply reports an error, whatever its status.
+        self.failed = False
         self._reported: dict[str, object] = {}
         # The numbers are the last, and not a running count.
         self._final = False
@@ -58,7 +62,7 @@ class Reading:
 
     def end(self) -> None:
         """The reply's own syntax has closed it."""
-        self.ended = self._final = True
+        self.ended = self.finished = self._final = True
 
     def close(self) -> None:
         """The connection has ended in good order, which a cut one can seem to do."""
@@ -81,6 +85,7 @@ class Reading:
         return None if upstream is None else cost + upstream
 
     def _note(self, document: Json) -> None:
+        self.failed |= bool(document.get("error")) or document.get("type") == "error"
         self.model = text_in(document.get("model")) or self.model
         self.upstream = text_in(document.get("provider")) or self.upstream
         self.service_tier = text_in(document.get("service_tier")) or self.service_tier
@@ -107,16 +112,14 @@ def is_usage_chunk(document: Json) -> bool:
 
 
 class _Chat(Reading):
-    _finished = False
-
     def take(self, document: Json) -> None:
         self._note(document)
-        self._finished |= any(choice.get("finish_reason") for choice in objects_in(document.get("choices")))
+        self.finished |= any(choice.get("finish_reason") for choice in objects_in(document.get("choices")))
         if usage := object_in(document.get("usage")):
-            self._reported, self._final = dict(usage), self._finished and is_usage_chunk(document)
+            self._reported, self._final = dict(usage), self.finished and is_usage_chunk(document)
 
     def close(self) -> None:
-        self._final |= self._finished
+        self._final |= self.finished
 
     def _counted(self) -> Usage:
         return _openai_usage(self._reported, "prompt_tokens", "completion_tokens")
@@ -150,7 +153,7 @@ class _Anthropic(Reading):
         usage = {name: value for name, value in object_in(message.get("usage")).items() if value is not None}
         self._reported |= usage
         if kind == "message_delta" and object_in(document.get("delta")).get("stop_reason"):
-            self._final = "output_tokens" in usage
+            self.finished, self._final = True, "output_tokens" in usage
         self.ended |= kind == "message_stop"
 
     def _counted(self) -> Usage:
@@ -177,17 +180,16 @@ class _Anthropic(Reading):
 
 
 class _Gemini(Reading):
-    _finished = False
-
     def take(self, document: Json) -> None:
+        self.failed |= bool(document.get("error"))
         self.model = text_in(document.get("modelVersion")) or self.model
         self._reported |= object_in(document.get("usageMetadata"))
-        self._finished |= bool(object_in(document.get("promptFeedback")).get("blockReason")) or any(
+        self.finished |= bool(object_in(document.get("promptFeedback")).get("blockReason")) or any(
             candidate.get("finishReason") for candidate in objects_in(document.get("candidates"))
         )
 
     def close(self) -> None:
-        self._final |= self._finished
+        self._final |= self.finished
 
     def _counted(self) -> Usage:
         get = self._reported.get

@@ -6,6 +6,7 @@ import json
 import os
 import re
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import TYPE_CHECKING
 from urllib.parse import quote, quote_plus
 
@@ -85,9 +86,12 @@ class Redactor:
         whole, end = self.data(original), max(0, len(original) - self._longest)
         return whole[:end] + self.excerpt(whole[end:])
 
-    def events(self, original: bytes) -> bytes:
-        """For JSON lines. A message that was streamed may have a secret in pieces, over several of them."""
-        pieces = list(_EVENT_TEXT.finditer(original)) if self._patterns else []
+    def events(self, original: bytes, text: re.Pattern[bytes] = _EVENT_TEXT) -> bytes:
+        """For JSON lines. A message that was streamed may have a secret in pieces, over several of them.
+
+        The first group of `text` is one such piece.
+        """
+        pieces = list(text.finditer(original)) if self._patterns else []
         joined = io.BytesIO(self.data(b"".join(piece[1] for piece in pieces)))
         copy = bytearray(original)
         for piece in pieces:
@@ -96,11 +100,12 @@ class Redactor:
         return bytes(copy)
 
     def file(self, original: io.BufferedIOBase) -> io.BufferedIOBase:
-        return io.BufferedReader(_Reader(self._chunks(original), original)) if self._patterns else original
+        chunks = iter(partial(original.read, CHUNK_BYTES), b"")
+        return io.BufferedReader(_Reader(self.pieces(chunks), original)) if self._patterns else original
 
-    def _chunks(self, file: io.BufferedIOBase) -> Iterator[bytes]:
+    def pieces(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
         original, copy = b"", bytearray()
-        while chunk := file.read(CHUNK_BYTES):
+        for chunk in chunks:
             original += chunk
             copy += chunk
             self._blot(original, copy)
