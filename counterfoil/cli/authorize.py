@@ -4,8 +4,15 @@ from typing import Annotated
 
 import typer
 
-from counterfoil.cli.options import ByOption, HomeOption, JsonOption, ServerOption, SuiteArgument, Target
-from counterfoil.errors import InputError
+from counterfoil.cli.options import (
+    ByOption,
+    HomeOption,
+    JsonOption,
+    ServerOption,
+    SuiteArgument,
+    Target,
+    amount_of,
+)
 
 
 def authorize(
@@ -36,14 +43,7 @@ def authorize(
     from counterfoil.cli import balances, output
     from counterfoil.client import books
     from counterfoil.client.project import Project
-    from counterfoil.money import parse_amount
     from counterfoil.v1.ledger_pb2 import Authorization
-
-    def amount(option: str, text: str | None) -> int | None:
-        try:
-            return None if text is None else parse_amount(text)
-        except InputError as error:
-            raise InputError(f"{option}: {error}") from None
 
     target, project = Target(home, server), Project.nearest(suite)
     suite_id = project.suite(suite).registry.suite_id
@@ -51,9 +51,9 @@ def authorize(
         subject=f"suite:{suite_id}",
         participants=project.agent_ids(agent or []),
         currency=project.config.currency,
-        total_micros=amount("--total", total) or 0,
-        per_agent_micros=amount("--per-agent", per_agent),
-        per_call_micros=amount("--per-call", per_call),
+        total_micros=amount_of("--total", total) or 0,
+        per_agent_micros=amount_of("--per-agent", per_agent),
+        per_call_micros=amount_of("--per-call", per_call),
         reviewed_codes=reviewed_code or [],
     )
     decision = books.new_decision(by)

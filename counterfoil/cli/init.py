@@ -8,6 +8,9 @@ from typing import Annotated
 import typer
 
 from counterfoil.cli.options import HomeOption, JsonOption, ServerOption
+from counterfoil.errors import InputError
+
+_EVALUATION = "ads"
 
 
 def _enough_for(suite: str, folder: Path) -> int:
@@ -29,6 +32,9 @@ def init(
     suite: Annotated[
         str, typer.Option(metavar="NAME", help="starter, demo, product-ads or incident-diagnosis.")
     ] = "starter",
+    evaluation: Annotated[
+        bool, typer.Option("--eval", help="Write an evaluation file, a spreadsheet and an ordinary agent.")
+    ] = False,
     as_json: JsonOption = False,
     home: HomeOption = None,
     server: ServerOption = None,
@@ -37,11 +43,22 @@ def init(
     from counterfoil.cli import output
     from counterfoil.client.templates import copy_project
 
+    if evaluation and suite != "starter":
+        raise InputError("--eval and --suite ask for different things. Give one of them.")
+    suite = _EVALUATION if evaluation else suite
     files = copy_project(suite, folder)
     if as_json:
         output.print_json({"path": str(folder.resolve()), "suite_id": suite, "files": list(map(str, files))})
         return
     steps = [] if folder.resolve() == Path.cwd() else [f"cd {shlex.quote(str(folder))}"]
+    if suite == _EVALUATION:
+        output.say(f"Wrote {', '.join(map(str, files))} to {folder.resolve()}.")
+        output.say("It runs as it is, on the practice provider, which costs nothing:\n")
+        output.say(
+            "\n".join(f"  {step}" for step in [*steps, f"counterfoil eval {suite}.yaml --budget 5"]), "bold"
+        )
+        output.say(f"\n{suite}.yaml says how to put in your own spreadsheet, agent and accounts.")
+        return
     total = _enough_for(suite, folder)
     steps += [f"counterfoil authorize {suite} --total {total}"] if total else []
     steps += [f"counterfoil run {suite}"]

@@ -27,6 +27,7 @@ from counterfoil.cli import (
     ui,
     validate,
 )
+from counterfoil.cli.eval import evaluate
 from counterfoil.cli.options import HomeOption, ServerOption, Status, given_first
 from counterfoil.errors import CounterfoilError, InputError
 
@@ -63,6 +64,7 @@ def _before_any_command(
 app.command()(demo.demo)
 app.command(context_settings=guard.SETTINGS)(guard.guard)
 app.command()(init.init)
+app.command("eval")(evaluate)
 app.command()(validate.validate)
 app.command()(doctor.doctor)
 app.command()(authorize.authorize)

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from counterfoil.errors import InputError
+
 if TYPE_CHECKING:
     from counterfoil.client.connection import Connection
     from counterfoil.embedded.home import Home
@@ -37,10 +39,23 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, and nothin
 ByOption = Annotated[
     str | None, typer.Option("--by", metavar="NAME", help="Who decides. Default: your login.")
 ]
+BudgetOption = Annotated[
+    str | None,
+    typer.Option("--budget", metavar="AMOUNT", help="The most that an evaluation's run may spend, in all."),
+]
 SuiteArgument = Annotated[str, typer.Argument(metavar="SUITE", help="A suite's id, or the path of its file.")]
 RunArgument = Annotated[
     str, typer.Argument(metavar="RUN", help="A run's id, the start of one, or its folder.")
 ]
+
+
+def amount_of(option: str, text: str | None) -> int | None:
+    from counterfoil.money import parse_amount
+
+    try:
+        return None if text is None else parse_amount(text)
+    except InputError as error:
+        raise InputError(f"{option}: {error}") from None
 
 
 @dataclass
@@ -59,6 +74,11 @@ class Target:
 
         return Home.find(self.given_home(), project)
 
+    def for_project(self, project: Path | None) -> "Target":
+        """It names the project's home if a command that is typed here would find another."""
+        home = self.find_home(project)
+        return self if home == self.find_home() else Target(home.root, self.server)
+
     def connect(self, *needs: str, project: Path | None = None) -> AbstractContextManager["Connection"]:
         """With the named services, or with all five."""
         from counterfoil.client.connection import connect
@@ -66,7 +86,7 @@ class Target:
 
         return connect(self.find_home(project), self.server or given_first.server, needs or SERVICES)
 
-    def head_start(self, project: Path) -> AbstractContextManager[None]:
+    def head_start(self, project: Path | None) -> AbstractContextManager[None]:
         """For a command that has much to import before it connects to all five."""
         from counterfoil.embedded.services import EmbeddedServices
         from counterfoil.serving.settings import SERVICES

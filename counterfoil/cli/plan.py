@@ -95,7 +95,7 @@ def show_dry_run(suite: LocalSuite, manifest: Manifest, estimate: Estimate, *, a
     reviews = list(planned_reviews(suite, manifest.spec, items))
     if as_json:
         output.print_json(
-            _plan_json(manifest, estimate)
+            plan_json(manifest, estimate)
             | {"reviews": [vars(each) | {"needs_person": bool(each.needs_person_for)} for each in reviews]}
         )
         return
@@ -119,7 +119,7 @@ def _show_assertions(manifest: Manifest) -> None:
     output.say(f"{output.counted(len(rows), 'assertion')} for each agent and repetition.", "bold")
 
 
-def _plan_json(manifest: Manifest, estimate: Estimate) -> dict[str, Any]:
+def plan_json(manifest: Manifest, estimate: Estimate) -> dict[str, Any]:
     assertions = {
         case.case_id: [
             {"id": each.id, "status": "NOT_RUN", "layer": each.layer, "bucket": each.bucket}

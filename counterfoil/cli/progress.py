@@ -11,7 +11,9 @@ from rich.text import Text
 
 from counterfoil import clock
 from counterfoil.cli import output
+from counterfoil.cli.eval_progress import VerdictProgress
 from counterfoil.reports.text import printable, shortened
+from counterfoil.v1.kinds import OPEN
 from counterfoil.v1.names import name_of
 from counterfoil.v1.run_pb2 import Event, Manifest, Phase
 
@@ -57,8 +59,9 @@ class Progress:
 
 
 @contextmanager
-def showing(manifest: Manifest) -> Iterator[Progress]:
-    progress = Progress(Counter(trial.agent_id for trial in manifest.trials))
+def showing(manifest: Manifest) -> Iterator[Progress | VerdictProgress]:
+    trials, spec = Counter(trial.agent_id for trial in manifest.trials), manifest.spec
+    progress = VerdictProgress(trials, spec.currency) if spec.evaluation_profile == OPEN else Progress(trials)
     if not progress.console.is_terminal:
         yield progress
         return

@@ -5,7 +5,16 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from counterfoil.cli.options import HomeOption, JsonOption, RunArgument, ServerOption, Status, Target
+from counterfoil.cli.options import (
+    BudgetOption,
+    HomeOption,
+    JsonOption,
+    RunArgument,
+    ServerOption,
+    Status,
+    Target,
+    amount_of,
+)
 from counterfoil.cli.run import (
     MODE_HELP,
     PROFILE_HELP,
@@ -30,7 +39,15 @@ def _allotment(given: list[str]) -> dict[str, int]:
     return found
 
 
-def _start(run: str, kind: str, target: Target, asked: dict[str, Any], *, as_json: bool) -> Status:
+def _start(
+    run: str,
+    kind: str,
+    target: Target,
+    asked: dict[str, Any],
+    *,
+    as_json: bool,
+    budget_micros: int | None = None,
+) -> Status:
     """What is not `asked` for is as it was in the parent."""
     from dataclasses import replace
 
@@ -38,17 +55,31 @@ def _start(run: str, kind: str, target: Target, asked: dict[str, Any], *, as_jso
     from counterfoil.client.launching import NothingLeft
     from counterfoil.client.project import Project
     from counterfoil.client.repairing import rerun_options
+    from counterfoil.project.evaluation import check_agents, evaluation_of_run
 
-    project = Project.nearest()
-    with target.connect(project=project.root) as connection:
-        suite_id, options = rerun_options(connection, Path(run).name, kind)
+    with target.connect() as connection:
+        spec, options = rerun_options(connection, Path(run).name, kind)
         if asked.get("mode") == kinds.HOST_CONTROLLED:
             options = replace(options, profile=kinds.LIVE_DIAGNOSTIC)
         options = replace(options, **{name: value for name, value in asked.items() if value})
-        try:
-            return evaluation.start(
-                connection, project, project.suite(suite_id), options, target, as_json=as_json
+        if spec.evaluation_profile == kinds.OPEN:
+            project, suite = evaluation_of_run(connection.home, options.parent_run_id, spec)
+            if kind != kinds.RERUN_FAILED or (budget_micros is None and not options.dry_run):
+                raise InputError(
+                    "An evaluation's trials are run again from their start, on a budget of their own: "
+                    f"counterfoil rerun-failed {options.parent_run_id} --budget AMOUNT{target.flags()}"
+                )
+            options = replace(options, budget_micros=budget_micros, concurrency=spec.concurrency)
+            check_agents(
+                project, suite.registry, project.agent_ids(options.agent_ids), list(suite.registry.cases)
             )
+        elif budget_micros is not None:
+            raise InputError("--budget is for an evaluation's run. A suite's caps are set by `authorize`.")
+        else:
+            project = Project.nearest()
+            suite = project.suite(spec.suite_id)
+        try:
+            return evaluation.start(connection, project, suite, options, target, as_json=as_json)
         except NothingLeft as done:
             output.say(str(done), errors=as_json)
             if as_json:
@@ -98,6 +129,7 @@ def repair(
 
 def rerun_failed(
     run: RunArgument,
+    budget: BudgetOption = None,
     agent: AgentsOption = None,
     case: CasesOption = None,
     dry_run: DryRunOption = False,
@@ -108,4 +140,5 @@ def rerun_failed(
 ) -> None:
     """Run the trials that did not pass from their start, as a new run. Their items are bought anew."""
     asked = {"agent_ids": agent, "case_ids": case, "dry_run": dry_run, "partial": partial}
-    raise typer.Exit(_start(run, kinds.RERUN_FAILED, Target(home, server), asked, as_json=as_json))
+    target, micros = Target(home, server), amount_of("--budget", budget)
+    raise typer.Exit(_start(run, kinds.RERUN_FAILED, target, asked, as_json=as_json, budget_micros=micros))

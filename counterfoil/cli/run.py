@@ -5,9 +5,19 @@ from typing import Annotated, Literal
 import typer
 
 from counterfoil.cli import gating
-from counterfoil.cli.options import HomeOption, JsonOption, RunArgument, ServerOption, SuiteArgument, Target
+from counterfoil.cli.options import (
+    BudgetOption,
+    ByOption,
+    HomeOption,
+    JsonOption,
+    RunArgument,
+    ServerOption,
+    SuiteArgument,
+    Target,
+    amount_of,
+)
 
-_Trigger = Literal["manual", "manual_suite", "manual_case", "scheduled"]
+Trigger = Literal["manual", "manual_suite", "manual_case", "scheduled"]
 _WEEK = 7 * 24 * 3600
 MODE_HELP = "Who makes the paid calls: agent_native or host_controlled_repair."
 PROFILE_HELP = "full refuses to start unless all is ready; live_diagnostic runs what is."
@@ -45,7 +55,7 @@ def run(
     baseline: gating.BaselineOption = None,
     margin: gating.MarginOption = None,
     inconclusive: gating.InconclusiveOption = None,
-    trigger: Annotated[_Trigger, typer.Option(help="What started the run.")] = "manual",
+    trigger: Annotated[Trigger, typer.Option(help="What started the run.")] = "manual",
     timeout: Annotated[
         float, typer.Option(min=0.1, max=_WEEK, metavar="S", help="Seconds for one turn.")
     ] = 900,
@@ -96,23 +106,31 @@ def run(
 
 
 def resume(
-    run: RunArgument, as_json: JsonOption = False, home: HomeOption = None, server: ServerOption = None
+    run: RunArgument,
+    budget: BudgetOption = None,
+    by: ByOption = None,
+    as_json: JsonOption = False,
+    home: HomeOption = None,
+    server: ServerOption = None,
 ) -> None:
-    """Go on with an interrupted run. Nothing is bought again."""
+    """Go on with an interrupted or paused run. Nothing is bought again.
+
+    --budget gives an evaluation's run a new total, against which all that it has spent still counts.
+    """
     from pathlib import Path
 
     from counterfoil.cli import evaluation, output
     from counterfoil.client.launching import attached
-    from counterfoil.client.project import Project
-    from counterfoil.client.resuming import resumable_run
+    from counterfoil.client.resuming import reopen, resumable_run
     from counterfoil.client.runner_process import standing_by
 
-    target, project = Target(home, server), Project.nearest()
-    with target.connect(project=project.root) as connection:
-        found = resumable_run(connection, project, Path(run).name)
+    target, budget_micros = Target(home, server), amount_of("--budget", budget)
+    with target.connect() as connection:
+        found, project = resumable_run(connection, Path(run).name)
         with (
             attached(connection, project, found.suite_id, output.warn) as binding,
             standing_by(connection, project, found.agent_ids, binding.id) as runner,
         ):
+            reopen(connection, found, budget_micros, by)
             folder = evaluation.evaluate(connection, project, found, runner, target)
         raise typer.Exit(gating.conclude(connection, folder, as_json=as_json))

@@ -77,7 +77,7 @@ def runs(
         table.columns[0].no_wrap = True
         output.console().print(table)
     else:
-        output.say("There are no runs yet. Start one with: counterfoil run SUITE")
+        output.say("There are no runs yet. Start one with: counterfoil eval FILE --budget AMOUNT")
 
 
 def report(
@@ -117,7 +117,8 @@ def report(
         # As bytes, so that a file made from them is UTF-8 in any locale.
         sys.stdout.buffer.write(FORMATS[form](folder).encode())
     else:
-        output.say(f"Run {folder.manifest.run_id} of suite {folder.manifest.spec.suite_id}", "bold")
+        subject = f"{'' if folder.is_open else 'suite '}{folder.manifest.spec.suite_id}"
+        output.say(f"Run {folder.manifest.run_id} of {subject}", "bold")
         evaluation.show_verdicts(folder)
         if folder.gate:
             output.say("\n" + "\n".join(map(printable, gate_lines(folder.gate))))

@@ -7,7 +7,7 @@ import typer
 
 from counterfoil.cli.options import HomeOption, JsonOption, ServerOption
 
-_Name = Literal["counterfoil", "suite", "case", "judge", "rubric", "truth", "profile"]
+_Name = Literal["counterfoil", "evaluation", "suite", "case", "judge", "rubric", "truth", "profile"]
 
 
 def schema(

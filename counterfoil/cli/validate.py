@@ -1,5 +1,6 @@
 """`validate`."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -7,19 +8,45 @@ import typer
 from counterfoil.cli.options import HomeOption, JsonOption, ServerOption
 
 
+def _validate_evaluation(path: Path, *, as_json: bool) -> None:
+    from counterfoil.cli import output
+    from counterfoil.project.evaluation import check_agents, load_evaluation
+
+    project, suite = load_evaluation(path)
+    registry, agent_ids = suite.registry, project.agent_ids([])
+    check_agents(project, registry, agent_ids, list(registry.cases))
+    project.check_commands(agent_ids)
+    if as_json:
+        found = {"suite_id": registry.suite_id, "cases": len(registry.cases), "assertions": suite.assertions}
+        unplanned = {"purchases": None, "greatest_cost": None}
+        output.print_json({"ok": True, "currency": project.config.currency, "suites": [found | unplanned]})
+        return
+    output.say(
+        f"{path}: {output.counted(len(registry.cases), 'sample')}, {output.counted(len(agent_ids), 'agent')}."
+    )
+    output.say("All is in order.", "green")
+
+
 def validate(
-    suite: Annotated[str | None, typer.Argument(metavar="[SUITE]", help="Default: every suite.")] = None,
+    suite: Annotated[
+        str | None,
+        typer.Argument(metavar="[SUITE]", help="A suite, or an evaluation file. Default: every suite."),
+    ] = None,
     as_json: JsonOption = False,
     home: HomeOption = None,
     server: ServerOption = None,
 ) -> None:
-    """Check counterfoil.yaml and the suites. Nothing is started or sent."""
+    """Check an evaluation file, or counterfoil.yaml and the suites. Nothing is started or sent."""
     from counterfoil.cli import output
     from counterfoil.client.estimates import planned_purchases
     from counterfoil.client.project import Project
     from counterfoil.formats import CONFIG_FILE
     from counterfoil.money import format_amount
+    from counterfoil.project.evaluation import is_evaluation_file
 
+    if suite and is_evaluation_file(suite):
+        _validate_evaluation(Path(suite), as_json=as_json)
+        return
     project, found = Project.nearest(suite), []
     project.check_commands(list(project.config.agents))
     currency = project.config.currency

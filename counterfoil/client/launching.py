@@ -17,6 +17,7 @@ from counterfoil.client.shadow.casting import cast_shadow
 from counterfoil.client.specification import RunOptions, create_run
 from counterfoil.errors import Conflict, InputError
 from counterfoil.money import format_amount, format_money
+from counterfoil.project.estimate import OpenEstimate, estimate_open_cases
 from counterfoil.reports.folder import RunFolder, read_run
 from counterfoil.reports.look import compile_templates
 from counterfoil.v1.dispatcher_pb2 import Run
@@ -44,6 +45,30 @@ def estimate_of(connection: Connection, project: Project, suite: LocalSuite, opt
     purchases = [each for each in everything if f"{each.case_id}/{each.item_id}" in to_buy]
     agent_ids = project.agent_ids(sorted({lane.agent_id for lane in lanes}))
     return Estimate(purchases, agent_ids, options.repetitions, currency, lanes)
+
+
+def open_estimate_of(
+    connection: Connection,
+    project: Project,
+    suite: LocalSuite,
+    options: RunOptions,
+    estimate: Estimate,
+    binding_id: str,
+) -> OpenEstimate:
+    case_ids = suite.registry.with_dependencies(options.case_ids)
+    trials = {each: [] if estimate.lanes else case_ids * options.repetitions for each in estimate.agent_ids}
+    for lane in estimate.lanes:
+        trials[lane.agent_id] += lane.case_ids
+    return estimate_open_cases(
+        connection,
+        project,
+        suite.registry,
+        trials,
+        repetitions=options.repetitions,
+        concurrency=options.concurrency,
+        budget_micros=options.budget_micros,
+        binding_id=binding_id,
+    )
 
 
 def require_consent(
@@ -82,12 +107,14 @@ def begun(
     suite: LocalSuite,
     options: RunOptions,
     on_trouble: Callable[[str], None],
+    on_attached: Callable[[str], None] = lambda binding_id: None,
 ) -> Iterator[tuple[Run, Runner]]:
     """The planned run and its runner. Readiness is checked with the very keys that the run uses."""
     with (
         attached(connection, project, suite.registry.suite_id, on_trouble) as binding,
         standing_by(connection, project, project.agent_ids(options.agent_ids), binding.id) as runner,
     ):
+        on_attached(binding.id)
         run = create_run(connection, project, suite, options, binding.id)
         gates.check_baseline(connection, connection.artifacts.read_record(run.manifest_digest, Manifest))
         yield run, runner

@@ -37,7 +37,7 @@ def participant_of(project: Project, agent_id: str, home: Path | None = None) ->
         ),
         secret_sources=agent.secrets,
         skills_digest=skills_digest,
-        model=agent.model or "",
+        model=agent.model or agent.generate or "",
         folding="on" if agent.adapter == "model" else "unavailable",
     )
 

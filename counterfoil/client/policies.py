@@ -38,6 +38,9 @@ def _of_purchases(project: Project, suite: LocalSuite) -> Iterator[tuple[str, st
 
 def policies_of(project: Project, suite: LocalSuite) -> dict[str, str]:
     declared = suite.registry.suite
+    if suite.registry.is_open:
+        # Its agents choose what they buy, and how many trials ran at once changes no result.
+        return dict(_flattened("budgets", declared.budgets.model_dump(mode="json", exclude_defaults=True)))
     plain = declared.model_dump(mode="json", exclude_defaults=True, exclude=_NOT_POLICIES)
     policies = dict(_flattened("", plain))
     # A case's own digest says whether it is a negative scenario.

@@ -49,6 +49,8 @@ class Project:
     config_bytes: bytes
     loaded: Loaded[Config]
     setup: Setup
+    # An evaluation file and its dataset, which no agent may see.
+    private_files: tuple[Path, ...] = ()
 
     @property
     def config(self) -> Config:
@@ -90,12 +92,14 @@ class Project:
             files.ref(path)
         for path in services.files_of(registry.suite.services, self.root):
             files.ref(path)
-        self.config.check_covers(registry, list(registry.cases))
+        registry.check_roles(self.config, list(registry.cases))
         assertions = sum(len(each.value.assertions) for each in expected.values())
         has_shadow = any(each.value.mode == "blended" for each in expected.values())
         return LocalSuite(registry, files, assertions, has_shadow)
 
     def services_of(self, suite_id: str) -> dict[str, services.Service]:
+        if self.private_files:
+            return {}
         return load_document(Suite, Folder(self.root), f"suites/{suite_id}.yaml").value.services
 
     def agent_ids(self, chosen: list[str]) -> list[str]:
@@ -105,7 +109,7 @@ class Project:
             raise self.loaded.error(("agents",), "there is no agent to run. Add one under `agents`.")
         for agent_id in chosen:
             if agent_id not in known:
-                raise InputError(f"{CONFIG_FILE} has no agent {agent_id!r}. It has: {', '.join(known)}.")
+                raise InputError(f"{self.loaded.name} has no agent {agent_id!r}. It has: {', '.join(known)}.")
         return [agent_id for agent_id in known if agent_id in chosen or not chosen]
 
     def _check_model(self, agent_id: str) -> None:

@@ -19,6 +19,7 @@ from counterfoil.client.specification import upload_suite
 from counterfoil.client.suite_changes import suite_changes
 from counterfoil.errors import InputError, NotFound
 from counterfoil.identity import record_to_json
+from counterfoil.project.evaluation import is_evaluation_file, load_evaluation
 from counterfoil.reports import layout
 from counterfoil.reports.folder import RunFolder
 from counterfoil.reports.text import counted
@@ -33,6 +34,10 @@ from counterfoil.v1.run_pb2 import Evidence
 
 def suite_at(path: Path, suite_id: str) -> LocalSuite:
     """`path` is a suite's file, or a project's folder that has the suite `suite_id`."""
+    if path.is_dir() and (path / suite_id).is_file():
+        path /= suite_id
+    if is_evaluation_file(path):
+        return load_evaluation(path)[1]
     if path.is_dir():
         return Project.at(path).suite(suite_id)
     if not (path.is_file() and path.suffix == ".yaml"):

@@ -8,12 +8,12 @@ from counterfoil.v1.dispatcher_pb2 import GetRunRequest, LanePreview, PreviewRer
 from counterfoil.v1.run_pb2 import Manifest, Participant, RunSpec
 
 
-def rerun_options(connection: Connection, run_id: str, kind: str) -> tuple[str, RunOptions]:
-    """The suite's id, and the parent's own settings. A part of a run is never a full evaluation."""
+def rerun_options(connection: Connection, run_id: str, kind: str) -> tuple[RunSpec, RunOptions]:
+    """The parent's specification, and its own settings. A part of a run is never a full evaluation."""
     parent = connection.dispatcher.GetRun(GetRunRequest(run_id=run_id)).run
     manifest = connection.artifacts.read_record(parent.manifest_digest, Manifest)
     spec = manifest.spec
-    return spec.suite_id, RunOptions(
+    return spec, RunOptions(
         repetitions=spec.repetitions,
         mode=spec.execution_mode,
         profile=kinds.LIVE_DIAGNOSTIC if kind in kinds.PARTIAL_KINDS else spec.evaluation_profile,

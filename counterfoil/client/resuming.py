@@ -4,19 +4,24 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from counterfoil.artifacts.trees import Folder
+from counterfoil.client import books
 from counterfoil.client.agent_secrets import check_no_keys, read_secrets
 from counterfoil.client.connection import Connection
 from counterfoil.client.gates import check_baseline
 from counterfoil.client.isolation import check_mounts, fault_of_sandbox
 from counterfoil.client.participants import participant_of, reviewer_of, skills_of
 from counterfoil.client.project import Project
-from counterfoil.errors import Conflict
+from counterfoil.client.specification import set_budget
+from counterfoil.errors import Conflict, InputError
 from counterfoil.formats import CONFIG_FILE
 from counterfoil.identity import digest_of_bytes
+from counterfoil.project.evaluation import evaluation_of_run
 from counterfoil.runner.hiding import Hidden
 from counterfoil.runner.launcher import KEYS_ONLY, SANDBOX
 from counterfoil.v1 import dispatcher_pb2 as pb
 from counterfoil.v1.artifacts_pb2 import Tree
+from counterfoil.v1.kinds import OPEN
+from counterfoil.v1.ledger_pb2 import ListFreezesRequest, UnfreezeRequest
 from counterfoil.v1.run_pb2 import Manifest, Participant, RunSpec
 
 _WHY_NOT = {
@@ -72,10 +77,33 @@ def _changes(connection: Connection, project: Project, spec: RunSpec) -> Iterato
             yield f'reviewer "{reviewer.name}"'
 
 
-def resumable_run(connection: Connection, project: Project, run_id: str) -> pb.Run:
+def project_of_run(connection: Connection, run: pb.Run) -> Project:
+    if run.evaluation_profile != OPEN:
+        return Project.nearest()
+    spec = connection.artifacts.read_record(run.manifest_digest, Manifest).spec
+    return evaluation_of_run(connection.home, run.run_id, spec)[0]
+
+
+def reopen(connection: Connection, run: pb.Run, budget_micros: int | None, by: str | None) -> None:
+    """Whoever resumes a run of open cases has seen why it paused, and may give it another budget."""
+    manifest = connection.artifacts.read_record(run.manifest_digest, Manifest)
+    if not manifest.budget_subject:
+        if budget_micros is not None:
+            raise InputError(f"Run {run.run_id} is of a suite. Raise its caps with: counterfoil authorize")
+        return
+    if budget_micros is not None:
+        set_budget(connection, manifest.budget_subject, manifest.spec, budget_micros, by)
+    freezes = connection.ledger.ListFreezes(ListFreezesRequest()).freezes
+    if run.pause_reason and (own := [each.id for each in freezes if each.run_id == run.run_id]):
+        decision = books.new_decision(by, f"Resumed after the pause: {run.pause_reason}")
+        connection.ledger.Unfreeze(UnfreezeRequest(decision=decision, freeze_ids=own))
+
+
+def resumable_run(connection: Connection, run_id: str) -> tuple[pb.Run, Project]:
     run = connection.dispatcher.GetRun(pb.GetRunRequest(run_id=run_id)).run
     if run.status in _WHY_NOT:
         raise Conflict(f"Run {run.run_id} {_WHY_NOT[run.status]}.")
+    project = project_of_run(connection, run)
     manifest = connection.artifacts.read_record(run.manifest_digest, Manifest)
     check_baseline(connection, manifest)
     spec = manifest.spec
@@ -88,4 +116,4 @@ def resumable_run(connection: Connection, project: Project, run_id: str) -> pb.R
     check_no_keys(project.loaded, project.providers)
     read_secrets(project.loaded, run.agent_ids)
     _check_isolation(project, run, spec, connection.home.root)
-    return run
+    return run, project

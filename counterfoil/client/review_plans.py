@@ -5,9 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from counterfoil.client.project import LocalSuite
-from counterfoil.formats.documents import load_document
 from counterfoil.formats.reviewers import route
-from counterfoil.formats.rubric import Rubric
 from counterfoil.v1.run_pb2 import RunSpec
 
 
@@ -30,7 +28,7 @@ def planned_reviews(
 ) -> Iterator[PlannedReview]:
     @cache
     def answerers(rubric_id: str, kind: str) -> tuple[list[str], list[str]]:
-        rubric = load_document(Rubric, suite.files, suite.registry.rubrics[rubric_id].relative_path).value
+        rubric = suite.registry.rubric(rubric_id)
         routes = {
             each.agent_id: route(spec.reviewers, rubric_id, rubric, kind, each.identity)
             for each in spec.participants

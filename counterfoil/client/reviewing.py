@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cached_property, partial
 from typing import TypeVar
 
 from counterfoil.client import review_webhook
@@ -53,6 +53,10 @@ class _Desk:
         self._announcing: list[threading.Thread] = []
         self._watch = pb.WatchReviewsRequest(run_id=run.run_id, wait_seconds=LONG_POLL_SECONDS)
         self._closing = threading.Event()
+
+    @cached_property
+    def _manifest(self) -> Manifest:
+        return self._connection.artifacts.read_record(self._run.manifest_digest, Manifest)
 
     def start(self) -> None:
         self._spawn(self._serve)
@@ -121,7 +125,11 @@ class _Desk:
     def _announce(self, review: pb.Review) -> None:
         question, command = review.question, f"counterfoil review show {review.id}{self._flags}"
         what = f"The {word_of(pb.ReviewSubject, question.subject)} of {question.case_id}/{question.item_id}"
-        self._on_trouble(f"{what} waits for a person to review it. Type: {command}")
+        if question.open_case:
+            # There may be thousands, and no trial waits for one.
+            self._on_trouble(f"Outputs wait for a person to review them. Type: counterfoil ui{self._flags}")
+        else:
+            self._on_trouble(f"{what} waits for a person to review it. Type: {command}")
         claim = pb.ClaimAnnouncementRequest(review_id=review.id, key=random_id("key"))
         if self._hook and self._patiently(lambda: self._connection.review.ClaimAnnouncement(claim)).granted:
             try:
@@ -163,9 +171,8 @@ class _Desk:
             return self._commands.answer(review, entry)
         from counterfoil.client.review_model import ModelReviewers
 
-        manifest = self._connection.artifacts.read_record(self._run.manifest_digest, Manifest)
         models = ModelReviewers(
-            self._connection, self._project.setup, manifest, self._binding_id, closer=self._patiently
+            self._connection, self._project.setup, self._manifest, self._binding_id, closer=self._patiently
         )
         return models.answer(review, entry)
 

@@ -48,11 +48,13 @@ def standing_by(
         "--home": str(connection.home.root),
         "--launcher": "kubernetes" if project.config.kubernetes else "local",
     }
+    options = [f"{name}={value}" for name, value in arguments.items()]
+    options += (f"--hide={path}" for path in project.private_files)
     environment = runner_environment(project.loaded, project.providers, agent_ids)
     unused_log = connection.home.log(f"runner-{binding_id}")
     with unused_log.open("wb") as log:
         process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "counterfoil.runner", *(f"{k}={v}" for k, v in arguments.items())],
+            [sys.executable, "-P", "-m", "counterfoil.runner", *options],
             bufsize=0,
             cwd=private_folder(),
             env=environment,

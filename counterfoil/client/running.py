@@ -28,6 +28,10 @@ class Interrupted(Unavailable):
     """The run stopped before its end. All that it did is on record."""
 
 
+class Paused(Interrupted):
+    """The run stopped by itself, for a cause that a person can mend."""
+
+
 def _follow(connection: Connection, run_id: str, runner: Runner, watcher: Watcher) -> Run:
     request = ListEventsRequest(run_id=run_id, wait_seconds=_LOOK_SECONDS)
     while True:
@@ -40,6 +44,8 @@ def _follow(connection: Connection, run_id: str, runner: Runner, watcher: Watche
             continue
         if found.run.status == RUN_STATUS_SEALED:
             return found.run
+        if runner_gone and found.run.pause_reason and runner.process.returncode == 0:
+            raise Paused(f"Run {run_id} has paused: {found.run.pause_reason}")
         if runner_gone:
             raise Interrupted(f"Run {run_id} was interrupted: {runner.last_words()}")
 

@@ -8,17 +8,20 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from counterfoil.artifacts.trees import tree_of
-from counterfoil.client import gates
+from counterfoil.client import books, gates
 from counterfoil.client.agent_secrets import read_secrets
 from counterfoil.client.connection import Connection
 from counterfoil.client.participants import participant_of, reviewer_of, skills_of
 from counterfoil.client.project import LocalSuite, Project
 from counterfoil.client.readiness import check_readiness
 from counterfoil.client.shadow.scorer import semantic_scorer
+from counterfoil.errors import InputError
 from counterfoil.identity import random_id, record_to_json
+from counterfoil.project.evaluation import remember_file
 from counterfoil.v1.dispatcher_pb2 import CreateRunRequest, Run
 from counterfoil.v1.kinds import FULL, ORIGINAL, PROFILES
-from counterfoil.v1.run_pb2 import Provenance, RunSpec, Scorer
+from counterfoil.v1.ledger_pb2 import Authorization
+from counterfoil.v1.run_pb2 import Provenance, ReadinessCheck, RunSpec, Scorer
 
 __all__ = ["RunOptions", "create_run", "reviewer_of", "upload_suite"]
 
@@ -39,6 +42,10 @@ class RunOptions:
     turn_timeout_seconds: float = 900
     idle_timeout_seconds: float = 300
     dry_run: bool = False
+    # These three are for open cases. The budget is this run's own consent, and 0 is the file's concurrency.
+    budget_micros: int | None = None
+    decided_by: str | None = None
+    concurrency: int = 0
     # Start though the authorization may fall short.
     partial: bool = False
     gate: gates.GateRequest = field(default_factory=gates.GateRequest)
@@ -76,6 +83,26 @@ def upload_suite(connection: Connection, suite: LocalSuite) -> str:
     return connection.artifacts.put(record_to_json(tree))
 
 
+def _require_ready(checks: list[ReadinessCheck], options: RunOptions) -> None:
+    """A broken input costs its own samples. Anything else would cost an agent all of them."""
+    blocked = [check for check in checks if check.status == "BLOCKED" and check.name != "inputs"]
+    if blocked and not options.dry_run:
+        causes = dict.fromkeys(f"{check.detail} {check.remedy}".strip() for check in blocked)
+        raise InputError("\n".join([*causes, "Nothing was bought."]))
+
+
+def set_budget(connection: Connection, subject: str, spec: RunSpec, micros: int, by: str | None) -> None:
+    """A run's own consent. Its agents have no shares of it."""
+    consent = Authorization(
+        subject=subject,
+        participants=[each.agent_id for each in spec.participants],
+        currency=spec.currency,
+        total_micros=micros,
+        per_agent_micros=micros,
+    )
+    books.authorize(connection, consent, books.new_decision(by))
+
+
 def create_run(
     connection: Connection, project: Project, suite: LocalSuite, options: RunOptions, binding_id: str = ""
 ) -> Run:
@@ -94,6 +121,8 @@ def create_run(
         thorough=PROFILES.get(options.profile) == FULL,
         golden=options.golden,
     )
+    if suite.registry.is_open:
+        _require_ready(findings.checks, options)
     for agent_id in agent_ids:
         skills_of(project, agent_id, home).upload(connection.artifacts)
     spec = RunSpec(
@@ -114,6 +143,7 @@ def create_run(
         parent_run_id=options.parent_run_id,
         allotted=options.allotted,
         golden=options.golden,
+        concurrency=options.concurrency,
         scorer=Scorer(semantic=semantic_scorer(project) if suite.has_shadow else None),
         key_sources=project.providers.key_variables(),
     )
@@ -132,4 +162,10 @@ def create_run(
         readiness_files=findings.files,
         preparation_seconds=findings.seconds,
     )
-    return connection.dispatcher.CreateRun(request).run
+    if options.budget_micros is not None and not options.dry_run:
+        request.budget_subject = f"run:{options.key}"
+        set_budget(connection, request.budget_subject, spec, options.budget_micros, options.decided_by)
+    run = connection.dispatcher.CreateRun(request).run
+    if suite.registry.is_open:
+        remember_file(connection.home, run.run_id, project, spec.suite_id)
+    return run

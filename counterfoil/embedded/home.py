@@ -20,6 +20,11 @@ def nearest_project(start: Path) -> Path | None:
 def project_of(suite: str | None) -> Path:
     """Above the suite's file if a path is given, and otherwise above the working folder."""
     start = Path(suite).resolve().parent if suite and suite.endswith(".yaml") else Path.cwd()
+    if suite and start.name != "suites" and Path(suite).is_file() and Path(suite).name != CONFIG_FILE:
+        raise InputError(
+            f"{suite} is not in a project's suites/. If it is an evaluation file, run it with: "
+            f"counterfoil eval {suite} --budget AMOUNT"
+        )
     if (root := nearest_project(start)) is None:
         raise InputError(f"There is no {CONFIG_FILE} in {start} or above it. Make one with: counterfoil init")
     return root

@@ -15,7 +15,7 @@ class McpServer(Document):
 
 
 class Agent(Document):
-    """One of `command`, `acp` and `model` says what it is."""
+    """One of `command`, `acp`, `model` and `generate` says what it is."""
 
     command: Command | None = None
     """Run once a turn, in the workspace. Files that it names are found beside counterfoil.yaml."""
@@ -23,8 +23,12 @@ class Agent(Document):
     """A program that speaks the Agent Client Protocol."""
     model: str | None = None
     """A model for Counterfoil's own small agent to drive."""
+    generate: str | None = Field(None, min_length=1)
+    """In an evaluation file: a media model, which is sent each sample's prompt and inputs."""
     provider: Name | None = None
-    """Where `model` is: a provider with an OpenAI-compatible Chat API."""
+    """Where `generate` is, or `model`, which needs an OpenAI-compatible Chat API."""
+    params: dict[str, Value] = Field(default_factory=dict)
+    """Added to each request to `generate`, in the provider's own words. {$input: NAME} is an input."""
     options: dict[str, Value] = Field(default_factory=dict)
     """Added to each request to `model`, such as temperature."""
     protocol: Literal["checkpoint", "plain"] = "checkpoint"
@@ -45,16 +49,20 @@ class Agent(Document):
 
     @model_validator(mode="after")
     def _is_one_thing(self) -> Self:
-        if sum(each is not None for each in (self.command, self.acp, self.model)) != 1:
-            raise ValueError("give one of `command`, `acp` and `model`")
-        if (self.model is None) != (self.provider is None):
-            raise ValueError("`model` and `provider` go together")
+        if sum(each is not None for each in (self.command, self.acp, self.model, self.generate)) != 1:
+            raise ValueError("give one of `command`, `acp`, `model` and `generate`")
+        if bool(self.model or self.generate) != (self.provider is not None):
+            raise ValueError(f"`{'generate' if self.generate else 'model'}` and `provider` go together")
+        if self.params and self.generate is None:
+            raise ValueError("`params` are for an agent that is given as `generate`")
         if self.options and self.model is None:
             raise ValueError("`options` are for an agent that is given as a `model`")
         return self
 
     @property
-    def adapter(self) -> Literal["command", "acp", "model"]:
+    def adapter(self) -> Literal["command", "acp", "model", "generate"]:
+        if self.generate:
+            return "generate"
         return "command" if self.command else "acp" if self.acp else "model"
 
     @property

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from counterfoil.formats import CONFIG_FILE
 from counterfoil.formats.agents import Agent
@@ -10,7 +10,6 @@ from counterfoil.formats.case import Item
 from counterfoil.formats.cluster import Cluster
 from counterfoil.formats.documents import Currency, Document, Loaded, Name, parse_document
 from counterfoil.formats.providers import Provider
-from counterfoil.formats.registry import Registry
 from counterfoil.formats.reviewers import Reviewer, Webhook
 from counterfoil.formats.semantic import SemanticJudge
 
@@ -40,6 +39,17 @@ class Config(Document):
     ack_drain_seconds: float = Field(120, gt=0, le=3600)
     """How long a receipt is awaited after its agent has gone, before the purchase is UNKNOWN."""
 
+    @field_validator("providers", mode="before")
+    @classmethod
+    def _with_profiles_by_name(cls, given: object) -> object:
+        if not isinstance(given, dict):
+            return given
+        entries: dict[str, object] = {name: {} if entry is None else entry for name, entry in given.items()}
+        return {
+            name: {"profile": name} | each if isinstance(each, dict) else each
+            for name, each in entries.items()
+        }
+
     def role_of(self, item: Item) -> Role | None:
         """An item that names no role is bought from the one provider that prices its kind."""
         if item.role:
@@ -49,22 +59,12 @@ class Config(Document):
         ]
         return Role(provider=sellers[0]) if len(sellers) == 1 else None
 
-    def check_covers(self, registry: Registry, case_ids: list[str]) -> None:
-        """Every role that these cases name must have a provider behind it."""
-        for case_id in case_ids:
-            case = registry.cases[case_id]
-            for item_id, item in case.value.items.items():
-                if not self.role_of(item):
-                    cause = (
-                        f"{CONFIG_FILE} has no role {item.role!r}. Add it under `roles`."
-                        if item.role
-                        else f"give it a `role`, or have exactly one provider with a price for {item.kind}."
-                    )
-                    raise case.error(("items", item_id, "role"), cause)
-
 
 def parse_config(data: bytes, name: str = CONFIG_FILE) -> Loaded[Config]:
-    config = parse_document(Config, data, name)
+    return check_references(parse_document(Config, data, name))
+
+
+def check_references(config: Loaded[Config]) -> Loaded[Config]:
     for role_id, role in config.value.roles.items():
         if role.provider not in config.value.providers:
             raise config.error(("roles", role_id, "provider"), f"there is no provider {role.provider!r}.")

@@ -9,6 +9,7 @@ from counterfoil.errors import InputError
 from counterfoil.formats.checks import fitting
 from counterfoil.formats.checks.choice import Check
 from counterfoil.formats.documents import Document, Loaded, Name
+from counterfoil.formats.open_cases import PlacedCheck
 from counterfoil.formats.registry import Registry
 from counterfoil.formats.semantic import Semantic
 from counterfoil.formats.yaml_nodes import Location
@@ -54,6 +55,8 @@ class Expectations(Document):
 
 def load_expectations(files: Files, registry: Registry) -> dict[str, Loaded[Expectations]]:
     """Every case's judge.yaml, checked against the suite."""
+    if registry.is_open:
+        return _of_open_cases(registry)
     found: dict[str, Loaded[Expectations]] = {}
     first_use: dict[str, str] = {}
     for case_id, case in registry.cases.items():
@@ -66,7 +69,7 @@ def load_expectations(files: Files, registry: Registry) -> dict[str, Loaded[Expe
             if earlier := first_use.get(assertion.id):
                 raise loaded.error((*at, "id"), f"the id {assertion.id!r} is already used at {earlier}.")
             first_use[assertion.id] = f"{loaded.name}:{loaded.lines.get(at, 1)}"
-            for place, cause in _problems(assertion, case_id, registry, files):
+            for place, cause in _problems(assertion, case_id, registry):
                 raise loaded.error((*at, *place), cause)
         for index, name in enumerate(loaded.value.semantic.files if loaded.value.semantic else ()):
             for place, cause in fitting.undelivered(("semantic", "files", index), name, case.value):
@@ -74,7 +77,29 @@ def load_expectations(files: Files, registry: Registry) -> dict[str, Loaded[Expe
     return found
 
 
-def _problems(assertion: Assertion, case_id: str, registry: Registry, files: Files) -> fitting.Problems:
+def _of_open_cases(registry: Registry) -> dict[str, Loaded[Expectations]]:
+    """All of an open case's checks weigh the same. Samples that have the same checks share them."""
+    found: dict[str, Loaded[Expectations]] = {}
+    shared: dict[int, Expectations] = {}
+    for case_id, checks in registry.open_checks.items():
+        case = registry.cases[case_id]
+        if id(checks) not in shared:
+            for placed in checks.values():
+                for place, cause in fitting.problems(placed.check.body, case_id, registry):
+                    raise case.error((*placed.at, *place), cause)
+            shared[id(checks)] = Expectations(assertions=[_asserting(*each) for each in checks.items()])
+        found[case_id] = Loaded(shared[id(checks)], case.name, case.lines)
+    return found
+
+
+def _asserting(assertion_id: str, placed: PlacedCheck) -> Assertion:
+    layer: Layer = "agent" if placed.check.name in ("purchases", "refused", "usage") else "content"
+    return Assertion.model_construct(
+        id=assertion_id, layer=layer, bucket="critical_evidence", check=placed.check
+    )
+
+
+def _problems(assertion: Assertion, case_id: str, registry: Registry) -> fitting.Problems:
     check = assertion.check
     if check.body.is_conduct and assertion.bucket in _COMPARABILITY:
         yield (
@@ -82,5 +107,5 @@ def _problems(assertion: Assertion, case_id: str, registry: Registry, files: Fil
             f"failing `{assertion.bucket}` makes a trial invalid, but failing a `{check.name}` "
             "check must make it fail. Use `critical_evidence`.",
         )
-    for place, cause in fitting.problems(check.body, case_id, registry, files):
+    for place, cause in fitting.problems(check.body, case_id, registry):
         yield ("check", check.name, *place), cause

@@ -33,8 +33,8 @@ COMPATIBLE = "openai-compatible"
 
 
 class Provider(Document):
-    profile: str
-    """A built-in profile's name, or the path of a profile file."""
+    profile: str = ""
+    """A built-in profile's name, or the path of a profile file. Unset: the provider's own name."""
     key_env: VariableName | None = None
     """The variable that holds the key. By default the profile's usual one; with `command`, none."""
     base_url: Annotated[str, AfterValidator(_base_url)] | None = None

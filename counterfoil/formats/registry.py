@@ -1,22 +1,29 @@
-"""A suite with its cases, inputs and rubrics, checked against one another. It never reads judge.yaml."""
+"""A suite with its cases, inputs and rubrics, checked against one another. It reads no judge.yaml."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import PurePosixPath
 
 from counterfoil.artifacts.trees import Files
 from counterfoil.errors import InputError
+from counterfoil.formats import CONFIG_FILE
 from counterfoil.formats.case import Case, Item
 from counterfoil.formats.case_files import CaseFiles, Source
+from counterfoil.formats.config import Config
 from counterfoil.formats.documents import D, Loaded, load_document
+from counterfoil.formats.evaluation import EVALUATION_SUFFIXES
+from counterfoil.formats.open_cases import EvaluationFile, PlacedCheck
 from counterfoil.formats.rubric import Rubric
-from counterfoil.formats.suite import Pools, Suite
+from counterfoil.formats.suite import Budget, Budgets, Pools, Suite
 from counterfoil.formats.workflows import workflows_of
 from counterfoil.v1.artifacts_pb2 import ArtifactRef
 
 _MOST_IDS_SHOWN = 30
 _MOST_IN_A_WORKFLOW = 200
+# Stands for all the samples of an evaluation file, as a case's folder does for those of its dataset.
+_SAMPLES = "samples"
 
 
 @dataclass(frozen=True)
@@ -41,6 +48,19 @@ class Registry:
     golden_files: dict[str, dict[str, ArtifactRef]]
     rubrics: dict[str, ArtifactRef]
     case_files: CaseFiles
+    # Of an evaluation file, by case and then by the assertion's id. A suite has them in judge.yaml.
+    open_checks: dict[str, dict[str, PlacedCheck]] = field(default_factory=dict)
+
+    @property
+    def is_open(self) -> bool:
+        return bool(self.open_checks)
+
+    @property
+    def files(self) -> Files:
+        return self.case_files.files
+
+    def rubric(self, rubric_id: str) -> Rubric:
+        return load_document(Rubric, self.files, self.rubrics[rubric_id].relative_path).value
 
     def case(self, case_id: str) -> Case:
         return self.cases[case_id].value
@@ -73,9 +93,22 @@ class Registry:
 
     def purchases(self, case_ids: Iterable[str]) -> Iterator[tuple[str, str, Item]]:
         """The items that will get a permit, each after the ids of its case and itself."""
-        for case_id in case_ids:
+        for case_id in () if self.is_open else case_ids:
             if not self.is_negative(case_id):
                 yield from ((case_id, item_id, item) for item_id, item in self.case(case_id).items.items())
+
+    def check_roles(self, config: Config, case_ids: list[str]) -> None:
+        """Every role that these cases name must have a provider behind it."""
+        for case_id in () if self.is_open else case_ids:
+            case = self.cases[case_id]
+            for item_id, item in case.value.items.items():
+                if not config.role_of(item):
+                    cause = (
+                        f"{CONFIG_FILE} has no role {item.role!r}. Add it under `roles`."
+                        if item.role
+                        else f"give it a `role`, or have exactly one provider with a price for {item.kind}."
+                    )
+                    raise case.error(("items", item_id, "role"), cause)
 
     @cached_property
     def quotas(self) -> dict[str, Pools]:
@@ -140,7 +173,39 @@ def _check_interrupt(suite: Loaded[Suite], registry: Registry) -> None:
             raise suite.error(("interrupt", "after_receipt"), f"no item {staged.after_receipt!r} is bought.")
 
 
+def evaluation_registry(evaluation: EvaluationFile) -> Registry:
+    """Its suite id is its path in the project. Each sample is a case, and a workflow of its own."""
+    settings, files = evaluation.loaded.value, evaluation.files
+    suite = Suite(
+        format=1,
+        version=settings.version,
+        description=settings.description,
+        cases=[_SAMPLES],
+        budgets=Budgets(default=Budget(minutes=settings.trial_minutes, total_tokens=settings.trial_tokens)),
+        concurrency=settings.concurrency,
+        freeze="request",
+    )
+    samples = {sample.id: sample for sample in evaluation.samples()}
+    cases, input_files, checks = {}, {}, {}
+    for case_id, sample in samples.items():
+        cases[case_id], input_files[case_id], checks[case_id] = evaluation.case(sample)
+    return Registry(
+        suite_id=evaluation.path,
+        suite=suite,
+        cases=cases,
+        sources={case_id: Source(_SAMPLES, sample) for case_id, sample in samples.items()},
+        workflows={case_id: [case_id] for case_id in cases},
+        input_files=input_files,
+        golden_files={case_id: {} for case_id in cases},
+        rubrics={PurePosixPath(path).stem: files.ref(path) for path in files.rubrics},
+        case_files=CaseFiles(files),
+        open_checks=checks,
+    )
+
+
 def load_registry(files: Files, suite_id: str) -> Registry:
+    if suite_id.lower().endswith(EVALUATION_SUFFIXES) and not files.exists(suite_path(suite_id)):
+        return evaluation_registry(EvaluationFile(files, suite_id))
     suite, reader = load_document(Suite, files, suite_path(suite_id)), CaseFiles(files)
     sources, workflows = _running_order(suite, reader)
     cases: dict[str, Loaded[Case]] = {}

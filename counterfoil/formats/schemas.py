@@ -8,6 +8,7 @@ from pydantic import BaseModel
 from counterfoil.formats import CONFIG_FILE
 from counterfoil.formats.case import Case
 from counterfoil.formats.config import Config
+from counterfoil.formats.evaluation import Evaluation
 from counterfoil.formats.expectations import Expectations
 from counterfoil.formats.profile import Profile
 from counterfoil.formats.rubric import Rubric
@@ -24,6 +25,8 @@ class Form:
 
 FORMS = {
     "counterfoil": Form(Config, CONFIG_FILE),
+    # It may have any name. This is the one that `init --eval` gives it.
+    "evaluation": Form(Evaluation, "ads.yaml"),
     "suite": Form(Suite, "suites/*.yaml"),
     "case": Form(Case, "cases/*/case.yaml"),
     "judge": Form(Expectations, "cases/*/judge.yaml"),

@@ -1,5 +1,7 @@
 """suites/<id>.yaml: which cases run, in which workflows, within which limits."""
 
+from typing import Literal
+
 from pydantic import Field
 
 from counterfoil.formats.case import ItemAddress
@@ -62,6 +64,10 @@ class Suite(Document):
     """For each participant and repetition. Unset: one slot for each item, and no reserve."""
     attempts: int = Field(1, ge=1, le=5)
     """How often a case is started at most. Only a failure of infrastructure starts it again."""
+    concurrency: int = Field(1, ge=1, le=1000)
+    """How many of one participant's workflows may run at once."""
+    freeze: Literal["channel", "request"] = "channel"
+    """What an UNKNOWN or a rejected request stops: its whole channel, or only the same request."""
     card_characters: int = Field(4000, ge=1500)
     """The most that a task card may have. What does not fit is left to task.json."""
     stalled_turns: int = Field(2, ge=1)

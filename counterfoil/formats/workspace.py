@@ -3,6 +3,8 @@
 TASK_FILE = "task.json"
 SUMMARY_FILE = "summary.json"
 CHECKPOINT_FILE = "checkpoint.json"
+# What a plain agent printed, unless it wrote this file itself.
+ANSWER_FILE = "answer.md"
 
 _HOSTS_OWN = (TASK_FILE, SUMMARY_FILE, CHECKPOINT_FILE, "inputs", "received", "skills", "schemas")
 

@@ -111,6 +111,26 @@ def _unseen(data: bytes, line: int) -> str:
     return " Use spaces, not tabs." if b"\t" in nearby else ""
 
 
+class _Writer(yaml.SafeDumper):
+    """Keeps apart what was quoted and what was not."""
+
+    def unquoted(self, text: Unquoted) -> yaml.ScalarNode:
+        tag = self.resolve(yaml.ScalarNode, text, (True, False))  # type: ignore[no-untyped-call]
+        return self.represent_scalar(tag, str(text))
+
+    def quoted(self, text: str) -> yaml.ScalarNode:
+        return self.represent_scalar("tag:yaml.org,2002:str", text, style='"')
+
+
+_Writer.add_representer(Unquoted, _Writer.unquoted)
+_Writer.add_representer(str, _Writer.quoted)
+
+
+def write_yaml(content: object) -> bytes:
+    """What `read_yaml` gave, so that it reads the same again."""
+    return yaml.dump(content, Dumper=_Writer, sort_keys=False, allow_unicode=True).encode()
+
+
 def read_yaml(data: bytes, name: str) -> tuple[object, dict[Location, int]]:
     """The data, and the line of each value in it."""
     try:

@@ -3,9 +3,11 @@
 from collections import Counter
 
 from counterfoil.clock import spell_time
-from counterfoil.reports import totals, wording
+from counterfoil.reports import leader, totals, wording
 from counterfoil.reports.folder import RunFolder
 from counterfoil.reports.standing import comparison_status, promotion_faults
+from counterfoil.v1.kinds import OPEN
+from counterfoil.v1.run_pb2 import RunSpec
 
 
 def assertion_counts(run: RunFolder) -> dict[str, int]:
@@ -20,11 +22,17 @@ def _spell_counts(counts: dict[str, int]) -> str:
     return ", ".join(f"{count:,} {status}" for status, count in counts.items())
 
 
+def terms(spec: RunSpec) -> list[str]:
+    """For a heading. Open cases have no mode or profile to choose."""
+    staged = [] if spec.evaluation_profile == OPEN else [spec.execution_mode, spec.evaluation_profile]
+    return [*staged, spec.isolation]
+
+
 def conditions(run: RunFolder) -> dict[str, str]:
     """Those that do not apply to the run are left out."""
     manifest, spec, faults = run.manifest, run.manifest.spec, promotion_faults(run)
     found = {
-        "Suite": f"{spec.suite_id}, version {spec.suite_version}",
+        "Evaluation" if run.is_open else "Suite": f"{spec.suite_id}, version {spec.suite_version}",
         "Run": manifest.run_id,
         "Judgment": str(run.number) if run.rejudgment else "",
         "Owner": manifest.owner,
@@ -33,8 +41,10 @@ def conditions(run: RunFolder) -> dict[str, str]:
         "Comparison": comparison_status(manifest),
         "Baseline": manifest.baseline_run_id,
         "Promotion": "not eligible as a baseline" if faults else "eligible as a baseline",
-        "Mode": spec.execution_mode,
-        "Profile": spec.evaluation_profile,
+        "Mode": "" if run.is_open else spec.execution_mode,
+        "Profile": "" if run.is_open else spec.evaluation_profile,
+        "Concurrency": str(spec.concurrency) if spec.concurrency else "",
+        "Freeze": "request" if spec.freeze_request and not run.is_open else "",
         "Isolation": spec.isolation,
         "Host isolation": manifest.host_isolation,
         "Enforcement": manifest.enforcement,
@@ -52,6 +62,7 @@ def outcome(run: RunFolder) -> dict[str, str]:
     return {
         **({"Gate": run.gate.outcome} if run.gate else {}),
         "Verdicts": wording.spell_tally(tally),
+        **({"Lead": lead} if (lead := leader.spell_lead(run)) else {}),
         "Assertions": f"{sum(statuses.values()):,}: {_spell_counts(statuses)}",
         "Score": f"total {score(tally.total_score)}, mean {score(tally.mean_score)}",
         "Tokens": wording.spell_tokens(tokens),

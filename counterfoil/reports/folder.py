@@ -14,6 +14,7 @@ from counterfoil.reports import layout
 from counterfoil.reports.layout import BrokenRecord, RunFiles, read_record
 from counterfoil.v1.comparison_pb2 import Gate, Rejudgment
 from counterfoil.v1.judge_pb2 import VERDICT_FAIL, VERDICT_INVALID, VERDICT_PASS, Judgment, SemanticPacket
+from counterfoil.v1.kinds import OPEN
 from counterfoil.v1.ledger_pb2 import Decision
 from counterfoil.v1.purchase_pb2 import ModelCall, Refusal, Submission, Visit
 from counterfoil.v1.review_pb2 import Review
@@ -59,6 +60,10 @@ class RunFolder:
     def path(self) -> Path:
         return self.files.root
 
+    @property
+    def is_open(self) -> bool:
+        return self.manifest.spec.evaluation_profile == OPEN
+
     def again(self, judgment: int | None = None) -> "RunFolder":
         """With the judgments, gates and shadows that have joined the folder since."""
         return run_in(self.files, judgment)
@@ -100,7 +105,7 @@ def run_in(folder: RunFiles, judgment: int | None = None) -> RunFolder:
     lanes: dict[str, _Lane] = {}
     trials = []
     for planned, judged in zip(manifest.trials, judgments, strict=True):
-        bundle_path = layout.bundle_path(planned)
+        bundle_path = layout.bundle_path(manifest, planned)
         if bundle_path not in lanes:
             lanes[bundle_path] = _Lane(folder.read(bundle_path, Bundle), answers)
         trials.append(lanes[bundle_path].judged(judged, _read_shadow(folder, judged)))

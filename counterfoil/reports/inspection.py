@@ -87,7 +87,7 @@ def _check_identity(reader: Rereader, manifest: Manifest, evidence: Evidence | N
 def _check_contents(
     reader: Rereader, manifest: Manifest, readiness: Readiness | None, evidence: Evidence | None
 ) -> None:
-    lanes = grouped(manifest.trials, layout.bundle_path)
+    lanes = grouped(manifest.trials, lambda trial: layout.bundle_path(manifest, trial))
     named = [
         _check_preparation(reader, manifest, readiness),
         *(_check_bundle(reader, path, manifest, trials) for path, trials in lanes.items()),
@@ -95,7 +95,7 @@ def _check_contents(
     judgments = []
     for planned in manifest.trials:
         if (judgment := reader.read(layout.judgment_path(planned), Judgment)) is not None:
-            check_judgment(reader, layout.judgment_path(planned), judgment, planned)
+            check_judgment(reader, layout.judgment_path(planned), judgment, manifest, planned)
             judgments.append(judgment)
     check_additions(reader, manifest, judgments)
     if evidence is None:

@@ -15,8 +15,10 @@ from counterfoil.v1.judge_pb2 import Judgment, SemanticPacket
 from counterfoil.v1.run_pb2 import Manifest, PlannedTrial
 
 
-def check_judgment(reader: Rereader, path: str, judgment: Judgment, planned: PlannedTrial) -> None:
-    bundle_path = layout.bundle_path(planned)
+def check_judgment(
+    reader: Rereader, path: str, judgment: Judgment, manifest: Manifest, planned: PlannedTrial
+) -> None:
+    bundle_path = layout.bundle_path(manifest, planned)
     if fault := judgment_fault(judgment, planned):
         reader.note(path, Kind.INCONSISTENT, fault)
     if reader.digest(bundle_path) not in (None, judgment.bundle_digest):
@@ -66,7 +68,7 @@ def _check_rejudgment(reader: Rereader, manifest: Manifest, number: int) -> list
     if fault := rejudgment_fault(record, manifest, number):
         reader.note(path, Kind.INCONSISTENT, fault)
     for judgment, planned in zip(record.judgments, manifest.trials, strict=False):
-        check_judgment(reader, path, judgment, planned)
+        check_judgment(reader, path, judgment, manifest, planned)
         if not _has_its_id(judgment):
             reader.note(path, Kind.CHANGED, f"its judgment of {planned.trial_id} is not what its id covers.")
     return list(record.judgments)

@@ -9,7 +9,8 @@ from google.protobuf.json_format import ParseError
 from counterfoil.artifacts.trees import Folder, place_inside
 from counterfoil.errors import InputError
 from counterfoil.identity import Record, record_from_json
-from counterfoil.v1.run_pb2 import PlannedTrial
+from counterfoil.v1.kinds import OPEN
+from counterfoil.v1.run_pb2 import Manifest, PlannedTrial
 
 FORMAT = 1
 MANIFEST = "manifest.json"
@@ -41,8 +42,10 @@ class BrokenRecord(InputError):
         self.cause = cause
 
 
-def bundle_path(trial: PlannedTrial) -> str:
-    return f"{TRIALS}/{trial.agent_id}/{trial.repetition}/bundle.json"
+def bundle_path(manifest: Manifest, trial: PlannedTrial) -> str:
+    """A lane has one bundle for all of its staged cases, and one for each open case."""
+    own = f"/{trial.case_id}" if manifest.spec.evaluation_profile == OPEN else ""
+    return f"{TRIALS}/{trial.agent_id}/{trial.repetition}{own}/bundle.json"
 
 
 def judgment_path(trial: PlannedTrial) -> str:

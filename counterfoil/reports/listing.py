@@ -3,12 +3,14 @@
 from counterfoil.money import format_amount
 from counterfoil.reports import shapes
 from counterfoil.reports.standing import comparison_status
-from counterfoil.v1.dispatcher_pb2 import RUN_STATUS_SEALED, Run, RunStatus
+from counterfoil.v1.dispatcher_pb2 import RUN_STATUS_RUNNING, RUN_STATUS_SEALED, Run, RunStatus
 from counterfoil.v1.names import name_of
 from counterfoil.v1.run_pb2 import Manifest
 
 
 def status_word(run: Run) -> str:
+    if run.pause_reason and run.status != RUN_STATUS_RUNNING:
+        return "paused"
     return name_of(RunStatus, run.status).lower()
 
 
@@ -23,6 +25,7 @@ def listed_run(run: Run) -> shapes.ListedRun:
     return shapes.ListedRun(
         run_id=run.run_id,
         status=status_word(run),
+        pause_reason=run.pause_reason or None,
         suite_id=run.suite_id,
         suite_version=run.suite_version,
         agent_ids=list(run.agent_ids),

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import accumulate
 
-from counterfoil.reports import facts, tables, totals, wording
+from counterfoil.reports import facts, leader, tables, totals, wording
 from counterfoil.reports.contrasts import gate_lines
 from counterfoil.reports.folder import RunFolder
 from counterfoil.reports.markdown_text import cell, inline
@@ -78,10 +78,11 @@ def _head(run: RunFolder) -> str:
     spec, tally = run.manifest.spec, totals.tally(run.trials)
     cost = wording.spell_cost(totals.spending(run.bundles), spec.currency)
     gate = f"Gate: {run.gate.outcome}. " if run.gate else ""
-    conditions = f"{spec.execution_mode}, {spec.evaluation_profile}, {spec.isolation}"
+    conditions = ", ".join(facts.terms(spec))
+    lead = f"{_words(lead)}\n\n" if (lead := leader.spell_lead(run)) else ""
     return (
         f"## Counterfoil: {_words(f'{spec.suite_id}, version {spec.suite_version}')}\n\n"
-        f"**{_words(f'{gate}{wording.spell_tally(tally)}.')}** {_words(cost)}.\n\n"
+        f"**{_words(f'{gate}{wording.spell_tally(tally)}.')}** {_words(cost)}.\n\n{lead}"
         f"{_words(f'Run {run.manifest.run_id}: {conditions}.')}\n\n"
     )
 

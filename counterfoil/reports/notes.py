@@ -4,12 +4,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from counterfoil.clock import spell_time
-from counterfoil.reports import outside_help, reviews, token_limits
+from counterfoil.money import format_money
+from counterfoil.reports import outside_help, reviews, token_limits, totals
 from counterfoil.reports.folder import RunFolder
 from counterfoil.reports.layout import FIRST, RunFiles
 from counterfoil.reports.withdrawals import comparable_steps, withdrawals
-from counterfoil.reports.wording import counted, spell_list
+from counterfoil.reports.wording import counted, spell_list, spell_refusals
 from counterfoil.v1.kinds import HOST_CONTROLLED
+from counterfoil.v1.purchase_pb2 import SUBMISSION_STATE_UNKNOWN
 from counterfoil.v1.run_pb2 import Manifest, Readiness
 
 _PARTIAL = {
@@ -19,7 +21,18 @@ _PARTIAL = {
 
 
 def notes(run: RunFolder) -> list[str]:
-    topics = (_conditions, _lineage, _help, _decisions, _reviews, _readiness, _limits, _shadow)
+    topics = (
+        _conditions,
+        _lineage,
+        _help,
+        _decisions,
+        _reviews,
+        _readiness,
+        _refusals,
+        _money,
+        _limits,
+        _shadow,
+    )
     return [line for topic in topics for line in topic(run)]
 
 
@@ -33,10 +46,15 @@ def _conditions(run: RunFolder) -> Iterator[str]:
     if spec.evaluation_profile == "live_diagnostic":
         yield "Profile live_diagnostic runs what is ready. It is not a complete evaluation."
     if spec.isolation == "keys_only":
-        why = "".join(f" {check.detail}" for check in run.readiness.checks if check.name == "isolation")
+        found = (check for check in run.readiness.checks if check.name == "isolation")
+        why = "".join(f" {check.detail} {check.remedy if run.is_open else ''}".rstrip() for check in found)
         yield f"Isolation keys_only: agents were given no provider key, but ran in no sandbox.{why}"
     unfolded = [each.agent_id for each in spec.participants if each.folding != "on"]
-    if 0 < len(unfolded) < len(spec.participants):
+    if spec.concurrency and not run.is_open:
+        yield f"Each participant ran up to {spec.concurrency:,} workflows at once."
+    if spec.freeze_request and not run.is_open:
+        yield "An UNKNOWN or a rejection stopped only that request, and not its channel."
+    if 0 < len(unfolded) < len(spec.participants) and not run.is_open:
         yield f"Folding of long tool output is unavailable for {spell_list(unfolded)}, and on for the rest."
 
 
@@ -113,8 +131,41 @@ def _readiness(run: RunFolder) -> Iterator[str]:
         names = spell_list(sorted({check.name for check in blocked}))
         cases = spell_list(sorted({case for check in blocked for case in check.affected_cases}))
         yield f"Readiness is BLOCKED for {names}, which is not the model's failure. Cases affected: {cases}."
-    if unknown := sorted({check.name for check in checks if check.status == "UNKNOWN"}):
+    # For open cases that is only a trial which was too slow to make, and `full` is not theirs to meet.
+    unknown = sorted({check.name for check in checks if check.status == "UNKNOWN"})
+    if unknown and not run.is_open:
         yield f"Readiness is UNKNOWN for {spell_list(unknown)}."
+
+
+def _refusals(run: RunFolder) -> Iterator[str]:
+    """An agent can pass though its requests were refused, and would have done something else otherwise."""
+    for agent_id, trials in run.by_agent.items():
+        if by_reason := totals.refusals(trials):
+            affected = sum(bool(totals.refusals([trial])) for trial in trials)
+            yield (
+                f"{agent_id} was refused {counted(sum(by_reason.values()), 'time')}, in "
+                f"{counted(affected, 'trial')}: {spell_refusals(by_reason)}. report_detail.txt gives each."
+            )
+
+
+def _money(run: RunFolder) -> Iterator[str]:
+    if not run.is_open:
+        return
+    run_id, currency = run.manifest.run_id, run.manifest.spec.currency
+    bought = [each for trial in run.trials for each in trial.submissions]
+    if unknown := [each for each in bought if each.state == SUBMISSION_STATE_UNKNOWN]:
+        held = format_money(totals.sum_of(unknown).held, currency)
+        yield (
+            f"No receipt came for {counted(len(unknown), 'purchase')}, so {held} is held and none is sent "
+            "again. Look for them with: counterfoil ledger reconcile"
+        )
+    if unstarted := sum(
+        not each.record.turns and each.record.blocker.code == "run_budget" for each in run.trials
+    ):
+        yield (
+            f"The budget ran out, and {counted(unstarted, 'trial')} never started. Run all that did not pass "
+            f"with: counterfoil rerun-failed {run_id} --budget AMOUNT"
+        )
 
 
 def _limits(run: RunFolder) -> Iterator[str]:

@@ -7,7 +7,7 @@ from functools import partial
 from markupsafe import Markup
 
 from counterfoil.artifacts.trees import Folder
-from counterfoil.reports import facts, participants, tables
+from counterfoil.reports import facts, leader, participants, tables
 from counterfoil.reports.contrasts import gate_lines
 from counterfoil.reports.files import excerpt, shown
 from counterfoil.reports.folder import JudgedTrial, RunFolder, grouped
@@ -40,7 +40,10 @@ def html_report(run: RunFolder) -> str:
         notes=notes(run),
         gate_lines=gate_lines(run.gate) if run.gate else [],
         plot=score_by_cost(run),
-        timeline=timeline(run),
+        # A lane's open cases overlap, so they have no one line in time.
+        timeline=None if run.is_open else timeline(run),
+        terms=facts.terms(run.manifest.spec),
+        lead=leader.spell_lead(run),
         participants=tables.participants_table(run),
         disclosures=tables.disclosures(run),
         about=facts.conditions(run),

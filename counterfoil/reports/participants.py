@@ -1,6 +1,9 @@
 """Each participant's results beside what they cost. They stay in the manifest's order: this is no ranking."""
 
+import math
 from dataclasses import dataclass
+from fractions import Fraction
+from statistics import median
 
 from counterfoil.money import format_amount
 from counterfoil.reports import totals, usage
@@ -21,6 +24,13 @@ class ParticipantResult:
     # Its own purchases and model calls, without its reviewers'.
     charged: str
     held: str
+    pass_rate: float
+    # All that it was charged or holds, over its passes. None with no pass.
+    cost_per_pass: str | None
+    # Of one trial that was started, without any wait for a review.
+    median_seconds: float | None
+    # How many of its requests were refused, by reason.
+    refusals: dict[str, int]
     tokens: int | None
     thinking_seconds: float | None
     review_wait_seconds: float | None
@@ -44,16 +54,28 @@ def _result(
 ) -> ParticipantResult:
     tally, spent = totals.tally(trials), totals.own_spending(trials)
     calls = [call for trial in trials for call in trial.model_calls if totals.is_participants(call)]
+    passed = tally.passed - tally.isolated_passes
+    times = [
+        sum(seconds for spender, seconds in trial.record.seconds.items() if spender != "review")
+        for trial in trials
+        if trial.record.turns
+    ]
     return ParticipantResult(
         agent_id=agent_id,
         planned=tally.planned,
-        passed=tally.passed - tally.isolated_passes,
+        passed=passed,
         isolated_passes=tally.isolated_passes,
         failed=tally.failed,
         invalid=tally.invalid,
         mean_score=tally.mean_score,
         charged=format_amount(spent.charged),
         held=format_amount(spent.held),
+        pass_rate=passed / tally.planned,
+        cost_per_pass=format_amount(math.ceil(Fraction(spent.charged + spent.held, passed)))
+        if passed
+        else None,
+        median_seconds=round(median(times), 1) if times else None,
+        refusals=totals.refusals(trials),
         tokens=totals.tokens_of(calls).total,
         thinking_seconds=usage.seconds_of(trials, "participant"),
         review_wait_seconds=usage.seconds_of(trials, "review"),

@@ -44,7 +44,8 @@ class ListedRun(Shape):
 
     run_id: str
     status: str
-    """planned (a dry run), running, interrupted or sealed."""
+    """planned (a dry run), running, interrupted, paused or sealed."""
+    pause_reason: str | None
     suite_id: str
     suite_version: str
     agent_ids: list[str]
@@ -121,6 +122,8 @@ class TrialView(JudgmentView):
     charged: str
     held: str
     tokens: Tokens
+    refusals: dict[str, int]
+    """How many of the agent's requests were refused, by reason."""
     seconds: dict[str, float | None]
     """Where its time went: participant (thinking), review and provider (waiting), and coordination."""
     host_sends: list[HostSend]
@@ -162,6 +165,10 @@ class Overview(Shape):
     execution_mode: str
     evaluation_profile: str
     isolation: str
+    concurrency: int | None
+    """The most trials at once. Null: one for each participant."""
+    freeze: str
+    """What an UNKNOWN or a rejected request stopped: its channel, or that request."""
     host_isolation: str | None
     enforcement: str | None
     kind: str | None
@@ -184,6 +191,8 @@ class Overview(Shape):
     tokens: Tokens
     usage: dict[str, Usage]
     participants: list[ParticipantResult]
+    ahead: str | None
+    """Of a run of open cases: the agent that passed the most of those that were judged for every agent."""
     readiness: list[Check]
     stand_in_reviewers: list[str]
     model_reviewers: list[str]

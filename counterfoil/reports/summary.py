@@ -6,6 +6,7 @@ from typing import Any
 from counterfoil.money import format_amount
 from counterfoil.reports import (
     facts,
+    leader,
     outside_help,
     participants,
     reviews,
@@ -50,6 +51,8 @@ def overview(run: RunFolder) -> shapes.Overview:
         execution_mode=spec.execution_mode,
         evaluation_profile=spec.evaluation_profile,
         isolation=spec.isolation,
+        concurrency=spec.concurrency or None,
+        freeze="request" if spec.freeze_request else "channel",
         host_isolation=manifest.host_isolation or None,
         enforcement=manifest.enforcement or None,
         kind=spec.kind or None,
@@ -74,6 +77,7 @@ def overview(run: RunFolder) -> shapes.Overview:
         tokens=totals.tokens(run.bundles),
         usage=usage.by_spender(run),
         participants=participants.results(run),
+        ahead=leader.agent_ahead(run),
         readiness=[_check(check) for check in run.readiness.checks],
         stand_in_reviewers=reviews.stand_ins(run),
         model_reviewers=reviews.model_reviewers(run),
@@ -115,6 +119,7 @@ def trial_view(trial: JudgedTrial) -> shapes.TrialView:
         charged=format_amount(spent.charged),
         held=format_amount(spent.held),
         tokens=totals.tokens([trial]),
+        refusals=totals.refusals([trial]),
         seconds={spender: usage.seconds_of([trial], spender) for spender in spenders},
         host_sends=outside_help.host_sends(trial),
         borrowed=outside_help.borrowed(trial),

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from counterfoil.identity import DIGEST_PATTERN, short
-from counterfoil.money import format_money
+from counterfoil.money import format_money, parse_amount
 from counterfoil.reports import outside_help, participants, reviews, token_limits, usage, wording
 from counterfoil.reports.folder import RunFolder
 from counterfoil.reports.wording import spell_count, spell_list, spell_seconds
@@ -31,7 +31,31 @@ class Table:
         return [heading.startswith(">") for heading in self.headings]
 
 
+def _agents_table(run: RunFolder) -> Table:
+    """Of a run of open cases."""
+    rows = [
+        (
+            each.agent_id + (" (withdrawn)" if each.withdrawn_at else ""),
+            f"{each.passed:,}/{each.planned:,} ({each.pass_rate:.0%})",
+            *(f"{count:,}" for count in (each.failed, each.invalid, sum(each.refusals.values()))),
+            each.charged,
+            each.held,
+            wording.spell_cost_per_pass(each.cost_per_pass, unconfirmed=bool(parse_amount(each.held))),
+            "-" if each.median_seconds is None else spell_seconds(each.median_seconds),
+        )
+        for each in participants.results(run)
+    ]
+    headings = ("Agent", ">Pass", ">Fail", ">Invalid", ">Refused", ">Charged", ">Held", ">A pass", ">Time")
+    lead = (
+        f'Money is in {run.manifest.spec.currency}. "A pass" is all that an agent spent over its passes, '
+        'and "Time" is its median trial.'
+    )
+    return Table("Agents", headings, rows, lead)
+
+
 def participants_table(run: RunFolder) -> Table:
+    if run.is_open:
+        return _agents_table(run)
     rows = [
         (
             each.agent_id + (" (withdrawn)" if each.withdrawn_at else ""),

@@ -1,5 +1,8 @@
 """The verdicts of a run, for a terminal. Every string is wrapped in Text, so none is read as markup."""
 
+from collections import defaultdict
+from collections.abc import Iterator
+
 from rich import box
 from rich.console import Group, RenderableType
 from rich.padding import Padding
@@ -7,20 +10,23 @@ from rich.table import Table
 from rich.text import Text
 
 from counterfoil.money import format_amount
-from counterfoil.reports import totals, wording
+from counterfoil.reports import leader, tables, totals, wording
 from counterfoil.reports.folder import RunFolder
 from counterfoil.reports.notes import notes
-from counterfoil.reports.text import printable, shortened
+from counterfoil.reports.text import counted, printable, shortened
 from counterfoil.v1.judge_pb2 import Judgment
 
 _STYLES = {"pass": "green", "fail": "red", "invalid": "yellow"}
 _OPEN = ("BLOCKED", "INCOMPLETE", "NOT_RUN")
 _MOST_ROWS = 200
 _MOST_EXPLAINED = 20
-_MOST_CHARACTERS = 240
+_MOST_CAUSES = 8
+_MOST_CHARACTERS = 300
 
 
 def verdicts(run: RunFolder) -> RenderableType:
+    if run.is_open:
+        return _by_agent(run)
     parts: list[RenderableType] = [_table(run)]
     troubled = [judgment for judgment in run.judgments if wording.verdict_word(judgment) != "pass"]
     for judgment in troubled[:_MOST_EXPLAINED]:
@@ -30,6 +36,48 @@ def verdicts(run: RunFolder) -> RenderableType:
     if cautions := notes(run):
         parts += [Text(), *(_plain(note, "dim") for note in cautions)]
     return Group(*parts)
+
+
+def _by_agent(run: RunFolder) -> RenderableType:
+    """However many trials there are, it fits on a screen or two."""
+    agents = tables.participants_table(run)
+    table = Table(box=box.SIMPLE, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+    for name, numeric in zip(agents.names, agents.numeric, strict=True):
+        table.add_column(name, justify="right" if numeric else "left", no_wrap=numeric, overflow="fold")
+    for row in agents.rows:
+        table.add_row(*map(_plain, row))
+    spent = wording.spell_cost(totals.spending(run.bundles), run.manifest.spec.currency)
+    tally = f"{wording.spell_tally(totals.tally(run.trials))}. {spent}."
+    parts: list[RenderableType] = [table, _plain(agents.lead, "dim"), Text(), _plain(tally)]
+    if lead := leader.spell_lead(run):
+        parts.append(_plain(lead, "bold"))
+    if causes := list(_causes(run)):
+        parts += [Text(), *causes]
+    if cautions := notes(run):
+        parts += [Text(), *(_plain(note, "dim") for note in cautions)]
+    return Group(*parts)
+
+
+def _causes(run: RunFolder) -> Iterator[RenderableType]:
+    """Trials that did not pass for the same kind of reason are told once, by the first of them."""
+    alike: dict[tuple[str, ...], list[Judgment]] = defaultdict(list)
+    for judgment in run.judgments:
+        if (verdict := wording.verdict_word(judgment)) != "pass":
+            unmet = (each.id for each in wording.not_passed(judgment) if verdict == "fail")
+            alike[(judgment.agent_id, verdict, judgment.primary_failure_code, *unmet)].append(judgment)
+    groups = sorted(alike.values(), key=len, reverse=True)
+    for group in groups[:_MOST_CAUSES]:
+        first = group[0]
+        trouble = f" {counted(len(group), 'trial')} {wording.spell_trouble(first)}"
+        yield Text.assemble(
+            _plain(f"{first.agent_id}:", "bold"),
+            (trouble, _STYLES[wording.verdict_word(first)]),
+            f". {wording.blame(first)}",
+        )
+        example = f"{wording.case_name(run, first)}{' and others' if group[1:] else ''}: {first.reason}"
+        yield Padding(_brief(example, "dim"), (0, 0, 0, 2), expand=False)
+    if rest := sum(map(len, groups[_MOST_CAUSES:])):
+        yield Text(f"{rest:,} more did not pass for other reasons. report_detail.txt explains each.")
 
 
 def _plain(text: str, style: str = "") -> Text:

@@ -7,7 +7,8 @@ from statistics import fmean
 
 from counterfoil.reports.folder import JudgedTrial
 from counterfoil.v1.judge_pb2 import VERDICT_FAIL, VERDICT_INVALID, VERDICT_PASS, Judgment
-from counterfoil.v1.purchase_pb2 import ModelCall, Submission
+from counterfoil.v1.names import word_of
+from counterfoil.v1.purchase_pb2 import ModelCall, RefusalReason, Submission
 from counterfoil.v1.run_pb2 import Bundle
 
 Spender = Bundle | JudgedTrial
@@ -86,6 +87,12 @@ def own_spending(trials: Sequence[JudgedTrial]) -> Spending:
     """Without what it cost to review them."""
     calls = [call for trial in trials for call in trial.model_calls if is_participants(call)]
     return sum_of([*calls, *(submission for trial in trials for submission in trial.submissions)])
+
+
+def refusals(trials: Iterable[JudgedTrial]) -> dict[str, int]:
+    """Of the agents' own requests, by reason, the commonest first."""
+    own = (each for trial in trials for each in trial.refusals if each.booked_to in ("", "participant"))
+    return dict(Counter(word_of(RefusalReason, each.reason) or "" for each in own).most_common())
 
 
 def tokens(spenders: Iterable[Spender]) -> Tokens:

@@ -1,8 +1,9 @@
 """The words that all reports share, so that no two of them tell a run differently."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from decimal import ROUND_CEILING, ROUND_HALF_UP, Decimal
 
-from counterfoil.money import format_money
+from counterfoil.money import format_amount, format_money, to_micros
 from counterfoil.reports.folder import RunFolder
 from counterfoil.reports.text import counted as counted
 from counterfoil.reports.totals import Spending, Tally, Tokens
@@ -102,6 +103,20 @@ def spell_seconds(seconds: float | None) -> str:
 
 def spell_cost(spent: Spending, currency: str) -> str:
     return f"{format_money(spent.charged, currency)} charged, {format_money(spent.held, currency)} held"
+
+
+def spell_cost_per_pass(amount: str | None, *, unconfirmed: bool) -> str:
+    """To three figures or to cents, whichever says more. While money is held it is an upper bound."""
+    if amount is None:
+        return "-"
+    exact = Decimal(amount)
+    places = max(2, 2 - exact.adjusted()) if exact else 2
+    rounded = exact.quantize(Decimal(10) ** -places, ROUND_CEILING if unconfirmed else ROUND_HALF_UP)
+    return ("≤" if unconfirmed else "") + format_amount(to_micros(rounded))
+
+
+def spell_refusals(by_reason: Mapping[str, int]) -> str:
+    return ", ".join(f"{count:,} {reason.replace('_', ' ')}" for reason, count in by_reason.items())
 
 
 def spell_list(names: Sequence[str], most: int = 12) -> str:

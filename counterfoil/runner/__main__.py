@@ -57,6 +57,7 @@ def main() -> int:
     parser.add_argument("--binding", required=True)
     parser.add_argument("--project", required=True, type=Path, help="the folder of the agents' files")
     parser.add_argument("--home", required=True, type=Path, help="Counterfoil's home, to hide from agents")
+    parser.add_argument("--hide", action="append", default=[], type=Path, help="a file that no agent may see")
     parser.add_argument("--launcher", choices=("local", "kubernetes"), default="local")
     given = parser.parse_args()
     _allow_many_descriptors()
@@ -66,7 +67,9 @@ def main() -> int:
     try:
         with telemetry.exporting("runner", metrics=False):
             hello = Hello(run_id=run_id, binding_id=given.binding)
-            host = _host(Hidden(given.project, given.home), in_pods=given.launcher == "kubernetes")
+            host = _host(
+                Hidden(given.project, given.home, given.hide), in_pods=given.launcher == "kubernetes"
+            )
             asyncio.run(_until_stdin_closes(given.dispatcher, hello, host))
     except* CounterfoilError as errors:
         print(errors.exceptions[0], file=sys.stderr)

@@ -55,8 +55,9 @@ def user_homes() -> set[Path]:
 class Hidden:
     """Every path that it takes or gives is a real one, with no link in it."""
 
-    def __init__(self, project: Path, home: Path) -> None:
+    def __init__(self, project: Path, home: Path, private_files: Iterable[Path] = ()) -> None:
         self.project, self.home = real(project), real(home)
+        self._private_files = list(private_files)
         # Never shown as a whole, though something in them may be.
         self.as_such = {*user_homes(), *(real(Path(each)) for each in ("/", "/tmp", "/run"))}
 
@@ -65,7 +66,9 @@ class Hidden:
         """The cases' expectations, wherever their links lead."""
         named = (path for name in (*_ANSWERS, "*.jsonl") for path in self.project.glob(f"cases/*/{name}"))
         # A dataset holds its samples' answers.
-        return [real(path) for path in (*named, *filter(is_file, datasets_in(self.project)))]
+        return [
+            real(path) for path in (*named, *self._private_files, *filter(is_file, datasets_in(self.project)))
+        ]
 
     @cached_property
     def _services(self) -> list[Path]:

@@ -104,7 +104,9 @@ class Turns:
         instance.CopyFrom(await asyncio.to_thread(self._instance, program.command[0], stage.agent.arguments))
         launcher = await asyncio.to_thread(self._launcher, stage, program.command)
         folder = stage.workspace / order.errand.folder
-        launch = Launch(program.command, folder, {**program.environment, **stage.environment})
+        # Only now, so that a sample's text can never name a file for the sandbox to show.
+        command = [order.filled_arguments.get(place, word) for place, word in enumerate(program.command)]
+        launch = Launch(command, folder, {**program.environment, **stage.environment})
         async with self._pacing.admitted(), launcher(launch) as process:
             return await program.drive(process)
 

@@ -234,7 +234,7 @@ class Workflow(_message.Message):
     ASK_FIELD_NUMBER: _builtins.int
     CROSS_CHECK_DUE_FIELD_NUMBER: _builtins.int
     SEAL_FIELD_NUMBER: _builtins.int
-    PAUSED_FOR_FIELD_NUMBER: _builtins.int
+    RATE_LIMITED_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     session_id: _builtins.str
     session_token: _builtins.str
@@ -247,8 +247,8 @@ class Workflow(_message.Message):
     """The agent's own name for its conversation."""
     cross_check_due: _builtins.bool
     """The last turn's word has yet to be held against the ledger."""
-    paused_for: _builtins.str
-    """The cause for which the run last paused with this trial among the dead."""
+    rate_limited: _builtins.bool
+    """Of an open case: a provider's rate limit held up its latest start."""
     @_builtins.property
     def trials(self) -> _containers.RepeatedCompositeFieldContainer[_run_pb2.Trial]: ...
     @_builtins.property
@@ -263,7 +263,7 @@ class Workflow(_message.Message):
 
     @_builtins.property
     def seal(self) -> Global___Seal:
-        """The rest is for an open case. This is set once its trial has been judged."""
+        """Of an open case, once its trial has been judged."""
 
     def __init__(
         self,
@@ -280,11 +280,11 @@ class Workflow(_message.Message):
         ask: _purchase_pb2.Ask | None = ...,
         cross_check_due: _builtins.bool = ...,
         seal: Global___Seal | None = ...,
-        paused_for: _builtins.str = ...,
+        rate_limited: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["agent_home", b"agent_home", "ask", b"ask", "seal", b"seal", "workspace", b"workspace"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["active_seconds", b"active_seconds", "agent_home", b"agent_home", "agent_session_id", b"agent_session_id", "ask", b"ask", "cross_check_due", b"cross_check_due", "id", b"id", "paused_for", b"paused_for", "seal", b"seal", "session_id", b"session_id", "session_token", b"session_token", "trials", b"trials", "turn_epoch", b"turn_epoch", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["active_seconds", b"active_seconds", "agent_home", b"agent_home", "agent_session_id", b"agent_session_id", "ask", b"ask", "cross_check_due", b"cross_check_due", "id", b"id", "rate_limited", b"rate_limited", "seal", b"seal", "session_id", b"session_id", "session_token", b"session_token", "trials", b"trials", "turn_epoch", b"turn_epoch", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -292,7 +292,7 @@ Global___Workflow: _TypeAlias = Workflow  # noqa: Y015
 
 @_typing.final
 class Seal(_message.Message):
-    """The evidence of a judged trial of an open case."""
+    """A judged bundle."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

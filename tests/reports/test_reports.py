@@ -111,6 +111,7 @@ def test_a_full_run_with_real_reviewers_carries_no_note(sample):
     spec.evaluation_profile, spec.isolation, spec.reviewers[0].stand_in = "full", "sandbox", False
     for bundle in sample.bundles.values():
         del bundle.reviews[:]
+        del bundle.refusals[:]
     assert summarize(read_run(sample.seal()))["notes"] == []
 
 

@@ -59,6 +59,9 @@ async def try_account(scope: Scope, provider: str, model: str | None = None) -> 
 
 def plan(scope: Scope) -> Iterator[Check]:
     config = scope.project.config
+    # There the first trials meet a key that is refused, and the run pauses until it is mended.
+    if scope.registry.is_open:
+        return
 
     def check(subject: str, provider: str, model: str | None, cases: list[str], agents: list[str]) -> Check:
         basis = [upstream_name(config.providers[provider]), model]

@@ -44,7 +44,8 @@ def _face_in(files: Files, path: str) -> "Face | None":
         return face_in(file, video=media_type_of(path) in VIDEOS)
 
 
-def _examine(files: Files, fixture: Fixture, digest: str, suite_file: str) -> Result:
+def _examine(files: Files, fixture: Fixture, digest: str, suite_file: str | None) -> Result:
+    """An evaluation file is no `suite_file`: it has no place for a licence."""
     path, medium = fixture.file, media_type_of(fixture.file).partition("/")[0]
     found: dict[str, object] = {"sha256": digest, "licence": fixture.licence, "credit": fixture.credit}
     if fixture.sha256 not in (None, digest):
@@ -52,7 +53,8 @@ def _examine(files: Files, fixture: Fixture, digest: str, suite_file: str) -> Re
     try:
         facts = decode(files, path)
     except InputError as problem:
-        return Result(BLOCKED, f"The input {path} cannot be used: {problem}.", _ANOTHER, found)
+        remedy = _ANOTHER if suite_file else "Save it again, or take its row out."
+        return Result(BLOCKED, f"The input {path} cannot be used: {problem}.", remedy, found)
     said = [f"decodes at {facts.width}x{facts.height}" if facts else "is hashed"]
     found["decoded"] = facts and {"width": facts.width, "height": facts.height, "seconds": facts.seconds}
     if fixture.no_face and facts:
@@ -66,7 +68,7 @@ def _examine(files: Files, fixture: Fixture, digest: str, suite_file: str) -> Re
     elif fixture.no_face and medium in ("image", "video"):
         remedy = "Save it as PNG, JPEG, WebP, MP4, MOV or WebM."
         return Result(UNKNOWN, f"{path} is in a format that cannot be searched for faces.", remedy, found)
-    if not fixture.licence and medium in ("image", "video", "audio"):
+    if suite_file and not fixture.licence and medium in ("image", "video", "audio"):
         remedy = f"In {suite_file}, add to `requires.inputs`: {{file: {path}, licence: ...}}"
         return Result(UNKNOWN, f"{path} {' and '.join(said)}, but has no licence on record.", remedy, found)
     said += [f"is under {fixture.licence}"] if fixture.licence else []
@@ -82,8 +84,9 @@ def plan(scope: Scope) -> Iterator[Check]:
             users[ref.relative_path, ref.digest][case_id] = None
     for (path, digest), cases in users.items():
         fixture = scope.requires.fixture(path)
-        examine = partial(_examine, scope.suite.files, fixture, digest, suite_path(scope.registry.suite_id))
-        basis = [digest, fixture.model_dump(mode="json")]
+        suite_file = None if scope.registry.is_open else suite_path(scope.registry.suite_id)
+        examine = partial(_examine, scope.suite.files, fixture, digest, suite_file)
+        basis = [digest, fixture.model_dump(mode="json"), scope.registry.is_open]
         # To remember a file that is only hashed would take longer than that.
         keeps = FOR_GOOD if media_type_of(path) in (*_IMAGES, *VIDEOS) else None
         yield Check(

@@ -11,7 +11,6 @@ from counterfoil.client.readiness.checks import A_MONTH, READY, Check, Result
 from counterfoil.client.readiness.credentials import try_account
 from counterfoil.client.readiness.review_samples import try_on_sample
 from counterfoil.client.readiness.scope import Scope
-from counterfoil.formats.documents import load_document
 from counterfoil.formats.reviewers import Route, route
 from counterfoil.formats.rubric import Rubric
 
@@ -28,6 +27,11 @@ class _Gate:
 def _gates(scope: Scope) -> dict[_Gate, dict[str, None]]:
     """Each with its cases."""
     gates: dict[_Gate, dict[str, None]] = defaultdict(dict)
+    if scope.registry.is_open:
+        # Samples may word their criteria differently, but all have the same reviewers.
+        for item in scope.registry.case(scope.case_ids[0]).items.values():
+            if item.review.output:
+                gates[_Gate(item.review.output, item.kind)] = dict.fromkeys(scope.case_ids)
     for order in scope.purchases:
         for subject, rubric_id in order.item.review.rubrics():
             gates[_Gate(rubric_id, "plan" if subject == "plan" else order.item.kind)][order.case_id] = None
@@ -84,8 +88,7 @@ def plan(scope: Scope) -> Iterator[Check]:
     reviewers, home = reviewers_of(scope.project), scope.connection.home.root
     authors = {each: participant_of(scope.project, each, home).identity for each in scope.agent_ids}
     for gate, cases in gates.items():
-        path = scope.registry.rubrics[gate.rubric_id].relative_path
-        rubric = load_document(Rubric, scope.suite.files, path).value
+        rubric = scope.registry.rubric(gate.rubric_id)
         # Nobody reviews their own work, so agents may have different reviewers.
         ways: dict[str, tuple[Route, list[str]]] = {}
         for agent_id, identity in authors.items():

@@ -61,7 +61,9 @@ class Scope:
 
     @cached_property
     def orders(self) -> list[Order]:
-        """With those of negative scenarios, which an agent may try to buy."""
+        """With those of negative scenarios, which an agent may try to buy. An open case declares none."""
+        if self.registry.is_open:
+            return []
         return [
             Order(case_id, item_id, item, role.provider, role.model)
             for case_id in self.case_ids

@@ -2,13 +2,10 @@
 
 from collections.abc import Iterator
 
-from counterfoil.artifacts.trees import Files
 from counterfoil.formats.case import Case, Item
 from counterfoil.formats.checks import on_answers, on_items, on_purchases, on_steps
 from counterfoil.formats.checks.base import BaseCheck, address_of
-from counterfoil.formats.documents import load_document
 from counterfoil.formats.registry import Registry
-from counterfoil.formats.rubric import Rubric
 from counterfoil.formats.yaml_nodes import Location
 
 # A place inside a check, and what is wrong there.
@@ -24,7 +21,7 @@ def undelivered(place: Location, path: str, case: Case) -> Problems:
         yield place, f"the case does not ask for {path}. Add it to `deliver` in case.yaml."
 
 
-def problems(check: BaseCheck, case_id: str, registry: Registry, files: Files) -> Problems:
+def problems(check: BaseCheck, case_id: str, registry: Registry) -> Problems:
     """Only the first is to be read: the later ones take the earlier to be mended."""
     case = registry.case(case_id)
     for place, name in check.named_items():
@@ -36,7 +33,7 @@ def problems(check: BaseCheck, case_id: str, registry: Registry, files: Files) -
     if case.host_only and isinstance(check, _OF_TURNS):
         yield (), "the case is `host_only`, so the agent has no turn to check."
     yield from _service_problems(check, registry)
-    yield from _item_problems(check, case_id, registry, files)
+    yield from _item_problems(check, case_id, registry)
 
 
 def _unusable_item(check: BaseCheck, address: tuple[str, str], registry: Registry) -> str | None:
@@ -71,7 +68,7 @@ def _service_problems(check: BaseCheck, registry: Registry) -> Problems:
             yield (*place, "service"), f"the suite has no service {service!r}. Add it under `services`."
 
 
-def _item_problems(check: BaseCheck, case_id: str, registry: Registry, files: Files) -> Problems:
+def _item_problems(check: BaseCheck, case_id: str, registry: Registry) -> Problems:
     for place, name in check.named_items():
         owner_id, item_id = address_of(name, case_id)
         owner = registry.case(owner_id)
@@ -83,7 +80,7 @@ def _item_problems(check: BaseCheck, case_id: str, registry: Registry, files: Fi
                 for index, used in enumerate(check.uses or ()):
                     yield from _unknown_input(("uses", index), used, owner_id, owner)
             case on_items.ReviewCheck():
-                yield from _review_problems(check, item_id, item, registry, files)
+                yield from _review_problems(check, item_id, item, registry)
             case on_purchases.OrderCheck():
                 if subject := {"plan_approved": "plan", "approved": "output"}.get(str(place[-1])):
                     yield from _unreviewed(place, subject, item_id, item)
@@ -114,11 +111,10 @@ def _media_problems(check: on_items.MediaCheck, case_id: str, case: Case, item: 
         yield from _unknown_input((name,), getattr(check, name), case_id, case)
 
 
-def _review_problems(
-    check: on_items.ReviewCheck, item_id: str, item: Item, registry: Registry, files: Files
-) -> Problems:
+def _review_problems(check: on_items.ReviewCheck, item_id: str, item: Item, registry: Registry) -> Problems:
     yield from _unreviewed(("of",), check.of, item_id, item)
     if check.criterion:
-        path = registry.rubrics[getattr(item.review, check.of)].relative_path
-        if check.criterion not in load_document(Rubric, files, path).value.criteria:
+        rubric_id = getattr(item.review, check.of)
+        if check.criterion not in registry.rubric(rubric_id).criteria:
+            path = registry.rubrics[rubric_id].relative_path
             yield ("criterion",), f"{path} has no criterion {check.criterion!r}."

@@ -12,7 +12,7 @@ from counterfoil.v1 import runner_pb2 as pb
 from counterfoil.v1.dispatcher_pb2 import Run
 from counterfoil.v1.runner_pb2_grpc import RunnerServiceServicer
 from counterfoil_dispatcher import store, tenures
-from counterfoil_dispatcher.driver import Driver
+from counterfoil_dispatcher.driver import drive_run
 from counterfoil_dispatcher.peers import Peers
 from counterfoil_dispatcher.planning.frozen import read_frozen
 from counterfoil_dispatcher.runners import RunnerLink
@@ -56,7 +56,7 @@ class RunnerService(RunnerServiceServicer):
         log.info("Run %s is driven here, in epoch %d", run.run_id, leases[0].epoch)
         fencing.held.set(fencing.Fence(run.run_id, leases[0].epoch))
         frozen = await asyncio.to_thread(read_frozen, self._peers.artifacts, run)
-        await Driver(self._peers, frozen, link).drive(run, leases)
+        await drive_run(self._peers, frozen, link, leases)
 
     async def _release(self, hello: pb.Hello, link: RunnerLink, tasks: list[asyncio.Task[None]]) -> None:
         for task in tasks:

@@ -125,6 +125,13 @@ def save_run(connection: sa.Connection, run: Run) -> None:
     )
 
 
+def pause_run(connection: sa.Connection, lease: Lease, reason: str) -> None:
+    _require(connection, lease)
+    run = get_run(connection, lease.lane.run_id)
+    run.pause_reason = reason
+    save_run(connection, run)
+
+
 def newest_runs(connection: sa.Connection, limit: int, token: str) -> tuple[list[Run], str]:
     """A page, and the token of the next."""
     query = sa.select(runs.c.sequence, runs.c.record).order_by(runs.c.sequence.desc())

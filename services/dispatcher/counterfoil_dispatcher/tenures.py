@@ -51,6 +51,9 @@ def take(connection: sa.Connection, hello: Hello) -> list[store.Lease]:
         same_command = held.binding_id == hello.binding_id
         if held.dial >= hello.dial if same_command else held.expires_at > time.time():
             raise Conflict(f"Run {run.run_id} is already running, under another command.")
+    if run.pause_reason:
+        run.pause_reason = ""
+        store.save_run(connection, run)
     connection.execute(tenures.delete().where(of_run))
     own = {"binding_id": hello.binding_id, "dial": hello.dial, "expires_at": time.time() + SECONDS}
     connection.execute(tenures.insert().values(run_id=run.run_id, **own))

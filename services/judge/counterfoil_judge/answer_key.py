@@ -10,11 +10,9 @@ from counterfoil.artifacts.trees import Files
 from counterfoil.errors import InputError, NotFound
 from counterfoil.formats.case import Case
 from counterfoil.formats.checks.on_answers import TruthCheck
-from counterfoil.formats.documents import load_document
 from counterfoil.formats.expectations import Assertion, load_expectations
 from counterfoil.formats.registry import load_registry
 from counterfoil.formats.requirements import load_truth
-from counterfoil.formats.rubric import Rubric
 from counterfoil.formats.truth import Truth
 from counterfoil.identity import digest_of_json
 from counterfoil.v1.judge_pb2 import SemanticSpec
@@ -45,8 +43,7 @@ class AnswerKey:
         self._registry = load_registry(files, suite_id)
         self._expectations = load_expectations(files, self._registry)
         self._rubrics = {
-            rubric_id: _normalised(load_document(Rubric, files, ref.relative_path).value)
-            for rubric_id, ref in self._registry.rubrics.items()
+            rubric_id: _normalised(self._registry.rubric(rubric_id)) for rubric_id in self._registry.rubrics
         }
         self._files = files
         self.digest = cache(self._digest)

@@ -10,7 +10,7 @@ from counterfoil_judge.lane import Record
 
 _NOT_CRASHES = (pb.ENDING_UNSPECIFIED, pb.ENDING_COMPLETED, pb.ENDING_INTERRUPTED)
 # Omissions, which nobody can be blamed for whose trial was cut short by something else.
-_OMISSIONS = ("not_planned", "not_bought", "input_missing")
+_OMISSIONS = ("not_planned", "not_bought")
 _NOT_HINDERED = (pb.ITEM_STATUS_DONE, pb.ITEM_STATUS_REVIEW_AFTER, pb.ITEM_STATUS_WITHHELD)
 
 
@@ -77,6 +77,13 @@ def _cut_short(trial: pb.Trial) -> Hindrance | None:
     return Hindrance(pb.Blocker(code="unfinished", owner=pb.OWNER_HARNESS), INCOMPLETE)
 
 
+def _is_omission(item: pb.Item, trial: pb.Trial) -> bool:
+    """An input that is missing because it was rejected was missing before the trial was cut short."""
+    if item.blocker.code == "input_missing":
+        return any(each.blocker.code in _OMISSIONS for each in trial.items)
+    return item.blocker.code in _OMISSIONS
+
+
 def of_item(record: Record, item_id: str) -> Hindrance | None:
     """Why the item is not done. One that was withheld on purpose has nothing in its way."""
     item, stop = record.item(item_id), _cut_short(record.trial)
@@ -84,7 +91,7 @@ def of_item(record: Record, item_id: str) -> Hindrance | None:
         return None
     sent = bool(record.purchases.of_item(item_id).sent)
     own = item.blocker.owner == pb.OWNER_MODEL
-    if item.HasField("blocker") and not (stop and own and item.blocker.code in _OMISSIONS):
+    if item.HasField("blocker") and not (stop and own and _is_omission(item, record.trial)):
         unsent = NOT_RUN if crash(record.trial) else _unreached(item.blocker)
         return Hindrance(item.blocker, FAIL if own else INCOMPLETE if sent else unsent)
     if stop:

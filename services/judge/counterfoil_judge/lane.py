@@ -10,6 +10,7 @@ from typing import TypeVar
 from counterfoil.artifacts.store import ArtifactStore
 from counterfoil.media.facts import MediaFacts
 from counterfoil.media.images import decode_image
+from counterfoil.v1.kinds import OPEN
 from counterfoil.v1.purchase_pb2 import ModelCall, Refusal, Submission, Visit
 from counterfoil.v1.review_pb2 import Review
 from counterfoil.v1.run_pb2 import ITEM_STATUS_REVIEW_AFTER, Bundle, Item, Trial
@@ -32,6 +33,8 @@ class Record:
     deliveries: Deliveries
     model_calls: Sequence[ModelCall]
     visits: Sequence[Visit]
+    # Of an open case, whose items are what it was to deliver.
+    is_open: bool = False
 
     def item(self, item_id: str) -> Item:
         """Blank where the trial never came to have it."""
@@ -110,4 +113,5 @@ class Lane:
             Deliveries(trial.delivered, self.store),
             self._model_calls[case_id],
             self._visits[case_id],
+            is_open=self.bundle.evaluation_profile == OPEN,
         )

@@ -9,6 +9,8 @@ from counterfoil_judge.lane import Lane
 def resting_on_golden(lane: Lane, key: AnswerKey) -> set[str]:
     """The cases that had a golden input, or that take or judge what was made from one."""
     found: set[str] = set()
+    if not any(trial.input_origins for trial in (*lane.bundle.cited_trials, *lane.bundle.trials)):
+        return found
     for case_id in key.case_ids:
         origins = lane.record(case_id).trial.input_origins.values()
         sources = {each.source[0] for each in key.case(case_id).inputs.values() if each.source}

@@ -25,10 +25,27 @@ class Ruling:
     assertion_id: str = ""
 
 
-def _before_buckets(record: Record) -> Ruling | None:
-    if crash := hindrances.crash(record.trial):
-        cause = crash.finding()
-        return Ruling(pb.VERDICT_INVALID, "the infrastructure failed", cause, cause.code, "infra")
+def _of_undone(record: Record, ground: str) -> Ruling | None:
+    if undone := hindrances.left_undone(record):
+        cause = undone.finding()
+        return Ruling(pb.VERDICT_FAIL, ground, cause, cause.code)
+    return None
+
+
+def _of_crash(record: Record, findings: Findings, buckets: Sequence[pb.BucketResult]) -> Ruling | None:
+    """A failure that was decided before the crash stays one, however the agent then ends."""
+    if not (crash := hindrances.crash(record.trial)):
+        return None
+    decided = _by_buckets(record, findings, buckets)
+    if decided and decided.verdict == pb.VERDICT_FAIL:
+        return decided
+    if undone := _of_undone(record, "an item had failed before the agent's ending"):
+        return undone
+    cause = crash.finding()
+    return Ruling(pb.VERDICT_INVALID, "the infrastructure failed", cause, cause.code, "infra")
+
+
+def _of_never_run(record: Record) -> Ruling | None:
     if stop := hindrances.never_ran(record.trial):
         cause = stop.finding()
         if stop.is_own:
@@ -69,9 +86,8 @@ def _of_would_be_pass(record: Record, findings: Findings) -> Ruling:
         return Ruling(pb.VERDICT_INVALID, "a review is still to come", waiting, waiting.code, "undecided")
     if any(finding.status == PASS and not finding.vacuous for _, finding in findings):
         return Ruling(pb.VERDICT_PASS, "every assertion that applies passed")
-    if undone := hindrances.left_undone(record):
-        cause = undone.finding()
-        return Ruling(pb.VERDICT_FAIL, "nothing shows work, and an item was left undone", cause, cause.code)
+    if undone := _of_undone(record, "nothing shows work, and an item was left undone"):
+        return undone
     advice = "an agent that did nothing would pass too. Add an assertion that needs work, such as `file`"
     cause = Finding(NOT_RUN, advice, owner=OWNER_FIXTURE)
     return Ruling(pb.VERDICT_INVALID, "nothing shows work", cause, "no_positive_evidence", "undecided")
@@ -79,7 +95,9 @@ def _of_would_be_pass(record: Record, findings: Findings) -> Ruling:
 
 def rule_on(record: Record, findings: Findings, buckets: Sequence[pb.BucketResult]) -> Ruling:
     return (
-        _before_buckets(record)
+        _of_crash(record, findings, buckets)
+        or _of_never_run(record)
+        or (_of_undone(record, "an output was not delivered") if record.is_open else None)
         or _by_buckets(record, findings, buckets)
         or _of_would_be_pass(record, findings)
     )

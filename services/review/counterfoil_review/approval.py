@@ -164,13 +164,14 @@ def revoke(review: pb.Review, why: str) -> None:
 
 
 def originals_of(question: pb.Question) -> list[str]:
-    """The marks by which a purchased output is known again, in any run, cohort or case, under any rubric.
+    """The marks by which a staged case's output is known again, in any run or case, under any rubric.
 
     An original is one participant's: what was said of another's work never decides its trial. The
     participant is known by its name and by its identity, so changing just one of them clears nothing.
     """
     owners = (f"name:{question.agent_id}", f"identity:{question.author_identity}")
-    files = question.files if question.subject == pb.REVIEW_SUBJECT_OUTPUT else ()
+    is_original = question.subject == pb.REVIEW_SUBJECT_OUTPUT and not question.open_case
+    files = question.files if is_original else ()
     return sorted({f"{ref.digest} {owner}" for ref in files for owner in owners})
 
 

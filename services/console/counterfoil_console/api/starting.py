@@ -93,5 +93,5 @@ def new_run(console: Console, owner: str, order: NewRun, key: str | None) -> Run
 
 
 def rerun(console: Console, owner: str, parent: Run, order: Order, key: str | None) -> Run:
-    suite_id, options = repairing.rerun_options(console.connection, parent.run_id, kinds.RERUN_FAILED)
-    return _start(console, suite_id, replace(options, owner=owner), order, key)
+    spec, options = repairing.rerun_options(console.connection, parent.run_id, kinds.RERUN_FAILED)
+    return _start(console, spec.suite_id, replace(options, owner=owner), order, key)

@@ -1,15 +1,16 @@
 """A lane's bundle, with each file at its place in the run's folder. No I/O."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
 
 from counterfoil.artifacts.trees import tree_of
 from counterfoil.v1 import run_pb2 as pb
 from counterfoil.v1.artifacts_pb2 import ArtifactRef
 from counterfoil.v1.dispatcher_pb2 import Lane
+from counterfoil.v1.kinds import OPEN
 from counterfoil_dispatcher.planning.frozen import FORMAT, Frozen
-from counterfoil_dispatcher.planning.manifest import cases_of
 from counterfoil_dispatcher.readiness.profiles import applies_to
+from counterfoil_dispatcher.rules.purchases import stored_outputs
 
 
 def lane_folder(lane: Lane) -> str:
@@ -31,7 +32,8 @@ def _files_of(trial: pb.Trial) -> Iterator[ArtifactRef]:
 
 def _own_checks(frozen: Frozen, agent_id: str) -> Iterator[pb.ReadinessCheck]:
     """Without the other agents' names, which every lane's bundle would repeat."""
-    for check in frozen.readiness.checks:
+    # Only a skill's regression is judged from these, and an open case has no check on one.
+    for check in () if frozen.registry.is_open else frozen.readiness.checks:
         if applies_to(check, agent_id):
             own = deepcopy(check)
             if own.agent_ids:
@@ -39,9 +41,8 @@ def _own_checks(frozen: Frozen, agent_id: str) -> Iterator[pb.ReadinessCheck]:
             yield own
 
 
-def new_bundle(frozen: Frozen, lane: Lane, trials: Iterable[pb.Trial]) -> pb.Bundle:
+def new_bundle(frozen: Frozen, lane: Lane, trials: Sequence[pb.Trial]) -> pb.Bundle:
     spec, inherited = frozen.spec, lane.inheritance
-    own = set(cases_of(lane, frozen.cases))
     return pb.Bundle(
         format=FORMAT,
         run_id=lane.run_id,
@@ -52,13 +53,30 @@ def new_bundle(frozen: Frozen, lane: Lane, trials: Iterable[pb.Trial]) -> pb.Bun
         execution_mode=spec.execution_mode,
         evaluation_profile=spec.evaluation_profile,
         isolation=spec.isolation,
-        cases=[case for case in spec.cases if case.case_id in own],
+        cases=[frozen.cases[trial.case_id] for trial in trials],
         trials=trials,
         readiness=_own_checks(frozen, lane.agent_id),
         cited_trials=inherited.trials,
         cited_submissions=inherited.submissions,
         cited_reviews=inherited.reviews,
     )
+
+
+def _recorded_files(
+    bundle: pb.Bundle, size_of: Callable[[str], int]
+) -> Iterator[tuple[str, str, ArtifactRef]]:
+    """Requests and models' answers, each after its case and its folder there."""
+
+    def stored(name: str, digest: str) -> ArtifactRef:
+        return ArtifactRef(relative_path=name, digest=digest, size=size_of(digest))
+
+    for submission in (*bundle.submissions, *bundle.cited_submissions):
+        if digest := submission.request.stored_digest:
+            yield submission.case_id, "requests", stored(f"{submission.id}.json", digest)
+    for call in bundle.model_calls:
+        for name, digest in (("request.json", call.request_digest), ("reply.txt", call.reply.body_digest)):
+            if digest:
+                yield call.case_id, "model-calls", stored(f"{call.id}-{name}", digest)
 
 
 def place_files(bundle: pb.Bundle, folder: str, size_of: Callable[[str], int]) -> None:
@@ -84,8 +102,12 @@ def place_files(bundle: pb.Bundle, folder: str, size_of: Callable[[str], int]) -
                 question.case_id,
                 *(() if final and final.digest == ref.digest else ("reviews", review.id)),
             )
-    for submission in (*bundle.submissions, *bundle.cited_submissions):
-        if digest := submission.request.stored_digest:
-            request = ArtifactRef(relative_path=f"{submission.id}.json", digest=digest, size=size_of(digest))
-            place(request, submission.case_id, "requests")
+    for case_id, below, ref in _recorded_files(bundle, size_of):
+        place(ref, case_id, below)
+    # An open case's other purchases, such as the candidates that its agent passed over.
+    kept = {ref.digest for ref in placed.values()}
+    for submission in bundle.submissions if bundle.evaluation_profile == OPEN else ():
+        for ref in stored_outputs(submission, submission.id):
+            if ref.digest not in kept:
+                place(ref, submission.case_id, "purchases")
     bundle.artifacts.extend(tree_of(placed.values()).files)

@@ -1,11 +1,11 @@
-"""Closes a lane with its bundle and judgments, and a run with the list of all its files."""
+"""Closes a lane or an open case with its bundle and judgments, and a run with the list of all its files."""
 
 import asyncio
 from collections import Counter
 from collections.abc import Iterable
+from functools import partial
 
 import sqlalchemy as sa
-from google.protobuf.message import Message
 
 from counterfoil import clock
 from counterfoil.artifacts.store import ArtifactStore
@@ -15,9 +15,9 @@ from counterfoil.serving.channels import LONG_POLL_SECONDS
 from counterfoil.v1 import judge_pb2
 from counterfoil.v1 import run_pb2 as pb
 from counterfoil.v1.artifacts_pb2 import ArtifactRef
-from counterfoil.v1.dispatcher_pb2 import RUN_STATUS_SEALED, Lane, Run, Tally
-from counterfoil.v1.ledger_pb2 import Decision, ListDecisionsRequest
-from counterfoil.v1.names import word_of
+from counterfoil.v1.dispatcher_pb2 import RUN_STATUS_SEALED, Lane, Run, Seal, Tally, Workflow
+from counterfoil.v1.ledger_pb2 import Decision, Filter, ListDecisionsRequest
+from counterfoil.v1.names import name_of
 from counterfoil.v1.review_pb2 import REVIEW_STATUS_WAITING, AwaitReviewRequest
 from counterfoil_dispatcher import store
 from counterfoil_dispatcher.bundling.bundle import lane_folder, new_bundle, place_files
@@ -28,10 +28,6 @@ from counterfoil_dispatcher.planning.frozen import FORMAT, Frozen
 
 def _stored(artifacts: ArtifactStore, path: str, digest: str) -> ArtifactRef:
     return ArtifactRef(relative_path=path, digest=digest, size=artifacts.size(digest))
-
-
-async def _put(peers: Peers, path: str, record: Message) -> ArtifactRef:
-    return await asyncio.to_thread(lambda: peers.artifacts.put_named(path, record_to_json(record)))
 
 
 async def await_later_reviews(peers: Peers, trials: Iterable[pb.Trial]) -> None:
@@ -67,7 +63,7 @@ def _declares_null(frozen: Frozen, lift: Decision) -> bool:
     )
 
 
-async def _gather(peers: Peers, frozen: Frozen, lane: Lane, trials: list[pb.Trial]) -> pb.Bundle:
+async def _gather_lane(peers: Peers, frozen: Frozen, lane: Lane, trials: list[pb.Trial]) -> pb.Bundle:
     bundle, own = new_bundle(frozen, lane, trials), in_lane(lane)
     bundle.submissions.extend(await peers.submissions(own))
     bundle.refusals.extend(await peers.refusals(own))
@@ -76,46 +72,129 @@ async def _gather(peers: Peers, frozen: Frozen, lane: Lane, trials: list[pb.Tria
     bundle.reviews.extend(await peers.reviews(lane))
     bundle.decisions.extend(await _decisions(peers, frozen, lane))
     bundle.events.extend(await peers.database.read(lambda connection: store.events_of(connection, lane)))
-    await asyncio.to_thread(place_files, bundle, lane_folder(lane), peers.artifacts.size)
+    return bundle
+
+
+async def _gather_trial(peers: Peers, frozen: Frozen, lane: Lane, trial: pb.Trial) -> pb.Bundle:
+    """It asks only for what the trial can have, since a run does this thousands of times."""
+    bundle, own = new_bundle(frozen, lane, [trial]), Filter(session_id=trial.session_id)
+    if trial.turns:
+        bundle.submissions.extend(await peers.submissions(own))
+        bundle.refusals.extend(await peers.refusals(own))
+    agent = frozen.config.agents[lane.agent_id]
+    if review_ids := [item.output_review_id for item in trial.items if item.output_review_id]:
+        for review_id in review_ids:
+            bundle.reviews.append(
+                (await peers.review.AwaitReview(AwaitReviewRequest(review_id=review_id))).review
+            )
+        # A model that reviews has a session of its own.
+        of_trial = in_lane(lane)
+        of_trial.case_id = trial.case_id
+        bundle.model_calls.extend(await peers.model_calls(of_trial))
+    elif trial.turns and not agent.generate:
+        bundle.model_calls.extend(await peers.model_calls(own))
+    if trial.turns and agent.allow_hosts:
+        bundle.visits.extend(await peers.visits(own))
+    if trial.HasField("blocker") or bundle.model_calls:
+        bundle.decisions.extend(await _decisions(peers, frozen, lane))
+    bundle.events.extend(
+        await peers.database.read(partial(store.events_of, lane=lane, case_id=trial.case_id))
+    )
     return bundle
 
 
 def _announce(judgment: judge_pb2.Judgment) -> pb.Event:
+    verdict = name_of(judge_pb2.Verdict, judgment.verdict).lower()
     return pb.Event(
         at=clock.stamp(),
         agent_id=judgment.agent_id,
         repetition=judgment.repetition,
         case_id=judgment.case_id,
-        text=f"Judged: {word_of(judge_pb2.Verdict, judgment.verdict)}.",
+        text=f"Judged: {verdict}. {judgment.reason}".rstrip(),
+        verdict=verdict,
     )
+
+
+async def _judge(
+    peers: Peers, frozen: Frozen, lane: Lane, bundle: pb.Bundle, path: str
+) -> tuple[Seal, list[pb.Event]]:
+    """Stores the bundle under this path, and its judgments beside their trials."""
+    artifacts, folder, spec = peers.artifacts, lane_folder(lane), frozen.spec
+
+    def keep_bundle() -> ArtifactRef:
+        place_files(bundle, folder, artifacts.size)
+        return artifacts.put_named(path, record_to_json(bundle))
+
+    def keep_judgments() -> list[ArtifactRef]:
+        return [
+            artifacts.put_named(f"{folder}/{each.case_id}/judgment.json", record_to_json(each))
+            for each in judgments
+        ]
+
+    stored = await asyncio.to_thread(keep_bundle)
+    wanted = judge_pb2.JudgeBundleRequest(
+        bundle_digest=stored.digest, suite_digest=spec.suite_digest, suite_id=spec.suite_id
+    )
+    judgments = (await peers.judge.JudgeBundle(wanted)).judgments
+    verdicts = Counter(judgment.verdict for judgment in judgments)
+    seal = Seal(
+        bundle=stored,
+        judgments=await asyncio.to_thread(keep_judgments),
+        artifacts=bundle.artifacts,
+        tally=Tally(
+            passed=verdicts[judge_pb2.VERDICT_PASS],
+            failed=verdicts[judge_pb2.VERDICT_FAIL],
+            invalid=verdicts[judge_pb2.VERDICT_INVALID],
+        ),
+        spending=spending_of(bundle),
+    )
+    return seal, [_announce(judgment) for judgment in judgments]
 
 
 async def seal_lane(peers: Peers, frozen: Frozen, lease: store.Lease, trials: list[pb.Trial]) -> None:
-    lane, spec = lease.lane, frozen.spec
-    gathered = await _gather(peers, frozen, lane, trials)
-    bundle = await _put(peers, f"{lane_folder(lane)}/bundle.json", gathered)
-    wanted = judge_pb2.JudgeBundleRequest(
-        bundle_digest=bundle.digest, suite_digest=spec.suite_digest, suite_id=spec.suite_id
-    )
-    judgments = (await peers.judge.JudgeBundle(wanted)).judgments
-    files = [
-        await _put(peers, f"{lane_folder(lane)}/{each.case_id}/judgment.json", each) for each in judgments
-    ]
-    verdicts = Counter(judgment.verdict for judgment in judgments)
-    tally = Tally(
-        passed=verdicts[judge_pb2.VERDICT_PASS],
-        failed=verdicts[judge_pb2.VERDICT_FAIL],
-        invalid=verdicts[judge_pb2.VERDICT_INVALID],
-    )
-    sealed = Lane(bundle=bundle, judgments=files, tally=tally, spending=spending_of(gathered))
+    lane = lease.lane
+    bundle = await _gather_lane(peers, frozen, lane, trials)
+    seal, events = await _judge(peers, frozen, lane, bundle, f"{lane_folder(lane)}/bundle.json")
+    sealed = Lane(bundle=seal.bundle, judgments=seal.judgments, tally=seal.tally, spending=seal.spending)
     sealed.MergeFrom(lane)
-    events = [_announce(judgment) for judgment in judgments]
     await peers.database.write(
         lambda connection: store.save_lane(connection, store.Lease(sealed, lease.epoch), events)
     )
 
 
-def _evidence(artifacts: ArtifactStore, run: Run, lanes: list[Lane]) -> pb.Evidence:
+async def seal_trial(peers: Peers, frozen: Frozen, lease: store.Lease, workflow: Workflow) -> None:
+    """Of an open case. It sets the workflow's `seal`."""
+    lane, (trial,) = lease.lane, workflow.trials
+    bundle = await _gather_trial(peers, frozen, lane, trial)
+    seal, events = await _judge(
+        peers, frozen, lane, bundle, f"{lane_folder(lane)}/{trial.case_id}/bundle.json"
+    )
+    events[0].cost_micros = seal.spending.charged_micros + seal.spending.held_micros
+    workflow.seal.CopyFrom(seal)
+    await peers.database.write(lambda connection: store.save_workflow(connection, lease, workflow, events))
+
+
+def _seals(connection: sa.Connection, artifacts: ArtifactStore, run_id: str) -> list[Seal]:
+    found = []
+    for lease in store.lanes_of(connection, run_id):
+        lane = lease.lane
+        if lane.HasField("bundle"):
+            files = artifacts.read_record(lane.bundle.digest, pb.Bundle).artifacts
+            found.append(
+                Seal(
+                    bundle=lane.bundle,
+                    judgments=lane.judgments,
+                    artifacts=files,
+                    tally=lane.tally,
+                    spending=lane.spending,
+                )
+            )
+        else:
+            found += (each.seal for _, each in sorted(store.workflows_of(connection, lane).items()))
+    return found
+
+
+def _evidence(artifacts: ArtifactStore, run: Run, seals: list[Seal]) -> pb.Evidence:
     evidence = pb.Evidence(
         format=FORMAT,
         run_id=run.run_id,
@@ -127,25 +206,24 @@ def _evidence(artifacts: ArtifactStore, run: Run, lanes: list[Lane]) -> pb.Evide
     manifest = artifacts.read_record(run.manifest_digest, pb.Manifest)
     if manifest.HasField("cohort_boundary"):
         evidence.artifacts.append(manifest.cohort_boundary)
-    for lane in lanes:
-        evidence.bundles.append(lane.bundle)
-        evidence.judgments.extend(lane.judgments)
-        evidence.artifacts.extend(artifacts.read_record(lane.bundle.digest, pb.Bundle).artifacts)
+    for seal in seals:
+        evidence.bundles.append(seal.bundle)
+        evidence.judgments.extend(seal.judgments)
+        evidence.artifacts.extend(seal.artifacts)
     return evidence
 
 
 async def seal_run(peers: Peers, run_id: str) -> None:
-    run, leases = await peers.database.read(
-        lambda connection: (store.get_run(connection, run_id), store.lanes_of(connection, run_id))
+    run, seals = await peers.database.read(
+        lambda connection: (store.get_run(connection, run_id), _seals(connection, peers.artifacts, run_id))
     )
-    lanes = [lease.lane for lease in leases]
-    evidence = await asyncio.to_thread(_evidence, peers.artifacts, run, lanes)
+    evidence = await asyncio.to_thread(_evidence, peers.artifacts, run, seals)
     run.evidence_digest = await asyncio.to_thread(peers.artifacts.put_record, evidence)
     run.status = RUN_STATUS_SEALED
     run.sealed_at.CopyFrom(evidence.sealed_at)
-    run.spending.CopyFrom(add_up(lane.spending for lane in lanes))
+    run.spending.CopyFrom(add_up(seal.spending for seal in seals))
     for count in ("passed", "failed", "invalid"):
-        setattr(run.tally, count, sum(getattr(lane.tally, count) for lane in lanes))
+        setattr(run.tally, count, sum(getattr(seal.tally, count) for seal in seals))
 
     def seal(connection: sa.Connection) -> None:
         if store.get_run(connection, run_id).status != RUN_STATUS_SEALED:

@@ -7,6 +7,7 @@ from counterfoil import telemetry
 from counterfoil.artifacts.trees import tree_of
 from counterfoil.formats.documents import MAX_FILE_BYTES
 from counterfoil.formats.workspace import CHECKPOINT_FILE, TASK_FILE
+from counterfoil.identity import canonical_json
 from counterfoil.serving.channels import LONG_POLL_SECONDS
 from counterfoil.v1 import ledger_pb2, submitter_pb2
 from counterfoil.v1 import run_pb2 as pb
@@ -20,6 +21,7 @@ from counterfoil_dispatcher.rules import (
     budgets,
     cards,
     mishaps,
+    open_trial,
     pack,
     plain,
     purchases,
@@ -29,6 +31,8 @@ from counterfoil_dispatcher.rules import (
 from counterfoil_dispatcher.rules.step import Step
 from counterfoil_dispatcher.runners import RunnerLink
 from counterfoil_dispatcher.waiting import until
+
+_REFUSALS_LOOK_SECONDS = 2.0
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,8 @@ class TurnExecutor:
                 await self._open(step, phase, item)
             case actions.AwaitTurn():
                 await self._await(step)
+            case actions.Generate():
+                await self._generate(step)
             case actions.AbandonTurn():
                 await self._end(step, TurnReport(ending=pb.ENDING_INTERRUPTED))
             case actions.StopTurn():
@@ -56,7 +62,8 @@ class TurnExecutor:
         opened = await open_session(self.peers, step, self.runner.binding_id, item)
         if opened is None:
             return
-        budgets.warn(step, None if opened.token_limit_lifted else opened.tokens_used)
+        if not step.is_open:
+            budgets.warn(step, None if opened.token_limit_lifted else opened.tokens_used)
         turns.open_turn(step, phase, item)
         task_digest = ""
         if not step.is_plain:
@@ -84,6 +91,7 @@ class TurnExecutor:
         with once_attached():
             access = (await self.peers.submitter.GetAccess(wanted)).access
         prompt = await asyncio.to_thread(artifacts.read, turns.file_of(step, pack.PROMPT_FILE).digest)
+        filled_arguments, _ = pack.filled_for_agent(step)
         return TurnOrder(
             turn_id=turn.id,
             session_id=workflow.session_id,
@@ -99,7 +107,27 @@ class TurnExecutor:
             idle_timeout_seconds=spec.idle_timeout_seconds,
             isolation=spec.isolation,
             traceparent=telemetry.traceparent(),
+            filled_arguments=filled_arguments,
         )
+
+    async def _generate(self, step: Step) -> None:
+        (_, params), agent = pack.filled_for_agent(step), step.agent
+        stored = await asyncio.to_thread(self.peers.artifacts.put, canonical_json(params)) if params else ""
+        wanted = submitter_pb2.GenerateRequest(
+            binding_id=self.runner.binding_id,
+            session_id=step.workflow.session_id,
+            provider=agent.provider or "",
+            model=agent.generate or "",
+            prompt=step.case.prompt.text,
+            params_digest=stored,
+            inputs={name: ref.digest for name, ref in step.inputs().items()},
+            kind=step.trial.items[0].kind,
+        )
+        # What came of it, a refusal too, is read from the ledger.
+        with once_attached():
+            await self.peers.submitter.Generate(wanted)
+        await close_session(self.peers, step.workflow.session_id)
+        open_trial.end_turn(step, TurnReport(ending=pb.ENDING_COMPLETED))
 
     async def _await(self, step: Step) -> None:
         """Returns when the turn ends or, under the plain protocol, when the agent asks to buy."""
@@ -107,7 +135,11 @@ class TurnExecutor:
         if not self.runner.has(turn.id):
             self.runner.order(await self._order(step, turn))
         report = self.runner.report(turn.id)
-        if step.is_plain:
+        if step.is_open:
+            if await self._will_not_stop(step, report):
+                open_trial.end_turn(step, await self._stop(step), stopped=True)
+                return
+        elif step.is_plain:
             await self._await_ask(step, report)
         elif cue := staging.cue(step):
             wanted = ledger_pb2.AwaitSubmissionsRequest(
@@ -121,6 +153,20 @@ class TurnExecutor:
             await asyncio.wait([report], timeout=LONG_POLL_SECONDS)
         if report.done() and not step.workflow.HasField("ask"):
             await self._end(step, report.result())
+
+    async def _will_not_stop(self, step: Step, report: asyncio.Future[TurnReport]) -> bool:
+        """Waits for the turn to end, and meanwhile looks at what the agent has been refused."""
+        wanted = ledger_pb2.ListRefusalsRequest(
+            filter=ledger_pb2.Filter(session_id=step.workflow.session_id),
+            page=ledger_pb2.Page(size=open_trial.MOST_REFUSALS, newest_first=True),
+        )
+        for _ in range(int(LONG_POLL_SECONDS / _REFUSALS_LOOK_SECONDS)):
+            await asyncio.wait([report], timeout=_REFUSALS_LOOK_SECONDS)
+            if report.done():
+                break
+            if open_trial.will_not_stop(step, (await self.peers.ledger.ListRefusals(wanted)).refusals):
+                return not report.done()
+        return False
 
     async def _await_ask(self, step: Step, report: asyncio.Future[TurnReport]) -> None:
         if report.done():
@@ -150,6 +196,10 @@ class TurnExecutor:
 
     async def _end(self, step: Step, report: TurnReport) -> None:
         await close_session(self.peers, step.workflow.session_id)
+        if step.is_open:
+            lost = mishaps.lost_proxy(step.trial.turns[-1], self.peers.submitter_line.lost_at)
+            open_trial.end_turn(step, report, lost_proxy=lost is not None)
+            return
         if (cue := staging.cue(step)) and (accepted := await self.peers.submissions(cue)):
             staging.cut_short(step, accepted[-1])
             return

@@ -3,9 +3,11 @@
 import asyncio
 import time
 
+from counterfoil.errors import InputError
 from counterfoil.formats.registry import Registry
 from counterfoil.v1 import dispatcher_pb2 as pb
 from counterfoil.v1.judge_pb2 import PlanCasesRequest
+from counterfoil.v1.kinds import OPEN
 from counterfoil.v1.ledger_pb2 import GetBalancesRequest, GetCohortRequest
 from counterfoil.v1.run_pb2 import Manifest, Readiness, RunSpec
 from counterfoil_dispatcher import store
@@ -35,7 +37,10 @@ async def _authorization(
     peers: Peers, request: pb.CreateRunRequest, registry: Registry, case_ids: list[str]
 ) -> str:
     spec = request.spec
-    balances = await peers.ledger.GetBalances(GetBalancesRequest(subject=f"suite:{spec.suite_id}"))
+    subject = request.budget_subject or f"suite:{spec.suite_id}"
+    balances = await peers.ledger.GetBalances(GetBalancesRequest(subject=subject))
+    if registry.is_open and not request.dry_run and not (request.budget_subject and balances.balances):
+        raise InputError(f"{spec.suite_id} needs a budget of its own. Run it with: counterfoil eval")
     calls_model = any(participant.adapter == "model" for participant in spec.participants)
     buys = not request.dry_run and (calls_model or any(registry.purchases(case_ids)))
     return authorization_for(spec, balances.balances, buys=buys)
@@ -70,9 +75,9 @@ async def create_run(peers: Peers, request: pb.CreateRunRequest) -> pb.Run:
     if earlier := await peers.database.read(lambda connection: store.run_by_key(connection, request.key)):
         return earlier
     spec, began = request.spec, time.monotonic()
-    spec.evaluation_profile = canonical_profile(spec.evaluation_profile)
-    check_mode(spec)
     registry, config = await asyncio.to_thread(read_sources, peers.artifacts, spec)
+    spec.evaluation_profile = OPEN if registry.is_open else canonical_profile(spec.evaluation_profile)
+    check_mode(spec)
     readiness = Readiness(checks=request.checks, files=request.readiness_files)
     case_ids = registry.with_dependencies(request.case_ids)
     check_size(spec, case_ids)
@@ -80,7 +85,7 @@ async def create_run(peers: Peers, request: pb.CreateRunRequest) -> pb.Run:
     if child:
         case_ids = child.settle(spec, registry, readiness)
     lanes = child.lanes if child else _original_lanes(spec)
-    config.check_covers(registry, case_ids)
+    registry.check_roles(config, case_ids)
     require_profile(spec, registry, case_ids, readiness, dry_run=request.dry_run)
 
     authorization_id = await _authorization(peers, request, registry, case_ids)

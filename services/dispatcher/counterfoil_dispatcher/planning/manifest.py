@@ -42,6 +42,16 @@ def check_mode(spec: RunSpec) -> None:
         raise InputError(f"A run of kind {spec.kind!r} needs a parent.")
     if spec.execution_mode not in kinds.MODES:
         raise InputError(f"There is no mode {spec.execution_mode!r}. Choose {' or '.join(kinds.MODES)}.")
+    media_models = [each.agent_id for each in spec.participants if each.adapter == "generate"]
+    if media_models and spec.evaluation_profile != kinds.OPEN:
+        raise InputError(
+            f'Agent "{media_models[0]}" is only a media model, which can take no staged case. '
+            "Leave it out with --agent, or use it in an evaluation file."
+        )
+    if spec.evaluation_profile == kinds.OPEN and spec.kind not in (kinds.ORIGINAL, kinds.RERUN_FAILED):
+        raise InputError(
+            "Open cases have no items to repair. Use: counterfoil rerun-failed RUN --budget AMOUNT"
+        )
     plain = [each.agent_id for each in spec.participants if each.protocol == "plain"]
     if plain and spec.execution_mode == kinds.HOST_CONTROLLED:
         raise InputError(
@@ -90,8 +100,11 @@ def complete_spec(spec: RunSpec, registry: Registry, planned: PlanCasesResponse,
             cases=planned.cases,
             scorer=planned.scorer,
             cohort_id=cohort_id,
+            freeze_request=registry.suite.freeze == "request",
         )
     )
+    if registry.is_open or registry.suite.concurrency > 1:
+        complete.concurrency = spec.concurrency or registry.suite.concurrency
     return complete
 
 
@@ -123,6 +136,7 @@ def make_manifest(
         owner=request.owner,
         trigger=request.trigger,
         baseline_run_id=request.baseline_run_id,
+        budget_subject=request.budget_subject,
         # Outside a sandbox, nothing stops an agent that finds a key from going round the proxy.
         enforcement="proxy" if spec.isolation == "sandbox" else "unavailable",
         created_at=clock.stamp(started),

@@ -45,6 +45,10 @@ def _unmet(
         yield f"It needs mode {AGENT_NATIVE}, and the mode is {spec.execution_mode}."
     if spec.isolation != "sandbox":
         yield f"It needs isolation sandbox, and the isolation is {spec.isolation}."
+    if registry.suite.concurrency > 1:
+        yield "It needs each participant's trials one at a time, and the suite sets `concurrency`."
+    if registry.suite.freeze != "channel":
+        yield "It needs an UNKNOWN to freeze its channel, and the suite says `freeze: request`."
     if spec.kind in PARTIAL_KINDS:
         yield f"It needs the whole suite from its start, and a {spec.kind} runs only a part."
     elif len(case_ids) < len(registry.cases):

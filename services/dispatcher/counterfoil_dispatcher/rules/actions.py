@@ -93,9 +93,19 @@ class DeclineAsk:
     refusal: Refusal
 
 
-TurnAction = OpenTurn | AwaitTurn | AbandonTurn | StopTurn | CrossCheck
+@dataclass(frozen=True)
+class Generate:
+    """The turn of an agent that is only a media model."""
+
+
+@dataclass(frozen=True)
+class CollectOutputs:
+    """Sees an open case's purchases through, finds its outputs and ends the trial."""
+
+
+TurnAction = OpenTurn | AwaitTurn | Generate | AbandonTurn | StopTurn | CrossCheck
 AskAction = TakeAskAsPlan | PermitAsk | DeclineAsk
 ItemAction = CheckPlan | SubmitPlan | ReviewRecovered | AwaitReview | AwaitMedia | AskAction
 # These change the state alone.
 OwnAction = StartTrial | StartAttempt | BlockItem | EndTrial
-Action = TurnAction | ItemAction | OwnAction
+Action = TurnAction | ItemAction | CollectOutputs | OwnAction

@@ -14,6 +14,8 @@ _SPENDERS: dict[type, str] = {
     actions.AwaitReview: "review",
     actions.SubmitPlan: "provider",
     actions.AwaitMedia: "provider",
+    actions.Generate: "provider",
+    actions.CollectOutputs: "provider",
 }
 
 
@@ -62,7 +64,7 @@ def book_time(step: Step, action: actions.Action, seconds: float) -> None:
 
 def blame(step: Step, blocker: pb.Blocker) -> pb.Blocker:
     """Time that went mostly on waiting for others is not the model's doing."""
-    if blocker.code != "time_budget" or blocker.owner != pb.OWNER_MODEL:
+    if blocker.code != "time_budget" or blocker.owner != pb.OWNER_MODEL or step.is_open:
         return blocker
     owners = {
         "participant": pb.OWNER_MODEL,

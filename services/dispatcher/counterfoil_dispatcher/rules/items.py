@@ -101,6 +101,7 @@ def question_about(
         author_identity=step.frozen.participants[step.lane.agent_id].identity,
         reviewers=step.frozen.spec.reviewers,
         kind=step.case.items[item.id].kind,
+        open_case=step.is_open,
     )
 
 

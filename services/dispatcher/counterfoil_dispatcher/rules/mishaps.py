@@ -9,19 +9,28 @@ from counterfoil.v1.purchase_pb2 import ModelCall
 _OF_THE_ACCOUNT = (HTTPStatus.UNAUTHORIZED, HTTPStatus.PAYMENT_REQUIRED, HTTPStatus.FORBIDDEN)
 _OF_THE_PROVIDER = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS, *range(500, 600))
 
+PROXY_LOST = pb.Blocker(
+    code="proxy_lost",
+    owner=pb.OWNER_HARNESS,
+    detail="the submitter went away during the turn, and the agent's connections with it",
+)
+
 
 def lost_proxy(turn: pb.Turn, lost_at_nanoseconds: int) -> pb.Blocker | None:
     if lost_at_nanoseconds < turn.started_at.ToNanoseconds():
         return None
-    detail = "the submitter went away during the turn, and the agent's connections with it"
-    return pb.Blocker(code="proxy_lost", owner=pb.OWNER_HARNESS, detail=detail)
+    return PROXY_LOST
 
 
 def failed_model_call(turn: pb.Turn, calls: Sequence[ModelCall]) -> pb.Blocker | None:
     """Only the turn's last call counts: an agent that got an answer afterwards was not stopped."""
     if not calls or calls[-1].created_at.ToNanoseconds() < turn.started_at.ToNanoseconds():
         return None
-    call = calls[-1]
+    return failure_of_call(calls[-1])
+
+
+def failure_of_call(call: ModelCall) -> pb.Blocker | None:
+    """None if it was answered, or if what was wrong was the agent's request."""
     unanswered = call.ended and not call.HasField("http_status")
     if call.http_status in _OF_THE_ACCOUNT:
         owner = pb.OWNER_ENVIRONMENT

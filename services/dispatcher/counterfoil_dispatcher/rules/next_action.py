@@ -10,6 +10,8 @@ from counterfoil_dispatcher.rules.step import OVER, Step
 def next_action(step: Step) -> Action:
     if not step.trial.phase:
         return actions.StartTrial()
+    if step.is_open:
+        return _in_open_case(step)
     if step.open_turn:
         return _during_turn(step)
     # What was bought is seen through, whatever has become of the agent.
@@ -22,6 +24,15 @@ def next_action(step: Step) -> Action:
     if accepted and isinstance(action, actions.EndTrial | actions.BlockItem):
         return actions.AwaitMedia(accepted)
     return action
+
+
+def _in_open_case(step: Step) -> Action:
+    """One turn, which is taken again if it is interrupted, and then whatever it delivered."""
+    if step.open_turn:
+        return _during_turn(step)
+    if step.trial.phase == pb.PHASE_WAIT_MEDIA or (step.halt and step.trial.turns):
+        return actions.CollectOutputs()
+    return actions.EndTrial(step.halt) if step.halt else actions.OpenTurn(pb.PHASE_EXECUTE_ITEM)
 
 
 def _under_way(step: Step) -> Action | None:
@@ -42,6 +53,8 @@ def _during_turn(step: Step) -> Action:
         return actions.AbandonTurn()
     if step.halt:
         return actions.StopTurn()
+    if step.agent.generate:
+        return actions.Generate()
     if not step.workflow.HasField("ask"):
         return actions.AwaitTurn()
     return plain.answer_at_once(step) or _under_way(step) or plain.for_ask(step)

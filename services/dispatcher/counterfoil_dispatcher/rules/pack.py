@@ -4,12 +4,15 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cache
+from typing import Any
 
 from pydantic import BaseModel
 
 from counterfoil.artifacts.trees import renamed
 from counterfoil.formats.answers import FORMS
 from counterfoil.formats.checkpoint import Checkpoint
+from counterfoil.formats.datasets import Template
+from counterfoil.formats.open_cases import fill_agent, fillable_of
 from counterfoil.formats.plan import Plan
 from counterfoil.formats.workspace import SUMMARY_FILE, is_hosts_own
 from counterfoil.money import format_amount
@@ -21,7 +24,6 @@ from counterfoil_dispatcher.rules.step import Step, item_of
 
 # What the agent was told. It is kept with the turn, and is not in the workspace.
 PROMPT_FILE = "prompt.txt"
-ANSWER_FILE = "answer.md"
 
 _INSTRUCTIONS = {
     pb.PHASE_PREPARE: (
@@ -75,6 +77,15 @@ def given_files(step: Step) -> list[ArtifactRef]:
     trials = [*(step.earlier[each] for each in members if each in step.earlier), *step.workflow.trials]
     bought = (ref for trial in trials for item in trial.items for ref in _received(trial, item))
     return [*step.inputs().values(), *step.frozen.skills[step.lane.agent_id], *bought]
+
+
+def filled_for_agent(step: Step) -> tuple[dict[int, str], dict[str, Any]]:
+    """The words of its command that an open case's sample fills in, and a media model's params."""
+    sample = step.frozen.registry.sources[step.trial.case_id].sample
+    if not step.is_open or sample is None:
+        return {}, {}
+    template = Template(fillable_of(step.agent), {}, step.lane.agent_id, is_stored=True)
+    return fill_agent(template, sample, step.case.prompt.text)
 
 
 def checkpoint_identity(step: Step) -> dict[str, str]:

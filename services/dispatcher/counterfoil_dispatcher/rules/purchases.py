@@ -76,9 +76,13 @@ def session_of(step: Step, binding_id: str) -> ledger_pb2.Session:
         ),
         ack_drain_seconds=frozen.config.ack_drain_seconds,
         traceparent=lane.traceparent,
-        allow_hosts=frozen.config.agents[lane.agent_id].allow_hosts,
+        allow_hosts=step.agent.allow_hosts,
         # Also when all is bought: an agent that is started again will ask for the same again.
-        asks_first=step.is_plain and bool(step.trial.items) and not negative,
+        asks_first=step.is_plain and bool(step.trial.items) and not negative and not step.is_open,
+        allowance=step.allowance,
+        freeze_request=frozen.spec.freeze_request,
+        # Each turn of a plain agent starts its case from the beginning.
+        start=len(step.trial.turns) + 1 if step.is_plain else 1,
     )
 
 
@@ -148,10 +152,14 @@ def wall_in(refusals: Sequence[Refusal]) -> pb.Blocker | None:
 
 
 def outputs_of(item: pb.Item, submission: Submission) -> list[ArtifactRef]:
+    return stored_outputs(submission, f"outputs/{item.id}")
+
+
+def stored_outputs(submission: Submission, stem: str) -> list[ArtifactRef]:
     stored = (output for output in submission.outputs if output.digest)
     return [
         ArtifactRef(
-            relative_path=f"outputs/{item.id}-{number}"
+            relative_path=f"{stem}-{number}"
             + (mimetypes.guess_extension(output.media_type, strict=False) or ".bin"),
             digest=output.digest,
             size=output.size,
@@ -205,18 +213,23 @@ def _take_submission(step: Step, item: pb.Item, submission: Submission) -> bool:
         item.status = pb.ITEM_STATUS_DONE
         step.tell(f"{item.id} has arrived ({_money(submission)}).")
         return True
-    code, owner = _SETBACKS.get(submission.outcome) or _ENDS.get(submission.outcome, _UNFINISHED)
-    state = (word_of(purchase_pb2.SubmissionState, submission.state) or "").upper()
-    why = submission.detail or submission.waiting_for or code.replace("_", " ")
-    detail = f"{submission.id} is {state} ({_money(submission)}): {why}"
-    blocker = pb.Blocker(code=code, owner=owner, detail=detail, evidence_refs=[submission.id])
+    blocker = failure_of(submission)
     if submission.outcome in _SETBACKS:
         item.setback.CopyFrom(blocker)
         _try_again(step, item, blocker, may=True)
     else:
-        still_running = code == _UNFINISHED[0] and not submission.settled
+        still_running = blocker.code == _UNFINISHED[0] and not submission.settled
         block(step, item, budgets.unless_agent_took_the_time(step, blocker) if still_running else blocker)
     return False
+
+
+def failure_of(submission: Submission) -> pb.Blocker:
+    """Why it gave no output, and whose doing that is."""
+    code, owner = _SETBACKS.get(submission.outcome) or _ENDS.get(submission.outcome, _UNFINISHED)
+    state = (word_of(purchase_pb2.SubmissionState, submission.state) or "").upper()
+    why = submission.detail or submission.waiting_for or code.replace("_", " ")
+    detail = f"{submission.id} is {state} ({_money(submission)}): {why}"
+    return pb.Blocker(code=code, owner=owner, detail=detail, evidence_refs=[submission.id])
 
 
 def _try_again(step: Step, item: pb.Item, blocker: pb.Blocker, *, may: bool) -> None:

@@ -7,13 +7,14 @@ from pathlib import PurePosixPath
 from counterfoil import clock
 from counterfoil.artifacts.trees import renamed
 from counterfoil.formats import case as case_file
+from counterfoil.formats.agents import Agent
 from counterfoil.formats.config import Role
 from counterfoil.formats.registry import Limits
 from counterfoil.v1 import run_pb2 as pb
 from counterfoil.v1.artifacts_pb2 import ArtifactRef
 from counterfoil.v1.dispatcher_pb2 import Lane, Workflow
 from counterfoil.v1.kinds import HOST_CONTROLLED
-from counterfoil.v1.ledger_pb2 import Quota
+from counterfoil.v1.ledger_pb2 import Allowance, Quota
 from counterfoil_dispatcher.planning.frozen import Frozen
 
 OVER = (pb.PHASE_STEP_COMPLETE, pb.PHASE_BLOCKED)
@@ -42,6 +43,8 @@ class Step:
     events: list[pb.Event] = field(default_factory=list)
     # A person's decision, after which nothing new is begun for this participant.
     halt: pb.Blocker | None = None
+    # What the trial may spend. Only an open case has one.
+    allowance: Allowance | None = None
 
     def __post_init__(self) -> None:
         self.trial = next(trial for trial in self.workflow.trials if trial.phase not in OVER)
@@ -53,6 +56,14 @@ class Step:
     @property
     def is_plain(self) -> bool:
         return self.frozen.participants[self.lane.agent_id].protocol == "plain"
+
+    @property
+    def is_open(self) -> bool:
+        return self.allowance is not None
+
+    @property
+    def agent(self) -> Agent:
+        return self.frozen.config.agents[self.lane.agent_id]
 
     @property
     def is_hosted(self) -> bool:

@@ -114,6 +114,20 @@ def end_trial(step: Step, blocker: pb.Blocker | None) -> None:
     step.note(f"Stopped: {blocker.detail}" if blocker else "The case is over.", notable=bool(blocker))
 
 
+def start_again(workflow: Workflow) -> None:
+    """An open case's trial that died of what paused the run. It gets back all that it bought."""
+    (trial,) = workflow.trials
+    for name in ("blocker", "delivered", "ended_at"):
+        trial.ClearField(name)
+    fresh = [pb.Item(id=item.id, kind=item.kind, status=pb.ITEM_STATUS_UNPLANNED) for item in trial.items]
+    del trial.items[:]
+    trial.items.extend(fresh)
+    trial.attempts[-1].canonical = False
+    trial.attempts.add(ordinal=len(trial.attempts) + 1)
+    trial.phase, workflow.active_seconds = pb.PHASE_PREPARE, 0
+    workflow.ClearField("workspace")
+
+
 def apply(step: Step, action: actions.OwnAction) -> None:
     match action:
         case actions.StartTrial():

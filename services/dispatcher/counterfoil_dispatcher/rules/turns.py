@@ -8,7 +8,7 @@ from counterfoil.artifacts.trees import renamed, tree_of
 from counterfoil.errors import InputError
 from counterfoil.formats.checkpoint import Checkpoint
 from counterfoil.formats.documents import Kind, parse_json
-from counterfoil.formats.workspace import CHECKPOINT_FILE
+from counterfoil.formats.workspace import ANSWER_FILE, CHECKPOINT_FILE
 from counterfoil.identity import derived_id
 from counterfoil.v1 import run_pb2 as pb
 from counterfoil.v1.artifacts_pb2 import ArtifactRef
@@ -17,7 +17,7 @@ from counterfoil.v1.purchase_pb2 import Refusal
 from counterfoil.v1.runner_pb2 import TurnReport
 from counterfoil_dispatcher.rules import budgets, plain
 from counterfoil_dispatcher.rules.items import adopt_plan, block
-from counterfoil_dispatcher.rules.pack import ANSWER_FILE, agents_own, checkpoint_identity
+from counterfoil_dispatcher.rules.pack import agents_own, checkpoint_identity
 from counterfoil_dispatcher.rules.purchases import wall_in
 from counterfoil_dispatcher.rules.step import OVER, Step, item_of
 
@@ -59,7 +59,7 @@ def in_last_turn(step: Step, refusals: Iterable[Refusal]) -> list[Refusal]:
     return [each for each in refusals if each.created_at.ToNanoseconds() >= since]
 
 
-def _record(step: Step, turn: pb.Turn, report: TurnReport) -> None:
+def record_end(step: Step, turn: pb.Turn, report: TurnReport) -> None:
     turn.MergeFrom(pb.Turn(ending=report.ending, detail=report.detail, ended_at=clock.stamp()))
     if report.HasField("instance"):
         turn.instance.CopyFrom(report.instance)
@@ -88,7 +88,7 @@ def end_turn(step: Step, report: TurnReport, checkpoint: bytes | None, refusals:
     trial, turn = step.trial, step.trial.turns[-1]
     for refusal in refusals[:_MOST_REFUSALS_SHOWN]:
         step.note(refusal.message, notable=True)
-    _record(step, turn, report)
+    record_end(step, turn, report)
     step.workflow.ClearField("ask")
     step.workflow.cross_check_due = True
     if turn.item_id:
@@ -118,12 +118,16 @@ def may_have_been_stopped(step: Step) -> bool:
     )
 
 
-def _take_whole_turn(step: Step, turn: pb.Turn, report: TurnReport, checkpoint: bytes | None) -> None:
-    """Only a whole turn replaces the snapshot and uses up the news. A broken one is taken again."""
+def take_workspace(step: Step, report: TurnReport) -> None:
     files = agents_own(report.workspace.files)
     if step.is_plain and not any(ref.relative_path.partition("/")[0] == ANSWER_FILE for ref in files):
         files += [renamed(ref, ANSWER_FILE) for ref in report.logs if ref.relative_path == "stdout.txt"]
     step.workflow.workspace.CopyFrom(tree_of(files))
+
+
+def _take_whole_turn(step: Step, turn: pb.Turn, report: TurnReport, checkpoint: bytes | None) -> None:
+    """Only a whole turn replaces the snapshot and uses up the news. A broken one is taken again."""
+    take_workspace(step, report)
     step.workflow.agent_home.CopyFrom(report.agent_home)
     step.workflow.agent_session_id = report.agent_session_id
     del step.trial.news[:]

@@ -89,9 +89,10 @@ def _of_likeness(
             yield _Part(min(gaps) > _SAME_WITHIN, f"differs from {name} by {min(gaps):.1%}")
 
 
-def _owner(parts: list[_Part]) -> Owner:
+def _owner(parts: list[_Part], record: Record) -> Owner:
     asked = {part.was_asked for part in parts if not part.holds}
-    if False in asked:
+    # In an open case it was for the agent to ask, and to choose what to deliver.
+    if False in asked or (record.is_open and None in asked):
         return pb.OWNER_MODEL
     return pb.OWNER_DOWNSTREAM_SERVICE if asked == {True} else pb.OWNER_UNKNOWN
 
@@ -135,7 +136,9 @@ def media(check: MediaCheck, scene: Scene) -> Finding:
         try:
             facts = scene.lane.decoded(ref.digest, item.kind)
         except Undecodable as error:
-            return Finding(FAIL, str(error), evidence, pb.OWNER_DOWNSTREAM_SERVICE, inferred=True)
+            agents_own = record.is_open and not item.submission_id
+            owner = pb.OWNER_MODEL if agents_own else pb.OWNER_DOWNSTREAM_SERVICE
+            return Finding(FAIL, str(error), evidence, owner, inferred=True)
         except TooLarge as error:
             return Finding(INCOMPLETE, f"not decoded: {error}", evidence, pb.OWNER_HARNESS)
         _note(scene, check.item + (f"[{index}]" if index else ""), facts)
@@ -144,5 +147,5 @@ def media(check: MediaCheck, scene: Scene) -> Finding:
         parts += measured or [_Part(True, f"a whole {item.kind}, {facts.width}x{facts.height}")]
     observed = ", ".join(dict.fromkeys(part.observed for part in parts))
     return Finding(
-        status_of([part.holds for part in parts]), observed, evidence, _owner(parts), inferred=True
+        status_of([part.holds for part in parts]), observed, evidence, _owner(parts, record), inferred=True
     )

@@ -1,0 +1,171 @@
+"""The evaluation file: a dataset, a prompt, what is to be delivered and how it is checked."""
+
+import mimetypes
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, StringConstraints, model_validator
+from pydantic.json_schema import SkipJsonSchema
+
+from counterfoil.formats.checks import on_files, on_items, on_purchases, on_steps
+from counterfoil.formats.checks.plugins import PluginCall
+from counterfoil.formats.config import Config
+from counterfoil.formats.documents import Document, FormatOne, InnerPath, Name
+from counterfoil.formats.prices import Amount
+from counterfoil.formats.rubric import Phrase
+
+EVALUATION_SUFFIXES = (".yaml", ".yml")
+DEFAULT_CONCURRENCY = 20
+MAX_CONCURRENCY = 1000
+
+OutputKind = Literal["image", "video", "analysis", "text"]
+
+
+def medium_of_file(path: str) -> Literal["image", "video"] | None:
+    """By its extension. A drawing in SVG is text, and cannot be decoded as a picture."""
+    media_type = mimetypes.guess_type(path, strict=False)[0] or ""
+    if media_type.startswith("image/") and not media_type.endswith("+xml"):
+        return "image"
+    # The same extension is TypeScript's.
+    if media_type.startswith("video/") and not path.endswith((".ts", ".mts")):
+        return "video"
+    return None
+
+
+class Output(Document):
+    """Something that the agent is to deliver."""
+
+    kind: OutputKind | None = None
+    """Unset: as the extension of `file` says."""
+    file: on_files.OneFile | None = None
+    """Unset: the one file of its kind that the agent left, or else its only purchase of that kind."""
+
+    @model_validator(mode="after")
+    def _can_be_found(self) -> Self:
+        if self.file is None and self.kind is None:
+            raise ValueError("give its `kind`, its `file` or both, as in {kind: video, file: ad.mp4}")
+        if self.file is None and self.kind == "text":
+            raise ValueError("a text needs its `file`. What the agent prints is answer.md")
+        return self
+
+    @property
+    def found_kind(self) -> OutputKind:
+        return self.kind or medium_of_file(self.file or "") or "text"
+
+
+class OutputMedia(on_items.MediaCheck):
+    """The output decodes, and measures as stated."""
+
+    item: SkipJsonSchema[str] = ""
+
+
+class OutputFile(on_files.FileCheck):
+    """The file was delivered and is not empty. Without `path`, it is the output's."""
+
+    path: InnerPath = ""
+
+
+class OutputJson(on_files.JsonCheck):
+    """Values in a delivered JSON file. Without `path`, it is the output's."""
+
+    path: on_files.OneFile = ""
+
+
+class OutputLog(on_files.LogCheck):
+    """Counts the matching lines of a file. Without `path`, it is the output's."""
+
+    path: InnerPath = ""
+
+
+class OutputNumber(on_files.NumberCheck):
+    """The numbers that follow a pattern in a file. Without `path`, it is the output's."""
+
+    path: InnerPath = ""
+
+
+class OpenCheck(Document):
+    """Exactly one check, and the output that it is about where there are several."""
+
+    output: Name | None = None
+    judged: Phrase | None = None
+    """What must be true of the output, in words that a model, a command or a person can decide on."""
+    media: OutputMedia | None = None
+    file: OutputFile | None = None
+    json_: OutputJson | None = Field(None, alias="json")
+    log: OutputLog | None = None
+    number: OutputNumber | None = None
+    said: on_steps.SaidCheck | None = None
+    purchases: on_purchases.PurchasesCheck | None = None
+    refused: on_purchases.RefusedCheck | None = None
+    usage: on_purchases.UsageCheck | None = None
+    plugin: PluginCall | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_output_beside_its_check(cls, given: object) -> object:
+        """People write `output` beside the check or among its settings."""
+        if not isinstance(given, dict) or "output" in given:
+            return given
+        for name, settings in given.items():
+            if isinstance(settings, dict) and "output" in settings:
+                rest = {key: value for key, value in settings.items() if key != "output"}
+                return given | {name: rest, "output": settings["output"]}
+        return given
+
+    @model_validator(mode="after")
+    def _is_one(self) -> Self:
+        if len(self._given()) != 1:
+            raise ValueError("give exactly one check after each `-`, as in `- media: {seconds: 5}`")
+        return self
+
+    def _given(self) -> list[str]:
+        return [name for name in self.model_fields_set - {"output"} if getattr(self, name) is not None]
+
+    @property
+    def name(self) -> str:
+        return self._given()[0].rstrip("_")
+
+    @property
+    def settings(self) -> Any:
+        return getattr(self, self._given()[0])
+
+
+class Task(Document):
+    """What the agent is given. A sample fills in each {{column}}."""
+
+    prompt: Annotated[str, StringConstraints(pattern=r"\S")] = "{{prompt}}"
+    inputs: dict[Name, Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]] = Field(
+        default_factory=dict
+    )
+    """Files, looked for beside the dataset and then beside this file. The agent finds inputs/NAME.<ext>."""
+
+
+class Grading(Document):
+    """What is judged. A sample fills in each {{column}}."""
+
+    outputs: dict[Name, Output] = Field(default_factory=dict)
+    """Unset: what the agent prints, as the text `answer`."""
+    checks: list[OpenCheck] = Field(default_factory=list)
+    """All must hold. That each output is there, and decodes, needs no check."""
+    deliver: list[InnerPath] = Field(default_factory=list)
+    """Further files to keep, such as those that a plug-in reads. A path that ends in `/` is a folder."""
+
+
+class Evaluation(Config, Grading, Task):
+    """A whole evaluation. It may also hold any key of counterfoil.yaml."""
+
+    format: FormatOne = 1
+    version: str = "1"
+    """Your own name for this edition of it."""
+    description: str = ""
+    dataset: str | list[Any] | None = None
+    """A CSV, TSV, XLSX, JSON or JSON Lines file, a text file with a prompt a line, or the rows themselves."""
+    id: str | None = None
+    """The column that names each sample. Unset: a sample's id comes from its content."""
+    trial_budget: Annotated[Amount, Field(decimal_places=6)] | None = None
+    """The most that one trial may spend. Unset: five times its equal share of the run's budget."""
+    trial_minutes: float = Field(60, gt=0, le=7 * 24 * 60)
+    """The longest that one trial may take."""
+    trial_tokens: int = Field(1_000_000, gt=0, le=10**12)
+    """The most tokens that one trial's model calls may use."""
+    concurrency: int = Field(DEFAULT_CONCURRENCY, ge=1, le=MAX_CONCURRENCY)
+    """The most trials at once."""

@@ -1,0 +1,1 @@
+"""Reads what a user wrote from disk, and says what running it can cost."""

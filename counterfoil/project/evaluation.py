@@ -1,0 +1,171 @@
+"""An evaluation file on disk, with the providers, agents and reviewers that it runs with."""
+
+import copy
+import os
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from counterfoil.artifacts.trees import Folder
+from counterfoil.client.project import LocalSuite, Project
+from counterfoil.embedded.home import Home, nearest_project
+from counterfoil.errors import InputError
+from counterfoil.formats import CONFIG_FILE
+from counterfoil.formats.config import Config, check_references
+from counterfoil.formats.datasets import Template
+from counterfoil.formats.documents import Loaded, validate_document
+from counterfoil.formats.evaluation import EVALUATION_SUFFIXES
+from counterfoil.formats.expectations import load_expectations
+from counterfoil.formats.open_cases import EvaluationFile, fill_agent, fillable_of
+from counterfoil.formats.registry import Registry, evaluation_registry
+from counterfoil.formats.setup import builtin_profiles, resolve_setup
+from counterfoil.formats.yaml_nodes import Location, write_yaml
+from counterfoil.v1.run_pb2 import RunSpec
+
+
+@dataclass(frozen=True)
+class _MergedConfig(Loaded[Config]):
+    """Points at whichever of two files a key came from."""
+
+    inherited: Loaded[Config] | None = None
+
+    def error(self, at: Location, cause: str) -> InputError:
+        if self.inherited and at[:1] not in self.lines and at[:1] in self.inherited.lines:
+            return self.inherited.error(at, cause)
+        return super().error(at, cause)
+
+
+def is_evaluation_file(name: str | Path) -> bool:
+    """A suite's file lies in a project's suites/."""
+    path = Path(name)
+    return path.suffix.lower() in EVALUATION_SUFFIXES and path.resolve().parent.name != "suites"
+
+
+def _path_lists(config: dict[str, Any]) -> Iterator[list[str]]:
+    """Every list whose words may name a file."""
+    agents = list((config.get("agents") or {}).values())
+    servers = [each for agent in agents for each in (agent.get("mcp_servers") or {}).values()]
+    others = [each for name in ("providers", "reviewers") for each in (config.get(name) or {}).values()]
+    for entry in filter(None, (*agents, *servers, *others, config.get("semantic_judge"))):
+        yield from filter(None, map(entry.get, ("command", "acp", "mounts", "skills")))
+
+
+def _own_config(evaluation: EvaluationFile, root: Path) -> dict[str, Any]:
+    """Its keys of counterfoil.yaml, with what lies beside it named from the project's folder."""
+    given = evaluation.template.content
+    config = copy.deepcopy({name: given[name] for name in Config.model_fields if given.get(name) is not None})
+
+    def from_root(word: str, *, is_command: bool) -> str:
+        path = evaluation.beside(word)
+        is_folder = ("/" in word or not is_command) and os.path.isdir(root / path)  # noqa: PTH112
+        return path if os.path.isfile(root / path) or is_folder else word  # noqa: PTH113
+
+    if "/" in evaluation.path:
+        agents = (config.get("agents") or {}).values()
+        folders = {id(agent.get(name)) for agent in agents for name in ("mounts", "skills")}
+        for words in _path_lists(config):
+            words[:] = [from_root(word, is_command=id(words) not in folders) for word in words]
+        for provider in filter(None, (config.get("providers") or {}).values()):
+            if "profile" in provider:
+                provider["profile"] = from_root(provider["profile"], is_command=True)
+    return config
+
+
+def _implied_providers(config: dict[str, Any], frozen: Collection[str] | None) -> list[str]:
+    """The built-in ones whose key is set, or that an agent or a reviewer names."""
+    entries = (each for name in ("agents", "reviewers") for each in (config.get(name) or {}).values())
+    named = {entry.get("provider") for entry in entries}
+    return [
+        name
+        for name, profile in builtin_profiles().items()
+        if profile.auth
+        and (name in frozen if frozen is not None else name in named or os.environ.get(profile.auth.key_env))
+    ]
+
+
+def _project_of(evaluation: EvaluationFile, root: Path, frozen_providers: Collection[str] | None) -> Project:
+    files, config, inherited = Folder(root), {}, None
+    if files.exists(CONFIG_FILE):
+        nearest = Template.read(files, CONFIG_FILE)
+        inherited = validate_document(Config, nearest.content, nearest.lines, nearest.name)
+        config = copy.deepcopy(nearest.content)
+    config |= _own_config(evaluation, root)
+    if "providers" not in config:
+        config["providers"] = {name: {} for name in _implied_providers(config, frozen_providers)}
+    for agent in (config.get("agents") or {}).values():
+        agent.setdefault("protocol", "plain")
+    own = evaluation.loaded
+    loaded = check_references(_MergedConfig(Config.model_validate(config), own.name, own.lines, inherited))
+    private = tuple(root / path for path in filter(None, (evaluation.path, evaluation.dataset_path)))
+    return Project(root, write_yaml(config), loaded, resolve_setup(loaded, files), private)
+
+
+def load_evaluation(
+    path: Path, frozen_providers: Collection[str] | None = None
+) -> tuple[Project, LocalSuite]:
+    """Its project is the folder of the nearest counterfoil.yaml or, with none, its own."""
+    if not path.is_file():
+        raise InputError(f"{path}: there is no such file. Make one with: counterfoil init --eval")
+    if path.suffix.lower() not in EVALUATION_SUFFIXES:
+        raise InputError(f"{path}: an evaluation file ends in .yaml. It names its dataset under `dataset`.")
+    path = path.resolve()
+    root = nearest_project(path.parent) or path.parent
+    files = Folder(root)
+    evaluation = EvaluationFile(files, path.relative_to(root).as_posix())
+    if "cases" in evaluation.template.content:
+        raise InputError(f"{files.label(evaluation.path)} is a suite. Run it with: counterfoil run")
+    project, registry = _project_of(evaluation, root, frozen_providers), evaluation_registry(evaluation)
+    assertions = sum(len(each.value.assertions) for each in load_expectations(files, registry).values())
+    return project, LocalSuite(registry, files, assertions, has_shadow=False)
+
+
+def agent_template(project: Project, agent_id: str) -> Template:
+    """Its errors point at the agent's entry."""
+    place = str(project.loaded.error(("agents", agent_id), "")).rstrip(": ")
+    return Template(fillable_of(project.config.agents[agent_id]), {}, place)
+
+
+def check_agents(project: Project, registry: Registry, agent_ids: list[str], case_ids: list[str]) -> None:
+    """Whether each can take these samples, so that no placeholder is found wanting after a purchase."""
+    outputs = registry.case(case_ids[0]).items
+    for agent_id in agent_ids:
+        agent, at = project.config.agents[agent_id], ("agents", agent_id)
+        if agent.protocol != "plain":
+            raise project.loaded.error(
+                (*at, "protocol"), "an open case has no checkpoints. Remove this line."
+            )
+        if agent.generate and (
+            len(outputs) > 1 or any(str(each.kind) == "text" for each in outputs.values())
+        ):
+            cause = "a media model makes one output. Declare it, as in `outputs: {picture: {kind: image}}`."
+            raise project.loaded.error((*at, "generate"), cause)
+        template = agent_template(project, agent_id)
+        rest = agent.model_dump(exclude={"command", "acp", "params"})
+        if stray := sorted(replace(template, content=rest).placeholders()):
+            cause = f"{{{{{stray[0]}}}}} can stand only in an agent's `command`, `acp` or `params`."
+            raise project.loaded.error(at, cause)
+        for case_id in case_ids if template.placeholders() else case_ids[:1]:
+            sample = registry.sources[case_id].sample
+            assert sample is not None
+            fill_agent(template, sample, registry.case(case_id).prompt.text)
+
+
+def _note_of(home: Home, run_id: str) -> Path:
+    return home.root / "evaluations" / run_id
+
+
+def remember_file(home: Home, run_id: str, project: Project, suite_id: str) -> None:
+    """A run's records hold no path of this machine, and `resume` may be typed in any folder."""
+    _note_of(home, run_id).parent.mkdir(exist_ok=True)
+    _note_of(home, run_id).write_bytes(os.fsencode(project.root / suite_id))
+
+
+def evaluation_of_run(home: Home, run_id: str, spec: RunSpec) -> tuple[Project, LocalSuite]:
+    """As it is on disk now: where the run was started from, or else in the working folder's project."""
+    note = _note_of(home, run_id)
+    places = [Path(os.fsdecode(note.read_bytes()))] if note.exists() else []
+    places.append((nearest_project(Path.cwd()) or Path.cwd()) / spec.suite_id)
+    if (path := next((each for each in places if each.is_file()), None)) is None:
+        raise InputError(f"Run {run_id} is of {spec.suite_id}, which is not here. Go to its folder first.")
+    return load_evaluation(path, frozen_providers=spec.key_sources)

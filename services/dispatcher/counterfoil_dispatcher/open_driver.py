@@ -1,0 +1,173 @@
+"""Runs open cases: many trials at once, each judged as it ends, until they or the budget run out."""
+
+import asyncio
+from collections.abc import Coroutine, Iterator
+from functools import partial
+from typing import Any
+
+from counterfoil import telemetry
+from counterfoil.formats.open_cases import OpenCase
+from counterfoil.money import format_money
+from counterfoil.v1 import run_pb2
+from counterfoil.v1.dispatcher_pb2 import Workflow
+from counterfoil.v1.ledger_pb2 import GetBalancesRequest
+from counterfoil_dispatcher import store
+from counterfoil_dispatcher.bundling.sealing import await_later_reviews, seal_trial
+from counterfoil_dispatcher.outages import despite_outages
+from counterfoil_dispatcher.planning.manifest import cases_of
+from counterfoil_dispatcher.rules import open_trial, trials
+from counterfoil_dispatcher.rules.forecast import Forecast, allowance_of
+from counterfoil_dispatcher.rules.pauses import Pauses, death_of
+from counterfoil_dispatcher.rules.schedule import Schedule, TrialKey
+from counterfoil_dispatcher.rules.step import Step
+from counterfoil_dispatcher.workflow_driver import WorkflowDriver
+
+
+async def drive_open_cases(driver: WorkflowDriver, leases: list[store.Lease]) -> str | None:
+    """Returns why the run has paused, or None once every trial is judged."""
+    peers, stored = driver.peers, {}
+    wanted = GetBalancesRequest(subject=driver.frozen.manifest.budget_subject)
+    (balance,) = (await despite_outages(lambda: peers.ledger.GetBalances(wanted))).balances
+    for lease in leases:
+        lane = lease.lane
+        await driver.begin_lane(lease)
+        for case_id, workflow in (await peers.database.read(partial(store.workflows_of, lane=lane))).items():
+            stored[TrialKey(lane.agent_id, lane.repetition, case_id)] = workflow
+    return await _OpenRun(driver, leases, stored, balance.total.cap_micros).drive()
+
+
+class _OpenRun:
+    def __init__(
+        self, driver: WorkflowDriver, leases: list[store.Lease], stored: dict[TrialKey, Workflow], budget: int
+    ) -> None:
+        self._driver, self._frozen = driver, driver.frozen
+        self._leases = {(lease.lane.agent_id, lease.lane.repetition): lease for lease in leases}
+        self._planned = {planned.id: planned for planned in self._frozen.spec.workflows}
+        case = self._frozen.registry.case(next(iter(self._planned)))
+        assert isinstance(case, OpenCase)
+        self._allowance = allowance_of(case.trial_budget, budget, len(self._frozen.manifest.trials))
+        self._forecast = Forecast(budget, self._allowance.micros)
+        self._pauses: Pauses[TrialKey] = Pauses()
+        # Those that have begun and are not judged yet.
+        self._workflows = {key: each for key, each in stored.items() if not each.HasField("seal")}
+        for key, workflow in stored.items():
+            if workflow.HasField("seal"):
+                self._forecast.start(key.agent_id)
+                self._note_cost(key, workflow)
+                self._pauses.note_judged(key.agent_id, workflow.trials[0])
+        self._schedule = Schedule(
+            self._rounds(judged=stored.keys() - self._workflows.keys()),
+            begun={(key.repetition, key.case_id) for key in stored},
+            forecast=self._forecast,
+            most=self._frozen.spec.concurrency,
+        )
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def _rounds(self, judged: set[TrialKey]) -> Iterator[list[TrialKey]]:
+        """Every case has its first repetition before any has a second."""
+        cases = {lane: set(cases_of(lease.lane, self._planned)) for lane, lease in self._leases.items()}
+        for repetition in range(1, self._frozen.spec.repetitions + 1):
+            for case_id in self._planned:
+                keys = [
+                    TrialKey(agent_id, repetition, case_id)
+                    for agent_id in self._frozen.participants
+                    if case_id in cases.get((agent_id, repetition), ())
+                ]
+                if left := [key for key in keys if key not in judged]:
+                    yield left
+
+    async def drive(self) -> str | None:
+        try:
+            await self._run_what_fits()
+            if self._pauses.reason:
+                await self._prepare_to_resume()
+                return self._pauses.reason
+            await self._end_the_rest()
+        finally:
+            for task in self._tasks:
+                task.cancel()
+            await asyncio.gather(*self._tasks, return_exceptions=True)
+        return None
+
+    async def _run_what_fits(self) -> None:
+        while True:
+            self._start_trials()
+            if not self._tasks:
+                to_judge = self._pauses.decide(trials_remain=bool(self._schedule.left))
+                if not to_judge:
+                    return
+                for key in to_judge:
+                    self._spawn(self._judge(key))
+            await self._await_one()
+
+    def _start_trials(self) -> None:
+        # Judging, and reviews by programs, may fall behind by as many trials as run at once.
+        while len(self._tasks) < 2 * self._frozen.spec.concurrency and not self._pauses.is_in_doubt:
+            if (key := self._schedule.next_trial(idle=not self._tasks)) is None:
+                return
+            self._spawn(self._play(key))
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        self._tasks.add(asyncio.create_task(work))
+
+    async def _await_one(self) -> None:
+        done, _ = await asyncio.wait(self._tasks, return_when=asyncio.FIRST_COMPLETED)
+        for task in done:
+            self._tasks.discard(task)
+            task.result()
+
+    def _lease(self, key: TrialKey) -> store.Lease:
+        return self._leases[key.agent_id, key.repetition]
+
+    def _workflow(self, key: TrialKey) -> Workflow:
+        if key not in self._workflows:
+            planned, lane = self._planned[key.case_id], self._lease(key).lane
+            self._workflows[key] = trials.new_workflow(self._frozen, lane, planned, {key.case_id})
+        return self._workflows[key]
+
+    async def _play(self, key: TrialKey) -> None:
+        lease = self._lease(key)
+        with telemetry.span("trial", lease.lane.traceparent, case_id=key.case_id, epoch=lease.epoch):
+            workflow = await self._driver.drive(lease, {}, self._workflow(key), self._allowance)
+        self._workflows[key] = workflow
+        self._schedule.ended(key, rate_limited=workflow.rate_limited)
+        for each in self._pauses.take(key.agent_id, key, workflow.trials[0]):
+            self._spawn(self._judge(each))
+
+    async def _judge(self, key: TrialKey) -> None:
+        peers, lease, workflow = self._driver.peers, self._lease(key), self._workflows.pop(key)
+        with telemetry.span("seal", lease.lane.traceparent, case_id=key.case_id):
+            await despite_outages(lambda: self._driver.rulings.revoke_reviews(key.agent_id))
+            await despite_outages(lambda: await_later_reviews(peers, workflow.trials))
+            await despite_outages(lambda: seal_trial(peers, self._frozen, lease, workflow))
+        self._note_cost(key, workflow)
+
+    def _note_cost(self, key: TrialKey, workflow: Workflow) -> None:
+        spent, trial = workflow.seal.spending, workflow.trials[0]
+        typical = bool(trial.turns) and death_of(trial) is None
+        self._forecast.end(key.agent_id, spent.charged_micros + spent.held_micros, typical=typical)
+
+    async def _prepare_to_resume(self) -> None:
+        for key in self._pauses.to_start_again:
+            workflow = self._workflows[key]
+            trials.start_again(workflow)
+            save = partial(store.save_workflow, lease=self._lease(key), workflow=workflow, news=())
+            await self._driver.peers.database.write(save)
+
+    async def _end_the_rest(self) -> None:
+        """Those that the budget did not reach stay in the denominator, and are nobody's fault but ours."""
+        budget = format_money(self._forecast.budget, self._frozen.spec.currency)
+        detail = f"the run's budget of {budget} could not be expected to cover it, so it was not started"
+        unpaid = run_pb2.Blocker(code=open_trial.RUN_BUDGET, owner=run_pb2.OWNER_HARNESS, detail=detail)
+        for key in self._schedule.left:
+            lease, halt = self._lease(key), self._driver.rulings.halts.get(key.agent_id)
+            step = Step(
+                self._frozen, lease.lane, lease.epoch, {}, self._workflow(key), allowance=self._allowance
+            )
+            trials.end_trial(step, halt or unpaid)
+            self._forecast.start(key.agent_id)
+            self._spawn(self._judge(key))
+            if len(self._tasks) >= self._frozen.spec.concurrency:
+                await self._await_one()
+        while self._tasks:
+            await self._await_one()

@@ -1,0 +1,103 @@
+"""The loop: read a workflow's state, do its next action, save. It holds nothing that is not in the tables."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Mapping
+
+from counterfoil import telemetry
+from counterfoil.errors import CounterfoilError
+from counterfoil.serving.statuses import plain_errors
+from counterfoil.v1.dispatcher_pb2 import Workflow
+from counterfoil.v1.ledger_pb2 import Allowance
+from counterfoil.v1.run_pb2 import Trial
+from counterfoil_dispatcher import store
+from counterfoil_dispatcher.executors.items import ItemExecutor
+from counterfoil_dispatcher.executors.outputs import collect_outputs
+from counterfoil_dispatcher.executors.sessions import close_session
+from counterfoil_dispatcher.executors.turns import TurnExecutor
+from counterfoil_dispatcher.outages import despite_outages
+from counterfoil_dispatcher.peers import Peers
+from counterfoil_dispatcher.planning.frozen import Frozen
+from counterfoil_dispatcher.rules import actions, budgets, trials
+from counterfoil_dispatcher.rules.next_action import next_action
+from counterfoil_dispatcher.rules.step import OVER, Step
+from counterfoil_dispatcher.rulings import Rulings
+from counterfoil_dispatcher.runners import RunnerLink
+from counterfoil_dispatcher.waiting import until
+
+
+class WorkflowDriver:
+    def __init__(self, peers: Peers, frozen: Frozen, runner: RunnerLink, rulings: Rulings) -> None:
+        self.peers = peers
+        self.frozen = frozen
+        self.rulings = rulings
+        self._runner = runner
+        self._turns = TurnExecutor(peers, runner)
+        self._items = ItemExecutor(peers, runner.binding_id)
+
+    async def begin_lane(self, lease: store.Lease) -> None:
+        lane = lease.lane
+        if not lane.traceparent:
+            # It ends at once, so that the trace has its root whatever becomes of this process.
+            with telemetry.span("lane", run_id=lane.run_id, agent_id=lane.agent_id):
+                lane.traceparent = telemetry.traceparent()
+        await self.peers.database.write(lambda connection: store.save_lane(connection, lease))
+
+    async def drive(
+        self,
+        lease: store.Lease,
+        earlier: Mapping[str, Trial],
+        workflow: Workflow,
+        allowance: Allowance | None = None,
+    ) -> Workflow:
+        """Returns the workflow once its last trial is over."""
+
+        async def advance() -> Workflow:
+            draft = Workflow.FromString(workflow.SerializeToString())
+            halt = self.rulings.halts.get(lease.lane.agent_id)
+            step = Step(self.frozen, lease.lane, lease.epoch, earlier, draft, halt=halt, allowance=allowance)
+            action, began, turn = next_action(step), time.monotonic(), step.open_turn
+            with telemetry.span(type(action).__name__, case_id=step.trial.case_id):
+                if not await self._perform_unless_halted(step, action):
+                    return workflow
+            budgets.book_time(step, action, time.monotonic() - began)
+            await self.peers.database.write(
+                lambda connection: store.save_workflow(connection, lease, draft, step.events)
+            )
+            if turn and turn.ending:
+                self._runner.forget(turn.id)
+            return draft
+
+        try:
+            while workflow.trials[-1].phase not in OVER:
+                workflow = await despite_outages(advance)
+        except asyncio.CancelledError:
+            await self._shut_out(workflow)
+            raise
+        return workflow
+
+    async def _perform_unless_halted(self, step: Step, action: actions.Action) -> bool:
+        """False if a decision cut the wait short. The draft is then dropped."""
+        if step.halt or not isinstance(action, actions.AwaitTurn | actions.AwaitReview):
+            await self._perform(step, action)
+            return True
+        performing = asyncio.create_task(self._perform(step, action))
+        await until(performing, self.rulings.halted[step.lane.agent_id].wait())
+        return not performing.cancelled() and performing.exception() is None
+
+    async def _perform(self, step: Step, action: actions.Action) -> None:
+        if isinstance(action, actions.TurnAction):
+            await self._turns.perform(step, action)
+        elif isinstance(action, actions.ItemAction):
+            await self._items.perform(step, action)
+        elif isinstance(action, actions.CollectOutputs):
+            await collect_outputs(self.peers, step)
+        else:
+            trials.apply(step, action)
+
+    async def _shut_out(self, workflow: Workflow) -> None:
+        """The runner has gone. If its agent lives on, it must not buy."""
+        # Should this fail, the session still ends with its command's binding.
+        with contextlib.suppress(CounterfoilError, TimeoutError), plain_errors():
+            await asyncio.wait_for(close_session(self.peers, workflow.session_id), 2)
