@@ -71,7 +71,8 @@ def compare(
         list[str] | None, typer.Option(metavar="OLD=NEW", help="The same case, renamed. May be repeated.")
     ] = None,
     rename_agent: Annotated[
-        list[str] | None, typer.Option(metavar="OLD=NEW", help="Pair these two agents. May be repeated.")
+        list[str] | None,
+        typer.Option(metavar="OLD=NEW", help="Pair these two agents, the baseline first. May be repeated."),
     ] = None,
     seed: Annotated[
         int | None,

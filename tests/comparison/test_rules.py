@@ -137,6 +137,13 @@ def test_a_changed_skill_is_what_is_compared_and_no_difference_of_contract():
     assert list(compared(measured("old", mine="p"), new).pairings[0].participant_changes) == ["skills"]
 
 
+def test_two_agents_of_one_run_are_compared_in_the_direction_that_was_chosen():
+    run = measured("one", good="p p", other="p f", poor="f f")
+    (pairing,) = compare(pb.CompareRequest(candidate=run, renamed_agents={"poor": "good"})).pairings
+    assert (pairing.baseline_agent_id, pairing.candidate_agent_id) == ("poor", "good")
+    assert (pairing.overall.difference, {each.change for each in pairing.changed}) == (1, {"improved"})
+
+
 def test_a_rename_must_be_declared_and_waives_nothing():
     old, new = measured("old", mine="p f"), measured("new", yours="p p")
     new.cases[1].case_id = new.results[1].case_id = "renamed"

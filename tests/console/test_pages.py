@@ -91,6 +91,15 @@ def test_two_participants_are_compared_side_by_side(site, words, visit):
     expect(page.locator(".pairs td[data-agent] pre")).to_contain_text(["right 产品", "wrong 产品"])
     expect(page.locator("[data-load]")).to_contain_text("Pass rate 100% to 0%")
 
+    page.get_by_label("Baseline").select_option(f"{words['run_id']}/wrong")
+    page.get_by_label("Candidate").select_option(f"{words['run_id']}/right")
+    page.get_by_role("button", name="Compare").click()
+    expect(page.locator(".pairs td[data-agent] pre")).to_contain_text(["wrong 产品", "right 产品"])
+    statistics = page.locator("[data-load] .gate").inner_text()
+    assert "right against wrong" in statistics
+    assert "Pass rate 0% to 100%: +100.0 points" in statistics
+    assert "improved" in statistics
+
 
 def test_a_page_says_when_it_is_loading_and_when_it_has_lost_the_console(site, words, visit):
     page, held = visit(site.token), []

@@ -23,6 +23,25 @@ def open_next(page, case):
     assert "filmer-7" not in page.content()
 
 
+def type_and_answer_nothing(page):
+    """With Approve enabled, as someone does who takes the note to have the focus."""
+    note = page.get_by_label("Note")
+    page.evaluate("addEventListener('submit', () => (window.answered = true), true)")
+    page.keyboard.press("r")
+    page.keyboard.type("there is a shadow on the cup")
+    assert not page.evaluate("window.answered")
+    expect(note).to_have_value("there is a shadow on the cup")
+    for text in ("a shadow\n", "a\n", "banana\n", "really bad\n", "1 really bad\n", "1rbad\n"):
+        note.fill("")
+        page.keyboard.press("Escape")
+        page.keyboard.type(text)
+        assert not page.evaluate("window.answered"), text
+        for criterion in page.get_by_role("checkbox").all():
+            criterion.uncheck()
+    note.fill("")
+    page.keyboard.press("Escape")
+
+
 def approve_after_playing_it_through(site, page, token):
     open_next(page, "morning")
     approve, video = page.get_by_role("button", name="Approve"), page.locator(".piece video")
@@ -54,13 +73,12 @@ def approve_after_playing_it_through(site, page, token):
     video.evaluate("video => { video.muted = false; }")
     page.keyboard.press("p")
     expect(approve).to_be_enabled()
-    page.keyboard.press("r")
-    page.keyboard.press("Enter")
-    expect(page.get_by_role("checkbox").first).to_be_checked()
-    expect(approve).to_be_disabled()
+    type_and_answer_nothing(page)
     page.keyboard.press("1")
-    page.keyboard.press("a")
     page.keyboard.press("Enter")
+    expect(page.get_by_role("checkbox").first).not_to_be_checked()
+    page.keyboard.press("a")
+    page.keyboard.press("Control+Enter")
     expect(page.get_by_role("status")).to_have_text("You approved the output of morning/video.")
 
 
@@ -70,7 +88,7 @@ def reject_with_a_reason(page):
     page.keyboard.press("2")
     page.keyboard.press("r")
     page.keyboard.type("A hum, all through.")
-    page.keyboard.press("Enter")
+    page.keyboard.press("Control+Enter")
     expect(page.get_by_role("status")).to_have_text("You rejected the output of evening/video.")
 
 
@@ -116,6 +134,8 @@ def test_people_drive_a_run_from_the_browser(site, tokens, visit):
     settle_the_unknown(operator)
 
     open_next(reviewer, "encore")
+    expect(reviewer.get_by_role("button", name="Approve")).to_be_enabled()
+    type_and_answer_nothing(reviewer)
     reviewer.get_by_role("button", name="Approve").click()
     expect(reviewer.get_by_role("status")).to_have_text("You approved the plan of encore/video.")
     operator.goto(f"/runs/{run_id}")

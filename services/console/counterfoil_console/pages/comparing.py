@@ -78,16 +78,13 @@ def compare(
 def statistics(request: Request, console: TheConsole, _: Reader, a: str, b: str) -> Response:
     """Fetched apart from its page, since it rereads every byte of both runs."""
     old, new = _sides(console, a, b)
-    one_run, chosen = old.run.run_id == new.run.run_id, {old.agent_id, new.agent_id}
-    baseline = None if one_run else whole_run(folder_of(console, old.run))
-    renamed = None if one_run or len(chosen) == 1 else {old.agent_id: new.agent_id}
-    found = compare_runs(
-        console.connection, baseline, whole_run(folder_of(console, new.run)), renamed_agents=renamed
-    )
+    baseline = None if old.run.run_id == new.run.run_id else whole_run(folder_of(console, old.run))
+    candidate, chosen = whole_run(folder_of(console, new.run)), (old.agent_id, new.agent_id)
+    found = compare_runs(console.connection, baseline, candidate, renamed_agents=dict([chosen]))
     pairings = [
-        each for each in found.pairings if {each.baseline_agent_id, each.candidate_agent_id} == chosen
+        each for each in found.pairings if (each.baseline_agent_id, each.candidate_agent_id) == chosen
     ]
-    del found.pairings[:]
+    del found.pairings[:], found.unpaired_agent_ids[:]
     found.pairings.extend(pairings)
     wanted = [(side.run.run_id, side.agent_id) for side in (old, new)]
     results = [each for key in wanted for each in found.standings if (each.run_id, each.agent_id) == key]

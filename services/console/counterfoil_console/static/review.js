@@ -77,16 +77,27 @@ form.addEventListener("formdata", ({ formData }) => {
   for (const need of needs) if (need.classList.contains("done")) formData.append("covered", need.dataset.need);
 });
 
+const isConfirmation = (event) => event.key === "Enter" && (event.ctrlKey || event.metaKey);
+
 // A browser would take Enter on a checkbox for a press of the first button, which is Approve.
 form.querySelector("fieldset").addEventListener("keydown", (event) => {
   if (event.key !== "Enter") return;
   event.preventDefault();
-  event.target.click();
+  if (!isConfirmation(event)) event.target.click();
 });
-form.elements.note.addEventListener("keydown", (event) => {
-  if (event.key !== "Enter" || event.shiftKey || event.isComposing || reject.disabled) return;
+
+// An answer is final, so no letter, space or line break may give one: a shortcut is confirmed with Ctrl+Enter.
+let approveChosenByKey = false;
+approve.addEventListener("blur", () => (approveChosenByKey = false));
+approve.addEventListener("keydown", (event) => {
+  if (approveChosenByKey && ["Enter", " "].includes(event.key)) event.preventDefault();
+});
+form.addEventListener("keydown", (event) => {
+  if (!isConfirmation(event) || event.isComposing || event.repeat) return;
   event.preventDefault();
-  form.requestSubmit(reject);
+  const button = event.target === approve ? approve : reject;
+  if (button.disabled) form.querySelector("[name=unmet]").focus();
+  else form.requestSubmit(button);
 });
 
 const keys = {
@@ -97,16 +108,21 @@ const keys = {
     piece?.element.scrollIntoView({ block: "nearest" });
     piece?.player.toggle(trackOf(piece));
   },
-  a: () => approve.focus(),
+  a() {
+    approve.focus();
+    approveChosenByKey = document.activeElement === approve;
+  },
   r() {
     const criteria = form.querySelectorAll("[name=unmet]");
     if (criteria.length === 1) criteria[0].checked = true;
     update();
-    (reject.disabled ? criteria[0] : form.elements.note).focus();
+    form.elements.note.focus();
   },
 };
 onKey((key) => {
-  keys[key]?.();
-  return key in keys;
+  if (Object.hasOwn(keys, key)) keys[key]();
+  // Any other letter is the start of a note, whose next letters must not be taken for keys.
+  else if (/^\p{L}$/u.test(key) && key !== "n") form.elements.note.focus();
+  return Object.hasOwn(keys, key);
 });
 update();

@@ -77,12 +77,13 @@ def _fill(comparison: pb.Comparison, old: _Side, new: _Side, couples: Sequence[t
 
 def _within(request: pb.CompareRequest) -> pb.Comparison:
     run = _Side(request.candidate)
-    if request.renamed_cases or request.renamed_agents:
-        raise InputError("A rename is between two runs, and only one was given.")
+    if request.renamed_cases:
+        raise InputError("A case is renamed between two runs, and only one was given.")
     if len(run.participants) < 2:
         raise InputError(f"Run {run.run.run_id} has one participant. Name a second run to compare it with.")
     comparison = _heading(run.run, run.run, request.seed)
-    _fill(comparison, run, run, list(combinations(run.participants, 2)))
+    chosen = renames.given_agents(request.renamed_agents, run.participants, run.participants)
+    _fill(comparison, run, run, sorted(chosen.items()) or list(combinations(run.participants, 2)))
     return comparison
 
 
