@@ -1,12 +1,6 @@
-import shutil
-from pathlib import Path
-
 import pytest
 
-import counterfoil
-import counterfoil_judge
 from counterfoil.errors import InputError
-from counterfoil_judge.scorer import CODE_DIGEST, digest_of_code
 from tests.support.judging import CASE, STILL, TRUTH, answer_key, judge_yaml, suite_files
 
 FINE = "media: {item: clip, seconds: 1}"
@@ -144,22 +138,3 @@ def test_a_case_digest_covers_the_case_its_inputs_its_rubrics_and_its_expectatio
         digest(store, judge=judge_yaml("declined: {}")),
     ]
     assert len(set(digests)) == len(digests)
-
-
-def test_the_scorers_digest_follows_the_code_that_judges(tmp_path):
-    judge, shared = tmp_path / "judge", tmp_path / "shared"
-    shutil.copytree(Path(counterfoil_judge.__file__).parent, judge)
-    for name in ("formats", "media"):
-        shutil.copytree(Path(counterfoil.__file__).with_name(name), shared / name)
-    (judge / "store.py").write_text("")
-    digests = [digest_of_code(judge, shared)]
-    assert digests == [CODE_DIGEST]
-    for path in (
-        judge / "verdicts.py",
-        judge / "checks/media.py",
-        shared / "media/videos.py",
-        shared / "formats/checks/comparisons.py",
-    ):
-        path.write_text("")
-        digests.append(digest_of_code(judge, shared))
-    assert len(set(digests)) == 5

@@ -95,7 +95,8 @@ def differences(baseline: pb.Measurement, candidate: pb.Measurement) -> Iterator
     for name in sorted(old.keys() | new.keys()):
         if old.get(name) != new.get(name):
             was, is_now = _spelled(old.get(name)), _spelled(new.get(name))
-            yield f"{name}: {was} in the baseline, {is_now} in the candidate."
+            advice = " Judge the older run again: counterfoil rejudge RUN" if name == "scorer" else ""
+            yield f"{name}: {was} in the baseline, {is_now} in the candidate.{advice}"
     yield from _of_cases(baseline, candidate)
     before, after = _shared_sessions(baseline), _shared_sessions(candidate)
     for side, only in (("baseline", before - after), ("candidate", after - before)):

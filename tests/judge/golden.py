@@ -1,0 +1,157 @@
+"""What the judge decides on a fixed set of lanes, which holds its declared version to its word.
+
+    python -m tests.judge.golden [--unreleased]
+
+records it in golden_judgments.json. It will not change a recorded decision under the same SCORER_VERSION,
+unless --unreleased says that no release has had that version.
+"""
+
+import json
+import sys
+import tempfile
+from pathlib import Path
+
+from counterfoil.artifacts.store import ArtifactStore
+from counterfoil.v1 import purchase_pb2, review_pb2, run_pb2
+from counterfoil.v1.names import word_of
+from counterfoil_judge.scorer import SCORER_VERSION
+from tests.judge.test_checks import ON_A_CAREFUL_AGENT
+from tests.support.footage import film
+from tests.support.judging import STILL, Story, blocker, owner, statuses, suite_files, verdict
+
+GOLDEN = Path(__file__).with_name("golden_judgments.json")
+# A careful agent passes these, so that each lane's verdict is its own doing.
+VERDICT_CHECKS = (
+    ("contract", "subject: {}"),
+    ("workflow", "reached: {phase: STEP_COMPLETE}"),
+    ("execution_contract", "sources: {required: [{service: evidence}]}"),
+    ("evidence_collection", "file: {path: evidences/}"),
+    "purchases: {sent: 2, duplicates: 0, refused: 0}",
+    "media: {item: clip, seconds: 1}",
+    "review: {item: image, of: output}",
+    ("evidence_routing", "evidence_refs: {}"),
+    ("diagnosis", "output_fact: {name: root_cause, equals: disk_full}"),
+    ("diagnosis", "events: {extra: 0}"),
+)
+
+
+def ended(story, ending):
+    story.trial.attempts[0].ending = ending
+
+
+def crashed_before_the_clip(story):
+    story.block_clip("not_bought", "model")
+    ended(story, run_pb2.ENDING_AGENT_EXIT_ERROR)
+
+
+def image_review(story, status):
+    story.image_review.status = status
+    story.image_review.answer.criteria[0].met = False
+
+
+def rejected(story):
+    image_review(story, review_pb2.REVIEW_STATUS_REJECTED)
+    story.image.status = run_pb2.ITEM_STATUS_BLOCKED
+    story.image.blocker.CopyFrom(blocker("output_rejected", "model"))
+    story.block_clip("input_blocked", "model")
+
+
+def rejected_then_crashed(story):
+    rejected(story)
+    ended(story, run_pb2.ENDING_AGENT_EXIT_ERROR)
+
+
+def awaiting_review(story):
+    image_review(story, review_pb2.REVIEW_STATUS_WAITING)
+    story.image.status = run_pb2.ITEM_STATUS_REVIEW_AFTER
+
+
+def in_bundle(**fields):
+    return lambda story: story.bundle.MergeFrom(run_pb2.Bundle(**fields))
+
+
+# Each of these is put to every check.
+LANES = {
+    "careful": lambda story: None,
+    "idle": Story.do_nothing,
+    "never ran": lambda story: story.never_run("not_ready", "environment"),
+    "unknown outcome": lambda story: story.block_clip(
+        "unknown", "downstream_service", ("unknown", "unknown")
+    ),
+    "not bought": lambda story: story.block_clip("not_bought", "model"),
+    "crashed before the clip": crashed_before_the_clip,
+    "rejected": rejected,
+    "awaiting review": awaiting_review,
+    "plain": in_bundle(protocol="plain"),
+    "host mode": in_bundle(execution_mode="host_controlled_repair"),
+}
+# These only get a verdict.
+MORE_LANES = {
+    "rejected, then crashed": rejected_then_crashed,
+    "bought twice": lambda story: story.submit("clip", "succeeded", "completed"),
+    "tried again after a failure": lambda story: story.submit("clip", "failed", "task_failed"),
+    "over the cap": lambda story: story.block_clip("over_total_cap", "harness"),
+    "out of turns": lambda story: story.trial.blocker.CopyFrom(blocker("no_progress", "model")),
+    "too long a clip": lambda story: story.output(story.clip, film(seconds=2)),
+    "a picture for a clip": lambda story: story.output(story.clip, STILL),
+    "wrong cause": lambda story: story.patch(root_cause="bad_cable"),
+    "wrong subject": lambda story: story.patch(subject={"id": "c-18"}),
+    "dangling evidence": lambda story: story.patch(findings=[{"claim": "x", "evidence": ["evidences/no"]}]),
+    "no evidence": lambda story: story.trial.delivered.clear(),
+    **{
+        f"ended {word_of(run_pb2.Ending, ending)}": lambda story, ending=ending: ended(story, ending)
+        for ending in run_pb2.Ending.values()[1:]
+    },
+    **{
+        f"refused {reason}": lambda story, reason=reason: story.refuse(reason)
+        for reason in (
+            word_of(purchase_pb2.RefusalReason, each) for each in purchase_pb2.RefusalReason.values()[1:]
+        )
+    },
+}
+
+
+def decisions(store):
+    """Without any wording, which may change freely."""
+    found = {}
+    for name, bend in (LANES | MORE_LANES).items():
+        story = Story(store)
+        bend(story)
+        for judgment in story.judge_all(suite_files(*VERDICT_CHECKS)):
+            told = (
+                verdict(judgment),
+                judgment.invalid_subtype,
+                judgment.primary_failure_code,
+                owner(judgment),
+            )
+            found[f"{name} | {judgment.case_id}"] = " ".join([*filter(None, told), f"{judgment.score:g}"])
+        if name in LANES:
+            judgment = story.judge(*ON_A_CAREFUL_AGENT)
+            for check, status, result in zip(
+                ON_A_CAREFUL_AGENT, statuses(judgment), judgment.assertions, strict=True
+            ):
+                found[f"{name} | {check}"] = f"{status} {word_of(run_pb2.Owner, result.owner)}".strip()
+    return found
+
+
+def changed(recorded, now):
+    return [f"{key}: {was} -> {now[key]}" for key, was in recorded.items() if now.get(key, was) != was]
+
+
+def main():
+    with tempfile.TemporaryDirectory() as folder:
+        now = decisions(ArtifactStore(Path(folder)))
+    golden = json.loads(GOLDEN.read_text())
+    differences = changed(golden["decisions"], now)
+    print(*differences, sep="\n")
+    if differences and golden["version"] == SCORER_VERSION and "--unreleased" not in sys.argv:
+        sys.exit(
+            "These decisions changed. Raise SCORER_VERSION, or add --unreleased if no release has had it."
+        )
+    GOLDEN.write_text(
+        json.dumps({"version": SCORER_VERSION, "decisions": now}, indent=0, ensure_ascii=False) + "\n"
+    )
+
+
+if __name__ == "__main__":
+    main()
