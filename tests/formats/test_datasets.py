@@ -92,6 +92,7 @@ FORMS = {
     "list.json": json.dumps(FIELDS, indent=2),
     "wrapped.json": json.dumps({"version": 1, "tags": ["a"], "data": FIELDS}).encode("utf-16"),
     "lines.jsonl": "\n\n".join(map(json.dumps, FIELDS)).encode("utf-8-sig"),
+    "list.jsonl": json.dumps(FIELDS, indent=2),
     "lines.json": "\n".join(map(json.dumps, FIELDS)),
 }
 
@@ -107,7 +108,7 @@ def test_every_form_gives_the_same_cells_and_ids(read, name, columns):
 @pytest.mark.parametrize(
     ("name", "content", "prompts"),
     [
-        ("p.txt", 'A cup, red\r\n\r\n"Hi" she said \r\n007', ["A cup, red", '"Hi" she said ', "007"]),
+        ("p.txt", 'A cup, red\r\n\r\n"Hi" she said \r\n007', ["A cup, red", '"Hi" she said', "007"]),
         ("p.txt", "prompt\nA cup\n", ["A cup"]),
         ("p.json", '["A cup", "A pot"]', ["A cup", "A pot"]),
         (

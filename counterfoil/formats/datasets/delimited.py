@@ -169,4 +169,4 @@ def read_prompts(files: Files, path: str, columns: Collection[str]) -> Iterator[
         return
     for number, line in enumerate(lines, 1):
         if line.strip():
-            yield Row(f"{label}:{number}", {PROMPT: line.removesuffix("\n")})
+            yield Row(f"{label}:{number}", {PROMPT: line.rstrip(" \t\n")})

@@ -60,7 +60,7 @@ def _parse(text: str, label: str, line: int, advice: str) -> object:
         raise InputError(f"{label}:{line}: a sample may nest {MAX_DEPTH} deep.") from None
 
 
-def read_json_lines(files: Files, path: str) -> Iterator[Row]:
+def _read_lines(files: Files, path: str) -> Iterator[Row]:
     label = files.label(path)
     cells = CellCounter(label)
     for number, line in enumerate(read_lines(files, path), 1):
@@ -71,11 +71,8 @@ def read_json_lines(files: Files, path: str) -> Iterator[Row]:
 
 
 def _has_an_object_a_line(text: str) -> bool:
-    try:
-        _, end = _DECODER.raw_decode(text.lstrip().partition("\n")[0])
-    except (ValueError, RecursionError):
-        return False
-    return text.lstrip()[end:].lstrip().startswith("{")
+    first, _, rest = text.lstrip().partition("\n")
+    return first.startswith("{") and first.rstrip().endswith("}") and rest.lstrip().startswith("{")
 
 
 def _samples_in(content: object, label: str, columns: Collection[str]) -> list[object]:
@@ -107,8 +104,14 @@ def read_json(files: Files, path: str, columns: Collection[str]) -> Iterator[Row
         return
     CellCounter(label).add(_separators(text), 1)
     if _has_an_object_a_line(text):
-        yield from read_json_lines(files, path)
+        yield from _read_lines(files, path)
         return
     content = _parse(text, label, 1, "JSON has no comments, single quotes or comma before a closing bracket.")
     for number, value in enumerate(_samples_in(content, label, columns), 1):
         yield row_of(value, f"{label}, item {number}")
+
+
+def read_json_lines(files: Files, path: str, columns: Collection[str]) -> Iterator[Row]:
+    """People give either ending to either form."""
+    is_a_list = next(read_lines(files, path), "").startswith("[")
+    return read_json(files, path, columns) if is_a_list else _read_lines(files, path)

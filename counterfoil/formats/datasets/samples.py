@@ -35,7 +35,7 @@ def _rows(files: Files, path: str, columns: Collection[str]) -> Iterator[Row]:
         case ".txt":
             return read_prompts(files, path, columns)
         case ".jsonl" | ".ndjson":
-            return read_json_lines(files, path)
+            return read_json_lines(files, path, columns)
         case ".json":
             return read_json(files, path, columns)
         case ".xlsx" | ".xlsm":
