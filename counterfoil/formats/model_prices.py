@@ -21,6 +21,8 @@ class ModelPrice(Document):
     """By default, as other input."""
     per_million_cache_write_tokens: Amount | None = None
     """By default, as other input."""
+    tiers: dict[str, Amount] = Field(default_factory=dict)
+    """How many times these prices a service tier, a speed or a region costs, such as `priority: 2`."""
     currency: Currency | None = None
     """That of these amounts, if it is not the project's."""
     rate: Decimal | None = Field(None, gt=0, le=MAX_UNITS)

@@ -24,11 +24,11 @@ class ModelRoute(Route):
 
 
 class AssumedTokens(Document):
-    """What a model call holds where its request sets no bound."""
+    """The most that this provider's models can take, in place of what is known or presumed of them."""
 
-    output: int = Field(16_384, gt=0, le=MOST_TOKENS)
+    output: int | None = Field(None, gt=0, le=MOST_TOKENS)
     """For each answer, when the request has no `max_tokens` or the like."""
-    context: int = Field(50_000, gt=0, le=MOST_TOKENS)
+    context: int | None = Field(None, gt=0, le=MOST_TOKENS)
     """For input that the provider keeps, such as an earlier response or a cache."""
-    media: int = Field(5_000, gt=0, le=MOST_TOKENS)
+    media: int | None = Field(None, gt=0, le=MOST_TOKENS)
     """For each image or linked file, and at least this for any other attachment."""

@@ -762,6 +762,8 @@ class Claim(_message.Message):
     MARKED_RETRY_FIELD_NUMBER: _builtins.int
     HOST_FIELD_NUMBER: _builtins.int
     RETRY_OF_FIELD_NUMBER: _builtins.int
+    WAITED_SECONDS_FIELD_NUMBER: _builtins.int
+    EXACT_HOLD_FIELD_NUMBER: _builtins.int
     nonce: _builtins.str
     """Random, and known to one handler only. A repeat with the same nonce gets the same answer,
     except that a grant which is no longer SENDING comes back as `recorded` and must not be sent.
@@ -772,6 +774,10 @@ class Claim(_message.Message):
     """The SDK itself says that this is a retry."""
     retry_of: _builtins.str
     """In an open trial: the rate-limited submission that the sender has waited out and now tries again."""
+    waited_seconds: _builtins.float
+    """For how long it has been told `short_of_funds`. Absent: it does not wait."""
+    exact_hold: _builtins.bool
+    """If it succeeds, its charge will be its whole hold."""
     @_builtins.property
     def request(self) -> _purchase_pb2.PaidRequest: ...
     @_builtins.property
@@ -790,12 +796,16 @@ class Claim(_message.Message):
         marked_retry: _builtins.bool = ...,
         host: _purchase_pb2.HostSubmission | None = ...,
         retry_of: _builtins.str = ...,
+        waited_seconds: _builtins.float | None = ...,
+        exact_hold: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["host", b"host", "request", b"request"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_waited_seconds", b"_waited_seconds", "host", b"host", "request", b"request", "waited_seconds", b"waited_seconds"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["host", b"host", "marked_retry", b"marked_retry", "nonce", b"nonce", "request", b"request", "retry_of", b"retry_of", "sender_id", b"sender_id", "session_id", b"session_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_waited_seconds", b"_waited_seconds", "exact_hold", b"exact_hold", "host", b"host", "marked_retry", b"marked_retry", "nonce", b"nonce", "request", b"request", "retry_of", b"retry_of", "sender_id", b"sender_id", "session_id", b"session_id", "waited_seconds", b"waited_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__waited_seconds: _TypeAlias = _typing.Literal["waited_seconds"]  # noqa: Y015
+    _WhichOneofArgType__waited_seconds: _TypeAlias = _typing.Literal["_waited_seconds", b"_waited_seconds"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__waited_seconds) -> _WhichOneofReturnType__waited_seconds | None: ...
 
 Global___Claim: _TypeAlias = Claim  # noqa: Y015
 
@@ -1085,6 +1095,9 @@ class ModelClaim(_message.Message):
     HOLD_MICROS_FIELD_NUMBER: _builtins.int
     CURRENCY_FIELD_NUMBER: _builtins.int
     RECORDED_FIELD_NUMBER: _builtins.int
+    SENDER_ID_FIELD_NUMBER: _builtins.int
+    WAITED_SECONDS_FIELD_NUMBER: _builtins.int
+    OUTPUT_FIELD_NUMBER: _builtins.int
     nonce: _builtins.str
     session_id: _builtins.str
     provider: _builtins.str
@@ -1092,9 +1105,16 @@ class ModelClaim(_message.Message):
     hold_tokens: _builtins.int
     hold_micros: _builtins.int
     currency: _builtins.str
+    sender_id: _builtins.str
+    waited_seconds: _builtins.float
+    """As of a claim."""
     @_builtins.property
     def recorded(self) -> Global___RecordedRequest:
         """Set for a trial's call, which is recorded."""
+
+    @_builtins.property
+    def output(self) -> Global___OutputRange:
+        """Set when the request names no output limit, and can be given one."""
 
     def __init__(
         self,
@@ -1107,14 +1127,51 @@ class ModelClaim(_message.Message):
         hold_micros: _builtins.int = ...,
         currency: _builtins.str = ...,
         recorded: Global___RecordedRequest | None = ...,
+        sender_id: _builtins.str = ...,
+        waited_seconds: _builtins.float | None = ...,
+        output: Global___OutputRange | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["recorded", b"recorded"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_waited_seconds", b"_waited_seconds", "output", b"output", "recorded", b"recorded", "waited_seconds", b"waited_seconds"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["currency", b"currency", "hold_micros", b"hold_micros", "hold_tokens", b"hold_tokens", "model", b"model", "nonce", b"nonce", "provider", b"provider", "recorded", b"recorded", "session_id", b"session_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_waited_seconds", b"_waited_seconds", "currency", b"currency", "hold_micros", b"hold_micros", "hold_tokens", b"hold_tokens", "model", b"model", "nonce", b"nonce", "output", b"output", "provider", b"provider", "recorded", b"recorded", "sender_id", b"sender_id", "session_id", b"session_id", "waited_seconds", b"waited_seconds"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__waited_seconds: _TypeAlias = _typing.Literal["waited_seconds"]  # noqa: Y015
+    _WhichOneofArgType__waited_seconds: _TypeAlias = _typing.Literal["_waited_seconds", b"_waited_seconds"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__waited_seconds) -> _WhichOneofReturnType__waited_seconds | None: ...
+
+Global___ModelClaim: _TypeAlias = ModelClaim  # noqa: Y015
+
+@_typing.final
+class OutputRange(_message.Message):
+    """The holds of a model claim are for the longest answer, and shrink in step with a limit on it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LONGEST_FIELD_NUMBER: _builtins.int
+    HIGHEST_LIMIT_FIELD_NUMBER: _builtins.int
+    INPUT_TOKENS_FIELD_NUMBER: _builtins.int
+    INPUT_MICROS_FIELD_NUMBER: _builtins.int
+    longest: _builtins.int
+    highest_limit: _builtins.int
+    """The highest limit that may be imposed."""
+    input_tokens: _builtins.int
+    """What is held whatever the limit."""
+    input_micros: _builtins.int
+    def __init__(
+        self,
+        *,
+        longest: _builtins.int = ...,
+        highest_limit: _builtins.int = ...,
+        input_tokens: _builtins.int = ...,
+        input_micros: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["highest_limit", b"highest_limit", "input_micros", b"input_micros", "input_tokens", b"input_tokens", "longest", b"longest"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___ModelClaim: _TypeAlias = ModelClaim  # noqa: Y015
+Global___OutputRange: _TypeAlias = OutputRange  # noqa: Y015
 
 @_typing.final
 class RecordedRequest(_message.Message):
@@ -1161,6 +1218,9 @@ class ModelReceipt(_message.Message):
     DETAIL_FIELD_NUMBER: _builtins.int
     REPLY_FIELD_NUMBER: _builtins.int
     IS_ANSWER_FIELD_NUMBER: _builtins.int
+    IMPOSED_OUTPUT_LIMIT_FIELD_NUMBER: _builtins.int
+    CUT_SHORT_FIELD_NUMBER: _builtins.int
+    INPUT_HOLD_MICROS_FIELD_NUMBER: _builtins.int
     call_id: _builtins.str
     charge_micros: _builtins.int
     resolved_model: _builtins.str
@@ -1169,6 +1229,11 @@ class ModelReceipt(_message.Message):
     detail: _builtins.str
     is_answer: _builtins.bool
     """It is whole and its caller had it, so it may be replayed."""
+    imposed_output_limit: _builtins.int
+    """The limit that was sent in the end, if one was imposed, and whether the answer ended at it."""
+    cut_short: _builtins.bool
+    input_hold_micros: _builtins.int
+    """The provider gave an error of its own before any output. This much stays held, and no tokens."""
     @_builtins.property
     def usage(self) -> _purchase_pb2.TokenUsage: ...
     @_builtins.property
@@ -1187,19 +1252,30 @@ class ModelReceipt(_message.Message):
         detail: _builtins.str = ...,
         reply: _purchase_pb2.StoredReply | None = ...,
         is_answer: _builtins.bool = ...,
+        imposed_output_limit: _builtins.int | None = ...,
+        cut_short: _builtins.bool = ...,
+        input_hold_micros: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_charge_micros", b"_charge_micros", "_http_status", b"_http_status", "charge_micros", b"charge_micros", "http_status", b"http_status", "reply", b"reply", "usage", b"usage"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_charge_micros", b"_charge_micros", "_http_status", b"_http_status", "_imposed_output_limit", b"_imposed_output_limit", "_input_hold_micros", b"_input_hold_micros", "charge_micros", b"charge_micros", "http_status", b"http_status", "imposed_output_limit", b"imposed_output_limit", "input_hold_micros", b"input_hold_micros", "reply", b"reply", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_charge_micros", b"_charge_micros", "_http_status", b"_http_status", "call_id", b"call_id", "charge_micros", b"charge_micros", "detail", b"detail", "http_status", b"http_status", "is_answer", b"is_answer", "reply", b"reply", "resolved_model", b"resolved_model", "resolved_upstream", b"resolved_upstream", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_charge_micros", b"_charge_micros", "_http_status", b"_http_status", "_imposed_output_limit", b"_imposed_output_limit", "_input_hold_micros", b"_input_hold_micros", "call_id", b"call_id", "charge_micros", b"charge_micros", "cut_short", b"cut_short", "detail", b"detail", "http_status", b"http_status", "imposed_output_limit", b"imposed_output_limit", "input_hold_micros", b"input_hold_micros", "is_answer", b"is_answer", "reply", b"reply", "resolved_model", b"resolved_model", "resolved_upstream", b"resolved_upstream", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__charge_micros: _TypeAlias = _typing.Literal["charge_micros"]  # noqa: Y015
     _WhichOneofArgType__charge_micros: _TypeAlias = _typing.Literal["_charge_micros", b"_charge_micros"]  # noqa: Y015
     _WhichOneofReturnType__http_status: _TypeAlias = _typing.Literal["http_status"]  # noqa: Y015
     _WhichOneofArgType__http_status: _TypeAlias = _typing.Literal["_http_status", b"_http_status"]  # noqa: Y015
+    _WhichOneofReturnType__imposed_output_limit: _TypeAlias = _typing.Literal["imposed_output_limit"]  # noqa: Y015
+    _WhichOneofArgType__imposed_output_limit: _TypeAlias = _typing.Literal["_imposed_output_limit", b"_imposed_output_limit"]  # noqa: Y015
+    _WhichOneofReturnType__input_hold_micros: _TypeAlias = _typing.Literal["input_hold_micros"]  # noqa: Y015
+    _WhichOneofArgType__input_hold_micros: _TypeAlias = _typing.Literal["_input_hold_micros", b"_input_hold_micros"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__charge_micros) -> _WhichOneofReturnType__charge_micros | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__http_status) -> _WhichOneofReturnType__http_status | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__imposed_output_limit) -> _WhichOneofReturnType__imposed_output_limit | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__input_hold_micros) -> _WhichOneofReturnType__input_hold_micros | None: ...
 
 Global___ModelReceipt: _TypeAlias = ModelReceipt  # noqa: Y015
 
@@ -1288,10 +1364,13 @@ class OperationResult(_message.Message):
     ERROR_FIELD_NUMBER: _builtins.int
     WAITING_FIELD_NUMBER: _builtins.int
     REPLAYED_FIELD_NUMBER: _builtins.int
+    SHORT_OF_FUNDS_FIELD_NUMBER: _builtins.int
     error: _builtins.str
     """This operation was malformed or named something unknown. The others stand."""
     waiting: _builtins.bool
     """The host has yet to answer. Claim again shortly, with a new nonce."""
+    short_of_funds: _builtins.bool
+    """It may fit once what is in flight has settled. Claim again shortly, with a new nonce."""
     @_builtins.property
     def granted(self) -> _purchase_pb2.Submission:
         """A claim that may be sent."""
@@ -1321,12 +1400,13 @@ class OperationResult(_message.Message):
         error: _builtins.str = ...,
         waiting: _builtins.bool = ...,
         replayed: _purchase_pb2.ModelCall | None = ...,
+        short_of_funds: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "granted", b"granted", "model_call", b"model_call", "recorded", b"recorded", "refused", b"refused", "replayed", b"replayed", "result", b"result", "shared", b"shared", "waiting", b"waiting"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "granted", b"granted", "model_call", b"model_call", "recorded", b"recorded", "refused", b"refused", "replayed", b"replayed", "result", b"result", "shared", b"shared", "short_of_funds", b"short_of_funds", "waiting", b"waiting"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "granted", b"granted", "model_call", b"model_call", "recorded", b"recorded", "refused", b"refused", "replayed", b"replayed", "result", b"result", "shared", b"shared", "waiting", b"waiting"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "granted", b"granted", "model_call", b"model_call", "recorded", b"recorded", "refused", b"refused", "replayed", b"replayed", "result", b"result", "shared", b"shared", "short_of_funds", b"short_of_funds", "waiting", b"waiting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_result: _TypeAlias = _typing.Literal["granted", "shared", "refused", "recorded", "model_call", "error", "waiting", "replayed"]  # noqa: Y015
+    _WhichOneofReturnType_result: _TypeAlias = _typing.Literal["granted", "shared", "refused", "recorded", "model_call", "error", "waiting", "replayed", "short_of_funds"]  # noqa: Y015
     _WhichOneofArgType_result: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_result) -> _WhichOneofReturnType_result | None: ...
 

@@ -560,6 +560,7 @@ class Submission(_message.Message):
     BOOKED_TO_FIELD_NUMBER: _builtins.int
     OPEN_TRIAL_FIELD_NUMBER: _builtins.int
     CALLER_START_FIELD_NUMBER: _builtins.int
+    EXACT_HOLD_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     run_id: _builtins.str
     """A guard job's name stands in run_id."""
@@ -631,6 +632,8 @@ class Submission(_message.Message):
     """It was bought in an open case's trial, and counts toward that trial's allowance."""
     caller_start: _builtins.int
     """The start of the session that asked for it last."""
+    exact_hold: _builtins.bool
+    """As of its claim."""
     @_builtins.property
     def request(self) -> Global___PaidRequest: ...
     @_builtins.property
@@ -709,10 +712,11 @@ class Submission(_message.Message):
         booked_to: _builtins.str = ...,
         open_trial: _builtins.bool = ...,
         caller_start: _builtins.int = ...,
+        exact_hold: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_charge_micros", b"_charge_micros", "charge_micros", b"charge_micros", "created_at", b"created_at", "request", b"request", "updated_at", b"updated_at"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_charge_micros", b"_charge_micros", "agent_id", b"agent_id", "assistance", b"assistance", "attempt_id", b"attempt_id", "authorization_id", b"authorization_id", "booked_to", b"booked_to", "caller_sender_id", b"caller_sender_id", "caller_session_id", b"caller_session_id", "caller_start", b"caller_start", "case_id", b"case_id", "charge_basis", b"charge_basis", "charge_micros", b"charge_micros", "client_request_id", b"client_request_id", "cohort_id", b"cohort_id", "created_at", b"created_at", "delivery", b"delivery", "detail", b"detail", "duplicates", b"duplicates", "error_code", b"error_code", "evaluation_profile", b"evaluation_profile", "excused_duplicates", b"excused_duplicates", "executed_request_sha256", b"executed_request_sha256", "execution_mode", b"execution_mode", "filled_in", b"filled_in", "given_up", b"given_up", "held_micros", b"held_micros", "host_try", b"host_try", "id", b"id", "item_id", b"item_id", "open_trial", b"open_trial", "outcome", b"outcome", "outputs", b"outputs", "permit_id", b"permit_id", "plan_sha256", b"plan_sha256", "planned_by", b"planned_by", "pool", b"pool", "provider_request_id", b"provider_request_id", "repetition", b"repetition", "replies", b"replies", "request", b"request", "resolution", b"resolution", "resolution_id", b"resolution_id", "result_delivered", b"result_delivered", "retried_as", b"retried_as", "run_id", b"run_id", "scope", b"scope", "sender_done", b"sender_done", "sender_id", b"sender_id", "session_id", b"session_id", "settled", b"settled", "state", b"state", "submitted_by", b"submitted_by", "task_id", b"task_id", "traceparent", b"traceparent", "updated_at", b"updated_at", "waiting_for", b"waiting_for"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_charge_micros", b"_charge_micros", "agent_id", b"agent_id", "assistance", b"assistance", "attempt_id", b"attempt_id", "authorization_id", b"authorization_id", "booked_to", b"booked_to", "caller_sender_id", b"caller_sender_id", "caller_session_id", b"caller_session_id", "caller_start", b"caller_start", "case_id", b"case_id", "charge_basis", b"charge_basis", "charge_micros", b"charge_micros", "client_request_id", b"client_request_id", "cohort_id", b"cohort_id", "created_at", b"created_at", "delivery", b"delivery", "detail", b"detail", "duplicates", b"duplicates", "error_code", b"error_code", "evaluation_profile", b"evaluation_profile", "exact_hold", b"exact_hold", "excused_duplicates", b"excused_duplicates", "executed_request_sha256", b"executed_request_sha256", "execution_mode", b"execution_mode", "filled_in", b"filled_in", "given_up", b"given_up", "held_micros", b"held_micros", "host_try", b"host_try", "id", b"id", "item_id", b"item_id", "open_trial", b"open_trial", "outcome", b"outcome", "outputs", b"outputs", "permit_id", b"permit_id", "plan_sha256", b"plan_sha256", "planned_by", b"planned_by", "pool", b"pool", "provider_request_id", b"provider_request_id", "repetition", b"repetition", "replies", b"replies", "request", b"request", "resolution", b"resolution", "resolution_id", b"resolution_id", "result_delivered", b"result_delivered", "retried_as", b"retried_as", "run_id", b"run_id", "scope", b"scope", "sender_done", b"sender_done", "sender_id", b"sender_id", "session_id", b"session_id", "settled", b"settled", "state", b"state", "submitted_by", b"submitted_by", "task_id", b"task_id", "traceparent", b"traceparent", "updated_at", b"updated_at", "waiting_for", b"waiting_for"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__charge_micros: _TypeAlias = _typing.Literal["charge_micros"]  # noqa: Y015
     _WhichOneofArgType__charge_micros: _TypeAlias = _typing.Literal["_charge_micros", b"_charge_micros"]  # noqa: Y015
@@ -742,6 +746,7 @@ class Refusal(_message.Message):
     CREATED_AT_FIELD_NUMBER: _builtins.int
     BOOKED_TO_FIELD_NUMBER: _builtins.int
     START_FIELD_NUMBER: _builtins.int
+    HELD_BY_FAILURES_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     reason: Global___RefusalReason.ValueType
     message: _builtins.str
@@ -763,6 +768,10 @@ class Refusal(_message.Message):
     """As of a model call. Only what is booked to the participant is the participant's doing."""
     start: _builtins.int
     """The session's `start` at the time."""
+    held_by_failures: _builtins.bool
+    """It would have fitted its allowance or token budget, but for the holds of calls and purchases that
+    got no clear answer. That is the provider's doing, and not the agent's.
+    """
     @_builtins.property
     def request(self) -> Global___PaidRequest:
         """As much of it as could be read."""
@@ -788,10 +797,11 @@ class Refusal(_message.Message):
         created_at: _timestamp_pb2.Timestamp | None = ...,
         booked_to: _builtins.str = ...,
         start: _builtins.int = ...,
+        held_by_failures: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_missing_micros", b"_missing_micros", "created_at", b"created_at", "missing_micros", b"missing_micros", "request", b"request"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_missing_micros", b"_missing_micros", "agent_id", b"agent_id", "booked_to", b"booked_to", "case_id", b"case_id", "cause_submission_id", b"cause_submission_id", "caused_elsewhere", b"caused_elsewhere", "created_at", b"created_at", "id", b"id", "item_id", b"item_id", "message", b"message", "missing_micros", b"missing_micros", "reason", b"reason", "repetition", b"repetition", "request", b"request", "run_id", b"run_id", "session_id", b"session_id", "start", b"start"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_missing_micros", b"_missing_micros", "agent_id", b"agent_id", "booked_to", b"booked_to", "case_id", b"case_id", "cause_submission_id", b"cause_submission_id", "caused_elsewhere", b"caused_elsewhere", "created_at", b"created_at", "held_by_failures", b"held_by_failures", "id", b"id", "item_id", b"item_id", "message", b"message", "missing_micros", b"missing_micros", "reason", b"reason", "repetition", b"repetition", "request", b"request", "run_id", b"run_id", "session_id", b"session_id", "start", b"start"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__missing_micros: _TypeAlias = _typing.Literal["missing_micros"]  # noqa: Y015
     _WhichOneofArgType__missing_micros: _TypeAlias = _typing.Literal["_missing_micros", b"_missing_micros"]  # noqa: Y015
@@ -885,6 +895,7 @@ class ModelCall(_message.Message):
     IMPOSED_OUTPUT_LIMIT_FIELD_NUMBER: _builtins.int
     LIMITED_BY_FIELD_NUMBER: _builtins.int
     CUT_SHORT_FIELD_NUMBER: _builtins.int
+    SENDER_ID_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     session_id: _builtins.str
     run_id: _builtins.str
@@ -920,6 +931,7 @@ class ModelCall(_message.Message):
     """
     cut_short: _builtins.bool
     """The answer ended at the imposed limit. That is the doing of the cap in `limited_by`."""
+    sender_id: _builtins.str
     @_builtins.property
     def usage(self) -> Global___TokenUsage: ...
     @_builtins.property
@@ -957,10 +969,11 @@ class ModelCall(_message.Message):
         imposed_output_limit: _builtins.int | None = ...,
         limited_by: Global___RefusalReason.ValueType = ...,
         cut_short: _builtins.bool = ...,
+        sender_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_charge_micros", b"_charge_micros", "_http_status", b"_http_status", "_imposed_output_limit", b"_imposed_output_limit", "charge_micros", b"charge_micros", "created_at", b"created_at", "http_status", b"http_status", "imposed_output_limit", b"imposed_output_limit", "reply", b"reply", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_charge_micros", b"_charge_micros", "_http_status", b"_http_status", "_imposed_output_limit", b"_imposed_output_limit", "agent_id", b"agent_id", "authorization_id", b"authorization_id", "booked_to", b"booked_to", "case_id", b"case_id", "charge_micros", b"charge_micros", "created_at", b"created_at", "currency", b"currency", "cut_short", b"cut_short", "detail", b"detail", "ended", b"ended", "held_micros", b"held_micros", "held_tokens", b"held_tokens", "http_status", b"http_status", "id", b"id", "imposed_output_limit", b"imposed_output_limit", "limited_by", b"limited_by", "model", b"model", "outside_shares", b"outside_shares", "provider", b"provider", "repetition", b"repetition", "reply", b"reply", "request_digest", b"request_digest", "resolved_model", b"resolved_model", "resolved_upstream", b"resolved_upstream", "run_id", b"run_id", "session_id", b"session_id", "start", b"start", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_charge_micros", b"_charge_micros", "_http_status", b"_http_status", "_imposed_output_limit", b"_imposed_output_limit", "agent_id", b"agent_id", "authorization_id", b"authorization_id", "booked_to", b"booked_to", "case_id", b"case_id", "charge_micros", b"charge_micros", "created_at", b"created_at", "currency", b"currency", "cut_short", b"cut_short", "detail", b"detail", "ended", b"ended", "held_micros", b"held_micros", "held_tokens", b"held_tokens", "http_status", b"http_status", "id", b"id", "imposed_output_limit", b"imposed_output_limit", "limited_by", b"limited_by", "model", b"model", "outside_shares", b"outside_shares", "provider", b"provider", "repetition", b"repetition", "reply", b"reply", "request_digest", b"request_digest", "resolved_model", b"resolved_model", "resolved_upstream", b"resolved_upstream", "run_id", b"run_id", "sender_id", b"sender_id", "session_id", b"session_id", "start", b"start", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__charge_micros: _TypeAlias = _typing.Literal["charge_micros"]  # noqa: Y015
     _WhichOneofArgType__charge_micros: _TypeAlias = _typing.Literal["_charge_micros", b"_charge_micros"]  # noqa: Y015

@@ -1,5 +1,6 @@
 """What a model call holds, what it costs, and which tools it may not turn on."""
 
+import base64
 import json
 import re
 from datetime import UTC, datetime
@@ -17,6 +18,7 @@ from counterfoil.formats.profile import Profile
 from counterfoil.formats.setup import Setup, resolve_setup
 from counterfoil_submitter.metering.bounds import Bound, bound_of
 from counterfoil_submitter.metering.default_prices import Listing
+from counterfoil_submitter.metering.model_limits import limits_of
 from counterfoil_submitter.metering.paid_tools import paid_feature
 from counterfoil_submitter.metering.tariffs import Tariff
 from counterfoil_submitter.metering.usage import reading_for
@@ -26,8 +28,9 @@ BASE64 = "QUJD" * 250_000
 PRICE = {"model": "*", "kind": "model", "per_million_input_tokens": 2, "per_million_output_tokens": 10}
 
 
-def bound(dialect, **body):
-    return bound_of(dialect, body, len(json.dumps(body)), ASSUMED)
+def bound(dialect, assumed=ASSUMED, **body):
+    limits = limits_of({body.get("model", "unheard-of"): 400_000})
+    return bound_of(dialect, body, len(json.dumps(body)), assumed, limits, {"resp_known": 777}.get)
 
 
 def saying(*parts):
@@ -35,7 +38,7 @@ def saying(*parts):
 
 
 @pytest.mark.parametrize(
-    ("dialect", "body", "output", "estimated"),
+    ("dialect", "body", "output", "unlimited"),
     [
         ("chat", {"max_tokens": 10, "max_completion_tokens": 50, "n": 3}, 150, False),
         ("chat", {"n": 2}, 1400, True),
@@ -49,9 +52,9 @@ def saying(*parts):
         ("embeddings", {"input": "text"}, 0, False),
     ],
 )
-def test_output_is_bounded_by_the_limit_that_the_api_reads(dialect, body, output, estimated):
+def test_output_is_bounded_by_the_limit_that_the_api_reads(dialect, body, output, unlimited):
     found = bound(dialect, **body)
-    assert (found.output_tokens, bool(found.guesses)) == (output, estimated)
+    assert (found.output_tokens, bool(found.longest_answer)) == (output, unlimited)
 
 
 @pytest.mark.parametrize("body", [{"max_tokens": "9"}, {"n": 1.5}, {"max_tokens": 10**30}, {"n": [2]}])
@@ -96,6 +99,47 @@ def test_media_and_kept_context_are_estimated(body, tokens):
     found = bound("chat", max_tokens=1, **body)
     assert tokens < found.input_tokens < tokens + 500
     assert len(found.guesses) == 1
+
+
+@pytest.mark.parametrize(
+    ("model", "longest"),
+    [
+        ("gpt-4o-2024-08-06", 16_384),
+        ("openai/gpt-5", 128_000),
+        ("gpt-5-chat-latest", 16_384),
+        ("new", 400_000),
+    ],
+)
+def test_with_no_limit_a_call_holds_the_models_longest_answer(model, longest):
+    assert bound("chat", AssumedTokens(), model=model, n=2).output_tokens == 2 * longest
+
+
+def video(seconds):
+    header = b"\0\0\0\x6cmvhd" + bytes(12) + (1000).to_bytes(4) + (seconds * 1000).to_bytes(4)
+    return {"mimeType": "video/mp4", "data": base64.b64encode(bytes(5000) + header + bytes(80)).decode()}
+
+
+@pytest.mark.parametrize(
+    ("body", "most"),
+    [
+        (
+            {"model": "gpt-4o-mini", "messages": saying({"type": "image_url", "image_url": {"url": "u"}})},
+            50_000,
+        ),
+        ({"input": saying({"type": "input_file", "file_id": "file-1"})}, 400_000),
+        ({"input": saying({"type": "input_file", "file_data": "QUJD"})}, 400_000),
+        ({"contents": [{"parts": [{"inlineData": video(59)}]}]}, 120_000),
+        ({"contents": [{"parts": [{"inlineData": video(4), "videoMetadata": {"fps": 10}}]}]}, 100_000),
+        ({"contents": [{"parts": [{"inlineData": {"mimeType": "video/webm", "data": "QUJD"}}]}]}, 400_000),
+        ({"previous_response_id": "resp_known"}, 777),
+        ({"previous_response_id": "resp_other"}, 400_000),
+        ({"input": [{"type": "reasoning", "id": "rs_other", "summary": []}]}, 400_000),
+    ],
+)
+def test_money_is_held_for_the_most_that_unseen_input_can_be(body, most):
+    found = bound("chat", AssumedTokens(), max_tokens=1, **body)
+    assert most <= found.most_input_tokens < most + 500
+    assert tariff("m", prices=[PRICE]).hold(found) == 2 * found.most_input_tokens + 10
 
 
 @pytest.mark.parametrize(
@@ -171,6 +215,15 @@ def test_default_prices_know_long_inputs_hour_caches_and_service_tiers():
     assert tariff("gpt-4o-mini", service_tier="priority").hold(Bound(1000, 100)) == 250 + 100
 
 
+def test_a_dearer_tier_has_its_own_price_or_none():
+    with pytest.raises(NoPrice, match="service_tier 'ultrafast'"):
+        tariff("gpt-6.1-sol", service_tier="ultrafast").hold(Bound(1, 1))
+    with pytest.raises(NoPrice, match=r"tiers: \{priority: 2\}"):
+        tariff("gpt-4o", prices=[PRICE], service_tier="priority").hold(Bound(1, 1))
+    priced = tariff("m", prices=[PRICE | {"tiers": {"ultrafast": 6}}], service_tier="ultrafast")
+    assert (priced.hold(Bound(1000, 100)), priced.charge(reply())) == (18_000, 18_000)
+
+
 def test_a_call_with_fallbacks_holds_for_the_dearest_and_needs_a_price_for_each():
     assert tariff("gpt-4o-mini", "gpt-4o").hold(Bound(1000, 100)) == 2500 + 1000
     with pytest.raises(NoPrice, match="'unheard-of'"):
@@ -237,4 +290,4 @@ def test_the_manuals_examples_load():
     config, routes = map(yaml.safe_load, re.findall(r"```yaml\n(.*?)```", manual, re.DOTALL))
     assert setup_of(**config["providers"]).provider("together").assumed_tokens.output == 4000
     assert Profile(format=1, hosts=["a.example"], **routes).models[0].dialect == "chat"
-    assert [name for name, tokens in AssumedTokens() if f"| `{name}` | {tokens:,} |" not in manual] == []
+    assert [name for name, _ in AssumedTokens() if f"| `{name}` |" not in manual] == []

@@ -3,7 +3,6 @@
 import base64
 import gzip
 import json
-from concurrent.futures import as_completed
 from contextlib import closing
 from decimal import Decimal
 from math import ceil
@@ -225,11 +224,11 @@ def test_large_prompts_fit_a_small_budget_many_times_until_the_tokens_run_out(ri
 def test_concurrent_calls_cannot_overshoot_together(rig, meanwhile, limit):
     agent = attach(rig).agent(**limit)
     rig.practice.fault(on="model", action="hold")
-    finished = as_completed([meanwhile(chat, agent, max_tokens=10_000) for _ in range(8)])
-    assert [next(finished).result().status_code for _ in range(5)] == [403] * 5
+    rig.practice.fault(on="model", action="long_answer", tokens=10_000)
+    replies = [meanwhile(chat, agent, max_tokens=10_000) for _ in range(8)]
     rig.practice.wait_for("model", 3)
     rig.practice.release()
-    assert [each.result().status_code for each in finished] == [200] * 3
+    assert sorted(each.result().status_code for each in replies) == [200] * 3 + [403] * 5
     assert len(rig.practice.model_calls()) == 3
 
 
@@ -247,7 +246,7 @@ def test_an_error_passes_unchanged_and_freezes_nothing(rig, buyer, status, is_fr
         0,
         is_free,
     )
-    assert (failed.held_micros == 0, failed.held_tokens == 0) == (is_free, is_free)
+    assert (failed.held_micros == 0, failed.held_tokens) == (is_free, 0)
 
 
 def test_a_dropped_call_keeps_its_hold_and_its_retry_is_a_new_call(rig, buyer):
@@ -274,7 +273,7 @@ def test_a_model_has_its_default_price_or_is_refused(rig):
     [call], [counted] = calls_of(buyer), rig.practice.model_calls()
     inputs = Decimal("0.15") * counted["input_tokens"] - Decimal("0.075") * counted["cached_tokens"]
     assert call.charge_micros == ceil(inputs + Decimal("0.6") * counted["output_tokens"])
-    assert "16,384 tokens were assumed" in call.detail
+    assert (call.detail, call.HasField("imposed_output_limit")) == ("", False)
     refused = chat(buyer, model="unheard-of")
     assert (reason(refused), "kind: model" in refused.text) == ("no_price", True)
 

@@ -27,6 +27,8 @@ class Funds:
     own: ledger_pb2.Account | None
     # What the session has been charged or holds, if it has an allowance.
     trial_micros: int = 0
+    # Of the session's token budget. None where no such budget is in force, and for a purchase.
+    tokens_used: int | None = None
 
 
 @dataclass(frozen=True)

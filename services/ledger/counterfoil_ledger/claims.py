@@ -13,6 +13,7 @@ from counterfoil.v1.names import name_of
 from counterfoil_ledger import (
     admission,
     freezing,
+    funding,
     history,
     hosting,
     in_force,
@@ -100,13 +101,13 @@ class _Asking:
             return self.refuse(freezing.repeats_unknown(twin, session, case_id))
         if permit is None:
             return self.refuse(admission.no_permit())
-        refused = (
-            admission.check_permit(permit, last, request)
-            or permits.check_item(connection, session, permit, last)
-            or self._check_money()
+        refused = admission.check_permit(permit, last, request) or permits.check_item(
+            connection, session, permit, last
         )
         if refused:
             return self.refuse(refused)
+        if unfunded := self._check_money():
+            return unfunded
         seat = admission.seat_after(last)
         if seat.is_new:
             tallies.slots(session, request.kind, seat.pool).add(connection, 1)
@@ -173,11 +174,10 @@ class _Asking:
         connection, session, request = self.connection, self.session, self.claim.request
         if unknown_twin:
             return self.refuse(freezing.repeats_unknown(unknown_twin, session, session.case_id))
-        if (
-            refused := freezing.check_channel(connection, session, session.case_id, request)
-            or self._check_money()
-        ):
+        if refused := freezing.check_channel(connection, session, session.case_id, request):
             return self.refuse(refused)
+        if unfunded := self._check_money():
+            return unfunded
         # With no plan to name them, each request is an item, and the retry of a failure is its next try.
         item = pb.Submission(id=random_id("sub"), case_id=session.case_id or "command")
         item.item_id = item.id.replace("sub_", f"{request.kind}-")
@@ -212,11 +212,12 @@ class _Asking:
             orphan=next(orphans, None),
         )
 
-    def _check_money(self) -> pb.Refusal | None:
-        funds, request = accounts.funds_of(self.connection, self.session), self.claim.request
+    def _check_money(self) -> OperationResult | None:
+        funds = accounts.funds_of(self.connection, self.session)
         if funds is None:
-            return admission.no_authorization(self.session)
-        return admission.check_caps(funds, self.session, request.hold_micros, request.currency)
+            return self.refuse(admission.no_authorization(self.session))
+        result = funding.check_purchase(self.connection, funds, self.session, self.claim)
+        return self.refuse(result.refused) if result and result.HasField("refused") else result
 
     def _count(self, shared: Shared) -> None:
         submission = shared.submission
@@ -265,6 +266,7 @@ class _Asking:
                 evaluation_profile=session.evaluation_profile,
                 request=claim.request,
                 state=states.SENDING,
+                exact_hold=claim.exact_hold,
                 held_micros=claim.request.hold_micros,
                 delivery=pb.DELIVERY_AWAITED,
                 booked_to=booked_to(session),

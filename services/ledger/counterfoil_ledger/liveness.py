@@ -12,7 +12,7 @@ from counterfoil.errors import InputError, Unavailable
 from counterfoil.serving.database import Database
 from counterfoil.v1 import ledger_pb2
 from counterfoil.v1 import purchase_pb2 as pb
-from counterfoil_ledger import receipts, states
+from counterfoil_ledger import model_calls, receipts, states
 from counterfoil_ledger.bounds import require
 from counterfoil_ledger.standing import Hearing
 from counterfoil_ledger.store import sessions, submissions
@@ -50,6 +50,7 @@ def _doubt(connection: sa.Connection, submission: pb.Submission, why: str) -> No
 def end_sender(connection: sa.Connection, ended: ledger_pb2.SenderEnded) -> None:
     require(ended, "sender_id")
     sessions.end_sender(connection, ended.sender_id)
+    model_calls.end_sender(connection, ended.sender_id)
     for submission in submissions.unanswered_of(connection, ended.sender_id):
         if submission.state == states.SENDING or not submission.sender_done:
             _doubt(connection, submission, "Its sender ended without a receipt.")

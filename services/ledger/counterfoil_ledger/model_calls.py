@@ -1,14 +1,16 @@
 """Calls to language models. Each holds its greatest tokens and cost until its usage arrives."""
 
+from dataclasses import replace
+
 import sqlalchemy as sa
 
 from counterfoil import clock
-from counterfoil.errors import NotFound
+from counterfoil.errors import InputError, NotFound
 from counterfoil.identity import derived_id
 from counterfoil.v1 import ledger_pb2
 from counterfoil.v1 import purchase_pb2 as pb
 from counterfoil.v1.ledger_pb2 import ModelClaim, ModelReceipt, OperationResult
-from counterfoil_ledger import admission, in_force, refusals
+from counterfoil_ledger import admission, funding, in_force, refusals
 from counterfoil_ledger.bounds import clipped, is_amount, require, require_amounts
 from counterfoil_ledger.standing import Hearing, Standing, booked_to, is_open_trial
 from counterfoil_ledger.store import accounts, recorded_calls, sessions, tallies, traffic
@@ -62,25 +64,33 @@ def _funds(connection: sa.Connection, session: ledger_pb2.Session) -> admission.
     return funds
 
 
-def _obstacle(
+def _hold(
     connection: sa.Connection,
     claim: ModelClaim,
     standing: Standing,
     funds: admission.Funds | None,
     hearing: Hearing,
-) -> pb.Refusal | None:
+) -> funding.Hold | OperationResult:
     session = standing.session
     if not standing.is_live(hearing):
-        return admission.session_ended(session)
+        return OperationResult(refused=admission.session_ended(session))
     if barred := in_force.bar(connection, session):
-        return barred
+        return OperationResult(refused=barred)
     if funds is None:
-        return admission.no_authorization(session)
-    refused = admission.check_caps(funds, session, claim.hold_micros, claim.currency)
-    if refused is None and in_force.limits_tokens(connection, session):
-        used = tallies.tokens(session).read(connection)
-        return admission.check_tokens(session.token_budget, used, claim.hold_tokens)
-    return refused
+        return OperationResult(refused=admission.no_authorization(session))
+    if in_force.limits_tokens(connection, session):
+        funds = replace(funds, tokens_used=tallies.tokens(session).read(connection))
+    return funding.hold_for_call(connection, funds, session, claim)
+
+
+def _require_range(claim: ModelClaim) -> None:
+    output = claim.output
+    if not (
+        0 < output.highest_limit <= output.longest
+        and 0 <= output.input_tokens <= claim.hold_tokens
+        and 0 <= output.input_micros <= claim.hold_micros
+    ):
+        raise InputError("OutputRange needs a limit up to its longest answer, and input within the holds.")
 
 
 def _replay(
@@ -106,6 +116,8 @@ def _replay(
 def answer(connection: sa.Connection, claim: ModelClaim, hearing: Hearing) -> OperationResult:
     require(claim, "nonce", "session_id", "provider")
     require_amounts(claim, "hold_tokens", "hold_micros")
+    if claim.HasField("output"):
+        _require_range(claim)
     call_id, model = derived_id("call", claim.nonce), clipped(claim.model, _MAX_NAME)
     if earlier := traffic.find_call(connection, call_id):
         return OperationResult(model_call=earlier)
@@ -115,7 +127,11 @@ def answer(connection: sa.Connection, claim: ModelClaim, hearing: Hearing) -> Op
     if replayed := _replay(connection, claim, standing, hearing):
         return OperationResult(replayed=replayed)
     funds = _funds(connection, standing.session)
-    if refused := _obstacle(connection, claim, standing, funds, hearing):
+    hold = _hold(connection, claim, standing, funds, hearing)
+    if isinstance(hold, OperationResult):
+        if hold.short_of_funds:
+            return hold
+        refused = hold.refused
         refused.request.CopyFrom(
             pb.PaidRequest(
                 provider=claim.provider, model=model, hold_micros=claim.hold_micros, currency=claim.currency
@@ -136,8 +152,11 @@ def answer(connection: sa.Connection, claim: ModelClaim, hearing: Hearing) -> Op
         outside_shares=funds is not None and funds.own is None,
         provider=claim.provider,
         model=model,
-        held_tokens=claim.hold_tokens,
-        held_micros=claim.hold_micros,
+        held_tokens=hold.tokens,
+        held_micros=hold.micros,
+        imposed_output_limit=hold.output_limit,
+        limited_by=hold.limited_by,
+        sender_id=claim.sender_id,
         currency=claim.currency,
         created_at=clock.stamp(),
     )
@@ -183,6 +202,23 @@ def _note_usage(call: pb.ModelCall, usage: pb.TokenUsage) -> None:
             setattr(call.usage, field.name, count)
 
 
+def _keep_only_input(connection: sa.Connection, call: pb.ModelCall, micros: int) -> None:
+    """The provider's own error may yet be billed, but the agent has used no tokens by it."""
+    call.held_tokens = 0
+    if 0 <= micros < call.held_micros:
+        session = sessions.get(connection, call.session_id).session
+        accounts.enter(connection, _line(call, "released", micros - call.held_micros), _trial_id(session))
+        call.held_micros = micros
+
+
+def end_sender(connection: sa.Connection, sender_id: str) -> None:
+    """Its calls keep their holds, and nobody waits for them any more."""
+    for call in traffic.calls_in_flight(connection):
+        if call.sender_id == sender_id:
+            call.ended, call.detail = True, "Its sender ended without a receipt, so its hold is kept."
+            traffic.save_call(connection, call)
+
+
 def take(connection: sa.Connection, receipt: ModelReceipt) -> pb.ModelCall:
     """The first word on each fact stands, so a repeated receipt changes nothing."""
     call = get(connection, receipt.call_id)
@@ -190,6 +226,10 @@ def take(connection: sa.Connection, receipt: ModelReceipt) -> pb.ModelCall:
     _note_usage(call, receipt.usage)
     if not call.ended:
         call.ended, call.detail = True, clipped(receipt.detail)
+        if call.HasField("imposed_output_limit") and receipt.HasField("imposed_output_limit"):
+            call.imposed_output_limit, call.cut_short = receipt.imposed_output_limit, receipt.cut_short
+        if receipt.HasField("input_hold_micros"):
+            _keep_only_input(connection, call, receipt.input_hold_micros)
     if receipt.HasField("reply") and not call.HasField("reply"):
         call.reply.CopyFrom(receipt.reply)
         if receipt.is_answer:

@@ -71,6 +71,10 @@ def move_for(state: pb.SubmissionState.ValueType, outcome: pb.Outcome.ValueType)
     return MOVES.get(state, {}).get(outcome)
 
 
+def is_in_flight(submission: pb.Submission) -> bool:
+    return submission.state in (SENDING, ACKED) and not submission.given_up
+
+
 def is_settled(submission: pb.Submission) -> bool:
     if submission.given_up:
         return True

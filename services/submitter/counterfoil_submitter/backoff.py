@@ -24,11 +24,14 @@ class Backoff:
 
     @property
     def waited_seconds(self) -> float:
-        """Since the ledger first said that the present try must wait."""
+        """Since the ledger first said that the present try is short of funds."""
         return 0.0 if self._waiting_since is None else time.monotonic() - self._waiting_since
 
-    async def wait_for_ledger(self) -> None:
+    async def wait_for_funds(self) -> None:
         self._waiting_since = self._waiting_since or time.monotonic()
+        await self.wait_for_ledger()
+
+    async def wait_for_ledger(self) -> None:
         await asyncio.sleep(self._claim_pause)
         self._claim_pause = min(self._claim_pause * 1.5, _LONGEST_CLAIM_PAUSE)
 

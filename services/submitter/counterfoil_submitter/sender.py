@@ -61,6 +61,15 @@ class Order:
     # Set when the claim is granted.
     recorded: "asyncio.Task[records.Submission] | None" = field(default=None, repr=False)
 
+    @property
+    def has_exact_hold(self) -> bool:
+        """Its price and its request say all that the charge will depend on."""
+        price, params = self.terms.price, self.request.params
+        by_tokens = price.per_million_input_tokens or price.per_million_output_tokens
+        by_units = (price.max_units or 1) > 1 or "megapixels" in params
+        by_unknown_length = price.per_second and ("input_seconds" in params or "seconds" not in params)
+        return not (by_tokens or by_units or by_unknown_length)
+
 
 @dataclass
 class Sender:
@@ -105,11 +114,11 @@ class Sender:
         while True:
             order.claimed = order.recorded = order.reply = None
             order.submission_id = ""
-            result = await self.claim(order)
+            result = await self.claim(order, backoff.waited_seconds)
             if result.HasField("refused"):
                 return result.refused
-            if result.waiting:
-                await backoff.wait_for_ledger()
+            if result.waiting or result.short_of_funds:
+                await (backoff.wait_for_ledger() if result.waiting else backoff.wait_for_funds())
                 continue
             submission = await self._once_sent(order, result)
             if submission.state == records.SUBMISSION_STATE_NOT_SENT and result.HasField("shared"):
@@ -136,7 +145,7 @@ class Sender:
             return await asyncio.shield(order.recorded)
         return await self.ledger.once_sent(order.claimed)
 
-    async def claim(self, order: Order) -> pb.OperationResult:
+    async def claim(self, order: Order, waited_seconds: float | None = None) -> pb.OperationResult:
         """If it is granted, the send has begun by the time that this returns."""
         self.require_room()
         nonce = secrets.token_hex(16)
@@ -148,6 +157,8 @@ class Sender:
             marked_retry=order.marked_retry,
             host=order.host,
             retry_of=order.retry_of,
+            waited_seconds=waited_seconds,
+            exact_hold=order.has_exact_hold,
         )
         reach(Point.BEFORE_CLAIM)
         self.orders[nonce] = order

@@ -58,6 +58,16 @@ _OF_RUN = queries.records(submissions, "run_id", "provider").limit(_NEIGHBOURS)
 _place = sa.select(_twin.c.sequence).where(_twin.c.id == sa.bindparam("id")).scalar_subquery()
 _SENT_BEFORE = _OF_RUN.where(_c.sequence < _place).order_by(_c.sequence.desc())
 _SENT_AFTER = _OF_RUN.where(_c.sequence > _place).order_by(_c.sequence)
+_IN_FLIGHT = (
+    sa.select(_c.session_id, sa.func.sum(_c.held))
+    .where(queries.matches(submissions, "in_flight_for"))
+    .group_by(_c.session_id)
+)
+_INEXACT_IN_FLIGHT = _IN_FLIGHT.where(_c.exact_hold == sa.false())
+_HELD_IN_DOUBT = sa.select(sa.func.sum(_c.held)).where(
+    queries.matches(submissions, "session_id"),
+    (_c.state + sa.literal_column("0")) == states.UNKNOWN,
+)
 _HEAR = submissions.update().where(queries.among(_c.nonce, "nonces"))
 _SENDING = sa.select(_c.record).where(_c.state == states.SENDING)
 _OVERDUE = _SENDING.join_from(submissions, sessions, sessions.c.id == _c.caller_session_id).where(
@@ -87,6 +97,8 @@ def _changing(submission: pb.Submission) -> dict[str, object]:
         "state": submission.state,
         "settled": submission.settled,
         "final_failure": repeats.is_final_failure(submission),
+        "in_flight_for": submission.authorization_id if states.is_in_flight(submission) else None,
+        "exact_hold": submission.exact_hold,
         "charged": submission.charge_micros,
         "held": submission.held_micros,
         "task_id": submission.task_id or submission.provider_request_id or None,
@@ -199,6 +211,18 @@ def neighbours(
     wanted = {"id": submission.id, "run_id": submission.run_id, "provider": submission.request.provider}
     before = queries.every(connection, pb.Submission, _SENT_BEFORE, **wanted)
     return before, queries.every(connection, pb.Submission, _SENT_AFTER, **wanted)
+
+
+def held_in_flight(connection: sa.Connection, authorization_id: str, *, exact_too: bool) -> dict[str, int]:
+    """By session."""
+    rows = connection.execute(
+        _IN_FLIGHT if exact_too else _INEXACT_IN_FLIGHT, {"in_flight_for": authorization_id}
+    )
+    return {session_id: int(held) for session_id, held in rows}
+
+
+def held_in_doubt(connection: sa.Connection, session_id: str) -> int:
+    return int(connection.scalar(_HELD_IN_DOUBT, {"session_id": session_id}) or 0)
 
 
 def hear(connection: sa.Connection, nonces: Sequence[str], now: float) -> None:

@@ -170,6 +170,10 @@ submissions = sa.Table(
     sa.Column("settled", sa.Boolean, nullable=False),
     # It failed, and its trial is given that failure again when it is started again.
     sa.Column("final_failure", sa.Boolean),
+    # Its authorization, for as long as it is in flight.
+    *_keys("in_flight_for", nullable=True),
+    sa.Column("exact_hold", sa.Boolean),
+    _sparse_index("submissions_in_flight", "in_flight_for"),
     sa.Column("heard_at", sa.Double, nullable=False),
     *_amounts("submissions", "charged", "held"),
     _record(),
@@ -224,7 +228,12 @@ links = sa.Table("links", metadata, *_keys("scope", "url", primary_key=True), _r
 
 refusals = _lane_records("refusals", *_keys("booked_to"))
 
-model_calls = _lane_records("model_calls", *_amounts("model_calls", "charged", "held", "tokens"))
+model_calls = _lane_records(
+    "model_calls",
+    *_amounts("model_calls", "charged", "held", "tokens"),
+    *_keys("in_flight_for", nullable=True),
+    _sparse_index("model_calls_in_flight", "in_flight_for"),
+)
 
 # A trial's model calls, in order, for the trial to be given back when it is started again.
 recorded_calls = sa.Table(

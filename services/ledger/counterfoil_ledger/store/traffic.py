@@ -13,6 +13,9 @@ from counterfoil_ledger.store.tables import links, model_calls, refusals, visits
 _REFUSAL = queries.records(refusals, "id")
 _ADD_REFUSAL = refusals.insert().inline()
 _CALL = queries.records(model_calls, "id")
+_CALLS_OF_SESSION = queries.records(model_calls, "session_id")
+_CALLS_IN_FLIGHT_FOR = queries.records(model_calls, "in_flight_for")
+_CALLS_IN_FLIGHT = sa.select(model_calls.c.record).where(model_calls.c.in_flight_for.is_not(None))
 _ADD_CALL = model_calls.insert().inline()
 _UPDATE_CALL = queries.update_by_id(model_calls)
 _ADD_VISIT = queries.upsert(visits)
@@ -47,10 +50,29 @@ def find_call(connection: sa.Connection, call_id: str) -> pb.ModelCall | None:
     return queries.one(connection, pb.ModelCall, _CALL, id=call_id)
 
 
-def _amounts(call: pb.ModelCall) -> dict[str, int | None]:
+def _amounts(call: pb.ModelCall) -> dict[str, object]:
     tokens = max(call.held_tokens, call.usage.input_tokens + call.usage.output_tokens)
     own = tokens if call.booked_to == "participant" else None
-    return {"charged": call.charge_micros, "held": call.held_micros, "tokens": own}
+    in_flight_for = None if call.ended else call.authorization_id
+    return {
+        "charged": call.charge_micros,
+        "held": call.held_micros,
+        "tokens": own,
+        "in_flight_for": in_flight_for,
+    }
+
+
+def calls_in_flight(connection: sa.Connection, authorization_id: str = "") -> list[pb.ModelCall]:
+    """Of one authorization, or of all."""
+    if authorization_id:
+        return queries.every(connection, pb.ModelCall, _CALLS_IN_FLIGHT_FOR, in_flight_for=authorization_id)
+    return queries.every(connection, pb.ModelCall, _CALLS_IN_FLIGHT)
+
+
+def unmetered_calls(connection: sa.Connection, session_id: str) -> list[pb.ModelCall]:
+    """Those that have ended and still hold money or tokens."""
+    calls = queries.every(connection, pb.ModelCall, _CALLS_OF_SESSION, session_id=session_id)
+    return [call for call in calls if call.ended and (call.held_micros or call.held_tokens)]
 
 
 def add_call(connection: sa.Connection, call: pb.ModelCall) -> None:

@@ -46,6 +46,20 @@ def _entry(urls: Sequence[str], model: str) -> "ModelInfo | None":
     return None
 
 
+def context_window(listing: Listing, model: str) -> int | None:
+    entry = _entry(listing.urls, model)
+    return entry.context_window if entry else None
+
+
+def has_default_price(listing: Listing, model: str, option: str, value: str) -> bool:
+    """For that option. Without one, genai-prices would give the standard price."""
+    entry = _entry(listing.urls, model)
+    return any(
+        variant.when == {option: value} and (not variant.constraint or variant.constraint.active(listing.at))
+        for variant in (entry and entry.price_variants) or ()
+    )
+
+
 def default_rates(listing: Listing, model: str, input_tokens: int) -> Rates | None:
     """Some models cost more a token once the input is long."""
     entry = _entry(listing.urls, model)

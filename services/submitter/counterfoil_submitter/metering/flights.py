@@ -2,17 +2,20 @@
 
 import asyncio
 import logging
+import re
 from dataclasses import dataclass, field
 
 import httpx
 
 from counterfoil.errors import CounterfoilError
+from counterfoil.v1 import purchase_pb2
 from counterfoil.v1.ledger_pb2 import ModelReceipt, Session
+from counterfoil.v1.purchase_pb2 import ModelCall
 from counterfoil_submitter import limits
-from counterfoil_submitter.bodies import Body, TooLong
+from counterfoil_submitter.bodies import PIECE_BYTES, Body, TooLong
 from counterfoil_submitter.exchanges import NoReply, head_and_pieces, no_reply
 from counterfoil_submitter.metering.answers import Answer, Tap
-from counterfoil_submitter.metering.questions import Question
+from counterfoil_submitter.metering.questions import Question, with_output_limit
 from counterfoil_submitter.metering.receipts import receipt_for
 from counterfoil_submitter.metering.recording import Recorder
 from counterfoil_submitter.metering.usage import Reading, reading_for
@@ -21,6 +24,15 @@ from counterfoil_submitter.network import Network
 log = logging.getLogger(__name__)
 
 _LONGEST_SECONDS = 3600.0
+_USUAL_MAXIMA = (32_768, 16_384, 8_192, 4_096)
+_ABOUT_LIMIT = re.compile(rb"max\w*[ _]?(output[ _]?)?tokens|maximum context", re.IGNORECASE)
+_CAPS = {
+    purchase_pb2.REFUSAL_REASON_OVER_ALLOWANCE: "the trial's allowance",
+    purchase_pb2.REFUSAL_REASON_OVER_TOTAL_CAP: "the budget",
+    purchase_pb2.REFUSAL_REASON_OVER_AGENT_CAP: "the agent's share of the budget",
+    purchase_pb2.REFUSAL_REASON_OVER_CALL_CAP: "the cap on one call",
+    purchase_pb2.REFUSAL_REASON_OVER_TOKEN_BUDGET: "the token budget",
+}
 
 
 @dataclass(eq=False)
@@ -30,7 +42,9 @@ class Flight:
     # Set for a trial's call.
     recorder: Recorder | None = None
     # Empty until its claim is granted.
-    call_id: str = ""
+    granted: ModelCall = field(default_factory=ModelCall)
+    # The limit on output that it is sent with, if the ledger imposed one.
+    output_limit: int | None = None
     # Its caller stopped waiting for the claim, so it is not to be sent.
     withdrawn: bool = False
     answer: Answer = field(default_factory=Answer)
@@ -45,8 +59,32 @@ class Flight:
     def __post_init__(self) -> None:
         self.reading = reading_for(self.question.route.dialect)
 
+    @property
+    def call_id(self) -> str:
+        return self.granted.id
+
+    @property
+    def why_cut_short(self) -> str:
+        return (
+            f"The answer of {self.granted.model} was cut short at {self.output_limit:,} tokens. The request "
+            f"set no limit, and {_CAPS[self.granted.limited_by]} could not cover the model's longest answer."
+        )
+
+    def _lower_limit(self, complaint: Body) -> bool:
+        """A model whose maximum is not known may turn down the imposed limit, which costs nothing."""
+        lower = next((limit for limit in _USUAL_MAXIMA if limit < (self.output_limit or 0)), None)
+        if lower is None or not _ABOUT_LIMIT.search(complaint.read(0, PIECE_BYTES)):
+            return False
+        self.output_limit = lower
+        return True
+
     async def _read(self, response: httpx.Response) -> None:
         headers, pieces = head_and_pieces(response, self.question.outgoing.account.key)
+        if self.output_limit and response.status_code in (400, 422):
+            complaint = await Body.receive(pieces, limits.REPLY_BYTES)
+            if self._lower_limit(complaint):
+                return
+            pieces = complaint.stream()
         tap = Tap(self.reading, headers.get("content-type", ""), hides_usage=self.question.hides_usage)
         self.answer.begin(response.status_code, headers)
         async for piece in pieces:
@@ -64,14 +102,19 @@ class Flight:
         self._recorded.append(rest)
 
     async def fly(self, network: Network) -> None:
-        """Sends it once. What goes wrong is left in the answer."""
+        """Sends it again only if the imposed limit is refused. What goes wrong is left in the answer."""
         request = self.question.outgoing.build()
         try:
-            async with (
-                asyncio.timeout(_LONGEST_SECONDS),
-                network.open(request, limits.SEND_SECONDS) as response,
-            ):
-                await self._read(response)
+            while self.answer.status is None:
+                if self.output_limit:
+                    request = (
+                        await asyncio.to_thread(with_output_limit, self.question, self.output_limit)
+                    ).build()
+                async with (
+                    asyncio.timeout(_LONGEST_SECONDS),
+                    network.open(request, limits.SEND_SECONDS) as response,
+                ):
+                    await self._read(response)
         except (httpx.HTTPError, OSError, TooLong) as error:
             self.answer.failure = no_reply(error, request, self.question.outgoing.account.key)
         except asyncio.CancelledError:
@@ -86,12 +129,18 @@ class Flight:
     def receipt(self) -> ModelReceipt:
         """It blocks."""
         answer = self.answer
-        receipt = receipt_for(self.question, self.reading, answer.status, answer.failure)
+        receipt = receipt_for(self.question, self.granted, self.reading, answer.status, answer.failure)
+        if self.output_limit:
+            receipt.imposed_output_limit, receipt.cut_short = self.output_limit, self.reading.reached_limit
+        if receipt.cut_short:
+            receipt.detail = f"{self.why_cut_short} {receipt.detail}".strip()
         if self.recorder and answer.status is not None:
             try:
                 receipt.reply.CopyFrom(self.recorder.reply(answer.status, answer.headers, self._recorded))
             except (CounterfoilError, OSError) as error:
                 receipt.detail = f"{receipt.detail} Its reply could not be stored: {error}".strip()
             succeeded = 200 <= answer.status < 300 and not (answer.failure or self.reading.failed)
-            receipt.is_answer = succeeded and self.reading.finished and not self.abandoned
+            receipt.is_answer = (
+                succeeded and self.reading.finished and not (self.abandoned or receipt.cut_short)
+            )
         return receipt

@@ -4,6 +4,7 @@ import asyncio
 import json
 import secrets
 from dataclasses import dataclass, field
+from functools import partial
 
 from aiohttp import web
 
@@ -12,16 +13,20 @@ from counterfoil.errors import InputError, Unavailable
 from counterfoil.formats.profile import Errors
 from counterfoil.formats.profile_patterns import matches
 from counterfoil.v1 import ledger_pb2 as pb
+from counterfoil.v1.purchase_pb2 import StoredReply
 from counterfoil_submitter import limits
 from counterfoil_submitter.backoff import Backoff
-from counterfoil_submitter.bodies import Body, Reply
+from counterfoil_submitter.bodies import PIECE_BYTES, Body, Reply
 from counterfoil_submitter.calls import Call
 from counterfoil_submitter.exchanges import NoReply
 from counterfoil_submitter.ledger import SILENT
+from counterfoil_submitter.metering.answers import Tap
 from counterfoil_submitter.metering.flights import Flight
+from counterfoil_submitter.metering.kept_responses import KeptResponses
 from counterfoil_submitter.metering.questions import read_question
 from counterfoil_submitter.metering.recording import Recorder
 from counterfoil_submitter.metering.tracing import traced
+from counterfoil_submitter.metering.usage import Reading, reading_for
 from counterfoil_submitter.outcomes import complaint_in
 from counterfoil_submitter.refusals import Unanswered, code_of, plain
 from counterfoil_submitter.routing import Match
@@ -46,6 +51,7 @@ class Meter:
     sender: Sender
     # Those whose receipts are not yet on the ledger.
     flights: set[Flight] = field(default_factory=set)
+    _kept: KeptResponses = field(default_factory=KeptResponses)
     _stopping: bool = False
     _exchanges: set["asyncio.Task[None]"] = field(default_factory=set)
 
@@ -60,7 +66,8 @@ class Meter:
         with telemetry.span("model_call", call.caller.session.traceparent, provider=match.account.provider):
             self.sender.require_room()
             outgoing, session = await call.outgoing(match), call.caller.session
-            question = await asyncio.to_thread(read_question, match, outgoing)
+            kept = partial(self._kept.tokens_of, match.account.provider)
+            question = await asyncio.to_thread(read_question, match, outgoing, kept)
             recorder, recorded = None, None
             if session.kind == pb.SESSION_KIND_AGENT:
                 recorder = await asyncio.to_thread(Recorder.of, call.caller, self.sender.store)
@@ -68,17 +75,32 @@ class Meter:
             backoff = Backoff()
             while call.response is None:
                 flight = Flight(session, question, recorder)
-                result = await self._claim(flight, recorded)
+                result = await self._claim(flight, recorded, backoff.waited_seconds)
                 if result.error:
                     raise InputError(f"The ledger did not take it: {result.error}")
                 if result.HasField("refused"):
                     call.caller.binding.notify(result.refused.message)
                     raise Unanswered(code_of(result.refused.reason), result.refused.message)
                 telemetry.annotate(call_id=result.model_call.id or result.replayed.id)
-                if result.HasField("replayed"):
+                if result.short_of_funds:
+                    await backoff.wait_for_funds()
+                elif result.HasField("replayed"):
+                    if question.route.dialect == "responses":
+                        reading = await asyncio.to_thread(self._read_stored, result.replayed.reply)
+                        self._kept.note(question.tariff.provider, reading)
                     await call.answer_stored(self.sender.store, result.replayed.reply)
                 else:
                     await self._pass_on(call, flight, backoff)
+
+    def _read_stored(self, reply: StoredReply) -> Reading:
+        """The trial's next request may name this response, which this process may never have seen."""
+        reading = reading_for("responses")
+        tap = Tap(reading, reply.headers.get("content-type", ""), hides_usage=False)
+        with self.sender.store.open(reply.body_digest) as file:
+            while piece := file.read(PIECE_BYTES):
+                tap.feed(piece)
+        tap.finish()
+        return reading
 
     async def _pass_on(self, call: Call, flight: Flight, backoff: Backoff) -> None:
         """Answers the caller, unless it was a rate limit and has been waited out."""
@@ -97,7 +119,9 @@ class Meter:
         finally:
             flight.abandoned = not flight.reading.finished
 
-    async def _claim(self, flight: Flight, recorded: pb.RecordedRequest | None) -> pb.OperationResult:
+    async def _claim(
+        self, flight: Flight, recorded: pb.RecordedRequest | None, waited_seconds: float
+    ) -> pb.OperationResult:
         self.sender.require_room()
         question = flight.question
         claim = pb.ModelClaim(
@@ -109,6 +133,9 @@ class Meter:
             hold_micros=question.hold_micros,
             currency=question.tariff.setup.currency,
             recorded=recorded,
+            sender_id=self.sender.spool.sender_id,
+            waited_seconds=waited_seconds,
+            output=question.output_range,
         )
         verdict = self.sender.ledger.submit(pb.Operation(model_claim=claim))
         self.flights.add(flight)
@@ -123,11 +150,15 @@ class Meter:
 
     async def _see_through(self, flight: Flight, verdict: asyncio.Future[pb.OperationResult]) -> None:
         try:
-            flight.call_id = (await verdict).model_call.id
+            flight.granted = (await verdict).model_call
+            flight.output_limit = flight.granted.imposed_output_limit or None
             if not flight.call_id:
                 return
             receipt = await traced(flight, self._send)
             receipt.call_id = flight.call_id
+            self._kept.note(flight.question.tariff.provider, flight.reading)
+            if receipt.cut_short:
+                self.sender.bindings.notify(flight.session.binding_id, flight.why_cut_short)
             recorded = asyncio.create_task(self.sender.spool.record_model_call(receipt))
             await asyncio.wait([recorded], timeout=_RECORD_SECONDS)
             flight.answer.end(flight.ending)

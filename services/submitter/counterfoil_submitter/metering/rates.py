@@ -1,6 +1,6 @@
 """What tokens cost. No I/O."""
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from decimal import Decimal
 
 from counterfoil.formats.model_prices import ModelPrice
@@ -37,11 +37,15 @@ class Rates:
             audio_input=plain,
         )
 
+    def times(self, factor: Decimal) -> "Rates":
+        return Rates(*(rate * factor for rate in astuple(self)))
+
     def greatest_cost(self, bound: Bound) -> int:
         """In micros, with all input at the dearest rate that it could have."""
         audio = self.audio_input if bound.may_have_audio else self.input
         dearest = max(self.input, self.cache_read, self.cache_write, self.hour_cache_write, audio)
-        return to_micros((dearest * bound.input_tokens + self.output * bound.output_tokens) / _MILLION)
+        one_pass = dearest * bound.most_input_tokens + self.output * bound.output_tokens
+        return to_micros(one_pass * bound.passes / _MILLION)
 
     def cost(self, usage: Usage) -> int | None:
         """In micros. None unless the usage is whole and its parts fit into it."""

@@ -7,6 +7,9 @@ from counterfoil.formats.model_routes import Dialect
 from counterfoil.money import MAX_UNITS
 from counterfoil_submitter.metering.fields import Json, count_in, object_in, objects_in, text_in
 
+_ID_LENGTH = 200
+_ITEMS = 1000
+
 
 @dataclass(frozen=True)
 class Usage:
@@ -43,13 +46,20 @@ class Reading:
     def __init__(self) -> None:
         self.model = ""
         self.upstream = ""
-        self.service_tier = ""
+        # How it was served, where that can change its price.
+        self.options: dict[str, str] = {}
+        # Of a response that the provider may keep, and of its output.
+        self.response_id = ""
+        self.item_ids: list[str] = []
+        # An answer ended because it had reached its limit.
+        self.reached_limit = False
         # The reply has said that nothing follows.
         self.ended = False
         # The model has said all that it will, though its usage may be still to come.
         self.finished = False
         # The reply reports an error, whatever its status.
         self.failed = False
+        self.has_output = False
         self._reported: dict[str, object] = {}
         # The numbers are the last, and not a running count.
         self._final = False
@@ -88,7 +98,11 @@ class Reading:
         self.failed |= bool(document.get("error")) or document.get("type") == "error"
         self.model = text_in(document.get("model")) or self.model
         self.upstream = text_in(document.get("provider")) or self.upstream
-        self.service_tier = text_in(document.get("service_tier")) or self.service_tier
+        self._note_option("service_tier", document.get("service_tier"))
+
+    def _note_option(self, name: str, value: object) -> None:
+        if text := text_in(value).lower():
+            self.options[name] = text
 
 
 def _openai_usage(reported: Json, input_name: str, output_name: str) -> Usage:
@@ -114,7 +128,10 @@ def is_usage_chunk(document: Json) -> bool:
 class _Chat(Reading):
     def take(self, document: Json) -> None:
         self._note(document)
-        self.finished |= any(choice.get("finish_reason") for choice in objects_in(document.get("choices")))
+        reasons = [choice.get("finish_reason") for choice in objects_in(document.get("choices"))]
+        self.finished |= any(reasons)
+        self.reached_limit |= "length" in reasons
+        self.has_output |= bool(reasons) and not document.get("error")
         if usage := object_in(document.get("usage")):
             self._reported, self._final = dict(usage), self.finished and is_usage_chunk(document)
 
@@ -135,9 +152,15 @@ class _Responses(Reading):
     def take(self, document: Json) -> None:
         response = object_in(document.get("response")) or document
         self._note(response)
+        self.has_output |= "output_index" in document or bool(response.get("output"))
         last = document.get("type") in ("response.completed", "response.incomplete", "response.failed")
         if last or response is document:
             self._reported = dict(object_in(response.get("usage"))) or self._reported
+            self.response_id = text_in(response.get("id"))[:_ID_LENGTH]
+            items = objects_in(response.get("output"))[:_ITEMS]
+            self.item_ids = [text_in(item["id"])[:_ID_LENGTH] for item in items if item.get("id")]
+            reason = object_in(response.get("incomplete_details")).get("reason")
+            self.reached_limit |= response.get("status") == "incomplete" and reason != "content_filter"
         if last:
             self.end()
 
@@ -152,6 +175,11 @@ class _Anthropic(Reading):
         self._note(message)
         usage = {name: value for name, value in object_in(message.get("usage")).items() if value is not None}
         self._reported |= usage
+        for name in ("speed", "inference_geo"):
+            self._note_option(name, usage.get(name))
+        stops = (message.get("stop_reason"), object_in(document.get("delta")).get("stop_reason"))
+        self.reached_limit |= "max_tokens" in stops
+        self.has_output |= kind == "content_block_start" or bool(message.get("content"))
         if kind == "message_delta" and object_in(document.get("delta")).get("stop_reason"):
             self.finished, self._final = True, "output_tokens" in usage
         self.ended |= kind == "message_stop"
@@ -184,9 +212,11 @@ class _Gemini(Reading):
         self.failed |= bool(document.get("error"))
         self.model = text_in(document.get("modelVersion")) or self.model
         self._reported |= object_in(document.get("usageMetadata"))
-        self.finished |= bool(object_in(document.get("promptFeedback")).get("blockReason")) or any(
-            candidate.get("finishReason") for candidate in objects_in(document.get("candidates"))
-        )
+        self._note_option("service_tier", self._reported.get("serviceTier"))
+        reasons = [candidate.get("finishReason") for candidate in objects_in(document.get("candidates"))]
+        self.finished |= bool(object_in(document.get("promptFeedback")).get("blockReason")) or any(reasons)
+        self.reached_limit |= "MAX_TOKENS" in reasons
+        self.has_output |= bool(reasons)
 
     def close(self) -> None:
         self._final |= self.finished

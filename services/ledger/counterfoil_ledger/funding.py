@@ -1,0 +1,194 @@
+"""Whether the caps can pay for a request: at once, with a limit on its answer, or after a wait."""
+
+from dataclasses import dataclass, replace
+
+import sqlalchemy as sa
+
+from counterfoil import clock
+from counterfoil.v1 import purchase_pb2
+from counterfoil.v1.ledger_pb2 import Account, Claim, ModelClaim, OperationResult, Session
+from counterfoil.v1.purchase_pb2 import Refusal, RefusalReason
+from counterfoil_ledger import admission
+from counterfoil_ledger.admission import Funds
+from counterfoil_ledger.standing import is_open_trial
+from counterfoil_ledger.store import sessions, submissions, traffic
+
+# The longest waits. They are shorter than most SDKs' own timeouts, so that the caller hears why.
+PURCHASE_WAIT_SECONDS = 100.0
+MODEL_CALL_WAIT_SECONDS = 300.0
+# A purchase whose hold is its price frees money only if it fails, so it is not waited for long.
+EXACT_HOLD_WAIT_SECONDS = 5.0
+# A call that has not ended after this long has lost its sender.
+_LONGEST_CALL_SECONDS = 3600.0
+
+# While others are in flight, a call takes an ample limit at once, and a fair one after a while.
+AMPLE_LIMIT = 65_536
+FAIR_LIMIT, FAIR_LIMIT_AFTER_SECONDS = 8_192, 10.0
+LOWEST_LIMIT = 64
+
+_OWN_CAPS = (purchase_pb2.REFUSAL_REASON_OVER_ALLOWANCE, purchase_pb2.REFUSAL_REASON_OVER_TOKEN_BUDGET)
+
+
+@dataclass(frozen=True)
+class Hold:
+    micros: int
+    currency: str
+    tokens: int = 0
+    # Set where a limit is imposed on a model's answer, with the cap that is the cause.
+    output_limit: int | None = None
+    limited_by: RefusalReason.ValueType = purchase_pb2.REFUSAL_REASON_UNSPECIFIED
+
+
+def _check(funds: Funds, session: Session, hold: Hold) -> Refusal | None:
+    refused = admission.check_caps(funds, session, hold.micros, hold.currency)
+    if refused is None and funds.tokens_used is not None:
+        return admission.check_tokens(session.token_budget, funds.tokens_used, hold.tokens)
+    return refused
+
+
+def _less(account: Account, micros: int) -> Account:
+    return Account(
+        agent_id=account.agent_id,
+        charged_micros=account.charged_micros,
+        held_micros=account.held_micros - micros,
+    )
+
+
+def _once_settled(connection: sa.Connection, funds: Funds, session: Session, waited: float) -> Funds:
+    """At best: if all that is in flight should cost nothing."""
+    authorization_id, now = funds.authorization.id, clock.now().timestamp()
+    purchases = submissions.held_in_flight(
+        connection, authorization_id, exact_too=waited < EXACT_HOLD_WAIT_SECONDS
+    )
+    holds = [(session_id, micros, 0) for session_id, micros in purchases.items()]
+    holds += [
+        (call.session_id, call.held_micros, call.held_tokens)
+        for call in traffic.calls_in_flight(connection, authorization_id)
+        if now - call.created_at.ToSeconds() < _LONGEST_CALL_SECONDS
+    ]
+    in_all = of_agent = of_trial = tokens = 0
+    for session_id, held_micros, held_tokens in holds:
+        holder = sessions.get(connection, session_id).session
+        in_all += held_micros
+        if holder.agent_id == session.agent_id:
+            of_agent += held_micros
+        if holder.id == session.id:
+            of_trial += held_micros
+        if (holder.run_id, holder.token_budget.id) == (session.run_id, session.token_budget.id):
+            tokens += held_tokens
+    return Funds(
+        funds.authorization,
+        total=_less(funds.total, in_all),
+        own=_less(funds.own, of_agent) if funds.own else None,
+        trial_micros=funds.trial_micros - of_trial,
+        tokens_used=None if funds.tokens_used is None else funds.tokens_used - tokens,
+    )
+
+
+def _refusal(
+    connection: sa.Connection, funds: Funds, settled: Funds, session: Session, hold: Hold
+) -> Refusal:
+    """It names a cap that no wait would have mended, if there is one."""
+    refused, lasting = _check(funds, session, hold), _check(settled, session, hold)
+    assert refused
+    if lasting and lasting.reason != refused.reason:
+        refused = lasting
+    if refused.reason in _OWN_CAPS:
+        calls = traffic.unmetered_calls(connection, session.id)
+        micros = submissions.held_in_doubt(connection, session.id) + sum(call.held_micros for call in calls)
+        tokens = sum(call.held_tokens for call in calls)
+        but_for_failures = replace(
+            funds,
+            trial_micros=funds.trial_micros - micros,
+            tokens_used=None if funds.tokens_used is None else funds.tokens_used - tokens,
+        )
+        otherwise = _check(but_for_failures, session, hold)
+        if otherwise is None or otherwise.reason not in _OWN_CAPS:
+            refused.held_by_failures = True
+            refused.message += "\nIt would fit, but for the holds of requests that got no clear answer."
+    return refused
+
+
+def _may_wait(claim: Claim | ModelClaim, longest: float) -> bool:
+    return claim.HasField("waited_seconds") and claim.waited_seconds < longest
+
+
+def check_purchase(
+    connection: sa.Connection, funds: Funds, session: Session, claim: Claim
+) -> OperationResult | None:
+    """None if it fits. Otherwise the word to wait, or a refusal that is not yet on record."""
+    hold = Hold(claim.request.hold_micros, claim.request.currency)
+    if _check(funds, session, hold) is None:
+        return None
+    settled = _once_settled(connection, funds, session, claim.waited_seconds)
+    if _may_wait(claim, PURCHASE_WAIT_SECONDS) and _check(settled, session, hold) is None:
+        return OperationResult(short_of_funds=True)
+    return OperationResult(refused=_refusal(connection, funds, settled, session, hold))
+
+
+def _money_left(funds: Funds, session: Session) -> dict[RefusalReason.ValueType, int]:
+    def left(cap: int, account: Account) -> int:
+        return cap - account.charged_micros - account.held_micros
+
+    terms, room = funds.authorization, {}
+    if is_open_trial(session):
+        room[purchase_pb2.REFUSAL_REASON_OVER_ALLOWANCE] = session.allowance.micros - funds.trial_micros
+    room[purchase_pb2.REFUSAL_REASON_OVER_TOTAL_CAP] = left(terms.total_micros, funds.total)
+    if funds.own:
+        room[purchase_pb2.REFUSAL_REASON_OVER_AGENT_CAP] = left(admission.agent_cap(terms), funds.own)
+    return room
+
+
+def _with_limit(claim: ModelClaim, limit: int, cap: RefusalReason.ValueType) -> Hold:
+    output = claim.output
+
+    def share(whole: int, of_input: int) -> int:
+        return of_input + ((whole - of_input) * limit + output.longest - 1) // output.longest
+
+    micros, tokens = (
+        share(claim.hold_micros, output.input_micros),
+        share(claim.hold_tokens, output.input_tokens),
+    )
+    return Hold(micros, claim.currency, tokens, limit, cap)
+
+
+def _affordable(funds: Funds, session: Session, claim: ModelClaim, cap: RefusalReason.ValueType) -> Hold:
+    """With the limit that half of what is left pays for. `cap` is one that the longest answer passes."""
+    output, limits = claim.output, {}
+    if for_output := claim.hold_micros - output.input_micros:
+        for reason, left in _money_left(funds, session).items():
+            limits[reason] = (left - output.input_micros) // 2 * output.longest // for_output
+        if funds.authorization.HasField("per_call_micros"):
+            left = funds.authorization.per_call_micros - output.input_micros
+            limits[purchase_pb2.REFUSAL_REASON_OVER_CALL_CAP] = left * output.longest // for_output
+    if funds.tokens_used is not None and (for_output := claim.hold_tokens - output.input_tokens):
+        left = session.token_budget.limit - funds.tokens_used - output.input_tokens
+        limits[purchase_pb2.REFUSAL_REASON_OVER_TOKEN_BUDGET] = left // 2 * output.longest // for_output
+    cap = min(limits, key=limits.__getitem__, default=cap)
+    limit = max(limits.get(cap, 0), LOWEST_LIMIT)
+    return _with_limit(claim, min(limit, output.highest_limit), cap)
+
+
+def hold_for_call(
+    connection: sa.Connection, funds: Funds, session: Session, claim: ModelClaim
+) -> Hold | OperationResult:
+    """What it may hold. Otherwise the word to wait, or a refusal that is not yet on record."""
+    wanted = Hold(claim.hold_micros, claim.currency, claim.hold_tokens)
+    over = _check(funds, session, wanted)
+    if over is None:
+        return wanted
+    settled = _once_settled(connection, funds, session, claim.waited_seconds)
+    may_wait, least = _may_wait(claim, MODEL_CALL_WAIT_SECONDS), wanted
+    if claim.HasField("output"):
+        # The limit goes by what is really spent, so that calls beside this one do not cut its answer.
+        if lasting := _check(settled, session, wanted):
+            wanted = _affordable(settled, session, claim, lasting.reason)
+            if _check(funds, session, wanted) is None:
+                return wanted
+        enough = AMPLE_LIMIT if claim.waited_seconds < FAIR_LIMIT_AFTER_SECONDS else FAIR_LIMIT
+        least = _affordable(funds, session, claim, over.reason)
+        if _check(funds, session, least) is None and ((least.output_limit or 0) >= enough or not may_wait):
+            return least
+    if may_wait and _check(settled, session, wanted) is None:
+        return OperationResult(short_of_funds=True)
+    return OperationResult(refused=_refusal(connection, funds, settled, session, least))
