@@ -38,7 +38,11 @@ def guard(
     ],
     budget: Annotated[str, typer.Option(metavar="AMOUNT", help="The most that it may spend.")],
     price: Annotated[
-        str | None, typer.Option(metavar="AMOUNT", help="The price of one output, where none is configured.")
+        list[str] | None,
+        typer.Option(
+            metavar="[WHAT=]AMOUNT",
+            help="The price of one image; or video=0.35, or 'MODEL=0.07/s'. It can be repeated.",
+        ),
     ] = None,
     job: Annotated[
         str | None,
@@ -70,15 +74,13 @@ def guard(
     For example:
       counterfoil guard --budget 5.00 --price 0.04 -- python make_images.py
     """
-    from decimal import Decimal
-
     from counterfoil.cli.guard_run import Guard
     from counterfoil.cli.guard_voice import Voice
     from counterfoil.client.guard_job import Terms
+    from counterfoil.client.guard_prices import parse_price
     from counterfoil.client.guard_providers import Variables, choose
     from counterfoil.formats.documents import is_name
     from counterfoil.identity import random_id
-    from counterfoil.money import MICROS_PER_UNIT
     from counterfoil.v1.ledger_pb2 import GuardPolicy
 
     if job is not None and not is_name(job):
@@ -93,7 +95,7 @@ def guard(
             resumable=job is not None,
         ),
     )
-    each = None if price is None else Decimal(_micros("--price", price)) / MICROS_PER_UNIT
+    prices = [each for text in price or () for each in parse_price(text)]
     own = Variables.read(env_file)
-    guarded = choose(own.merged, each)
+    guarded = choose(own.merged, prices)
     raise typer.Exit(Guard(Target(home, server), guarded, terms, Voice(as_json)).run(command, own))

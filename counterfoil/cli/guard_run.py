@@ -16,6 +16,7 @@ from counterfoil.client.guard_environment import check_base_urls, environment_fo
 from counterfoil.client.guard_providers import Guarded, Variables
 from counterfoil.client.keys import holds_key
 from counterfoil.errors import CounterfoilError
+from counterfoil.formats.paid_hosts import is_paid_host
 from counterfoil.money import format_money
 from counterfoil.serving.statuses import plain_errors
 from counterfoil.v1.purchase_pb2 import SUBMISSION_STATE_ACKED
@@ -66,7 +67,7 @@ class Guard:
         if guarded.unpriced:
             voice.warn(
                 f"No price is set for {', '.join(guarded.unpriced)}, so images and videos will be refused.\n"
-                "Give the price of one output, as in --price 0.04. Model calls need none."
+                "Give their prices, as in --price 0.04 --price video=0.35. Model calls need none."
             )
         if withheld:
             voice.warn(f"Kept from the command, since they hold real keys: {', '.join(withheld)}.")
@@ -130,6 +131,12 @@ class Guard:
                 "Saw no purchase. If the command did buy something, it went round the proxy\n"
                 "with a key of its own, or to a provider that is not guarded."
             )
+        if paid := [host for host in statement.unmetered if is_paid_host(host)]:
+            voice.warn(
+                f"The command reached paid APIs that have no profile: {', '.join(paid)}.\n"
+                "What it spent there is not in the budget or the statement. To meter one, give it a profile "
+                "in counterfoil.yaml."
+            )
         if voice.as_json:
             about = {
                 "job": self.terms.name,
@@ -137,5 +144,5 @@ class Guard:
                 "guarded": [*self.guarded.providers.entries],
             }
             voice.report(about | guard_statement.statement_json(statement))
-        elif seen:
+        elif seen or statement.unmetered:
             voice.show(*guard_statement.statement_parts(statement, self.target.flags()))

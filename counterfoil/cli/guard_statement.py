@@ -11,6 +11,7 @@ from counterfoil.cli import output
 from counterfoil.cli.balances import balance_json
 from counterfoil.cli.ledger_freezes import freeze_json
 from counterfoil.client.guard_job import Statement
+from counterfoil.formats.paid_hosts import is_paid_host
 from counterfoil.money import format_amount, format_money
 from counterfoil.reports.submissions import refusal_json, submission_json
 from counterfoil.reports.text import printable, shortened
@@ -72,6 +73,10 @@ def statement_json(statement: Statement) -> dict[str, Any]:
             "held": format_amount(_held(statement.model_calls)),
         },
         "refusals": [refusal_json(each) for each in statement.refusals],
+        "unmetered": [
+            {"host": host, "count": count, "paid": is_paid_host(host)}
+            for host, count in statement.unmetered.items()
+        ],
         "freezes": [freeze_json(each) for each in statement.freezes],
     }
 
@@ -171,6 +176,32 @@ def _troubles(statement: Statement, flags: str) -> Iterator[Text]:
             f"counterfoil ledger resolve {call.id} --charged AMOUNT --evidence FILE{flags}"
             for call in statement.model_calls
             if call.ended and not call.HasField("charge_micros")
+        ],
+    )
+    failures = Counter(
+        f"{each.request.model}: {shortened(each.detail or each.error_code, 200)}"
+        for each in statement.bought
+        if _outcome(each) == "failed"
+    )
+    yield from _listed(
+        "Failed, in the provider's words:", [f"{n:,} of {why}" for why, n in failures.most_common()]
+    )
+    unpriced = {
+        each.request.model: each.unpriced_units
+        for each in statement.bought
+        if each.unpriced_units and not each.HasField("charge_micros")
+    }
+    yield from _listed(
+        "Billed in units that are not what the price counts, so the money stays held. Give each a price by\n"
+        "unit, as in --price 'MODEL=0.025/megapixel', or with `max_units` in counterfoil.yaml:",
+        [f"{model}: one request was billed as {units}" for model, units in unpriced.items()],
+    )
+    hosts = sorted(statement.unmetered, key=lambda host: not is_paid_host(host))
+    yield from _listed(
+        "Passed through unmetered (requests or connections):",
+        [
+            f"{statement.unmetered[host]:,} to {host}{', a paid API' if is_paid_host(host) else ''}"
+            for host in hosts
         ],
     )
     lost = [f"{each.id}: {made.lost}" for each in submissions for made in each.outputs if made.lost]

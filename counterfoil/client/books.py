@@ -9,7 +9,7 @@ from typing import Any
 from counterfoil.client.connection import Connection
 from counterfoil.identity import random_id
 from counterfoil.v1 import ledger_pb2 as pb
-from counterfoil.v1.purchase_pb2 import ModelCall, Refusal, Submission
+from counterfoil.v1.purchase_pb2 import ModelCall, Refusal, Submission, Visit
 
 
 def pages(call: Any, request: Any) -> Iterator[Any]:
@@ -29,6 +29,11 @@ def submissions(connection: Connection, wanted: pb.Filter) -> Iterator[Submissio
 def refusals(connection: Connection, wanted: pb.Filter) -> Iterator[Refusal]:
     for page in pages(connection.ledger.ListRefusals, pb.ListRefusalsRequest(filter=wanted)):
         yield from page.refusals
+
+
+def visits(connection: Connection, wanted: pb.Filter) -> Iterator[Visit]:
+    for page in pages(connection.ledger.ListVisits, pb.ListVisitsRequest(filter=wanted)):
+        yield from page.visits
 
 
 def model_calls(connection: Connection, wanted: pb.Filter) -> Iterator[ModelCall]:

@@ -1,6 +1,7 @@
 """A guard job on the ledger: its budget, its session, and what became of its purchases."""
 
 import secrets
+from collections import Counter
 from dataclasses import dataclass
 
 from counterfoil.client import books
@@ -34,6 +35,8 @@ class Statement:
     model_calls: list[ModelCall]
     refusals: list[Refusal]
     freezes: list[Freeze]
+    # By host: the requests and tunnels that passed through untouched, the most first.
+    unmetered: dict[str, int]
     # Over all the job's runs.
     balance: pb.Balance
 
@@ -77,6 +80,7 @@ class Job:
             model_calls=list(books.model_calls(connection, own)),
             refusals=list(books.refusals(connection, own)),
             freezes=[each for each in freezes if each.scope == session.scope],
+            unmetered=dict(Counter(each.host for each in books.visits(connection, own)).most_common()),
             balance=books.balance_of(connection, f"job:{session.run_id}") or pb.Balance(),
         )
 

@@ -1,25 +1,23 @@
 """Which providers a guarded command buys from, with which keys and at what prices."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from decimal import Decimal
 from pathlib import Path
 
 from dotenv import dotenv_values
 
 from counterfoil.client.binding import Providers
+from counterfoil.client.guard_prices import with_prices
 from counterfoil.client.project import Project
 from counterfoil.embedded.home import nearest_project
 from counterfoil.errors import InputError
 from counterfoil.formats import CONFIG_FILE
 from counterfoil.formats.config import Config
-from counterfoil.formats.documents import Kind
 from counterfoil.formats.prices import Price
 from counterfoil.formats.providers import Provider
 from counterfoil.formats.setup import ProviderSetup, Setup, builtin_profiles
 
-_OUTPUT_KINDS: tuple[Kind, ...] = ("image", "video", "analysis")
 _PLACEHOLDER = "counterfoil-placeholder-"
 
 
@@ -86,16 +84,7 @@ def _usual_providers(variables: Mapping[str, str]) -> Providers:
     return Providers(entries, Setup(currency=Config().currency, providers=setups), Path.cwd())
 
 
-def _with_last_price(setup: Setup, each: Decimal) -> Setup:
-    last = [Price(model="*", kind=kind, each=each) for kind in _OUTPUT_KINDS]
-    providers = {
-        name: provider.model_copy(update={"prices": [*provider.prices, *last]})
-        for name, provider in setup.providers.items()
-    }
-    return setup.model_copy(update={"providers": providers})
-
-
-def choose(variables: Mapping[str, str], price: Decimal | None) -> Guarded:
+def choose(variables: Mapping[str, str], prices: Sequence[Price]) -> Guarded:
     """Those of the nearest counterfoil.yaml, or with none, each built-in one whose key is set."""
     root = nearest_project(Path.cwd())
     project = Project.at(root) if root else None
@@ -116,6 +105,6 @@ def choose(variables: Mapping[str, str], price: Decimal | None) -> Guarded:
             f"There is nothing to guard: {offered.folder / CONFIG_FILE} has no provider"
             f"{' whose key is set' if skipped else ''}. {advice}"
         )
-    setup = offered.setup if price is None else _with_last_price(offered.setup, price)
+    setup = with_prices(offered.setup, prices)
     config = project.config if project else Config()
     return Guarded(Providers(entries, setup, offered.folder), keys, skipped, config.ack_drain_seconds)

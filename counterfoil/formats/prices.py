@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 from decimal import Decimal
-from typing import Annotated, Self
+from functools import cached_property
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -10,6 +11,7 @@ from counterfoil.errors import InputError
 from counterfoil.formats.documents import Currency, Document, Kind
 from counterfoil.formats.profile_patterns import matches
 from counterfoil.formats.profile_sources import Texts, number_in
+from counterfoil.identity import digest_of_json
 from counterfoil.money import MAX_UNITS, to_micros
 
 _MILLION = 1_000_000
@@ -40,8 +42,10 @@ class Price(Document):
     """Only for requests whose parameters have these values, or one of a list of them."""
     each: Amount | None = None
     """For one output."""
-    max_units: Decimal = Field(Decimal(1), ge=1, le=MAX_UNITS)
-    """How many times `each` one output can cost, where the provider bills units such as megapixels."""
+    unit: Literal["output", "second", "megapixel"] | None = None
+    """What the provider bills by. With `output`, the units that it reports are passed over."""
+    max_units: Decimal | None = Field(None, gt=0, le=MAX_UNITS)
+    """The most units that one output can be billed as. `each` is then the price of a unit, whatever it is."""
     per_second: Amount | None = None
     """For one second of one output."""
     per_million_input_tokens: Amount | None = None
@@ -74,7 +78,19 @@ class Price(Document):
             )
         if self.rate and not self.currency:
             raise ValueError("`rate` needs the `currency` that it converts")
+        if self.unit == "second" and self.per_second is None:
+            raise ValueError("`unit: second` needs `per_second`")
+        if self.unit == "megapixel" and (self.each is None or self.kind != "image"):
+            raise ValueError("`unit: megapixel` is for images, with `each` as the price of one megapixel")
         return self
+
+    @cached_property
+    def digest(self) -> str:
+        return digest_of_json(self.model_dump(mode="json", exclude_defaults=True))
+
+    @property
+    def names_unit(self) -> bool:
+        return bool(self.unit or (self.max_units and self.each is not None))
 
     def _unit_prices(self) -> dict[str, Decimal]:
         parts = {
@@ -107,9 +123,10 @@ class Price(Document):
         count = number_in(params.get("count", "1"))
         if not count:
             raise Unbounded(f"{params['count'][:40]!r} is not a count of outputs. Ask for 1 or more.")
-        most = {"count": count * self.max_units}
-        if seconds := number_in(params.get("seconds", "")) or self.max_seconds:
-            most["seconds"] = count * seconds
+        most = {"count": count * max(self.max_units or 1, number_in(params.get("megapixels", "")) or 0)}
+        longest = self.max_seconds or number_in(params.get("max_seconds", ""))
+        if seconds := number_in(params.get("seconds", "")) or longest:
+            most["seconds"] = count * (seconds + (number_in(params.get("input_seconds", "")) or 0))
         if self.max_input_tokens:
             most["input_tokens"] = Decimal(self.max_input_tokens)
         if self.max_output_tokens_per_second and seconds:

@@ -36,6 +36,8 @@ class Errors(Document):
     """A 2xx reply with a code or a message, and no task or output, is a refusal."""
     free_statuses: list[int] = Field(default_factory=list)
     """Rate limits that the provider does not charge for."""
+    free_if: Sources = Field(default_factory=list)
+    """A rejection or a failed task is not charged for if there is anything here. `status` is HTTP's."""
     account_statuses: list[int] = Field(default_factory=lambda: [401, 402, 403])
     account_codes: list[str] = Field(default_factory=list)
     """Errors of authentication, billing or deployment, whatever their status."""

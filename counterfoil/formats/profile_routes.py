@@ -10,7 +10,7 @@ from counterfoil.formats.profile_patterns import HostPattern, PathTemplate, plac
 from counterfoil.formats.profile_sources import Selectors, Sources, Texts
 
 Method = Literal["GET", "POST", "PUT", "PATCH", "DELETE"]
-Measure = Literal["amount", "count", "seconds", "input_tokens", "output_tokens"]
+Measure = Literal["amount", "units", "count", "seconds", "input_tokens", "output_tokens"]
 
 
 class Route(Document):
@@ -32,7 +32,8 @@ class Result(Document):
     urls_need_key: bool = False
     """A link on one of the profile's `hosts` is downloaded with the key."""
     usage: dict[Measure, Sources] = Field(default_factory=dict)
-    """Totals for the whole request. `amount` is money, in the price's currency."""
+    """Totals for the whole request. `amount` is money, in the price's currency, and `units` a number
+    whose unit the reply does not name."""
 
 
 class TaskCall(Document):
@@ -93,7 +94,8 @@ class PurchaseRoute(Route):
     default_model: str | None = None
     """For a request that names none. By default, the route's name."""
     params: dict[str, Sources] = Field(default_factory=dict)
-    """By their common names. `count` and `seconds` bound the cost, so the greatest value found stands."""
+    """By their common names. `count`, `seconds`, `input_seconds` (billed too) and `max_seconds` (of a
+    model that chooses the length) bound the cost, so the greatest value found stands."""
     defaults: dict[str, str] = Field(default_factory=dict)
     """What the provider assumes for a parameter that is left out. `count` is 1 unless it is given here."""
     unsupported: Sources = Field(default_factory=list)

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from counterfoil.formats.documents import Document, Kind
 
-ROOTS = ("body", "header", "query", "path", "route", "request", "outputs")
+ROOTS = ("body", "header", "query", "path", "route", "request", "outputs", "status")
 
 # A request or a reply, by the names in ROOTS.
 Message = Mapping[str, object]
@@ -81,6 +81,8 @@ class Source(Document):
     value: str | None = None
     """Stands for what was found. `{}` in it is what was found."""
     divided_by: Decimal | None = Field(None, gt=0)
+    times: Selector | None = None
+    """Multiplied by the number here, if there is one."""
     kind: Kind | None = None
     """Only for purchases of this kind."""
     unless: Selector | None = None
@@ -91,7 +93,14 @@ class Source(Document):
             return
         for found in select(self.at, message):
             if (text := spell(found)) is not None:
-                yield from map(self._converted, self._parts(text))
+                yield from (self._multiplied(self._converted(part), message) for part in self._parts(text))
+
+    def _multiplied(self, text: str, message: Message) -> str:
+        for found in select(self.times, message) if self.times else ():
+            number, factor = number_in(text), number_in(spell(found) or "")
+            if number and factor:
+                return spell_number(number * factor)
+        return text
 
     def _parts(self, text: str) -> list[str]:
         if self.pattern is None:

@@ -8,6 +8,7 @@ from pydantic import Field, ValidationError
 
 from counterfoil.artifacts.trees import Files
 from counterfoil.errors import InputError
+from counterfoil.formats.billable_units import may_be_by_megapixel, megapixels
 from counterfoil.formats.config import Config
 from counterfoil.formats.documents import Document, Loaded, load_document
 from counterfoil.formats.model_endpoints import (
@@ -37,6 +38,11 @@ class ProviderSetup(Document):
     private_output_hosts: list[str] = Field(default_factory=list)
     key_env: str | None = None
     """The variable that the configuration names for the key, if it names one."""
+
+
+def _is_for_others(price: Price, profile: Profile) -> bool:
+    """A video is never bought at an image's price that matches it only by a wildcard."""
+    return price.kind == "image" and "*" in price.model and profile.likely_kind(price.model, {}) != "video"
 
 
 class Setup(Document):
@@ -80,26 +86,39 @@ class Setup(Document):
         entry = self.provider(provider)
         found = [p for p in entry.prices if kind in (None, p.kind) and p.applies_to(model, params)]
         likely = kind or entry.profile.likely_kind(model, params)
-        if not found:
-            near = any(kind in (None, p.kind) and matches(model, [p.model]) for p in entry.prices)
+        # A catch-all never outranks an earlier price that names the model, whatever their kinds.
+        named = [price for price in found if price.model != "*"] if found and found[0].model != "*" else found
+        chosen = next((price for price in named if price.kind == likely), named[0] if named else None)
+        if chosen and likely == "video" and chosen.kind != likely and _is_for_others(chosen, entry.profile):
+            chosen = next((price for price in found if price.kind == likely), None)
+        if not chosen:
+            near = any(likely in (None, p.kind) and matches(model, [p.model]) for p in entry.prices)
             asked = ", ".join(f"{name} {value}" for name, value in sorted(params.items()))
             raise NoPrice(
                 f"{provider} has no price for the {likely + ' ' if likely else ''}model {model!r}"
                 f"{' with ' + asked if near else ''}. Add one under providers.{provider}.prices "
-                "in counterfoil.yaml, or give `counterfoil guard` a --price."
+                "in counterfoil.yaml, or give `counterfoil guard` a "
+                f"--price{'' if likely in (None, 'image') else f' {likely}=AMOUNT'}."
             )
-        # A catch-all never outranks an earlier price that names the model, whatever their kinds.
-        found = found if found[0].model == "*" else [price for price in found if price.model != "*"]
-        return next((price for price in found if price.kind == likely), found[0])
+        return chosen
 
     def greatest_cost(self, provider: str, model: str, kind: str, params: Mapping[str, str]) -> int:
         """In micros; with no model, of the dearest. What `params` leaves out is as its route assumes."""
-        routes = self.provider(provider).profile.purchases
-        defaults = next((route.defaults for route in routes if route.kind in (None, kind)), {})
-        params = {"count": "1", **defaults, **params}
-        if not model and (prices := [each for each in self.provider(provider).prices if each.kind == kind]):
-            return max(each.greatest_cost(each.model, params) for each in prices)
-        return self.price(provider, model, kind, params).greatest_cost(model, params)
+        entry = self.provider(provider)
+        route = next((route for route in entry.profile.purchases if route.kind in (None, kind)), None)
+        params = {"count": "1", **(route.defaults if route else {}), **params}
+
+        def cost(price: Price) -> int:
+            by_size = route and may_be_by_megapixel(price, route) and megapixels(params) > 1
+            sized = {**params, "megapixels": str(megapixels(params))} if by_size else params
+            return price.greatest_cost(model or price.model, sized)
+
+        if not model and (prices := [each for each in entry.prices if each.kind == kind]):
+            return max(map(cost, prices))
+        of_kind = self.price(provider, model, kind, params)
+        # A route that sells several kinds looks among all the prices, and may come to another of this kind.
+        held_at = self.price(provider, model, route.kind if route else kind, params)
+        return cost(held_at if held_at.kind == kind else of_kind)
 
 
 def _profile(config: Loaded[Config], name: str, files: Files) -> Profile:

@@ -32,6 +32,17 @@ def decode_image(file: BufferedIOBase) -> MediaFacts:
         raise Undecodable(f"the image is damaged: {error}") from None
 
 
+def pixels_in(file: BufferedIOBase) -> int:
+    """By its header alone. 0 if it is no image."""
+    try:
+        with Image.open(cast(IO[bytes], file), formats=_FORMATS) as image:
+            return image.width * image.height
+    except Image.DecompressionBombError:
+        return 2 * (Image.MAX_IMAGE_PIXELS or MAX_PIXELS)
+    except (OSError, SyntaxError, ValueError, TypeError, EOFError, struct.error):
+        return 0
+
+
 def turned(copy: Image.Image, image: Image.Image) -> Image.Image:
     """A copy of the image's pixels, upright. Pillow would write the other tags back, which may be broken."""
     copy.info = {}

@@ -27,6 +27,7 @@ def submission_json(submission: Submission) -> dict[str, Any]:
         "held": format_amount(submission.held_micros),
         "charge": format_amount(submission.charge_micros) if submission.HasField("charge_micros") else None,
         "charge_basis": word_of(ChargeBasis, submission.charge_basis),
+        "unpriced_units": submission.unpriced_units or None,
         "artifacts": [output.digest for output in submission.outputs if output.digest],
         "lost_outputs": [output.lost for output in submission.outputs if output.lost],
         "inputs": list(request.inputs),

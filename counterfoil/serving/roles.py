@@ -68,6 +68,7 @@ _RULES: dict[str, list[tuple[set[Role], str]]] = {
         (_OPERATORS | _DISPATCHER, "GetAccess"),
         (_OPERATORS, "Probe Drain"),
         (_DISPATCHER, "CheckPlan CompletePlan SubmitPlan"),
+        (_OPERATORS | _DISPATCHER, "Generate"),
     ],
 }
 ALLOWED = {

@@ -873,6 +873,8 @@ class Receipt(_message.Message):
     OUTPUTS_FIELD_NUMBER: _builtins.int
     FROM_SENDER_FIELD_NUMBER: _builtins.int
     EVIDENCE_DIGEST_FIELD_NUMBER: _builtins.int
+    UNPRICED_UNITS_FIELD_NUMBER: _builtins.int
+    UNITS_PASS_PRICE_FIELD_NUMBER: _builtins.int
     submission_id: _builtins.str
     outcome: _purchase_pb2.Outcome.ValueType
     task_id: _builtins.str
@@ -887,6 +889,10 @@ class Receipt(_message.Message):
     """
     evidence_digest: _builtins.str
     """The provider's record that proves a read-only lookup found this submission."""
+    unpriced_units: _builtins.str
+    """As of a submission."""
+    units_pass_price: _builtins.bool
+    """They are more than the price counts, so no more of that model is bought at that price."""
     @_builtins.property
     def replies(self) -> _containers.MessageMap[_builtins.str, _purchase_pb2.StoredReply]:
         """Added to those already kept."""
@@ -912,10 +918,12 @@ class Receipt(_message.Message):
         outputs: _abc.Iterable[_purchase_pb2.Output] | None = ...,
         from_sender: _builtins.bool = ...,
         evidence_digest: _builtins.str = ...,
+        unpriced_units: _builtins.str = ...,
+        units_pass_price: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_charge_micros", b"_charge_micros", "charge_micros", b"charge_micros"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_charge_micros", b"_charge_micros", "charge_basis", b"charge_basis", "charge_micros", b"charge_micros", "detail", b"detail", "error_code", b"error_code", "evidence_digest", b"evidence_digest", "from_sender", b"from_sender", "outcome", b"outcome", "outputs", b"outputs", "provider_request_id", b"provider_request_id", "replies", b"replies", "submission_id", b"submission_id", "task_id", b"task_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_charge_micros", b"_charge_micros", "charge_basis", b"charge_basis", "charge_micros", b"charge_micros", "detail", b"detail", "error_code", b"error_code", "evidence_digest", b"evidence_digest", "from_sender", b"from_sender", "outcome", b"outcome", "outputs", b"outputs", "provider_request_id", b"provider_request_id", "replies", b"replies", "submission_id", b"submission_id", "task_id", b"task_id", "units_pass_price", b"units_pass_price", "unpriced_units", b"unpriced_units"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__charge_micros: _TypeAlias = _typing.Literal["charge_micros"]  # noqa: Y015
     _WhichOneofArgType__charge_micros: _TypeAlias = _typing.Literal["_charge_micros", b"_charge_micros"]  # noqa: Y015

@@ -333,6 +333,7 @@ class PaidRequest(_message.Message):
     KEY_DIGEST_FIELD_NUMBER: _builtins.int
     SETUP_DIGEST_FIELD_NUMBER: _builtins.int
     HOST_FIELD_NUMBER: _builtins.int
+    PRICE_DIGEST_FIELD_NUMBER: _builtins.int
     provider: _builtins.str
     """The provider's name in the configuration."""
     kind: _builtins.str
@@ -356,6 +357,8 @@ class PaidRequest(_message.Message):
     """The stored profiles and prices in force."""
     host: _builtins.str
     """The host that the caller addressed."""
+    price_digest: _builtins.str
+    """Names the price, among those of the setup, that set the hold. The same one sets the charge."""
     @_builtins.property
     def inputs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Digests of the files that it is made from."""
@@ -387,14 +390,40 @@ class PaidRequest(_message.Message):
         key_digest: _builtins.str = ...,
         setup_digest: _builtins.str = ...,
         host: _builtins.str = ...,
+        price_digest: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["content_sha256", b"content_sha256", "currency", b"currency", "fingerprint", b"fingerprint", "hold_micros", b"hold_micros", "host", b"host", "inputs", b"inputs", "key_digest", b"key_digest", "kind", b"kind", "model", b"model", "params", b"params", "provider", b"provider", "route", b"route", "setup_digest", b"setup_digest", "stored_digest", b"stored_digest", "unresolved_inputs", b"unresolved_inputs", "upstream", b"upstream"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["content_sha256", b"content_sha256", "currency", b"currency", "fingerprint", b"fingerprint", "hold_micros", b"hold_micros", "host", b"host", "inputs", b"inputs", "key_digest", b"key_digest", "kind", b"kind", "model", b"model", "params", b"params", "price_digest", b"price_digest", "provider", b"provider", "route", b"route", "setup_digest", b"setup_digest", "stored_digest", b"stored_digest", "unresolved_inputs", b"unresolved_inputs", "upstream", b"upstream"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___PaidRequest: _TypeAlias = PaidRequest  # noqa: Y015
+
+@_typing.final
+class InlineFile(_message.Message):
+    """A file that a reply held as base64. It is stored once, as an output."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    OFFSET_FIELD_NUMBER: _builtins.int
+    DIGEST_FIELD_NUMBER: _builtins.int
+    offset: _builtins.int
+    """Where the stored body has the file's digest in its place."""
+    digest: _builtins.str
+    def __init__(
+        self,
+        *,
+        offset: _builtins.int = ...,
+        digest: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["digest", b"digest", "offset", b"offset"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___InlineFile: _TypeAlias = InlineFile  # noqa: Y015
 
 @_typing.final
 class StoredReply(_message.Message):
@@ -425,20 +454,24 @@ class StoredReply(_message.Message):
     STATUS_FIELD_NUMBER: _builtins.int
     HEADERS_FIELD_NUMBER: _builtins.int
     BODY_DIGEST_FIELD_NUMBER: _builtins.int
+    INLINE_FILES_FIELD_NUMBER: _builtins.int
     status: _builtins.int
     body_digest: _builtins.str
     @_builtins.property
     def headers(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
+    @_builtins.property
+    def inline_files(self) -> _containers.RepeatedCompositeFieldContainer[Global___InlineFile]: ...
     def __init__(
         self,
         *,
         status: _builtins.int = ...,
         headers: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         body_digest: _builtins.str = ...,
+        inline_files: _abc.Iterable[Global___InlineFile] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["body_digest", b"body_digest", "headers", b"headers", "status", b"status"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["body_digest", b"body_digest", "headers", b"headers", "inline_files", b"inline_files", "status", b"status"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -558,6 +591,7 @@ class Submission(_message.Message):
     HOST_TRY_FIELD_NUMBER: _builtins.int
     RESOLUTION_FIELD_NUMBER: _builtins.int
     BOOKED_TO_FIELD_NUMBER: _builtins.int
+    UNPRICED_UNITS_FIELD_NUMBER: _builtins.int
     OPEN_TRIAL_FIELD_NUMBER: _builtins.int
     CALLER_START_FIELD_NUMBER: _builtins.int
     EXACT_HOLD_FIELD_NUMBER: _builtins.int
@@ -628,6 +662,8 @@ class Submission(_message.Message):
     """What ended an UNKNOWN: late_receipt, lookup, found, charged or not_bought. Empty while it is open."""
     booked_to: _builtins.str
     """As of a model call."""
+    unpriced_units: _builtins.str
+    """The units that the provider reported, or "a video", where the price is for something else. The hold stays."""
     open_trial: _builtins.bool
     """It was bought in an open case's trial, and counts toward that trial's allowance."""
     caller_start: _builtins.int
@@ -710,13 +746,14 @@ class Submission(_message.Message):
         host_try: _builtins.int = ...,
         resolution: _builtins.str = ...,
         booked_to: _builtins.str = ...,
+        unpriced_units: _builtins.str = ...,
         open_trial: _builtins.bool = ...,
         caller_start: _builtins.int = ...,
         exact_hold: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_charge_micros", b"_charge_micros", "charge_micros", b"charge_micros", "created_at", b"created_at", "request", b"request", "updated_at", b"updated_at"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_charge_micros", b"_charge_micros", "agent_id", b"agent_id", "assistance", b"assistance", "attempt_id", b"attempt_id", "authorization_id", b"authorization_id", "booked_to", b"booked_to", "caller_sender_id", b"caller_sender_id", "caller_session_id", b"caller_session_id", "caller_start", b"caller_start", "case_id", b"case_id", "charge_basis", b"charge_basis", "charge_micros", b"charge_micros", "client_request_id", b"client_request_id", "cohort_id", b"cohort_id", "created_at", b"created_at", "delivery", b"delivery", "detail", b"detail", "duplicates", b"duplicates", "error_code", b"error_code", "evaluation_profile", b"evaluation_profile", "exact_hold", b"exact_hold", "excused_duplicates", b"excused_duplicates", "executed_request_sha256", b"executed_request_sha256", "execution_mode", b"execution_mode", "filled_in", b"filled_in", "given_up", b"given_up", "held_micros", b"held_micros", "host_try", b"host_try", "id", b"id", "item_id", b"item_id", "open_trial", b"open_trial", "outcome", b"outcome", "outputs", b"outputs", "permit_id", b"permit_id", "plan_sha256", b"plan_sha256", "planned_by", b"planned_by", "pool", b"pool", "provider_request_id", b"provider_request_id", "repetition", b"repetition", "replies", b"replies", "request", b"request", "resolution", b"resolution", "resolution_id", b"resolution_id", "result_delivered", b"result_delivered", "retried_as", b"retried_as", "run_id", b"run_id", "scope", b"scope", "sender_done", b"sender_done", "sender_id", b"sender_id", "session_id", b"session_id", "settled", b"settled", "state", b"state", "submitted_by", b"submitted_by", "task_id", b"task_id", "traceparent", b"traceparent", "updated_at", b"updated_at", "waiting_for", b"waiting_for"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_charge_micros", b"_charge_micros", "agent_id", b"agent_id", "assistance", b"assistance", "attempt_id", b"attempt_id", "authorization_id", b"authorization_id", "booked_to", b"booked_to", "caller_sender_id", b"caller_sender_id", "caller_session_id", b"caller_session_id", "caller_start", b"caller_start", "case_id", b"case_id", "charge_basis", b"charge_basis", "charge_micros", b"charge_micros", "client_request_id", b"client_request_id", "cohort_id", b"cohort_id", "created_at", b"created_at", "delivery", b"delivery", "detail", b"detail", "duplicates", b"duplicates", "error_code", b"error_code", "evaluation_profile", b"evaluation_profile", "exact_hold", b"exact_hold", "excused_duplicates", b"excused_duplicates", "executed_request_sha256", b"executed_request_sha256", "execution_mode", b"execution_mode", "filled_in", b"filled_in", "given_up", b"given_up", "held_micros", b"held_micros", "host_try", b"host_try", "id", b"id", "item_id", b"item_id", "open_trial", b"open_trial", "outcome", b"outcome", "outputs", b"outputs", "permit_id", b"permit_id", "plan_sha256", b"plan_sha256", "planned_by", b"planned_by", "pool", b"pool", "provider_request_id", b"provider_request_id", "repetition", b"repetition", "replies", b"replies", "request", b"request", "resolution", b"resolution", "resolution_id", b"resolution_id", "result_delivered", b"result_delivered", "retried_as", b"retried_as", "run_id", b"run_id", "scope", b"scope", "sender_done", b"sender_done", "sender_id", b"sender_id", "session_id", b"session_id", "settled", b"settled", "state", b"state", "submitted_by", b"submitted_by", "task_id", b"task_id", "traceparent", b"traceparent", "unpriced_units", b"unpriced_units", "updated_at", b"updated_at", "waiting_for", b"waiting_for"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__charge_micros: _TypeAlias = _typing.Literal["charge_micros"]  # noqa: Y015
     _WhichOneofArgType__charge_micros: _TypeAlias = _typing.Literal["_charge_micros", b"_charge_micros"]  # noqa: Y015

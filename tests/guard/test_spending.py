@@ -143,7 +143,9 @@ def test_the_strict_rule_freezes_at_one_unknown_and_a_billing_error_freezes_any_
     video = "https://fal.run/acme/video"
 
     strict = own_bench.guard(f"{curl(fresh('lost'))}; {curl(fresh())}", "--freeze", "channel")
-    usual = own_bench.guard(f"{curl(fresh('unpaid'), video)}; {curl(fresh(), video)}")
+    usual = own_bench.guard(
+        f"{curl(fresh('unpaid'), video)}; {curl(fresh(), video)}", "--price", "video=0.35"
+    )
 
     assert codes(strict) == ["outcome_unknown", "channel_frozen"]
     assert codes(usual)[1] == "channel_frozen"

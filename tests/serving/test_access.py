@@ -61,7 +61,7 @@ TABLE = {
     "RunnerService": {"r": "Connect"},
     "SubmitterService": {
         "pas": "Attach",
-        "pad": "GetAccess",
+        "pad": "GetAccess Generate",
         "pa": "Probe Drain",
         "d": "CheckPlan CompletePlan SubmitPlan",
     },

@@ -5,7 +5,6 @@ import pytest
 from counterfoil.v1 import purchase_pb2 as pb
 from counterfoil.v1.names import name_of
 from tests.submitter.shopping import ask_and_hold_on, buy_image, buy_video, eventually, is_frozen, reason
-from tests.support.purchasing import PRICES
 from tests.support.services import free_port
 
 
@@ -113,18 +112,6 @@ def test_a_charge_above_the_hold_is_booked_and_freezes(rig, agent):
     agent.permit("openai", "image")
     assert len(buy_image(agent).json()["data"]) == 3
     assert books(agent) == ("SUCCEEDED", 0, 120_000, True)
-
-
-@pytest.mark.parametrize(("bound", "hold"), [({}, 40_000), ({"max_units": 4}, 160_000)])
-def test_an_image_billed_by_the_megapixel_is_bounded_or_its_freeze_says_how(rig, serve, bound, hold):
-    upstream = serve(lambda _: (200, {}, {"x-fal-billable-units": 2}))
-    providers = {"fal": {"profile": "fal", "prices": [PRICES[0] | bound]}}
-    guard = rig.attach(providers, upstream=upstream.url).guard()
-    guard.http.post("https://fal.run/fal-ai/flux/dev", json={"prompt": "large"})
-    (bought,) = guard.settled()
-    assert (bought.request.hold_micros, bought.charge_micros) == (hold, 80_000)
-    following = guard.http.post("https://fal.run/fal-ai/flux/dev", json={"prompt": "next"})
-    assert following.is_success if bound else "`max_units`" in following.json()["message"]
 
 
 def test_a_caller_that_times_out_gets_the_same_purchase_on_its_retry(rig, guard, meanwhile):

@@ -4,10 +4,12 @@ import re
 from pathlib import Path
 
 import pytest
+import yaml
 
 from counterfoil.artifacts.trees import Folder
 from counterfoil.errors import InputError
 from counterfoil.formats.config import parse_config
+from counterfoil.formats.prices import Price
 from counterfoil.formats.setup import Setup, builtin_profiles, resolve_setup
 
 
@@ -101,7 +103,8 @@ def test_a_mistake_is_named_by_file_and_line(tmp_path, providers, words):
 
 def test_the_manual_has_every_profile_and_examples_that_load(tmp_path):
     manual = (Path(__file__).parents[2] / "docs" / "providers.md").read_text()
-    config, profile = re.findall(r"```yaml\n(.*?)```", manual, re.DOTALL)[:2]
+    config, units, profile = re.findall(r"```yaml\n(.*?)```", manual, re.DOTALL)[:3]
+    assert all(Price.model_validate(price).names_unit for price in yaml.safe_load(units))
     (tmp_path / "profiles").mkdir()
     (tmp_path / "profiles" / "acme.yaml").write_text(profile)
     assert setup_of(config, tmp_path).greatest_cost("acme", "clip-2", "video", {}) == 2_000_000

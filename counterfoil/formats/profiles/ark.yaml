@@ -1,5 +1,5 @@
 format: 1
-hosts: [ark.cn-beijing.volces.com, ark.ap-southeast.bytepluses.com]
+hosts: [ark.cn-beijing.volces.com, ark.ap-southeast.bytepluses.com, ark.eu-west.bytepluses.com]
 file_hosts: ["ark-*.tos-cn-beijing.volces.com", "ark-*.tos-ap-southeast-1.volces.com"]
 auth: {key_env: ARK_API_KEY, scheme: Bearer}
 plan_base: ark.cn-beijing.volces.com/api/v3
@@ -11,6 +11,8 @@ errors:
   code: body.error.code
   message: body.error.message
   free_statuses: [429]
+  # Only what is made is billed.
+  free_if: [body.error.code, {at: body.status, pattern: "^(failed|cancelled|expired)$"}]
   account_codes: [AccountOverdueError, ModelNotOpen, QuotaExceeded, SetLimitExceeded, "InvalidEndpoint*"]
 
 purchases:
@@ -25,10 +27,17 @@ purchases:
         - {at: body.frames, divided_by: 24}
         - {at: body.content.*.text, pattern: '--(?:dur|duration)\s+(\S+)'}
         - {at: body.content.*.text, pattern: '--frames\s+(\S+)', divided_by: 24}
+      # From Seedance 2.5 on, the model chooses a length that is left out. An endpoint's id may be any model.
+      max_seconds:
+        - {at: body.model, pattern: '^ep-|seedance-?(?:2[-.][1-9]|[3-9])', value: "30"}
+        - {at: body.duration, pattern: "^-1$", value: "30"}
+      input_seconds: {at: body.content.*.type, pattern: "^video_url$", value: "30"}
       resolution: [body.resolution, {at: body.content.*.text, pattern: '--(?:rs|resolution)\s+(\S+)'}]
       aspect_ratio: [body.ratio, {at: body.content.*.text, pattern: '--(?:rt|ratio)\s+(\S+)'}]
       audio: body.generate_audio
     defaults: {seconds: 5}
+    # Its searches are billed apart.
+    unsupported: &tools {at: body.tools.*.type, value: tools}
     request_id: header.x-request-id
     task:
       id: body.id
@@ -69,8 +78,9 @@ purchases:
           pattern: auto
           value: "15"
           unless: body.sequential_image_generation_options.max_images
+        - {at: body.layer_decomposition, pattern: "^true$", value: "30"}
       size: body.size
-    unsupported: {at: body.stream, pattern: "(?i)^true$", value: stream}
+    unsupported: [{at: body.stream, pattern: "(?i)^true$", value: stream}, *tools]
     request_id: header.x-request-id
     result:
       urls: body.data.*.url

@@ -2,6 +2,7 @@ format: 1
 hosts:
   - dashscope.aliyuncs.com
   - dashscope-intl.aliyuncs.com
+  - dashscope-us.aliyuncs.com
   - cn-hongkong.dashscope.aliyuncs.com
   - "*.maas.aliyuncs.com"
 file_hosts: &storage ["dashscope-*.oss-*.aliyuncs.com"]
@@ -15,6 +16,8 @@ errors:
   code: [body.code, body.output.code]
   message: [body.message, body.output.message]
   free_statuses: [429]
+  # Only what is made is billed.
+  free_if: [body.code, {at: body.output.task_status, pattern: "^(FAILED|CANCELED)$"}]
   account_codes: [Arrearage, InvalidApiKey, "AccessDenied*", ModelNotFound]
 
 purchases:
@@ -24,6 +27,13 @@ purchases:
     model: body.model
     params:
       seconds: body.parameters.duration
+      # These models follow the length of a sound or a video, or choose their own.
+      max_seconds: {at: body.model, pattern: "s2v|animate|edit|retalk|^emo|^liveportrait|^wan[3-9]", value: "30"}
+      # A reference video is billed too.
+      input_seconds:
+        - {at: body.input.reference_video_urls.**, value: "5"}
+        - {at: body.input.reference_urls.**, value: "5"}
+        - {at: body.input.media.*.type, pattern: "video|clip", value: "15"}
       size: body.parameters.size
       resolution: body.parameters.resolution
       audio: body.parameters.audio
@@ -40,7 +50,7 @@ purchases:
       cancel: {method: POST, path: "/api/v1/tasks/{task}/cancel"}
     result:
       urls: [body.output.video_url, body.output.results.video_url]
-      usage: {count: body.usage.video_count, seconds: [body.usage.video_duration, body.usage.duration]}
+      usage: {count: body.usage.video_count, seconds: [body.usage.duration, body.usage.video_duration]}
     lookup: &lookup
       path: /api/v1/tasks
       query: {model_name: "{model}", start_time: "{start}", end_time: "{end}", page_size: 100}
@@ -57,7 +67,13 @@ purchases:
     path: "/api/v1/services/aigc/{group:text2image|image2image}/image-synthesis"
     kind: image
     model: body.model
-    params: {count: [body.parameters.n, body.parameters.max_images], size: body.parameters.size}
+    params:
+      count:
+        - body.parameters.n
+        - body.parameters.max_images
+        - {at: body.parameters.enable_interleave, pattern: "^true$", value: "5", unless: body.parameters.max_images}
+        - {at: body.parameters.enable_sequential, pattern: "^true$", value: "12", unless: body.parameters.n}
+      size: body.parameters.size
     defaults: {count: 4}
     sending: *as_task
     request_id: body.request_id

@@ -5,13 +5,15 @@ file_hosts: [fal.media, "*.fal.media"]
 auth: {key_env: FAL_KEY, other_key_envs: [FAL_KEY_ID, FAL_KEY_SECRET], scheme: Key}
 kinds:
   - kind: video
-    models: ["*video*", "*veo*", "*sora*", "*seedance*", "*hailuo*", "*t2v*", "*i2v*"]
+    models: ["*video*", "*veo*", "*sora*", "*seedance*", "*hailuo*", "*t2v*", "*i2v*",
+      "*dream-machine*", "*pika*", "*pixverse*", "*vidu*", "*ltx*", "*lipsync*", "*omnihuman*", "*v2v*", "*flf2v*"]
     params: [seconds]
   - kind: image
 errors:
   code: [body.error_type, body.detail.*.type, header.x-fal-error-type]
   message: [body.detail, body.detail.*.msg, body.error]
   free_statuses: [429]
+  free_if: {at: status, pattern: "^5"}
 
 purchases:
   - name: queue
@@ -19,9 +21,12 @@ purchases:
     path: &model "/{app:(?:workflows/|comfy/)?[^/]+/[^/]+}{rest:(?:/[^/]+)*}"
     model: path
     params: &params
-      count: [body.num_images, body.num_outputs, body.num_videos, body.max_images, body.n]
+      count: [{at: body.num_images, times: body.max_images}, body.num_outputs, body.num_videos, body.max_images, body.n]
       seconds: [body.duration, body.seconds]
       size: [body.image_size, body.size]
+      width: [body.image_size.width, body.width]
+      height: [body.image_size.height, body.height]
+      scale: [body.upscale_factor, body.scale]
       resolution: body.resolution
       aspect_ratio: body.aspect_ratio
       audio: [body.generate_audio, body.audio]
@@ -44,12 +49,8 @@ purchases:
       cancel: {method: PUT, path: "/{app:.+}/requests/{task}/cancel"}
     result:
       urls: body.**.url
-      usage:
-        # For a video the units are its seconds, so a price for each counts the one video.
-        count:
-          - &images {at: header.x-fal-billable-units, kind: image}
-          - &one {at: header.x-fal-billable-units, value: "1"}
-        seconds: header.x-fal-billable-units
+      # Their unit differs by model: images, megapixels, seconds, tokens or dollars.
+      usage: {units: header.x-fal-billable-units}
     lookup: &lookup
       host: api.fal.ai
       path: /v1/models/requests/by-endpoint
@@ -70,9 +71,7 @@ purchases:
     request_id: header.x-fal-request-id
     result:
       urls: body.**.url
-      usage:
-        count: [*images, *one, {at: outputs, kind: image}]
-        seconds: header.x-fal-billable-units
+      usage: {units: header.x-fal-billable-units, count: {at: outputs, kind: image}}
     lookup: *lookup
   - {<<: *run, name: run-by-get, method: GET}
 

@@ -10,13 +10,16 @@ plan_base: api.replicate.com/v1
 text_fields: [prompt, negative_prompt, webhook]
 kinds:
   - kind: video
-    models: ["*video*", "*kling*", "*veo*", "*sora*", "*seedance*", "*hailuo*", "*t2v*", "*i2v*"]
+    models: ["*video*", "*kling*", "*veo*", "*sora*", "*seedance*", "*hailuo*", "*t2v*", "*i2v*",
+      "*dream-machine*", "*pika*", "*pixverse*", "*vidu*", "*ltx*", "*lipsync*", "*omnihuman*", "*v2v*", "*flf2v*"]
     params: [seconds]
   - kind: image
 errors:
   code: body.title
   message: [body.detail, body.error]
   free_statuses: [429]
+  # Whether one that ran and failed is billed depends on whose model it is.
+  free_if: {at: body.status, pattern: "^aborted$"}
 
 purchases:
   - &prediction
@@ -27,6 +30,9 @@ purchases:
       count: [body.input.num_outputs, body.input.num_images, body.input.number_of_images, body.input.max_images]
       seconds: [body.input.duration, body.input.seconds]
       size: body.input.size
+      width: body.input.width
+      height: body.input.height
+      scale: [body.input.upscale_factor, body.input.scale]
       resolution: body.input.resolution
       aspect_ratio: body.input.aspect_ratio
       audio: body.input.generate_audio
@@ -40,10 +46,10 @@ purchases:
     result:
       urls: body.output.**
       usage:
-        count: [body.metrics.image_count, outputs]
+        count: [body.metrics.image_output_count, body.metrics.video_output_count, body.metrics.image_count, outputs]
         seconds: body.metrics.video_output_duration_seconds
-        input_tokens: body.metrics.input_token_count
-        output_tokens: body.metrics.output_token_count
+        input_tokens: [body.metrics.token_input_count, body.metrics.input_token_count]
+        output_tokens: [body.metrics.token_output_count, body.metrics.output_token_count]
     lookup:
       path: /v1/predictions
       query: {created_after: "{start}", created_before: "{end}"}

@@ -232,3 +232,15 @@ def check_room_for_item(budget: ledger_pb2.TokenBudget, used: int) -> pb.Refusal
         f"{used:,} of {budget.limit:,} tokens are used or held; no item begins from {LAST_ITEM_PERCENT}%.",
         "Raise the budget in the suite.",
     )
+
+
+def underpriced(request: pb.PaidRequest) -> pb.Refusal:
+    return refusal(
+        pb.REFUSAL_REASON_NO_PRICE,
+        f"{request.provider} has billed {request.model} for more than its price counts, so that price "
+        "cannot bound its cost.",
+        f"Give it a price by unit under providers.{request.provider}.prices in counterfoil.yaml: "
+        "`unit: megapixel`, `unit: second`, or `each` for one unit with `max_units`. "
+        "If the price is right for each output, add `unit: output`. A model that makes videos needs a "
+        "price with `kind: video`.",
+    )

@@ -216,6 +216,8 @@ class _Asking:
         funds = accounts.funds_of(self.connection, self.session)
         if funds is None:
             return self.refuse(admission.no_authorization(self.session))
+        if tallies.underpriced(self.claim.request).read(self.connection):
+            return self.refuse(admission.underpriced(self.claim.request))
         result = funding.check_purchase(self.connection, funds, self.session, self.claim)
         return self.refuse(result.refused) if result and result.HasField("refused") else result
 

@@ -216,10 +216,6 @@ def check_charge(connection: sa.Connection, submission: pb.Submission, micros: i
     if micros > request.hold_micros:
         cost, hold = (format_money(amount, request.currency) for amount in (micros, request.hold_micros))
         detail = f"it cost {cost}, above its hold of {hold}"
-        if submission.charge_basis == pb.CHARGE_BASIS_REPORTED_UNITS and request.kind == "image":
-            detail += (
-                " (if one image is billed as several units, such as megapixels, give its price `max_units`)"
-            )
         freeze(connection, submission, pb.FREEZE_CAUSE_OVERCHARGE, detail)
 
 

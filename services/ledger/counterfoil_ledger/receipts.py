@@ -75,6 +75,10 @@ def _move(connection: sa.Connection, submission: pb.Submission, receipt: Receipt
 
 
 def _confirm_charge(connection: sa.Connection, submission: pb.Submission, receipt: Receipt) -> None:
+    if receipt.unpriced_units and not submission.unpriced_units:
+        submission.unpriced_units = clipped(receipt.unpriced_units, _MAX_CODE)
+        if receipt.units_pass_price:
+            tallies.underpriced(submission.request).add(connection, 1)
     if submission.HasField("charge_micros") or not receipt.HasField("charge_micros"):
         return
     # An amount that no account could take confirms nothing, so its hold stays.

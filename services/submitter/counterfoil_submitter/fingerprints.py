@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 
-from counterfoil.formats.prices import NoPrice, Unbounded
+from counterfoil.formats.billable_units import asked_pixels, may_be_by_megapixel, megapixels
+from counterfoil.formats.prices import NoPrice, Price, Unbounded
 from counterfoil.formats.profile_routes import PurchaseRoute
 from counterfoil.formats.profile_sources import (
     Message,
@@ -23,6 +24,7 @@ from counterfoil_submitter.refusals import Refused, plain, unreadable
 from counterfoil_submitter.routing import Match
 
 _BOUNDS = ("count", "seconds")
+_LIMITS = ("max_seconds", "input_seconds")
 
 
 @dataclass(frozen=True)
@@ -62,14 +64,29 @@ def _params(route: PurchaseRoute, message: Message) -> dict[str, str]:
         if name in _BOUNDS:
             _require_single(name, sources, message)
         if values := read_all(sources, message):
-            params[name] = plain(_greatest(values) if name in _BOUNDS else values[0], 200)
+            params[name] = plain(_greatest(values) if name in _BOUNDS + _LIMITS else values[0], 200)
+    if "max_seconds" in params and not read_first(route.params.get("seconds", []), message):
+        params.pop("seconds", None)
     return params
 
 
-def _price(match: Match, route: PurchaseRoute, request: pb.PaidRequest) -> None:
+def _megapixels(price: Price, request: pb.PaidRequest, inputs: Inputs) -> int:
+    if asked_pixels(request.params):
+        return megapixels(request.params)
+    if price.unit and inputs.unresolved and not price.max_units:
+        raise Unbounded(
+            f"{request.model} is priced by the megapixel, and the size of its input is not known. "
+            "Give a size, upload the input, or add `max_units` to the price."
+        )
+    return megapixels(request.params, inputs.most_pixels())
+
+
+def _price(match: Match, route: PurchaseRoute, request: pb.PaidRequest, inputs: Inputs) -> None:
     try:
         price = match.account.setup.price(request.provider, request.model, route.kind, request.params)
-        request.kind = price.kind
+        request.kind, request.price_digest = price.kind, price.digest
+        if may_be_by_megapixel(price, route) and (most := _megapixels(price, request, inputs)) > 1:
+            request.params["megapixels"] = str(most)
         request.hold_micros = price.greatest_cost(request.model, request.params)
     except NoPrice as error:
         raise Refused(pb.REFUSAL_REASON_NO_PRICE, str(error)) from None
@@ -107,7 +124,7 @@ def describe(match: Match, fields: object, inputs: Inputs, headers: Mapping[str,
                 pb.REFUSAL_REASON_UNKNOWN_ROUTE,
                 f"{account.provider}'s profile cannot keep a receipt for `{asked}`. Ask without it.",
             )
-        _price(match, route, request)
+        _price(match, route, request, inputs)
         with reading():
             stored = canonical_json(
                 {"method": target.method, "host": target.host, "path": target.path, **fields}

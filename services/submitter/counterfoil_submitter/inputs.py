@@ -105,6 +105,19 @@ class Inputs:
 
         return map_leaves(fields, spell)
 
+    def most_pixels(self) -> int:
+        """Of the largest image among the resolved inputs, or 0. It blocks."""
+        if not self.digests:
+            return 0
+        # Pillow is slow to import, and most requests have no need of it.
+        from counterfoil.media.images import pixels_in
+
+        most = 0
+        for digest in set(self.digests):
+            with self._store.open(digest) as file:
+                most = max(most, pixels_in(file))
+        return most
+
     def _identify(self, value: object, field: str) -> object:
         if isinstance(value, str | LongText):
             value = self._read_text(value, field)

@@ -3,13 +3,15 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from decimal import Decimal
 from enum import Enum, auto
 
+from counterfoil.formats.billable_units import are_more_than_held, used_in
 from counterfoil.formats.profile import Errors
 from counterfoil.formats.profile_lookup import is_task_id
 from counterfoil.formats.profile_patterns import matches
 from counterfoil.formats.profile_routes import Result, Task
-from counterfoil.formats.profile_sources import Message, number_in, read_first, select
+from counterfoil.formats.profile_sources import Message, number_in, read_first, select, spell_number
 from counterfoil.v1 import purchase_pb2 as pb
 from counterfoil.v1.ledger_pb2 import Receipt
 from counterfoil_submitter.json_bodies import LongText, decode_base64, pieces_of, read_data_uri
@@ -50,8 +52,9 @@ def outputs_in(result: Result, message: Message) -> list[Found]:
 
 
 def complaint_in(errors: Errors, message: Message) -> Receipt:
-    """The provider's own code and words."""
+    """The provider's own code and words. An error in a shape that the profile does not know is quoted."""
     code, words = read_first(errors.code, message), read_first(errors.message, message)
+    words = words or " ".join(str(message.get("error_text", "")).split())
     return Receipt(error_code=plain(code, 200), detail=plain(words))
 
 
@@ -59,8 +62,10 @@ def unknown(why: str) -> Receipt:
     return Receipt(outcome=pb.OUTCOME_UNKNOWN, detail=plain(why))
 
 
-def _rejection(errors: Errors, status: int, message: Message) -> Receipt:
+def _rejection(terms: Terms, status: int, message: Message) -> Receipt:
+    errors = terms.profile.errors
     receipt = complaint_in(errors, message)
+    receipt.MergeFrom(charge_for_failure(terms, message))
     receipt.detail = f"HTTP {status}: {receipt.detail}" if receipt.detail else f"HTTP {status}"
     if status in errors.account_statuses or matches(receipt.error_code, errors.account_codes):
         receipt.outcome = pb.OUTCOME_ACCOUNT_REJECTED
@@ -77,7 +82,7 @@ def first_outcome(terms: Terms, status: int, message: Message) -> Receipt:
     errors, task = terms.profile.errors, terms.route.task
     complaint = complaint_in(errors, message)
     if 400 <= status < 500:
-        return _rejection(errors, status, message)
+        return _rejection(terms, status, message)
     if not 200 <= status < 300:
         return unknown(f"the provider answered HTTP {status} {complaint.detail}".strip())
     if "body" not in message:
@@ -86,7 +91,7 @@ def first_outcome(terms: Terms, status: int, message: Message) -> Receipt:
     if is_task_id(task_id):
         return Receipt(outcome=pb.OUTCOME_ACCEPTED, task_id=task_id)
     if (complaint.error_code or complaint.detail) and not (task_id or message.get("outputs")):
-        return _rejection(errors, status, message)
+        return _rejection(terms, status, message)
     if task:
         return unknown(f"the provider's reply (HTTP {status}) has no task id")
     if status == 202:
@@ -104,15 +109,41 @@ def progress_in(task: Task, message: Message) -> Progress:
     return Progress.RUNNING if status and status not in task.missing else Progress.UNREADABLE
 
 
-def charge_in(terms: Terms, message: Message) -> Receipt:
-    """With no charge set, unless the reply says all that the price needs."""
-    reported = {
+def _reported(terms: Terms, message: Message) -> dict[str, Decimal]:
+    return {
         str(measure): number
         for measure, sources in terms.route.result.usage.items()
         if (number := number_in(read_first(sources, message, terms.price.kind))) is not None
     }
-    if "amount" in reported:
-        micros, basis = terms.price.in_micros(reported["amount"]), pb.CHARGE_BASIS_REPORTED_AMOUNT
-    else:
-        micros, basis = terms.price.cost(reported), pb.CHARGE_BASIS_REPORTED_UNITS
+
+
+def _charge(micros: int | None, basis: pb.ChargeBasis.ValueType = pb.CHARGE_BASIS_REPORTED_UNITS) -> Receipt:
     return Receipt() if micros is None else Receipt(charge_micros=micros, charge_basis=basis)
+
+
+def charge_in(terms: Terms, message: Message) -> Receipt:
+    """With no charge set, unless the reply says all that the price needs, in units that the price knows."""
+    price, reported = terms.price, _reported(terms, message)
+    if "amount" in reported:
+        return _charge(price.in_micros(reported["amount"]), pb.CHARGE_BASIS_REPORTED_AMOUNT)
+    if (units := reported.get("units")) is None:
+        # A count of outputs says nothing of smaller units.
+        by_unit = price.names_unit and price.unit != "output" and "units" in terms.route.result.usage
+        by_size = price.unit == "megapixel" or "megapixels" in terms.params
+        return _charge(None if by_unit or by_size else price.cost(reported))
+    if not units:
+        return _charge(0)
+    outputs = int(str(message.get("outputs") or 0))
+    if (used := used_in(price, terms.params, units, outputs)) is not None:
+        return _charge(price.cost(reported | used))
+    return Receipt(
+        unpriced_units=spell_number(units), units_pass_price=are_more_than_held(price, terms.params, units)
+    )
+
+
+def charge_for_failure(terms: Terms, message: Message) -> Receipt:
+    """Only what the provider says of this failure, or of all like it, confirms its charge."""
+    if _reported(terms, message).keys() & {"amount", "units"}:
+        return charge_in(terms, message)
+    is_free = read_first(terms.profile.errors.free_if, message)
+    return _charge(0 if is_free else None, pb.CHARGE_BASIS_FREE_REFUSAL)

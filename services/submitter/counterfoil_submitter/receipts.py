@@ -16,7 +16,7 @@ from counterfoil_submitter.bodies import Reply, TooLong, keep
 from counterfoil_submitter.json_bodies import read_json
 from counterfoil_submitter.outcomes import Found, Progress
 from counterfoil_submitter.refusals import plain
-from counterfoil_submitter.signatures import media_type_of
+from counterfoil_submitter.signatures import media_type_in_name, media_type_of
 from counterfoil_submitter.terms import Terms
 
 log = logging.getLogger(__name__)
@@ -31,7 +31,9 @@ class Reading:
 
 
 def read_reply(terms: Terms, reply: Reply) -> Reading:
-    message: dict[str, object] = {"header": reply.headers}
+    message: dict[str, object] = {"header": reply.headers, "status": reply.status}
+    if not reply.ok:
+        message["error_text"] = reply.body.read(0, limits.KIB).decode(errors="replace")
     outputs: list[Found] = []
     if reply.body.size and reply.media_type.startswith(("image/", "video/", "audio/")):
         message["body"] = None
@@ -55,8 +57,15 @@ def _keep_inline(store: ArtifactStore, content: Iterator[bytes], media_type: str
     return pb.Output(digest=digest, size=size, media_type=media_type or likely or "application/octet-stream")
 
 
+def _is_video(found: Found) -> bool:
+    return (found.media_type or media_type_in_name(found.url)).startswith("video/")
+
+
 def _completed(store: ArtifactStore, terms: Terms, result: Reading) -> Receipt:
     receipt = outcomes.charge_in(terms, result.message)
+    if terms.price.kind == "image" and terms.route.kind is None and any(map(_is_video, result.outputs)):
+        # Nothing in the model's name or the request gave it away.
+        receipt = Receipt(unpriced_units="a video", units_pass_price=True)
     receipt.outcome = pb.OUTCOME_COMPLETED
     if terms.price.kind == "analysis" and not result.outputs:
         # What was paid for is the answer itself.
@@ -89,6 +98,8 @@ def last_receipt(store: ArtifactStore, terms: Terms, status: Reading, result: Re
         receipt.outcome = pb.OUTCOME_TASK_FAILED
     else:
         receipt = _completed(store, terms, result or status)
+    if receipt.outcome == pb.OUTCOME_TASK_FAILED:
+        receipt.MergeFrom(outcomes.charge_for_failure(terms, (result or status).message))
     _add_reply(store, receipt, "status", status.reply)
     if result:
         _add_reply(store, receipt, "result", result.reply)

@@ -1,5 +1,6 @@
 """Tells a file's media type from its first bytes."""
 
+import mimetypes
 import re
 
 UNKNOWN = "application/octet-stream"
@@ -25,3 +26,8 @@ _SIGNATURES = {
 def media_type_of(head: bytes) -> str:
     """Empty if it is none that is known."""
     return next((kind for start, kind in _SIGNATURES.items() if re.match(start, head, re.DOTALL)), "")
+
+
+def media_type_in_name(url: str) -> str:
+    """Empty if its path ends in no known extension."""
+    return mimetypes.guess_type(re.split(r"[?#]", url)[0].rpartition("/")[2], strict=False)[0] or ""

@@ -1,6 +1,7 @@
 """The profile, route and price under which a submission was made. They never change afterwards."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -20,13 +21,18 @@ class Terms:
     price: Price
     # What stood in the `{places}` of the request's path.
     values: dict[str, str]
+    params: Mapping[str, str]
 
     @classmethod
     def of(cls, request: PaidRequest, setup: Setup, path: str) -> "Terms":
-        profile = setup.providers[request.provider].profile
-        route = profile.purchase(request.route)
-        price = setup.price(request.provider, request.model, request.kind, request.params)
-        return cls(profile, route, price, match_path(route.path, path) or {})
+        entry = setup.providers[request.provider]
+        route = entry.profile.purchase(request.route)
+        if request.price_digest:
+            price = next(price for price in entry.prices if price.digest == request.price_digest)
+        else:
+            # Version 0.1.0 recorded none. This is how it found the price of the hold.
+            price = setup.price(request.provider, request.model, route.kind, request.params)
+        return cls(entry.profile, route, price, match_path(route.path, path) or {}, dict(request.params))
 
 
 @lru_cache(maxsize=32)

@@ -29,10 +29,8 @@ class Visits:
         self._closed_ports = set(filter(None, map(_port, service_addresses)))
 
     def admit(self, session: Session, host: str, method: str) -> None:
-        """A guarded program's other traffic is its own affair."""
-        if session.kind == SESSION_KIND_GUARD:
-            return
-        if _port(host) in self._closed_ports:
+        """A guarded program may reach any host, and its statement says which it did."""
+        if session.kind != SESSION_KIND_GUARD and _port(host) in self._closed_ports:
             raise Refused(
                 REFUSAL_REASON_HOST_NOT_ALLOWED, f"{host} has the port of one of Counterfoil's services."
             )

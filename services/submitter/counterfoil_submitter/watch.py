@@ -11,6 +11,7 @@ from counterfoil import clock, telemetry
 from counterfoil.artifacts.store import ArtifactStore
 from counterfoil.formats.profile_patterns import fill_path
 from counterfoil.formats.profile_routes import Task
+from counterfoil.formats.profile_sources import read_first
 from counterfoil.v1 import ledger_pb2 as pb
 from counterfoil.v1 import purchase_pb2 as records
 from counterfoil_submitter import limits
@@ -180,7 +181,13 @@ class Watch:
         try:
             result = await self._get(terms, task.result_path)
             whole = result.reply.ok and result.reply.status != 202 and "body" in result.message
-            if whole or result.reply.status in task.result_failures:
+            # A gateway's error is not the task's. The task's own says what it was billed, or why it failed.
+            billed = read_first(terms.route.result.usage.get("units", []), result.message)
+            explained = result.reply.status == 500 and read_first(terms.profile.errors.code, result.message)
+            failed = result.reply.status >= 400 and bool(
+                billed or (explained and progress is Progress.FAILED)
+            )
+            if whole or failed or result.reply.status in task.result_failures:
                 return result
             raise NoReply(f"its result cannot be read (HTTP {result.reply.status})", sent=True)
         except NoReply:

@@ -56,3 +56,10 @@ def unknowns_in_a_row(scope: str, provider: str, kind: str) -> Tally:
 def outage_reviewed_at(scope: str, provider: str, kind: str) -> Tally:
     """In microseconds. What was sent before then counts toward no further outage."""
     return Tally(json.dumps(["reviewed", scope, provider, kind]))
+
+
+def underpriced(request: pb.PaidRequest) -> Tally:
+    """Purchases of one model that were billed as more units than their price counts."""
+    return Tally(
+        json.dumps(["underpriced", request.provider, request.upstream, request.model, request.price_digest])
+    )
