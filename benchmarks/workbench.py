@@ -53,8 +53,8 @@ def seconds_of(command: Sequence[Any], folder: Path) -> float:
 
 
 @contextmanager
-def provider(gather: int = 1) -> Iterator[str]:
-    command = [sys.executable, str(PROGRAMS / "provider.py"), str(gather)]
+def provider(gather: int = 1, seconds: float = 0) -> Iterator[str]:
+    command = [sys.executable, str(PROGRAMS / "provider.py"), str(gather), str(seconds)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             assert process.stdout

@@ -1,8 +1,8 @@
 """A provider that takes next to no time, so that it is not what is measured. It prints its URL.
 
-    provider.py [GATHER]
+    provider.py GATHER SECONDS
 
-With GATHER it is slow instead: it answers no purchase until that many are waiting.
+With GATHER above 1 it answers no purchase until that many are waiting. Each then takes SECONDS.
 """
 
 import asyncio
@@ -27,7 +27,7 @@ def _image() -> bytes:
     return json.dumps({"data": [{"b64_json": base64.b64encode(_PNG + os.urandom(955)).decode()}]}).encode()
 
 
-async def _serve(gather: int) -> None:
+async def _serve(gather: int, seconds: float) -> None:
     everyone = asyncio.Barrier(gather)
 
     async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -41,6 +41,8 @@ async def _serve(gather: int) -> None:
                     kind, body = b"text/event-stream", _STREAM
                 elif b"/images/" in head:
                     await everyone.wait()
+                    if seconds:
+                        await asyncio.sleep(seconds)
                     body = _image()
                 reply = b"HTTP/1.1 200 OK\r\nContent-Type: %s\r\nContent-Length: %d\r\n\r\n%s"
                 writer.write(reply % (kind, len(body), body))
@@ -53,4 +55,4 @@ async def _serve(gather: int) -> None:
 
 
 if __name__ == "__main__":
-    asyncio.run(_serve(int(sys.argv[1]) if sys.argv[1:] else 1))
+    asyncio.run(_serve(int(sys.argv[1]), float(sys.argv[2])))

@@ -7,10 +7,12 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import results
-from benchmarks.speed import commands, purchases, sessions
+from benchmarks.speed import commands, evaluations, purchases, sessions
 from benchmarks.speed.figures import HEADINGS, Bench, Figure
 
 _ROWS = {
+    "eval": evaluations.beside_inspect,
+    "trial-cost": evaluations.cost_of_a_trial,
     "purchases": purchases.purchases,
     "full-ledger": purchases.full_ledger,
     "first-byte": purchases.first_byte,
@@ -25,7 +27,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.speed", description=__doc__)
     parser.add_argument("--only", action="append", choices=_ROWS, help="may be repeated")
     parser.add_argument("--rounds", type=int, default=5, help="the two slowest rows take at most 3")
-    parser.add_argument("--trials", type=int, default=10_000, help="how many are stored and judged again")
+    parser.add_argument("--trials", type=int, default=10_000, help="how many the largest runs have")
     parser.add_argument("--json", type=Path, default=results.FOLDER / "bench.json")
     options = parser.parse_args()
     # So that what it started ends with it.

@@ -13,8 +13,8 @@ from benchmarks.speed.figures import Bench, Figure
 from benchmarks.workbench import COUNTERFOIL, PEERS, PROGRAMS, output_of, seconds_of, write_files
 
 _AGENTS = 10
-_INSPECT = PEERS / "inspect"
-_EVAL = [_INSPECT, "eval", "inspect_task.py", "--display", "none"]
+INSPECT = PEERS / "inspect"
+_EVAL = [INSPECT, "eval", "inspect_task.py", "--display", "none"]
 
 
 def services_of(home: Path) -> list[psutil.Process]:
@@ -23,7 +23,7 @@ def services_of(home: Path) -> list[psutil.Process]:
     return [each for each, title in titles if title.startswith("counterfoil_") and str(home) in title]
 
 
-def _cold(command: list[object], folder: Path) -> float:
+def cold_seconds(command: list[object], folder: Path) -> float:
     """Afterwards it waits for the services to leave, so that the next command has to start them again."""
     seconds = seconds_of([COUNTERFOIL, *command], folder)
     while services_of(folder):
@@ -51,9 +51,9 @@ def _project(folder: Path, agents: int, samples: int, **config: str) -> Path:
     return write_files(folder, files)
 
 
-def _require_passed(log: Path, count: int) -> None:
+def require_passed(log: Path, count: int) -> None:
     """`inspect eval` exits 0 even if its task failed, and the time of a failure compares with nothing."""
-    header = json.loads(output_of([_INSPECT, "log", "dump", "--header-only", log], log.parent))
+    header = json.loads(output_of([INSPECT, "log", "dump", "--header-only", log], log.parent))
     scores = header["results"]["scores"] if header["status"] == "success" else []
     if [(each["scored_samples"], each["metrics"]["accuracy"]["value"]) for each in scores] != [(count, 1)]:
         raise RuntimeError(f"Inspect did not pass {count} samples in {log}.")
@@ -61,14 +61,14 @@ def _require_passed(log: Path, count: int) -> None:
 
 def one_case(bench: Bench) -> Iterator[Figure]:
     folder = _project(bench.scratch / "one-case", 1, 1)
-    ours, theirs = partial(_cold, ["run", "words"], folder), partial(seconds_of, _EVAL, folder)
+    ours, theirs = partial(cold_seconds, ["run", "words"], folder), partial(seconds_of, _EVAL, folder)
     # Once unmeasured, for the bytecode and the home's tables.
     ours(), theirs()
     figure = Figure("A one-case run", "s", "inspect eval", "at most", 0.5).in_turns(
         bench.rounds, ours, theirs
     )
     for log in folder.glob("logs/*.eval"):
-        _require_passed(log, 1)
+        require_passed(log, 1)
     yield figure
 
 
@@ -87,12 +87,12 @@ def _stored_trials(folder: Path, count: int) -> tuple[Path, Path]:
 def judging(bench: Bench) -> Iterator[Figure]:
     folder = bench.kept / f"trials-{bench.trials}"
     run, log = _stored_trials(folder, bench.trials)
-    score = [_INSPECT, "score", log, "--scorer", "includes", "--action", "overwrite", "--overwrite"]
+    score = [INSPECT, "score", log, "--scorer", "includes", "--action", "overwrite", "--overwrite"]
 
     def rejudge() -> float:
         # Inspect writes over its scores, so each of our rounds begins with none but the first.
         shutil.rmtree(run / "judgments", ignore_errors=True)
-        return bench.trials / _cold(["rejudge", run], folder)
+        return bench.trials / cold_seconds(["rejudge", run], folder)
 
     figure = Figure(
         f"Judging {bench.trials:,} stored trials again", "trials/s", "inspect score", "at least", 10
@@ -101,7 +101,7 @@ def judging(bench: Bench) -> Iterator[Figure]:
         rejudge,
         lambda: bench.trials / seconds_of([*score, "--display", "none"], folder),
     )
-    _require_passed(log, bench.trials)
+    require_passed(log, bench.trials)
     yield figure
 
 
@@ -115,5 +115,5 @@ def start_up(bench: Bench) -> Iterator[Figure]:
     for number in range(bench.rounds):
         help_.add(seconds_of([COUNTERFOIL, "--help"], folder))
         new_home = ["--home", folder / str(number)]
-        guard.add(_cold(["guard", "--budget", 1, "--price", "0.04", *new_home, "--", "true"], folder))
+        guard.add(cold_seconds(["guard", "--budget", 1, "--price", "0.04", *new_home, "--", "true"], folder))
     yield from (help_, guard)
