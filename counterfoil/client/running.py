@@ -2,6 +2,7 @@
 
 import fcntl
 import tempfile
+import time
 from pathlib import Path
 from typing import Protocol
 
@@ -16,6 +17,7 @@ from counterfoil.v1.run_pb2 import Event, Evidence, Readiness
 
 # How soon a runner that has died is noticed.
 _LOOK_SECONDS = 1.0
+_GATHER_SECONDS = 0.05
 
 
 class Watcher(Protocol):
@@ -41,6 +43,8 @@ def _follow(connection: Connection, run_id: str, runner: Runner, watcher: Watche
             watcher.event(event)
             request.after_sequence = event.sequence
         if found.events:
+            # A busy run has news at every moment, and asking for each piece would slow it down.
+            time.sleep(0 if found.run.status == RUN_STATUS_SEALED else _GATHER_SECONDS)
             continue
         if found.run.status == RUN_STATUS_SEALED:
             return found.run

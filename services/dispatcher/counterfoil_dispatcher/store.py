@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -77,6 +78,23 @@ def _key(lane: Lane) -> dict[str, object]:
 
 def _of(table: sa.Table, lane: Lane) -> sa.ColumnElement[bool]:
     return sa.and_(*(table.c[name] == value for name, value in _key(lane).items()))
+
+
+def _matching(table: sa.Table, *names: str) -> list[sa.ColumnElement[bool]]:
+    return [
+        table.c[name] == sa.bindparam(f"its_{name}") for name in ("run_id", "agent_id", "repetition", *names)
+    ]
+
+
+def _bound(lane: Lane, **more: str) -> dict[str, object]:
+    return {f"its_{name}": value for name, value in (_key(lane) | more).items()}
+
+
+# Every step of every trial runs these, and building a statement takes longer than running it.
+_EPOCH = sa.select(lanes.c.epoch).where(*_matching(lanes))
+_SAVE_WORKFLOW = workflows.update().where(*_matching(workflows, "workflow_id"))
+_ADD_WORKFLOW, _ADD_EVENTS = workflows.insert(), events.insert()
+_EVENTS_OF_CASE = sa.select(events).where(*_matching(events, "case_id")).order_by(events.c.sequence)
 
 
 def run_by_key(connection: sa.Connection, key: str) -> Run | None:
@@ -157,13 +175,13 @@ def take_leases(connection: sa.Connection, run_id: str) -> list[Lease]:
 
 
 def _require(connection: sa.Connection, lease: Lease) -> None:
-    if connection.scalar(sa.select(lanes.c.epoch).where(_of(lanes, lease.lane))) != lease.epoch:
+    if connection.scalar(_EPOCH, _bound(lease.lane)) != lease.epoch:
         raise Conflict(f"Run {lease.lane.run_id} has been taken over by another command.")
 
 
 def _add_events(connection: sa.Connection, lane: Lane, news: Iterable[Event]) -> None:
     if rows := [_key(lane) | {"case_id": each.case_id, "record": each.SerializeToString()} for each in news]:
-        connection.execute(events.insert(), rows)
+        connection.execute(_ADD_EVENTS, rows)
 
 
 def save_lane(connection: sa.Connection, lease: Lease, news: Iterable[Event] = ()) -> None:
@@ -190,29 +208,26 @@ def workflows_in(
 
 def save_workflow(connection: sa.Connection, lease: Lease, workflow: Workflow, news: Iterable[Event]) -> None:
     _require(connection, lease)
-    record = workflow.SerializeToString()
-    update = workflows.update().where(_of(workflows, lease.lane), workflows.c.workflow_id == workflow.id)
-    if not connection.execute(update.values(record=record)).rowcount:
-        connection.execute(
-            workflows.insert().values(**_key(lease.lane), workflow_id=workflow.id, record=record)
-        )
+    record = {"record": workflow.SerializeToString()}
+    if not connection.execute(_SAVE_WORKFLOW, record | _bound(lease.lane, workflow_id=workflow.id)).rowcount:
+        connection.execute(_ADD_WORKFLOW, record | _key(lease.lane) | {"workflow_id": workflow.id})
     _add_events(connection, lease.lane, news)
 
 
-def _events(connection: sa.Connection, *conditions: sa.ColumnElement[bool], limit: int | None) -> list[Event]:
+def _events(rows: Iterable[sa.Row[Any]]) -> list[Event]:
     found = []
-    for row in connection.execute(
-        sa.select(events).where(*conditions).order_by(events.c.sequence).limit(limit)
-    ):
+    for row in rows:
         found.append(Event.FromString(row.record))
         found[-1].sequence = row.sequence
     return found
 
 
 def events_after(connection: sa.Connection, run_id: str, sequence: int) -> list[Event]:
-    return _events(connection, events.c.run_id == run_id, events.c.sequence > sequence, limit=_EVENTS_A_PAGE)
+    later = sa.select(events).where(events.c.run_id == run_id, events.c.sequence > sequence)
+    return _events(connection.execute(later.order_by(events.c.sequence).limit(_EVENTS_A_PAGE)))
 
 
 def events_of(connection: sa.Connection, lane: Lane, case_id: str = "") -> list[Event]:
-    of_case = [events.c.case_id == case_id] if case_id else []
-    return _events(connection, _of(events, lane), *of_case, limit=None)
+    if case_id:
+        return _events(connection.execute(_EVENTS_OF_CASE, _bound(lane, case_id=case_id)))
+    return _events(connection.execute(sa.select(events).where(_of(events, lane)).order_by(events.c.sequence)))

@@ -62,9 +62,11 @@ class WorkflowDriver:
                 if not await self._perform_unless_halted(step, action):
                     return workflow
             budgets.book_time(step, action, time.monotonic() - began)
-            await self.peers.database.write(
-                lambda connection: store.save_workflow(connection, lease, draft, step.events)
-            )
+            # Starting an open case does nothing that could not be done again.
+            if not (step.is_open and isinstance(action, actions.StartTrial)) or step.events:
+                await self.peers.database.write(
+                    lambda connection: store.save_workflow(connection, lease, draft, step.events)
+                )
             if turn and turn.ending:
                 self._runner.forget(turn.id)
             return draft

@@ -33,8 +33,9 @@ async def collect_outputs(peers: Peers, step: Step) -> None:
     )
     if not (await peers.ledger.AwaitSubmissions(wanted)).reached and step.seconds_left > 0:
         return
-    found = await asyncio.gather(peers.submissions(own), peers.refusals(own), peers.model_calls(own))
-    blocker = open_trial.take_outputs(step, open_trial.Records(*found))
+    submissions, refusals = await asyncio.gather(peers.submissions(own), peers.refusals(own))
+    calls = [] if step.agent.generate else await peers.model_calls(own)
+    blocker = open_trial.take_outputs(step, open_trial.Records(submissions, refusals, calls))
     for item in step.trial.items:
         if item.status == run_pb2.ITEM_STATUS_DONE:
             await _ask_review(peers, step, item)
