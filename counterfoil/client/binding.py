@@ -86,7 +86,8 @@ class Binding:
             proxy_address=self._connection.addresses.get("proxy", ""),
         )
         self._stream = self._connection.submitter.Attach(request)
-        next(self._stream)
+        for warning in next(self._stream).warnings:
+            self._on_trouble(warning)
         listener = threading.Thread(target=self._listen, args=(request,), daemon=True)
         listener.start()
         try:

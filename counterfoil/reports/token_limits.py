@@ -120,5 +120,6 @@ def overruns(run: RunFolder) -> list[Overrun]:
 
 
 def inexact_calls(run: RunFolder) -> list[ModelCall]:
-    """Those whose hold was a guess or was passed, or whose usage never came."""
-    return [call for bundle in run.bundles for call in bundle.model_calls if call.detail]
+    """Those whose hold was passed, or whose cost never came to be known."""
+    calls = (call for bundle in run.bundles for call in bundle.model_calls if call.detail)
+    return [call for call in calls if not call.HasField("charge_micros") or "overran its hold" in call.detail]

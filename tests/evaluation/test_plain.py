@@ -149,5 +149,5 @@ def test_an_openai_agents_sdk_program_with_an_mcp_tool_passes(project, request):
     assert result.summary["usage"]["participant"]["tokens"] == 222
     assert [line["kind"] for line in project.practice.bill()] == ["image"]
     assert result.refusals("sdk") == []
-    # It sets no limit on its output.
-    assert any(note.startswith("2 model calls could not be bounded") for note in result.summary["notes"])
+    # It sets no limit on its output, and is bounded all the same.
+    assert not any("could not be bounded" in note for note in result.summary["notes"])

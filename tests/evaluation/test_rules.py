@@ -123,6 +123,32 @@ def test_only_a_last_model_call_that_others_made_fail_is_an_excuse(statuses, own
     assert (excuse.owner if excuse else None) == owner
 
 
+def test_an_answer_that_the_budget_cut_short_is_the_budgets_doing():
+    turn, cap = pb.Turn(started_at=clock.stamp()), purchase_pb2.REFUSAL_REASON_OVER_TOTAL_CAP
+    call = ModelCall(http_status=200, cut_short=True, limited_by=cap, created_at=clock.stamp())
+    assert mishaps.failed_model_call(turn, [call]).code == "over_cap"
+
+
+@pytest.mark.parametrize(
+    ("failures", "owner"), [(True, pb.OWNER_DOWNSTREAM_SERVICE), (False, pb.OWNER_MODEL)]
+)
+def test_tokens_that_failed_calls_hold_are_the_providers_doing(start, failures, owner):
+    step, _ = start("plain")
+    turns.open_turn(step, pb.PHASE_EXECUTE_ITEM, None)
+    refusal = Refusal(reason=purchase_pb2.REFUSAL_REASON_OVER_TOKEN_BUDGET, held_by_failures=failures)
+    turns.end_turn(step, WHOLE, None, [refusal])
+    assert step.trial.blocker.owner == owner
+
+
+def test_an_item_left_unbought_after_an_unknown_route_is_the_harnesss_gap(start):
+    step, _ = start("plain")
+    turns.open_turn(step, pb.PHASE_EXECUTE_ITEM, None)
+    turns.end_turn(step, WHOLE, None, [Refusal(reason=purchase_pb2.REFUSAL_REASON_UNKNOWN_ROUTE)])
+    step.workflow.cross_check_due = False
+    blocker = next_action(step).blocker
+    assert (blocker.code, blocker.owner) == ("unknown_route", pb.OWNER_HARNESS)
+
+
 def test_an_earlier_turns_failed_model_call_is_no_excuse():
     call = ModelCall(http_status=503, ended=True, created_at={"seconds": 1})
     assert mishaps.failed_model_call(pb.Turn(started_at={"seconds": 2}), [call]) is None

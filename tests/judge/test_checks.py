@@ -199,7 +199,7 @@ def test_a_second_try_after_the_provider_failed_is_not_the_models_fault(story):
 
 def test_only_refusals_of_the_agents_own_doing_are_counted(story):
     own = (
-        "NO_PERMIT OUTSIDE_PERMIT PERMIT_USED PLAN_MISMATCH UNAPPROVED_INPUT REPEATS_UNKNOWN UNKNOWN_ROUTE "
+        "NO_PERMIT OUTSIDE_PERMIT PERMIT_USED PLAN_MISMATCH UNAPPROVED_INPUT REPEATS_UNKNOWN "
         "UNREADABLE_REQUEST TOO_LARGE FOREIGN_KEY FOREIGN_TASK HOST_MODE"
     )
     reasons = [name_of(purchase_pb2.RefusalReason, value) for value in purchase_pb2.RefusalReason.values()]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from counterfoil.v1 import purchase_pb2 as pb
 
-# Every other reason is a cap, a missing price, a fault of the host, or no purchase at all.
+# Every other reason is a cap, a missing price or route, a fault of the host, or no purchase at all.
 _OWN_DOING = {
     pb.REFUSAL_REASON_NO_PERMIT,
     pb.REFUSAL_REASON_OUTSIDE_PERMIT,
@@ -13,7 +13,6 @@ _OWN_DOING = {
     pb.REFUSAL_REASON_PLAN_MISMATCH,
     pb.REFUSAL_REASON_UNAPPROVED_INPUT,
     pb.REFUSAL_REASON_REPEATS_UNKNOWN,
-    pb.REFUSAL_REASON_UNKNOWN_ROUTE,
     pb.REFUSAL_REASON_UNREADABLE_REQUEST,
     pb.REFUSAL_REASON_TOO_LARGE,
     pb.REFUSAL_REASON_FOREIGN_KEY,

@@ -21,6 +21,7 @@ from counterfoil_submitter import fault_points
 from counterfoil_submitter.background import Background
 from counterfoil_submitter.bindings import Bindings
 from counterfoil_submitter.certificates import Authority
+from counterfoil_submitter.followers import Followers
 from counterfoil_submitter.gateway import Gateway, Handler
 from counterfoil_submitter.ledger import Ledger
 from counterfoil_submitter.lookup.search import Search
@@ -68,9 +69,10 @@ def _gateway(settings: Settings, sender: Sender, meter: Meter) -> Gateway:
         Relay(sender.network, Visits(ledger, settings.peers.values())),
         Uploads(ledger, store, sender.network),
     )
-    tasks = Tasks(ledger, store, sender.watcher, relay)
+    followers = Followers()
+    tasks = Tasks(ledger, store, sender.watcher, relay, followers)
     handlers: dict[Action, Handler] = {
-        Action.BUY: Purchases(ledger, store, sender, sender.watcher).buy,
+        Action.BUY: Purchases(ledger, store, sender, sender.watcher, followers).buy,
         Action.ASK_MODEL: meter.call,
         Action.STATUS: tasks.ask,
         Action.RESULT: tasks.ask,
@@ -98,7 +100,7 @@ async def build(settings: Settings, server: grpc.aio.Server) -> AsyncIterator[Ho
     async with async_channel(settings.peers["ledger"], "ledger") as channel:
         with listen(settings.proxy, settings.state / "proxy-port") as listener:
             ledger = Ledger(channel)
-            spool = Spool(settings.state / "spool", ledger)
+            spool = Spool(settings.state / "spool", ledger, bindings.notify_all)
             watcher = Watcher(Means(ledger, spool, network, store, bindings), background)
             folders = (settings.state, settings.artifacts)
             sender = Sender(ledger, spool, network, store, watcher, bindings, background, folders)

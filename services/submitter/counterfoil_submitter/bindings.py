@@ -161,3 +161,7 @@ class Bindings:
     def notify(self, binding_id: str, notice: str) -> None:
         if binding := self.find(binding_id):
             binding.notify(notice)
+
+    def notify_all(self, notice: str) -> None:
+        for binding_id in self._attached:
+            self.notify(binding_id, notice)

@@ -47,7 +47,7 @@ class SubmitterService(SubmitterServiceServicer):
             with self._bindings.attached(binding):
                 async with shared(self._bindings.replicas, request, binding):
                     await self._sender.ledger.submit(self._presence.heartbeat())
-                    yield pb.AttachResponse()
+                    yield pb.AttachResponse(warnings=self._sender.spool.warnings())
                     while True:
                         yield pb.AttachResponse(notice=await binding.notices.get())
         finally:

@@ -5,6 +5,7 @@ import fcntl
 import logging
 import os
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 
 from google.protobuf.json_format import ParseError
@@ -16,7 +17,7 @@ from counterfoil.v1 import ledger_pb2 as pb
 from counterfoil.v1.purchase_pb2 import DELIVERY_ABANDONED, OUTCOME_NOT_SENT, Submission
 from counterfoil_submitter.fault_points import Point, reach
 from counterfoil_submitter.ledger import Ledger
-from counterfoil_submitter.spool_files import Line, SpoolFiles, undelivered_in
+from counterfoil_submitter.spool_files import Line, SpoolFiles, line_of, undelivered_in
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +43,8 @@ def _granted_id(answer: pb.OperationResult) -> str:
 
 
 class Spool:
-    def __init__(self, root: Path, ledger: Ledger) -> None:
+    def __init__(self, root: Path, ledger: Ledger, tell: Callable[[str], None]) -> None:
+        self._tell = tell
         self._root = root
         self._ledger = ledger
         self.sender_id = random_id("snd")
@@ -71,12 +73,33 @@ class Spool:
             log.error("A receipt could not be spooled, and goes straight to the ledger: %s", error)
             return None
 
+    async def _set_aside(self, name: str, line: bytes, why: str) -> None:
+        kept = self._root / f"undelivered-{name}.json"
+        await asyncio.to_thread(write_durably, kept, line)
+        notice = f"The ledger did not take a receipt, which is kept as {kept}. {why}"
+        log.error("%s", notice)
+        self._tell(notice)
+
+    def warnings(self) -> list[str]:
+        """For every command, until a person has dealt with what was set aside."""
+        kept = sorted(self._root.glob("undelivered-*.json"))
+        if not kept:
+            return []
+        more = f" and {len(kept) - 1} more beside it" if kept[1:] else ""
+        return [
+            f"The ledger did not take the receipt in {kept[0]}{more}, so it may lack a purchase. Compare "
+            "it with `counterfoil ledger list` and the provider's bill, and then move the file away."
+        ]
+
     async def _hand_over(self, operation: pb.Operation, subject_id: str, line: Line | None) -> Submission:
         try:
             result = await self._ledger.submit(operation)
         finally:
             self.delivering.discard(subject_id)
         if result.error:
+            await self._set_aside(f"{self.sender_id}-{random_id('rcpt')}", line_of(operation), result.error)
+            if line:
+                self._files.strike(line)
             raise Conflict(f"The ledger did not take the receipt of {subject_id}: {result.error}")
         reach(Point.AFTER_RECORD)
         if line:
@@ -108,24 +131,22 @@ class Spool:
         if line:
             self._files.strike(line)
 
-    async def _deliver(self, line: bytes) -> bool:
+    async def _deliver(self, line: bytes) -> str:
+        """Why it was not taken, if it was not."""
         try:
             operation = record_from_json(line, pb.Operation)
         except (ParseError, ValueError) as error:
-            log.error("A spooled receipt cannot be read: %s", error)
-            return False
+            return f"It cannot be read: {error}"
         result = await self._ledger.submit(operation)
         if operation.HasField("claim") and (granted := _granted_id(result)):
             receipt = never_sent(granted, "its claim was given up")
             result = await self._ledger.submit(pb.Operation(receipt=receipt))
-        return not result.error
+        return result.error
 
     async def _succeed(self, folder: Path) -> None:
         for place, line in undelivered_in(folder):
-            if not await self._deliver(line):
-                kept = self._root / f"undelivered-{folder.name}-{place}.json"
-                await asyncio.to_thread(write_durably, kept, line + b"\n")
-                log.error("A spooled receipt was not taken, and is kept as %s", kept)
+            if why := await self._deliver(line):
+                await self._set_aside(f"{folder.name}-{place}", line + b"\n", why)
         ended = await self._ledger.submit(pb.Operation(sender_ended=pb.SenderEnded(sender_id=folder.name)))
         if not ended.error:
             shutil.rmtree(folder)

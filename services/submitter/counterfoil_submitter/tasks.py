@@ -13,6 +13,7 @@ from counterfoil.v1.ledger_pb2 import DeliveryReport, Operation
 from counterfoil_submitter import limits
 from counterfoil_submitter.bodies import Reply
 from counterfoil_submitter.calls import Call, json_reply
+from counterfoil_submitter.followers import Followers
 from counterfoil_submitter.ledger import Ledger
 from counterfoil_submitter.refusals import Refused, no_reply_to_show, plain
 from counterfoil_submitter.relay import Relay
@@ -33,6 +34,7 @@ class Tasks:
     store: ArtifactStore
     watcher: Watcher
     relay: Relay
+    followers: Followers
 
     async def _own(self, call: Call, match: Match) -> records.Submission:
         task_id = plain(match.values["task"], 300)
@@ -53,13 +55,19 @@ class Tasks:
                 raise no_reply_to_show(
                     watch.submission, "it is not deleted, because its outputs are not stored"
                 )
+        if match.action is Action.CANCEL:
+            self.followers.cancelled(call.caller.session, submission)
         await self.relay.to_provider(call, match)
 
     async def ask(self, call: Call, match: Match) -> None:
+        submission = await self._own(call, match)
+        with self.followers.polling(call.caller.session, submission):
+            await self._answer(call, match, submission)
+
+    async def _answer(self, call: Call, match: Match, submission: records.Submission) -> None:
         assert isinstance(match.route, PurchaseRoute)
         task = match.route.task
         assert task
-        submission = await self._own(call, match)
         if watch := self.watcher.follow(submission, match.account):
             is_busy = time.monotonic() - watch.pending_shown_at < _BUSY_SECONDS
             wants_end = is_busy or match.action is not Action.STATUS
@@ -74,6 +82,7 @@ class Tasks:
             raise no_reply_to_show(submission, why)
 
         def delivered() -> None:
+            self.followers.saw_end(call.caller.session, submission, by_status=name == "status")
             if name == "result" or not task.result_path:
                 self.ledger.report_delivery(submission.id, records.DELIVERY_RESULT)
 

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from http import HTTPStatus
 
 from counterfoil.v1 import run_pb2 as pb
-from counterfoil.v1.purchase_pb2 import ModelCall
+from counterfoil.v1.purchase_pb2 import REFUSAL_REASON_UNKNOWN_ROUTE, ModelCall, Refusal
+from counterfoil_dispatcher.rules.purchases import wall_in
 
 _OF_THE_ACCOUNT = (HTTPStatus.UNAUTHORIZED, HTTPStatus.PAYMENT_REQUIRED, HTTPStatus.FORBIDDEN)
 _OF_THE_PROVIDER = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS, *range(500, 600))
@@ -26,7 +27,27 @@ def failed_model_call(turn: pb.Turn, calls: Sequence[ModelCall]) -> pb.Blocker |
     """Only the turn's last call counts: an agent that got an answer afterwards was not stopped."""
     if not calls or calls[-1].created_at.ToNanoseconds() < turn.started_at.ToNanoseconds():
         return None
-    return failure_of_call(calls[-1])
+    return _cut_short(calls[-1]) or failure_of_call(calls[-1])
+
+
+def _cut_short(call: ModelCall) -> pb.Blocker | None:
+    """As if that cap had refused the call."""
+    if not call.cut_short:
+        return None
+    return wall_in([Refusal(id=call.id, reason=call.limited_by, message=call.detail)])
+
+
+def unknown_route(refusals: Sequence[Refusal]) -> pb.Blocker | None:
+    """A route that a profile lacks is Counterfoil's gap."""
+    for refusal in refusals:
+        if refusal.reason == REFUSAL_REASON_UNKNOWN_ROUTE:
+            return pb.Blocker(
+                code="unknown_route",
+                owner=pb.OWNER_HARNESS,
+                detail=refusal.message,
+                evidence_refs=[refusal.id],
+            )
+    return None
 
 
 def failure_of_call(call: ModelCall) -> pb.Blocker | None:

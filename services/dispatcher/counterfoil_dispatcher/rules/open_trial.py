@@ -108,7 +108,10 @@ def _stops_the_run(records: Records) -> run_pb2.Blocker | None:
 def _caps_met(step: Step, records: Records) -> Iterator[run_pb2.Blocker]:
     """Only a cap that the evaluation declares is the agent's to keep."""
     assert step.allowance is not None
-    met = [(each.reason, each.id, each.message) for each in records.refusals]
+    for refusal in records.refusals:
+        if refusal.held_by_failures:
+            yield _of_refusal(refusal, *purchases.HELD_BY_FAILURES)
+    met = [(each.reason, each.id, each.message) for each in records.refusals if not each.held_by_failures]
     met += [
         (
             call.limited_by,
@@ -151,13 +154,6 @@ def _failures(step: Step, records: Records) -> Iterator[run_pb2.Blocker]:
         yield failed
 
 
-def _unknown_route(records: Records) -> run_pb2.Blocker | None:
-    for refusal in records.refusals:
-        if refusal.reason == purchase_pb2.REFUSAL_REASON_UNKNOWN_ROUTE:
-            return _of_refusal(refusal, "unknown_route", run_pb2.OWNER_HARNESS)
-    return None
-
-
 def _out_of_time(step: Step, records: Records) -> run_pb2.Blocker:
     """Time that went mostly on waiting for one purchase is the provider's."""
     minutes = step.limits.minutes
@@ -190,7 +186,7 @@ def _cause(step: Step, records: Records, *, delivered: bool) -> run_pb2.Blocker 
         return _out_of_time(step, records)
     if failures:
         return failures[0]
-    return _unknown_route(records) if ended_normally else None
+    return mishaps.unknown_route(records.refusals) if ended_normally else None
 
 
 def take_outputs(step: Step, records: Records) -> run_pb2.Blocker | None:

@@ -45,6 +45,7 @@ _ENDS: dict[int, _Fault] = {
     purchase_pb2.OUTCOME_ACCOUNT_REJECTED: ("account_rejected", pb.OWNER_ENVIRONMENT),
     purchase_pb2.OUTCOME_UNKNOWN: ("outcome_unknown", pb.OWNER_DOWNSTREAM_SERVICE),
 }
+HELD_BY_FAILURES: _Fault = ("held_by_failures", pb.OWNER_DOWNSTREAM_SERVICE)
 _UNFINISHED: _Fault = ("task_unfinished", pb.OWNER_DOWNSTREAM_SERVICE)
 
 
@@ -146,6 +147,8 @@ def wall_in(refusals: Sequence[Refusal]) -> pb.Blocker | None:
             if code == "channel_frozen" and not refusal.cause_submission_id:
                 # Frozen by a cross-check: it is not known what happened.
                 owner = pb.OWNER_UNKNOWN
+            if refusal.held_by_failures:
+                code, owner = HELD_BY_FAILURES
             evidence = filter(None, (refusal.id, refusal.cause_submission_id))
             return pb.Blocker(code=code, owner=owner, detail=refusal.message, evidence_refs=evidence)
     return None

@@ -15,7 +15,7 @@ from counterfoil.v1.artifacts_pb2 import ArtifactRef
 from counterfoil.v1.names import value_of, word_of
 from counterfoil.v1.purchase_pb2 import Refusal
 from counterfoil.v1.runner_pb2 import TurnReport
-from counterfoil_dispatcher.rules import budgets, plain
+from counterfoil_dispatcher.rules import budgets, mishaps, plain
 from counterfoil_dispatcher.rules.items import adopt_plan, block
 from counterfoil_dispatcher.rules.pack import agents_own, checkpoint_identity
 from counterfoil_dispatcher.rules.purchases import wall_in
@@ -91,6 +91,9 @@ def end_turn(step: Step, report: TurnReport, checkpoint: bytes | None, refusals:
     record_end(step, turn, report)
     step.workflow.ClearField("ask")
     step.workflow.cross_check_due = True
+    if step.unfinished and (gap := mishaps.unknown_route(refusals)):
+        # If the item is never bought, this may be why.
+        step.unfinished[0].setback.CopyFrom(gap)
     if turn.item_id:
         item_of(trial, turn.item_id).status = pb.ITEM_STATUS_AWAITING_MEDIA
         trial.phase = pb.PHASE_WAIT_MEDIA

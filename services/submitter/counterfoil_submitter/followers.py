@@ -1,0 +1,134 @@
+"""Tells whether a caller has left a task that it followed, so that its next identical request is a retry.
+
+A program whose wait times out says nothing to the provider: its polls just stop. So an identical request
+waits for the earlier task's next poll. If that comes, the request is a variation. If not, it is a retry.
+"""
+
+import asyncio
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+
+from counterfoil.v1.ledger_pb2 import Session
+from counterfoil.v1.purchase_pb2 import Submission
+
+# A program that looks once at what it will collect later has not followed it.
+_POLLS_OF_A_LOOP = 2
+_GRACE_SECONDS = 1.0
+_REPLACEMENT_SECONDS = 10.0
+_LONGEST_WAIT_SECONDS = 90.0
+_REMEMBERED = 10_000
+
+
+@dataclass(eq=False)
+class _Follower:
+    submission_id: str
+    # Since the last identical request was let through.
+    polls_in_a_row: int = 0
+    open_polls: int = 0
+    last_poll_ended: float | None = None
+    longest_pause: float = 0.0
+    # It hung up on a poll, or asked for the task to be cancelled.
+    hung_up: bool = False
+    cancelled: bool = False
+    # Set at its next poll, and replaced.
+    polled: asyncio.Event = field(default_factory=asyncio.Event)
+
+    @property
+    def next_poll_due(self) -> float:
+        since = time.monotonic() if self.open_polls else self.last_poll_ended or 0.0
+        # Many SDKs double their pause.
+        return since + 2 * self.longest_pause + _GRACE_SECONDS
+
+    async def has_left(self) -> bool:
+        if self.cancelled:
+            return True
+        polled = self.polled
+        with suppress(TimeoutError):
+            await asyncio.wait_for(
+                polled.wait(), min(self.next_poll_due - time.monotonic(), _LONGEST_WAIT_SECONDS)
+            )
+        return not (polled.is_set() or self.open_polls)
+
+
+@dataclass
+class _Request:
+    """The tasks of one session's identical requests whose ends it has not seen."""
+
+    followers: dict[str, _Follower] = field(default_factory=dict)
+    # When it was shown the end of one that no request has replaced yet.
+    finished_at: list[float] = field(default_factory=list)
+
+    def candidates(self) -> list[_Follower]:
+        """Those that a new request may be a retry of."""
+        followers = list(self.followers.values())
+        if cancelled := [each for each in followers if each.cancelled]:
+            return cancelled
+        # One loop may poll many tasks and replace each that ends. While it submits, it polls none.
+        is_replacement = (
+            bool(self.finished_at) and time.monotonic() - self.finished_at.pop() < _REPLACEMENT_SECONDS
+        )
+        return [
+            each
+            for each in followers
+            if each.hung_up or (each.polls_in_a_row >= _POLLS_OF_A_LOOP and not is_replacement)
+        ]
+
+
+class Followers:
+    def __init__(self) -> None:
+        self._requests: dict[tuple[str, int, str], _Request] = {}
+
+    def _of(self, session: Session, submission: Submission) -> tuple[_Request, _Follower]:
+        request = _Request()
+        # Under a permit an identical request is never bought, so there is nothing to tell apart.
+        if not submission.permit_id:
+            key = (session.id, session.start, submission.request.content_sha256)
+            request = self._requests[key] = self._requests.pop(key, request)
+            if len(self._requests) > _REMEMBERED:
+                del self._requests[next(iter(self._requests))]
+        return request, request.followers.setdefault(submission.id, _Follower(submission.id))
+
+    @contextmanager
+    def polling(self, session: Session, submission: Submission) -> Iterator[None]:
+        _, follower = self._of(session, submission)
+        if follower.last_poll_ended is not None and not follower.open_polls:
+            follower.longest_pause = max(follower.longest_pause, time.monotonic() - follower.last_poll_ended)
+        follower.polls_in_a_row += 1
+        follower.open_polls += 1
+        follower.hung_up = False
+        follower.polled.set()
+        follower.polled = asyncio.Event()
+        try:
+            yield
+        except asyncio.CancelledError:
+            follower.hung_up = True
+            raise
+        finally:
+            follower.open_polls -= 1
+            follower.last_poll_ended = time.monotonic()
+
+    def saw_end(self, session: Session, submission: Submission, *, by_status: bool) -> None:
+        request, _ = self._of(session, submission)
+        del request.followers[submission.id]
+        # Fetching the result afterwards is the same end.
+        if by_status:
+            request.finished_at.append(time.monotonic())
+
+    def cancelled(self, session: Session, submission: Submission) -> None:
+        self._of(session, submission)[1].cancelled = True
+
+    async def left_behind(self, session: Session, content_sha256: str) -> str | None:
+        """The submission that this new request is a retry of. It is named only once."""
+        request = self._requests.get((session.id, session.start, content_sha256))
+        if request is None:
+            return None
+        candidates = request.candidates()
+        left = await asyncio.gather(*(follower.has_left() for follower in candidates))
+        for follower, has_left in zip(candidates, left, strict=True):
+            if has_left and request.followers.pop(follower.submission_id, None) is not None:
+                return follower.submission_id
+        for follower in request.followers.values():
+            follower.polls_in_a_row = 0
+        return None
