@@ -20,7 +20,7 @@ FAULTS = {
     "from-the-future": ("acp_error", "does not speak version 1"),
     "nameless": ("acp_error", "no usable sessionId"),
     "errs": ("acp_error", "answered session/prompt with an error: The model is  [31mgone"),
-    "babbles": ("acp_error", "not ACP: Loading plugins..."),
+    "babbles": ("acp_error", 'a broken message: {"jsonrpc": "2.0", "result": NaN}'),
     "dies": ("acp_shutdown", "exited with status 1 during the prompt: Out of memory"),
     "floods": ("agent_output_limit", "more than 8 MiB"),
     "never-ends-a-line": ("agent_output_limit", "more than 8 MiB"),

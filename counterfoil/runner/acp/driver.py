@@ -86,7 +86,8 @@ class _Turn:
         return Fault(pb.ENDING_ACP_ERROR, f"the agent {how} before it had a session{self._last_words()}")
 
     def _last_words(self) -> str:
-        last = self.conversation.wire.errors.rstrip().rpartition(b"\n")[2].decode(errors="replace")
+        wire = self.conversation.wire
+        last = wire.errors.rstrip().rpartition(b"\n")[2].decode(errors="replace") or wire.last_noise
         return f": {last}" if last else ""
 
     async def _wait_for_exit(self, seconds: float) -> None:

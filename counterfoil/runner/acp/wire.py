@@ -9,6 +9,7 @@ from counterfoil.runner.transcripts import MAX_OUTPUT_BYTES
 from counterfoil.v1 import run_pb2 as pb
 
 _READ_BYTES = 1 << 16
+_MESSAGE_START = b'{"jsonrpc"'
 
 
 class Fault(Exception):
@@ -36,7 +37,7 @@ def _no_constant(name: str) -> None:
 
 
 class Wire:
-    """The library's own transport would skip what is not JSON, and read a line of any length."""
+    """The library's own transport would drop what is not JSON unrecorded, and read a line of any length."""
 
     def __init__(self, process: asyncio.subprocess.Process, on_message: Callable[[Json], None]) -> None:
         assert process.stdin is not None
@@ -50,6 +51,7 @@ class Wire:
         self._replayed = 0
         self.events = EventLog()
         self.errors = bytearray()
+        self.last_noise = ""
         self.fault: Fault | None = None
 
     async def send(self, message: Json) -> None:
@@ -102,6 +104,10 @@ class Wire:
             self.fault = fault
 
     def _take(self, line: bytearray) -> None:
+        # A spinner or a prompt may have left its line unfinished.
+        if not line.startswith(b"{") and (start := line.find(_MESSAGE_START)) > 0:
+            self._pass_over(line[:start])
+            line = line[start:]
         if not line.strip():
             return
         try:
@@ -112,9 +118,10 @@ class Wire:
             if not is_history:
                 self.events.add("agent", message)
         except (ValueError, RecursionError):
-            text = line.decode(errors="replace")
-            self.events.note("agent", unreadable=text)
-            self._break(Fault(pb.ENDING_ACP_ERROR, f"the agent printed something that is not ACP: {text}"))
+            self._pass_over(line)
+            # It was meant as a message, and whoever waits for that would wait in vain.
+            if line.startswith(_MESSAGE_START):
+                self._break(Fault(pb.ENDING_ACP_ERROR, f"the agent sent a broken message: {self.last_noise}"))
             return
         if self.events.size > MAX_OUTPUT_BYTES:
             self._break(_flood())
@@ -123,6 +130,12 @@ class Wire:
             # Notifications need no reply, and the library would start a task and a span for each.
             if "id" in message:
                 self._inbox.put_nowait(message)
+
+    def _pass_over(self, noise: bytearray) -> None:
+        """Banners and logs belong on standard error, and many agents print them here."""
+        if noise.strip():
+            self.last_noise = noise.decode(errors="replace")
+            self.events.note("agent", unreadable=self.last_noise)
 
     def _is_history(self, message: Json) -> bool:
         """What `session/load` replays was kept with the turns in which it happened."""

@@ -131,7 +131,7 @@ class Agent:
         raise Refusal(-32603, "The model is \x1b[31mgone")
 
     def babbles(self):
-        print("Loading plugins...", flush=True)
+        print('{"jsonrpc": "2.0", "result": NaN}', flush=True)
         receive()
 
     def dies(self):
