@@ -63,6 +63,13 @@ class AnswerKey:
         source = self._registry.sources.get(case_id)
         return bool(source and source.sample)
 
+    def rubric_digests(self, case_id: str, item_id: str) -> list[tuple[str, str]]:
+        """Of the rubrics' bytes, each after what it is for: `plan` or `output`."""
+        case = self._registry.cases.get(case_id)
+        item = case.value.items.get(item_id) if case else None
+        rubrics = item.review.rubrics() if item else ()
+        return [(subject, self._registry.rubrics[rubric_id].digest) for subject, rubric_id in rubrics]
+
     def assertions(self, case_id: str) -> dict[str, Assertion]:
         return {assertion.id: assertion for assertion in self._expectations[case_id].value.assertions}
 
@@ -101,7 +108,7 @@ class AnswerKey:
         truth = self.truth(case_id)
         return {"truth": truth.content_digest if isinstance(truth, Truth) else ""}
 
-    def _task_digest(self, case_id: str) -> str:
+    def task_digest(self, case_id: str) -> str:
         case = self.case(case_id)
         rubric_ids = {rubric_id for item in case.items.values() for _, rubric_id in item.review.rubrics()}
         return digest_of_json(
@@ -114,13 +121,13 @@ class AnswerKey:
         )
 
     def _digest(self, case_id: str) -> str:
-        task, expectation = self._task_digest(case_id), _normalised(self._expectations[case_id].value)
+        task, expectation = self.task_digest(case_id), _normalised(self._expectations[case_id].value)
         return digest_of_json({"task": task, "expectation": expectation, **self._truth_used(case_id)})
 
     def planned(self, case_id: str) -> PlannedCase:
         """All that may be known of a case's expectation before the run."""
         planned = PlannedCase(
-            case_id=case_id, digest=self.digest(case_id), task_digest=self._task_digest(case_id)
+            case_id=case_id, digest=self.digest(case_id), task_digest=self.task_digest(case_id)
         )
         planned.assertions.extend(
             PlannedAssertion(

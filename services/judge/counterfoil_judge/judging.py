@@ -16,6 +16,7 @@ from counterfoil.v1.run_pb2 import OWNER_FIXTURE, OWNER_HARNESS, PlannedAssertio
 from counterfoil_judge import hindrances, origins, verdicts
 from counterfoil_judge.answer_key import AnswerKey
 from counterfoil_judge.attribution import attribute
+from counterfoil_judge.changed_rubrics import outdated_reviews
 from counterfoil_judge.checks.catalogue import carry_out
 from counterfoil_judge.checks.scene import Scene
 from counterfoil_judge.findings import BLOCKED, NOT_APPLICABLE, NOT_RUN, PASS, Finding, Status
@@ -24,6 +25,8 @@ from counterfoil_judge.rulings import Findings, Ruling, rule_on
 
 
 def judge_lane(lane: Lane, key: AnswerKey) -> list[pb.Judgment]:
+    if outdated := set(outdated_reviews(lane.bundle, key)):
+        lane.set_aside(outdated)
     isolated = origins.resting_on_golden(lane, key)
     return [_judge_case(lane, key, each, isolated=each.case_id in isolated) for each in lane.bundle.cases]
 

@@ -1,7 +1,7 @@
 """A bundle, arranged by case."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import lru_cache
@@ -15,6 +15,7 @@ from counterfoil.v1.purchase_pb2 import ModelCall, Refusal, Submission, Visit
 from counterfoil.v1.review_pb2 import Review
 from counterfoil.v1.run_pb2 import ITEM_STATUS_REVIEW_AFTER, Bundle, Item, Trial
 from counterfoil_judge import afterwards
+from counterfoil_judge.changed_rubrics import without_reviews
 from counterfoil_judge.conduct import Purchases
 from counterfoil_judge.deliveries import Deliveries
 
@@ -84,6 +85,11 @@ class Lane:
         self._refusals = _by_case(self.purchases.refusals)
         self._model_calls = _by_case(_participants_own(bundle.model_calls))
         self._visits = _by_case(bundle.visits)
+
+    def set_aside(self, review_ids: Collection[str]) -> None:
+        """From here on it is as if nobody had been asked for these reviews."""
+        self.reviews = {name: each for name, each in self.reviews.items() if name not in review_ids}
+        self._trials = {name: without_reviews(each, review_ids) for name, each in self._trials.items()}
 
     def _settled(self, sealed: Trial) -> Trial:
         if all(item.status != ITEM_STATUS_REVIEW_AFTER for item in sealed.items):
