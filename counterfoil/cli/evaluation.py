@@ -8,7 +8,7 @@ from pathlib import Path
 from counterfoil.cli import eval_plan, gating, output, plan
 from counterfoil.cli.options import Status, Target
 from counterfoil.cli.progress import showing
-from counterfoil.client import books, gates, launching
+from counterfoil.client import books, launching
 from counterfoil.client.binding import bound
 from counterfoil.client.connection import Connection
 from counterfoil.client.estimates import Estimate
@@ -75,7 +75,6 @@ def start(
     if options.dry_run:
         planned = create_run(connection, project, suite, options)
         manifest = connection.artifacts.read_record(planned.manifest_digest, Manifest)
-        gates.check_baseline(connection, manifest)
         plan.show_dry_run(suite, manifest, estimate, as_json=as_json)
         return Status.PASSED
     try:
@@ -115,7 +114,6 @@ def _start_open(
         cost = cost_of(binding.id)
     planned = create_run(connection, project, suite, options)
     manifest = connection.artifacts.read_record(planned.manifest_digest, Manifest)
-    gates.check_baseline(connection, manifest)
     if as_json:
         output.print_json(plan.plan_json(manifest, estimate) | eval_plan.cost_json(cost))
     else:

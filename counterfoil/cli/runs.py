@@ -1,6 +1,7 @@
 """`runs`, `report` and `inspect`."""
 
 import sys
+from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -11,6 +12,8 @@ from counterfoil.cli.options import HomeOption, JsonOption, RunArgument, ServerO
 from counterfoil.errors import InputError
 
 if TYPE_CHECKING:
+    from counterfoil.reports.folder import RunFolder
+    from counterfoil.reports.rereading import Problem
     from counterfoil.reports.shapes import ListedRun
     from counterfoil.v1.dispatcher_pb2 import Run
 
@@ -29,6 +32,28 @@ def _folder_of(run: str, target: Target) -> Path:
 
     with target.connect("dispatcher") as connection:
         return export_run(connection, connection.dispatcher.GetRun(GetRunRequest(run_id=run)).run)
+
+
+def _comparison_fault(run: "RunFolder", target: Target) -> str | None:
+    """Only a gate with a baseline needs a service."""
+    if run.gate is None or not run.gate.HasField("comparison"):
+        return None
+    from counterfoil.client.gates import comparison_fault
+
+    with target.connect("judge") as connection:
+        return comparison_fault(connection, run)
+
+
+def _comparison_problems(folder: Path, target: Target) -> Iterator["Problem"]:
+    from counterfoil.reports import layout
+    from counterfoil.reports.folder import run_in
+    from counterfoil.reports.rereading import Kind, Problem
+
+    files = layout.RunFiles(folder.resolve())
+    for number in (layout.FIRST, *layout.later_numbers(files)):
+        path = layout.of_judgment(number, layout.GATE)
+        if files.exists(path) and (fault := _comparison_fault(run_in(files, number), target)):
+            yield Problem(path, Kind.INCONSISTENT, fault)
 
 
 def _newest(target: Target, limit: int) -> list["Run"]:
@@ -99,15 +124,19 @@ def report(
     """Show a run's verdicts, and where its reports are."""
     from counterfoil.cli import evaluation, output
     from counterfoil.reports.contrasts import gate_lines
+    from counterfoil.reports.derived import gate_fault
     from counterfoil.reports.folder import read_run
-    from counterfoil.reports.layout import REPORTS
+    from counterfoil.reports.layout import GATE, REPORTS
     from counterfoil.reports.summary import summarize
     from counterfoil.reports.text import printable
     from counterfoil.reports.writing import FORMATS, write_reports
 
     if as_json and form not in (None, "json"):
         raise InputError(f"--json and --format {form} ask for different things. Give one of them.")
-    folder = read_run(_folder_of(run, Target(home, server)), judgment)
+    target = Target(home, server)
+    folder = read_run(_folder_of(run, target), judgment)
+    if fault := gate_fault(folder) or _comparison_fault(folder, target):
+        raise InputError(f"{folder.report_path(GATE)}: {fault} Restore it from a good copy.")
     names_its_page = not (as_json or form)
     if rewrite or (names_its_page and not folder.report_path(REPORTS["html"]).exists()):
         write_reports(folder)
@@ -128,15 +157,20 @@ def report(
 def inspect(
     run: RunArgument, as_json: JsonOption = False, home: HomeOption = None, server: ServerOption = None
 ) -> None:
-    """Check every byte of a run's folder against its digests.
+    """Check every byte of a run's folder against its digests, and derive its gates and reports again.
 
     Exits 1, and names it, if anything was changed, is missing or points outside.
     """
     from counterfoil.cli import output
     from counterfoil.reports.inspection import inspect_run
+    from counterfoil.reports.layout import REPORTS
     from counterfoil.reports.text import printable
 
-    found = inspect_run(_folder_of(run, Target(home, server)))
+    target = Target(home, server)
+    found = inspect_run(folder := _folder_of(run, target))
+    # A gate that was edited also puts the reports out of step with it.
+    if all(Path(problem.path).name in REPORTS.values() for problem in found.problems):
+        found.problems.extend(_comparison_problems(folder, target))
     if as_json:
         output.print_json(asdict(found) | {"ok": not found.problems})
     elif found.problems:

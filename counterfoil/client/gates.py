@@ -13,13 +13,13 @@ from counterfoil.client.project import LocalSuite, Project
 from counterfoil.errors import Conflict, InputError
 from counterfoil.identity import record_from_json, record_to_json
 from counterfoil.reports import layout
-from counterfoil.reports.contrasts import comparison_lines
 from counterfoil.reports.folder import RunFolder
 from counterfoil.v1.comparison_pb2 import CompareRequest, Comparison, Gate, Measurement
+from counterfoil.v1.dispatcher_pb2 import CreateRunRequest
+from counterfoil.v1.ledger_pb2 import GetCohortRequest
 from counterfoil.v1.run_pb2 import Manifest, RunSpec
 
 DEFAULT_MARGIN = 0.05
-_BASELINE = "baseline.json"
 
 
 @dataclass(frozen=True)
@@ -64,16 +64,38 @@ def freeze(
     return baseline_id
 
 
-def check_baseline(connection: Connection, manifest: Manifest) -> None:
-    """A run whose margin could never be decided is not worth buying."""
-    policy = Policy.parse(manifest.spec.gate_policy)
+def _refuse_incomparable(
+    connection: Connection, baseline_digest: str, planned: Measurement, subject: str
+) -> None:
+    baseline = connection.artifacts.read_record(baseline_digest, Measurement)
+    request = CompareRequest(baseline=baseline, candidate=planned)
+    if refusals := comparer(connection).Compare(request).comparison.refusals:
+        heading = f"{subject} cannot be compared with {baseline.run_id}:"
+        advice = "Nothing was bought. Make a baseline under the same contract, or run without one."
+        raise Conflict("\n".join([heading, *(f"  {each}" for each in refusals), advice]))
+
+
+def check_baseline_before(connection: Connection, request: CreateRunRequest) -> None:
+    """A run whose margin could never be decided is not worth buying, so it is never created."""
+    policy = Policy.parse(request.spec.gate_policy)
     if policy.baseline is None or policy.margin is None:
         return
-    baseline = connection.artifacts.read_record(policy.baseline, Measurement)
-    request = CompareRequest(baseline=baseline, candidate=planned_measurement(manifest))
-    if (comparison := comparer(connection).Compare(request).comparison).refusals:
-        advice = "Nothing was bought. Make a baseline under the same contract, or run without one."
-        raise Conflict("\n".join([*comparison_lines(comparison), advice]))
+    preview = CreateRunRequest(preview=True)
+    preview.MergeFrom(request)
+    run = connection.dispatcher.CreateRun(preview).run
+    planned = planned_measurement(connection.artifacts.read_record(run.manifest_digest, Manifest))
+    # A cohort's boundary is drawn only for its first real run.
+    planned.later_cohort |= connection.ledger.GetCohort(GetCohortRequest()).HasField("decision")
+    _refuse_incomparable(connection, policy.baseline, planned, "This run")
+
+
+def check_baseline(connection: Connection, manifest: Manifest) -> None:
+    """The same, for a run that is to be resumed."""
+    policy = Policy.parse(manifest.spec.gate_policy)
+    if policy.baseline is not None and policy.margin is not None:
+        _refuse_incomparable(
+            connection, policy.baseline, planned_measurement(manifest), f"Run {manifest.run_id}"
+        )
 
 
 def _write(run: RunFolder, path: str, content: bytes) -> None:
@@ -88,9 +110,9 @@ def _write(run: RunFolder, path: str, content: bytes) -> None:
 def _baseline_of(connection: Connection, run: RunFolder, digest: str) -> Measurement:
     """The folder keeps it, so that a copy can be held against it again in any home."""
     files = Folder(run.path)
-    if not (files.exists(_BASELINE) and files.ref(_BASELINE).digest == digest):
-        _write(run, _BASELINE, connection.artifacts.read(digest))
-    with files.open(_BASELINE) as file:
+    if not (files.exists(layout.BASELINE) and files.ref(layout.BASELINE).digest == digest):
+        _write(run, layout.BASELINE, connection.artifacts.read(digest))
+    with files.open(layout.BASELINE) as file:
         return record_from_json(file.read(), Measurement)
 
 
@@ -113,3 +135,41 @@ def settle(connection: Connection, run: RunFolder) -> Gate:
         _write(run, layout.of_judgment(run.number, layout.GATE), record_to_json(gate))
         write_reports(run.again(gate.judgment))
     return gate
+
+
+def _figures(comparison: Comparison) -> list[object]:
+    """All that it concludes, without the words, which another version may have put otherwise."""
+    contrasts = (contrast for each in comparison.pairings for contrast in (each.overall, *each.parts))
+    return [
+        (comparison.baseline_run_id, bool(comparison.refusals), comparison.unpaired_agent_ids),
+        [(each.baseline_agent_id, each.candidate_agent_id, each.changed) for each in comparison.pairings],
+        [
+            (each.agent_id, each.passed, each.failed, each.invalid, each.pass_rate)
+            for each in comparison.standings
+        ],
+        [
+            (
+                each.baseline_rate,
+                each.candidate_rate,
+                each.difference,
+                each.interval,
+                each.bounds,
+                each.conclusion,
+            )
+            for each in contrasts
+        ],
+    ]
+
+
+def comparison_fault(connection: Connection, run: RunFolder) -> str | None:
+    """Has the judge make the gate's comparison again, from the baseline that the folder keeps."""
+    assert run.gate is not None
+    digest = Policy.parse(run.gate.policy).baseline
+    if not (run.files.exists(layout.BASELINE) and run.files.ref(layout.BASELINE).digest == digest):
+        return f"the baseline that it was held against is not the one in {layout.BASELINE}."
+    with run.files.open(layout.BASELINE) as file:
+        baseline = record_from_json(file.read(), Measurement)
+    request = CompareRequest(baseline=baseline, candidate=measurement_of(run), seed=run.manifest.spec.seed)
+    if _figures(comparer(connection).Compare(request).comparison) != _figures(run.gate.comparison):
+        return "its comparison is not what the baseline and the judgments give."
+    return None

@@ -11,6 +11,7 @@ from counterfoil.client.books import balance_of
 from counterfoil.client.connection import Connection
 from counterfoil.client.estimates import Estimate, planned_purchases, shortfall
 from counterfoil.client.project import LocalSuite, Project
+from counterfoil.client.rejudging import rejudge_after_review
 from counterfoil.client.runner_process import Runner, standing_by
 from counterfoil.client.running import Watcher, export_run, see_through
 from counterfoil.client.shadow.casting import cast_shadow
@@ -21,7 +22,6 @@ from counterfoil.project.estimate import OpenEstimate, estimate_open_cases
 from counterfoil.reports.folder import RunFolder, read_run
 from counterfoil.reports.look import compile_templates
 from counterfoil.v1.dispatcher_pb2 import Run
-from counterfoil.v1.run_pb2 import Manifest
 
 
 class NothingLeft(Conflict):
@@ -116,7 +116,6 @@ def begun(
     ):
         on_attached(binding.id)
         run = create_run(connection, project, suite, options, binding.id)
-        gates.check_baseline(connection, connection.artifacts.read_record(run.manifest_digest, Manifest))
         yield run, runner
 
 
@@ -126,7 +125,12 @@ def finish(
     # Until the run is sealed this process only waits.
     threading.Thread(target=compile_templates).start()
     sealed = see_through(connection, project, run, runner, watcher, flags)
-    return cast_shadow(connection, project, read_run(export_run(connection, sealed)), runner.binding_id)
+    folder = cast_shadow(connection, project, read_run(export_run(connection, sealed)), runner.binding_id)
+    if not any(judgment.awaited_review_ids for judgment in folder.judgments):
+        return folder
+    # A person may have answered after that trial was judged, while others still ran.
+    gates.settle(connection, folder)
+    return rejudge_after_review(connection, run.run_id) or folder.again()
 
 
 def launch(

@@ -162,6 +162,7 @@ def create_run(
         readiness_files=findings.files,
         preparation_seconds=findings.seconds,
     )
+    gates.check_baseline_before(connection, request)
     if options.budget_micros is not None and not options.dry_run:
         request.budget_subject = f"run:{options.key}"
         set_budget(connection, request.budget_subject, spec, options.budget_micros, options.decided_by)

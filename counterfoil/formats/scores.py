@@ -1,6 +1,7 @@
 """From bucket results to a score. The judge and the semantic shadow count alike."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 
 from counterfoil.v1 import judge_pb2 as pb
 
@@ -19,3 +20,12 @@ def score_of(verdict: "pb.Verdict.ValueType", total: float) -> float:
     if verdict == pb.VERDICT_PASS:
         return max(total, LEAST_PASS)
     return min(total, GREATEST_FAIL) if verdict == pb.VERDICT_FAIL else total
+
+
+def blended_score(judgment: pb.Judgment, share_met: float) -> float:
+    """Only `diagnosis` moves, and the score stays in its verdict's band."""
+    buckets, weight = deepcopy(list(judgment.buckets)), judgment.semantic.weight
+    for bucket in buckets:
+        if bucket.bucket == "diagnosis":
+            bucket.raw_score = (1 - weight) * bucket.raw_score + weight * share_met
+    return score_of(judgment.verdict, raw_total(buckets))

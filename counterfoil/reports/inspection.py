@@ -1,7 +1,7 @@
 """Rereads a run's folder and names whatever is not as its records say."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from google.protobuf.message import Message
@@ -9,6 +9,7 @@ from google.protobuf.message import Message
 from counterfoil.errors import InputError
 from counterfoil.identity import digest_of_record, short
 from counterfoil.reports import layout
+from counterfoil.reports.derived import check_derived
 from counterfoil.reports.folder import grouped
 from counterfoil.reports.inspection_later import check_additions, check_judgment
 from counterfoil.reports.layout import EVIDENCE, MANIFEST, READINESS, RunFiles
@@ -31,11 +32,21 @@ class Inspection:
 
 
 def inspect_run(path: Path | str) -> Inspection:
-    return inspect_files(RunFiles(Path(path).resolve()))
+    """Its records, and then all that was derived from them."""
+    reader = Rereader(RunFiles(Path(path).resolve()))
+    records = _inspect_records(reader)
+    if not records.problems:
+        check_derived(reader)
+    return replace(records, problems=reader.problems)
 
 
 def inspect_files(files: RunFiles) -> Inspection:
-    reader = Rereader(files)
+    """Only its records, for whoever derives all else afresh."""
+    return _inspect_records(Rereader(files))
+
+
+def _inspect_records(reader: Rereader) -> Inspection:
+    files = reader.folder
     if not any(map(reader.has, (MANIFEST, EVIDENCE, layout.TRIALS))):
         raise InputError(
             f"{files.label('')} is not a run's folder: it has no {MANIFEST}. `counterfoil runs` lists runs."

@@ -4,6 +4,7 @@ evidence.json cannot list these, so each is held against the digests that it car
 """
 
 from counterfoil.errors import InputError
+from counterfoil.formats.scores import blended_score
 from counterfoil.formats.semantic import CONTEXT_FILE, PACKET_FILE, SHADOW_FOLDER, shadow_folder
 from counterfoil.identity import derived_id, digest_of_record
 from counterfoil.reports import layout
@@ -81,6 +82,11 @@ def _check_gate(reader: Rereader, manifest: Manifest, number: int) -> None:
         reader.note(path, Kind.INCONSISTENT, fault)
 
 
+def _scores_follow(packet: SemanticPacket, judgment: Judgment) -> bool:
+    share_met = sum(each.met for each in packet.criteria) / len(packet.criteria)
+    return (packet.share_met, packet.blended_score) == (share_met, blended_score(judgment, share_met))
+
+
 def _check_shadow(reader: Rereader, judgment: Judgment) -> list[str]:
     context, path = (f"{shadow_folder(judgment)}/{name}" for name in (CONTEXT_FILE, PACKET_FILE))
     # A shadow need not have been cast.
@@ -89,4 +95,6 @@ def _check_shadow(reader: Rereader, judgment: Judgment) -> list[str]:
         reader.check_bytes(ArtifactRef(relative_path=context, digest=packet.context_digest), path)
         if packet.judgment_id != judgment.id:
             reader.note(path, Kind.INCONSISTENT, f"it is not the shadow of judgment {judgment.id}.")
+        elif packet.criteria and not _scores_follow(packet, judgment):
+            reader.note(path, Kind.INCONSISTENT, "its scores are not what its criteria give.")
     return [context, path]

@@ -22,6 +22,7 @@ READINESS_EVIDENCE = "readiness"
 JUDGMENTS = "judgments"
 REJUDGMENT = "judgments.json"
 GATE = "gate.json"
+BASELINE = "baseline.json"
 # The judgment that the run was sealed with.
 FIRST = 1
 REPORTS = {

@@ -1,8 +1,12 @@
 """A run as JSON: report.json, and what `run`, `demo`, `rejudge` and `report` print."""
 
 import json
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
+from counterfoil.identity import digest_of_bytes, short
 from counterfoil.money import format_amount
 from counterfoil.reports import (
     facts,
@@ -35,7 +39,17 @@ def json_report(run: RunFolder) -> str:
 
 
 def _whole(run: RunFolder) -> dict[str, Any]:
-    return overview(run).model_dump() | {"trials": [trial_view(trial).model_dump() for trial in run.trials]}
+    trials = [trial_view(trial).model_dump() for trial in run.trials]
+    return overview(run).model_dump() | {"trials": trials, "written_by": written_by()}
+
+
+@cache
+def written_by() -> str:
+    """Names the code that writes reports. `inspect` expects the very same bytes only from the same code."""
+    package = Path(__file__).parent
+    sources = sorted([*package.glob("*.py"), *package.glob("templates/*")])
+    code = digest_of_bytes(b"".join(path.read_bytes() for path in sources))
+    return f"counterfoil {version('counterfoil')} {short(code)}"
 
 
 def overview(run: RunFolder) -> shapes.Overview:

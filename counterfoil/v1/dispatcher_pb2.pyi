@@ -845,6 +845,7 @@ class CreateRunRequest(_message.Message):
     BASELINE_RUN_ID_FIELD_NUMBER: _builtins.int
     PREPARATION_SECONDS_FIELD_NUMBER: _builtins.int
     BUDGET_SUBJECT_FIELD_NUMBER: _builtins.int
+    PREVIEW_FIELD_NUMBER: _builtins.int
     key: _builtins.str
     """Chosen by the caller. A repeat returns the same run."""
     owner: _builtins.str
@@ -857,6 +858,8 @@ class CreateRunRequest(_message.Message):
     """How long the caller took over its checks."""
     budget_subject: _builtins.str
     """The subject of the authorization that is this run's own budget. Empty: the suite's pays."""
+    preview: _builtins.bool
+    """Plan it as a dry run, and keep no record of it. The reply's manifest is in the store."""
     @_builtins.property
     def spec(self) -> _run_pb2.RunSpec:
         """The dispatcher fills in the workflows, cases, scorer, dataset digest and cohort."""
@@ -891,10 +894,11 @@ class CreateRunRequest(_message.Message):
         baseline_run_id: _builtins.str = ...,
         preparation_seconds: _builtins.float = ...,
         budget_subject: _builtins.str = ...,
+        preview: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["provenance", b"provenance", "spec", b"spec"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["baseline_run_id", b"baseline_run_id", "budget_subject", b"budget_subject", "case_ids", b"case_ids", "checks", b"checks", "dry_run", b"dry_run", "key", b"key", "owner", b"owner", "preparation_seconds", b"preparation_seconds", "provenance", b"provenance", "readiness_files", b"readiness_files", "reason", b"reason", "spec", b"spec", "trigger", b"trigger"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["baseline_run_id", b"baseline_run_id", "budget_subject", b"budget_subject", "case_ids", b"case_ids", "checks", b"checks", "dry_run", b"dry_run", "key", b"key", "owner", b"owner", "preparation_seconds", b"preparation_seconds", "preview", b"preview", "provenance", b"provenance", "readiness_files", b"readiness_files", "reason", b"reason", "spec", b"spec", "trigger", b"trigger"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -67,6 +67,8 @@ def test_a_run_that_could_not_be_compared_with_its_baseline_is_never_started(sto
     assert "repetitions: 1 in the baseline, 2 in the candidate" in refused.stderr
     assert "turn timeout: 900.0 s in the baseline, 5.0 s" in refused.stderr
     assert "Turn 1" not in refused.stderr
+    listed = [each for each in project("runs", "--json").json if each["suite_id"] == project.suite]
+    assert [each["status"] for each in listed] == ["sealed", "sealed"]
 
 
 def test_copies_in_an_empty_home_are_compared_and_judged_as_they_were(story, tmp_path):
@@ -106,3 +108,13 @@ def test_nothing_is_concluded_from_a_folder_that_was_tampered_with(story, tmp_pa
     path.chmod(0o644)
     path.write_text(json.dumps(json.loads(path.read_text()) | {"verdict": "VERDICT_PASS"}))
     assert "is not as it was sealed" in story.project("compare", story.first.path, new, expect=2).stderr
+
+
+def test_a_gates_comparison_is_derived_again_from_the_baseline(story, tmp_path):
+    new = shutil.copytree(story.second.path, tmp_path / "new")
+    story.project("inspect", new)
+    gate = json.loads((new / "gate.json").read_text())
+    gate["comparison"]["pairings"][0]["overall"].update(conclusion="better", candidate_rate=1)
+    (new / "gate.json").write_text(json.dumps(gate))
+    assert "gate.json" in story.project("report", new, "--rewrite", expect=2).stderr
+    assert "inconsistent: gate.json" in story.project("inspect", new, expect=1).stdout

@@ -69,6 +69,29 @@ def test_a_review_that_comes_after_ends_the_run_with_3_and_yields_a_new_judgment
     assert len(project.practice.bill()) == 1
 
 
+def test_a_review_that_is_answered_while_another_agent_still_runs_counts(project, tmp_path):
+    project.only_cases("studio-image")
+    case = project.read(IMAGE)
+    case["items"]["image"]["review"] = {"output": "ad-image", "timing": "after"}
+    project.write(IMAGE, case)
+    wait = f"until [ -e '{tmp_path}/answered' ]; do sleep 0.05; done"
+    slow = {"command": ["sh", "-c", wait], "protocol": "plain"}
+    agents = project.read("counterfoil.yaml")["agents"] | {"slow": slow}
+    project.configure(reviewers={}, agents=agents, isolation="keys_only")
+    project.authorize()
+    running = project.start("run", project.suite, "--json")
+    run_id = next(line for line in running.stderr if line.startswith("Run ")).split()[1].rstrip(":")
+    next(line for line in running.stderr if "Judged" in line)
+    (review,) = project("review", "list", "--run", run_id, "--json").json
+    project("review", "approve", review["id"], "--covered", "image_seen")
+    (tmp_path / "answered").touch()
+    result = Result(cli.finish(running, 1).json)
+    assert (result.trial("mine", "studio-image")["verdict"], result.summary["waiting_reviews"]) == (
+        "pass",
+        [],
+    )
+
+
 def test_a_dry_run_names_each_gate_that_will_need_a_person(project):
     reviewers = project.read("counterfoil.yaml")["reviewers"]
     reviewers["practice-reviewer"]["rubrics"] = ["ad-plan"]

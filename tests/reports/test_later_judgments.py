@@ -2,14 +2,17 @@ import shutil
 
 import pytest
 
+from counterfoil.client.gate_rules import Policy, decide
 from counterfoil.errors import InputError
 from counterfoil.identity import record_to_json
 from counterfoil.reports.folder import read_run
+from counterfoil.reports.layout import REPORTS
 from counterfoil.reports.writing import write_reports
 from counterfoil.v1.comparison_pb2 import Gate
 from counterfoil.v1.judge_pb2 import VERDICT_FAIL, VERDICT_PASS
 from tests.reports.sample import Sample
 from tests.reports.test_inspection import edit, problems
+from tests.support import cli
 
 
 @pytest.fixture
@@ -121,3 +124,56 @@ def test_only_a_run_of_what_was_left_may_lack_trials(tmp_path, kind):
     sample.leave_out("careful")
     write_reports(read_run(sample.seal()))
     assert problems(tmp_path) == ({("manifest.json", "inconsistent")} if kind == "original" else set())
+
+
+@pytest.fixture
+def gated(tmp_path):
+    """One of its three agents passes, and all must."""
+    policy, sample = Policy(min_pass_rate=0.9), Sample(tmp_path, gate_policy="min_pass_rate=0.9")
+    gate = decide(policy, read_run(sample.seal()), None)
+    sample.write("gate.json", record_to_json(gate))
+    write_reports(read_run(sample.root))
+    assert (gate.outcome, problems(sample.root)) == ("fail", set())
+    return sample.root
+
+
+def all_passed(gate):
+    gate["outcome"] = "pass"
+    for clause in gate["clauses"]:
+        clause["outcome"] = "pass"
+
+
+@pytest.mark.parametrize("change", [lambda gate: gate.update(outcome="pass"), all_passed])
+def test_a_gate_is_derived_again_from_the_judgments(gated, change):
+    edit(gated / "gate.json", change)
+    assert problems(gated) == {("gate.json", "inconsistent")}
+    for options in (["--rewrite"], ["--json"]):
+        assert "gate.json" in cli.counterfoil("report", gated, *options, cwd=gated, expect=2).stderr
+
+
+def test_a_gate_that_was_taken_away_is_missed(gated):
+    (gated / "gate.json").unlink()
+    assert ("gate.json", "missing") in problems(gated)
+
+
+@pytest.mark.parametrize("name", REPORTS.values())
+def test_a_report_is_derived_again_from_the_records(gated, name):
+    (gated / name).write_text((gated / name).read_text().replace("fail", "pass"))
+    assert problems(gated) == {(name, "inconsistent")}
+    write_reports(read_run(gated))
+    assert problems(gated) == set()
+
+
+def test_another_versions_reports_may_be_worded_otherwise_but_must_give_the_same_verdicts(gated):
+    edit(gated / "report.json", lambda report: report.update(written_by="another", notes=["Older words."]))
+    (gated / "report.txt").write_text("Older words.")
+    assert problems(gated) == set()
+    edit(gated / "report.json", lambda report: report["trials"][1].update(verdict="pass"))
+    assert problems(gated) == {("report.json", "inconsistent")}
+
+
+def test_a_shadows_scores_are_derived_again_from_its_criteria(sample):
+    sample.judgments["careful", 1].semantic.weight = 0.5
+    root = sample.seal()
+    context = sample.cast_shadow("careful", status="ok", criteria=[{"id": "a", "met": False}], share_met=1)
+    assert problems(root) == {(context.replace("context", "packet"), "inconsistent")}

@@ -2,7 +2,6 @@
 
 import tempfile
 from collections.abc import Mapping
-from copy import deepcopy
 from pathlib import Path
 
 from counterfoil.artifacts.trees import Folder, place_inside
@@ -65,15 +64,6 @@ def opinion(
     return packet
 
 
-def blended_score(judgment: pb.Judgment, share_met: float) -> float:
-    """Only `diagnosis` moves, and the score stays in its verdict's band."""
-    buckets, weight = deepcopy(list(judgment.buckets)), judgment.semantic.weight
-    for bucket in buckets:
-        if bucket.bucket == "diagnosis":
-            bucket.raw_score = (1 - weight) * bucket.raw_score + weight * share_met
-    return scores.score_of(judgment.verdict, scores.raw_total(buckets))
-
-
 def keep(
     run: RunFolder, judgment: pb.Judgment, context: pb.SemanticContext, packet: pb.SemanticPacket
 ) -> None:
@@ -82,7 +72,7 @@ def keep(
     if run.manifest.spec.scorer.HasField("semantic"):
         packet.scorer.CopyFrom(run.manifest.spec.scorer.semantic)
     if packet.status == "ok":
-        packet.blended_score = blended_score(judgment, packet.share_met)
+        packet.blended_score = scores.blended_score(judgment, packet.share_met)
     folder = place_inside(run.path, shadow_folder(judgment))
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=run.path, prefix=".writing-") as scratch:

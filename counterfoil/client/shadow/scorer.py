@@ -1,13 +1,15 @@
 """Who casts a run's shadow, and with which words."""
 
 import json
-from pathlib import Path
 
 from counterfoil.client.project import Project
-from counterfoil.identity import digest_of_bytes, digest_of_json
+from counterfoil.identity import digest_of_json
 from counterfoil.runner.commands import scripts_of
 from counterfoil.v1.judge_pb2 import SemanticContext
 from counterfoil.v1.run_pb2 import SemanticScorer
+
+# Stored runs carry this text. Change it only when the heuristic would give another opinion.
+_HEURISTIC_VERSION = "sha256:967a476a9a12a8d762b23de460eb6a629309cf49c91905bb2eed01667e253d64"
 
 _INSTRUCTIONS = """\
 You give a second opinion on an answer, for an evaluation. Use no tool. The question was:
@@ -48,7 +50,7 @@ def semantic_scorer(project: Project) -> SemanticScorer | None:
         return None
     code = [ref.digest for ref in scripts_of(entry.acp or [], project.root)]
     if entry.kind == "heuristic":
-        code = [digest_of_bytes(Path(__file__).with_name("heuristic.py").read_bytes())]
+        code = [_HEURISTIC_VERSION]
     declared = entry.model_dump(mode="json", exclude_defaults=True, exclude={"timeout_seconds"})
     return SemanticScorer(
         provider=entry.kind,

@@ -74,6 +74,7 @@ def _record_of(peers: Peers, manifest: Manifest, readiness: Readiness, *, dry_ru
 async def create_run(peers: Peers, request: pb.CreateRunRequest) -> pb.Run:
     if earlier := await peers.database.read(lambda connection: store.run_by_key(connection, request.key)):
         return earlier
+    request.dry_run |= request.preview
     spec, began = request.spec, time.monotonic()
     registry, config = await asyncio.to_thread(read_sources, peers.artifacts, spec)
     spec.evaluation_profile = OPEN if registry.is_open else canonical_profile(spec.evaluation_profile)
@@ -106,6 +107,8 @@ async def create_run(peers: Peers, request: pb.CreateRunRequest) -> pb.Run:
     manifest.preparation_seconds = round(request.preparation_seconds + time.monotonic() - began, 3)
 
     run = await asyncio.to_thread(_record_of, peers, manifest, readiness, dry_run=request.dry_run)
+    if request.preview:
+        return run
     for lane in lanes:
         lane.run_id = run.run_id
     return await peers.database.write(lambda connection: store.add_run(connection, request.key, run, lanes))
