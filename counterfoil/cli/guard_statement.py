@@ -205,7 +205,9 @@ def _troubles(statement: Statement, flags: str) -> Iterator[Text]:
         ],
     )
     lost = [f"{each.id}: {made.lost}" for each in submissions for made in each.outputs if made.lost]
-    yield from _listed("Outputs that could not be stored:", lost)
+    yield from _listed(
+        f"Outputs that could not be stored. Try again with: counterfoil ledger fetch ID{flags}", lost
+    )
     frozen = [
         f"{each.provider}/{each.kind}: {each.detail}. Go on with: counterfoil ledger "
         + (f"reconcile {each.submission_id}" if each.cause == pb.FREEZE_CAUSE_UNKNOWN_OUTCOME else "unfreeze")

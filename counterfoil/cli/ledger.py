@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from counterfoil.cli import ledger_decisions
+from counterfoil.cli import ledger_decisions, ledger_fetch
 from counterfoil.cli.ledger_decisions import SubmissionArgument
 from counterfoil.cli.options import HomeOption, JsonOption, ServerOption, Target
 from counterfoil.errors import InputError
@@ -125,6 +125,7 @@ def balance(as_json: JsonOption = False, home: HomeOption = None, server: Server
 app.command()(ledger_decisions.reconcile)
 app.command()(ledger_decisions.resolve)
 app.command()(ledger_decisions.unfreeze)
+app.command()(ledger_fetch.fetch)
 
 
 @app.command()

@@ -1,5 +1,6 @@
 """Reaches a submission's provider again, with the very key and upstream that it was sent with."""
 
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ from counterfoil.identity import digest_of_bytes, short
 from counterfoil.v1 import lookup_pb2 as pb
 from counterfoil.v1.lookup_pb2_grpc import LookupServiceStub
 from counterfoil.v1.purchase_pb2 import Submission
+from counterfoil.v1.submitter_pb2 import FetchRequest, FetchResponse
 
 
 class OutOfReach(InputError):
@@ -116,6 +118,16 @@ class Lookups:
         return self._stub.SearchTasks(
             pb.SearchTasksRequest(binding_id=self.bind(submission), submission_id=submission.id)
         )
+
+    def fetch_outputs(self, submission: Submission, seconds: float) -> FetchResponse:
+        """Waits for at most `seconds`. What is under way then goes on in the submitter."""
+        request = FetchRequest(binding_id=self.bind(submission), submission_id=submission.id)
+        deadline = time.monotonic() + seconds
+        while True:
+            request.wait_seconds = max(deadline - time.monotonic(), 0)
+            response: FetchResponse = self.connection.submitter.Fetch(request)
+            if not response.under_way or time.monotonic() >= deadline:
+                return response
 
     def fetch(self, submission: Submission, task_id: str) -> pb.FetchTaskResponse:
         return self._stub.FetchTask(

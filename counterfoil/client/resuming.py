@@ -14,7 +14,8 @@ from counterfoil.client.project import Project
 from counterfoil.client.specification import set_budget
 from counterfoil.errors import Conflict, InputError
 from counterfoil.formats import CONFIG_FILE
-from counterfoil.identity import digest_of_bytes
+from counterfoil.formats.providers import COMPATIBLE
+from counterfoil.formats.setup import Setup, builtin_profiles
 from counterfoil.project.evaluation import evaluation_of_run
 from counterfoil.runner.hiding import Hidden
 from counterfoil.runner.launcher import KEYS_ONLY, SANDBOX
@@ -62,12 +63,22 @@ def _check_isolation(project: Project, run: pb.Run, spec: RunSpec, home: Path) -
         )
 
 
+def has_other_terms(project: Project, frozen: Setup) -> bool:
+    """A built-in profile changes with Counterfoil, so that alone must not keep a run from resuming."""
+    built_in = {
+        name: builtin_profiles()[provider.profile]
+        for name, provider in project.config.providers.items()
+        if provider.profile in builtin_profiles() and provider.profile != COMPATIBLE
+    }
+    return frozen.with_profiles(built_in).to_bytes() != project.setup.to_bytes()
+
+
 def _changes(connection: Connection, project: Project, spec: RunSpec) -> Iterator[str]:
     files = Folder(project.root)
     for frozen in connection.artifacts.read_record(spec.suite_digest, Tree).files:
         if not files.exists(frozen.relative_path) or files.ref(frozen.relative_path).digest != frozen.digest:
             yield frozen.relative_path
-    if digest_of_bytes(project.setup.to_bytes()) != spec.setup_digest:
+    if has_other_terms(project, Setup.from_bytes(connection.artifacts.read(spec.setup_digest))):
         yield f"the profiles or prices in {CONFIG_FILE}"
     config = project.config
     for each in spec.participants:

@@ -46,6 +46,8 @@ class Task(Document):
 
     id: Sources
     status_path: PathTemplate
+    status_stream_path: PathTemplate | None = None
+    """Where callers ask for the statuses as server-sent events. The submitter makes those from its polls."""
     status: Sources
     succeeded: Texts
     failed: Texts = Field(default_factory=list)
@@ -66,8 +68,8 @@ class Task(Document):
     cancel: TaskCall | None = None
     delete: TaskCall | None = None
     """A call that erases a finished task. It waits for the download."""
-    watch_seconds: float = Field(24 * 3600, gt=0)
-    """How long after the purchase the task is watched."""
+    watch_seconds: float = Field(4 * 24 * 3600, gt=0)
+    """How long after the purchase a task is watched that the provider says is running, or cannot find."""
 
 
 class Idempotency(Document):
@@ -120,6 +122,7 @@ class PurchaseRoute(Route):
         if self.task is None:
             return self
         calls = [call.path for call in (self.task.cancel, self.task.delete) if call]
+        calls += filter(None, [self.task.status_stream_path])
         for path in filter(
             None, [self.task.status_path, self.task.result_path, *self.task.result_aliases, *calls]
         ):

@@ -62,6 +62,14 @@ class Setup(Document):
                 f"These are not stored profiles and prices: {error.errors()[0]['msg']}."
             ) from None
 
+    def with_profiles(self, profiles: Mapping[str, Profile]) -> Self:
+        """With these in place of the profiles of the providers that they are for."""
+        providers = {
+            name: entry.model_copy(update={"profile": profiles.get(name, entry.profile)})
+            for name, entry in self.providers.items()
+        }
+        return self.model_copy(update={"providers": providers})
+
     def provider(self, name: str) -> ProviderSetup:
         if name not in self.providers:
             raise NoPrice(f"There is no provider {name!r}. Add it to counterfoil.yaml.")

@@ -66,7 +66,7 @@ _RULES: dict[str, list[tuple[set[Role], str]]] = {
     "SubmitterService": [
         (_OPERATORS | _SUBMITTER, "Attach"),
         (_OPERATORS | _DISPATCHER, "GetAccess"),
-        (_OPERATORS, "Probe Drain"),
+        (_OPERATORS, "Probe Fetch Drain"),
         (_DISPATCHER, "CheckPlan CompletePlan SubmitPlan"),
         (_OPERATORS | _DISPATCHER, "Generate"),
     ],

@@ -334,6 +334,7 @@ class PaidRequest(_message.Message):
     SETUP_DIGEST_FIELD_NUMBER: _builtins.int
     HOST_FIELD_NUMBER: _builtins.int
     PRICE_DIGEST_FIELD_NUMBER: _builtins.int
+    SECRET_MARKS_FIELD_NUMBER: _builtins.int
     provider: _builtins.str
     """The provider's name in the configuration."""
     kind: _builtins.str
@@ -371,6 +372,10 @@ class PaidRequest(_message.Message):
     def params(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """The profile's common names for what was asked: count, seconds, size, resolution, audio..."""
 
+    @_builtins.property
+    def secret_marks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What stands in the stored request for each credential that it carried, such as a webhook's token."""
+
     def __init__(
         self,
         *,
@@ -391,10 +396,11 @@ class PaidRequest(_message.Message):
         setup_digest: _builtins.str = ...,
         host: _builtins.str = ...,
         price_digest: _builtins.str = ...,
+        secret_marks: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["content_sha256", b"content_sha256", "currency", b"currency", "fingerprint", b"fingerprint", "hold_micros", b"hold_micros", "host", b"host", "inputs", b"inputs", "key_digest", b"key_digest", "kind", b"kind", "model", b"model", "params", b"params", "price_digest", b"price_digest", "provider", b"provider", "route", b"route", "setup_digest", b"setup_digest", "stored_digest", b"stored_digest", "unresolved_inputs", b"unresolved_inputs", "upstream", b"upstream"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["content_sha256", b"content_sha256", "currency", b"currency", "fingerprint", b"fingerprint", "hold_micros", b"hold_micros", "host", b"host", "inputs", b"inputs", "key_digest", b"key_digest", "kind", b"kind", "model", b"model", "params", b"params", "price_digest", b"price_digest", "provider", b"provider", "route", b"route", "secret_marks", b"secret_marks", "setup_digest", b"setup_digest", "stored_digest", b"stored_digest", "unresolved_inputs", b"unresolved_inputs", "upstream", b"upstream"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -70,6 +70,11 @@ class SubmitterServiceStub:
                 request_serializer=counterfoil_dot_v1_dot_submitter__pb2.ProbeRequest.SerializeToString,
                 response_deserializer=counterfoil_dot_v1_dot_submitter__pb2.ProbeResponse.FromString,
                 _registered_method=True)
+        self.Fetch = channel.unary_unary(
+                '/counterfoil.v1.SubmitterService/Fetch',
+                request_serializer=counterfoil_dot_v1_dot_submitter__pb2.FetchRequest.SerializeToString,
+                response_deserializer=counterfoil_dot_v1_dot_submitter__pb2.FetchResponse.FromString,
+                _registered_method=True)
         self.Drain = channel.unary_unary(
                 '/counterfoil.v1.SubmitterService/Drain',
                 request_serializer=counterfoil_dot_v1_dot_submitter__pb2.DrainRequest.SerializeToString,
@@ -137,6 +142,14 @@ class SubmitterServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Fetch(self, request, context):
+        """Tries for a submission's task and outputs, also if they were given up, with the key and upstream that
+        it was sent with. It sends only GET requests. It returns when that is over, or after wait_seconds.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Drain(self, request, context):
         """Returns when nothing that was sent with the binding is still being received, watched or
         downloaded, or after wait_seconds.
@@ -182,6 +195,11 @@ def add_SubmitterServiceServicer_to_server(servicer, server):
                     servicer.Probe,
                     request_deserializer=counterfoil_dot_v1_dot_submitter__pb2.ProbeRequest.FromString,
                     response_serializer=counterfoil_dot_v1_dot_submitter__pb2.ProbeResponse.SerializeToString,
+            ),
+            'Fetch': grpc.unary_unary_rpc_method_handler(
+                    servicer.Fetch,
+                    request_deserializer=counterfoil_dot_v1_dot_submitter__pb2.FetchRequest.FromString,
+                    response_serializer=counterfoil_dot_v1_dot_submitter__pb2.FetchResponse.SerializeToString,
             ),
             'Drain': grpc.unary_unary_rpc_method_handler(
                     servicer.Drain,
@@ -379,6 +397,33 @@ class SubmitterService:
             '/counterfoil.v1.SubmitterService/Probe',
             counterfoil_dot_v1_dot_submitter__pb2.ProbeRequest.SerializeToString,
             counterfoil_dot_v1_dot_submitter__pb2.ProbeResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Fetch(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/counterfoil.v1.SubmitterService/Fetch',
+            counterfoil_dot_v1_dot_submitter__pb2.FetchRequest.SerializeToString,
+            counterfoil_dot_v1_dot_submitter__pb2.FetchResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -58,6 +58,10 @@ class SubmitterServiceStub:
     """Asks a provider, with the binding's own key, whether the key works and what the account offers.
     It sends only the free GETs that the provider's profile declares, and records nothing.
     """
+    Fetch: _grpc.UnaryUnaryMultiCallable[_submitter_pb2.FetchRequest, _submitter_pb2.FetchResponse]
+    """Tries for a submission's task and outputs, also if they were given up, with the key and upstream that
+    it was sent with. It sends only GET requests. It returns when that is over, or after wait_seconds.
+    """
     Drain: _grpc.UnaryUnaryMultiCallable[_submitter_pb2.DrainRequest, _submitter_pb2.DrainResponse]
     """Returns when nothing that was sent with the binding is still being received, watched or
     downloaded, or after wait_seconds.
@@ -92,6 +96,10 @@ class SubmitterServiceAsyncStub(SubmitterServiceStub):
     Probe: _aio.UnaryUnaryMultiCallable[_submitter_pb2.ProbeRequest, _submitter_pb2.ProbeResponse]  # type: ignore[assignment]
     """Asks a provider, with the binding's own key, whether the key works and what the account offers.
     It sends only the free GETs that the provider's profile declares, and records nothing.
+    """
+    Fetch: _aio.UnaryUnaryMultiCallable[_submitter_pb2.FetchRequest, _submitter_pb2.FetchResponse]  # type: ignore[assignment]
+    """Tries for a submission's task and outputs, also if they were given up, with the key and upstream that
+    it was sent with. It sends only GET requests. It returns when that is over, or after wait_seconds.
     """
     Drain: _aio.UnaryUnaryMultiCallable[_submitter_pb2.DrainRequest, _submitter_pb2.DrainResponse]  # type: ignore[assignment]
     """Returns when nothing that was sent with the binding is still being received, watched or
@@ -166,6 +174,16 @@ class SubmitterServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_submitter_pb2.ProbeResponse, _abc.Awaitable[_submitter_pb2.ProbeResponse]]:
         """Asks a provider, with the binding's own key, whether the key works and what the account offers.
         It sends only the free GETs that the provider's profile declares, and records nothing.
+        """
+
+    @_abc_1.abstractmethod
+    def Fetch(
+        self,
+        request: _submitter_pb2.FetchRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_submitter_pb2.FetchResponse, _abc.Awaitable[_submitter_pb2.FetchResponse]]:
+        """Tries for a submission's task and outputs, also if they were given up, with the key and upstream that
+        it was sent with. It sends only GET requests. It returns when that is over, or after wait_seconds.
         """
 
     @_abc_1.abstractmethod

@@ -62,7 +62,7 @@ TABLE = {
     "SubmitterService": {
         "pas": "Attach",
         "pad": "GetAccess Generate",
-        "pa": "Probe Drain",
+        "pa": "Probe Fetch Drain",
         "d": "CheckPlan CompletePlan SubmitPlan",
     },
 }

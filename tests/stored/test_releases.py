@@ -7,9 +7,15 @@ from pathlib import Path
 
 import pytest
 
+from counterfoil.artifacts.store import ArtifactStore
+from counterfoil.client.project import Project
+from counterfoil.client.resuming import has_other_terms
 from counterfoil.embedded.home import Home
 from counterfoil.embedded.services import EmbeddedServices
+from counterfoil.formats.setup import Setup
+from counterfoil.identity import record_from_json
 from counterfoil.serving.settings import SERVICES
+from counterfoil.v1.run_pb2 import Manifest
 from scripts.surface import breaks, surface
 from tests.support import cli
 
@@ -77,3 +83,18 @@ def test_a_home_its_spool_its_suite_and_its_run_folder_open(release, tmp_path):
         shutil.move(sender, home / "submitter/spool")
         cli.service_process(home, "submitter").kill()
         cli.eventually(lambda: look("ledger", "list")[-1]["state"] == "ACKED")
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+def test_newer_built_in_profiles_do_not_keep_a_run_from_resuming(release, tmp_path):
+    with tarfile.open(release) as archive:
+        archive.extractall(tmp_path, filter="data")
+    home = tmp_path / ".counterfoil"
+    (manifest,) = home.glob("runs/2*/manifest.json")
+    digest = record_from_json(manifest.read_bytes(), Manifest).spec.setup_digest
+    frozen = Setup.from_bytes(ArtifactStore(home / "artifacts").read(digest))
+    assert not has_other_terms(Project.at(tmp_path), frozen)
+
+    config = tmp_path / "counterfoil.yaml"
+    config.write_text(config.read_text().replace("0.04", "0.05"))
+    assert has_other_terms(Project.at(tmp_path), frozen)

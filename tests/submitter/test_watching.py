@@ -1,6 +1,5 @@
 """Polling and downloading."""
 
-import os
 import socket
 
 import pytest
@@ -18,7 +17,7 @@ from counterfoil_submitter.downloads import Downloads, Failed, is_public
 from counterfoil_submitter.network import Network
 from tests.submitter.shopping import buy_image, buy_video, eventually, reason
 from tests.support.practice_media import photo
-from tests.support.purchasing import PRICES, Rig
+from tests.support.purchasing import PRICES, Rig, with_limits
 
 ARK_TASKS = "https://ark.cn-beijing.volces.com/api/v3/contents/generations/tasks"
 ARK_VIDEO = {"model": "seedance", "duration": 1, "resolution": "480p", "content": [{"text": "waves"}]}
@@ -76,12 +75,9 @@ def test_a_poll_that_does_not_find_the_task_is_not_shown_to_the_caller(rig, serv
 
 
 def test_a_caller_that_is_told_of_failing_polls_gets_the_same_task_when_it_asks_again(rig, tmp_path):
-    # Every Python process runs this file as it starts, so the submitter's patience is not two minutes.
-    (tmp_path / "sitecustomize.py").write_text(
-        "from counterfoil_submitter import limits\nlimits.POLL_PATIENCE_SECONDS = 0"
-    )
-    path = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
-    with Rig(tmp_path, practice=rig.practice, env={"PYTHONPATH": path}) as impatient:
+    with Rig(
+        tmp_path, practice=rig.practice, env=with_limits(tmp_path, POLL_PATIENCE_SECONDS=0)
+    ) as impatient:
         guard = impatient.attach().guard()
         rig.practice.fault(on="poll", action="refuse", status=500)
         task = buy_video(guard).json()
@@ -100,7 +96,7 @@ def test_a_task_is_given_up_at_the_end_of_its_window_and_keeps_its_hold(rig, ser
     guard.http.post("https://api.replicate.com/v1/predictions", json={"version": "flux"})
     (left,) = guard.settled()
     assert (left.state, left.given_up, left.held_micros) == (pb.SUBMISSION_STATE_ACKED, True, 40_000)
-    assert "no longer watched" in guard.http.get("https://api.replicate.com/v1/predictions/t").text
+    assert guard.http.get("https://api.replicate.com/v1/predictions/t").json()["status"] == "processing"
 
 
 @pytest.mark.parametrize(
@@ -128,10 +124,10 @@ def test_a_download_that_is_cut_short_is_tried_again_before_the_caller_sees_the_
 
 
 def test_an_output_that_is_gone_is_lost_and_still_charged(rig, guard):
-    rig.practice.fault(on="download", action="refuse", status=404)
+    rig.practice.fault(on="download", action="refuse", status=410)
     buy_image(guard, response_format="url")
     (submission,) = guard.settled()
-    assert ("HTTP 404" in submission.outputs[0].lost, submission.charge_micros) == (True, 40_000)
+    assert ("HTTP 410" in submission.outputs[0].lost, submission.charge_micros) == (True, 40_000)
     assert submission.id in guard.binding.notice()
 
 

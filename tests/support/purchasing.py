@@ -42,6 +42,13 @@ PRICES = [
 MEDIA_PROVIDERS = ("openai", "fal", "replicate", "ark", "dashscope")
 
 
+def with_limits(folder, **limits):
+    """Variables for a submitter with other limits. Every Python process runs this file as it starts."""
+    lines = [f"limits.{name} = {value}" for name, value in limits.items()]
+    (folder / "sitecustomize.py").write_text("\n".join(["from counterfoil_submitter import limits", *lines]))
+    return {"PYTHONPATH": os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))}
+
+
 class Rig:
     """`practice` may be one that is already running, and `env` is added to the submitter's environment."""
 

@@ -34,6 +34,7 @@ purchases:
     task:
       id: body.request_id
       status_path: "/{app:.+}/requests/{task}/status"
+      status_stream_path: "/{app:.+}/requests/{task}/status/stream"
       status: body.status
       succeeded: COMPLETED
       failed_if: [body.error, body.error_type]

@@ -77,6 +77,11 @@ uploads:
 
 free:
   - {method: GET, path: /v1/account}
+  - {method: GET, path: /v1/hardware}
+  - {method: GET, path: /v1/collections}
+  - {method: GET, path: "/v1/collections/{slug}"}
+  - {method: GET, path: "/v1/files/{file}"}
+  - {method: DELETE, path: "/v1/files/{file}"}
   - {method: GET, path: /v1/models}
   - {method: GET, path: "/v1/models/{owner}/{name}"}
   - {method: GET, path: "/v1/models/{owner}/{name}/versions"}

@@ -75,6 +75,7 @@ def _gateway(settings: Settings, sender: Sender, meter: Meter) -> Gateway:
         Action.BUY: Purchases(ledger, store, sender, sender.watcher, followers).buy,
         Action.ASK_MODEL: meter.call,
         Action.STATUS: tasks.ask,
+        Action.STATUS_STREAM: tasks.stream,
         Action.RESULT: tasks.ask,
         Action.CANCEL: tasks.change,
         Action.DELETE: tasks.change,

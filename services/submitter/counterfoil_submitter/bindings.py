@@ -102,6 +102,8 @@ class Binding:
         self.services = {host_of_service(service.name): service for service in request.services}
         # Hosts outside the profiles that its callers were told to download from or upload to.
         self.shown_hosts: set[str] = set()
+        # The URLs of what its callers have uploaded, which are as fresh as they would be without us.
+        self.uploaded: set[str] = set()
         self.notices: asyncio.Queue[str] = asyncio.Queue(_UNREAD_NOTICES)
 
     def notify(self, notice: str) -> None:

@@ -1,10 +1,13 @@
 """Bodies of requests and replies. A small one stays in memory, and a large one on disk."""
 
+import errno
+import os
 import tempfile
 import weakref
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
+from typing import IO
 
 from counterfoil.artifacts.store import ArtifactStore
 from counterfoil_submitter.limits import KIB
@@ -16,10 +19,17 @@ class TooLong(Exception):
     """More bytes came than the limit allows."""
 
 
+def is_disk_full(error: OSError) -> bool:
+    return error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
 class Body:
+    """What a full disk does not take stays in memory, since it may be a reply that was paid for."""
+
     def __init__(self, data: bytes = b"") -> None:
-        self._file = tempfile.SpooledTemporaryFile(PIECE_BYTES)  # noqa: SIM115 - closed with its last user
-        weakref.finalize(self, self._file.close)
+        self._file: IO[bytes] | None = None
+        # The bytes after those of the file.
+        self._tail = bytearray()
         self.size = 0
         self.append(data)
 
@@ -33,12 +43,24 @@ class Body:
         return body
 
     def append(self, piece: bytes) -> None:
-        self._file.seek(self.size)
-        self.size += self._file.write(piece)
+        self._tail += piece
+        self.size += len(piece)
+        try:
+            while len(self._tail) > PIECE_BYTES:
+                if self._file is None:
+                    self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 - closed with its last user
+                    weakref.finalize(self, self._file.close)
+                del self._tail[: self._file.write(self._tail)]
+        except OSError as error:
+            if not is_disk_full(error):
+                raise
 
     def read(self, start: int, end: int) -> bytes:
-        self._file.seek(start)
-        return self._file.read(end - start)
+        on_disk = self.size - len(self._tail)
+        tail = bytes(self._tail[max(start - on_disk, 0) : max(end - on_disk, 0)])
+        if self._file is None or start >= on_disk:
+            return tail
+        return os.pread(self._file.fileno(), min(end, on_disk) - start, start) + tail
 
     def pieces(self) -> Iterator[bytes]:
         for start in range(0, self.size, PIECE_BYTES):

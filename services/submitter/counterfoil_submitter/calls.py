@@ -3,10 +3,9 @@
 import asyncio
 import base64
 import json
-import os
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import closing
 from dataclasses import dataclass
-from functools import partial
 from urllib.parse import unquote
 
 from aiohttp import web
@@ -20,11 +19,12 @@ from counterfoil.v1.ledger_pb2 import SESSION_KIND_GUARD
 from counterfoil.v1.purchase_pb2 import StoredReply, Submission
 from counterfoil_submitter import detours, limits
 from counterfoil_submitter.access import DIRECT_PREFIX
-from counterfoil_submitter.bodies import PIECE_BYTES, Body, Reply, TooLong
+from counterfoil_submitter.bodies import Body, Reply, TooLong
 from counterfoil_submitter.exchanges import Outgoing
 from counterfoil_submitter.refusals import Refused, Unanswered, too_large, unreadable
 from counterfoil_submitter.routing import Match, Target, host_of, plain_host
 from counterfoil_submitter.sessions import Caller
+from counterfoil_submitter.stored_replies import body_of, size_of
 
 
 @dataclass(frozen=True)
@@ -163,7 +163,7 @@ class Call:
         reply, account = submission.replies[name], self.caller.binding.accounts[submission.request.provider]
         self.expect_outputs(submission)
         base = self._detour_for(submission, account.profile)
-        if not base or store.size(reply.body_digest) > limits.FIELDS_BYTES:
+        if not base or reply.inline_files or store.size(reply.body_digest) > limits.FIELDS_BYTES:
             return await self.answer_stored(store, reply, delivered)
         stored = await asyncio.to_thread(store.read, reply.body_digest)
         body = detours.with_detours(stored, submission.outputs, base)
@@ -172,8 +172,5 @@ class Call:
     async def answer_stored(
         self, store: ArtifactStore, reply: StoredReply, delivered: Callable[[], None] = lambda: None
     ) -> None:
-        with store.open(reply.body_digest) as file:
-            size = file.seek(0, os.SEEK_END)
-            file.seek(0)
-            pieces = iter(partial(file.read, PIECE_BYTES), b"")
-            await self._write((reply.status, dict(reply.headers)), size, pieces, delivered)
+        with closing(body_of(store, reply)) as pieces:
+            await self._write((reply.status, dict(reply.headers)), size_of(store, reply), pieces, delivered)

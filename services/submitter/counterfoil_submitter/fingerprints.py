@@ -21,6 +21,7 @@ from counterfoil.identity import canonical_json, digest_of_bytes, digest_of_json
 from counterfoil.v1 import purchase_pb2 as pb
 from counterfoil_submitter.inputs import Inputs, reading
 from counterfoil_submitter.refusals import Refused, plain, unreadable
+from counterfoil_submitter.request_secrets import without_secrets
 from counterfoil_submitter.routing import Match
 
 _BOUNDS = ("count", "seconds")
@@ -126,9 +127,10 @@ def describe(match: Match, fields: object, inputs: Inputs, headers: Mapping[str,
             )
         _price(match, route, request, inputs)
         with reading():
-            stored = canonical_json(
-                {"method": target.method, "host": target.host, "path": target.path, **fields}
-            )
+            sent = {"method": target.method, "host": target.host, "path": target.path, **fields}
+            cleaned, marks = without_secrets(sent)
+            stored = canonical_json(cleaned)
+            request.secret_marks.extend(sorted(marks))
     except Refused as refused:
         refused.request = request
         raise

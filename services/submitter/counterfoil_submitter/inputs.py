@@ -16,6 +16,7 @@ from counterfoil_submitter.bodies import Body, TooLong, keep, media_type_in
 from counterfoil_submitter.forms import Input, fields_of, read_multipart
 from counterfoil_submitter.json_bodies import LongText, decode_base64, pieces_of, read_data_uri, read_json
 from counterfoil_submitter.refusals import Refused, too_large, unreadable
+from counterfoil_submitter.request_secrets import without_secrets
 
 _URL = re.compile(r"\s*[a-zA-Z][a-zA-Z0-9+.-]{0,20}://\S")
 _FILE_FIELD = re.compile(r"(url|uri|image|video|audio|file|mask|frame)s?$", re.IGNORECASE)
@@ -78,7 +79,7 @@ class Inputs:
         self._profile = profile
         self._store = store
         self._text_bytes = 0
-        self._count = 0
+        self.count = 0
         self.urls: list[str] = []
         self.digests: list[str] = []
         self.unresolved: list[str] = []
@@ -90,10 +91,10 @@ class Inputs:
     def resolve(self, fields: object, links: Mapping[str, str]) -> object:
         """Plain JSON, with `{"$input": digest}` for each input whose bytes are known."""
 
-        def spell(value: object, _: str) -> object:
+        def spell(value: object, field: str) -> object:
             if isinstance(value, Linked):
                 if value.url not in links:
-                    self.unresolved.append(value.url)
+                    self.unresolved.append(str(without_secrets(value.url, field)[0]))
                     return value.url
                 value = Input(links[value.url])
             if isinstance(value, Input):
@@ -122,8 +123,8 @@ class Inputs:
         if isinstance(value, str | LongText):
             value = self._read_text(value, field)
         if isinstance(value, Input | Linked):
-            self._count += 1
-            if self._count > limits.INPUTS:
+            self.count += 1
+            if self.count > limits.INPUTS:
                 raise Refused(REFUSAL_REASON_TOO_LARGE, f"a request may have at most {limits.INPUTS} inputs.")
         return value
 

@@ -117,6 +117,27 @@ def read_json(body: Body, *, strict: bool, most: int = limits.FIELDS_BYTES) -> o
         raise ValueError(f"it nests more than {limits.NESTING} deep") from None
 
 
+def json_pieces(value: object) -> Iterator[bytes]:
+    """What `read_json` read, as JSON again. A long string is copied in pieces."""
+    if isinstance(value, LongText):
+        for start in range(value.start - 1, value.end + 1, PIECE_BYTES):
+            yield value.body.read(start, min(start + PIECE_BYTES, value.end + 1))
+    elif isinstance(value, dict):
+        yield b"{"
+        for index, (name, child) in enumerate(value.items()):
+            yield b"," * bool(index) + json.dumps(name).encode() + b":"
+            yield from json_pieces(child)
+        yield b"}"
+    elif isinstance(value, list):
+        yield b"["
+        for index, child in enumerate(value):
+            yield b"," * bool(index)
+            yield from json_pieces(child)
+        yield b"]"
+    else:
+        yield json.dumps(value).encode()
+
+
 def pieces_of(text: str | LongText) -> Iterator[bytes]:
     return text.pieces() if isinstance(text, LongText) else iter([text.encode(errors="replace")])
 

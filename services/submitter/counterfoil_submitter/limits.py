@@ -28,6 +28,10 @@ POLL_PATIENCE_SECONDS = 120.0
 # And for this long after their command has gone, before its key is forgotten.
 ORPHAN_SECONDS = 600.0
 DOWNLOAD_RETRY_SECONDS = 3600.0
+# The same where the server says that there is no such file or task, which is often so only at first.
+MISSING_RETRY_SECONDS = 300.0
+# Downloads may fail for this long before a caller is shown the reply without them.
+DOWNLOAD_PATIENCE_SECONDS = 60.0
 # How long replies are still awaited after SIGTERM.
 SHUTDOWN_SECONDS = 20.0
 

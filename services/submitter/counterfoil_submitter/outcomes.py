@@ -34,6 +34,8 @@ class Found:
     url: str = ""
     content: Iterator[bytes] | None = None
     media_type: str = ""
+    # The string of the reply that holds it.
+    text: str | LongText = ""
 
 
 def outputs_in(result: Result, message: Message) -> list[Found]:
@@ -44,10 +46,10 @@ def outputs_in(result: Result, message: Message) -> list[Found]:
                 seen.add(value)
                 found.append(Found(url=plain(value, len(value))))
         elif isinstance(value, str | LongText) and (inline := read_data_uri(value)):
-            found.append(Found(content=inline[1], media_type=inline[0]))
+            found.append(Found(content=inline[1], media_type=inline[0], text=value))
     for value in (value for selector in result.base64 for value in select(selector, message)):
         if isinstance(value, str | LongText):
-            found.append(Found(content=decode_base64(pieces_of(value))))
+            found.append(Found(content=decode_base64(pieces_of(value)), text=value))
     return found
 
 

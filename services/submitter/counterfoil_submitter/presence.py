@@ -54,7 +54,8 @@ class Presence:
         sender = self.sender
         if not sender.ledger.reachable:
             # What is spooled is safe until the next start.
-            return sender.awaiting_replies or self.meter.awaiting_replies
+            unsaved = bool(sender.storing.waiting_for_room or sender.spool.in_memory_only)
+            return unsaved or sender.awaiting_replies or self.meter.awaiting_replies
         return bool(sender.orders or self.meter.flights or sender.watcher.watches or sender.spool.delivering)
 
     async def drain(self) -> None:

@@ -1,7 +1,6 @@
 """A caller's paid request: read it, claim it, and answer with its outcome or an earlier one's."""
 
 import asyncio
-import json
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,9 +11,10 @@ from counterfoil.errors import CounterfoilError
 from counterfoil.formats.profile_patterns import fill_path
 from counterfoil.v1 import ledger_pb2
 from counterfoil.v1 import purchase_pb2 as records
-from counterfoil_submitter import detours, refusals
+from counterfoil_submitter import detours, limits, refusals
 from counterfoil_submitter.calls import Call, json_reply
 from counterfoil_submitter.exchanges import Outgoing
+from counterfoil_submitter.expired_links import with_live_inputs
 from counterfoil_submitter.fault_points import Point, reach
 from counterfoil_submitter.fingerprints import describe
 from counterfoil_submitter.followers import Followers
@@ -23,6 +23,8 @@ from counterfoil_submitter.ledger import Ledger
 from counterfoil_submitter.refusals import Unanswered
 from counterfoil_submitter.routing import Match
 from counterfoil_submitter.sender import Order, Sender
+from counterfoil_submitter.stored_replies import document_of
+from counterfoil_submitter.tasks import names_outputs
 from counterfoil_submitter.terms import Terms
 from counterfoil_submitter.watcher import Watcher
 
@@ -104,22 +106,26 @@ class Purchases:
             return found.request
 
         def read(sent: Outgoing) -> tuple[object, Inputs, records.PaidRequest | None]:
-            """A request with no links to look up is described at once, which saves a change of threads."""
+            """A request with no inputs is described at once, which saves a change of threads."""
             fields, inputs = self._read(sent, headers.get("content-type", ""))
-            return fields, inputs, None if inputs.urls else described(fields, inputs, {})
+            return fields, inputs, None if inputs.count else described(fields, inputs, {})
 
         fields, inputs, request = await self.sender.storing.run(partial(read, outgoing), outgoing.body)
         if any(map(detours.is_detour, inputs.urls)):
             outgoing = replace(outgoing, body=await asyncio.to_thread(detours.without_detours, outgoing.body))
             fields, inputs, request = await asyncio.to_thread(read, outgoing)
+        links = {
+            each.url: each.digest for each in await self.ledger.links(call.caller.session.scope, inputs.urls)
+        }
         if request is None:
-            links = await self.ledger.links(call.caller.session.scope, inputs.urls)
-            request = await asyncio.to_thread(
-                described, fields, inputs, {each.url: each.digest for each in links}
-            )
+            request = await asyncio.to_thread(described, fields, inputs, links)
         terms = Terms.of(request, match.account.setup, match.target.path)
         marked_retry = headers.get("x-stainless-retry-count", "0") != "0"
-        return Order(call.caller.session, request, terms, outgoing, marked_retry)
+        order = Order(call.caller.session, request, terms, outgoing, marked_retry)
+        older = {url: digest for url, digest in links.items() if url not in call.caller.binding.uploaded}
+        if older and outgoing.body.read(0, limits.KIB).lstrip().startswith(b"{"):
+            order.prepare = partial(with_live_inputs, self.sender, match, outgoing, older)
+        return order
 
     def _read(self, outgoing: Outgoing, content_type: str) -> tuple[object, Inputs]:
         inputs = Inputs(outgoing.account.profile, self.store)
@@ -136,7 +142,12 @@ class Purchases:
             raise refusals.not_sent(submission)
         first = submission.replies.get("create")
         is_result = not submission.task_id or bool(first and first == submission.replies.get("status"))
-        watch = self.watcher.follow(submission, order.outgoing.account)
+        name, task = "create", order.terms.route.task
+        if first and task and not is_result and await names_outputs(self.store, order.terms.route, first):
+            # Its caller would take it for the end, and fetch what is not stored yet.
+            is_result, name = True, "status"
+        follow = self.watcher.fetch if is_result and not order.recorded else self.watcher.follow
+        watch = follow(submission, order.outgoing.account)
         if watch and is_result:
             await watch.ended.wait()
             submission = watch.submission
@@ -150,7 +161,9 @@ class Purchases:
             delivered()
             raise refusals.no_reply_to_show(submission, f"the provider refused it with {submission.detail}")
         if first:
-            await call.answer_with_outputs(self.store, submission, "create", delivered)
+            await call.answer_with_outputs(
+                self.store, submission, name if name in submission.replies else "create", delivered
+            )
         elif order.reply:
             call.expect_outputs(submission)
             await call.answer(order.reply, delivered)
@@ -166,8 +179,7 @@ class Purchases:
         if not task or "status" not in submission.replies:
             raise refusals.no_reply_to_show(submission, submission.detail or "its reply was lost")
         call.expect_outputs(submission)
-        status = json.loads(
-            await asyncio.to_thread(self.store.read, submission.replies["status"].body_digest)
-        )
+        status = await asyncio.to_thread(document_of, self.store, submission.replies["status"])
+        assert isinstance(status, dict)
         values = order.terms.values | {"task": submission.task_id}
         return status | {name: fill_path(text, values) for name, text in task.receipt.items()}

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain
 
 from counterfoil.artifacts.store import ArtifactStore
@@ -12,14 +12,19 @@ from counterfoil.formats.profile_sources import read_first
 from counterfoil.v1 import purchase_pb2 as pb
 from counterfoil.v1.ledger_pb2 import Receipt
 from counterfoil_submitter import limits, outcomes
-from counterfoil_submitter.bodies import Reply, TooLong, keep
-from counterfoil_submitter.json_bodies import read_json
+from counterfoil_submitter.bodies import Body, Reply, TooLong, is_disk_full, keep
+from counterfoil_submitter.json_bodies import json_pieces, pieces_of, read_json
 from counterfoil_submitter.outcomes import Found, Progress
 from counterfoil_submitter.refusals import plain
+from counterfoil_submitter.request_secrets import without_echoes
 from counterfoil_submitter.signatures import media_type_in_name, media_type_of
+from counterfoil_submitter.stored_replies import StoredFile, keep_document, keep_reply
 from counterfoil_submitter.terms import Terms
 
 log = logging.getLogger(__name__)
+
+# A smaller one stays in its reply too.
+_SMALL_FILE_BYTES = 4 * limits.KIB
 
 
 @dataclass(frozen=True)
@@ -28,23 +33,35 @@ class Reading:
     # For a profile's selectors. It has no `body` if that could not be read.
     message: dict[str, object]
     outputs: list[Found]
+    # It repeated a credential of its request, which `message` is without.
+    had_secrets: bool = False
+    # The outputs inside it that are stored by now, by the identity of their strings.
+    files: dict[int, StoredFile] = field(default_factory=dict)
+
+
+def _text_of(terms: Terms, reply: Reply) -> str:
+    return str(
+        without_echoes(reply.body.read(0, limits.FIELDS_BYTES).decode(errors="replace"), terms.secret_marks)
+    )
 
 
 def read_reply(terms: Terms, reply: Reply) -> Reading:
     message: dict[str, object] = {"header": reply.headers, "status": reply.status}
     if not reply.ok:
-        message["error_text"] = reply.body.read(0, limits.KIB).decode(errors="replace")
+        message["error_text"] = _text_of(terms, reply)[: limits.KIB]
     outputs: list[Found] = []
+    had_secrets = False
     if reply.body.size and reply.media_type.startswith(("image/", "video/", "audio/")):
         message["body"] = None
         outputs = [Found(content=reply.body.pieces(), media_type=reply.media_type)]
     else:
         with suppress(ValueError, TooLong):
-            document = {"body": read_json(reply.body, strict=False)}
-            outputs = outcomes.outputs_in(terms.route.result, message | document)
-            message |= document
+            document = read_json(reply.body, strict=False)
+            outputs = outcomes.outputs_in(terms.route.result, message | {"body": document})
+            message["body"] = without_echoes(document, terms.secret_marks)
+            had_secrets = message["body"] != document
     message["outputs"] = len(outputs) or None
-    return Reading(reply, message, outputs)
+    return Reading(reply, message, outputs, had_secrets)
 
 
 def _keep_inline(store: ArtifactStore, content: Iterator[bytes], media_type: str) -> pb.Output:
@@ -52,9 +69,18 @@ def _keep_inline(store: ArtifactStore, content: Iterator[bytes], media_type: str
         first = next(content, b"")
         digest, size = keep(store, chain([first], content))
     except (ValueError, OSError) as error:
+        if isinstance(error, OSError) and is_disk_full(error):
+            raise
         return pb.Output(lost=plain(f"it could not be taken from the reply: {error}"))
     likely = media_type_of(first)
     return pb.Output(digest=digest, size=size, media_type=media_type or likely or "application/octet-stream")
+
+
+def _note_stored(result: Reading, found: Found, output: pb.Output) -> None:
+    head = next(pieces_of(found.text))[: limits.KIB].decode(errors="replace")
+    prefix = head[: head.find(",") + 1]
+    if output.size > _SMALL_FILE_BYTES and head and (not prefix or prefix.lower().endswith(";base64,")):
+        result.files[id(found.text)] = StoredFile(output.digest, prefix)
 
 
 def _is_video(found: Found) -> bool:
@@ -69,20 +95,24 @@ def _completed(store: ArtifactStore, terms: Terms, result: Reading) -> Receipt:
     receipt.outcome = pb.OUTCOME_COMPLETED
     if terms.price.kind == "analysis" and not result.outputs:
         # What was paid for is the answer itself.
-        receipt.outputs.append(_keep_inline(store, result.reply.body.pieces(), "application/json"))
+        answer = json_pieces(result.message["body"]) if result.had_secrets else result.reply.body.pieces()
+        receipt.outputs.append(_keep_inline(store, answer, "application/json"))
     for found in result.outputs[: limits.OUTPUTS]:
         inline = found.content and _keep_inline(store, found.content, found.media_type)
         receipt.outputs.append(inline or pb.Output(url=found.url))
+        if inline:
+            _note_stored(result, found, inline)
     if len(result.outputs) > limits.OUTPUTS:
         receipt.outputs.add(lost=f"the reply has more than {limits.OUTPUTS} outputs; the rest are not kept")
     return receipt
 
 
-def _add_reply(store: ArtifactStore, receipt: Receipt, name: str, reply: Reply) -> None:
-    digest, _ = keep(store, reply.body.pieces())
-    receipt.replies[name].MergeFrom(
-        pb.StoredReply(status=reply.status, headers=reply.headers, body_digest=digest)
-    )
+def _stored(store: ArtifactStore, terms: Terms, reading: Reading) -> pb.StoredReply:
+    if reading.files or reading.had_secrets:
+        return keep_document(store, reading.reply, reading.message["body"], reading.files)
+    if terms.secret_marks and "body" not in reading.message:
+        return keep_reply(store, reading.reply, Body(_text_of(terms, reading.reply).encode()))
+    return keep_reply(store, reading.reply)
 
 
 def last_receipt(store: ArtifactStore, terms: Terms, status: Reading, result: Reading | None) -> Receipt:
@@ -100,9 +130,9 @@ def last_receipt(store: ArtifactStore, terms: Terms, status: Reading, result: Re
         receipt = _completed(store, terms, result or status)
     if receipt.outcome == pb.OUTCOME_TASK_FAILED:
         receipt.MergeFrom(outcomes.charge_for_failure(terms, (result or status).message))
-    _add_reply(store, receipt, "status", status.reply)
+    receipt.replies["status"].CopyFrom(_stored(store, terms, status))
     if result:
-        _add_reply(store, receipt, "result", result.reply)
+        receipt.replies["result"].CopyFrom(_stored(store, terms, result))
     return receipt
 
 
@@ -113,7 +143,7 @@ def _shows_the_end(task: Task, first: Reading) -> bool:
 
 
 def first_receipt(store: ArtifactStore, terms: Terms, reply: Reply) -> Receipt:
-    """A full disk loses the reply's bytes, but not the receipt."""
+    """On a full disk it raises if the reply is the result. Of any other, the receipt is enough."""
     reading, task = read_reply(terms, reply), terms.route.task
     receipt = outcomes.first_outcome(terms, reply.status, reading.message)
     receipt.provider_request_id = plain(read_first(terms.route.request_id, reading.message), 200)
@@ -122,8 +152,10 @@ def first_receipt(store: ArtifactStore, terms: Terms, reply: Reply) -> Receipt:
             receipt.MergeFrom(_completed(store, terms, reading))
         elif task and receipt.task_id and _shows_the_end(task, reading):
             receipt.MergeFrom(last_receipt(store, terms, reading, None))
-        _add_reply(store, receipt, "create", reply)
+        receipt.replies["create"].CopyFrom(_stored(store, terms, reading))
     except OSError as error:
+        if is_disk_full(error) and receipt.outcome == pb.OUTCOME_COMPLETED and not task:
+            raise
         log.error("A reply could not be stored: %s", error)
         receipt.detail = receipt.detail or f"its reply could not be stored: {error.strerror}"
     return receipt

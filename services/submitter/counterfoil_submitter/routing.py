@@ -23,6 +23,7 @@ class Action(Enum):
     BUY = auto()
     ASK_MODEL = auto()
     STATUS = auto()
+    STATUS_STREAM = auto()
     RESULT = auto()
     CANCEL = auto()
     DELETE = auto()
@@ -125,6 +126,7 @@ def _task_calls(purchase: PurchaseRoute) -> Iterator[tuple[Action, Route]]:
     if not (task := purchase.task):
         return
     calls = [(Action.STATUS, "GET", task.status_path)]
+    calls += [(Action.STATUS_STREAM, "GET", path) for path in [task.status_stream_path] if path]
     calls += [(Action.RESULT, "GET", path) for path in (task.result_path, *task.result_aliases) if path]
     changes = ((Action.CANCEL, task.cancel), (Action.DELETE, task.delete))
     calls += [(action, call.method, call.path) for action, call in changes if call]

@@ -249,7 +249,7 @@ class Sender:
             order.reply = sending.result()
             reach(Point.AFTER_SEND)
             read = partial(first_receipt, self.store, order.terms, order.reply)
-            return await self.storing.run(read, order.reply.body)
+            return await self.storing.run_when_there_is_room(read, order.reply.body)
         except NoReply as failure:
             why = str(failure)
             return outcomes.unknown(why) if failure.sent else never_sent(order.submission_id, why)

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 
 from counterfoil.artifacts.store import ArtifactStore
-from counterfoil.errors import InputError
+from counterfoil.errors import Conflict, InputError
 from counterfoil.serving.channels import LONG_POLL_SECONDS
 from counterfoil.serving.statuses import Context
 from counterfoil.v1 import submitter_pb2 as pb
@@ -93,6 +93,24 @@ class SubmitterService(SubmitterServiceServicer):
     async def Probe(self, request: pb.ProbeRequest, context: Context) -> pb.ProbeResponse:
         account = self._account(request.binding_id, request.provider)
         return await Prober(self._sender.network, self._store, account).report(request.models)
+
+    async def Fetch(self, request: pb.FetchRequest, context: Context) -> pb.FetchResponse:
+        ledger, watcher = self._sender.ledger, self._sender.watcher
+        submission = await ledger.submission(request.submission_id)
+        account = self._account(request.binding_id, submission.request.provider)
+        if not account.made(submission.request):
+            raise Conflict(
+                f"{submission.id} was sent with another key or upstream, and is fetched with those alone."
+            )
+        if (watch := watcher.fetch(submission, account)) is None:
+            return pb.FetchResponse(submission=submission)
+        seconds = min(request.wait_seconds, LONG_POLL_SECONDS)
+        _, under_way = await asyncio.wait([watcher.tasks[submission.id]], timeout=seconds)
+        return pb.FetchResponse(
+            submission=await ledger.submission(submission.id),
+            under_way=bool(under_way),
+            failure=watch.failure,
+        )
 
     async def Drain(self, request: pb.DrainRequest, context: Context) -> pb.DrainResponse:
         await self._sender.watcher.pick_up()

@@ -4,7 +4,7 @@ import mimetypes
 import re
 
 UNKNOWN = "application/octet-stream"
-HEAD_BYTES = 16
+HEAD_BYTES = 256
 
 _SIGNATURES = {
     rb"\x89PNG": "image/png",
@@ -21,6 +21,8 @@ _SIGNATURES = {
     rb"\x1a\x45\xdf\xa3": "video/webm",
     rb"%PDF": "application/pdf",
 }
+_PAGE = re.compile(rb"(?:\xef\xbb\xbf)?\s*<(?:!doctype html|html|head|body)", re.IGNORECASE)
+_DOCUMENT = re.compile(rb'(?:\xef\xbb\xbf)?\s*(?:\{\s*["}]|<\?xml|<Error>)')
 
 
 def media_type_of(head: bytes) -> str:
@@ -31,3 +33,18 @@ def media_type_of(head: bytes) -> str:
 def media_type_in_name(url: str) -> str:
     """Empty if its path ends in no known extension."""
     return mimetypes.guess_type(re.split(r"[?#]", url)[0].rpartition("/")[2], strict=False)[0] or ""
+
+
+def wrong_content(head: bytes, declared: str, url: str) -> str:
+    """What a download is, if it cannot be the medium that was bought: an error page, say. Else empty."""
+    actual, named = media_type_of(head), media_type_in_name(url)
+    if actual:
+        swapped = {actual.partition("/")[0], named.partition("/")[0]} == {"image", "video"}
+        return actual if swapped and named not in ("image/avif", "image/heic", "image/gif") else ""
+    if _PAGE.match(head) or declared == "text/html":
+        return "" if named == "text/html" else "a page of HTML"
+    is_medium = named.partition("/")[0] in ("image", "video", "audio") or not named
+    is_drawing = b"<svg" in head or "svg" in declared or "svg" in named
+    if is_medium and not is_drawing and (_DOCUMENT.match(head) or declared.endswith(("/json", "/xml"))):
+        return "a document"
+    return ""

@@ -58,6 +58,8 @@ class Spool:
         self._files = SpoolFiles(self.folder)
         # The submissions whose receipts, and the dead senders whose folders, are being delivered.
         self.delivering: set[str] = set()
+        # Those of them that the disk did not take.
+        self.in_memory_only: set[str] = set()
 
     def close(self) -> None:
         """For a sender that leaves with nothing open. A folder that remains says that one did not."""
@@ -96,6 +98,7 @@ class Spool:
             result = await self._ledger.submit(operation)
         finally:
             self.delivering.discard(subject_id)
+            self.in_memory_only.discard(subject_id)
         if result.error:
             await self._set_aside(f"{self.sender_id}-{random_id('rcpt')}", line_of(operation), result.error)
             if line:
@@ -109,6 +112,8 @@ class Spool:
     async def _post(self, operation: pb.Operation, subject_id: str) -> asyncio.Task[Submission]:
         self.delivering.add(subject_id)
         line = await self._write(operation)
+        if line is None:
+            self.in_memory_only.add(subject_id)
         reach(Point.AFTER_SPOOL)
         return asyncio.create_task(self._hand_over(operation, subject_id, line))
 

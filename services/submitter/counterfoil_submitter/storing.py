@@ -7,12 +7,13 @@ from typing import Any, TypeVar
 from counterfoil.artifacts.journal import JournaledStore
 from counterfoil.artifacts.store import SMALL_BYTES, ArtifactStore
 from counterfoil.serving.groups import Groups
-from counterfoil_submitter.bodies import Body
+from counterfoil_submitter.bodies import Body, is_disk_full
 
 T = TypeVar("T")
 
 # Smaller groups let the ledger work on one while this works on the next.
 _MOST = 16
+_FULL_DISK_PAUSE_SECONDS = 0.5
 
 
 class Storing:
@@ -20,6 +21,8 @@ class Storing:
 
     def __init__(self, store: ArtifactStore) -> None:
         self._store = store
+        # How many replies are in memory alone.
+        self.waiting_for_room = 0
         self._groups = Groups("storing", self._perform, _MOST) if isinstance(store, JournaledStore) else None
 
     def _perform(self, group: list[Callable[[], Any]]) -> list[Any]:
@@ -37,3 +40,17 @@ class Storing:
                 return await asyncio.to_thread(work)
             return result
         return await asyncio.to_thread(work)
+
+    async def run_when_there_is_room(self, work: Callable[[], T], body: Body) -> T:
+        """For a reply that was paid for, and cannot be asked for again."""
+        while True:
+            try:
+                return await self.run(work, body)
+            except OSError as error:
+                if not is_disk_full(error):
+                    raise
+            self.waiting_for_room += 1
+            try:
+                await asyncio.sleep(_FULL_DISK_PAUSE_SECONDS)
+            finally:
+                self.waiting_for_room -= 1

@@ -6,8 +6,10 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 
+from aiohttp import web
+
 from counterfoil.artifacts.store import ArtifactStore
-from counterfoil.formats.profile_routes import PurchaseRoute, Task
+from counterfoil.formats.profile_routes import PurchaseRoute
 from counterfoil.v1 import purchase_pb2 as records
 from counterfoil.v1.ledger_pb2 import DeliveryReport, Operation
 from counterfoil_submitter import limits
@@ -15,9 +17,11 @@ from counterfoil_submitter.bodies import Reply
 from counterfoil_submitter.calls import Call, json_reply
 from counterfoil_submitter.followers import Followers
 from counterfoil_submitter.ledger import Ledger
+from counterfoil_submitter.outcomes import outputs_in
 from counterfoil_submitter.refusals import Refused, no_reply_to_show, plain
 from counterfoil_submitter.relay import Relay
 from counterfoil_submitter.routing import Action, Match
+from counterfoil_submitter.stored_replies import document_of
 from counterfoil_submitter.watch import Watch
 from counterfoil_submitter.watcher import Watcher
 
@@ -26,6 +30,20 @@ _POLL_SECONDS = 0.5
 # A caller that asks again within this time does nothing but wait, so its poll is kept open for the end.
 # It hears of the end no later for that, and the provider is spared ten polls a second.
 _BUSY_SECONDS = 0.3
+
+
+def _require_reply(submission: records.Submission, name: str) -> None:
+    if name not in submission.replies:
+        why = submission.detail or submission.waiting_for or "it is no longer watched"
+        raise no_reply_to_show(submission, why)
+
+
+async def names_outputs(store: ArtifactStore, route: PurchaseRoute, first: records.StoredReply) -> bool:
+    """Whether a task's first reply does. Where the result has a call of its own, no other reply is one."""
+    if route.task is None or route.task.result_path:
+        return False
+    document = await asyncio.to_thread(document_of, store, first)
+    return bool(outputs_in(route.result, {"body": document}))
 
 
 @dataclass(frozen=True)
@@ -68,18 +86,18 @@ class Tasks:
         assert isinstance(match.route, PurchaseRoute)
         task = match.route.task
         assert task
-        if watch := self.watcher.follow(submission, match.account):
+        name = "status" if match.action is Action.STATUS else "result"
+        if watch := self.watcher.fetch(submission, match.account):
             is_busy = time.monotonic() - watch.pending_shown_at < _BUSY_SECONDS
-            wants_end = is_busy or match.action is not Action.STATUS
+            wants_end = is_busy or name != "status"
             while not await self._has_ended(watch, watch.ended if wants_end else watch.poll_soon()):
-                if match.action is Action.STATUS and (pending := await self._pending(watch, task)):
+                if name == "status" and (pending := await self._pending(watch, match.route)):
                     watch.pending_shown_at = time.monotonic()
                     return await call.answer(pending)
             submission = watch.submission
-        name = "status" if match.action is Action.STATUS else "result"
-        if name not in submission.replies:
-            why = submission.detail or submission.waiting_for or "it is no longer watched"
-            raise no_reply_to_show(submission, why)
+            if name == "status" and name not in submission.replies and submission.given_up and watch.latest:
+                return await call.answer(watch.latest)
+        _require_reply(submission, name)
 
         def delivered() -> None:
             self.followers.saw_end(call.caller.session, submission, by_status=name == "status")
@@ -87,6 +105,33 @@ class Tasks:
                 self.ledger.report_delivery(submission.id, records.DELIVERY_RESULT)
 
         return await call.answer_with_outputs(self.store, submission, name, delivered)
+
+    async def stream(self, call: Call, match: Match) -> None:
+        """The statuses as server-sent events, of which the last is the task's end."""
+        submission = await self._own(call, match)
+        with self.followers.polling(call.caller.session, submission):
+            await self._stream(call, match, submission)
+
+    async def _stream(self, call: Call, match: Match, submission: records.Submission) -> None:
+        assert isinstance(match.route, PurchaseRoute)
+
+        async def send(status: object) -> None:
+            events = call.response
+            if events is None:
+                events = await call.begin(web.StreamResponse(headers={"content-type": "text/event-stream"}))
+            await events.write(f"data: {json.dumps(status)}\n\n".encode())
+
+        if watch := self.watcher.fetch(submission, match.account):
+            while not await self._has_ended(watch, watch.ended):
+                if pending := await self._pending(watch, match.route):
+                    await send(json.loads(pending.body.read(0, pending.body.size)))
+            submission = watch.submission
+        _require_reply(submission, "status")
+        call.expect_outputs(submission)
+        self.followers.saw_end(call.caller.session, submission, by_status=True)
+        await send(await asyncio.to_thread(document_of, self.store, submission.replies["status"]))
+        assert call.response is not None
+        await call.response.write_eof()
 
     async def _has_ended(self, watch: Watch, news: asyncio.Event) -> bool:
         with suppress(TimeoutError):
@@ -100,12 +145,14 @@ class Tasks:
             raise no_reply_to_show(watch.submission, why)
         return watch.ended.is_set()
 
-    async def _pending(self, watch: Watch, task: Task) -> Reply | None:
+    async def _pending(self, watch: Watch, route: PurchaseRoute) -> Reply | None:
         """A caller never sees a failed poll, which it might take for a failed task."""
         if watch.latest:
             return watch.latest
         first = watch.submission.replies.get("create")
-        if not first or first == watch.submission.replies.get("status"):
+        if not (first and route.task) or first == watch.submission.replies.get("status"):
             return None
-        document = json.loads(await asyncio.to_thread(self.store.read, first.body_digest))
-        return json_reply(document | task.pending) if isinstance(document, dict) else None
+        if await names_outputs(self.store, route, first):
+            return None
+        document = await asyncio.to_thread(document_of, self.store, first)
+        return json_reply(document | route.task.pending) if isinstance(document, dict) else None

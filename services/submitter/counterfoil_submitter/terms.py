@@ -22,6 +22,7 @@ class Terms:
     # What stood in the `{places}` of the request's path.
     values: dict[str, str]
     params: Mapping[str, str]
+    secret_marks: frozenset[str]
 
     @classmethod
     def of(cls, request: PaidRequest, setup: Setup, path: str) -> "Terms":
@@ -32,7 +33,14 @@ class Terms:
         else:
             # Version 0.1.0 recorded none. This is how it found the price of the hold.
             price = setup.price(request.provider, request.model, route.kind, request.params)
-        return cls(entry.profile, route, price, match_path(route.path, path) or {}, dict(request.params))
+        return cls(
+            entry.profile,
+            route,
+            price,
+            match_path(route.path, path) or {},
+            dict(request.params),
+            frozenset(request.secret_marks),
+        )
 
 
 @lru_cache(maxsize=32)

@@ -68,6 +68,7 @@ class Uploads:
             media_type=plain(file.media_type, 200),
         )
         await self.ledger.transact(pb.Operation(link=link))
+        call.caller.binding.uploaded.add(link.url)
 
     async def _whole(self, call: Call, *bodies: Body) -> Input:
         digest, _ = await asyncio.to_thread(keep, self.store, chain(*(body.pieces() for body in bodies)))

@@ -1,11 +1,13 @@
 """Follows one purchase to its end: polls its task, and downloads its outputs."""
 
 import asyncio
+import logging
 import math
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 from counterfoil import clock, telemetry
 from counterfoil.artifacts.store import ArtifactStore
@@ -16,7 +18,7 @@ from counterfoil.v1 import ledger_pb2 as pb
 from counterfoil.v1 import purchase_pb2 as records
 from counterfoil_submitter import limits
 from counterfoil_submitter.bindings import Account, Bindings
-from counterfoil_submitter.bodies import Reply
+from counterfoil_submitter.bodies import Reply, is_disk_full
 from counterfoil_submitter.downloads import Downloads, Failed, Forbidden
 from counterfoil_submitter.exchanges import NoReply, Outgoing, exchange, retry_after
 from counterfoil_submitter.fault_points import Point, reach
@@ -30,8 +32,8 @@ from counterfoil_submitter.routing import Target
 from counterfoil_submitter.spool import Spool
 from counterfoil_submitter.terms import Terms, load_terms
 
-# After this many, a caller is shown its reply though a download still fails, and a missing file is lost.
-_PROMPT_TRIES = 5
+log = logging.getLogger(__name__)
+
 _POLL_GAP_SECONDS = 0.05
 # A reply this small is read in less time than a change of threads takes.
 _QUICK_BYTES = 16 * limits.KIB
@@ -49,8 +51,23 @@ def to_fetch(outputs: Iterable[records.Output]) -> list[records.Output]:
     return [output for output in outputs if not (output.digest or output.lost)]
 
 
+def is_given_up(submission: records.Submission) -> bool:
+    """Whether a task or an output that may still be had is no longer tried for."""
+    return submission.given_up or any(output.lost and output.url for output in submission.outputs)
+
+
+class _NotFound(NoReply):
+    """The provider itself answered, and has no such task."""
+
+
 class _Orphaned(Exception):
     """Its command has gone, and its upstream does not answer."""
+
+
+def _unreadable(what: str, reading: Reading) -> NoReply:
+    status = reading.reply.status
+    is_final = status in (400, 404, 410) or (reading.reply.ok and "body" in reading.message)
+    return (_NotFound if is_final else NoReply)(f"its {what} cannot be read (HTTP {status})", sent=True)
 
 
 @dataclass(frozen=True)
@@ -67,6 +84,11 @@ class Watch:
         self, means: Means, submission: records.Submission, account: Account, schedule: PollSchedule
     ) -> None:
         self._schedule = schedule
+        # What was given up is tried once more whenever somebody asks for it.
+        self._once = submission.settled
+        self._missing_since: float | None = None
+        # The links that a later poll gave, by those that they replace.
+        self._renewed: dict[str, str] | None = None
         self._means = means
         self._account = account
         self._failures = 0
@@ -74,7 +96,7 @@ class Watch:
         self._wait = 0.0
         # Receipts that are spooled, and on their way to the ledger. The work does not wait for them.
         self._recordings: list[asyncio.Task[records.Submission]] = []
-        self._outputs = submission.outputs
+        self._outputs: Sequence[records.Output] = submission.outputs
         self.submission = submission
         # The last reply to say that the task goes on.
         self.latest: Reply | None = None
@@ -84,6 +106,7 @@ class Watch:
         # When a caller was last told that the task goes on.
         self.pending_shown_at = -math.inf
         self._poll_wanted = asyncio.Event()
+        self._renewing = asyncio.Lock()
         self._news = asyncio.Event()
 
     @property
@@ -101,11 +124,13 @@ class Watch:
     async def run(self, parent: str) -> None:
         try:
             terms = await asyncio.to_thread(load_terms, self._means.store, self.submission.request)
-            if self.submission.waiting_for:
+            if self.submission.waiting_for and not self._once:
                 await self._report()
             if self.submission.state == records.SUBMISSION_STATE_ACKED:
                 with telemetry.span("poll", parent, submission_id=self.submission.id):
                     await self._poll_to_end(terms)
+            if self._once:
+                self._outputs = [records.Output(url=o.url) if o.url and o.lost else o for o in self._outputs]
             if to_fetch(self._outputs):
                 with telemetry.span("download", parent, submission_id=self.submission.id):
                     await self._download(terms)
@@ -152,7 +177,7 @@ class Watch:
         while self._recordings:
             self.submission = await self._recordings.pop(0)
 
-    async def _after_failure(self, why: str) -> None:
+    async def _after_failure(self, why: str, pause: float) -> None:
         if not self._failures:
             self._failing_since = time.monotonic()
         self._failures += 1
@@ -162,7 +187,7 @@ class Watch:
             self._account = account
         elif self._account.upstream_ends_with_command or self.failing_for > limits.ORPHAN_SECONDS:
             raise _Orphaned
-        await asyncio.sleep(max(back_off(self._failures), self._wait))
+        await asyncio.sleep(max(pause, self._wait))
 
     async def _get(self, terms: Terms, template: str) -> Reading:
         path = fill_path(template, terms.values | {"task": self.submission.task_id})
@@ -189,7 +214,7 @@ class Watch:
             )
             if whole or failed or result.reply.status in task.result_failures:
                 return result
-            raise NoReply(f"its result cannot be read (HTTP {result.reply.status})", sent=True)
+            raise _unreadable("result", result)
         except NoReply:
             if progress is Progress.FAILED:
                 return None
@@ -199,14 +224,23 @@ class Watch:
         status = await self._get(terms, task.status_path)
         progress = progress_in(task, status.message) if status.reply.ok else Progress.UNREADABLE
         if progress is Progress.UNREADABLE:
-            raise NoReply(f"its status cannot be read (HTTP {status.reply.status})", sent=True)
+            raise _unreadable("status", status)
         if progress is Progress.RUNNING:
-            self.latest = status.reply
+            # A caller would fetch the outputs that it names, and they are not stored yet.
+            if task.result_path or not status.outputs:
+                self.latest = status.reply
             return None
         result = await self._result(terms, task, progress)
         return await asyncio.to_thread(last_receipt, self._means.store, terms, status, result)
 
+    def _missing_for(self, is_missing: bool) -> float:
+        """How long the provider has said so, by a clock that stops while the machine sleeps."""
+        now = time.monotonic()
+        self._missing_since = (self._missing_since or now) if is_missing else None
+        return now - (self._missing_since or now)
+
     async def _poll_to_end(self, terms: Terms) -> None:
+        """A poll that gets no answer says nothing of the task, so it never ends the watch."""
         task = terms.route.task
         if task is None:
             return await self._report("a route that has a task to poll", given_up=True)
@@ -214,37 +248,86 @@ class Watch:
             try:
                 receipt = await self._poll(terms, task)
             except (NoReply, OSError) as failure:
-                await self._after_failure(str(failure))
-            else:
-                self._failures = 0
-                if receipt:
-                    if receipt.outcome == records.OUTCOME_COMPLETED:
-                        self._schedule.task_took(self._age)
-                    return await self._record(receipt)
-                await self._pause()
+                self.failure = str(failure)
+                missing_for = self._missing_for(isinstance(failure, _NotFound))
+                if self._once:
+                    return None
+                if self._age > task.watch_seconds and missing_for > min(
+                    task.watch_seconds, limits.MISSING_RETRY_SECONDS
+                ):
+                    return await self._report(given_up=True)
+                await self._after_failure(str(failure), back_off(self._failures + 1))
+                continue
+            self._failures, self._missing_since, self.failure = 0, None, ""
+            if receipt:
+                if receipt.outcome == records.OUTCOME_COMPLETED:
+                    self._schedule.task_took(self._age)
+                return await self._record(receipt)
+            if self._once:
+                self.failure = "the provider says that its task still runs"
+                return None
             if self._age > task.watch_seconds:
                 return await self._report(given_up=True)
+            await self._pause()
 
-    async def _fetch(self, terms: Terms, output: records.Output) -> str:
-        """Fills in the output, or says why it must be tried again."""
+    async def _renewed_link(self, terms: Terms, url: str) -> str:
+        """Some providers sign a task's links afresh at each poll. It is asked once."""
+        task = terms.route.task
+        if self._renewed is None and task:
+            self._renewed = {}
+            try:
+                found = (await self._get(terms, task.result_path or task.status_path)).outputs
+            except NoReply as failure:
+                log.info("The links of %s could not be renewed: %s", self.submission.id, failure)
+                return url
+            if len(found) == len(self._outputs):
+                self._renewed = {old.url: new.url for old, new in zip(self._outputs, found, strict=True)}
+        return (self._renewed or {}).get(url) or url
+
+    async def _fetch_link(self, terms: Terms, url: str) -> records.Output:
         downloads = Downloads(self._means.network, self._means.store)
+        fetch = partial(
+            downloads.fetch,
+            self._account,
+            keyed=terms.route.result.urls_need_key,
+            is_medium=terms.price.kind != "analysis",
+        )
         try:
-            output.MergeFrom(
-                await downloads.fetch(self._account, output.url, keyed=terms.route.result.urls_need_key)
-            )
+            return await fetch(url)
+        except Failed as failure:
+            if not failure.gone:
+                raise
+            async with self._renewing:
+                renewed = await self._renewed_link(terms, url)
+            if renewed == url:
+                raise
+        return await fetch(renewed)
+
+    async def _fetch(self, terms: Terms, output: records.Output) -> Failed | None:
+        """Fills in the output, or says why it must be tried again."""
+        url = output.url
+        try:
+            output.MergeFrom(await self._fetch_link(terms, url))
+            # Callers know it by the link of the stored reply.
+            output.url = url
         except Forbidden as refusal:
             output.lost = plain(f"it was not fetched: {refusal}")
         except Failed as failure:
-            tried_enough = failure.gone and self._failures + 1 >= _PROMPT_TRIES
-            if not tried_enough and self.failing_for < limits.DOWNLOAD_RETRY_SECONDS:
+            patience = limits.MISSING_RETRY_SECONDS if failure.gone else limits.DOWNLOAD_RETRY_SECONDS
+            no_room = isinstance(failure.__cause__, OSError) and is_disk_full(failure.__cause__)
+            if not (self._once or failure.for_good) and (no_room or self.failing_for < patience):
                 self._wait = max(self._wait, failure.wait)
-                return str(failure)
+                return failure
             output.lost = f"it could not be downloaded: {failure}"
         if output.lost:
+            self.failure = output.lost
+        if output.lost and not self._once:
             self._means.bindings.notify(
-                self.binding_id, f"An output of {self.submission.id} is lost: {output.lost}."
+                self.binding_id,
+                f"An output of {self.submission.id} is lost: {output.lost}.\n"
+                f"Try for it again with: counterfoil ledger fetch {self.submission.id}",
             )
-        return ""
+        return None
 
     async def _download(self, terms: Terms) -> None:
         reach(Point.BEFORE_DOWNLOAD)
@@ -259,7 +342,8 @@ class Watch:
                 await self._record(pb.Receipt(outcome=receipt.outcome, outputs=receipt.outputs))
             if not failures:
                 return
-            if self._failures + 1 >= _PROMPT_TRIES and all(each.done() for each in self._recordings):
+            is_slow = self.failing_for >= limits.DOWNLOAD_PATIENCE_SECONDS
+            if is_slow and all(each.done() for each in self._recordings):
                 await self._catch_up()
                 self._end()
-            await self._after_failure(failures[0])
+            await self._after_failure(str(failures[0]), min(max(self.failing_for / 4, 0.1), 30.0))

@@ -9,7 +9,7 @@ from counterfoil.v1 import purchase_pb2 as records
 from counterfoil_submitter.background import Background
 from counterfoil_submitter.bindings import Account
 from counterfoil_submitter.poll_schedule import PollSchedule
-from counterfoil_submitter.watch import Means, Watch, to_fetch, waiting_for_key
+from counterfoil_submitter.watch import Means, Watch, is_given_up, to_fetch, waiting_for_key
 
 _FOLLOWED = (records.SUBMISSION_STATE_ACKED, records.SUBMISSION_STATE_SUCCEEDED)
 
@@ -29,6 +29,16 @@ class Watcher:
             return self.watches[submission.id]
         if submission.settled or submission.state not in _FOLLOWED:
             return None
+        return self._begin(submission, account)
+
+    def fetch(self, submission: records.Submission, account: Account) -> Watch | None:
+        """As `follow`, for somebody who asks for the result: what was given up is tried once more."""
+        watch = self.follow(submission, account)
+        if watch is None and is_given_up(submission):
+            return self._begin(submission, account)
+        return watch
+
+    def _begin(self, submission: records.Submission, account: Account) -> Watch:
         request = submission.request
         schedule = self._schedules[request.provider, request.upstream, request.model]
         watch = self.watches[submission.id] = Watch(self._means, submission, account, schedule)

@@ -48,7 +48,7 @@ def outgoing_of(match: Match, fields: object, store: ArtifactStore, urls: Mappin
     return Outgoing(match.account, match.target, route.auth, headers, encoded.body)
 
 
-def _to_upload(match: Match, digests: list[str], store: ArtifactStore) -> list[str]:
+def to_upload(match: Match, digests: list[str], store: ArtifactStore) -> list[str]:
     assert isinstance(match.route, PurchaseRoute)
     route = upload_route(match.account.profile)
     if not (route and route.by_host and match.route.sending.encoding == "json"):
@@ -60,7 +60,7 @@ def draft_of(account: Account, plan: Plan, given: Mapping[str, str], store: Arti
     """Raises Refused. It blocks."""
     planned = check_plan(account, plan, given, store)
     match, fields = route_of(account, plan.route), with_inputs(plan.body, given)
-    uploads = _to_upload(match, list(planned.inputs), store)
+    uploads = to_upload(match, list(planned.inputs), store)
     stand_ins = {each: f"https://upload.invalid/{short(each, 64)}" for each in uploads}
     inputs = Inputs(account.profile, store)
     with reading():

@@ -17,6 +17,7 @@ from counterfoil.identity import short
 from counterfoil_submitter import signatures
 from counterfoil_submitter.bodies import PIECE_BYTES, Body
 from counterfoil_submitter.forms import Input
+from counterfoil_submitter.json_bodies import json_pieces
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ def as_json(fields: object, profile: Profile, store: ArtifactStore, urls: Mappin
                 yield from pieces(child, field)
             yield b"]"
         elif not isinstance(value, Input):
-            yield json.dumps(value).encode()
+            yield from json_pieces(value)
         elif value.digest in urls and field not in profile.base64_fields:
             yield json.dumps(urls[value.digest]).encode()
         else:

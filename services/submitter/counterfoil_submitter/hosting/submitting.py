@@ -12,13 +12,11 @@ from counterfoil.v1 import purchase_pb2 as records
 from counterfoil.v1 import submitter_pb2 as pb
 from counterfoil_submitter.bindings import Account
 from counterfoil_submitter.exchanges import NoReply, Outgoing
-from counterfoil_submitter.forms import Input
-from counterfoil_submitter.hosting.drafts import Draft, draft_of, outgoing_of, upload_route
-from counterfoil_submitter.hosting.encoding import typed
+from counterfoil_submitter.hosting.drafts import Draft, draft_of, outgoing_of
 from counterfoil_submitter.hosting.generating import generate_draft
-from counterfoil_submitter.hosting.uploading import upload
+from counterfoil_submitter.hosting.uploading import upload_inputs
 from counterfoil_submitter.plans import as_problem, load_plan
-from counterfoil_submitter.refusals import Refused, plain
+from counterfoil_submitter.refusals import Refused
 from counterfoil_submitter.sender import Order, Sender
 from counterfoil_submitter.terms import Terms
 
@@ -137,17 +135,8 @@ class Host:
 
     async def _with_uploads(self, draft: Draft, granted: records.Submission) -> Outgoing:
         """Only now, so that no input leaves for a purchase that is refused or was made already."""
-        account, sender = draft.match.account, self.sender
-        route, urls = upload_route(account.profile), {}
-        assert route
+        urls = await upload_inputs(self.sender, draft.match.account, granted.scope, draft.uploads)
         try:
-            for digest in draft.uploads:
-                file = typed(Input(digest), sender.store)
-                url = urls[digest] = await upload(sender.network, sender.store, account, route, file)
-                link = book.Link(
-                    scope=granted.scope, url=plain(url, len(url)), digest=digest, media_type=file.media_type
-                )
-                await sender.ledger.transact(book.Operation(link=link))
-            return await asyncio.to_thread(outgoing_of, draft.match, draft.fields, sender.store, urls)
-        except (NoReply, Refused, CounterfoilError, ValueError, OSError) as error:
-            raise NoReply(f"an input could not be uploaded: {error}", sent=False) from error
+            return await asyncio.to_thread(outgoing_of, draft.match, draft.fields, self.sender.store, urls)
+        except (CounterfoilError, ValueError, OSError) as error:
+            raise NoReply(f"an input could not be read: {error}", sent=False) from error

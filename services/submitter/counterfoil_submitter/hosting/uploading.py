@@ -6,16 +6,21 @@ from urllib.parse import urlencode
 from yarl import URL
 
 from counterfoil.artifacts.store import ArtifactStore
+from counterfoil.errors import CounterfoilError
 from counterfoil.formats.profile_routes import UploadRoute
 from counterfoil.formats.profile_sources import read_first
+from counterfoil.v1.ledger_pb2 import Link, Operation
 from counterfoil_submitter import limits
 from counterfoil_submitter.bindings import Account
 from counterfoil_submitter.exchanges import NoReply, Outgoing
 from counterfoil_submitter.forms import Input
-from counterfoil_submitter.hosting.encoding import Encoded, as_file, as_form, as_json, file_name
+from counterfoil_submitter.hosting.drafts import upload_route
+from counterfoil_submitter.hosting.encoding import Encoded, as_file, as_form, as_json, file_name, typed
 from counterfoil_submitter.inquiries import Answer, ask
 from counterfoil_submitter.network import Network
+from counterfoil_submitter.refusals import Refused, plain
 from counterfoil_submitter.routing import Target, host_of
+from counterfoil_submitter.sender import Sender
 from counterfoil_submitter.uploads import at_provider
 
 
@@ -54,3 +59,18 @@ async def upload(
         target = at_provider(account, Target("PUT", host_of(place), place.raw_path, place.raw_query_string))
         await _send(network, account, target, "none", await asyncio.to_thread(as_file, file, store))
     return url
+
+
+async def upload_inputs(sender: Sender, account: Account, scope: str, digests: list[str]) -> dict[str, str]:
+    """Gives each one's URL, which the ledger then knows. Raises NoReply: the purchase is not sent."""
+    route, urls = upload_route(account.profile), {}
+    try:
+        for digest in digests:
+            assert route
+            file = typed(Input(digest), sender.store)
+            url = urls[digest] = await upload(sender.network, sender.store, account, route, file)
+            link = Link(scope=scope, url=plain(url, len(url)), digest=digest, media_type=file.media_type)
+            await sender.ledger.transact(Operation(link=link))
+    except (NoReply, Refused, CounterfoilError, ValueError, OSError) as error:
+        raise NoReply(f"an input could not be uploaded: {error}", sent=False) from error
+    return urls

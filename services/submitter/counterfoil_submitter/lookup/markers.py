@@ -1,38 +1,15 @@
 """Puts a submission's own id into its request, where the provider will repeat it in its task list."""
 
 import asyncio
-import json
 import logging
-from collections.abc import Iterator
 from dataclasses import replace
 
 from counterfoil.formats.profile_routes import PurchaseRoute
-from counterfoil_submitter.bodies import PIECE_BYTES, Body, TooLong
+from counterfoil_submitter.bodies import Body, TooLong
 from counterfoil_submitter.exchanges import Outgoing
-from counterfoil_submitter.json_bodies import LongText, read_json
+from counterfoil_submitter.json_bodies import json_pieces, read_json
 
 log = logging.getLogger(__name__)
-
-
-def json_pieces(value: object) -> Iterator[bytes]:
-    """What `read_json` read, as JSON again. A long string is copied in pieces."""
-    if isinstance(value, LongText):
-        for start in range(value.start - 1, value.end + 1, PIECE_BYTES):
-            yield value.body.read(start, min(start + PIECE_BYTES, value.end + 1))
-    elif isinstance(value, dict):
-        yield b"{"
-        for index, (name, child) in enumerate(value.items()):
-            yield b"," * bool(index) + json.dumps(name).encode() + b":"
-            yield from json_pieces(child)
-        yield b"}"
-    elif isinstance(value, list):
-        yield b"["
-        for index, child in enumerate(value):
-            yield b"," * bool(index)
-            yield from json_pieces(child)
-        yield b"]"
-    else:
-        yield json.dumps(value).encode()
 
 
 def is_free_to_mark(fields: object, marker: str) -> bool:

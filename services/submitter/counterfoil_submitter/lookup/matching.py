@@ -15,6 +15,7 @@ from counterfoil_submitter.lookup.listing import Listed
 from counterfoil_submitter.lookup.markers import is_free_to_mark
 from counterfoil_submitter.lookup.sought import Sought
 from counterfoil_submitter.refusals import plain
+from counterfoil_submitter.request_secrets import without_secrets
 
 SAME, DIFFERENT, NOT_SHOWN = pb.AGREEMENT_SAME, pb.AGREEMENT_DIFFERENT, pb.AGREEMENT_NOT_SHOWN
 _MARKER = "marker"
@@ -94,11 +95,13 @@ def _inputs(echo: Echo, sought: Sought, task: Listed, links: Mapping[str, str]) 
     # A task whose inputs have been erased shows none, which is no difference.
     whole = echo.whole and bool(listed)
     for name in (sent | listed) if whole else sent:
+        # A file is known by its whole link. Anything else is compared as it would have been stored.
+        ours, theirs = (without_secrets(fields.get(name), name)[0] for fields in (sent, listed))
         if name in sent and name in listed:
-            agreement = _agreement(sent[name], listed[name], links)
+            agreement = _agreement(ours, listed[name] if isinstance(ours, _Hashed) else theirs, links)
         else:
             agreement = DIFFERENT if whole else NOT_SHOWN
-        yield _field(name, agreement, sent.get(name), listed.get(name))
+        yield _field(name, agreement, ours, theirs)
 
 
 def _marker(lookup: Lookup, sought: Sought, task: Listed) -> pb.FieldMatch | None:

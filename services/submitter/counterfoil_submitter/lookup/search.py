@@ -12,12 +12,13 @@ from counterfoil.v1 import lookup_pb2 as pb
 from counterfoil.v1.ledger_pb2 import Filter
 from counterfoil_submitter.bodies import keep
 from counterfoil_submitter.exchanges import NoReply
+from counterfoil_submitter.json_bodies import json_pieces
 from counterfoil_submitter.ledger import Ledger
 from counterfoil_submitter.lookup import listing, matching
 from counterfoil_submitter.lookup.listing import Listed
-from counterfoil_submitter.lookup.markers import json_pieces
 from counterfoil_submitter.lookup.sought import Sought
 from counterfoil_submitter.network import Network
+from counterfoil_submitter.request_secrets import without_echoes
 from counterfoil_submitter.routing import Target
 
 _MOST_CANDIDATES = 20
@@ -54,7 +55,9 @@ class Search:
             del best[_MOST_CANDIDATES:]
         report.candidates.extend(best)
         if len(marked) == 1:
-            record = json_pieces(marked[best[0].task_id].message["body"])
+            record = json_pieces(
+                without_echoes(marked[best[0].task_id].message["body"], sought.terms.secret_marks)
+            )
             report.proof_digest, _ = await asyncio.to_thread(keep, self.store, record)
         return report
 
@@ -72,5 +75,8 @@ class Search:
             return pb.FetchTaskResponse(missing=f"its status is {status}")
         if not (answer.reply.ok and status):
             return pb.FetchTaskResponse(failure=f"its status cannot be read ({answer.words})")
-        digest, _ = await asyncio.to_thread(keep, self.store, answer.reply.body.pieces())
+        record = answer.reply.body.pieces()
+        if marks := sought.terms.secret_marks:
+            record = json_pieces(without_echoes(answer.message["body"], marks))
+        digest, _ = await asyncio.to_thread(keep, self.store, record)
         return pb.FetchTaskResponse(record_digest=digest)
