@@ -99,11 +99,12 @@ def _use_of(command: list[object], folder: Path) -> _Use:
                 if process in services:
                     service_seconds[process.pid] = sum(process.cpu_times()[:2])
                 if "counterfoil" in " ".join(process.cmdline()):
-                    resident += process.memory_info().rss
+                    # The services are forked from one process, and this counts a shared page once.
+                    resident += process.memory_full_info().pss
         peak = max(peak, resident)
 
     def watch() -> None:
-        while not ended.wait(0.5):
+        while not ended.wait(1):
             look()
 
     watcher, before = threading.Thread(target=watch), _children_seconds()

@@ -13,6 +13,7 @@ from counterfoil.v1.dispatcher_pb2 import Workflow
 from counterfoil.v1.ledger_pb2 import GetBalancesRequest
 from counterfoil_dispatcher import store
 from counterfoil_dispatcher.bundling.sealing import await_later_reviews, seal_trial
+from counterfoil_dispatcher.executors.generate import greatest_cost
 from counterfoil_dispatcher.outages import despite_outages
 from counterfoil_dispatcher.planning.manifest import cases_of
 from counterfoil_dispatcher.rules import open_trial, trials
@@ -77,6 +78,7 @@ class _OpenRun:
                     yield left
 
     async def drive(self) -> str | None:
+        await despite_outages(self._price_media_models)
         try:
             await self._run_what_fits()
             if self._pauses.reason:
@@ -88,6 +90,17 @@ class _OpenRun:
                 task.cancel()
             await asyncio.gather(*self._tasks, return_exceptions=True)
         return None
+
+    async def _price_media_models(self) -> None:
+        firsts = {key.agent_id: key for key in reversed(self._schedule.left)}
+        for agent_id, key in firsts.items():
+            if self._frozen.config.agents[agent_id].generate:
+                lease, planned = self._lease(key), self._planned[key.case_id]
+                workflow = trials.new_workflow(self._frozen, lease.lane, planned, {key.case_id})
+                step = Step(self._frozen, lease.lane, lease.epoch, {}, workflow, allowance=self._allowance)
+                self._forecast.expect(
+                    agent_id, await greatest_cost(self._driver.peers, step, self._driver.binding_id)
+                )
 
     async def _run_what_fits(self) -> None:
         while True:

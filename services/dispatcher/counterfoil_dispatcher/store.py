@@ -1,13 +1,13 @@
 """The dispatcher's tables. A lane is written only under the lease that was taken last."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import sqlalchemy as sa
 
 from counterfoil.errors import Conflict, InputError, NotFound
-from counterfoil.v1.dispatcher_pb2 import RUN_STATUS_PLANNED, Lane, Run, Workflow
+from counterfoil.v1.dispatcher_pb2 import RUN_STATUS_PLANNED, Lane, Run, Seal, Workflow
 from counterfoil.v1.kinds import REPAIR_DELTA
 from counterfoil.v1.run_pb2 import Event
 
@@ -195,6 +195,13 @@ def save_lane(connection: sa.Connection, lease: Lease, news: Iterable[Event] = (
 def workflows_of(connection: sa.Connection, lane: Lane) -> dict[str, Workflow]:
     rows = connection.execute(sa.select(workflows).where(_of(workflows, lane)))
     return {row.workflow_id: Workflow.FromString(row.record) for row in rows}
+
+
+def seals_of(connection: sa.Connection, lane: Lane) -> Iterator[Seal]:
+    """Of its open cases. Each is a copy, so that thousands of them do not keep their workflows in memory."""
+    query = sa.select(workflows.c.record).where(_of(workflows, lane)).order_by(workflows.c.workflow_id)
+    for record in connection.scalars(query):
+        yield Seal.FromString(Workflow.FromString(record).seal.SerializeToString())
 
 
 def workflows_in(

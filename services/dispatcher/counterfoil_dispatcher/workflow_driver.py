@@ -32,6 +32,7 @@ class WorkflowDriver:
         self.peers = peers
         self.frozen = frozen
         self.rulings = rulings
+        self.binding_id = runner.binding_id
         self._runner = runner
         self._turns = TurnExecutor(peers, runner)
         self._items = ItemExecutor(peers, runner.binding_id)

@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
+from typing import get_args
 
 from counterfoil.artifacts.store import ArtifactStore
 from counterfoil.errors import InputError
 from counterfoil.formats.documents import MAX_FILE_BYTES, parse_document
+from counterfoil.formats.evaluation import OutputKind
 from counterfoil.formats.rubric import MAX_NOTE, WHOLE, Measures, Medium, Rubric, medium_of
 from counterfoil.media.facts import MediaFacts, TooLarge, Undecodable
 from counterfoil.media.images import decode_image
@@ -44,8 +46,8 @@ def rubric_for(question: pb.Question, store: ArtifactStore) -> Rubric:
     """Raises if the question is not one that can be answered."""
     if not question.files:
         raise InputError("A review needs at least one file to be about.")
-    if not question.subject or _kind(question) not in ("plan", "image", "video", "analysis"):
-        raise InputError("A review is of a plan, or of an output of kind image, video or analysis.")
+    if not question.subject or _kind(question) not in ("plan", *get_args(OutputKind)):
+        raise InputError("A review is of a plan, or of an output of kind image, video, text or analysis.")
     for ref in (*question.files, *question.inputs):
         store.size(ref.digest)
     name = f"rubrics/{question.rubric_id}.yaml"

@@ -190,7 +190,7 @@ def _seals(connection: sa.Connection, artifacts: ArtifactStore, run_id: str) -> 
                 )
             )
         else:
-            found += (each.seal for _, each in sorted(store.workflows_of(connection, lane).items()))
+            found += store.seals_of(connection, lane)
     return found
 
 

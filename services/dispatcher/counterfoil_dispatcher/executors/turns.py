@@ -7,13 +7,13 @@ from counterfoil import telemetry
 from counterfoil.artifacts.trees import tree_of
 from counterfoil.formats.documents import MAX_FILE_BYTES
 from counterfoil.formats.workspace import CHECKPOINT_FILE, TASK_FILE
-from counterfoil.identity import canonical_json
 from counterfoil.serving.channels import LONG_POLL_SECONDS
 from counterfoil.v1 import ledger_pb2, submitter_pb2
 from counterfoil.v1 import run_pb2 as pb
 from counterfoil.v1.purchase_pb2 import Submission
 from counterfoil.v1.runner_pb2 import TurnOrder, TurnReport
 from counterfoil_dispatcher.executors.cross_check import cross_check
+from counterfoil_dispatcher.executors.generate import generate_request
 from counterfoil_dispatcher.executors.sessions import close_session, open_session
 from counterfoil_dispatcher.peers import Peers, in_lane, once_attached
 from counterfoil_dispatcher.rules import (
@@ -111,18 +111,7 @@ class TurnExecutor:
         )
 
     async def _generate(self, step: Step) -> None:
-        (_, params), agent = pack.filled_for_agent(step), step.agent
-        stored = await asyncio.to_thread(self.peers.artifacts.put, canonical_json(params)) if params else ""
-        wanted = submitter_pb2.GenerateRequest(
-            binding_id=self.runner.binding_id,
-            session_id=step.workflow.session_id,
-            provider=agent.provider or "",
-            model=agent.generate or "",
-            prompt=step.case.prompt.text,
-            params_digest=stored,
-            inputs={name: ref.digest for name, ref in step.inputs().items()},
-            kind=step.trial.items[0].kind,
-        )
+        wanted = await generate_request(self.peers, step, self.runner.binding_id)
         # What came of it, a refusal too, is read from the ledger.
         with once_attached():
             await self.peers.submitter.Generate(wanted)

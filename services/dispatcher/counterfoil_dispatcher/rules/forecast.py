@@ -29,6 +29,10 @@ class Forecast:
         self._total: Counter[str] = Counter()
         self._trials: Counter[str] = Counter()
 
+    def expect(self, agent_id: str, micros: int) -> None:
+        """For an agent whose price is known before its first trial."""
+        self._dearest.setdefault(agent_id, min(micros, self._allowance))
+
     def start(self, agent_id: str) -> None:
         self._under_way[agent_id] += 1
 
@@ -51,6 +55,9 @@ class Forecast:
 
     def likely_covers(self, agent_ids: Iterable[str]) -> bool:
         """For when nothing is under way, so that waiting would show nothing more. It goes by averages."""
-        known = (agent_id for agent_id in agent_ids if self._trials[agent_id])
-        needed = sum(self._total[agent_id] // self._trials[agent_id] for agent_id in known)
-        return self.spent + needed <= self.budget
+        return self.spent + sum(map(self._on_average, agent_ids)) <= self.budget
+
+    def _on_average(self, agent_id: str) -> int:
+        """Only a trial can show what an agent of unknown cost takes, so it gets that one."""
+        trials = self._trials[agent_id]
+        return self._total[agent_id] // trials if trials else self._dearest.get(agent_id, 0)

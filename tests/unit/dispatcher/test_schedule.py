@@ -1,0 +1,132 @@
+"""Which open cases start, how many at once, and when a run pauses."""
+
+import random
+from collections import Counter
+from decimal import Decimal
+
+import pytest
+
+from counterfoil.v1 import run_pb2
+from counterfoil_dispatcher.rules.forecast import Forecast, allowance_of
+from counterfoil_dispatcher.rules.pauses import Pauses
+from counterfoil_dispatcher.rules.schedule import Concurrency, Schedule, TrialKey
+
+
+def simulate(costs, samples, budget, allowance, seed=0):
+    """Ends trials in a random order. Gives those that ran, what they spent, and the most at once."""
+    rounds = [[TrialKey(agent, 1, f"s{number}") for agent in costs] for number in range(samples)]
+    forecast, order = Forecast(budget, allowance), random.Random(seed)
+    schedule, running, ran, most = Schedule(rounds, set(), forecast, 20), [], [], 0
+    while True:
+        while key := schedule.next_trial(idle=not running):
+            running.append(key)
+            ran.append(key)
+        most = max(most, len(running))
+        if not running:
+            return ran, forecast.spent, most
+        key = running.pop(order.randrange(len(running)))
+        schedule.ended(key, rate_limited=False)
+        forecast.end(key.agent_id, costs[key.agent_id], typical=True)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_money_ends_between_samples_and_no_sooner_than_it_must(seed):
+    budget = random.Random(seed).randrange(50, 3000)
+    ran, spent, _ = simulate({"cheap": 4, "dear": 35}, 100, budget, allowance=50, seed=seed)
+    assert set(Counter(key.case_id for key in ran).values()) == {2}
+    assert budget - 39 < spent <= budget
+
+
+def test_a_budget_that_fits_exactly_runs_every_trial():
+    ran, spent, most = simulate({"one": 4}, 100, budget=400, allowance=20)
+    assert (len(ran), spent, most) == (100, 400, 20)
+
+
+def test_until_an_agents_cost_is_known_its_trials_are_taken_to_use_their_whole_allowance():
+    forecast = Forecast(budget_micros=500, allowance_micros=100)
+    schedule = Schedule([[TrialKey("one", 1, f"s{n}")] for n in range(30)], set(), forecast, 20)
+    assert sum(schedule.next_trial(idle=False) is not None for _ in range(30)) == 5
+
+
+def test_a_sample_that_has_begun_is_finished_though_the_budget_looks_short():
+    forecast = Forecast(budget_micros=10, allowance_micros=100)
+    forecast.start("one")
+    forecast.end("one", 8, typical=True)
+    rounds = [[TrialKey("one", 1, "begun")], [TrialKey("one", 1, "new")]]
+    schedule = Schedule(rounds, {(1, "begun")}, forecast, 20)
+    assert [schedule.next_trial(idle=True), schedule.next_trial(idle=True)] == [rounds[0][0], None]
+
+
+def test_with_no_trial_budget_a_trial_may_take_five_equal_shares():
+    assert (allowance_of(None, 1000, 100).micros, allowance_of(None, 1000, 100).declared) == (50, False)
+    assert allowance_of(Decimal("0.25"), 1000, 100).micros == 250_000
+
+
+def test_one_rate_limit_halves_the_concurrency_once_and_it_grows_back():
+    concurrency = Concurrency(20)
+    for _ in range(20):
+        concurrency.note(0, rate_limited=True)
+    assert concurrency.limit == 10
+    for _ in range(11):
+        concurrency.note(1, rate_limited=False)
+    assert concurrency.limit == 11
+    for _ in range(1000):
+        concurrency.note(1, rate_limited=False)
+    assert concurrency.limit == 20
+
+
+def trial(word, attempts=1):
+    made = run_pb2.Trial(turns=[{}], attempts=[{"ending": run_pb2.ENDING_COMPLETED}] * attempts)
+    if word == "crash":
+        made.attempts[-1].MergeFrom(
+            run_pb2.Attempt(ending=run_pb2.ENDING_AGENT_EXIT_ERROR, detail="ImportError")
+        )
+    elif word != "works":
+        owner = (
+            run_pb2.OWNER_MODEL if word in ("trial_budget", "request_rejected") else run_pb2.OWNER_ENVIRONMENT
+        )
+        made.blocker.CopyFrom(run_pb2.Blocker(code=word, owner=owner, detail=word))
+    return made
+
+
+@pytest.mark.parametrize(
+    ("endings", "trials_remain", "started_again"),
+    [
+        (["crash"] * 5, False, 5),
+        (["crash"] * 4, True, 0),
+        (["crash"] * 9 + ["works"], True, 0),
+        (["works"] + ["crash"] * 9, True, 0),
+        (["crash", "no_price"] * 4, True, 0),
+        (["trial_budget"] * 9, True, 0),
+        (["run_budget"] * 9, True, 0),
+        (["request_rejected"] * 5, True, 5),
+        (["request_rejected"] * 5, False, 0),
+        (["works"] + ["not_sent"] * 5, True, 5),
+        (["works", "account_rejected", "channel_frozen", "works"], True, 2),
+    ],
+)
+def test_a_run_pauses_only_for_a_cause_that_would_take_all_of_its_trials(
+    endings, trials_remain, started_again
+):
+    pauses = Pauses()
+    judged = [key for number, word in enumerate(endings) for key in pauses.take("one", number, trial(word))]
+    judged += pauses.decide(trials_remain=trials_remain)
+    assert (bool(pauses.reason), len(pauses.to_start_again)) == (bool(started_again), started_again)
+    assert sorted(judged + pauses.to_start_again) == list(range(len(endings)))
+
+
+@pytest.mark.parametrize(("word", "pauses_again"), [("crash", True), ("request_rejected", False)])
+def test_a_resumed_run_pauses_again_only_for_what_can_still_be_mended(word, pauses_again):
+    pauses = Pauses()
+    for number in range(5):
+        pauses.take("one", number, trial(word, attempts=2))
+    pauses.decide(trials_remain=True)
+    assert bool(pauses.reason) == pauses_again
+
+
+def test_another_agents_success_does_not_clear_one_that_always_dies():
+    pauses = Pauses()
+    for number in range(5):
+        assert pauses.take("broken", number, trial("crash")) == []
+        assert pauses.take("sound", -number, trial("works")) == [-number]
+    assert pauses.is_in_doubt
