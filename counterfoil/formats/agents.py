@@ -14,6 +14,15 @@ class McpServer(Document):
     env: dict[VariableName, str] = Field(default_factory=dict)
 
 
+class Limits(Document):
+    """For all that an agent has started, together, at any moment of a turn."""
+
+    memory_gib: float = Field(4, gt=0)
+    disk_gib: float = Field(4, gt=0)
+    """Its workspace, home and temporary files."""
+    processes: int = Field(512, gt=0)
+
+
 class Agent(Document):
     """One of `command`, `acp`, `model` and `generate` says what it is."""
 
@@ -44,6 +53,7 @@ class Agent(Document):
     skills: list[InnerPath] = Field(default_factory=list)
     """Folders of instructions and scripts. Each is laid in the workspace as skills/<its name>."""
     mcp_servers: dict[Name, McpServer] = Field(default_factory=dict)
+    limits: Limits = Limits()
     image: Image | None = None
     """On Kubernetes: its own image, in place of the one under `kubernetes`."""
 

@@ -16,6 +16,9 @@ def main(channel: int, host: str, port: int, command: list[str]) -> int:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     with socket.socket(fileno=channel) as runner, socket.create_server((host, port), family=family) as door:
         socket.send_fds(runner, [b"!"], [door.fileno()])
+    # Should the machine run out of memory before a limit is noticed, the agent goes and not the ledger.
+    with open("/proc/self/oom_score_adj", "w") as priority:  # noqa: PTH123 - pathlib is slow to import
+        priority.write("1000")
     # Python ignores these, and a program that it becomes would go on ignoring them.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)

@@ -21,6 +21,7 @@ from counterfoil.runner.bubblewrap import WRITABLE, NoSandbox
 from counterfoil.runner.canary import sandbox_fault
 from counterfoil.runner.hiding import Hidden
 from counterfoil.runner.launcher import KEYS_ONLY, Launch, Launcher, Unconfined, launched
+from counterfoil.runner.limits import LimitWatch
 from counterfoil.runner.pacing import Pacing
 from counterfoil.runner.places import agent_environment, confined
 from counterfoil.runner.programs import Stage, program_for
@@ -60,6 +61,7 @@ class Turns:
         self._hidden = hidden
         self._artifacts = artifacts
         self._pacing = Pacing()
+        self._limits = LimitWatch()
         self._config = cache(self._read_config)
         self._redactor = cache(self._make_redactor)
         self._setup = cache(lambda digest: Setup.from_bytes(artifacts.read(digest)))
@@ -108,7 +110,14 @@ class Turns:
         command = [order.filled_arguments.get(place, word) for place, word in enumerate(program.command)]
         launch = Launch(command, folder, {**program.environment, **stage.environment})
         async with self._pacing.admitted(), launcher(launch) as process:
-            return await program.drive(process)
+            with self._limits.watching(process.pid, root, stage.agent.limits) as watched:
+                transcript = await program.drive(process)
+        if watched.breach:
+            transcript.ending, transcript.detail = (
+                pb.ENDING_AGENT_RESOURCE_LIMIT,
+                f"the agent {watched.breach}",
+            )
+        return transcript
 
     def _lay_out(self, root: Path, order: TurnOrder) -> Stage:
         agent = self._config(order.config_digest).agents[order.agent_id]

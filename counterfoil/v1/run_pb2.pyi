@@ -98,6 +98,8 @@ class _EndingEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Ending.ValueTy
     ENDING_AGENT_OUTPUT_LIMIT: _Ending.ValueType  # 7
     ENDING_INTERRUPTED: _Ending.ValueType  # 8
     """The host cut the turn short. It is taken again, and is nobody's failure."""
+    ENDING_AGENT_RESOURCE_LIMIT: _Ending.ValueType  # 9
+    """It passed its limit on memory, disk or processes. The trial is invalid, as with the six above."""
 
 class Ending(_Ending, metaclass=_EndingEnumTypeWrapper):
     """How an agent's turn, or its whole attempt at a case, ended."""
@@ -113,6 +115,8 @@ ENDING_AGENT_EXIT_ERROR: Ending.ValueType  # 6
 ENDING_AGENT_OUTPUT_LIMIT: Ending.ValueType  # 7
 ENDING_INTERRUPTED: Ending.ValueType  # 8
 """The host cut the turn short. It is taken again, and is nobody's failure."""
+ENDING_AGENT_RESOURCE_LIMIT: Ending.ValueType  # 9
+"""It passed its limit on memory, disk or processes. The trial is invalid, as with the six above."""
 Global___Ending: _TypeAlias = Ending  # noqa: Y015
 
 class _ItemStatus:
