@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from counterfoil.artifacts.redaction import MIN_SECRET_LENGTH
 from counterfoil.client.binding import Providers
 from counterfoil.client.keys import holds_key
+from counterfoil.client.keys_in_files import REMOVE_IT, looks_like_a_key
 from counterfoil.embedded.services import inherited_environment
 from counterfoil.formats.config import Config
 from counterfoil.formats.documents import Loaded
@@ -26,6 +27,20 @@ def _key_variables(providers: Providers) -> set[str]:
     auths = [profile.auth for profile in profiles if profile.auth]
     usual = {name for auth in auths for name in (auth.key_env, *auth.other_key_envs)}
     return usual | set(providers.key_variables().values())
+
+
+def real_keys(providers: Providers) -> dict[str, str]:
+    """By variable: those of this project's providers, and of any other that has a profile."""
+    found = {name: os.environ.get(name, "").strip() for name in sorted(_key_variables(providers))}
+    return {name: key for name, key in found.items() if len(key) >= _DISTINCT_KEY_LENGTH}
+
+
+def _texts(value: object, at: Location = ()) -> Iterator[tuple[Location, str]]:
+    if isinstance(value, dict | list):
+        for step, child in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _texts(child, (*at, step))
+    elif isinstance(value, str):
+        yield at, value
 
 
 def _holds_key(value: str, providers: Providers) -> bool:
@@ -56,6 +71,10 @@ def check_no_keys(config: Loaded[Config], providers: Providers) -> None:
             raise config.error(at, f"{name} is a provider's key. {_ONLY_THE_PROXY} Remove it here.")
         if len(value) >= _DISTINCT_KEY_LENGTH and _holds_key(value, providers):
             raise config.error(at, f"{name} holds a provider's key. {_ONLY_THE_PROXY} Remove it here.")
+    keys = real_keys(providers).values()
+    for at, text in _texts(config.value.model_dump(mode="json", exclude_defaults=True)):
+        if holds_key(text, keys) or looks_like_a_key(text):
+            raise config.error(at, f"this holds a provider's key. {REMOVE_IT}")
 
 
 def read_secrets(config: Loaded[Config], agent_ids: Sequence[str]) -> dict[str, str]:

@@ -2,24 +2,27 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from counterfoil.artifacts.trees import Folder
-from counterfoil.client.agent_secrets import check_no_keys
+from counterfoil.client.agent_secrets import check_no_keys, real_keys
 from counterfoil.client.binding import Providers
 from counterfoil.client.isolation import check_mounts
+from counterfoil.client.keys import holds_key
+from counterfoil.client.keys_in_files import REMOVE_IT, refuse_keys_in, refuse_keys_shown_to
 from counterfoil.client.skills import Skills
 from counterfoil.embedded.home import Home, project_of
 from counterfoil.errors import InputError
 from counterfoil.formats import CONFIG_FILE, requirements, services
 from counterfoil.formats.config import Config, parse_config
-from counterfoil.formats.documents import Loaded, load_document, read_small
+from counterfoil.formats.documents import Loaded, load_document, parse_yaml, read_small
 from counterfoil.formats.expectations import load_expectations
 from counterfoil.formats.leaks import check_leaks
 from counterfoil.formats.registry import Registry, load_registry
 from counterfoil.formats.setup import Setup, resolve_setup
 from counterfoil.formats.suite import Suite
 from counterfoil.formats.workspace import is_hosts_own
-from counterfoil.formats.yaml_nodes import Location
+from counterfoil.formats.yaml_nodes import Location, write_yaml
 from counterfoil.runner.commands import is_runnable
 from counterfoil.runner.hiding import Hidden
 from counterfoil.runner.model_agent.launch import settings_for
@@ -31,6 +34,11 @@ def _check_deliverables(registry: Registry) -> None:
             if is_hosts_own(path):
                 cause = f"{path} is the host's in every workspace, so no agent could deliver it. Rename it."
                 raise case.error(("deliver", index), cause)
+
+
+def stored_config(content: Any) -> bytes:
+    """What a run keeps of it. A comment or a webhook's URL may hold a secret, and no service needs either."""
+    return write_yaml({name: value for name, value in content.items() if name != "webhook"})
 
 
 @dataclass(frozen=True)
@@ -65,7 +73,9 @@ class Project:
         files = Folder(root)
         data = read_small(files, CONFIG_FILE)
         loaded = parse_config(data, files.label(CONFIG_FILE))
-        return cls(root, data, loaded, resolve_setup(loaded, files))
+        return cls(
+            root, stored_config(parse_yaml(data, CONFIG_FILE)[0]), loaded, resolve_setup(loaded, files)
+        )
 
     @classmethod
     def nearest(cls, suite: str | None = None) -> "Project":
@@ -95,7 +105,19 @@ class Project:
         registry.check_roles(self.config, list(registry.cases))
         assertions = sum(len(each.value.assertions) for each in expected.values())
         has_shadow = any(each.value.mode == "blended" for each in expected.values())
-        return LocalSuite(registry, files, assertions, has_shadow)
+        suite = LocalSuite(registry, files, assertions, has_shadow)
+        self.check_no_keys_in(suite)
+        return suite
+
+    def check_no_keys_in(self, suite: LocalSuite) -> None:
+        """All of it is stored with a run."""
+        check_no_keys(self.loaded, self.providers)
+        keys, own = real_keys(self.providers), Folder(self.root)
+        refuse_keys_in(own, [*filter(own.exists, [CONFIG_FILE]), *suite.files.used], keys)
+        # A workbook's text is compressed.
+        for sample in filter(None, (source.sample for source in suite.registry.sources.values() if keys)):
+            if holds_key(str(sample.fields), keys.values()):
+                raise InputError(f"{sample.place}: this row holds a provider's key. {REMOVE_IT}")
 
     def services_of(self, suite_id: str) -> dict[str, services.Service]:
         if self.private_files:
@@ -133,6 +155,9 @@ class Project:
         config, hidden = self.config, Hidden(self.root, Home.find(None, self.root).root)
         check_no_keys(self.loaded, self.providers)
         check_mounts(self.loaded, agent_ids, hidden)
+        refuse_keys_shown_to(
+            (config.agents[name] for name in agent_ids), self.root, real_keys(self.providers)
+        )
         self._check_reviewers()
         for name in agent_ids:
             Skills(self.loaded, name, hidden)

@@ -60,7 +60,7 @@ class Webhook(Document):
     """Told once of each review that starts to wait for a person."""
 
     url: str | None = Field(None, pattern=URL_PATTERN)
-    """It is stored with each run. For a URL that is itself a secret, give `url_env`."""
+    """For a URL that is itself a secret, give `url_env`, which keeps it out of this file."""
     url_env: VariableName | None = None
     """The variable that holds the URL."""
     secret_env: VariableName | None = None

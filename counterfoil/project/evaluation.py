@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from counterfoil.artifacts.trees import Folder
-from counterfoil.client.project import LocalSuite, Project
+from counterfoil.client.project import LocalSuite, Project, stored_config
 from counterfoil.embedded.home import Home, nearest_project
 from counterfoil.errors import InputError
 from counterfoil.formats import CONFIG_FILE
@@ -20,7 +20,7 @@ from counterfoil.formats.expectations import load_expectations
 from counterfoil.formats.open_cases import EvaluationFile, fill_agent, fillable_of
 from counterfoil.formats.registry import Registry, evaluation_registry
 from counterfoil.formats.setup import builtin_profiles, resolve_setup
-from counterfoil.formats.yaml_nodes import Location, write_yaml
+from counterfoil.formats.yaml_nodes import Location
 from counterfoil.v1.run_pb2 import RunSpec
 
 
@@ -98,7 +98,7 @@ def _project_of(evaluation: EvaluationFile, root: Path, frozen_providers: Collec
     own = evaluation.loaded
     loaded = check_references(_MergedConfig(Config.model_validate(config), own.name, own.lines, inherited))
     private = tuple(root / path for path in filter(None, (evaluation.path, evaluation.dataset_path)))
-    return Project(root, write_yaml(config), loaded, resolve_setup(loaded, files), private)
+    return Project(root, stored_config(config), loaded, resolve_setup(loaded, files), private)
 
 
 def load_evaluation(
@@ -117,7 +117,9 @@ def load_evaluation(
         raise InputError(f"{files.label(evaluation.path)} is a suite. Run it with: counterfoil run")
     project, registry = _project_of(evaluation, root, frozen_providers), evaluation_registry(evaluation)
     assertions = sum(len(each.value.assertions) for each in load_expectations(files, registry).values())
-    return project, LocalSuite(registry, files, assertions, has_shadow=False)
+    suite = LocalSuite(registry, files, assertions, has_shadow=False)
+    project.check_no_keys_in(suite)
+    return project, suite
 
 
 def agent_template(project: Project, agent_id: str) -> Template:
