@@ -107,9 +107,9 @@ class Binding:
                     told = False
                     if message.notice and self._on_notice:
                         self._on_notice(message.notice)
-            except grpc.RpcError as error:
+            except grpc.RpcError:
                 if not told and not self._leaving.is_set():
-                    self._on_trouble(f"The submitter went away ({error.code().name}). Waiting for it.")
+                    self._on_trouble("The submitter went away. Waiting for it.")
                     told = True
             if self._leaving.wait(_REATTACH_SECONDS):
                 return

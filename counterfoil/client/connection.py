@@ -1,7 +1,9 @@
 """The services as a command reaches them: embedded in a home, or deployed."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+import signal
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
@@ -9,6 +11,7 @@ import grpc
 
 from counterfoil.artifacts.remote import RemoteArtifacts
 from counterfoil.embedded.home import Home
+from counterfoil.embedded.read_only import OnlyReading, is_read_only, refusal, scratch_copy
 from counterfoil.embedded.services import EmbeddedServices
 from counterfoil.errors import Denied, Unavailable
 from counterfoil.serving.channels import blocking_channel
@@ -65,16 +68,37 @@ def _locate(server: str) -> dict[str, str]:
     return _as_reached(found.addresses, server)
 
 
+def _interrupter() -> Callable[[], None]:
+    """Stops this command as Ctrl-C would, so that it buys nothing more that no record would keep."""
+    if threading.current_thread() is not threading.main_thread():
+        return lambda: None
+
+    def interrupt() -> None:
+        # A job in the background ignores SIGINT. Whatever buys has a handler for SIGTERM.
+        os.kill(os.getpid(), signal.SIGTERM if callable(signal.getsignal(signal.SIGTERM)) else signal.SIGINT)
+
+    return interrupt
+
+
 @contextmanager
 def connect(home: Home, server: str | None = None, needs: Sequence[str] = SERVICES) -> Iterator[Connection]:
     """Inside the block, a call that fails raises one of Counterfoil's own errors."""
+    read_only = not server and is_read_only(home)
     with ExitStack() as stack, plain_errors():
         if server:
             home.create()
             addresses = _locate(server)
         else:
-            addresses = stack.enter_context(EmbeddedServices(home, needs)).addresses
+            # Only what may buy needs both. The submitter alone just serves files.
+            if read_only and {"ledger", "submitter"} <= set(needs):
+                raise refusal(home)
+            served = stack.enter_context(scratch_copy(home)) if read_only else home
+            addresses = stack.enter_context(EmbeddedServices(served, needs, _interrupter())).addresses
         channels = {name: stack.enter_context(blocking_channel(addresses[name], name)) for name in SERVICES}
+        if read_only:
+            channels = {
+                name: grpc.intercept_channel(each, OnlyReading(home)) for name, each in channels.items()
+            }
         yield Connection(
             home,
             addresses,

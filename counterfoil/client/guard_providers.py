@@ -1,5 +1,6 @@
 """Which providers a guarded command buys from, with which keys and at what prices."""
 
+import io
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -20,6 +21,8 @@ from counterfoil.formats.setup import ProviderSetup, Setup, builtin_profiles
 
 _PLACEHOLDER = "counterfoil-placeholder-"
 
+_MAX_ENV_FILE = 256 << 10
+
 
 @dataclass(frozen=True)
 class Variables:
@@ -34,12 +37,14 @@ class Variables:
             return cls(dict(os.environ), {})
         try:
             with env_file.open(encoding="utf-8-sig") as file:
-                found = {
-                    name: value for name, value in dotenv_values(stream=file).items() if value is not None
-                }
+                text = file.read(_MAX_ENV_FILE + 1)
         except (OSError, UnicodeError) as error:
             cause = error.strerror if isinstance(error, OSError) else "It is not UTF-8 text"
             raise InputError(f"{env_file} cannot be read: {cause}. Check --env-file.") from None
+        if len(text) > _MAX_ENV_FILE:
+            raise InputError(f"{env_file} is larger than {_MAX_ENV_FILE >> 10} KiB. Check --env-file.")
+        given = dotenv_values(stream=io.StringIO(text))
+        found = {name: value for name, value in given.items() if value is not None}
         if any("=" in name or "\0" in name + value for name, value in found.items()):
             raise InputError(f"{env_file} is not lines of NAME=value. Check --env-file.")
         return cls(dict(os.environ), found)

@@ -10,7 +10,7 @@ from pathlib import Path
 from counterfoil.client.agent_secrets import runner_environment
 from counterfoil.client.connection import Connection
 from counterfoil.client.project import Project
-from counterfoil.embedded.home import private_folder
+from counterfoil.embedded.home import last_line, private_folder
 
 
 @dataclass
@@ -33,8 +33,7 @@ class Runner:
             self.process.communicate()
 
     def last_words(self) -> str:
-        said = self.log.read_text(errors="replace").strip()
-        return said.rpartition("\n")[2] or f"its runner ended with status {self.process.returncode}."
+        return last_line(self.log) or f"its runner ended with status {self.process.returncode}."
 
 
 @contextmanager

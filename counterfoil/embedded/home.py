@@ -12,6 +12,8 @@ from counterfoil.formats import CONFIG_FILE
 from counterfoil.identity import digest_of_bytes, short
 from counterfoil.serving.settings import SERVICES, Settings
 
+_LAST_LINE_BYTES = 2000
+
 
 def nearest_project(start: Path) -> Path | None:
     return next((folder for folder in (start, *start.parents) if (folder / CONFIG_FILE).is_file()), None)
@@ -38,6 +40,16 @@ def private_folder() -> Path:
     if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.getuid() or status.st_mode & 0o077:
         raise InputError(f"{folder} must be a folder that only you can open. Remove it, and try again.")
     return folder
+
+
+def last_line(log: Path, start: int = 0) -> str:
+    """Of what follows `start`. A log may be of any size, or gone."""
+    try:
+        with log.open("rb") as file:
+            file.seek(max(start, file.seek(0, os.SEEK_END) - _LAST_LINE_BYTES))
+            return file.read(_LAST_LINE_BYTES).decode(errors="replace").strip().rpartition("\n")[2]
+    except FileNotFoundError:
+        return ""
 
 
 @dataclass(frozen=True)

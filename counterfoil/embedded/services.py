@@ -6,19 +6,21 @@ holder dies. The service holds `<name>.alive` for as long as it lives. Whoever n
 """
 
 import fcntl
+import logging
 import os
 import socket
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from types import TracebackType
 from typing import IO, Self
 
-from counterfoil.embedded.home import Home
+from counterfoil.embedded.home import Home, last_line
+from counterfoil.embedded.read_only import is_read_only
 from counterfoil.errors import Unavailable
 
 # A service that outlives its commands keeps alive what it needs in order to finish.
@@ -43,8 +45,10 @@ def _answers(path: Path) -> bool:
 
 
 class EmbeddedServices:
-    def __init__(self, home: Home, names: Sequence[str]) -> None:
-        self._home = home
+    def __init__(self, home: Home, names: Sequence[str], on_lost: Callable[[], None] = lambda: None) -> None:
+        """`on_lost` is called from another thread if the home is deleted. The block then ends in an error."""
+        self._home, self._on_lost = home, on_lost
+        self._held: list[IO[bytes]] = []
         # A submitter that died may have left receipts, without which the ledger would mislead.
         self._spools = home.spools() if "ledger" in names else []
         names = [*names, "submitter"] if self._spools else names
@@ -61,8 +65,7 @@ class EmbeddedServices:
     def __enter__(self) -> Self:
         self._home.create()
         with ExitStack() as locks:
-            for name in self._names:
-                locks.enter_context(self._use(name))
+            self._held = [locks.enter_context(self._use(name)) for name in self._names]
             self._start_the_absent(self._names)
             for name in self._names:
                 self._await_start(name)
@@ -77,14 +80,28 @@ class EmbeddedServices:
         self._leaving.set()
         self._watcher.join()
         self._await_starters()
+        is_lost = self._is_lost()
         self._locks.close()
+        if is_lost:
+            raise Unavailable(
+                f"The home {self._home.root} was deleted or moved, so this command has stopped.\n"
+                "If its records are gone, only the providers' own bills show what was bought."
+            ) from None
+
+    def _is_lost(self) -> bool:
+        try:
+            return not all(
+                os.path.samestat(os.fstat(each.fileno()), Path(each.name).stat()) for each in self._held
+            )
+        except (FileNotFoundError, NotADirectoryError):
+            return True
 
     @contextmanager
     def starting(self) -> Iterator[None]:
         """Waits for none of them, so that they start while a command gets ready to join them."""
         with ExitStack() as locks:
             # No home is made for a command that may yet be refused, and spools are for whoever joins.
-            if self._home.root.is_dir() and not self._spools:
+            if self._home.root.is_dir() and not self._spools and not is_read_only(self._home):
                 self._home.create()
                 for name in self._names:
                     locks.enter_context(self._use(name))
@@ -151,8 +168,7 @@ class EmbeddedServices:
         while not _answers(self._home.socket(name)):
             if (name in self._started and self._is_absent(name)) or time.monotonic() > deadline:
                 log = self._home.log(name)
-                last = log.read_text(errors="replace").strip().rpartition("\n")[2]
-                raise Unavailable(f"The {name} did not start: {last}\nIts log is {log}")
+                raise Unavailable(f"The {name} did not start: {last_line(log)}\nIts log is {log}")
             if name not in self._started:
                 self._start_the_absent([name])
             time.sleep(0.02)
@@ -169,4 +185,11 @@ class EmbeddedServices:
 
     def _restart_the_dead(self) -> None:
         while not self._leaving.wait(_WATCH_SECONDS):
-            self._start_the_absent(self._names)
+            if self._is_lost():
+                self._on_lost()
+                return
+            try:
+                self._start_the_absent(self._names)
+            except OSError as error:
+                # Such as a full disk, or a home that is being deleted. The next round tries again.
+                logging.getLogger(__name__).debug("a service could not be started again: %s", error)

@@ -15,6 +15,7 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from counterfoil.embedded.home import last_line
 from counterfoil.errors import InputError
 
 _START_SECONDS = 60
@@ -22,9 +23,7 @@ _LAST_WORDS_BYTES = 300
 
 
 def _last_words(log: Path, start: int) -> str:
-    with log.open("rb") as file:
-        file.seek(max(start, log.stat().st_size - _LAST_WORDS_BYTES))
-        line = file.read().decode(errors="replace").strip().rpartition("\n")[2]
+    line = last_line(log, start)[-_LAST_WORDS_BYTES:]
     return f" It said: {line!r}." if line else ""
 
 

@@ -38,7 +38,7 @@ def _stored_report(reader: Rereader, path: str) -> dict[str, Any]:
         with reader.folder.open(path) as file:
             report = json.load(file)
         _conclusions(report)
-    except (ValueError, LookupError, TypeError, RecursionError):
+    except (ValueError, LookupError, TypeError, RecursionError, MemoryError):
         return {}
     return dict(report)
 

@@ -1,5 +1,6 @@
 """Where each record stands in a run's folder, and how one is read."""
 
+import os
 import re
 from pathlib import Path
 from typing import Any
@@ -33,6 +34,9 @@ REPORTS = {
     "markdown": "report.md",
     "html": "report.html",
 }
+# No protobuf message can be larger.
+_MAX_RECORD_BYTES = 2 << 30
+_PEEK_BYTES = 256
 
 
 class BrokenRecord(InputError):
@@ -82,10 +86,16 @@ class RunFiles(Folder):
 
 
 def read_record(folder: Folder, path: str, kind: type[Record]) -> Record:
-    with folder.open(path) as file:
-        data = file.read()
     try:
-        record = record_from_json(data, kind)
+        with folder.open(path) as file:
+            if not file.read(_PEEK_BYTES).lstrip().startswith(b"{"):
+                raise ParseError("it is not JSON")
+            if file.seek(0, os.SEEK_END) > _MAX_RECORD_BYTES:
+                raise ParseError(f"it is larger than {_MAX_RECORD_BYTES >> 30} GiB")
+            file.seek(0)
+            record = record_from_json(file.read(), kind)
+    except MemoryError:
+        raise BrokenRecord(folder.label(path), "it is too large for this machine's memory.") from None
     except (ParseError, UnicodeDecodeError) as error:
         cause = f"it cannot be read ({str(error)[:200].rstrip('.')}). Restore it from a good copy."
         raise BrokenRecord(folder.label(path), cause) from None

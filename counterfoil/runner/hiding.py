@@ -31,7 +31,8 @@ def _private_entries(folder: Path) -> Iterator[Path]:
             yield real(path)
             if path.name == ".git" and is_file(path):
                 # A work tree's or a submodule's, which points into the repository that has the history.
-                history = real(folder / path.read_text(errors="replace").removeprefix("gitdir:").strip())
+                with path.open(errors="replace") as file:
+                    history = real(folder / file.readline(4096).removeprefix("gitdir:").strip())
                 yield next((each for each in history.parents if each.name == ".git"), history)
 
 

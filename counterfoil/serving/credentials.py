@@ -12,6 +12,7 @@ from pathlib import Path
 from counterfoil.errors import InputError
 
 CA_FILE = "ca.pem"
+_MAX_CREDENTIAL_BYTES = 1 << 20
 TOKEN_FILE = "counterfoil.token"
 # A service's certificate and key, the callers that it knows, and the authority that all proxies share.
 TLS_FILE, CALLERS_FILE, PROXY_CA_FILE = "tls.pem", "callers.json", "proxy-ca.pem"
@@ -33,11 +34,15 @@ def pass_for(token: str, service: str) -> str:
 
 def read_credential(path: Path) -> bytes:
     try:
-        return path.read_bytes()
+        with path.open("rb") as file:
+            content = file.read(_MAX_CREDENTIAL_BYTES + 1)
     except OSError as error:
         raise InputError(
             f"{path} cannot be read: {error.strerror}. Make it with: counterfoil credentials"
         ) from None
+    if len(content) > _MAX_CREDENTIAL_BYTES:
+        raise InputError(f"{path} is larger than {_MAX_CREDENTIAL_BYTES >> 20} MiB, so it is no credential.")
+    return content
 
 
 @dataclass(frozen=True)

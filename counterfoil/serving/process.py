@@ -69,6 +69,9 @@ async def _until_unused(users_lock: str, busy: Callable[[], bool]) -> None:
         except BlockingIOError:
             last_used = loop.time()
             continue
+        # The home is gone. There is nowhere to keep what is still to come, and no command can find us.
+        if os.fstat(lock).st_nlink == 0:
+            return
         if loop.time() - last_used >= _LINGER_SECONDS and not busy():
             return
         fcntl.flock(lock, fcntl.LOCK_UN)

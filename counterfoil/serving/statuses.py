@@ -36,12 +36,29 @@ _CODES: dict[type[CounterfoilError], grpc.StatusCode] = {
 _MAX_MESSAGE_BYTES = 2000
 
 
+# It tells a service's own words from gRPC's, which have the same codes.
+_FROM_SERVICE = ("counterfoil-error", "1")
+_LOST = "The connection to a service was lost. Try again: every call is safe to repeat."
+_IN_TRANSIT = {
+    grpc.StatusCode.UNAVAILABLE: _LOST,
+    grpc.StatusCode.CANCELLED: _LOST,
+    grpc.StatusCode.INTERNAL: _LOST,
+    grpc.StatusCode.UNKNOWN: _LOST,
+    grpc.StatusCode.DEADLINE_EXCEEDED: "A service did not answer in time. See its log, and try again.",
+    grpc.StatusCode.UNIMPLEMENTED: "A service does not know this call. Give both ends the same version.",
+}
+
+
 def error_of(failure: grpc.RpcError) -> CounterfoilError:
     code, details = failure.code(), failure.details() or ""
+    trailers: Any = failure.trailing_metadata() or ()
+    if code in _IN_TRANSIT and _FROM_SERVICE not in map(tuple, trailers):
+        log.debug("%s: %s", code.name, details)
+        return Unavailable(_IN_TRANSIT[code])
     for kind, its_code in _CODES.items():
         if code == its_code:
             return kind(details)
-    return Unavailable(f"A service did not answer ({code.name}): {details}")
+    return Unavailable(f"A service could not answer: {details}")
 
 
 @contextmanager
@@ -69,11 +86,11 @@ async def _answering(method: str, context: Context) -> AsyncIterator[None]:
         if isinstance(error, Denied):
             log.warning("%s was denied to %s: %s", method, context.peer(), error)
         words = str(error).encode(errors="replace")[:_MAX_MESSAGE_BYTES].decode(errors="ignore")
-        await context.abort(code, words)
+        await context.abort(code, words, (_FROM_SERVICE,))
     except Exception as error:
         log.exception("%s failed", method)
         code = grpc.StatusCode.INTERNAL
-        await context.abort(code, f"{type(error).__name__} in {method}; see its log.")
+        await context.abort(code, f"{type(error).__name__} in {method}; see its log.", (_FROM_SERVICE,))
     finally:
         called = {"rpc.method": method, "rpc.response.status_code": code.name}
         telemetry.record("rpc.server.call.duration", "s", time.monotonic() - began, called)
