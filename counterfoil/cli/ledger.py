@@ -123,6 +123,7 @@ def balance(as_json: JsonOption = False, home: HomeOption = None, server: Server
 
 
 app.command()(ledger_decisions.reconcile)
+app.command()(ledger_decisions.write_off)
 app.command()(ledger_decisions.resolve)
 app.command()(ledger_decisions.unfreeze)
 app.command()(ledger_fetch.fetch)

@@ -1,5 +1,6 @@
-"""The `ledger` commands that settle a doubt: `reconcile`, `resolve` and `unfreeze`."""
+"""The `ledger` commands that settle a doubt: `reconcile`, `resolve`, `write-off` and `unfreeze`."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -22,6 +23,15 @@ ReasonOption = Annotated[
 ]
 
 _WAIT_SECONDS = 1800
+
+
+def _confirm(question: str, yes: bool) -> None:
+    if not question or yes:
+        return
+    if not sys.stdin.isatty():
+        raise InputError(f"{question} Nothing was changed. If you mean it, add --yes.")
+    if not typer.confirm(question, err=True):
+        raise InputError("Nothing was changed.")
 
 
 def reconcile(
@@ -95,6 +105,9 @@ def resolve(
             metavar="FILE", help="The provider's record, such as its bill. --task can fetch its own."
         ),
     ] = None,
+    yes: Annotated[
+        bool, typer.Option("--yes", help="Book an amount far above the hold, or in place of the provider's.")
+    ] = False,
     reason: ReasonOption = "",
     by: ByOption = None,
     env_file: EnvFileOption = None,
@@ -105,8 +118,8 @@ def resolve(
 ) -> None:
     """End an UNKNOWN, or confirm a charge, on evidence.
 
-    Give one of --task, --charged and --not-bought. The decision is kept with its evidence, and
-    cannot be undone.
+    Give one of --task, --charged and --not-bought. The decision is kept with its evidence. A
+    later one can correct its amount, and nothing else.
     """
     from counterfoil.cli import ledger_outcomes, output
     from counterfoil.cli.ledger_advice import Advice, warn
@@ -137,12 +150,14 @@ def resolve(
         digest = resolving.store_evidence(connection, evidence) if evidence else ""
         if ledger_rows.is_model_call(submission_id):
             request.model_call_id = submission_id
+            _confirm(resolving.question_before(request, resolving.model_call(connection, submission_id)), yes)
             request.decision.CopyFrom(books.new_decision(by, reason, digest, evidence))
             ledger_outcomes.show_call(
                 connection.ledger.Resolve(request).model_call, request.decision, as_json
             )
             return
         before = resolving.story(connection, submission_id).submission
+        _confirm(resolving.question_before(request, before), yes)
         if task is not None:
             digest, unchecked = resolving.check_task(reach, before, task, digest)
         elif not_bought:
@@ -161,6 +176,38 @@ def resolve(
         ledger_outcomes.show_change(before, after, freezes, Advice(target, env_file))
     if not after.settled:
         raise typer.Exit(Status.INCONCLUSIVE)
+
+
+def write_off(
+    submission_id: SubmissionArgument,
+    reason: ReasonOption = "",
+    by: ByOption = None,
+    as_json: JsonOption = False,
+    home: HomeOption = None,
+    server: ServerOption = None,
+) -> None:
+    """Let the request of an UNKNOWN be bought again, at the risk of paying twice.
+
+    It stays UNKNOWN, and its hold still counts against the budget. Only for guard jobs and open cases.
+    """
+    from counterfoil.cli import ledger_outcomes, output
+    from counterfoil.client import books, resolving
+    from counterfoil.v1.ledger_pb2 import RESOLUTION_WRITTEN_OFF, ResolveRequest
+
+    target = Target(home, server)
+    with target.connect("ledger") as connection:
+        before = resolving.story(connection, submission_id).submission
+        request = ResolveRequest(
+            decision=books.new_decision(by, reason),
+            submission_id=before.id,
+            resolution=RESOLUTION_WRITTEN_OFF,
+        )
+        after = connection.ledger.Resolve(request).submission
+        freezes = resolving.freezes_on_channel(connection, after)
+    if as_json:
+        output.print_json(ledger_outcomes.change_json(before, after, freezes, request.decision))
+    else:
+        ledger_outcomes.show_write_off(after, freezes, target)
 
 
 def unfreeze(

@@ -5,6 +5,7 @@ from typing import Any
 
 from counterfoil.cli import ledger_freezes, output
 from counterfoil.cli.ledger_advice import Advice, explain, suggest
+from counterfoil.cli.options import Target
 from counterfoil.client import resolving
 from counterfoil.client.connection import Connection
 from counterfoil.client.ledger_rows import model_call_json
@@ -35,7 +36,7 @@ def show_call(call: ModelCall, decision: Decision, as_json: bool) -> None:
         output.print_json(model_call_json(call) | _decided(decision))
     else:
         charge = format_money(call.charge_micros, call.currency)
-        explain(f"{call.id} is charged {charge}, in place of its hold.", "bold")
+        explain(f"{call.id} is charged {charge}, and holds no money.", "bold")
         if call.held_tokens:
             explain(f"Its {call.held_tokens:,} tokens stay held, since its usage is not known.", indent=2)
 
@@ -56,10 +57,20 @@ def _money(before: Submission, after: Submission) -> str:
     held, currency = before.held_micros, after.request.currency
     if not after.HasField("charge_micros"):
         return f"{format_money(after.held_micros, currency)} stays held, since no charge is confirmed."
+    if before.charge_micros:
+        charge, earlier = (format_money(each.charge_micros, currency) for each in (after, before))
+        return f"{charge} is charged, in place of {earlier}. The history keeps both."
     if not after.charge_micros:
         return f"Nothing is charged, and the hold of {format_money(held, currency)} is released."
     charge = format_money(after.charge_micros, currency)
     return f"{charge} is charged, in place of the hold of {format_money(held, currency)}."
+
+
+def show_write_off(submission: Submission, freezes: Sequence[Freeze], target: Target) -> None:
+    held = format_money(submission.held_micros, submission.request.currency)
+    explain(f"{submission.id} is written off, so the same request may be bought again.", "bold")
+    explain(f"It stays UNKNOWN, and its hold of {held} still counts against the budget.", indent=2)
+    ledger_freezes.show_open(freezes, target)
 
 
 def show_change(before: Submission, after: Submission, freezes: Sequence[Freeze], advice: Advice) -> None:

@@ -40,7 +40,7 @@ def show_submissions(rows: Sequence[Row], target: Target) -> None:
         for row in rows
     )
     output.console().print(output.table(["Submission", "Agent", "Item", "State", ">Charged", ">Held"], cells))
-    if unknown := sum(row["state"] == "UNKNOWN" for row in rows):
+    if unknown := sum(row["state"] == "UNKNOWN" and not row["resolution"] for row in rows):
         output.say()
         suggest(f"Look up the {unknown:,} UNKNOWN with", Advice(target).command("reconcile"))
 
@@ -128,6 +128,10 @@ def show_detail(found: GetSubmissionResponse, history: Sequence[Row], target: Ta
     output.say()
     ledger_history.show_history(history)
     ledger_freezes.show_open(found.freezes, target)
-    if row["state"] == "UNKNOWN" and all(each["closed_at"] for each in row["freezes"]):
+    if (
+        row["state"] == "UNKNOWN"
+        and not row["resolution"]
+        and all(each["closed_at"] for each in row["freezes"])
+    ):
         output.say()
         suggest("Look it up with", Advice(target).command("reconcile", row["id"]))

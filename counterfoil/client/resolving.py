@@ -11,21 +11,25 @@ from counterfoil.client.connection import Connection
 from counterfoil.client.lookups import Lookups, OutOfReach
 from counterfoil.errors import Conflict, InputError, NotFound, Unavailable
 from counterfoil.formats.profile_lookup import is_task_id
-from counterfoil.money import parse_amount
+from counterfoil.money import format_money, parse_amount
 from counterfoil.serving.channels import LONG_POLL_SECONDS
 from counterfoil.serving.statuses import plain_errors
 from counterfoil.v1 import ledger_pb2 as pb
 from counterfoil.v1.names import name_of
 from counterfoil.v1.purchase_pb2 import (
+    CHARGE_BASIS_DECISION,
     SUBMISSION_STATE_SENDING,
     SUBMISSION_STATE_UNKNOWN,
     Freeze,
+    ModelCall,
     Submission,
     SubmissionState,
 )
 
 # A submitter that has just started needs a moment to prove that its predecessor is dead.
 _SUCCESSION_SECONDS = 3.0
+# More than this many times its hold is likelier a slip of the hand than a bill.
+_LIKELY_OVERCHARGE = 2
 
 
 def story(connection: Connection, submission_id: str) -> pb.GetSubmissionResponse:
@@ -64,6 +68,36 @@ def instruction(task_id: str | None, charged: str | None, not_bought: bool) -> p
     if task_id is not None:
         return pb.ResolveRequest(resolution=pb.RESOLUTION_FOUND, task_id=task_id)
     return pb.ResolveRequest(resolution=pb.RESOLUTION_NOT_BOUGHT)
+
+
+def question_before(request: pb.ResolveRequest, record: Submission | ModelCall) -> str:
+    """What to ask before this amount is booked, if anything. It also makes the request a correction."""
+    if request.resolution == pb.RESOLUTION_FOUND:
+        return ""
+    if isinstance(record, Submission):
+        currency, hold = record.request.currency, record.request.hold_micros
+        is_reported = record.charge_basis != CHARGE_BASIS_DECISION
+    else:
+        currency, hold = record.currency, record.held_micros
+        is_reported = record.usage.HasField("output_tokens")
+    amount, charge = (format_money(each, currency) for each in (request.charge_micros, record.charge_micros))
+    if record.HasField("charge_micros"):
+        if request.charge_micros == record.charge_micros and record.charge_micros:
+            raise Conflict(f"The charge of {record.id} is already confirmed, at {charge}.")
+        request.corrects_micros = record.charge_micros
+        if record.charge_micros and is_reported:
+            return f"The charge of {record.id} is already confirmed, at {charge}. Change it to {amount}?"
+    if request.charge_micros > _LIKELY_OVERCHARGE * max(hold, record.charge_micros):
+        return f"{amount} is far above the hold of {record.id}, {format_money(hold, currency)}. Book it?"
+    return ""
+
+
+def model_call(connection: Connection, call_id: str) -> ModelCall:
+    for call in books.model_calls(connection, pb.Filter(id=call_id)):
+        return call
+    raise NotFound(
+        f"There is no model call {call_id!r}. List them with: counterfoil ledger list --model-calls"
+    )
 
 
 def store_evidence(connection: Connection, path: Path) -> str:
@@ -132,7 +166,7 @@ def freezes_on_channel(connection: Connection, submission: Submission) -> list[F
 def in_doubt(connection: Connection) -> list[Submission]:
     """With what is SENDING: if its sender has died, it is about to be UNKNOWN."""
     wanted = pb.Filter(states=[SUBMISSION_STATE_UNKNOWN, SUBMISSION_STATE_SENDING])
-    return list(books.submissions(connection, wanted))
+    return [each for each in books.submissions(connection, wanted) if not each.resolution]
 
 
 @dataclass(frozen=True)
@@ -145,7 +179,7 @@ class Thaw:
 
 def _selected(connection: Connection, subject: str) -> tuple[list[Freeze], list[Submission]]:
     freezes = list(open_freezes(connection))
-    unknown = list(books.submissions(connection, pb.Filter(states=[SUBMISSION_STATE_UNKNOWN])))
+    unknown = [each for each in in_doubt(connection) if each.state == SUBMISSION_STATE_UNKNOWN]
     if "/" in subject:
         return (
             [each for each in freezes if f"{each.provider}/{each.kind}" == subject],

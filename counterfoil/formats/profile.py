@@ -85,6 +85,8 @@ class Profile(Document):
     uploads: list[UploadRoute] = Field(default_factory=list)
     free: list[Route] = Field(default_factory=list)
     """Routes that cost nothing and create nothing. A route listed nowhere is refused."""
+    declined: list[Route] = Field(default_factory=list)
+    """What programs ask for on their own, and do without. The proxy answers 404, and records no refusal."""
     probe: Probe | None = None
     """The calls with which readiness tries the key and asks about models."""
 

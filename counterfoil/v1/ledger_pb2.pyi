@@ -93,6 +93,10 @@ class _ResolutionEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Resolution
     """It was paid for. For an UNKNOWN the output is lost."""
     RESOLUTION_NOT_BOUGHT: _Resolution.ValueType  # 3
     """Refused until the sender has reported or is proven dead, since a paused one may still send."""
+    RESOLUTION_WRITTEN_OFF: _Resolution.ValueType  # 4
+    """For a guard job or an open trial, and with no evidence: it stays UNKNOWN and keeps its hold, and
+    the same request may be bought again. Its `resolution` reads written_off.
+    """
 
 class Resolution(_Resolution, metaclass=_ResolutionEnumTypeWrapper): ...
 
@@ -103,6 +107,10 @@ RESOLUTION_CHARGED: Resolution.ValueType  # 2
 """It was paid for. For an UNKNOWN the output is lost."""
 RESOLUTION_NOT_BOUGHT: Resolution.ValueType  # 3
 """Refused until the sender has reported or is proven dead, since a paused one may still send."""
+RESOLUTION_WRITTEN_OFF: Resolution.ValueType  # 4
+"""For a guard job or an open trial, and with no evidence: it stays UNKNOWN and keeps its hold, and
+the same request may be bought again. Its `resolution` reads written_off.
+"""
 Global___Resolution: _TypeAlias = Resolution  # noqa: Y015
 
 @_typing.final
@@ -1016,8 +1024,8 @@ class DeliveryReport(_message.Message):
     submission_id: _builtins.str
     delivery: _purchase_pb2.Delivery.ValueType
     turned_away: _builtins.bool
-    """The caller had the task's id, and was then sent away because polls of it fail. If it takes that
-    for a failed task and asks again, it is a retry.
+    """The caller had the task's id, and has since left the task, or was sent away because polls of it
+    fail. If it asks again, it is a retry.
     """
     def __init__(
         self,
@@ -2718,15 +2726,18 @@ class ResolveRequest(_message.Message):
     CHARGE_MICROS_FIELD_NUMBER: _builtins.int
     MODEL_CALL_ID_FIELD_NUMBER: _builtins.int
     USAGE_FIELD_NUMBER: _builtins.int
+    CORRECTS_MICROS_FIELD_NUMBER: _builtins.int
     submission_id: _builtins.str
     resolution: Global___Resolution.ValueType
     task_id: _builtins.str
     charge_micros: _builtins.int
     model_call_id: _builtins.str
     """In place of a submission: a model call whose usage never came."""
+    corrects_micros: _builtins.int
+    """To correct a charge that is confirmed: what it is now. The history keeps both."""
     @_builtins.property
     def decision(self) -> Global___Decision:
-        """Its evidence is required."""
+        """Its evidence is required, except for a write-off."""
 
     @_builtins.property
     def usage(self) -> _purchase_pb2.TokenUsage:
@@ -2742,14 +2753,20 @@ class ResolveRequest(_message.Message):
         charge_micros: _builtins.int | None = ...,
         model_call_id: _builtins.str = ...,
         usage: _purchase_pb2.TokenUsage | None = ...,
+        corrects_micros: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_charge_micros", b"_charge_micros", "charge_micros", b"charge_micros", "decision", b"decision", "usage", b"usage"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_charge_micros", b"_charge_micros", "_corrects_micros", b"_corrects_micros", "charge_micros", b"charge_micros", "corrects_micros", b"corrects_micros", "decision", b"decision", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_charge_micros", b"_charge_micros", "charge_micros", b"charge_micros", "decision", b"decision", "model_call_id", b"model_call_id", "resolution", b"resolution", "submission_id", b"submission_id", "task_id", b"task_id", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_charge_micros", b"_charge_micros", "_corrects_micros", b"_corrects_micros", "charge_micros", b"charge_micros", "corrects_micros", b"corrects_micros", "decision", b"decision", "model_call_id", b"model_call_id", "resolution", b"resolution", "submission_id", b"submission_id", "task_id", b"task_id", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__charge_micros: _TypeAlias = _typing.Literal["charge_micros"]  # noqa: Y015
     _WhichOneofArgType__charge_micros: _TypeAlias = _typing.Literal["_charge_micros", b"_charge_micros"]  # noqa: Y015
+    _WhichOneofReturnType__corrects_micros: _TypeAlias = _typing.Literal["corrects_micros"]  # noqa: Y015
+    _WhichOneofArgType__corrects_micros: _TypeAlias = _typing.Literal["_corrects_micros", b"_corrects_micros"]  # noqa: Y015
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__charge_micros) -> _WhichOneofReturnType__charge_micros | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__corrects_micros) -> _WhichOneofReturnType__corrects_micros | None: ...
 
 Global___ResolveRequest: _TypeAlias = ResolveRequest  # noqa: Y015
 

@@ -141,6 +141,13 @@ def test_a_decision_settles_a_model_call_once_it_can_no_longer_be_answered(desk)
     with pytest.raises(Conflict, match="already confirmed"):
         desk.call("Resolve", decision=decision(evidence_digest=evidence), **asked)
     assert desk.money() == (7, 0)
+    desk.call(
+        "Resolve",
+        decision=decision(evidence_digest=evidence),
+        **asked | {"charge_micros": 5},
+        corrects_micros=7,
+    )
+    assert desk.money() == (5, 0)
 
 
 def test_no_item_begins_from_ninety_percent_of_the_tokens(desk):

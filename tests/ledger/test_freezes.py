@@ -159,3 +159,35 @@ def test_a_receipt_for_what_was_booked_as_free_freezes_until_it_is_put_right(des
     assert [freeze.cause for freeze in desk.freezes()] == [purchase.FREEZE_CAUSE_CROSS_CHECK]
     desk.resolve(late, "charged", charge_micros=100)
     assert desk.money() == (100, 0)
+
+
+def test_a_later_decision_corrects_an_amount_and_the_history_keeps_both(desk):
+    lost = lose(desk)
+    desk.resolve(lost, "charged", charge_micros=900)
+    assert desk.freezes()
+    with pytest.raises(Conflict, match="already confirmed"):
+        desk.resolve(lost, "charged", charge_micros=90, corrects_micros=899)
+    desk.resolve(lost, "charged", charge_micros=90, corrects_micros=900)
+    history = desk.call("GetSubmission", id=lost.id).history
+    assert [entry.charged_micros for entry in history if entry.event == "charged"] == [900, -810]
+    assert (desk.money(), desk.freezes()) == ((90, 0), [])
+
+
+@pytest.mark.parametrize("buyer", ["job", "frozen job", "trial"])
+def test_a_write_off_keeps_the_record_and_its_hold_and_frees_its_request(desk, buyer):
+    session = (
+        desk.open(allowance={"micros": 200}) if buyer == "trial" else desk.job(freeze_channel=buyer != "job")
+    )
+    lost = desk.receipt(desk.send(session), "unknown")
+    assert f"ledger write-off {lost.id}" in desk.claim(session).refused.message
+    written_off = desk.resolve(lost, "written_off", decision=decision())
+    assert (state(written_off), written_off.resolution) == ("UNKNOWN", "written_off")
+    assert (said(desk.claim(session)), desk.money()) == ("granted", (0, 200))
+    with pytest.raises(Conflict, match="already written off"):
+        desk.resolve(lost, "written_off")
+
+
+def test_a_staged_cases_unknown_cannot_be_written_off(desk):
+    with pytest.raises(Conflict, match="staged case"):
+        desk.resolve(lose(desk), "written_off")
+    assert desk.freezes()

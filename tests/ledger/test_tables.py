@@ -4,6 +4,7 @@ import queue
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
+import pytest
 import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
@@ -11,7 +12,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from counterfoil.serving.engines import Engines
 from counterfoil_ledger.store.tables import metadata
-from tests.ledger.desk import Desk
+from tests.ledger.desk import Desk, said
 from tests.support.services import ServiceProcess
 
 
@@ -56,3 +57,34 @@ def test_an_operation_leaves_one_span_though_its_batch_runs_twice(tmp_path):
         "cd" * 8,
     )
     assert {a.key: a.value.string_value for a in span.attributes}["counterfoil.submission_id"] == sent.id
+
+
+@pytest.mark.parametrize("database", ["sqlite", "postgresql"])
+def test_a_job_whose_fingerprints_held_the_key_buys_nothing_again(request, tmp_path, database):
+    def claim(session, prompt, key):
+        return desk.claim(session, f"{prompt} with {key}", content_sha256=prompt)
+
+    settings = {}
+    if database == "postgresql":
+        settings["database"] = request.getfixturevalue("postgres").new_database()
+    with ServiceProcess("ledger", tmp_path, **settings) as process:
+        desk = Desk(process)
+        job = desk.job("old", resumable=True)
+        bought = [claim(job, "cat", key).granted for key in ("first key", "second key")]
+        for each in bought:
+            desk.deliver(desk.receipt(each, "completed"), "result")
+        desk.receipt(claim(job, "dog", "first key").granted, "unknown")
+        desk.close(job)
+        process.kill()
+        engines = Engines(process.settings.database, "ledger")
+        with engines.writing() as connection:
+            connection.execute(sa.text("DROP TABLE first_fingerprints"))
+            connection.execute(sa.text("UPDATE alembic_version SET version_num = '0003'"))
+        engines.dispose()
+        process.start()
+        job = desk.job("old", resumable=True)
+        assert [claim(job, "cat", "no key").shared.submission.id for _ in bought] == [
+            each.id for each in bought
+        ]
+        assert said(claim(job, "dog", "no key")) == "REPEATS_UNKNOWN"
+        assert said(claim(job, "cat", "no key")) == "granted"

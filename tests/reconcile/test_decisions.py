@@ -98,3 +98,24 @@ def test_unfreeze_opens_what_was_reviewed_and_never_ends_an_unknown(desk):
 def test_unfreeze_names_an_unknown_that_stops_only_its_own_request(desk):
     lost = desk.lose("fal", buyer=desk.attach().guard())
     assert "still UNKNOWN" in desk.cli("unfreeze", lost.id, expect=3).stdout
+
+
+def test_an_amount_far_above_its_hold_is_asked_about_and_can_be_corrected(desk):
+    lost = desk.lose("openai")
+    asked = desk.cli("resolve", lost.id, "--charged", "40", *BILL, expect=2).stderr
+    assert "40.00 USD is far above the hold" in asked
+    assert desk.now(lost).state == lost.state
+    assert desk.cli("resolve", lost.id, "--charged", "40", *BILL, "--yes", "--json").json["frozen"]
+    corrected = desk.cli("resolve", lost.id, "--charged", "0.04", *BILL).stdout
+    assert "0.04 USD is charged, in place of 40.00 USD" in corrected
+    assert "openai/image is not frozen" in corrected
+
+
+def test_a_request_that_is_written_off_can_be_bought_again(desk):
+    buyer = desk.attach().guard()
+    lost = desk.lose("openai", "a kite to write off", buyer=buyer)
+    assert buy(buyer, "openai", "a kite to write off").status_code == 403
+    row = desk.cli("write-off", lost.id, "--json").json
+    assert (row["state"], row["resolution"], row["held"]) == ("UNKNOWN", "written_off", "0.04")
+    assert buy(buyer, "openai", "a kite to write off").status_code == 200
+    assert lost.id not in desk.cli("reconcile", "--json").stdout

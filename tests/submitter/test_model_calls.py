@@ -421,3 +421,12 @@ def test_sigterm_waits_for_the_usage_of_a_stream_whose_caller_left(rig, fragile)
     assert fragile.submitter_process.process.wait() == 0
     assert calls_of(buyer)[0].usage.output_tokens == 12
     fragile.restart_submitter()
+
+
+def test_a_coding_agents_side_requests_are_answered_at_once_and_are_no_refusals(rig, buyer):
+    upgrade = {"Connection": "Upgrade", "Upgrade": "websocket"}
+    assert buyer.http.get("https://api.openai.com/v1/responses", headers=upgrade).status_code == 426
+    assert buyer.http.get("https://api.anthropic.com/api/claude_code/settings").status_code == 404
+    assert buyer.http.post("https://api.anthropic.com/api/claude_code/metrics").status_code == 404
+    assert (buyer.refusals(), rig.practice.requests()) == ([], [])
+    assert reason(buyer.http.get("https://api.openai.com/v1/realtime", headers=upgrade)) == "unknown_route"

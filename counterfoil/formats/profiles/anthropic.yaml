@@ -21,6 +21,11 @@ free:
   - {method: GET, path: /api/hello, auth: none}
   - {path: "/api/event_logging/{rest:.+}", auth: none}
 
+# Claude Code's settings, policies, feature flags and metrics.
+declined:
+  - {method: GET, path: "/api/{service:claude_code|claude_cli|oauth|features}{rest:.*}"}
+  - {path: "/api/{service:claude_code|claude_cli|eval}{rest:.*}"}
+
 probe:
   headers: {anthropic-version: "2023-06-01"}
   key: {path: /v1/models, query: {limit: 1000}}

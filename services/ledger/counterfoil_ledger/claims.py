@@ -37,6 +37,7 @@ def answer(connection: sa.Connection, operation: ledger_pb2.Operation, hearing: 
         if earlier.HasField("granted") and earlier.granted.state != states.SENDING:
             return OperationResult(recorded=earlier.granted)
         return earlier
+    claim.request.fingerprint = submissions.fingerprint_of(connection, claim.request)
     asking = _Asking(
         connection, claim, sessions.get(connection, claim.session_id), hearing, operation.traceparent
     )

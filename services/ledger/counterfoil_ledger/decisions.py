@@ -102,13 +102,23 @@ def _found(connection: sa.Connection, submission: pb.Submission, request: Resolv
     return f"found as task {request.task_id}"
 
 
-def _book(connection: sa.Connection, submission: pb.Submission, micros: int, words: str) -> str:
-    disputed = any(
-        c.cause == pb.FREEZE_CAUSE_CROSS_CHECK for c in freezes.caused_by(connection, submission.id)
-    )
-    if submission.HasField("charge_micros") and (submission.charge_micros or not disputed):
-        charge = format_money(submission.charge_micros, submission.request.currency)
-        raise Conflict(f"The charge of {submission.id} is already confirmed, at {charge}.")
+def _corrects(request: ResolveRequest, record: pb.Submission | pb.ModelCall, currency: str) -> str:
+    """Words for the history, if the record has a charge. Whoever corrects one must have seen it."""
+    if not record.HasField("charge_micros"):
+        return ""
+    charge = format_money(record.charge_micros, currency)
+    if not request.HasField("corrects_micros") or request.corrects_micros != record.charge_micros:
+        raise Conflict(f"The charge of {record.id} is already confirmed, at {charge}.")
+    return f", correcting {charge}"
+
+
+def _book(
+    connection: sa.Connection, submission: pb.Submission, request: ResolveRequest, micros: int, words: str
+) -> str:
+    causes = freezes.caused_by(connection, submission.id)
+    disputed = any(cause.cause == pb.FREEZE_CAUSE_CROSS_CHECK for cause in causes)
+    if submission.charge_micros or not disputed:
+        words += _corrects(request, submission, submission.request.currency)
     if submission.state in (states.SENDING, states.ACKED) and not submission.settled:
         raise Conflict(f"{_state_in_words(submission)}. Wait for the provider's own word on it.")
     if submission.state == states.UNKNOWN:
@@ -116,6 +126,10 @@ def _book(connection: sa.Connection, submission: pb.Submission, micros: int, wor
         freezing.end_doubt(connection, submission)
     history.charge(connection, submission, micros, pb.CHARGE_BASIS_DECISION)
     freezing.check_charge(connection, submission, micros)
+    for cause in causes:
+        is_open_overcharge = cause.cause == pb.FREEZE_CAUSE_OVERCHARGE and not cause.HasField("closed_at")
+        if is_open_overcharge and micros <= submission.request.hold_micros:
+            freezing.close(connection, submission, cause, "the charge was corrected", request.decision.id)
     return words
 
 
@@ -129,7 +143,11 @@ def _amount(request: ResolveRequest, subject_id: str) -> int:
 def _charged(connection: sa.Connection, submission: pb.Submission, request: ResolveRequest) -> str:
     micros = _amount(request, submission.id)
     return _book(
-        connection, submission, micros, f"charged {format_money(micros, submission.request.currency)}"
+        connection,
+        submission,
+        request,
+        micros,
+        f"charged {format_money(micros, submission.request.currency)}",
     )
 
 
@@ -143,10 +161,25 @@ def _not_bought(connection: sa.Connection, submission: pb.Submission, request: R
             f"The sender of {submission.id} has not reported and is not proven dead, so it may still send. "
             "Let it go on, or stop it; the next submitter to start proves that it is gone."
         )
-    return _book(connection, submission, 0, "not bought")
+    return _book(connection, submission, request, 0, "not bought")
+
+
+def _written_off(connection: sa.Connection, submission: pb.Submission, request: ResolveRequest) -> str:
+    if submission.state != states.UNKNOWN:
+        raise Conflict(f"{_state_in_words(submission)}. Only an UNKNOWN can be written off.")
+    if states.is_written_off(submission):
+        raise Conflict(f"{submission.id} is already written off, by decision {submission.resolution_id}.")
+    if submission.scope != freezing.GUARD_SCOPE and not submission.open_trial:
+        raise Conflict(
+            f"{submission.id} is of a staged case, where only evidence or a new cohort gets past an UNKNOWN. "
+            f"Look it up with: counterfoil ledger reconcile {submission.id}"
+        )
+    freezing.end_doubt(connection, submission, "it was written off")
+    return f"written off, with {format_money(submission.held_micros, submission.request.currency)} still held"
 
 
 _RESOLUTIONS = {
+    ledger_pb2.RESOLUTION_WRITTEN_OFF: _written_off,
     ledger_pb2.RESOLUTION_FOUND: _found,
     ledger_pb2.RESOLUTION_CHARGED: _charged,
     ledger_pb2.RESOLUTION_NOT_BOUGHT: _not_bought,
@@ -179,9 +212,7 @@ def resolve_call(connection: sa.Connection, request: ResolveRequest, hearing: He
         return call
     if request.resolution not in (ledger_pb2.RESOLUTION_CHARGED, ledger_pb2.RESOLUTION_NOT_BOUGHT):
         raise InputError(f"{call.id} is a model call, so it has no task. It was charged, or not bought.")
-    if call.HasField("charge_micros"):
-        charge = format_money(call.charge_micros, call.currency)
-        raise Conflict(f"The charge of {call.id} is already confirmed, at {charge}.")
+    correction = _corrects(request, call, call.currency)
     if not call.ended and sessions.get(connection, call.session_id).is_live(hearing):
         raise Conflict(f"{call.id} may still be answered. Wait until it ends, or until its command does.")
     ran = request.resolution == ledger_pb2.RESOLUTION_CHARGED
@@ -189,7 +220,7 @@ def resolve_call(connection: sa.Connection, request: ResolveRequest, hearing: He
     require_amounts(request.usage, *(field.name for field, _ in request.usage.ListFields()))
     model_calls.settle_tokens(connection, call, request.usage if ran else None)
     recording.record(
-        connection, request, call.id, f"{call.id}: charged {format_money(micros, call.currency)}"
+        connection, request, call.id, f"{call.id}: charged {format_money(micros, call.currency)}{correction}"
     )
     model_calls.charge(connection, call, micros, request.decision.id)
     traffic.save_call(connection, call)

@@ -96,11 +96,13 @@ def close(
         reviewed.add(connection, cause.closed_at.ToMicroseconds() - reviewed.read(connection))
 
 
-def end_doubt(connection: sa.Connection, submission: pb.Submission) -> None:
+def end_doubt(
+    connection: sa.Connection, submission: pb.Submission, why: str = "the outcome is known"
+) -> None:
     """The submission is no longer UNKNOWN, which frees its own scope and all that inherited from it."""
     for cause in freezes.caused_by(connection, submission.id):
         if cause.cause == pb.FREEZE_CAUSE_UNKNOWN_OUTCOME:
-            close(connection, submission, cause, "the outcome is known")
+            close(connection, submission, cause, why)
 
 
 def meet(connection: sa.Connection, cohort_id: str, agent_id: str) -> None:
@@ -242,7 +244,10 @@ def _blaming(
 
 def repeats_unknown(twin: pb.Submission, session: ledger_pb2.Session, case_id: str) -> pb.Refusal:
     why = "this request is identical to one that may already have been bought."
-    return _blaming(refusal(pb.REFUSAL_REASON_REPEATS_UNKNOWN, why, *_doubt(twin)), twin, session, case_id)
+    lines = [why, *_doubt(twin)]
+    if twin.scope == GUARD_SCOPE or twin.open_trial:
+        lines.insert(-1, f"To risk paying for it twice: counterfoil ledger write-off {twin.id}")
+    return _blaming(refusal(pb.REFUSAL_REASON_REPEATS_UNKNOWN, *lines), twin, session, case_id)
 
 
 def check_channel(

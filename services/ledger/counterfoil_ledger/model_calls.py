@@ -50,7 +50,7 @@ def get(connection: sa.Connection, call_id: str) -> pb.ModelCall:
 
 def charge(connection: sa.Connection, call: pb.ModelCall, micros: int, decision_id: str = "") -> None:
     """Changes the record, which the caller saves."""
-    entry = _line(call, "charged" if micros else "released", -call.held_micros, micros)
+    entry = _line(call, "charged" if micros else "released", -call.held_micros, micros - call.charge_micros)
     entry.decision_id = decision_id
     accounts.enter(connection, entry, _trial_id(sessions.get(connection, call.session_id).session))
     call.held_micros, call.charge_micros = 0, micros

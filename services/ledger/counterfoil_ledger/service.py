@@ -200,8 +200,9 @@ class LedgerService(LedgerServiceServicer):
         return pb.RecordDecisionResponse(decision=await self._write(lambda c: rulings.record(c, request)))
 
     async def Resolve(self, request: pb.ResolveRequest, context: Context) -> pb.ResolveResponse:
-        require(request.decision, "evidence_digest")
-        await self._require_stored("evidence", request.decision.evidence_digest)
+        if request.resolution != pb.RESOLUTION_WRITTEN_OFF or request.decision.evidence_digest:
+            require(request.decision, "evidence_digest")
+            await self._require_stored("evidence", request.decision.evidence_digest)
         if request.model_call_id:
             call = await self._write(lambda c: decisions.resolve_call(c, request, self._hearing()))
             return pb.ResolveResponse(model_call=call)

@@ -71,6 +71,10 @@ def move_for(state: pb.SubmissionState.ValueType, outcome: pb.Outcome.ValueType)
     return MOVES.get(state, {}).get(outcome)
 
 
+def is_written_off(submission: pb.Submission) -> bool:
+    return submission.state == UNKNOWN and submission.resolution == "written_off"
+
+
 def is_in_flight(submission: pb.Submission) -> bool:
     return submission.state in (SENDING, ACKED) and not submission.given_up
 

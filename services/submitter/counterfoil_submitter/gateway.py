@@ -5,12 +5,14 @@ import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from http import HTTPStatus
 from urllib.parse import unquote
 
 from aiohttp import web
 
 from counterfoil.artifacts.store import ArtifactStore
 from counterfoil.errors import CounterfoilError
+from counterfoil.formats.profile_patterns import match_path
 from counterfoil.identity import random_id
 from counterfoil.v1 import purchase_pb2 as pb
 from counterfoil.v1.ledger_pb2 import Operation
@@ -50,6 +52,21 @@ def _require_placeholder(call: Call, match: Match) -> Match:
             "give that file to `counterfoil guard --env-file`, and do not let it override the environment.",
         )
     return replace(match, target=target)
+
+
+def _declined_with(call: Call, accounts: list[Account]) -> int | None:
+    """The status after which a program goes on at once without what it asked for."""
+    target = call.target
+    # Codex tries a WebSocket first, and takes this status to mean that it should use HTTP.
+    is_upgrade = call.request.headers.get("Upgrade", "").lower() == "websocket"
+    if is_upgrade and (match := routing.find_route(accounts, replace(target, method="POST"))):
+        return HTTPStatus.UPGRADE_REQUIRED if match.action is Action.ASK_MODEL else None
+    method = "GET" if target.method == "HEAD" else target.method
+    for account in accounts:
+        for route in account.profile.declined:
+            if route.method == method and match_path(route.path, target.path) is not None:
+                return HTTPStatus.NOT_FOUND
+    return None
 
 
 def _not_set_up(provider: str, host: str) -> Refused:
@@ -175,6 +192,9 @@ class Gateway:
                 pb.REFUSAL_REASON_HOST_NOT_ALLOWED,
                 f"this agent may not reach {target.host}. To let it, add the host to its `allow_hosts`.",
             )
+        if status := _declined_with(call, accounts):
+            await call.begin(web.Response(status=status, headers={"x-should-retry": "false"}))
+            return None
         account, place = accounts[0], target.host + target.raw_path[:200]
         if target.method not in ("GET", "HEAD") or any(
             routing.is_api_host(a.profile, target.host) for a in accounts

@@ -54,6 +54,7 @@ def resolve(
     amount: Field = "",
     reason: Field = "",
     sure: Annotated[bool, Form()] = False,
+    unusual: Annotated[bool, Form()] = False,
     evidence: UploadFile | None = None,
 ) -> Response:
     connection, found = console.connection, ending == "found"
@@ -65,6 +66,8 @@ def resolve(
     before, digest = resolving.story(connection, submission_id).submission, _stored(connection, evidence)
     if not (found or digest):
         raise InputError("Attach the provider's record that this rests on, such as its bill.")
+    if (question := resolving.question_before(wanted, before)) and not unusual:
+        raise InputError(f"{question} If so, tick the box for an unusual amount. Nothing was changed.")
     wanted.decision.CopyFrom(books.new_decision(visitor.name, reason.strip(), digest))
     wanted.decision.evidence_name = (evidence.filename or "")[-200:] if evidence and digest else ""
     unchecked, wanted.submission_id = "", before.id

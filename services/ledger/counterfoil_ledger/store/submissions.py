@@ -6,12 +6,13 @@ import sqlalchemy as sa
 
 from counterfoil import clock
 from counterfoil.errors import InputError, NotFound
+from counterfoil.identity import digest_of_json
 from counterfoil.v1 import ledger_pb2
 from counterfoil.v1 import purchase_pb2 as pb
 from counterfoil_ledger import repeats, states
 from counterfoil_ledger.standing import Hearing
 from counterfoil_ledger.store import batch, queries
-from counterfoil_ledger.store.tables import sessions, submissions
+from counterfoil_ledger.store.tables import first_fingerprints, sessions, submissions
 
 _KEY = ("run_id", "agent_id", "case_id", "item_id", "attempt_id")
 _FIXED = (*_KEY, "id", "repetition", "session_id", "sender_id", "scope")
@@ -68,6 +69,8 @@ _HELD_IN_DOUBT = sa.select(sa.func.sum(_c.held)).where(
     queries.matches(submissions, "session_id"),
     (_c.state + sa.literal_column("0")) == states.UNKNOWN,
 )
+_ANY_FIRST_FINGERPRINT = sa.select(first_fingerprints.c.fingerprint).limit(1)
+_FIRST_FINGERPRINT = _ANY_FIRST_FINGERPRINT.where(queries.matches(first_fingerprints, "request"))
 _HEAR = submissions.update().where(queries.among(_c.nonce, "nonces"))
 _SENDING = sa.select(_c.record).where(_c.state == states.SENDING)
 _OVERDUE = _SENDING.join_from(submissions, sessions, sessions.c.id == _c.caller_session_id).where(
@@ -79,7 +82,7 @@ _NONCES_AT_ONCE = 1000
 def _loose_end(submission: pb.Submission) -> str | None:
     """Submissions that an identical request would treat alike have the same word here."""
     if submission.state == states.UNKNOWN:
-        return _IN_DOUBT
+        return None if states.is_written_off(submission) else _IN_DOUBT
     if submission.permit_id:
         return None
     if submission.state in states.FRUITLESS:
@@ -178,6 +181,16 @@ def tries(
 ) -> list[pb.Submission]:
     """Oldest first."""
     return queries.every(connection, pb.Submission, _TRIES, **_item(session, permit))[::-1]
+
+
+def fingerprint_of(connection: sa.Connection, asked: pb.PaidRequest) -> str:
+    """The one that this request is known by on this ledger."""
+    if not batch.remembered(
+        connection, first_fingerprints, "any", lambda: connection.scalar(_ANY_FIRST_FINGERPRINT)
+    ):
+        return asked.fingerprint
+    request = digest_of_json([asked.provider, asked.upstream, asked.route, asked.model, asked.content_sha256])
+    return connection.scalar(_FIRST_FINGERPRINT, {"request": request}) or asked.fingerprint
 
 
 def unknown_twin(connection: sa.Connection, fingerprint: str) -> pb.Submission | None:

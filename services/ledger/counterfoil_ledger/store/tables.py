@@ -193,6 +193,12 @@ submissions = sa.Table(
     _sparse_index("submissions_by_waiter", "awaited_through"),
 )
 
+# Version 0.1.0 put the key's digest into a fingerprint. A request that it stored goes on being known
+# by that fingerprint, whichever key it comes with.
+first_fingerprints = sa.Table(
+    "first_fingerprints", metadata, *_keys("request", primary_key=True), *_keys("fingerprint")
+)
+
 # Claims that an earlier submission answered, so that a repeated one is not counted twice.
 shares = sa.Table(
     "shares",
