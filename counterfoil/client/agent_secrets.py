@@ -93,6 +93,12 @@ def read_secrets(config: Loaded[Config], agent_ids: Sequence[str]) -> dict[str, 
     return secrets
 
 
+def secret_values(config: Config) -> list[str]:
+    """Of all the agents' secrets that are set."""
+    values = (os.environ.get(name, "") for agent in config.agents.values() for name in agent.secrets)
+    return [value for value in values if len(value.strip()) >= MIN_SECRET_LENGTH]
+
+
 def runner_environment(
     config: Loaded[Config], providers: Providers, agent_ids: Sequence[str]
 ) -> dict[str, str]:

@@ -75,7 +75,11 @@ class Binding:
 
     @contextmanager
     def attached(
-        self, setup: Setup, credentials: Sequence[Credential], services: Sequence[ServiceUpstream] = ()
+        self,
+        setup: Setup,
+        credentials: Sequence[Credential],
+        services: Sequence[ServiceUpstream] = (),
+        secrets: Sequence[str] = (),
     ) -> Iterator[None]:
         setup_digest = self._connection.artifacts.put(setup.to_bytes())
         request = AttachRequest(
@@ -83,6 +87,7 @@ class Binding:
             setup_digest=setup_digest,
             credentials=credentials,
             services=services,
+            secrets=secrets,
             proxy_address=self._connection.addresses.get("proxy", ""),
         )
         self._stream = self._connection.submitter.Attach(request)
@@ -147,12 +152,13 @@ def bound(
     on_trouble: Listener,
     on_notice: Listener | None = None,
     services: Mapping[str, Service] | None = None,
+    secrets: Sequence[str] = (),
 ) -> Iterator[Binding]:
     """`on_notice` hears of each refusal, adoption and unknown outcome as it happens."""
     binding = Binding(connection, on_trouble, on_notice)
     with (
         started_services(services or {}, providers.folder, connection.home) as upstreams,
         binding.credentials(providers, keys) as credentials,
-        binding.attached(providers.setup, credentials, upstreams),
+        binding.attached(providers.setup, credentials, upstreams, secrets),
     ):
         yield binding

@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 
 from counterfoil.client import gates, repairing
+from counterfoil.client.agent_secrets import secret_values
 from counterfoil.client.binding import Binding, bound
 from counterfoil.client.books import balance_of
 from counterfoil.client.connection import Connection
@@ -97,7 +98,8 @@ def attached(
 ) -> AbstractContextManager[Binding]:
     """Gives the submitter the project's keys and the suite's services, until the block ends."""
     keys, services = project.providers.read_keys(), project.services_of(suite_id)
-    return bound(connection, project.providers, keys, on_trouble, services=services)
+    secrets = secret_values(project.config)
+    return bound(connection, project.providers, keys, on_trouble, services=services, secrets=secrets)
 
 
 @contextmanager

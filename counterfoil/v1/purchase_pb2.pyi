@@ -343,7 +343,7 @@ class PaidRequest(_message.Message):
     route: _builtins.str
     """The route's name in the provider's profile."""
     fingerprint: _builtins.str
-    """Covers provider, account, route, model, query and parsed body, with inputs as digests."""
+    """Covers provider, upstream, route, model, query and parsed body, with inputs as digests."""
     content_sha256: _builtins.str
     """Covers model and body alone, spelled so that a plan and the request made from it agree."""
     stored_digest: _builtins.str
@@ -352,7 +352,7 @@ class PaidRequest(_message.Message):
     """The most that it can cost."""
     currency: _builtins.str
     upstream: _builtins.str
-    """Where it goes and with which key. It is polled with those alone."""
+    """Where it goes and with which key. Another key polls it only for a caller that was given its task."""
     key_digest: _builtins.str
     setup_digest: _builtins.str
     """The stored profiles and prices in force."""
@@ -665,7 +665,9 @@ class Submission(_message.Message):
     host_try: _builtins.int
     """In host mode: the number that the host gave this try."""
     resolution: _builtins.str
-    """What ended an UNKNOWN: late_receipt, lookup, found, charged or not_bought. Empty while it is open."""
+    """What ended an UNKNOWN: late_receipt, lookup, found, charged or not_bought. Empty while it is open,
+    unless it is written_off.
+    """
     booked_to: _builtins.str
     """As of a model call."""
     unpriced_units: _builtins.str

@@ -114,6 +114,7 @@ class AttachRequest(_message.Message):
     SERVICES_FIELD_NUMBER: _builtins.int
     PROXY_ADDRESS_FIELD_NUMBER: _builtins.int
     RELAYED_FIELD_NUMBER: _builtins.int
+    SECRETS_FIELD_NUMBER: _builtins.int
     binding_id: _builtins.str
     """Chosen by the caller. Attaching it again, as after a restart, is harmless."""
     setup_digest: _builtins.str
@@ -126,6 +127,10 @@ class AttachRequest(_message.Message):
     def credentials(self) -> _containers.RepeatedCompositeFieldContainer[Global___Credential]: ...
     @_builtins.property
     def services(self) -> _containers.RepeatedCompositeFieldContainer[Global___ServiceUpstream]: ...
+    @_builtins.property
+    def secrets(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The values of the agents' own secrets, to be blotted out of recorded model calls."""
+
     def __init__(
         self,
         *,
@@ -135,10 +140,11 @@ class AttachRequest(_message.Message):
         services: _abc.Iterable[Global___ServiceUpstream] | None = ...,
         proxy_address: _builtins.str = ...,
         relayed: _builtins.bool = ...,
+        secrets: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["binding_id", b"binding_id", "credentials", b"credentials", "proxy_address", b"proxy_address", "relayed", b"relayed", "services", b"services", "setup_digest", b"setup_digest"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["binding_id", b"binding_id", "credentials", b"credentials", "proxy_address", b"proxy_address", "relayed", b"relayed", "secrets", b"secrets", "services", b"services", "setup_digest", b"setup_digest"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -169,3 +169,8 @@ def test_a_jobs_freeze_outlives_it_and_leaves_evaluations_alone(desk, outcome, s
     desk.close(job)
     assert said(desk.claim(desk.job(), "dog")) == "CHANNEL_FROZEN"
     assert reason(desk.permit(evaluation)) is None
+
+
+def test_a_bad_key_leaves_a_jobs_budget_whole(desk):
+    desk.receipt(desk.send(desk.job()), "account_rejected")
+    assert desk.money() == (0, 0)

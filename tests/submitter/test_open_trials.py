@@ -130,7 +130,7 @@ def test_a_call_that_failed_or_that_its_caller_left_is_no_answer(rig, fault):
     assert len(calls_of(trial)) == 2
 
 
-def test_no_key_or_token_is_recorded_even_in_pieces(rig, serve):
+def test_no_key_token_or_secret_is_recorded_even_in_pieces(rig, serve):
     def echo(request):
         text = json.loads(request.body)["user"]
         pieces = [text[at : at + 5] for at in range(0, len(text), 5)]
@@ -138,14 +138,18 @@ def test_no_key_or_token_is_recorded_even_in_pieces(rig, serve):
         stream = "".join(f"data: {event}\n\n" for event in (*events, "[DONE]"))
         return 200, stream.encode(), {"Content-Type": "text/event-stream"}
 
-    trial = attach(rig, upstream=serve(echo).url).trial()
+    binding, secret = attach(rig, upstream=serve(echo).url), "brand-7e41b09c"
+    binding.request.secrets.append(secret)
+    first = binding._stream
+    trial = binding.attach().trial()
+    first.cancel()
     token = urlsplit(trial.access.direct_url).path.rpartition("/")[2]
-    chat(trial, user=f"I found {token} and {REAL_KEY}.", stream=True)
+    chat(trial, user=f"I found {token}, {secret} and {REAL_KEY}.", stream=True)
     (call,) = calls_of(trial)
     events = rig.store.read(call.reply.body_digest).decode().split("data: ")[1:-1]
     said = "".join(json.loads(event)["choices"][0]["delta"]["content"] for event in events)
     asked = json.loads(rig.store.read(call.request_digest))["user"]
-    assert said == asked == f"I found {'*' * len(token)} and {'*' * len(REAL_KEY)}."
+    assert said == asked == f"I found {'*' * len(token)}, {'*' * len(secret)} and {'*' * len(REAL_KEY)}."
 
 
 def test_a_guard_jobs_calls_are_not_recorded_and_its_rate_limits_are_its_own(rig):

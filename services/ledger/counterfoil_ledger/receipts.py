@@ -41,7 +41,7 @@ def _proven_outcome(submission: pb.Submission, receipt: Receipt) -> pb.Outcome.V
 
 
 def _is_free_account_rejection(receipt: Receipt) -> bool:
-    """No account was there to bill. A hold would take the allowance that the trial needs once resumed."""
+    """No account was there to bill. A hold would take what a job or a trial needs once its key is mended."""
     return receipt.outcome == pb.OUTCOME_ACCOUNT_REJECTED and not receipt.HasField("charge_micros")
 
 
@@ -60,7 +60,7 @@ def _move(connection: sa.Connection, submission: pb.Submission, receipt: Receipt
     history.note(connection, submission, name_of(pb.SubmissionState, move.state).lower(), detail)
     if move.money in _FREE:
         history.charge(connection, submission, 0, _FREE[move.money])
-    elif submission.open_trial and _is_free_account_rejection(receipt):
+    elif not submission.permit_id and _is_free_account_rejection(receipt):
         history.charge(connection, submission, 0, pb.CHARGE_BASIS_FREE_REFUSAL)
     if move.slot is Slot.RETURNED and submission.pool:
         tallies.slots(submission, submission.request.kind, submission.pool).add(connection, -1)

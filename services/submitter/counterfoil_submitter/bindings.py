@@ -94,6 +94,7 @@ class Binding:
         given = {credential.provider: credential for credential in request.credentials}
         self.id = request.binding_id
         self.proxy_address = request.proxy_address
+        self.secrets = list(request.secrets)
         self.accounts = {
             name: Account(self.id, name, setup, request.setup_digest, given.get(name))
             for name in setup.providers

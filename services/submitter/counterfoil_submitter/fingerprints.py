@@ -136,7 +136,7 @@ def describe(match: Match, fields: object, inputs: Inputs, headers: Mapping[str,
         raise
     request.stored_digest = digest_of_bytes(stored)
     request.content_sha256 = digest_of_json({"model": request.model, "body": _as_in_a_form(body)})
-    # Not the host: a retry on a fallback host is the same request.
-    whose = [account.provider, account.upstream_name, account.key_digest]
+    # Not the host or the key: a retry on a fallback host, or after a change of key, is the same request.
+    whose = [account.provider, account.upstream_name]
     request.fingerprint = digest_of_json([*whose, route.name, path, request.model, _as_in_a_form(fields)])
     return Described(request, stored)

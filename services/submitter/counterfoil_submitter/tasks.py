@@ -56,7 +56,7 @@ class Tasks:
 
     async def _own(self, call: Call, match: Match) -> records.Submission:
         task_id = plain(match.values["task"], 300)
-        if submission := await self.watcher.find_task(call.caller.session.scope, match.account, task_id):
+        if submission := await self.watcher.find_task(call.caller.session, match.account, task_id):
             return submission
         raise Refused(
             records.REFUSAL_REASON_FOREIGN_TASK,

@@ -64,14 +64,25 @@ class Watcher:
         finally:
             del self.watches[watch.submission.id], self.tasks[watch.submission.id]
 
-    async def find_task(self, scope: str, account: Account, task_id: str) -> records.Submission | None:
-        """Only one that this scope bought, with this key and upstream."""
+    async def find_task(
+        self, session: pb.Session, account: Account, task_id: str
+    ) -> records.Submission | None:
+        """One that this scope bought with this key and upstream, or that the ledger gave to this session."""
+        scope = session.scope
 
         def own(submission: records.Submission) -> bool:
+            request = submission.request
+            is_given = submission.caller_session_id == session.id and (
+                request.provider,
+                request.upstream,
+            ) == (
+                account.provider,
+                account.upstream_name,
+            )
             return (
                 submission.task_id == task_id
                 and submission.scope == scope
-                and account.made(submission.request)
+                and (is_given or account.made(request))
             )
 
         if watched := [watch.submission for watch in self.watches.values() if own(watch.submission)]:

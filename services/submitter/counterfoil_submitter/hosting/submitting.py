@@ -92,6 +92,8 @@ class Host:
         for earlier in await ledger.submissions(book.Filter(session_id=request.session_id)):
             submission = await ledger.once_sent(earlier)
             if submission.outcome not in _NOTHING_BOUGHT:
+                # After a change of key, nothing else would watch its task.
+                self.sender.watcher.follow(submission, account)
                 return self._delivered(submission)
         with telemetry.span("purchase", provider=account.provider):
             try:

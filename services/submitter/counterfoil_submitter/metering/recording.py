@@ -29,7 +29,8 @@ class Recorder:
     @classmethod
     def of(cls, caller: Caller, store: ArtifactStore) -> "Recorder":
         keys = [account.key for account in caller.binding.accounts.values()]
-        return cls(store, Redactor([caller.token, *(key for key in keys if len(key) >= _SHORTEST_KEY)]))
+        keys = [key for key in keys if len(key) >= _SHORTEST_KEY]
+        return cls(store, Redactor([caller.token, *keys, *caller.binding.secrets]))
 
     def _keep(self, body: Body) -> str:
         if body.size <= PIECE_BYTES:
