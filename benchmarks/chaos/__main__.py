@@ -26,7 +26,7 @@ def _storm(part: str, seed: int, short: bool, folder: Path) -> Storm:
         return whole
     if part in ("sqlite", "postgresql"):
         # Each kind of fault once.
-        brief = replace(whole, purchases=150, strikes=37, at_a_time=8, purchases_between=30)
+        brief = replace(whole, purchases=150, strikes=47, at_a_time=8, purchases_between=30)
         return replace(brief, job_size=60, jobs_at_once=2, pauses=(0.3, 2.0))
     # One job at a time has as many callers as DBOS is given.
     quiet = replace(whole, purchases=20, strikes=0, jobs_at_once=1, evaluations=False, only=[])

@@ -1,14 +1,15 @@
 """Compares the provider's bill with what the ledger exports. It uses the standard library alone.
 
-Every purchase has a prompt of its own, `chaos BUDGET ...`, by which both sides know it.
+Every purchase has a prompt of its own, `chaos BUDGET ...`, by which both sides know it. A model call
+has one as its `user`, and is known on the ledger by its budget and its tokens.
 """
 
 import hashlib
 import json
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
-from decimal import Decimal
+from dataclasses import dataclass, field
+from decimal import ROUND_UP, Decimal
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ Row = dict[str, Any]
 
 # The provider fails each task that has this in its prompt, so buying it again is a new try.
 DOOMED = "doomed"
+_MICRO = Decimal("0.000001")
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,8 @@ class Books:
     store: Path
     # The bytes that the provider still serves for a line of its bill, if any.
     download: Callable[[Row], bytes | None]
+    model_bill: list[Row] = field(default_factory=list)
+    model_calls: list[Row] = field(default_factory=list)
 
     def stored(self, digest: str) -> bytes | None:
         hexadecimal = digest.removeprefix("sha256:")
@@ -45,6 +49,7 @@ class Books:
         found = {}
         for row in self.submissions:
             body = json.loads(self.stored(row["executed_request_sha256"]) or b"{}").get("body", {})
+            body = body.get("input", body)
             found[row["id"]] = body.get("prompt") or body.get("content", [{}])[0].get("text", "")
         return found
 
@@ -61,6 +66,15 @@ class Books:
         for line in self.bill:
             if line["task_id"] not in found and nameless[line["prompt"]]:
                 found[line["task_id"]] = nameless[line["prompt"]].pop()
+        return found
+
+    @cached_property
+    def budgets(self) -> dict[str, str]:
+        """By submission or model call. A job has its budget's name, and so has an evaluation's file."""
+        found = {name: _budget_of(prompt) for name, prompt in self.prompts.items()}
+        names = {run["run_id"]: run.get("suite_id", "").removesuffix(".yaml") for run in self.runs}
+        for call in self.model_calls:
+            found[call["id"]] = names.get(call["run_id"]) or call["run_id"]
         return found
 
 
@@ -84,22 +98,49 @@ def missing_from_ledger(books: Books) -> Iterator[str]:
 
 
 def charged_but_not_billed(books: Books) -> Iterator[str]:
-    billed = {row["id"] for row in books.entry_for.values()}
+    entries = ((books.entry_for.get(line["task_id"]), line) for line in books.bill)
+    billed = {row["id"]: Decimal(line["amount"]) for row, line in entries if row}
     for row in books.submissions:
-        if Decimal(row["charge"] or 0) and row["id"] not in billed:
-            yield f"{row['id']} is charged {row['charge']}, and is not on the bill"
+        if Decimal(row["charge"] or 0) > billed.get(row["id"], 0):
+            yield f"{row['id']} is charged {row['charge']}, and was billed {billed.get(row['id'], 0)}"
+
+
+def model_calls_differ(books: Books) -> Iterator[str]:
+    """Each charge is a line of the bill. Each other line has a hold of its own, which covers it."""
+    lines = Counter(
+        (
+            _budget_of(line["user"]),
+            line["input_tokens"],
+            line["output_tokens"],
+            Decimal(line["amount"]).quantize(_MICRO, ROUND_UP),
+        )
+        for line in books.model_bill
+    )
+    holds = defaultdict(list)
+    for call in books.model_calls:
+        budget, charge = books.budgets[call["id"]], Decimal(call["charge"] or 0)
+        if charge:
+            lines[line := (budget, call["input_tokens"], call["output_tokens"], charge)] -= 1
+            if lines[line] < 0:
+                yield f"{call['id']} is charged {charge}, and the bill has no such call"
+        else:
+            holds[budget].append(Decimal(call["held"]))
+    for budget, _, _, amount in sorted(lines.elements(), key=lambda line: -line[-1]):
+        holds[budget].sort()
+        if not holds[budget] or holds[budget].pop() < amount:
+            yield f"{budget} was billed {amount} for a model call, and no charge or hold accounts for it"
 
 
 def cap_passed(books: Books) -> Iterator[str]:
     committed: dict[str, Decimal] = defaultdict(Decimal)
     for entry in books.history:
-        if budget := _budget_of(books.prompts.get(entry["subject_id"], "")):
+        if budget := books.budgets.get(entry["subject_id"]):
             committed[budget] += Decimal(entry["held"]) + Decimal(entry["charged"])
-            if entry["event"] == "claimed" and committed[budget] > books.caps[budget]:
+            if Decimal(entry["held"]) > 0 and committed[budget] > books.caps[budget]:
                 yield f"{entry['subject_id']} took {budget} to {committed[budget]} of {books.caps[budget]}"
     billed: dict[str, Decimal] = defaultdict(Decimal)
-    for line in books.bill:
-        billed[_budget_of(line["prompt"])] += Decimal(line["amount"])
+    for line in (*books.bill, *books.model_bill):
+        billed[_budget_of(line.get("prompt") or line["user"])] += Decimal(line["amount"])
     for budget, amount in billed.items():
         if amount > books.caps[budget]:
             yield f"{budget} was billed {amount}, over its cap of {books.caps[budget]}"
@@ -130,7 +171,27 @@ def stuck(books: Books) -> Iterator[str]:
             yield f"{trial['agent_id']} on {trial['case_id']} is {trial['verdict']}, and nothing says why"
 
 
-_CHECKS = (accepted_twice, missing_from_ledger, charged_but_not_billed, cap_passed, output_lost, stuck)
+def blamed_unfairly(books: Books) -> Iterator[str]:
+    """The agents are sound, so an open case fails only where the provider turned its request down."""
+    rejected = {(row["agent_id"], row["case_id"]) for row in books.submissions if row["state"] == "FAILED"}
+    for trial in books.trials:
+        if (
+            trial["primary_failure_code"] == "not_delivered"
+            and (trial["agent_id"], trial["case_id"]) not in rejected
+        ):
+            yield f"{trial['agent_id']} is blamed for delivering nothing on {trial['case_id']}"
+
+
+_CHECKS = (
+    accepted_twice,
+    missing_from_ledger,
+    charged_but_not_billed,
+    model_calls_differ,
+    cap_passed,
+    output_lost,
+    stuck,
+    blamed_unfairly,
+)
 
 
 def audit(books: Books) -> dict[str, list[str]]:

@@ -15,10 +15,14 @@ from benchmarks.deployment import Deployment
 from benchmarks.workbench import own_environment
 
 KEY = "sk-chaos-5b1e7c9d3a2f4e60"
-_KEYS = dict.fromkeys(("OPENAI_API_KEY", "FAL_KEY", "ARK_API_KEY"), KEY)
+_KEYS = dict.fromkeys(("OPENAI_API_KEY", "FAL_KEY", "ARK_API_KEY", "REPLICATE_API_TOKEN"), KEY)
 _COMMAND_SECONDS = 300
 _MEAN_PRICE = Decimal("0.043")
 _SECONDS_BETWEEN_RUNS = 45
+_OPEN_AGENTS = {
+    "plain": {"command": ["$PYTHON", "plain.py", "buyer.py"]},
+    "model-alone": {"generate": "fal-ai/flux/dev", "provider": "fal", "params": {"size": "16x16"}},
+}
 
 
 class Customers:
@@ -83,7 +87,7 @@ class Customers:
     def run_evaluations(self) -> None:
         self.ask("authorize", "suite", "--total", self.caps["suite"])
         while not self.leaving.is_set():
-            runs = self.ask("runs")
+            runs = [run for run in self.ask("runs") if run["suite_id"] == "suite"]
             if unfinished := [run for run in runs if run["status"] != "sealed"]:
                 self.type("resume", unfinished[0]["run_id"])
             elif runs and self.closing.wait(_SECONDS_BETWEEN_RUNS):
@@ -93,6 +97,32 @@ class Customers:
                     # An UNKNOWN may have frozen an agent's channel, and would block each later run.
                     self.type("decide", "new-cohort", "--evidence", "counterfoil.yaml")
                 self.type("run", "suite")
+
+    def _write_open_cases(self, name: str) -> str:
+        rows = [{"prompt": f"chaos {name} {number}"} for number in range(self._job_size // 5)]
+        evaluation = {"dataset": rows, "agents": _OPEN_AGENTS, "outputs": {"picture": {"kind": "image"}}}
+        (self._project / f"{name}.yaml").write_text(json.dumps(evaluation | {"concurrency": 4}))
+        return f"{name}.yaml"
+
+    def run_open_cases(self) -> None:
+        """`eval`, and then `resume` until it is sealed. Every second one has too little money."""
+        for number in itertools.count():
+            name = f"open{number}"
+            self.caps[name] = _MEAN_PRICE * self._job_size * Decimal("0.3" if number % 2 else "2")
+            file = self._write_open_cases(name)
+            while not self.leaving.is_set():
+                run = next((run for run in self.ask("runs") if run["suite_id"] == file), None)
+                if run is None:
+                    self.type("eval", file, "--budget", self.caps[name])
+                elif run["status"] != "sealed":
+                    # It may have paused at a channel that froze.
+                    for agent in _OPEN_AGENTS:
+                        self.type("ledger", "unfreeze", "--agent", agent)
+                    self.type("resume", run["run_id"])
+                else:
+                    break
+            if self.leaving.is_set() or self.closing.wait(1):
+                return
 
     def lift_freezes(self) -> None:
         """Three UNKNOWNs in a row freeze a channel for all guard jobs, until a person has looked."""

@@ -22,7 +22,9 @@ _PROGRAMS = {
     "guard": (("guard",), None),
     "buyer": (("guard",), "buyer.py"),
     "run": (("run", "resume"), None),
-    "runner": (("run", "resume"), "counterfoil.runner"),
+    "eval": (("eval",), None),
+    "runner": (("run", "eval", "resume"), "counterfoil.runner"),
+    "plain agent": (("eval", "resume"), "plain.py"),
     "agent": (("run", "resume"), "agent.py"),
 }
 _MISBEHAVIOUR: dict[str, dict[str, Any]] = {
@@ -35,7 +37,14 @@ _MISBEHAVIOUR: dict[str, dict[str, Any]] = {
     "answers 400": {"action": "refuse", "status": 400},
     "fails polls": {"on": "poll", "action": "refuse", "status": 503},
     "cuts downloads": {"on": "download", "action": "cut"},
+    "gives late links": {"action": "late_link", "seconds": 5, "provider": "fal"},
+    "gives wrong links": {"action": "wrong_link", "seconds": 5, "provider": "fal"},
+    "names outputs in a first reply": {"action": "early_outputs", "provider": "replicate"},
+    "gives long answers": {"action": "long_answer", "tokens": 16_000},
+    "drops a model's answer": {"on": "model", "action": "drop"},
 }
+# The project's price for these is by the image.
+_BY_MEGAPIXEL = {"kind": "image", "model": "fal-ai/large/*", "unit": "megapixel", "price": "0.04"}
 
 # False if there was nothing to strike.
 Fault = Callable[[], bool]
@@ -81,6 +90,10 @@ class Faults:
         self.provider.fault(**rule, times=self.chance.randint(1, 3))
         return True
 
+    def _bill_by_megapixel(self) -> bool:
+        self.provider.rate(**_BY_MEGAPIXEL)
+        return True
+
     def _crash_postgres(self) -> bool:
         assert self.postgres
         self.postgres.stop()
@@ -100,6 +113,7 @@ class Faults:
             deck[f"pause {name}"] = partial(self._strike, name, pause=True)
         deck |= {f"cut connections to {name}": link.cut for name, link in self.links.items()}
         deck |= {f"provider {what}": partial(self._misbehave, rule) for what, rule in _MISBEHAVIOUR.items()}
+        deck["provider bills units that are not outputs"] = self._bill_by_megapixel
         if self.postgres:
             deck |= {
                 "crash PostgreSQL": self._crash_postgres,

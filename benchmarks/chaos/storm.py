@@ -26,6 +26,7 @@ from tests.support.postgres import Postgres
 from tests.support.practice import Practice
 
 _DOOM = {"action": "fail_task", "body_contains": auditor.DOOMED}
+_BY_TOKEN = {"kind": "video", "provider": "fal", "unit": "thousand_tokens", "price": "0.002"}
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,11 @@ def _download(provider: httpx.Client, line: auditor.Row) -> bytes | None:
 
     if line["provider"] == "fal":
         result = get(f"https://queue.fal.run/fal-ai/flux/requests/{line['task_id']}", "Key").json()
-        return get(result["images"][0]["url"]).content
+        return get((result.get("video") or result["images"][0])["url"]).content
+    if line["provider"] == "replicate":
+        return get(
+            get(f"https://api.replicate.com/v1/predictions/{line['task_id']}", "Bearer").json()["output"][0]
+        ).content
     if line["provider"] == "ark":
         tasks = "https://ark.cn-beijing.volces.com/api/v3/contents/generations/tasks"
         return get(get(f"{tasks}/{line['task_id']}", "Bearer").json()["content"]["video_url"]).content
@@ -95,7 +100,8 @@ def _rage(storm: Storm, faults: Faults, bill: Path) -> Counter[str]:
 
 @contextmanager
 def _shopping(storm: Storm, customers: Customers) -> Iterator[list[threading.Thread]]:
-    loops = [*[customers.run_jobs] * storm.jobs_at_once, *[customers.run_evaluations] * storm.evaluations]
+    loops = [customers.run_jobs] * storm.jobs_at_once
+    loops += [customers.run_evaluations, customers.run_open_cases] * storm.evaluations
     threads = [threading.Thread(target=loop) for loop in (*loops, customers.lift_freezes)]
     for thread in threads:
         thread.start()
@@ -139,12 +145,24 @@ def _close_the_books(
     with httpx.Client(base_url=provider.url, trust_env=False, timeout=60) as client:
         history = customers.ask("ledger", "history")
         books = auditor.Books(
-            provider.bill(), rows, history, runs, trials, customers.caps, store, partial(_download, client)
+            provider.bill(),
+            rows,
+            history,
+            runs,
+            trials,
+            customers.caps,
+            store,
+            partial(_download, client),
+            provider.model_calls(),
+            customers.ask("ledger", "list", "--model-calls"),
         )
         findings = auditor.audit(books)
     left = {row["id"] for row in rows if row["state"] == "UNKNOWN"}
     counts = {
         "billed": len(books.bill),
+        "model_calls_billed": len(books.model_bill),
+        "open_runs": sum(run["suite_id"] != "suite" for run in runs),
+        "unpriced_units": sum(bool(row["unpriced_units"]) for row in rows),
         "submissions": dict(Counter(row["state"] for row in rows)),
         "repeats_answered_from_ledger": sum(row["duplicates"] + row["excused_duplicates"] for row in rows),
         "unknown_ended_by_late_receipt": sum(row["resolution"] == "late_receipt" for row in rows),
@@ -170,6 +188,7 @@ def weather(storm: Storm, folder: Path) -> dict[str, Any]:
             return links[name].address
 
         provider = stack.enter_context(Practice(key=KEY, bill=bill, faults=folder / "doom.json"))
+        provider.rate(**_BY_TOKEN)
         postgres = stack.enter_context(Postgres()) if storm.postgresql else None
         database = postgres.new_database() if postgres else None
         deployment = stack.enter_context(

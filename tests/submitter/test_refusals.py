@@ -9,6 +9,7 @@ import pytest
 from counterfoil.v1 import purchase_pb2 as pb
 from counterfoil.v1.ledger_pb2 import CloseSessionRequest
 from counterfoil.v1.names import word_of
+from counterfoil.v1.submitter_pb2 import GetAccessRequest
 from tests.submitter.shopping import IMAGES, QUEUE, VIDEO_MODEL, buy_image, buy_video, eventually, reason
 from tests.support.practice_media import data_uri, photo
 from tests.support.purchasing import PRICES
@@ -167,3 +168,13 @@ def test_a_participant_reaches_only_its_own_tasks_and_outputs(rig, agent):
 def test_a_bad_plan_is_explained_and_not_recorded(agent, route, body, why):
     assert agent.plan("openai", route, body).problem.reason == why
     assert agent.refusals() == []
+
+
+def test_an_agent_whose_session_was_ended_under_it_has_that_on_record(rig, agent):
+    rig.ledger.CloseSession(CloseSessionRequest(session_id=agent.session.id))
+    token = agent.access.direct_url.rpartition("/")[2]
+    rig.submitter.GetAccess(
+        GetAccessRequest(binding_id=agent.binding.id, session_token=token, session_id=agent.session.id)
+    )
+    assert [reason(buy_image(agent)) for _ in range(2)] == ["session_ended"] * 2
+    assert [each.reason for each in agent.refusals()] == [pb.REFUSAL_REASON_SESSION_ENDED]

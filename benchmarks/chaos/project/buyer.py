@@ -53,15 +53,35 @@ def image(prompt: str) -> tuple[str, str, str, dict[str, Any]]:
     return "api.openai.com", "/v1/images/generations", f"Bearer {os.environ['OPENAI_API_KEY']}", body
 
 
+def question(prompt: str) -> tuple[str, str, str, dict[str, Any]]:
+    """With no limit on its answer."""
+    body = {"model": "gpt-4o", "messages": [{"role": "user", "content": prompt}], "user": prompt}
+    return "api.openai.com", "/v1/chat/completions", f"Bearer {os.environ['OPENAI_API_KEY']}", body
+
+
 def order(job: str, number: int) -> tuple[str, str, str, dict[str, Any]]:
     """Most are answered at once. The rest are tasks, which only the submitter follows."""
     prompt, chance = f"chaos {job} {number}", random.Random(f"{job} {number}").random()
-    if chance < 0.7:
-        return image(prompt)
-    prompt += " doomed" if chance > 0.995 or chance < 0.705 else ""
+    if chance < 0.6:
+        return question(prompt) if chance < 0.1 else image(prompt)
+    prompt += " doomed" if chance > 0.995 or chance < 0.605 else ""
+    body: dict[str, Any] = {"prompt": prompt, "image_size": {"width": 16, "height": 16}}
+    fal = f"Key {os.environ['FAL_KEY']}"
+    if chance < 0.72:
+        return "queue.fal.run", "/fal-ai/flux/dev", fal, body
+    if chance < 0.76:
+        # Two megapixels. Each job has a model of its own, since one that turns out dearer is then refused.
+        return (
+            "queue.fal.run",
+            f"/fal-ai/large/{job}",
+            fal,
+            body | {"image_size": {"width": 4096, "height": 260}},
+        )
+    if chance < 0.8:
+        return "queue.fal.run", "/fal-ai/seedance", fal, body | {"duration": 1}
     if chance < 0.9:
-        body: dict[str, Any] = {"prompt": prompt, "image_size": {"width": 16, "height": 16}}
-        return "queue.fal.run", "/fal-ai/flux/dev", f"Key {os.environ['FAL_KEY']}", body
+        key = f"Bearer {os.environ['REPLICATE_API_TOKEN']}"
+        return "api.replicate.com", "/v1/models/acme/paint/predictions", key, {"input": body}
     body = {
         "model": "seedance",
         "content": [{"type": "text", "text": prompt}],
@@ -76,8 +96,8 @@ def buy(job: str, number: int, marked: bool) -> None:
     deadline, tries, told_no = time.monotonic() + PATIENCE_SECONDS, 0, 0
     while time.monotonic() < deadline:
         status, code = post(*order(job, number), retries=tries if marked else 0)
-        told_no += status == 400 or "unknown" in code or "_cap" in code
-        if status == 200 or told_no == 2:
+        told_no += status == 400 or "unknown" in code or "_cap" in code or "no_price" in code
+        if status in (200, 201) or told_no == 2:
             return
         if "session_ended" in code:
             break

@@ -1,7 +1,13 @@
 # PROVIDER stands for the address of the practice provider.
 providers:
   openai: {profile: openai, upstream: "http://PROVIDER", prices: [{model: "*", kind: image, each: "0.04"}]}
-  fal: {profile: fal, upstream: "http://PROVIDER", prices: [{model: "*", kind: image, each: "0.04"}]}
+  fal:
+    profile: fal
+    upstream: "http://PROVIDER"
+    prices:
+      - {model: "*", kind: image, each: "0.04"}
+      - {model: "*", kind: video, each: "0.002", max_units: 25}
+  replicate: {profile: replicate, upstream: "http://PROVIDER", prices: [{model: "*", kind: image, each: "0.04"}]}
   ark: {profile: ark, upstream: "http://PROVIDER", prices: [{model: "*", kind: video, per_second: "0.07"}]}
 roles:
   image: {provider: openai, model: gpt-image-1}

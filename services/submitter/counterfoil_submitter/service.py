@@ -60,7 +60,7 @@ class SubmitterService(SubmitterServiceServicer):
         if not request.session_token:
             raise InputError("Access needs a session's token.")
         binding, proxy = self._bindings.get(request.binding_id), self._proxy
-        await self._sessions.meet(request.session_token)
+        await self._sessions.meet(request.session_token, request.session_id)
         return pb.GetAccessResponse(
             access=access_for(
                 binding, request.session_token, binding.proxy_address or proxy.address, proxy.authority.pem

@@ -6,9 +6,9 @@ import time
 from dataclasses import dataclass, field
 
 from counterfoil.errors import NotFound, Unavailable
-from counterfoil.identity import digest_of_bytes, short
-from counterfoil.v1.ledger_pb2 import Session
-from counterfoil.v1.purchase_pb2 import REFUSAL_REASON_SESSION_ENDED
+from counterfoil.identity import digest_of_bytes, random_id, short
+from counterfoil.v1.ledger_pb2 import Operation, Session
+from counterfoil.v1.purchase_pb2 import REFUSAL_REASON_SESSION_ENDED, Refusal
 from counterfoil_submitter import limits
 from counterfoil_submitter.bindings import Binding, Bindings
 from counterfoil_submitter.ledger import Ledger
@@ -41,6 +41,8 @@ class Sessions:
         self._ledger = ledger
         self._bindings = bindings
         self._known: dict[str, tuple[float, Session]] = {}
+        # By token. A session can end under its agent, as when its command is cut off for a moment.
+        self._ids: dict[str, str] = {}
         # All of a session's callers wait for one look at the ledger.
         self._looking: dict[str, asyncio.Task[Session | None]] = {}
 
@@ -70,9 +72,13 @@ class Sessions:
         self._known[digest] = (time.monotonic(), session)
         return session
 
-    async def meet(self, token: str) -> None:
+    async def meet(self, token: str, session_id: str) -> None:
         """Before its first request, so that if the ledger is silent then, the refusal still has an owner."""
         digest = token_digest(token)
+        if session_id:
+            if len(self._ids) >= _REMEMBERED:
+                del self._ids[next(iter(self._ids))]
+            self._ids[digest] = session_id
         if session := await self._session(digest):
             self._known[digest] = (-math.inf, session)
 
@@ -80,7 +86,14 @@ class Sessions:
         session = await self._session(token_digest(token))
         if session and (binding := await self._bindings.expect(session.binding_id)):
             return Caller(session, binding, token)
-        raise Refused(
+        refused = Refused(
             REFUSAL_REASON_SESSION_ENDED,
             "this program has no live session with Counterfoil: its turn or its command has ended.",
         )
+        if session_id := self._ids.pop(token_digest(token), ""):
+            # Or an agent that gives up quietly would be blamed for having bought nothing.
+            refusal = Refusal(
+                id=random_id("ref"), reason=refused.reason, message=refused.message, session_id=session_id
+            )
+            await self._ledger.transact(Operation(refusal=refusal))
+        raise refused

@@ -86,7 +86,9 @@ class TurnExecutor:
             for path, data in pack.reference_files(step, await self._indexed_purchases(step)).items():
                 files.append(await asyncio.to_thread(artifacts.put_named, path, data))
         wanted = submitter_pb2.GetAccessRequest(
-            binding_id=self.runner.binding_id, session_token=workflow.session_token
+            binding_id=self.runner.binding_id,
+            session_token=workflow.session_token,
+            session_id=workflow.session_id,
         )
         with once_attached():
             access = (await self.peers.submitter.GetAccess(wanted)).access
