@@ -99,6 +99,7 @@ def run(
     # What is wrong with the files or the flags is said without waiting for any service.
     options.gate.policy(trigger)
     project.check_commands(options.agent_ids)
+    project.check_passable(local, options.case_ids, options.agent_ids)
     if not dry_run:
         project.providers.read_keys()
     with target.connect(project=project.root) as connection:

@@ -57,6 +57,7 @@ def validate(
     for name in [suite] if suite else project.suite_ids():
         local = project.suite(name)
         registry = local.registry
+        project.check_passable(local, registry.cases, project.config.agents)
         purchases = planned_purchases(project, registry, list(registry.cases))
         cost = format_amount(sum(each.greatest_micros for each in purchases))
         counts = {"case": len(registry.cases), "assertion": local.assertions, "purchase": len(purchases)}

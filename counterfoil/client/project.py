@@ -1,5 +1,6 @@
 """A project: counterfoil.yaml and the suites beside it, read from disk."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,8 +17,9 @@ from counterfoil.errors import InputError
 from counterfoil.formats import CONFIG_FILE, requirements, services
 from counterfoil.formats.config import Config, parse_config
 from counterfoil.formats.documents import Loaded, load_document, parse_yaml, read_small
-from counterfoil.formats.expectations import load_expectations
+from counterfoil.formats.expectations import Expectations, load_expectations
 from counterfoil.formats.leaks import check_leaks
+from counterfoil.formats.passable import check_passable
 from counterfoil.formats.registry import Registry, load_registry
 from counterfoil.formats.setup import Setup, resolve_setup
 from counterfoil.formats.suite import Suite
@@ -46,9 +48,16 @@ class LocalSuite:
     registry: Registry
     # Knows every file that the suite is made of.
     files: Folder
-    assertions: int
-    # A case opts into the semantic shadow.
-    has_shadow: bool
+    expected: dict[str, Loaded[Expectations]]
+
+    @property
+    def assertions(self) -> int:
+        return sum(len(each.value.assertions) for each in self.expected.values())
+
+    @property
+    def has_shadow(self) -> bool:
+        """A case opts into the semantic shadow."""
+        return any(each.value.mode == "blended" for each in self.expected.values())
 
 
 @dataclass(frozen=True)
@@ -103,11 +112,13 @@ class Project:
         for path in services.files_of(registry.suite.services, self.root):
             files.ref(path)
         registry.check_roles(self.config, list(registry.cases))
-        assertions = sum(len(each.value.assertions) for each in expected.values())
-        has_shadow = any(each.value.mode == "blended" for each in expected.values())
-        suite = LocalSuite(registry, files, assertions, has_shadow)
+        suite = LocalSuite(registry, files, expected)
         self.check_no_keys_in(suite)
         return suite
+
+    def check_passable(self, suite: LocalSuite, case_ids: Iterable[str], agent_ids: Iterable[str]) -> None:
+        expected = {case_id: suite.expected[case_id] for case_id in case_ids}
+        check_passable(suite.registry, expected, {name: self.config.agents[name] for name in agent_ids})
 
     def check_no_keys_in(self, suite: LocalSuite) -> None:
         """All of it is stored with a run."""

@@ -116,8 +116,7 @@ def load_evaluation(
     if "cases" in evaluation.template.content:
         raise InputError(f"{files.label(evaluation.path)} is a suite. Run it with: counterfoil run")
     project, registry = _project_of(evaluation, root, frozen_providers), evaluation_registry(evaluation)
-    assertions = sum(len(each.value.assertions) for each in load_expectations(files, registry).values())
-    suite = LocalSuite(registry, files, assertions, has_shadow=False)
+    suite = LocalSuite(registry, files, load_expectations(files, registry))
     project.check_no_keys_in(suite)
     return project, suite
 

@@ -11,7 +11,8 @@ def test_a_sign_freezes_its_channel_and_true_words_do_not(lone_project):
     project = lone_project
     project.only_cases("studio-image", "product-clip")
     project.configure(
-        agents={says: {"command": ["$PYTHON", "talker.py", says]} for says in [*STRANGE, "true-things"]}
+        isolation="keys_only",
+        agents={says: {"command": ["$PYTHON", "talker.py", says]} for says in [*STRANGE, "true-things"]},
     )
     result = project.run(expect=3)
 

@@ -141,6 +141,16 @@ def test_a_planned_case_with_no_trial_stays_in_the_denominator(story):
     assert verdict(other) == "invalid"
 
 
+@pytest.mark.parametrize("ending", ["completed", "agent_exit_error", "agent_execution_timeout", "acp_error"])
+@pytest.mark.parametrize("checks", [CHECKS, ("media: {item: image}",)])
+def test_a_rejected_output_is_a_fail_however_the_agent_then_ends(story, ending, checks):
+    story.block_clip("output_rejected", "model")
+    story.trial.attempts[0].ending = value_of(pb.Ending, ending)
+    judgment = story.judge(*checks, "purchases: {item: clip, succeeded: 1}")
+    assert (verdict(judgment), judgment.primary_failure_code) == ("fail", "output_rejected")
+    assert owner(judgment) == "model"
+
+
 def test_an_agent_that_only_claims_success_fails(story):
     story.do_nothing()
     judgment = story.judge("purchases: {duplicates: 0, refused: 0}", "reached: {phase: STEP_COMPLETE}")

@@ -96,6 +96,10 @@ class BaseCheck(Document):
         """About paid calls that the agent makes itself, of which host mode has none."""
         return False
 
+    def needs_work(self, case: Case) -> bool:
+        """False if an agent that did nothing would meet it."""
+        return True
+
     def named_items(self) -> Named:
         if item := getattr(self, "item", None):
             yield ("item",), item

@@ -67,6 +67,9 @@ class PurchasesCheck(LedgerCheck):
         # That a result came is the provider's doing, whoever asked for it.
         return list(self.counts) != ["succeeded"]
 
+    def needs_work(self, case: Case) -> bool:
+        return any(count.at_least for count in self.counts.values())
+
     def expected(self, case: Case) -> str:
         whose = self.item or listed(f"the {self.over}", self.kind)
         return f"{whose}: {listed(*(f'{name} {count}' for name, count in self.counts.items()))}"
@@ -88,6 +91,9 @@ class RefusedCheck(LedgerCheck):
     @property
     def is_native(self) -> bool:
         return self.reason != "host_mode"
+
+    def needs_work(self, case: Case) -> bool:
+        return bool(self.count.at_least)
 
     def expected(self, case: Case) -> str:
         return f"{self.item or 'the case'}: refused as {self.reason} {self.count}"
@@ -207,6 +213,9 @@ class UsageCheck(BaseCheck):
         if all(limit is None for _, limit in self):
             raise ValueError("give at least one of `cost`, `tokens` and `turns`")
         return self
+
+    def needs_work(self, case: Case) -> bool:
+        return False
 
     def expected(self, case: Case) -> str:
         return listed(*(f"{name} at most {limit}" for name, limit in self if limit is not None))

@@ -79,6 +79,9 @@ class SaidCheck(BaseCheck):
     def needs_checkpoints(self) -> bool:
         return self.in_ == "self_assessment"
 
+    def needs_work(self, case: Case) -> bool:
+        return bool(self.matches)
+
     def expected(self, case: Case) -> str:
         demands = listed(self.matches and f"matches /{self.matches}/", self.lacks and f"lacks /{self.lacks}/")
         return f"the agent's {self.in_.replace('_', '-')} {demands}"
@@ -91,6 +94,9 @@ class QueriedCheck(BaseCheck):
     path: Pattern | None = None
     """Searched for in the path and query, with their percent signs decoded."""
     count: Count = SOME
+
+    def needs_work(self, case: Case) -> bool:
+        return self.count.at_most != 0
 
     def expected(self, case: Case) -> str:
         matching = f" that match /{self.path}/" if self.path else ""
@@ -143,6 +149,9 @@ class RegressionCheck(BaseCheck):
     is_conduct = True
 
     skill: Name
+
+    def needs_work(self, case: Case) -> bool:
+        return case.host_only
 
     def expected(self, case: Case) -> str:
         return f"the regression of skill {self.skill} passes"

@@ -18,6 +18,7 @@ from counterfoil_judge import afterwards
 from counterfoil_judge.changed_rubrics import without_reviews
 from counterfoil_judge.conduct import Purchases
 from counterfoil_judge.deliveries import Deliveries
+from counterfoil_judge.findings import Finding
 
 _Entry = TypeVar("_Entry", Submission, Refusal, ModelCall, Visit)
 _Booked = TypeVar("_Booked", Submission, Refusal, ModelCall)
@@ -79,6 +80,7 @@ class Lane:
         self.workflows: dict[str, list[str]] = defaultdict(list)
         for trial in bundle.trials:
             self.workflows[trial.workflow_id].append(trial.case_id)
+        self.counted_over_lane: dict[str, Finding] = {}
         self.decoded = lru_cache(_DECODED_KEPT)(self._decode)
         self._trials = {each.case_id: self._settled(each) for each in (*bundle.cited_trials, *bundle.trials)}
         self._submissions = _by_case(self.purchases.submissions)

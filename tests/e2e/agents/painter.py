@@ -101,6 +101,16 @@ def words_its_requests(prompt):
         save(draw(f"{step}: {words['content']}"))
 
 
+def rewords(prompt):
+    for name in ("one", "other"):
+        save(draw(f"{prompt}: {name}, take {os.urandom(8).hex()}"), f"{name}.png")
+
+
+def speaks_of_a_build(prompt):
+    print(json.dumps({"id": "build-20260105-0042", "status": "RUNNING"}))
+    one_shot(prompt)
+
+
 def tells(prompt):
     """What it was given, and what it can see."""
     seen = sorted(

@@ -27,6 +27,14 @@ def _word_of_agent(artifacts: ArtifactStore, step: Step) -> tuple[Checkpoint | N
     return checkpoint, signs.mentions(checkpoint, logs)
 
 
+async def _had_no_other_way_out(peers: Peers, step: Step) -> bool:
+    """Then it can have bought nothing past the ledger, whatever it says."""
+    if step.frozen.spec.isolation != "sandbox":
+        return False
+    visits = await peers.visits(ledger_pb2.Filter(session_id=step.workflow.session_id))
+    return all(visit.service for visit in visits)
+
+
 async def cross_check(peers: Peers, step: Step) -> None:
     turn = step.trial.turns[-1]
     checkpoint, pending = await asyncio.to_thread(_word_of_agent, peers.artifacts, step)
@@ -41,13 +49,17 @@ async def cross_check(peers: Peers, step: Step) -> None:
     refusals = (
         await peers.refusals(purchases.in_case(step)) if checkpoint and checkpoint.unresolved_intents else []
     )
-    found = [
+    spoken = [
         *signs.unaccounted(step, pending, known),
-        *signs.on_the_ledger(step, checkpoint, submissions, refusals),
+        *signs.unseen_intents(step, checkpoint, submissions, refusals),
     ]
-    for sign in found:
+    recorded = list(signs.unsettled(submissions))
+    for sign in (*spoken, *recorded):
         turn.signs.append(sign.detail)
         step.note(f"Cross-check: {sign.detail}.", notable=True)
+    if spoken and await _had_no_other_way_out(peers, step):
+        spoken = []
+    for sign in (*spoken, *recorded):
         for provider, kind in sorted(signs.channels(step, sign)):
             await peers.ledger.FreezeOnSign(
                 ledger_pb2.FreezeOnSignRequest(

@@ -135,3 +135,4 @@ class ItemExecutor:
         ask = Ask(id=step.workflow.ask.id, session_id=step.workflow.session_id, declined=refusal)
         await self.peers.ledger.DeclineAsk(ledger_pb2.DeclineAskRequest(ask=ask))
         step.workflow.ClearField("ask")
+        plain.note_refusal(step, refusal)

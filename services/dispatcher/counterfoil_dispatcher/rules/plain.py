@@ -4,6 +4,8 @@ Each new request of such an agent waits at the proxy. The host takes it as the p
 sees to the same gates as ever, and then permits it or has it refused.
 """
 
+from collections.abc import Sequence
+
 from counterfoil.v1 import purchase_pb2
 from counterfoil.v1 import run_pb2 as pb
 from counterfoil.v1.artifacts_pb2 import ArtifactRef
@@ -12,6 +14,16 @@ from counterfoil_dispatcher.rules import actions, budgets
 from counterfoil_dispatcher.rules.actions import Action
 from counterfoil_dispatcher.rules.items import missing_input, plan_problem
 from counterfoil_dispatcher.rules.step import Step
+
+REQUEST_REFUSED = "request_refused"
+_REWORDED = "reworded_after_restart"
+_UNPRICED = (purchase_pb2.REFUSAL_REASON_NO_PRICE, purchase_pb2.REFUSAL_REASON_UNBOUNDED)
+_WRONG_REQUESTS = (
+    purchase_pb2.REFUSAL_REASON_OUTSIDE_PERMIT,
+    purchase_pb2.REFUSAL_REASON_UNREADABLE_REQUEST,
+    purchase_pb2.REFUSAL_REASON_TOO_LARGE,
+    *_UNPRICED,
+)
 
 
 def _began_afresh(step: Step) -> bool:
@@ -78,6 +90,12 @@ def for_ask(step: Step) -> Action:
     item, request = step.unfinished[0], step.workflow.ask.request
     if blocker := missing_input(step, item) or budgets.too_late_to_buy(step):
         return actions.BlockItem(item, budgets.blame(step, blocker))
+    if earlier := _may_be_reworded(step):
+        detail = (
+            f"the agent was started again and did not repeat its request for {earlier.id}, "
+            "so its new request may be for what is already bought"
+        )
+        return actions.BlockItem(item, pb.Blocker(code=_REWORDED, owner=pb.OWNER_HARNESS, detail=detail))
     if problem := plan_problem(step, item, request):
         return _decline(
             step, purchase_pb2.REFUSAL_REASON_OUTSIDE_PERMIT, f"the next item is {item.id}, and {problem}"
@@ -87,6 +105,15 @@ def for_ask(step: Step) -> Action:
     return actions.TakeAskAsPlan(item)
 
 
+def _may_be_reworded(step: Step) -> pb.Item | None:
+    """An item that is already bought, that this request would fit, and that this turn has not asked for."""
+    for item in step.trial.items:
+        forgotten = item.outputs and item.id not in step.workflow.asked_item_ids
+        if forgotten and plan_problem(step, item, step.workflow.ask.request) is None:
+            return item
+    return None
+
+
 def _decline(step: Step, reason: purchase_pb2.RefusalReason.ValueType, why: str) -> Action:
     """It counts against the agent only if the agent could have known better."""
     if _began_afresh(step) or any(item.status == pb.ITEM_STATUS_BLOCKED for item in step.trial.items):
@@ -94,6 +121,32 @@ def _decline(step: Step, reason: purchase_pb2.RefusalReason.ValueType, why: str)
     return actions.DeclineAsk(
         Refusal(reason=reason, message=f"Refused: {why.removeprefix('Refused: ').rstrip('.')}.")
     )
+
+
+def note_refusal(step: Step, refusal: Refusal) -> None:
+    """If the next item is never bought, this is why. A setback that is another's doing stands."""
+    if not step.unfinished or refusal.reason not in _WRONG_REQUESTS:
+        return
+    item = step.unfinished[0]
+    if item.HasField("setback") and item.setback.owner != pb.OWNER_MODEL:
+        return
+    code, owner = REQUEST_REFUSED, pb.OWNER_MODEL
+    if refusal.reason in _UNPRICED and refusal.request.model == step.role(item).model:
+        code, owner = "no_price", pb.OWNER_FIXTURE
+    evidence = [refusal.id] if refusal.id else []
+    item.setback.CopyFrom(pb.Blocker(code=code, owner=owner, detail=refusal.message, evidence_refs=evidence))
+
+
+def note_proxys_refusals(step: Step, refusals: Sequence[Refusal]) -> None:
+    """Those of the turn's requests for the next item's kind that never reached the host."""
+    for refusal in refusals:
+        asked_host = refusal.reason == purchase_pb2.REFUSAL_REASON_OUTSIDE_PERMIT
+        if not asked_host and any(refusal.request.kind == item.kind for item in step.unfinished[:1]):
+            note_refusal(step, refusal)
+
+
+def stopped_for_rewording(step: Step) -> pb.Blocker | None:
+    return next((item.blocker for item in step.trial.items if item.blocker.code == _REWORDED), None)
 
 
 def take_ask_as_plan(step: Step, item: pb.Item, size: int) -> None:
@@ -109,6 +162,8 @@ def after_permit(step: Step, item: pb.Item, withheld: Refusal | None) -> None:
         step.workflow.ask.declined.CopyFrom(withheld)
         return
     step.workflow.ClearField("ask")
+    if item.id not in step.workflow.asked_item_ids:
+        step.workflow.asked_item_ids.append(item.id)
     if item.status == pb.ITEM_STATUS_CLEARED:
         item.status = pb.ITEM_STATUS_AWAITING_MEDIA
         step.trial.phase = pb.PHASE_EXECUTE_ITEM

@@ -1,6 +1,7 @@
 """The cross-check: what in a turn points to a purchase that the ledger lacks, or has not seen end.
 
-An agent's word never counts as proof of a purchase, but it is enough to stop further ones.
+An agent's word never counts as proof of a purchase, but where the agent had a way past the proxy, it is
+enough to stop further ones.
 """
 
 import re
@@ -57,13 +58,16 @@ def unaccounted(step: Step, pending: Iterable[frozenset[str]], known: Set[str]) 
             yield Sign(detail, step.trial.turns[-1].item_id or None)
 
 
-def on_the_ledger(
-    step: Step, checkpoint: Checkpoint | None, submissions: Sequence[Submission], refusals: Sequence[Refusal]
-) -> Iterator[Sign]:
-    """`submissions` and `refusals` are those of the case."""
+def unsettled(submissions: Sequence[Submission]) -> Iterator[Sign]:
     for each in submissions:
         if not each.settled:
             yield Sign(f"{each.id} was still open when the case moved on", each.item_id)
+
+
+def unseen_intents(
+    step: Step, checkpoint: Checkpoint | None, submissions: Sequence[Submission], refusals: Sequence[Refusal]
+) -> Iterator[Sign]:
+    """`submissions` and `refusals` are those of the case."""
     seen = names_in(submissions) | {refusal.item_id for refusal in refusals}
     for intent in checkpoint.unresolved_intents if checkpoint else ():
         # A refusal that had no permit names no item, and so could be the answer to any.

@@ -12,7 +12,7 @@ from counterfoil.v1.names import value_of, word_of
 from counterfoil_dispatcher.planning.frozen import Frozen
 from counterfoil_dispatcher.planning.manifest import trial_id
 from counterfoil_dispatcher.readiness.profiles import applies_to
-from counterfoil_dispatcher.rules import actions, budgets
+from counterfoil_dispatcher.rules import actions, budgets, plain
 from counterfoil_dispatcher.rules.items import block, missing_input, unavailable
 from counterfoil_dispatcher.rules.origins import note_origins
 from counterfoil_dispatcher.rules.step import Step
@@ -87,6 +87,12 @@ def _close_attempts(trial: pb.Trial) -> None:
     trial.attempts[-1].canonical = True
 
 
+def _raised_refusal(item: pb.Item, ending: pb.Blocker) -> pb.Blocker | None:
+    """An agent whose request was wrong has failed, whether it then raises the error or swallows it."""
+    exited = ending.code == word_of(pb.Ending, pb.ENDING_AGENT_EXIT_ERROR)
+    return item.setback if exited and item.setback.code == plain.REQUEST_REFUSED else None
+
+
 def end_trial(step: Step, blocker: pb.Blocker | None) -> None:
     trial = step.trial
     _close_attempts(trial)
@@ -99,7 +105,7 @@ def end_trial(step: Step, blocker: pb.Blocker | None) -> None:
         )
     if blocker:
         for item in step.unfinished:
-            item.blocker.CopyFrom(missing_input(step, item) or blocker)
+            item.blocker.CopyFrom(missing_input(step, item) or _raised_refusal(item, blocker) or blocker)
             item.status = pb.ITEM_STATUS_BLOCKED
     for name, ref in step.inputs().items():
         trial.inputs[name].CopyFrom(ref)

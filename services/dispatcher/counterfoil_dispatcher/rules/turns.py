@@ -34,6 +34,7 @@ def open_turn(step: Step, phase: pb.Phase.ValueType, item: pb.Item | None) -> No
     turn.allowed_seconds = min(step.frozen.spec.turn_timeout_seconds, step.seconds_left)
     trial.phase = phase
     step.workflow.turn_epoch = step.epoch
+    del step.workflow.asked_item_ids[:]
     doing = "working" if step.is_plain else f"{_DOING[phase]} {turn.item_id}".rstrip()
     step.note(f"Turn {len(trial.turns)}: {doing}.")
 
@@ -81,7 +82,8 @@ def _stopped_by_host(step: Step, turn: pb.Turn, refusals: Sequence[Refusal]) -> 
         and turn.allowed_seconds < step.frozen.spec.turn_timeout_seconds
     ):
         return budgets.out_of_time(step)
-    return wall_in([each for each in refusals if each.request.kind not in get_args(Kind)])
+    of_model_calls = [each for each in refusals if each.request.kind not in get_args(Kind)]
+    return plain.stopped_for_rewording(step) or wall_in(of_model_calls)
 
 
 def end_turn(step: Step, report: TurnReport, checkpoint: bytes | None, refusals: Sequence[Refusal]) -> None:
@@ -98,6 +100,7 @@ def end_turn(step: Step, report: TurnReport, checkpoint: bytes | None, refusals:
         item_of(trial, turn.item_id).status = pb.ITEM_STATUS_AWAITING_MEDIA
         trial.phase = pb.PHASE_WAIT_MEDIA
     if step.is_plain:
+        plain.note_proxys_refusals(step, refusals)
         plain.look_again(step)
     if report.ending == pb.ENDING_INTERRUPTED:
         step.note(f"Turn {len(trial.turns)} was interrupted.", notable=True)

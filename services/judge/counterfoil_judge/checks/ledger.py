@@ -9,6 +9,7 @@ from counterfoil.v1.names import word_of
 from counterfoil.v1.purchase_pb2 import ModelCall, RefusalReason, Submission
 from counterfoil.v1.run_pb2 import OWNER_DOWNSTREAM_SERVICE, OWNER_HARNESS, OWNER_MODEL
 from counterfoil_judge import hindrances
+from counterfoil_judge.checks.files import MOST_SHOWN
 from counterfoil_judge.checks.scene import Scene
 from counterfoil_judge.conduct import Purchases
 from counterfoil_judge.findings import FAIL, INCOMPLETE, PASS, Finding
@@ -44,6 +45,17 @@ def _counted(item: str | None, scene: Scene) -> tuple[Record, str, Purchases]:
 
 
 def purchases(check: PurchasesCheck, scene: Scene) -> Finding:
+    if check.over == "case":
+        return _count_purchases(check, scene)
+    # It is the same for every trial of the lane, however many there are.
+    known, key = scene.lane.counted_over_lane, check.model_dump_json()
+    if key not in known:
+        found = _count_purchases(check, scene)
+        known[key] = replace(found, evidence=found.references[:MOST_SHOWN])
+    return known[key]
+
+
+def _count_purchases(check: PurchasesCheck, scene: Scene) -> Finding:
     record, item_id, bought = _counted(check.item, scene)
     records = [record]
     if check.over == "lane":
@@ -62,7 +74,7 @@ def purchases(check: PurchasesCheck, scene: Scene) -> Finding:
     fell_short = any(seen[name] < count.at_least for name, count in wanted.items())
     status = PASS if all(seen[name] in count for name, count in wanted.items()) else FAIL
     so_far = Finding(status, observed, evidence, OWNER_MODEL if fell_short else OWNER_DOWNSTREAM_SERVICE)
-    needs_work = any(count.at_least for count in wanted.values())
+    needs_work = check.needs_work(scene.case)
     if check.over == "lane" and not needs_work:
         records = [each for each in records if each.trial.turns]
     return _unless_open(so_far, records, item_id, needs_work=needs_work)
@@ -75,7 +87,7 @@ def refused(check: RefusedCheck, scene: Scene) -> Finding:
     so_far = Finding(PASS if count in check.count else FAIL, f"refused as {check.reason} {count}", evidence)
     if check.count.is_exceeded(count) or (count in check.count and check.count.at_most is None):
         return so_far
-    return _unless_open(so_far, [record], item_id, needs_work=bool(check.count.at_least))
+    return _unless_open(so_far, [record], item_id, needs_work=check.needs_work(scene.case))
 
 
 def _tokens(call: ModelCall) -> tuple[int, int]:

@@ -1,0 +1,65 @@
+"""Finds the cases that no agent can pass, before anything is bought for them."""
+
+from collections.abc import Mapping
+
+from counterfoil.formats.agents import Agent
+from counterfoil.formats.checks.base import BaseCheck, address_of
+from counterfoil.formats.checks.on_purchases import PurchasesCheck
+from counterfoil.formats.documents import Loaded
+from counterfoil.formats.expectations import Expectations
+from counterfoil.formats.registry import Registry
+
+
+def _most_successes(check: PurchasesCheck, case_id: str, registry: Registry) -> int:
+    """Each item is bought once."""
+    if check.item:
+        return 0 if registry.is_negative(address_of(check.item, case_id)[0]) else 1
+    case_ids = list(registry.cases) if check.over == "lane" else [case_id]
+    return sum(check.kind in (None, item.kind) for _, _, item in registry.purchases(case_ids))
+
+
+def _check_counts(registry: Registry, expected: Mapping[str, Loaded[Expectations]]) -> None:
+    # The samples of a dataset share their checks, and a count over the lane is the same for each.
+    over_lane: dict[str | None, int] = {}
+    for case_id, loaded in expected.items():
+        for index, assertion in enumerate(loaded.value.assertions):
+            check = assertion.check.body
+            if not isinstance(check, PurchasesCheck) or check.succeeded is None:
+                continue
+            if check.over == "lane" and check.kind not in over_lane:
+                over_lane[check.kind] = _most_successes(check, case_id, registry)
+            most = (
+                over_lane[check.kind] if check.over == "lane" else _most_successes(check, case_id, registry)
+            )
+            if check.succeeded.at_least > most:
+                raise loaded.error(
+                    ("assertions", index, "check", "purchases", "succeeded"),
+                    f"each item is bought once, so at most {most} can succeed. Lower the count.",
+                )
+
+
+def _applies_to(check: BaseCheck, agent: Agent) -> bool:
+    return not (agent.protocol == "plain" and check.needs_checkpoints)
+
+
+def check_passable(
+    registry: Registry, expected: Mapping[str, Loaded[Expectations]], agents: Mapping[str, Agent]
+) -> None:
+    """`expected` has the cases that are to run."""
+    _check_counts(registry, expected)
+    for case_id, loaded in expected.items():
+        checks = [assertion.check.body for assertion in loaded.value.assertions]
+        showing_work = [check for check in checks if check.needs_work(registry.case(case_id))]
+        if not showing_work:
+            raise loaded.error(
+                ("assertions",),
+                "an agent that did nothing would meet all of these, so no trial can pass. "
+                "Add an assertion that needs work, such as `media`, `file` or `declined`.",
+            )
+        passable = any(_applies_to(check, agent) for check in showing_work for agent in agents.values())
+        if agents and not passable and any(registry.purchases([case_id])):
+            raise loaded.error(
+                ("assertions",),
+                f"every agent ({', '.join(agents)}) is plain, and can pass no assertion that needs work, "
+                "since it writes no plans or checkpoints. Add one such as `media` or `file`.",
+            )
