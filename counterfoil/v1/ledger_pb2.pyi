@@ -1021,22 +1021,26 @@ class DeliveryReport(_message.Message):
     SUBMISSION_ID_FIELD_NUMBER: _builtins.int
     DELIVERY_FIELD_NUMBER: _builtins.int
     TURNED_AWAY_FIELD_NUMBER: _builtins.int
+    TO_PRESENT_START_FIELD_NUMBER: _builtins.int
     submission_id: _builtins.str
     delivery: _purchase_pb2.Delivery.ValueType
     turned_away: _builtins.bool
     """The caller had the task's id, and has since left the task, or was sent away because polls of it
     fail. If it asks again, it is a retry.
     """
+    to_present_start: _builtins.bool
+    """It was given, with no claim, to the present start of the trial that bought it."""
     def __init__(
         self,
         *,
         submission_id: _builtins.str = ...,
         delivery: _purchase_pb2.Delivery.ValueType = ...,
         turned_away: _builtins.bool = ...,
+        to_present_start: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["delivery", b"delivery", "submission_id", b"submission_id", "turned_away", b"turned_away"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["delivery", b"delivery", "submission_id", b"submission_id", "to_present_start", b"to_present_start", "turned_away", b"turned_away"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

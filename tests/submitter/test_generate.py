@@ -164,3 +164,15 @@ def test_a_task_is_seen_to_end_soon_with_few_polls(seconds, late, first_polls):
     assert max(ages[-1] for ages in (first, *later)) <= seconds + late
     assert len(first) <= first_polls
     assert max(map(len, later)) <= first_polls / 4
+
+
+@pytest.mark.parametrize(
+    "fault", [{"action": "delay", "seconds": 0}, {"action": "drop"}, {"action": "fail_task"}]
+)
+def test_a_trial_that_starts_again_has_its_first_outcome_as_its_own(rig, fault):
+    rig.practice.fault(**fault)
+    trial = rig.attach().trial()
+    first = generate(trial).submission_id
+    trial.start_again()
+    assert generate(trial).submission_id == first
+    assert ([each.caller_start for each in trial.settled()], len(rig.practice.bill())) == ([2], 1)

@@ -14,7 +14,7 @@ from counterfoil.v1.names import name_of
 from counterfoil_ledger import freezing, history, states
 from counterfoil_ledger.bounds import clipped, is_amount
 from counterfoil_ledger.states import Money, Move, Slot
-from counterfoil_ledger.store import submissions, tallies, traffic
+from counterfoil_ledger.store import sessions, submissions, tallies, traffic
 
 _MAX_CODE = 200
 _SAYS_BOUGHT = (pb.OUTCOME_ACCEPTED, pb.OUTCOME_COMPLETED)
@@ -153,6 +153,8 @@ def take_delivery(connection: sa.Connection, report: ledger_pb2.DeliveryReport) 
         submission.delivery = states.further_delivery(submission.delivery, report.delivery)
         if report.turned_away and not submission.result_delivered:
             submission.delivery = pb.DELIVERY_ABANDONED
+        if report.to_present_start:
+            submission.caller_start = sessions.get(connection, submission.session_id).session.start
         submission.result_delivered |= report.delivery == pb.DELIVERY_RESULT
     return submission
 

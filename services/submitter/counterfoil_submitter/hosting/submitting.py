@@ -94,7 +94,11 @@ class Host:
             if submission.outcome not in _NOTHING_BOUGHT:
                 # After a change of key, nothing else would watch its task.
                 self.sender.watcher.follow(submission, account)
-                return self._delivered(submission)
+                report = book.DeliveryReport(
+                    submission_id=submission.id, delivery=records.DELIVERY_RESULT, to_present_start=True
+                )
+                await ledger.transact(book.Operation(delivery=report))
+                return pb.GenerateResponse(submission_id=submission.id)
         with telemetry.span("purchase", provider=account.provider):
             try:
                 draft = await asyncio.to_thread(generate_draft, account, request, self.sender.store)
@@ -107,13 +111,9 @@ class Host:
                 return pb.GenerateResponse(refused=refusal)
             if isinstance(outcome, records.Refusal):
                 return pb.GenerateResponse(refused=outcome)
-            return self._delivered(outcome)
-
-    def _delivered(self, submission: records.Submission) -> pb.GenerateResponse:
-        """Its trial reads the result from the ledger, so no other may adopt it."""
-        if not submission.result_delivered:
-            self.sender.ledger.report_delivery(submission.id, records.DELIVERY_RESULT)
-        return pb.GenerateResponse(submission_id=submission.id)
+            # Its trial reads the result from the ledger, so no other may adopt it.
+            ledger.report_delivery(outcome.id, records.DELIVERY_RESULT)
+            return pb.GenerateResponse(submission_id=outcome.id)
 
     def _order(self, draft: Draft, session_id: str) -> Order:
         account = draft.match.account
