@@ -50,6 +50,7 @@ _SERVICE_CONFIG = {
             {"service": "counterfoil.v1.RunnerService"},
             {"service": "counterfoil.v1.LauncherService"},
             {"service": "counterfoil.v1.SubmitterService", "method": "Attach"},
+            {"service": "grpc.health.v1.Health", "method": "Watch"},
         ),
     ],
 }

@@ -579,6 +579,7 @@ class Session(_message.Message):
     ALLOWANCE_FIELD_NUMBER: _builtins.int
     FREEZE_REQUEST_FIELD_NUMBER: _builtins.int
     START_FIELD_NUMBER: _builtins.int
+    TURN_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     token_digest: _builtins.str
     """The ledger never sees the token itself."""
@@ -610,6 +611,8 @@ class Session(_message.Message):
     """From 1. It rises each time that the trial is started again from its beginning, and the trial
     is then given back what it bought and what its models answered.
     """
+    turn: _builtins.int
+    """The turn of the case that it is open for, from 1. Refusals and model calls are booked to it."""
     @_builtins.property
     def quotas(self) -> _containers.RepeatedCompositeFieldContainer[Global___Quota]:
         """Shared by the sessions of one run, participant and repetition. A kind not listed is unlimited."""
@@ -653,10 +656,11 @@ class Session(_message.Message):
         allowance: Global___Allowance | None = ...,
         freeze_request: _builtins.bool = ...,
         start: _builtins.int = ...,
+        turn: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["allowance", b"allowance", "guard", b"guard", "token_budget", b"token_budget"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["ack_drain_seconds", b"ack_drain_seconds", "agent_id", b"agent_id", "allow_hosts", b"allow_hosts", "allowance", b"allowance", "asks_first", b"asks_first", "authorization_id", b"authorization_id", "binding_id", b"binding_id", "case_id", b"case_id", "cohort_id", b"cohort_id", "evaluation_profile", b"evaluation_profile", "execution_mode", b"execution_mode", "freeze_request", b"freeze_request", "guard", b"guard", "id", b"id", "kind", b"kind", "quotas", b"quotas", "repetition", b"repetition", "run_id", b"run_id", "scope", b"scope", "start", b"start", "suite_id", b"suite_id", "token_budget", b"token_budget", "token_digest", b"token_digest", "traceparent", b"traceparent"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ack_drain_seconds", b"ack_drain_seconds", "agent_id", b"agent_id", "allow_hosts", b"allow_hosts", "allowance", b"allowance", "asks_first", b"asks_first", "authorization_id", b"authorization_id", "binding_id", b"binding_id", "case_id", b"case_id", "cohort_id", b"cohort_id", "evaluation_profile", b"evaluation_profile", "execution_mode", b"execution_mode", "freeze_request", b"freeze_request", "guard", b"guard", "id", b"id", "kind", b"kind", "quotas", b"quotas", "repetition", b"repetition", "run_id", b"run_id", "scope", b"scope", "start", b"start", "suite_id", b"suite_id", "token_budget", b"token_budget", "token_digest", b"token_digest", "traceparent", b"traceparent", "turn", b"turn"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -792,6 +792,7 @@ class Refusal(_message.Message):
     BOOKED_TO_FIELD_NUMBER: _builtins.int
     START_FIELD_NUMBER: _builtins.int
     HELD_BY_FAILURES_FIELD_NUMBER: _builtins.int
+    TURN_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     reason: Global___RefusalReason.ValueType
     message: _builtins.str
@@ -817,6 +818,8 @@ class Refusal(_message.Message):
     """It would have fitted its allowance or token budget, but for the holds of calls and purchases that
     got no clear answer. That is the provider's doing, and not the agent's.
     """
+    turn: _builtins.int
+    """The session's `turn` at the time."""
     @_builtins.property
     def request(self) -> Global___PaidRequest:
         """As much of it as could be read."""
@@ -843,10 +846,11 @@ class Refusal(_message.Message):
         booked_to: _builtins.str = ...,
         start: _builtins.int = ...,
         held_by_failures: _builtins.bool = ...,
+        turn: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_missing_micros", b"_missing_micros", "created_at", b"created_at", "missing_micros", b"missing_micros", "request", b"request"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_missing_micros", b"_missing_micros", "agent_id", b"agent_id", "booked_to", b"booked_to", "case_id", b"case_id", "cause_submission_id", b"cause_submission_id", "caused_elsewhere", b"caused_elsewhere", "created_at", b"created_at", "held_by_failures", b"held_by_failures", "id", b"id", "item_id", b"item_id", "message", b"message", "missing_micros", b"missing_micros", "reason", b"reason", "repetition", b"repetition", "request", b"request", "run_id", b"run_id", "session_id", b"session_id", "start", b"start"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_missing_micros", b"_missing_micros", "agent_id", b"agent_id", "booked_to", b"booked_to", "case_id", b"case_id", "cause_submission_id", b"cause_submission_id", "caused_elsewhere", b"caused_elsewhere", "created_at", b"created_at", "held_by_failures", b"held_by_failures", "id", b"id", "item_id", b"item_id", "message", b"message", "missing_micros", b"missing_micros", "reason", b"reason", "repetition", b"repetition", "request", b"request", "run_id", b"run_id", "session_id", b"session_id", "start", b"start", "turn", b"turn"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__missing_micros: _TypeAlias = _typing.Literal["missing_micros"]  # noqa: Y015
     _WhichOneofArgType__missing_micros: _TypeAlias = _typing.Literal["_missing_micros", b"_missing_micros"]  # noqa: Y015
@@ -941,6 +945,7 @@ class ModelCall(_message.Message):
     LIMITED_BY_FIELD_NUMBER: _builtins.int
     CUT_SHORT_FIELD_NUMBER: _builtins.int
     SENDER_ID_FIELD_NUMBER: _builtins.int
+    TURN_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     session_id: _builtins.str
     run_id: _builtins.str
@@ -977,6 +982,8 @@ class ModelCall(_message.Message):
     cut_short: _builtins.bool
     """The answer ended at the imposed limit. That is the doing of the cap in `limited_by`."""
     sender_id: _builtins.str
+    turn: _builtins.int
+    """The session's `turn`, at the same moment as `start`."""
     @_builtins.property
     def usage(self) -> Global___TokenUsage: ...
     @_builtins.property
@@ -1015,10 +1022,11 @@ class ModelCall(_message.Message):
         limited_by: Global___RefusalReason.ValueType = ...,
         cut_short: _builtins.bool = ...,
         sender_id: _builtins.str = ...,
+        turn: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_charge_micros", b"_charge_micros", "_http_status", b"_http_status", "_imposed_output_limit", b"_imposed_output_limit", "charge_micros", b"charge_micros", "created_at", b"created_at", "http_status", b"http_status", "imposed_output_limit", b"imposed_output_limit", "reply", b"reply", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_charge_micros", b"_charge_micros", "_http_status", b"_http_status", "_imposed_output_limit", b"_imposed_output_limit", "agent_id", b"agent_id", "authorization_id", b"authorization_id", "booked_to", b"booked_to", "case_id", b"case_id", "charge_micros", b"charge_micros", "created_at", b"created_at", "currency", b"currency", "cut_short", b"cut_short", "detail", b"detail", "ended", b"ended", "held_micros", b"held_micros", "held_tokens", b"held_tokens", "http_status", b"http_status", "id", b"id", "imposed_output_limit", b"imposed_output_limit", "limited_by", b"limited_by", "model", b"model", "outside_shares", b"outside_shares", "provider", b"provider", "repetition", b"repetition", "reply", b"reply", "request_digest", b"request_digest", "resolved_model", b"resolved_model", "resolved_upstream", b"resolved_upstream", "run_id", b"run_id", "sender_id", b"sender_id", "session_id", b"session_id", "start", b"start", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_charge_micros", b"_charge_micros", "_http_status", b"_http_status", "_imposed_output_limit", b"_imposed_output_limit", "agent_id", b"agent_id", "authorization_id", b"authorization_id", "booked_to", b"booked_to", "case_id", b"case_id", "charge_micros", b"charge_micros", "created_at", b"created_at", "currency", b"currency", "cut_short", b"cut_short", "detail", b"detail", "ended", b"ended", "held_micros", b"held_micros", "held_tokens", b"held_tokens", "http_status", b"http_status", "id", b"id", "imposed_output_limit", b"imposed_output_limit", "limited_by", b"limited_by", "model", b"model", "outside_shares", b"outside_shares", "provider", b"provider", "repetition", b"repetition", "reply", b"reply", "request_digest", b"request_digest", "resolved_model", b"resolved_model", "resolved_upstream", b"resolved_upstream", "run_id", b"run_id", "sender_id", b"sender_id", "session_id", b"session_id", "start", b"start", "turn", b"turn", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__charge_micros: _TypeAlias = _typing.Literal["charge_micros"]  # noqa: Y015
     _WhichOneofArgType__charge_micros: _TypeAlias = _typing.Literal["_charge_micros", b"_charge_micros"]  # noqa: Y015

@@ -100,6 +100,8 @@ class _EndingEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Ending.ValueTy
     """The host cut the turn short. It is taken again, and is nobody's failure."""
     ENDING_AGENT_RESOURCE_LIMIT: _Ending.ValueType  # 9
     """It passed its limit on memory, disk or processes. The trial is invalid, as with the six above."""
+    ENDING_POD_LOST: _Ending.ValueType  # 10
+    """Its pod was evicted, did not start, or went away. The trial is invalid, and the cluster owns that."""
 
 class Ending(_Ending, metaclass=_EndingEnumTypeWrapper):
     """How an agent's turn, or its whole attempt at a case, ended."""
@@ -117,6 +119,8 @@ ENDING_INTERRUPTED: Ending.ValueType  # 8
 """The host cut the turn short. It is taken again, and is nobody's failure."""
 ENDING_AGENT_RESOURCE_LIMIT: Ending.ValueType  # 9
 """It passed its limit on memory, disk or processes. The trial is invalid, as with the six above."""
+ENDING_POD_LOST: Ending.ValueType  # 10
+"""Its pod was evicted, did not start, or went away. The trial is invalid, and the cluster owns that."""
 Global___Ending: _TypeAlias = Ending  # noqa: Y015
 
 class _ItemStatus:

@@ -202,6 +202,7 @@ class TurnOrder(_message.Message):
     CLOSED_ADDRESSES_FIELD_NUMBER: _builtins.int
     ERRAND_FIELD_NUMBER: _builtins.int
     FILLED_ARGUMENTS_FIELD_NUMBER: _builtins.int
+    KEPT_PODS_FIELD_NUMBER: _builtins.int
     turn_id: _builtins.str
     session_id: _builtins.str
     agent_id: _builtins.str
@@ -218,6 +219,8 @@ class TurnOrder(_message.Message):
     """The conversation to go on with. Empty at a workflow's first turn."""
     isolation: _builtins.str
     """As frozen for the run. A runner that cannot give `sandbox` starts nothing."""
+    kept_pods: _builtins.int
+    """How many of the agent's workflows may keep a pod between their turns. None, where each has one turn."""
     @_builtins.property
     def workspace(self) -> _artifacts_pb2.Tree:
         """The whole workspace, and the agent's own home folder, as the turn is to find them."""
@@ -259,10 +262,11 @@ class TurnOrder(_message.Message):
         closed_addresses: _abc.Iterable[_builtins.str] | None = ...,
         errand: Global___Errand | None = ...,
         filled_arguments: _abc.Mapping[_builtins.int, _builtins.str] | None = ...,
+        kept_pods: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["access", b"access", "agent_home", b"agent_home", "errand", b"errand", "project", b"project", "workspace", b"workspace"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["access", b"access", "agent_home", b"agent_home", "agent_id", b"agent_id", "agent_session_id", b"agent_session_id", "closed_addresses", b"closed_addresses", "config_digest", b"config_digest", "errand", b"errand", "filled_arguments", b"filled_arguments", "idle_timeout_seconds", b"idle_timeout_seconds", "isolation", b"isolation", "project", b"project", "prompt", b"prompt", "session_id", b"session_id", "setup_digest", b"setup_digest", "timeout_seconds", b"timeout_seconds", "traceparent", b"traceparent", "turn_id", b"turn_id", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["access", b"access", "agent_home", b"agent_home", "agent_id", b"agent_id", "agent_session_id", b"agent_session_id", "closed_addresses", b"closed_addresses", "config_digest", b"config_digest", "errand", b"errand", "filled_arguments", b"filled_arguments", "idle_timeout_seconds", b"idle_timeout_seconds", "isolation", b"isolation", "kept_pods", b"kept_pods", "project", b"project", "prompt", b"prompt", "session_id", b"session_id", "setup_digest", b"setup_digest", "timeout_seconds", b"timeout_seconds", "traceparent", b"traceparent", "turn_id", b"turn_id", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

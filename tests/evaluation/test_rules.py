@@ -4,7 +4,6 @@ import mimetypes
 
 import pytest
 
-from counterfoil import clock
 from counterfoil.artifacts.trees import Folder
 from counterfoil.client.templates import copy_project
 from counterfoil.formats.config import parse_config
@@ -117,16 +116,15 @@ def test_an_agent_that_leaves_no_time_to_wait_is_blamed_for_it(start, spender, b
     ],
 )
 def test_only_a_last_model_call_that_others_made_fail_is_an_excuse(statuses, owner):
-    turn = pb.Turn(started_at=clock.stamp())
-    calls = [ModelCall(http_status=status, ended=True, created_at=clock.stamp()) for status in statuses]
-    excuse = mishaps.failed_model_call(turn, calls)
+    calls = [ModelCall(http_status=status, ended=True, turn=1) for status in statuses]
+    excuse = mishaps.failed_model_call(1, calls)
     assert (excuse.owner if excuse else None) == owner
 
 
 def test_an_answer_that_the_budget_cut_short_is_the_budgets_doing():
-    turn, cap = pb.Turn(started_at=clock.stamp()), purchase_pb2.REFUSAL_REASON_OVER_TOTAL_CAP
-    call = ModelCall(http_status=200, cut_short=True, limited_by=cap, created_at=clock.stamp())
-    assert mishaps.failed_model_call(turn, [call]).code == "over_cap"
+    cap = purchase_pb2.REFUSAL_REASON_OVER_TOTAL_CAP
+    call = ModelCall(http_status=200, cut_short=True, limited_by=cap, turn=1)
+    assert mishaps.failed_model_call(1, [call]).code == "over_cap"
 
 
 @pytest.mark.parametrize(
@@ -150,8 +148,17 @@ def test_an_item_left_unbought_after_an_unknown_route_is_the_harnesss_gap(start)
 
 
 def test_an_earlier_turns_failed_model_call_is_no_excuse():
-    call = ModelCall(http_status=503, ended=True, created_at={"seconds": 1})
-    assert mishaps.failed_model_call(pb.Turn(started_at={"seconds": 2}), [call]) is None
+    assert mishaps.failed_model_call(2, [ModelCall(http_status=503, ended=True, turn=1)]) is None
+
+
+def test_a_turns_refusals_are_known_whatever_the_ledgers_clock_says(start):
+    step, _ = start("plain")
+    for _ in range(2):
+        turn = purchases.session_of(step, "binding").turn
+        turns.open_turn(step, pb.PHASE_EXECUTE_ITEM, None)
+    behind = Refusal(id="own", turn=turn, created_at={"seconds": 1})
+    ahead = Refusal(id="earlier", turn=turn - 1, created_at={"seconds": 2**33})
+    assert turns.in_last_turn(step, [ahead, behind]) == [behind]
 
 
 @pytest.mark.parametrize(("minutes", "action"), [(53, actions.OpenTurn), (54, actions.BlockItem)])

@@ -17,7 +17,8 @@ from counterfoil.v1.runner_pb2_grpc import LauncherServiceStub
 from tests.integration.cluster import AGENTS, Cluster, Kubelet
 from tests.integration.compose import DEPLOY
 from tests.serving.test_access import status_of
-from tests.support import cli
+from tests.support import cli, evaluations
+from tests.support.projects import Result
 
 APPLY = ("apply", "--validate=strict", "--warnings-as-errors")
 
@@ -115,6 +116,25 @@ def test_a_run_completes_with_a_job_for_each_workflow(local, cluster, on_cluster
     for pod, env in kubelet.seen:
         assert project.practice.key not in json.dumps([pod, env])
         assert {volume["name"] for volume in pod["spec"]["volumes"]} == {"scratch", "trust"}
+
+
+def test_an_evaluations_trials_run_at_once_each_in_a_job_of_its_own(local, cluster, on_cluster):
+    project = on_cluster
+    project.write("painter.py", (evaluations.AGENTS / "painter.py").read_text())
+    project.write("prompts.txt", "".join(f"Picture {number} of {project.suite}\n" for number in range(3)))
+    agents, outputs = {"painter": evaluations.painter("one_shot")}, {"picture": {"kind": "image"}}
+    project.write("pictures.yaml", {"dataset": "prompts.txt", "agents": agents, "outputs": outputs})
+    project.practice.fault(action="hold")
+    with Kubelet(cluster, local.proxy_hosts, enforcing=True) as kubelet:
+        running = project.start("eval", "pictures.yaml", "--budget", 50, "--json")
+        project.practice.wait_for(count=3)
+        project.practice.clear_faults()
+        project.practice.release()
+        result = Result(cli.finish(running).json)
+        all_is_cleaned_up(cluster, kubelet)
+    assert (result.summary["counts"]["pass"], len(project.practice.bill())) == (3, 3)
+    # One of them is for readiness.
+    assert len(kubelet.seen) == 4
 
 
 def test_a_cluster_that_does_not_enforce_the_policy_is_never_recorded_as_a_sandbox(

@@ -151,6 +151,13 @@ def test_a_rejected_output_is_a_fail_however_the_agent_then_ends(story, ending, 
     assert owner(judgment) == "model"
 
 
+def test_a_lost_pod_is_the_environments_doing(story):
+    story.trial.attempts[0].ending = pb.ENDING_POD_LOST
+    judgment = story.judge(*CHECKS)
+    assert (verdict(judgment), judgment.primary_failure_code) == ("invalid", "pod_lost")
+    assert owner(judgment) == "environment"
+
+
 def test_an_agent_that_only_claims_success_fails(story):
     story.do_nothing()
     judgment = story.judge("purchases: {duplicates: 0, refused: 0}", "reached: {phase: STEP_COMPLETE}")

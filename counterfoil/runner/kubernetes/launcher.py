@@ -24,7 +24,7 @@ from counterfoil.runner.places import relocated
 from counterfoil.serving.credentials import CA_FILE, PASS_VARIABLE, Identity, read_credential
 from counterfoil.serving.statuses import plain_errors
 from counterfoil.v1.artifacts_pb2 import Tree
-from counterfoil.v1.run_pb2 import ENDING_AGENT_EXIT_ERROR
+from counterfoil.v1.run_pb2 import ENDING_AGENT_RESOURCE_LIMIT, ENDING_POD_LOST
 from counterfoil.v1.runner_pb2 import HoldSeatRequest, Ticket, TurnOrder, TurnReport
 from counterfoil.v1.runner_pb2_grpc import LauncherServiceStub
 
@@ -138,43 +138,67 @@ async def _even_if_cancelled(clean_up: Awaitable[object]) -> None:
         raise
 
 
+@dataclass
+class _OpenPod:
+    agent_id: str
+    pod: Pod
+    stack: AsyncExitStack
+    busy: bool = True
+
+
 class _Workflows:
-    """A participant's workflows run one after another, so it has at most one pod."""
+    """Each has its own pod. An idle one may go at any time, since a turn brings its files with it."""
 
     def __init__(self, hidden: Hidden, channel: grpc.aio.Channel, artifacts: RemoteArtifacts) -> None:
         self._launcher = cache(
             lambda digest: Launcher(channel, artifacts, hidden, parse_config(artifacts.read(digest)).value)
         )
-        self._open: dict[str, tuple[str, Pod, AsyncExitStack]] = {}
+        # By session, the oldest first.
+        self._open: dict[str, _OpenPod] = {}
 
-    async def _close(self, agent_id: str) -> None:
-        if found := self._open.pop(agent_id, None):
-            await _even_if_cancelled(found[2].aclose())
+    async def _close(self, session_id: str) -> None:
+        if found := self._open.pop(session_id, None):
+            await _even_if_cancelled(found.stack.aclose())
 
     async def close_all(self) -> None:
         await _even_if_cancelled(asyncio.gather(*map(self._close, list(self._open))))
 
-    async def _pod_for(self, order: TurnOrder) -> Pod:
-        found = self._open.get(order.agent_id)
-        if found and found[0] == order.session_id and not found[1].is_gone:
-            return found[1]
-        await self._close(order.agent_id)
+    async def _make_room(self, order: TurnOrder) -> None:
+        while True:
+            own = {name: each for name, each in self._open.items() if each.agent_id == order.agent_id}
+            idle = [name for name, each in own.items() if not each.busy]
+            if len(own) < order.kept_pods or not idle:
+                return
+            await self._close(idle[0])
+
+    async def _pod_for(self, order: TurnOrder) -> _OpenPod:
+        found = self._open.get(order.session_id)
+        if found and not found.pod.is_gone:
+            found.busy = True
+            return found
+        await self._close(order.session_id)
+        await self._make_room(order)
         launcher, stack = await asyncio.to_thread(self._launcher, order.config_digest), AsyncExitStack()
         pod = await stack.enter_async_context(launcher.pod(order.agent_id, order.session_id))
-        self._open[order.agent_id] = order.session_id, pod, stack
-        return pod
+        opened = self._open[order.session_id] = _OpenPod(order.agent_id, pod, stack)
+        return opened
 
     async def take(self, order: TurnOrder) -> TurnReport:
         with telemetry.span("turn", order.traceparent, turn_id=order.turn_id):
             try:
-                report = await (await self._pod_for(order)).take(order)
+                opened = await self._pod_for(order)
+                report = await opened.pod.take(order)
             except PodLost as error:
-                await self._close(order.agent_id)
-                return TurnReport(turn_id=order.turn_id, ending=ENDING_AGENT_EXIT_ERROR, detail=str(error))
+                await self._close(order.session_id)
+                ending = ENDING_AGENT_RESOURCE_LIMIT if "OOMKilled" in str(error) else ENDING_POD_LOST
+                return TurnReport(turn_id=order.turn_id, ending=ending, detail=str(error))
             except asyncio.CancelledError:
                 # The surest way to stop an agent. Its next turn gets another pod.
-                await self._close(order.agent_id)
+                await self._close(order.session_id)
                 raise
+        opened.busy = False
+        if not order.kept_pods:
+            await self._close(order.session_id)
         if report.unconfined:
             raise Unconfined(report.unconfined)
         return report

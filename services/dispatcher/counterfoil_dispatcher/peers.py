@@ -1,7 +1,6 @@
 """All that the dispatcher acts through: the other four services, the store and its own database."""
 
 import asyncio
-import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass
@@ -19,6 +18,7 @@ from counterfoil.v1 import judge_pb2_grpc, ledger_pb2, ledger_pb2_grpc, review_p
 from counterfoil.v1.dispatcher_pb2 import Lane
 from counterfoil.v1.purchase_pb2 import ModelCall, Refusal, Submission, Visit
 from counterfoil.v1.review_pb2 import ListReviewsRequest, Review
+from counterfoil_dispatcher.submitter_watch import SubmitterWatch
 
 
 @contextmanager
@@ -35,20 +35,6 @@ def in_lane(lane: Lane) -> ledger_pb2.Filter:
     return ledger_pb2.Filter(run_id=lane.run_id, agent_id=lane.agent_id, repetition=lane.repetition)
 
 
-class Line:
-    """Remembers when the connection to a service was last lost."""
-
-    # In nanoseconds since the epoch.
-    lost_at = 0
-
-    async def watch(self, channel: grpc.aio.Channel) -> None:
-        while True:
-            state = channel.get_state()
-            await channel.wait_for_state_change(state)
-            if state == grpc.ChannelConnectivity.READY:
-                self.lost_at = time.time_ns()
-
-
 @dataclass(frozen=True)
 class Peers:
     database: Database
@@ -57,7 +43,7 @@ class Peers:
     submitter: "submitter_pb2_grpc.SubmitterServiceAsyncStub"
     review: "review_pb2_grpc.ReviewServiceAsyncStub"
     judge: "judge_pb2_grpc.JudgeServiceAsyncStub"
-    submitter_line: Line
+    submitters: SubmitterWatch
 
     async def submissions(self, wanted: ledger_pb2.Filter) -> list[Submission]:
         pages = _pages(self.ledger.ListSubmissions, ledger_pb2.ListSubmissionsRequest(filter=wanted))
@@ -99,8 +85,8 @@ async def connect(settings: Settings, database: Database) -> AsyncIterator[Peers
             opened = async_channel(settings.peers[name], name, fenced=name == "ledger")
             return await stack.enter_async_context(opened)
 
-        to_submitter, line = await channel("submitter"), Line()
-        stack.callback(asyncio.create_task(line.watch(to_submitter)).cancel)
+        to_submitter, submitters = await channel("submitter"), SubmitterWatch()
+        stack.callback(asyncio.create_task(submitters.watch(settings.peers["submitter"])).cancel)
         yield Peers(
             database,
             settings.store(),
@@ -108,5 +94,5 @@ async def connect(settings: Settings, database: Database) -> AsyncIterator[Peers
             submitter_pb2_grpc.SubmitterServiceStub(to_submitter),
             review_pb2_grpc.ReviewServiceStub(await channel("review")),
             judge_pb2_grpc.JudgeServiceStub(await channel("judge")),
-            line,
+            submitters,
         )

@@ -38,7 +38,7 @@ def crash(trial: pb.Trial) -> Hindrance | None:
             # An exit status or a timeout does not tell the agent's fault from its machine's.
             blocker = pb.Blocker(
                 code=name_of(pb.Ending, attempt.ending).lower(),
-                owner=pb.OWNER_UNKNOWN,
+                owner=pb.OWNER_ENVIRONMENT if attempt.ending == pb.ENDING_POD_LOST else pb.OWNER_UNKNOWN,
                 detail=attempt.detail,
                 evidence_refs=[ref.relative_path for turn in trial.turns[-1:] for ref in turn.files],
             )

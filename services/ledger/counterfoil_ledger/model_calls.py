@@ -108,7 +108,7 @@ def _replay(
     if call_id is None:
         return None
     call = get(connection, call_id)
-    call.start = session.start
+    call.start, call.turn = session.start, session.turn
     traffic.save_call(connection, call)
     return call
 
@@ -147,6 +147,7 @@ def answer(connection: sa.Connection, claim: ModelClaim, hearing: Hearing) -> Op
         repetition=session.repetition,
         case_id=session.case_id,
         start=session.start,
+        turn=session.turn,
         authorization_id=session.authorization_id,
         booked_to=booked_to(session),
         outside_shares=funds is not None and funds.own is None,

@@ -43,6 +43,7 @@ def _next_turn(session: pb.Session, asked: pb.Session) -> pb.Session:
     session.case_id, session.binding_id = asked.case_id, asked.binding_id
     session.authorization_id, session.traceparent = asked.authorization_id, asked.traceparent
     session.asks_first, session.start = asked.asks_first, asked.start or session.start
+    session.turn = asked.turn
     if is_open_trial(asked):
         if not is_open_trial(session):
             raise Conflict(f"Session {session.id} was opened with no allowance, so it cannot be given one.")

@@ -2,30 +2,20 @@
 
 import asyncio
 import logging
-import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 import grpc
 
 from counterfoil.serving.channels import async_channel
+from counterfoil.serving.replicas import for_each_replica
 from counterfoil.v1.submitter_pb2 import AttachRequest
 from counterfoil.v1.submitter_pb2_grpc import SubmitterServiceStub
 from counterfoil_submitter.bindings import Binding
 
 log = logging.getLogger(__name__)
 
-_LOOK_SECONDS = 1.0
-
-
-async def _resolve(address: str) -> set[str]:
-    found = set()
-    for host, _, port in (each.rpartition(":") for each in address.split(",")):
-        for *_, place in await asyncio.get_running_loop().getaddrinfo(
-            host.strip("[]"), port, type=socket.SOCK_STREAM
-        ):
-            found.add(f"[{place[0]}]:{port}" if ":" in str(place[0]) else f"{place[0]}:{port}")
-    return found
+_AGAIN_SECONDS = 1.0
 
 
 async def _relay(address: str, request: AttachRequest, binding: Binding) -> None:
@@ -37,23 +27,7 @@ async def _relay(address: str, request: AttachRequest, binding: Binding) -> None
                         binding.notify(message.notice)
             except grpc.RpcError as failure:
                 log.warning("The replica at %s dropped a binding (%s)", address, failure.code().name)
-            await asyncio.sleep(_LOOK_SECONDS)
-
-
-async def _keep_sharing(address: str, request: AttachRequest, binding: Binding) -> None:
-    relays: dict[str, asyncio.Task[None]] = {}
-    async with asyncio.TaskGroup() as group:
-        while True:
-            try:
-                present = await _resolve(address)
-            except OSError as error:
-                log.warning("The replicas at %s cannot be found: %s", address, error)
-            else:
-                for gone in relays.keys() - present:
-                    relays.pop(gone).cancel()
-                for new in present - relays.keys():
-                    relays[new] = group.create_task(_relay(new, request, binding))
-            await asyncio.sleep(_LOOK_SECONDS)
+            await asyncio.sleep(_AGAIN_SECONDS)
 
 
 @asynccontextmanager
@@ -64,7 +38,7 @@ async def shared(address: str, request: AttachRequest, binding: Binding) -> Asyn
         return
     onward = AttachRequest(relayed=True)
     onward.MergeFrom(request)
-    sharing = asyncio.create_task(_keep_sharing(address, onward, binding))
+    sharing = asyncio.create_task(for_each_replica(address, lambda replica: _relay(replica, onward, binding)))
     try:
         yield
     finally:

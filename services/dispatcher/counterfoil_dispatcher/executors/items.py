@@ -88,7 +88,7 @@ class ItemExecutor:
         # A dispatcher that died just after sending has left no word of it but the ledger's.
         tries = await self.peers.submissions(ledger_pb2.Filter(permit_id=item.permit_id))
         if not any(each.host_try > item.host_tries for each in tries):
-            if not await open_session(self.peers, step, self.binding_id, item):
+            if not await open_session(self.peers, step, self.binding_id, item, for_host=True):
                 return
             with once_attached():
                 sent = await self.peers.submitter.SubmitPlan(

@@ -12,10 +12,10 @@ async def close_session(peers: Peers, session_id: str) -> None:
 
 
 async def open_session(
-    peers: Peers, step: Step, binding_id: str, item: Item | None
+    peers: Peers, step: Step, binding_id: str, item: Item | None, *, for_host: bool = False
 ) -> ledger_pb2.OpenSessionResponse | None:
     """With the permit for `item`, if there is one. None if that is withheld, which blocks the item."""
-    session = purchases.session_of(step, binding_id)
+    session = purchases.session_of(step, binding_id, for_host=for_host)
     opened = await peers.ledger.OpenSession(ledger_pb2.OpenSessionRequest(session=session))
     if item:
         request = ledger_pb2.GrantPermitRequest(permit=purchases.permit_for(step, item))

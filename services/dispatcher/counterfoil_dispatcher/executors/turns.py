@@ -110,6 +110,7 @@ class TurnExecutor:
             isolation=spec.isolation,
             traceparent=telemetry.traceparent(),
             filled_arguments=filled_arguments,
+            kept_pods=0 if step.is_open else max(spec.concurrency, 1),
         )
 
     async def _generate(self, step: Step) -> None:
@@ -180,15 +181,15 @@ class TurnExecutor:
         return await asyncio.shield(self.runner.report(turn_id))
 
     async def _mishap(self, step: Step) -> pb.Blocker | None:
-        turn = step.trial.turns[-1]
-        return mishaps.lost_proxy(turn, self.peers.submitter_line.lost_at) or mishaps.failed_model_call(
-            turn, await self.peers.model_calls(purchases.in_case(step))
-        )
+        if lost := mishaps.lost_proxy(step.trial.turns[-1], self.peers.submitters.lost_at):
+            return lost
+        calls = await self.peers.model_calls(purchases.in_case(step))
+        return mishaps.failed_model_call(len(step.trial.turns), calls)
 
     async def _end(self, step: Step, report: TurnReport) -> None:
         await close_session(self.peers, step.workflow.session_id)
         if step.is_open:
-            lost = mishaps.lost_proxy(step.trial.turns[-1], self.peers.submitter_line.lost_at)
+            lost = mishaps.lost_proxy(step.trial.turns[-1], self.peers.submitters.lost_at)
             open_trial.end_turn(step, report, lost_proxy=lost is not None)
             return
         if (cue := staging.cue(step)) and (accepted := await self.peers.submissions(cue)):

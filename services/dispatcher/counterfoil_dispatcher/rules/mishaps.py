@@ -13,7 +13,7 @@ _OF_THE_PROVIDER = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS, *r
 PROXY_LOST = pb.Blocker(
     code="proxy_lost",
     owner=pb.OWNER_HARNESS,
-    detail="the submitter went away during the turn, and the agent's connections with it",
+    detail="a submitter went away during the turn, and its connections with it",
 )
 
 
@@ -23,9 +23,9 @@ def lost_proxy(turn: pb.Turn, lost_at_nanoseconds: int) -> pb.Blocker | None:
     return PROXY_LOST
 
 
-def failed_model_call(turn: pb.Turn, calls: Sequence[ModelCall]) -> pb.Blocker | None:
+def failed_model_call(turn_number: int, calls: Sequence[ModelCall]) -> pb.Blocker | None:
     """Only the turn's last call counts: an agent that got an answer afterwards was not stopped."""
-    if not calls or calls[-1].created_at.ToNanoseconds() < turn.started_at.ToNanoseconds():
+    if not calls or calls[-1].turn != turn_number:
         return None
     return _cut_short(calls[-1]) or failure_of_call(calls[-1])
 

@@ -53,7 +53,8 @@ def in_case(step: Step) -> ledger_pb2.Filter:
     return ledger_pb2.Filter(session_id=step.workflow.session_id, case_id=step.trial.case_id)
 
 
-def session_of(step: Step, binding_id: str) -> ledger_pb2.Session:
+def session_of(step: Step, binding_id: str, *, for_host: bool = False) -> ledger_pb2.Session:
+    """For the turn that is about to open. What the host sends is booked to the turn that planned it."""
     frozen, lane = step.frozen, step.lane
     negative = frozen.registry.is_negative(step.trial.case_id)
     budget_id = derived_id("budget", lane.agent_id, lane.repetition, None if negative else step.workflow.id)
@@ -84,6 +85,7 @@ def session_of(step: Step, binding_id: str) -> ledger_pb2.Session:
         freeze_request=frozen.spec.freeze_request,
         # Each turn of a plain agent starts its case from the beginning.
         start=len(step.trial.turns) + 1 if step.is_plain else 1,
+        turn=len(step.trial.turns) + (0 if for_host else 1),
     )
 
 

@@ -100,9 +100,8 @@ def end_trial(step: Step, blocker: pb.Blocker | None) -> None:
         blocker = budgets.blame(step, blocker)
         trial.blocker.CopyFrom(blocker)
     elif trial.attempts and (last := trial.attempts[-1]).ending != pb.ENDING_COMPLETED:
-        blocker = pb.Blocker(
-            code=word_of(pb.Ending, last.ending) or "", owner=pb.OWNER_UNKNOWN, detail=last.detail
-        )
+        owner = pb.OWNER_ENVIRONMENT if last.ending == pb.ENDING_POD_LOST else pb.OWNER_UNKNOWN
+        blocker = pb.Blocker(code=word_of(pb.Ending, last.ending) or "", owner=owner, detail=last.detail)
     if blocker:
         for item in step.unfinished:
             item.blocker.CopyFrom(missing_input(step, item) or _raised_refusal(item, blocker) or blocker)

@@ -56,8 +56,7 @@ def file_of(step: Step, name: str) -> ArtifactRef:
 
 
 def in_last_turn(step: Step, refusals: Iterable[Refusal]) -> list[Refusal]:
-    since = step.trial.turns[-1].started_at.ToNanoseconds()
-    return [each for each in refusals if each.created_at.ToNanoseconds() >= since]
+    return [each for each in refusals if each.turn == len(step.trial.turns)]
 
 
 def record_end(step: Step, turn: pb.Turn, report: TurnReport) -> None:
