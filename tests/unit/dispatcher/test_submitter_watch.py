@@ -25,13 +25,13 @@ async def eventually(holds):
 
 async def watched(scene):
     replicas, watch = [await replica(), await replica()], SubmitterWatch()
-    watching = asyncio.create_task(watch.watch(",".join(address for address, *_ in replicas)))
     try:
-        await eventually(lambda: len(watch.serving) == 2)
-        await scene(watch, replicas)
+        async with asyncio.TaskGroup() as group:
+            watching = group.create_task(watch.watch(",".join(address for address, *_ in replicas)))
+            await eventually(lambda: len(watch.serving) == 2)
+            await scene(watch, replicas)
+            watching.cancel()
     finally:
-        watching.cancel()
-        await asyncio.wait([watching])
         for _, server, _ in replicas:
             await server.stop(None)
 
