@@ -146,3 +146,11 @@ def test_tiers_and_regions_are_charged_as_served_or_refused(rig, serve):
     assert [(call.charge_micros, call.detail) for call in calls_of(job)] == [(5400, ""), (3300, "")]
     assert reason(chat(attach(rig, [], upstream=server.url).guard(), service_tier="ultrafast")) == "no_price"
     assert len(server.seen) == 2
+
+
+def test_a_server_that_passes_over_the_limit_is_not_trusted_with_another(rig, serve):
+    server = serve(lambda _: (200, ANSWERED | {"usage": USAGE | {"completion_tokens": 60_000}}))
+    job = attach(rig, upstream=server.url).guard(budget="1")
+    assert unlimited(job).is_success
+    assert reason(unlimited(job)) == "over_total_cap"
+    assert "passed over the limit" in calls_of(job)[0].detail

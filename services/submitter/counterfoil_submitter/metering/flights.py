@@ -24,6 +24,8 @@ from counterfoil_submitter.network import Network
 log = logging.getLogger(__name__)
 
 _LONGEST_SECONDS = 3600.0
+# Some servers count a stop token or two beyond the limit.
+_COUNTING_SLACK = 16
 _USUAL_MAXIMA = (32_768, 16_384, 8_192, 4_096)
 _ABOUT_LIMIT = re.compile(rb"max\w*[ _]?(output[ _]?)?tokens|maximum context", re.IGNORECASE)
 _CAPS = {
@@ -62,6 +64,15 @@ class Flight:
     @property
     def call_id(self) -> str:
         return self.granted.id
+
+    @property
+    def passed_over_limit(self) -> bool:
+        bound = self.question.bound
+        if not self.output_limit:
+            return False
+        answers = bound.unlimited_tokens // bound.longest_answer
+        most = (bound.output_tokens - bound.unlimited_tokens + answers * self.output_limit) * bound.passes
+        return (self.reading.usage.output_tokens or 0) > most + _COUNTING_SLACK
 
     @property
     def why_cut_short(self) -> str:
@@ -134,6 +145,8 @@ class Flight:
             receipt.imposed_output_limit, receipt.cut_short = self.output_limit, self.reading.reached_limit
         if receipt.cut_short:
             receipt.detail = f"{self.why_cut_short} {receipt.detail}".strip()
+        if self.passed_over_limit:
+            receipt.detail += " The server passed over the limit, so its calls now hold the longest answer."
         if self.recorder and answer.status is not None:
             try:
                 receipt.reply.CopyFrom(self.recorder.reply(answer.status, answer.headers, self._recorded))

@@ -52,6 +52,8 @@ class Meter:
     # Those whose receipts are not yet on the ledger.
     flights: set[Flight] = field(default_factory=set)
     _kept: KeptResponses = field(default_factory=KeptResponses)
+    # Where an imposed limit has proved to bound nothing.
+    _unlimitable: set[tuple[str, ...]] = field(default_factory=set)
     _stopping: bool = False
     _exchanges: set["asyncio.Task[None]"] = field(default_factory=set)
 
@@ -135,7 +137,7 @@ class Meter:
             recorded=recorded,
             sender_id=self.sender.spool.sender_id,
             waited_seconds=waited_seconds,
-            output=question.output_range,
+            output=None if question.server in self._unlimitable else question.output_range,
         )
         verdict = self.sender.ledger.submit(pb.Operation(model_claim=claim))
         self.flights.add(flight)
@@ -157,6 +159,8 @@ class Meter:
             receipt = await traced(flight, self._send)
             receipt.call_id = flight.call_id
             self._kept.note(flight.question.tariff.provider, flight.reading)
+            if flight.passed_over_limit:
+                self._unlimitable.add(flight.question.server)
             if receipt.cut_short:
                 self.sender.bindings.notify(flight.session.binding_id, flight.why_cut_short)
             recorded = asyncio.create_task(self.sender.spool.record_model_call(receipt))

@@ -56,6 +56,10 @@ class Question:
     # Set if it has no limit on output and can be given one.
     output_range: OutputRange | None
 
+    @property
+    def server(self) -> tuple[str, ...]:
+        return (self.tariff.provider, self.outgoing.account.upstream_name, *self.tariff.models)
+
 
 def _fields(body: Body) -> Json:
     if body.size > REQUEST_BYTES:
