@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-_PAGE = Path(__file__).parents[2] / "docs" / "acp-agents.md"
+PAGE = Path(__file__).parents[2] / "docs" / "acp-agents.md"
 
 # By the heading that each stands under.
-PRESETS = dict(re.findall(r"^#+ ([^\n]+)\n(?:(?!^#).)*?^```yaml\n(.*?)^```", _PAGE.read_text(), re.M | re.S))
+PRESETS = dict(re.findall(r"^#+ ([^\n]+)\n(?:(?!^#).)*?^```yaml\n(.*?)^```", PAGE.read_text(), re.M | re.S))

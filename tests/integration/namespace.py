@@ -46,9 +46,11 @@ def forward(start, to):
     return listener
 
 
-def confined(bwrap, forwards, command):
+def confined(bwrap, forwards, command, *, own_pids=True):
+    """A command that starts sandboxes itself needs this machine's /proc, and so its process ids."""
     inside = [sys.executable, "-I", "-S", __file__, json.dumps(forwards), *command]
-    return [bwrap, "--dev-bind", "/", "/", "--unshare-net", "--unshare-pid", "--die-with-parent", *inside]
+    own = ["--unshare-net", *(["--unshare-pid"] if own_pids else []), "--die-with-parent"]
+    return [bwrap, "--dev-bind", "/", "/", *own, *inside]
 
 
 if __name__ == "__main__":
