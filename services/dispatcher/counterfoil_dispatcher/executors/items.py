@@ -9,7 +9,7 @@ from counterfoil.v1 import run_pb2 as pb
 from counterfoil.v1.purchase_pb2 import Ask, Refusal
 from counterfoil_dispatcher.executors.sessions import close_session, open_session
 from counterfoil_dispatcher.peers import Peers, once_attached
-from counterfoil_dispatcher.rules import actions, hosting, items, plain, purchases, turns
+from counterfoil_dispatcher.rules import actions, hosting, items, plain, purchases, trials, turns
 from counterfoil_dispatcher.rules.step import Step
 
 
@@ -84,10 +84,15 @@ class ItemExecutor:
         await self._ask_review(step, item, review_pb2.REVIEW_SUBJECT_PLAN)
 
     async def _submit_plan(self, step: Step, item: pb.Item) -> None:
-        item.permit_id = purchases.permit_id_of(step, item)
+        permit_id = purchases.permit_id_of(step, item)
         # A dispatcher that died just after sending has left no word of it but the ledger's.
-        tries = await self.peers.submissions(ledger_pb2.Filter(permit_id=item.permit_id))
-        if not any(each.host_try > item.host_tries for each in tries):
+        tries = await self.peers.submissions(ledger_pb2.Filter(permit_id=permit_id))
+        was_sent = any(each.host_try > item.host_tries for each in tries)
+        if step.halt and not was_sent:
+            trials.end_trial(step, step.halt)
+            return
+        item.permit_id = permit_id
+        if not was_sent:
             if not await open_session(self.peers, step, self.binding_id, item, for_host=True):
                 return
             with once_attached():

@@ -71,7 +71,8 @@ def _between_turns(step: Step) -> Action:
         action = plain.between_turns(step)
     else:
         action = _for_item(step, step.unfinished[0]) if step.unfinished else _to_finish(step)
-    if step.halt and not isinstance(action, actions.EndTrial):
+    # A plan may have been sent just before a crash, which only the ledger can tell.
+    if step.halt and not isinstance(action, actions.EndTrial | actions.SubmitPlan):
         return actions.EndTrial(step.halt)
     return actions.EndTrial(spent) if spent and isinstance(action, actions.OpenTurn) else action
 
