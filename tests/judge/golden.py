@@ -14,6 +14,7 @@ from pathlib import Path
 from counterfoil.artifacts.store import ArtifactStore
 from counterfoil.v1 import purchase_pb2, review_pb2, run_pb2
 from counterfoil.v1.names import word_of
+from counterfoil_judge.deliveries import MAX_TEXT_BYTES
 from counterfoil_judge.scorer import SCORER_VERSION
 from tests.judge.test_checks import ON_A_CAREFUL_AGENT
 from tests.support.footage import film
@@ -97,6 +98,7 @@ MORE_LANES = {
     "wrong cause": lambda story: story.patch(root_cause="bad_cable"),
     "wrong subject": lambda story: story.patch(subject={"id": "c-18"}),
     "dangling evidence": lambda story: story.patch(findings=[{"claim": "x", "evidence": ["evidences/no"]}]),
+    "too long a patch": lambda story: story.patch(padding=" " * MAX_TEXT_BYTES),
     "no evidence": lambda story: story.trial.delivered.clear(),
     **{
         f"ended {word_of(run_pb2.Ending, ending)}": lambda story, ending=ending: ended(story, ending)

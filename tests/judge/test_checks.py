@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from counterfoil.formats.checks.choice import Check
@@ -294,9 +296,8 @@ def test_a_reference_must_lead_to_delivered_lines(story, evidence, status):
         b"[" * 100_000,
         b'{"root_cause": "\\ud800"}',
         b'{"root_cause": NaN}',
-        b" " * (MAX_TEXT_BYTES + 1),
     ],
-    ids=["empty", "cut", "list", "binary", "deep", "surrogate", "nan", "huge"],
+    ids=["empty", "cut", "list", "binary", "deep", "surrogate", "nan"],
 )
 def test_a_malformed_file_fails_its_checks_and_not_the_judge(story, data):
     story.deliver("analysis_patch.json", data)
@@ -308,6 +309,16 @@ def test_a_malformed_file_fails_its_checks_and_not_the_judge(story, data):
         "file: {path: analysis_patch.json, matches: '^ |disk'}",
     )
     assert statuses(judgment) == ["FAIL"] * 5
+
+
+def test_a_file_that_is_too_large_to_read_is_undecided(story):
+    story.deliver("analysis_patch.json", json.dumps(PATCH) + " " * MAX_TEXT_BYTES)
+    checks = (
+        "file: {path: analysis_patch.json, matches: disk}",
+        "file: {path: analysis_patch.json, lacks: x}",
+    )
+    judgment = story.judge("subject: {}", *checks)
+    assert (statuses(judgment), owner(judgment)) == (["INCOMPLETE"] * 3, "harness")
 
 
 def test_an_empty_file_is_not_delivered(story):

@@ -167,13 +167,13 @@ def test_citing_a_whole_file_cites_no_line(story):
     assert story.status("evidence_refs: {cites: '100%'}") == "PARTIAL"
 
 
-def test_a_file_with_too_many_values_fails_its_check_and_not_the_judge(story):
+def test_a_file_with_too_many_values_is_undecided(story):
     story.deliver("data.json", json.dumps([0] * 100_001))
     story.deliver("answer.md", "p99 " + "1 " * 100_001)
     judgment = story.judge(
         "json: {path: data.json, at: '[*]'}", "number: {path: answer.md, after: p99, at_most: 1}"
     )
-    assert statuses(judgment) == ["FAIL", "FAIL"]
+    assert statuses(judgment) == ["INCOMPLETE", "INCOMPLETE"]
     assert all("more than 100,000" in each.observed for each in judgment.assertions)
 
 

@@ -15,12 +15,16 @@ MAX_TEXT_BYTES = 8 << 20
 
 
 class Unusable(Exception):
-    """The agent's file is missing, too large or malformed. Bytes that the store lost are not this."""
+    """The agent's file is missing or malformed. Bytes that the store lost are not this."""
+
+
+class PastLimit(Exception):
+    """It may be right or wrong: there is more of it than the judge reads."""
 
 
 def read_text(store: ArtifactStore, digest: str, name: str) -> str:
     if store.size(digest) > MAX_TEXT_BYTES:
-        raise Unusable(f"{name} is larger than the {MAX_TEXT_BYTES >> 20} MiB that are read")
+        raise PastLimit(f"{name} is larger than the {MAX_TEXT_BYTES >> 20} MiB that are read")
     return store.read(digest).decode("utf-8-sig", errors="replace")
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from counterfoil.formats.checks.choice import Check
+from counterfoil.v1.run_pb2 import OWNER_HARNESS
 from counterfoil_judge import hindrances
 from counterfoil_judge.checks import (
     assessment,
@@ -20,8 +21,8 @@ from counterfoil_judge.checks import (
     steps,
 )
 from counterfoil_judge.checks.scene import Scene
-from counterfoil_judge.deliveries import Unusable
-from counterfoil_judge.findings import DECIDED, FAIL, Finding
+from counterfoil_judge.deliveries import PastLimit, Unusable
+from counterfoil_judge.findings import DECIDED, FAIL, INCOMPLETE, Finding
 
 _Checks = dict[str, Callable[[Any, Scene], Finding]]
 
@@ -69,6 +70,8 @@ def carry_out(check: Check, scene: Scene) -> Finding:
         named = (path for _, path in check.body.named_files())
         evidence = [each for path in named for each in scene.record.deliveries.evidence(path)]
         finding = Finding(FAIL, str(error), evidence[: files.MOST_SHOWN])
+    except PastLimit as error:
+        return Finding(INCOMPLETE, str(error), owner=OWNER_HARNESS, code="too_large")
     except plugged_in.Broken as error:
         return error.finding
     is_excusable = check.name in _ON_WORK and finding.status in DECIDED

@@ -12,7 +12,7 @@ from counterfoil.formats.checks.patterns import is_found
 from counterfoil_judge import hindrances
 from counterfoil_judge.checks.scene import Scene
 from counterfoil_judge.checks.selections import selected, weigh
-from counterfoil_judge.deliveries import Deliveries, Unusable
+from counterfoil_judge.deliveries import Deliveries, PastLimit, Unusable
 from counterfoil_judge.findings import FAIL, PARTIAL, PASS, Finding, passes_if
 
 # Of a folder's files, as evidence.
@@ -75,7 +75,7 @@ def _numbers(check: NumberCheck, deliveries: Deliveries) -> Iterator[float]:
         if is_found(just_before, found.string[max(0, found.start() - _LOOK_BACK) : found.start()]):
             yield float(found[0])
     if next(numbers, None):
-        raise Unusable(f"the matching lines of {check.path} have more than {MOST_NUMBERS:,} numbers")
+        raise PastLimit(f"the matching lines of {check.path} have more than {MOST_NUMBERS:,} numbers")
 
 
 def number(check: NumberCheck, scene: Scene) -> Finding:

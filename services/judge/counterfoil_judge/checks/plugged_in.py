@@ -14,7 +14,7 @@ from counterfoil.formats.checks.plugins import PluginCheck, find_plugin
 from counterfoil.identity import canonical_json
 from counterfoil.v1.run_pb2 import OWNER_FIXTURE
 from counterfoil_judge.checks.scene import Scene
-from counterfoil_judge.deliveries import Unusable
+from counterfoil_judge.deliveries import PastLimit, Unusable
 from counterfoil_judge.findings import INCOMPLETE, Finding, passes_if
 
 _LONGEST_OBSERVATION = 1000
@@ -48,7 +48,7 @@ class _Evidence:
 def _shown(scene: Scene) -> Iterator[_Evidence]:
     try:
         yield _Evidence(scene)
-    except (Unusable, NotFound):
+    except (Unusable, PastLimit, NotFound):
         raise
     except Exception as error:
         raise Broken(error) from error

@@ -7,7 +7,7 @@ from pydantic import JsonValue
 from counterfoil.formats.case import Case
 from counterfoil.formats.checks.base import Range, quoted
 from counterfoil.formats.checks.comparisons import Bounds, Selection, enough
-from counterfoil_judge.deliveries import Unusable
+from counterfoil_judge.deliveries import PastLimit
 
 
 def weigh(values: Sequence[JsonValue], bounds: Bounds, count: Range | None, case: Case) -> tuple[bool, str]:
@@ -27,6 +27,6 @@ def selected(selection: Selection, document: JsonValue, case: Case) -> tuple[boo
     try:
         values = select(selection.at, document)
     except ValueError as error:
-        raise Unusable(f"{selection.at} is not read: {error}") from None
+        raise PastLimit(f"{selection.at} is not read: {error}") from None
     holds, seen = weigh(values, selection, selection.count, case)
     return holds, f"{selection.at} {'has' if values[1:] else 'is'} {seen}"
