@@ -98,3 +98,23 @@ def test_newer_built_in_profiles_do_not_keep_a_run_from_resuming(release, tmp_pa
     config = tmp_path / "counterfoil.yaml"
     config.write_text(config.read_text().replace("0.04", "0.05"))
     assert has_other_terms(Project.at(tmp_path), frozen)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+def test_a_releases_run_compares_with_a_new_one_once_judged_again(release, tmp_path):
+    with tarfile.open(release) as archive:
+        archive.extractall(tmp_path, filter="data")
+    (old,) = (tmp_path / ".counterfoil/runs").glob("2*")
+    (tmp_path / "faults.json").write_text("[]")
+
+    def counterfoil(*arguments, expect=0):
+        return cli.counterfoil(*arguments, "--home", tmp_path / "new", cwd=tmp_path, expect=expect)
+
+    counterfoil("authorize", "starter", "--total", 5)
+    new = counterfoil("run", "starter", "--json").json["path"]
+    _, refusal = counterfoil("compare", old, new, expect=2).stderr.splitlines()
+    assert refusal.endswith("counterfoil rejudge RUN")
+    counterfoil("rejudge", old, "--suite", tmp_path, expect=3)
+    (pairing,) = counterfoil("compare", old, new, "--json").json["pairings"]
+    assert (pairing["participant_changes"], pairing["overall"]["candidate_rate"]) == ([], 1)
