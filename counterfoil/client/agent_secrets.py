@@ -22,15 +22,16 @@ _ONLY_THE_PROXY = (
 _DISTINCT_KEY_LENGTH = 12
 
 
-def _key_variables(providers: Providers) -> set[str]:
-    profiles = [*builtin_profiles().values(), *(each.profile for each in providers.setup.providers.values())]
+def _key_variables(providers: Providers | None) -> set[str]:
+    own = providers.setup.providers.values() if providers else ()
+    profiles = [*builtin_profiles().values(), *(each.profile for each in own)]
     auths = [profile.auth for profile in profiles if profile.auth]
     usual = {name for auth in auths for name in (auth.key_env, *auth.other_key_envs)}
-    return usual | set(providers.key_variables().values())
+    return usual | set(providers.key_variables().values() if providers else ())
 
 
-def real_keys(providers: Providers) -> dict[str, str]:
-    """By variable: those of this project's providers, and of any other that has a profile."""
+def real_keys(providers: Providers | None = None) -> dict[str, str]:
+    """By variable: those of a project's providers, and of any other that has a profile."""
     found = {name: os.environ.get(name, "").strip() for name in sorted(_key_variables(providers))}
     return {name: key for name, key in found.items() if len(key) >= _DISTINCT_KEY_LENGTH}
 

@@ -1,5 +1,6 @@
 """A person's decisions about a submission: how it ended, and that its freeze was reviewed."""
 
+import io
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,7 +8,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from counterfoil.client import books
+from counterfoil.client.agent_secrets import real_keys
 from counterfoil.client.connection import Connection
+from counterfoil.client.keys_in_files import refuse_keys
 from counterfoil.client.lookups import Lookups, OutOfReach
 from counterfoil.errors import Conflict, InputError, NotFound, Unavailable
 from counterfoil.formats.profile_lookup import is_task_id
@@ -30,6 +33,8 @@ from counterfoil.v1.purchase_pb2 import (
 _SUCCESSION_SECONDS = 3.0
 # More than this many times its hold is likelier a slip of the hand than a bill.
 _LIKELY_OVERCHARGE = 2
+
+_MAX_EVIDENCE_BYTES = 256 << 20
 
 
 def story(connection: Connection, submission_id: str) -> pb.GetSubmissionResponse:
@@ -103,11 +108,17 @@ def model_call(connection: Connection, call_id: str) -> ModelCall:
 def store_evidence(connection: Connection, path: Path) -> str:
     try:
         with path.open("rb") as file:
-            if not file.peek(1):
-                raise InputError(f"{path} is empty. Evidence is the record that a decision rests on.")
-            return connection.artifacts.put_file(file)
+            content = file.read(_MAX_EVIDENCE_BYTES + 1)
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from None
+    if not content:
+        raise InputError(f"{path} is empty. Evidence is the record that a decision rests on.")
+    if len(content) > _MAX_EVIDENCE_BYTES:
+        raise InputError(
+            f"{path} is larger than {_MAX_EVIDENCE_BYTES >> 20} MiB. Give the part that matters."
+        )
+    refuse_keys(io.BytesIO(content), str(path), real_keys())
+    return connection.artifacts.put(content)
 
 
 class CheckedTask(NamedTuple):

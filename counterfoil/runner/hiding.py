@@ -4,6 +4,7 @@ import importlib.util
 import os
 import pwd
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from counterfoil.serving.credentials import TOKEN_FILE
 _ANSWERS = ("judge.yaml", "expected.md", "truth.yaml")
 # Git's history holds the answers too.
 _NAMES = frozenset({*_ANSWERS, ".git", ".counterfoil", ".envrc", TOKEN_FILE})
+_MOST_SEARCHED = 200_000
 
 
 def is_private_name(name: str) -> bool:
@@ -53,6 +55,22 @@ def user_homes() -> set[Path]:
     return {real(home) for home in (Path.home(), *listed)}
 
 
+def _sockets_under(top: Path) -> list[Path]:
+    """Nearest the top first. A mount may be a vast dataset, so the search has an end."""
+    found: list[Path] = []
+    folders, looked_at = [top], 0
+    for folder in folders:
+        with suppress(OSError), os.scandir(folder) as entries:
+            for entry in entries:
+                if (looked_at := looked_at + 1) > _MOST_SEARCHED:
+                    return found
+                if entry.is_dir(follow_symlinks=False):
+                    folders.append(Path(entry.path))
+                elif not (entry.is_symlink() or entry.is_file()) and Path(entry.path).is_socket():
+                    found.append(Path(entry.path))
+    return found
+
+
 class Hidden:
     """Every path that it takes or gives is a real one, with no link in it."""
 
@@ -61,6 +79,8 @@ class Hidden:
         self._private_files = list(private_files)
         # Never shown as a whole, though something in them may be.
         self.as_such = {*user_homes(), *(real(Path(each)) for each in ("/", "/tmp", "/run"))}
+        # A read-only mount does not stop a connection, and a daemon's socket leads out of the sandbox.
+        self.sockets_under = cache(_sockets_under)
 
     @cached_property
     def answers(self) -> list[Path]:

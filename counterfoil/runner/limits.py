@@ -137,8 +137,8 @@ def _breach(watched: Watched, processes: Sequence[_Process]) -> str:
 class LimitWatch:
     def __init__(self) -> None:
         self._watched: set[Watched] = set()
-        # Only Linux has /proc, and only Linux has a sandbox.
-        if os.path.exists("/proc/self/stat"):  # noqa: PTH110
+        # Only Linux has /proc. One of another namespace would give the numbers of other processes.
+        if Path("/proc/self").resolve().name == str(os.getpid()):
             threading.Thread(target=self._keep_looking, daemon=True).start()
 
     @contextmanager

@@ -110,6 +110,11 @@ def view_of(needs: Needs, hidden: Hidden) -> View:
     (veiled if (mounts | named).isdisjoint((project, *project.parents)) else wanted).add(project)
     shown = {path for path in wanted - veiled if not hidden.covers(path, places)}
     places.update(hidden.found_in(filter(is_folder, shown)))
+    # One that is itself a mount was asked for.
+    searched = (path for path in shown if path in mounts or path.is_relative_to(project))
+    places.update(
+        {socket for path in filter(is_folder, searched) for socket in hidden.sockets_under(path)} - mounts
+    )
     layers = _layered((path for path in shown if not hidden.covers(path, places)), places | veiled)
     view.layers = list(layers.items())
     view.links = {path: target for path, target in view.links.items() if not _is_shown(path, layers)}

@@ -3,6 +3,10 @@
 import base64
 import json
 import re
+import socket
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
 from urllib.parse import quote
 
 import pytest
@@ -157,3 +161,22 @@ def test_a_reviewer_with_an_agents_command_is_that_agent(make_project):
     assert [reviewer_of(project, name).twins for name in ("twin", "other")] == [[identity], []]
     made.configure(agents=agents | {"second": script("agent.py")})
     assert len(set(reviewer_of(Project.at(made.root), "twin").twins)) == 2
+
+
+def test_a_socket_in_a_mounted_folder_cannot_be_reached(make_project):
+    code = "from socket import *; print([socket(AF_UNIX).connect_ex(p) == 0 for p in input().split()])"
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
+        paths = [f"{folder}/tools/run/daemon.sock", f"{folder}/asked-for.sock"]
+        Path(paths[0]).parent.mkdir(parents=True)
+        for path in paths:
+            stack.enter_context(socket.create_server(path, family=socket.AF_UNIX))
+        agent = {
+            "command": ["$PYTHON", "-c", code],
+            "protocol": "plain",
+            "mounts": [f"{folder}/tools", paths[1]],
+        }
+        project = make_project(agents={"mine": agent})
+        case = f"cases/{CASE}/case.yaml"
+        project.write(case, project.read(case) | {"prompt": {"text": " ".join(paths)}})
+        result = Result(cli.finish(start_run(project), expect=None).json)
+    assert result.turn_file("mine", CASE, 1, "stdout.txt") == "[False, True]\n"

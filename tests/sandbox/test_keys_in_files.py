@@ -1,8 +1,11 @@
 """A provider's key is refused wherever it stands in a project, before anything is stored."""
 
+from pathlib import Path
+
 import pytest
 
 from counterfoil.client.project import Project
+from counterfoil.client.resolving import store_evidence
 from counterfoil.client.templates import copy_project
 from counterfoil.errors import InputError
 from counterfoil.project.evaluation import load_evaluation
@@ -90,3 +93,10 @@ def test_what_is_stored_of_the_configuration_has_no_comment_and_no_webhook(root)
     assert project.config.webhook.url.endswith("hunter2")
     assert b"hunter2" not in project.config_bytes
     assert b"mine/run.sh" in project.config_bytes
+
+
+def test_evidence_that_holds_a_key_or_has_no_end_is_not_stored(root):
+    (root / "bill.txt").write_text(f"> GET /bill\n> Authorization: Key {REAL_KEY}\n")
+    for path, said in ((root / "bill.txt", "bill.txt:2: .*FAL_KEY"), (Path("/dev/zero"), "larger than")):
+        with pytest.raises(InputError, match=said):
+            store_evidence(None, path)

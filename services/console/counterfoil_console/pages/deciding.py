@@ -1,12 +1,15 @@
 """An operator's decisions about the ledger. Each is recorded under the name on their token."""
 
+import io
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Form, Request, Response, UploadFile
 
 from counterfoil.client import books, reconciling, resolving
+from counterfoil.client.agent_secrets import real_keys
 from counterfoil.client.connection import Connection
 from counterfoil.client.finding_words import explanation
+from counterfoil.client.keys_in_files import refuse_keys
 from counterfoil.errors import Conflict, InputError
 from counterfoil.v1.ledger_pb2 import UnfreezeRequest
 from counterfoil.v1.names import name_of
@@ -40,6 +43,7 @@ def _stored(connection: Connection, evidence: UploadFile | None) -> str:
         raise InputError(
             f"{evidence.filename} is empty. Evidence is the provider's record: a bill, a task, a reply."
         )
+    refuse_keys(io.BytesIO(content), evidence.filename, real_keys())
     return connection.artifacts.put(content)
 
 
