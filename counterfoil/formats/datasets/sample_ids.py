@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
+from functools import cache
 
 from counterfoil.errors import InputError
 from counterfoil.formats.datasets.rows import (
@@ -31,12 +32,17 @@ def _hash(content: object) -> str:
     return short(digest_of_json(content), 10).translate(_HASH_LETTERS)
 
 
+@cache
+def _letter_or_space(character: str) -> str:
+    """Hindi, Thai and other scripts write a part of a letter as a mark."""
+    return character if character.isalnum() or unicodedata.category(character).startswith("M") else " "
+
+
 def _first_words(text: str) -> str:
-    kept = (each if each.isalnum() or unicodedata.category(each)[0] == "M" else " " for each in text[:100])
-    joined = "-".join("".join(kept).split())
+    joined = "-".join("".join(map(_letter_or_space, text[:100])).split())
     if len(joined) > _LONGEST_WORDS:
         joined = joined[: _LONGEST_WORDS + 1].rpartition("-")[0] or joined[:_LONGEST_WORDS]
-    return joined if is_name(joined) else "row"
+    return joined if joined[:1].isalnum() else "row"
 
 
 def _comparable(value: object) -> object:
