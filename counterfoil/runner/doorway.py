@@ -4,24 +4,35 @@
 
 The listening socket is handed to the runner over CHANNEL, a Unix socket. So nothing of ours stays
 inside for the agent to stop, and the runner knows that the sandbox stood before the agent began.
+This runs for every turn, so it keeps to built-in modules: `socket` and `signal` would double its cost.
 """
 
+import _signal  # type: ignore[import-not-found]
+import _socket
 import os
-import signal
-import socket
 import sys
 
 
+def _hand_over_door(channel: int, host: str, port: int) -> None:
+    door = _socket.socket(_socket.AF_INET6 if ":" in host else _socket.AF_INET)
+    # As bytes, so that no codec is loaded for it.
+    door.bind((host.encode(), port))
+    door.listen()
+    runner = _socket.socket(fileno=channel)
+    descriptor = door.fileno().to_bytes(4, sys.byteorder)
+    runner.sendmsg([b"!"], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, descriptor)])
+    runner.close()
+    door.close()
+
+
 def main(channel: int, host: str, port: int, command: list[str]) -> int:
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    with socket.socket(fileno=channel) as runner, socket.create_server((host, port), family=family) as door:
-        socket.send_fds(runner, [b"!"], [door.fileno()])
+    _hand_over_door(channel, host, port)
     # Should the machine run out of memory before a limit is noticed, the agent goes and not the ledger.
-    with open("/proc/self/oom_score_adj", "w") as priority:  # noqa: PTH123 - pathlib is slow to import
-        priority.write("1000")
+    with open("/proc/self/oom_score_adj", "wb") as priority:
+        priority.write(b"1000")
     # Python ignores these, and a program that it becomes would go on ignoring them.
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(number, signal.SIG_DFL)
+    for number in (_signal.SIGPIPE, _signal.SIGXFSZ):
+        _signal.signal(number, _signal.SIG_DFL)
     try:
         os.execvp(command[0], command)
     except OSError as error:

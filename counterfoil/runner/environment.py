@@ -31,9 +31,10 @@ def basic_environment() -> dict[str, str]:
     return kept | {"PATH": search_path()}
 
 
-def _write_ca_bundle(ca_pem: str, folder: Path, own: Mapping[str, str]) -> Path:
+def _write_ca_bundle(ca_pem: str, folder: Path, own: Mapping[str, str], *, proxy_only: bool) -> Path:
     """It replaces the trust store, so it has the usual roots too, and those that the program had."""
-    roots = [ssl.get_default_verify_paths().cafile or certifi.where()]
+    # Every TLS client spends some 30 ms on reading the usual roots.
+    roots = [] if proxy_only else [ssl.get_default_verify_paths().cafile or certifi.where()]
     roots += [own[name] for name in _CA_VARIABLES if own.get(name) and Path(own[name]).is_file()]
     bundle = folder / "ca-bundle.pem"
     bundle.write_bytes(
@@ -55,11 +56,17 @@ def _node_variables(access: Access, folder: Path, own: Mapping[str, str]) -> dic
     }
 
 
-def proxy_environment(access: Access, folder: Path, own: Mapping[str, str] | None = None) -> dict[str, str]:
-    """Writes the files that it names into `folder`. `own` is what the program would otherwise be given."""
+def proxy_environment(
+    access: Access, folder: Path, own: Mapping[str, str] | None = None, *, proxy_only: bool = False
+) -> dict[str, str]:
+    """Writes the files that it names into `folder`. `own` is what the program would otherwise be given.
+
+    `proxy_only`: every connection that the program can make ends at the proxy.
+    """
+    bundle = _write_ca_bundle(access.ca_pem, folder, own or {}, proxy_only=proxy_only)
     return {
         **dict.fromkeys(_PROXY_VARIABLES, access.proxy_url),
-        **dict.fromkeys(_CA_VARIABLES, str(_write_ca_bundle(access.ca_pem, folder, own or {}))),
+        **dict.fromkeys(_CA_VARIABLES, str(bundle)),
         **_node_variables(access, folder, own or {}),
         **access.variables,
     }

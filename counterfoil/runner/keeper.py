@@ -3,48 +3,55 @@
     keeper.py LIFELINE COMMAND...
 
 LIFELINE is a pipe that only the runner holds open. When it closes, which it does even if the runner
-is killed, or when the agent exits, all that the agent started is killed. This file runs as a script
-without site packages, so that it starts in a few milliseconds.
+is killed, or when the agent exits, all that the agent started is killed. This runs for every turn, so it
+keeps to built-in modules: `subprocess`, `threading`, `signal` and `pathlib` would triple its cost.
 """
 
-import contextlib
+import _thread
 import ctypes
 import os
-import signal
-import subprocess
 import sys
-import threading
-from pathlib import Path
 
 _PR_SET_CHILD_SUBREAPER = 36
+_SIGKILL, _SIGPIPE, _SIGXFSZ = 9, 13, 25
 
 
 def _children() -> list[int]:
     """Empty where there is no /proc. There the process group is all that can be killed."""
     found = []
-    for stat in Path("/proc").glob("[0-9]*/stat"):
-        with contextlib.suppress(OSError, IndexError):
-            if int(stat.read_bytes().rpartition(b")")[2].split()[1]) == os.getpid():
-                found.append(int(stat.parent.name))
+    for name in filter(str.isdigit, os.listdir("/proc") if os.path.isdir("/proc") else ()):
+        try:
+            with open(f"/proc/{name}/stat", "rb") as stat:
+                parent = int(stat.read().rpartition(b")")[2].split()[1])
+        except (OSError, IndexError):
+            continue  # It has ended meanwhile.
+        if parent == os.getpid():
+            found.append(int(name))
     return found
 
 
-def _kill_group(leader: int) -> None:
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.killpg(leader, signal.SIGKILL)
+def _kill(pid: int) -> None:
+    """A negative one names a process group."""
+    try:
+        os.kill(pid, _SIGKILL)
+    except (ProcessLookupError, PermissionError):
+        return
 
 
 def _kill_strays() -> None:
     """Those that left the group became our children when their parents died."""
-    with contextlib.suppress(ChildProcessError):
+    try:
         while True:
-            os.waitpid(-1, os.WNOHANG)
+            if os.waitpid(-1, os.WNOHANG)[0]:
+                continue
             if not (strays := _children()):
                 return
             for pid in strays:
-                os.kill(pid, signal.SIGKILL)
+                os.kill(pid, _SIGKILL)
             for pid in strays:
                 os.waitpid(pid, 0)
+    except ChildProcessError:
+        return
 
 
 def main(lifeline: int, command: list[str]) -> int:
@@ -52,22 +59,23 @@ def main(lifeline: int, command: list[str]) -> int:
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     os.set_inheritable(lifeline, False)
     try:
-        agent = subprocess.Popen(command, process_group=0, close_fds=False)
+        # Python ignores these two signals, and the agent would go on ignoring them.
+        agent = os.posix_spawnp(command[0], command, os.environ, setpgroup=0, setsigdef=(_SIGPIPE, _SIGXFSZ))
     except OSError as error:
         print(f"{command[0]} cannot be started: {error.strerror}", file=sys.stderr)
         return 127
 
     def watch_runner() -> None:
         os.read(lifeline, 1)
-        _kill_group(agent.pid)
-        agent.kill()
+        _kill(-agent)
+        _kill(agent)
 
-    threading.Thread(target=watch_runner, daemon=True).start()
-    status = agent.wait()
-    _kill_group(agent.pid)
+    _thread.start_new_thread(watch_runner, ())
+    status = os.waitstatus_to_exitcode(os.waitpid(agent, 0)[1])
+    _kill(-agent)
     _kill_strays()
     return status if status >= 0 else 128 - status
 
 
 if __name__ == "__main__":
-    sys.exit(main(int(sys.argv[1]), sys.argv[2:]))
+    os._exit(main(int(sys.argv[1]), sys.argv[2:]))

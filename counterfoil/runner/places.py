@@ -42,7 +42,9 @@ def agent_environment(agent: Agent, access: Access, root: Path, isolation: str) 
     """`root` is the session's folder."""
     own = basic_environment() | agent.env | {name: os.environ[name] for name in agent.secrets}
     folders = {"HOME": str(root / "home"), "TMPDIR": str(root / "tmp")}
-    return own | folders | proxy_environment(_inside(access) if isolation == SANDBOX else access, root, own)
+    if isolation != SANDBOX:
+        return own | folders | proxy_environment(access, root, own)
+    return own | folders | proxy_environment(_inside(access), root, own, proxy_only=not agent.allow_hosts)
 
 
 def confined(view: View, access: Access, root: Path) -> Launcher:

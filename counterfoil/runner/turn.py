@@ -3,6 +3,8 @@
 import asyncio
 import os
 import subprocess
+import threading
+import time
 import traceback
 from collections.abc import Sequence
 from functools import cache
@@ -27,12 +29,14 @@ from counterfoil.runner.places import agent_environment, confined
 from counterfoil.runner.programs import Stage, program_for
 from counterfoil.runner.snapshots import SnapshotTooLarge, remove, take_snapshot
 from counterfoil.runner.transcripts import MAX_OUTPUT_BYTES, Transcript
-from counterfoil.runner.view import Needs, view_of
+from counterfoil.runner.view import Needs, View, view_of
 from counterfoil.serving.statuses import plain_errors
 from counterfoil.v1 import run_pb2 as pb
 from counterfoil.v1.runner_pb2 import TurnOrder, TurnReport
 
 _MAX_DETAIL_BYTES = 2000
+# Turns that start together share one search of the disk. Later ones look again, for what must be hidden.
+_VIEW_SECONDS = 1.0
 
 
 @cache
@@ -62,6 +66,8 @@ class Turns:
         self._artifacts = artifacts
         self._pacing = Pacing()
         self._limits = LimitWatch()
+        self._views: dict[tuple[str, ...], tuple[float, View]] = {}
+        self._viewing = threading.Lock()
         self._config = cache(self._read_config)
         self._redactor = cache(self._make_redactor)
         self._setup = cache(lambda digest: Setup.from_bytes(artifacts.read(digest)))
@@ -135,9 +141,18 @@ class Turns:
     def _launcher(self, stage: Stage, command: Sequence[str]) -> Launcher:
         if stage.order.isolation == KEYS_ONLY:
             return launched
-        needs = Needs(commands=[command])
-        needs.add(stage.agent, self._project)
-        return confined(view_of(needs, self._hidden), stage.order.access, stage.workspace.parent)
+        return confined(self._view(stage, command), stage.order.access, stage.workspace.parent)
+
+    def _view(self, stage: Stage, command: Sequence[str]) -> View:
+        key = (stage.order.config_digest, stage.order.agent_id, *command)
+        with self._viewing:
+            made_at, view = self._views.get(key, (0.0, None))
+            if view is None or time.monotonic() - made_at > _VIEW_SECONDS:
+                needs = Needs(commands=[command])
+                needs.add(stage.agent, self._project)
+                view = view_of(needs, self._hidden)
+                self._views[key] = time.monotonic(), view
+            return view
 
     def _instance(self, executable: str, command: list[str]) -> pb.Instance:
         program = Path(executable).resolve()
