@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 
-from counterfoil.runner.transcripts import MAX_OUTPUT_BYTES, Transcript
+from counterfoil.runner.transcripts import MAX_OUTPUT_BYTES, Transcript, last_words
 from counterfoil.v1 import run_pb2 as pb
 from counterfoil.v1.runner_pb2 import TurnOrder
 
@@ -44,7 +44,7 @@ async def drive_command(process: asyncio.subprocess.Process, order: TurnOrder) -
             status = await process.wait()
         transcript.exit_status = status
         if status:
-            last = transcript.logs["stderr.txt"].strip().rpartition(b"\n")[2][:300].decode(errors="replace")
+            last = last_words(transcript.logs["stderr.txt"])
             transcript.ending = pb.ENDING_AGENT_EXIT_ERROR
             transcript.detail = f"the agent exited with status {status}" + (f": {last}" if last else "")
     except* TimeoutError:

@@ -1,11 +1,15 @@
 """What a driver has to tell of a turn."""
 
+import re
 from dataclasses import dataclass, field
 
 from counterfoil.v1 import run_pb2 as pb
 
 # For each log of one turn.
 MAX_OUTPUT_BYTES = 8 << 20
+_LAST_BYTES = 4000
+# The line after the frames of a Python traceback, or the one before those of a JavaScript error.
+_ERROR_LINE = re.compile(r'^  File ".*\n(?:  .*\n)*(\S.*)|^(\w*Error\b.*)\n +at ', re.MULTILINE)
 
 
 @dataclass
@@ -20,3 +24,10 @@ class Transcript:
     agent_version: str = ""
     # Of a command that ended by itself.
     exit_status: int | None = None
+
+
+def last_words(stderr: bytes | bytearray) -> str:
+    """The line that says why a program died. Libraries and Node print more after it."""
+    tail = stderr[-_LAST_BYTES:].decode(errors="replace").strip()
+    errors = [python or node for python, node in _ERROR_LINE.findall(tail)]
+    return (errors[-1] if errors else tail.rpartition("\n")[2])[:300]

@@ -1394,7 +1394,7 @@ class OperationResult(_message.Message):
     waiting: _builtins.bool
     """The host has yet to answer. Claim again shortly, with a new nonce."""
     short_of_funds: _builtins.bool
-    """It may fit once what is in flight has settled. Claim again shortly, with a new nonce."""
+    """It may be granted once what is in flight has settled. Claim again shortly, with a new nonce."""
     @_builtins.property
     def granted(self) -> _purchase_pb2.Submission:
         """A claim that may be sent."""

@@ -216,6 +216,8 @@ class _RefusalReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Refusal
     """A decision has left the session's cohort behind."""
     REFUSAL_REASON_OVER_ALLOWANCE: _RefusalReason.ValueType  # 29
     """An open case's trial would pass its allowance."""
+    REFUSAL_REASON_REWORDED: _RefusalReason.ValueType  # 30
+    """A trial that was started again asks for something new, in place of what it had bought."""
     REFUSAL_REASON_HELD_BACK: _RefusalReason.ValueType  # 40
     """The host kept a request back for a cause that the agent could not know, such as a review."""
 
@@ -260,6 +262,8 @@ REFUSAL_REASON_COHORT_CLOSED: RefusalReason.ValueType  # 28
 """A decision has left the session's cohort behind."""
 REFUSAL_REASON_OVER_ALLOWANCE: RefusalReason.ValueType  # 29
 """An open case's trial would pass its allowance."""
+REFUSAL_REASON_REWORDED: RefusalReason.ValueType  # 30
+"""A trial that was started again asks for something new, in place of what it had bought."""
 REFUSAL_REASON_HELD_BACK: RefusalReason.ValueType  # 40
 """The host kept a request back for a cause that the agent could not know, such as a review."""
 Global___RefusalReason: _TypeAlias = RefusalReason  # noqa: Y015

@@ -105,6 +105,7 @@ class ScriptedModel(Loopback):
         counted = {"usage": usage | {"total_tokens": sum(usage.values())}}
         message["role"] = "assistant"
         if not body.get("stream"):
+            reply["object"] = "chat.completion"
             choice = {"index": 0, "message": message, "finish_reason": reason}
             return 200, "application/json", json.dumps(reply | counted | {"choices": [choice]})
         chunks = [

@@ -188,6 +188,24 @@ def test_an_interrupted_agent_whose_model_words_its_requests_buys_nothing_again(
     assert len(list(result.path.glob("trials/mine/1/s1/model-calls/*-reply.txt"))) == 2
 
 
+def test_an_interrupted_agent_that_draws_lots_for_its_requests_buys_nothing_again_and_is_not_blamed(
+    evaluation,
+):
+    practice = evaluation.practice
+    practice.fault(action="hold")
+    evaluation.write(1, {"mine": painter("rewords")}, outputs={"picture": {"file": "one.png"}})
+    running = evaluation.start("eval", "pictures.yaml", "--budget", 50)
+    run_id = cli.run_id_of(running)
+    practice.wait_for(count=1)
+    running.send_signal(signal.SIGINT)
+    cli.finish(running, expect=3)
+    practice.clear_faults()
+    practice.release()
+    result = evaluation.resume(run_id, expect=3)
+    assert outcomes(result, "mine") == {"s1": ("invalid", "reworded_after_restart", "harness")}
+    assert len(practice.bill()) == 1
+
+
 def test_a_budget_that_is_too_small_ends_between_samples_and_the_rest_can_be_run(evaluation):
     evaluation.write(10, {"one": GENERATE, "other": GENERATE | {"params": {"size": "256x256"}}})
     result = evaluation.run(budget="0.45", expect=3)

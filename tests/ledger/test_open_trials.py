@@ -41,6 +41,19 @@ def test_a_trial_buys_anything_and_a_repeat_is_bought_where_a_retry_is_not(desk)
     assert shared(desk.claim(session, marked=True)) == ("RETRY", second.id)
 
 
+def test_a_later_start_buys_nothing_new_of_a_kind_until_it_has_asked_for_what_it_had(desk):
+    session = trial(desk)
+    had = desk.buy(session)
+    again = restart(desk, session)
+    assert reason(desk.claim(again, "the same in other words").refused) == "REWORDED"
+    patient = desk.claim_of(again, "one of several at once")
+    patient.waited_seconds = 0
+    assert desk.do(claim=patient).short_of_funds
+    assert said(desk.claim(again, "a picture", kind="image")) == "granted"
+    assert desk.claim(again).shared.submission.id == had.id
+    assert said(desk.claim(again, "the next one")) == "granted"
+
+
 def test_nothing_is_shared_or_adopted_across_trials(desk):
     one, other = trial(desk), trial(desk, start=2)
     left = desk.deliver(desk.receipt(desk.send(one), "completed"), "abandoned")
@@ -71,6 +84,7 @@ def test_purchases_and_model_calls_of_all_starts_stay_within_the_allowance(desk)
     assert "`trial_budget`" in refused.message
     end_call(desk, call, charge_micros=150)
     session = restart(desk, session)
+    assert desk.claim(session).HasField("shared")
     desk.send(session, "dog")
     refused = call_model(desk, session, micros=1).refused
     assert (reason(refused), refused.start) == ("OVER_ALLOWANCE", 2)

@@ -8,7 +8,7 @@ from pathlib import Path
 from counterfoil.runner.acp.conversation import Conversation
 from counterfoil.runner.acp.wire import Fault
 from counterfoil.runner.mcp_servers import StdioServer
-from counterfoil.runner.transcripts import MAX_OUTPUT_BYTES, Transcript
+from counterfoil.runner.transcripts import MAX_OUTPUT_BYTES, Transcript, last_words
 from counterfoil.v1 import run_pb2 as pb
 from counterfoil.v1.runner_pb2 import TurnOrder
 
@@ -87,7 +87,7 @@ class _Turn:
 
     def _last_words(self) -> str:
         wire = self.conversation.wire
-        last = wire.errors.rstrip().rpartition(b"\n")[2].decode(errors="replace") or wire.last_noise
+        last = last_words(wire.errors) or wire.last_noise
         return f": {last}" if last else ""
 
     async def _wait_for_exit(self, seconds: float) -> None:

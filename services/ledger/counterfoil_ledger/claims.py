@@ -27,6 +27,9 @@ from counterfoil_ledger.bounds import require, require_amounts
 from counterfoil_ledger.standing import Hearing, Standing, booked_to, is_open_trial
 from counterfoil_ledger.store import accounts, answers, sessions, submissions, tallies
 
+# Requests that an agent makes at once arrive in any order, so a new one waits this long for the repeats.
+_SIBLINGS_SECONDS = 3.0
+
 
 def answer(connection: sa.Connection, operation: ledger_pb2.Operation, hearing: Hearing) -> OperationResult:
     claim = operation.claim
@@ -149,7 +152,27 @@ class _Asking:
                 answers.give(connection, session, shared.submission)
                 return self._share(shared)
             failed = earlier.failed if may_be_retry else None
-        return self._buy(submissions.unknown_twin(connection, fingerprint), failed)
+        unknown_twin = submissions.unknown_twin(connection, fingerprint)
+        if session.start > 1 and not (unknown_twin or failed) and (held_back := self._if_reworded()):
+            return held_back
+        return self._buy(unknown_twin, failed)
+
+    def _if_reworded(self) -> OperationResult | None:
+        """A new request may be an earlier start's purchase in other words, or with another seed."""
+        asked = self.claim.request
+        for bought in submissions.not_given_back(self.connection, self.session):
+            if (bought.request.provider, bought.request.model) != (asked.provider, asked.model):
+                continue
+            if bought.request.kind != asked.kind:
+                continue
+            if self.claim.HasField("waited_seconds") and self.claim.waited_seconds < _SIBLINGS_SECONDS:
+                return OperationResult(short_of_funds=True)
+            why = (
+                f"this trial was started again, and has not repeated the request that bought {bought.id}. "
+                "A different one could buy the same thing twice."
+            )
+            return self.refuse(admission.refusal(pb.REFUSAL_REASON_REWORDED, why))
+        return None
 
     def _later_try(self, submission_id: str) -> Shared | None:
         """The try that an SDK's own retry has made of it meanwhile."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from counterfoil.v1 import purchase_pb2, run_pb2
 from counterfoil.v1.purchase_pb2 import ModelCall, Refusal, Submission
 from counterfoil.v1.runner_pb2 import TurnReport
-from counterfoil_dispatcher.rules import budgets, mishaps, outputs, purchases, trials, turns
+from counterfoil_dispatcher.rules import budgets, mishaps, outputs, plain, purchases, trials, turns
 from counterfoil_dispatcher.rules.step import Step
 
 ACCOUNT_REJECTED = "account_rejected"
@@ -20,6 +20,7 @@ _MOST_STARTS = 5
 
 _RUN_CAPS = (purchase_pb2.REFUSAL_REASON_OVER_TOTAL_CAP, purchase_pb2.REFUSAL_REASON_OVER_AGENT_CAP)
 _TRIAL_CAPS = (purchase_pb2.REFUSAL_REASON_OVER_ALLOWANCE, purchase_pb2.REFUSAL_REASON_OVER_TOKEN_BUDGET)
+_NO_USE_ASKING = (*_RUN_CAPS, *_TRIAL_CAPS, purchase_pb2.REFUSAL_REASON_REWORDED)
 _STOPS_THE_RUN = (
     purchase_pb2.REFUSAL_REASON_CHANNEL_FROZEN,
     purchase_pb2.REFUSAL_REASON_NO_AUTHORIZATION,
@@ -59,7 +60,7 @@ class Records:
 def will_not_stop(step: Step, refusals: Sequence[Refusal]) -> bool:
     """It goes on asking for what its caps refuse, and would do so until its time ran out."""
     start = len(step.trial.turns)
-    at_cap = [each for each in refusals if each.start == start and each.reason in (*_RUN_CAPS, *_TRIAL_CAPS)]
+    at_cap = [each for each in refusals if each.start == start and each.reason in _NO_USE_ASKING]
     if len(at_cap) < _REFUSALS_OF_A_LOOP:
         return False
     moments = [each.created_at.ToMilliseconds() / 1000 for each in at_cap]
@@ -103,6 +104,11 @@ def _stops_the_run(records: Records) -> run_pb2.Blocker | None:
             owner = run_pb2.OWNER_ENVIRONMENT
             return run_pb2.Blocker(code=ACCOUNT_REJECTED, owner=owner, detail=detail, evidence_refs=[call.id])
     return purchases.wall_in([each for each in records.refusals if each.reason in _STOPS_THE_RUN])
+
+
+def _reworded(records: Records) -> run_pb2.Blocker | None:
+    refused = (each for each in records.refusals if each.reason == purchase_pb2.REFUSAL_REASON_REWORDED)
+    return next((_of_refusal(each, plain.REWORDED, run_pb2.OWNER_HARNESS) for each in refused), None)
 
 
 def _caps_met(step: Step, records: Records) -> Iterator[run_pb2.Blocker]:
@@ -171,7 +177,7 @@ def _cause(step: Step, records: Records, *, delivered: bool) -> run_pb2.Blocker 
     ending = step.trial.turns[-1].ending
     caps = list(_caps_met(step, records))
     ours = next((each for each in caps if each.owner == run_pb2.OWNER_HARNESS), None)
-    if cause := _stops_the_run(records) or ours:
+    if cause := _stops_the_run(records) or ours or _reworded(records):
         return cause
     ended_normally = ending == run_pb2.ENDING_COMPLETED
     if ended_normally and delivered:

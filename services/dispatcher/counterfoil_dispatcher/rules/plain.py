@@ -16,7 +16,7 @@ from counterfoil_dispatcher.rules.items import missing_input, plan_problem
 from counterfoil_dispatcher.rules.step import Step
 
 REQUEST_REFUSED = "request_refused"
-_REWORDED = "reworded_after_restart"
+REWORDED = "reworded_after_restart"
 _UNPRICED = (purchase_pb2.REFUSAL_REASON_NO_PRICE, purchase_pb2.REFUSAL_REASON_UNBOUNDED)
 _WRONG_REQUESTS = (
     purchase_pb2.REFUSAL_REASON_OUTSIDE_PERMIT,
@@ -95,7 +95,7 @@ def for_ask(step: Step) -> Action:
             f"the agent was started again and did not repeat its request for {earlier.id}, "
             "so its new request may be for what is already bought"
         )
-        return actions.BlockItem(item, pb.Blocker(code=_REWORDED, owner=pb.OWNER_HARNESS, detail=detail))
+        return actions.BlockItem(item, pb.Blocker(code=REWORDED, owner=pb.OWNER_HARNESS, detail=detail))
     if problem := plan_problem(step, item, request):
         return _decline(
             step, purchase_pb2.REFUSAL_REASON_OUTSIDE_PERMIT, f"the next item is {item.id}, and {problem}"
@@ -146,7 +146,7 @@ def note_proxys_refusals(step: Step, refusals: Sequence[Refusal]) -> None:
 
 
 def stopped_for_rewording(step: Step) -> pb.Blocker | None:
-    return next((item.blocker for item in step.trial.items if item.blocker.code == _REWORDED), None)
+    return next((item.blocker for item in step.trial.items if item.blocker.code == REWORDED), None)
 
 
 def take_ask_as_plan(step: Step, item: pb.Item, size: int) -> None:

@@ -69,6 +69,7 @@ _HELD_IN_DOUBT = sa.select(sa.func.sum(_c.held)).where(
     queries.matches(submissions, "session_id"),
     (_c.state + sa.literal_column("0")) == states.UNKNOWN,
 )
+_OF_SESSION = queries.records(submissions, "session_id")
 _ANY_FIRST_FINGERPRINT = sa.select(first_fingerprints.c.fingerprint).limit(1)
 _FIRST_FINGERPRINT = _ANY_FIRST_FINGERPRINT.where(queries.matches(first_fingerprints, "request"))
 _HEAR = submissions.update().where(queries.among(_c.nonce, "nonces"))
@@ -236,6 +237,12 @@ def held_in_flight(connection: sa.Connection, authorization_id: str, *, exact_to
 
 def held_in_doubt(connection: sa.Connection, session_id: str) -> int:
     return int(connection.scalar(_HELD_IN_DOUBT, {"session_id": session_id}) or 0)
+
+
+def not_given_back(connection: sa.Connection, session: ledger_pb2.Session) -> list[pb.Submission]:
+    """What earlier starts of a trial bought, and its present one has not asked for."""
+    bought = queries.every(connection, pb.Submission, _OF_SESSION, session_id=session.id)
+    return [each for each in bought if each.state in states.LIVE and each.caller_start != session.start]
 
 
 def hear(connection: sa.Connection, nonces: Sequence[str], now: float) -> None:
