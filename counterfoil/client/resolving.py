@@ -31,8 +31,9 @@ from counterfoil.v1.purchase_pb2 import (
 
 # A submitter that has just started needs a moment to prove that its predecessor is dead.
 _SUCCESSION_SECONDS = 3.0
-# More than this many times its hold is likelier a slip of the hand than a bill.
+# More than this many times its hold, unless it is a trifle, is likelier a slip of the hand than a bill.
 _LIKELY_OVERCHARGE = 2
+_TRIFLE_MICROS = 100_000
 
 _MAX_EVIDENCE_BYTES = 256 << 20
 
@@ -92,7 +93,7 @@ def question_before(request: pb.ResolveRequest, record: Submission | ModelCall) 
         request.corrects_micros = record.charge_micros
         if record.charge_micros and is_reported:
             return f"The charge of {record.id} is already confirmed, at {charge}. Change it to {amount}?"
-    if request.charge_micros > _LIKELY_OVERCHARGE * max(hold, record.charge_micros):
+    if request.charge_micros > max(_LIKELY_OVERCHARGE * max(hold, record.charge_micros), _TRIFLE_MICROS):
         return f"{amount} is far above the hold of {record.id}, {format_money(hold, currency)}. Book it?"
     return ""
 

@@ -152,7 +152,9 @@ def first_receipt(store: ArtifactStore, terms: Terms, reply: Reply) -> Receipt:
             receipt.MergeFrom(_completed(store, terms, reading))
         elif task and receipt.task_id and _shows_the_end(task, reading):
             receipt.MergeFrom(last_receipt(store, terms, reading, None))
-        receipt.replies["create"].CopyFrom(_stored(store, terms, reading))
+        # Stored first: naming the entry creates it, and an empty one would pass for a reply.
+        stored = _stored(store, terms, reading)
+        receipt.replies["create"].CopyFrom(stored)
     except OSError as error:
         if is_disk_full(error) and receipt.outcome == pb.OUTCOME_COMPLETED and not task:
             raise
