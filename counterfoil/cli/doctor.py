@@ -39,7 +39,10 @@ def doctor(
     from counterfoil.client.readiness.examination import examine
     from counterfoil.errors import InputError
     from counterfoil.identity import record_to_dict
+    from counterfoil.project.evaluation import is_evaluation_file
 
+    if suite and is_evaluation_file(suite):
+        raise InputError(f"{suite} is an evaluation. Check it with: counterfoil validate {suite}")
     project = Project.nearest(suite)
     suites = [project.suite(name) for name in ([suite] if suite else project.suite_ids())]
     if not suites:

@@ -9,6 +9,7 @@ from counterfoil.reports import wording
 from counterfoil.v1 import judge_pb2 as judge
 from counterfoil.v1 import run_pb2 as pb
 from counterfoil.v1.dispatcher_pb2 import GetProgressRequest, Run, Tally, WorkflowProgress
+from counterfoil.v1.kinds import OPEN
 from counterfoil.v1.ledger_pb2 import GetTotalsRequest, ListDecisionsRequest, Total
 from counterfoil_console.plans import Limits, Plan, Slot
 
@@ -43,6 +44,8 @@ class Standing:
     # Of all its workflow's cases.
     workflow_tokens: int | None
     token_limit_lifted: bool
+    # Of an open case, which has one turn and is a workflow by itself.
+    is_open: bool
 
     @property
     def is_under_way(self) -> bool:
@@ -54,9 +57,10 @@ class Standing:
         turns = sum(turn.ending != pb.ENDING_INTERRUPTED for trial in workflow.trials for turn in trial.turns)
         used, limit = round(workflow.active_seconds), self.limits.seconds
         budgets = [
-            Budget("Turns", turns, self.limits.turns, f"{turns} of {self.limits.turns}"),
-            Budget("Time", used, limit, f"{wording.spell_seconds(used)} of {wording.spell_seconds(limit)}"),
+            Budget("Time", used, limit, f"{wording.spell_seconds(used)} of {wording.spell_seconds(limit)}")
         ]
+        if not self.is_open:
+            budgets.insert(0, Budget("Turns", turns, self.limits.turns, f"{turns} of {self.limits.turns}"))
         if tokens is not None and self.token_limit_lifted:
             budgets.append(Budget("Tokens", tokens, 0, f"{tokens:,}, with the limit lifted"))
         elif tokens is not None:
@@ -139,6 +143,7 @@ def standings(connection: Connection, plan: Plan, slots: Sequence[Slot]) -> dict
             token_limit_lifted=any(
                 slot.agent_id in each.agent_ids and slot.case_id in each.old_limits for each in lifts
             ),
+            is_open=plan.manifest.spec.evaluation_profile == OPEN,
         )
 
     return {slot.trial_id: standing(slot) for slot in slots}
