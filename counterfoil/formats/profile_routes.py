@@ -68,6 +68,8 @@ class Task(Document):
     cancel: TaskCall | None = None
     delete: TaskCall | None = None
     """A call that erases a finished task. It waits for the download."""
+    queued: Texts = Field(default_factory=list)
+    """The statuses of a task that has not begun. Its `delete` cancels it, and passes at once."""
     watch_seconds: float = Field(4 * 24 * 3600, gt=0)
     """How long after the purchase a task is watched that the provider says is running, or cannot find."""
 

@@ -224,3 +224,21 @@ def test_a_task_whose_upstream_ended_with_its_command_waits_for_the_next(rig, se
     assert "key and upstream" in eventually(lambda: guard.submissions()[0].waiting_for)
     rig.attach(upstream=serve(lambda _: (200, {"status": "COMPLETED"})).url, upstream_name="own")
     assert guard.settled()[0].state == pb.SUBMISSION_STATE_SUCCEEDED
+
+
+def test_a_delete_cancels_a_task_that_is_still_queued(rig, serve):
+    task = {"id": "t", "status": "queued"}
+
+    def answer(request):
+        task["status"] = "cancelled" if request.command == "DELETE" else task["status"]
+        return 200, task
+
+    guard = rig.attach(upstream=serve(answer).url).guard()
+    guard.http.post(ARK_TASKS, json=ARK_VIDEO)
+    assert guard.http.delete(f"{ARK_TASKS}/t", timeout=10).is_success
+    (cancelled,) = guard.settled()
+    assert (cancelled.error_code, cancelled.held_micros, cancelled.charge_micros) == ("cancelled", 0, 0)
+
+
+def test_more_outputs_than_can_be_kept_are_not_bought(rig, guard):
+    assert (reason(buy_image(guard, n=257)), rig.practice.requests()) == ("too_large", [])

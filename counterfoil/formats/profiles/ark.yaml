@@ -45,6 +45,7 @@ purchases:
       status: body.status
       succeeded: succeeded
       failed: [failed, cancelled, expired]
+      queued: queued
       pending: {status: queued}
       delete: {method: DELETE, path: *task}
     result:

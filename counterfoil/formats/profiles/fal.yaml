@@ -21,7 +21,8 @@ purchases:
     path: &model "/{app:(?:workflows/|comfy/)?[^/]+/[^/]+}{rest:(?:/[^/]+)*}"
     model: path
     params: &params
-      count: [{at: body.num_images, times: body.max_images}, body.num_outputs, body.num_videos, body.max_images, body.n]
+      count: [{at: body.num_images, times: body.max_images}, body.num_outputs, body.num_videos, body.max_images, body.n,
+        body.num_samples, body.batch_size]
       seconds: [body.duration, body.seconds]
       size: [body.image_size, body.size]
       width: [body.image_size.width, body.width]

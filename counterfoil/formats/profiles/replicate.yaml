@@ -27,7 +27,8 @@ purchases:
     path: /v1/predictions
     model: body.version
     params:
-      count: [body.input.num_outputs, body.input.num_images, body.input.number_of_images, body.input.max_images]
+      count: [body.input.num_outputs, body.input.num_images, body.input.number_of_images, body.input.max_images,
+        body.input.num_samples, body.input.batch_size]
       seconds: [body.input.duration, body.input.seconds]
       size: body.input.size
       width: body.input.width

@@ -19,6 +19,7 @@ from counterfoil.formats.profile_sources import (
 )
 from counterfoil.identity import canonical_json, digest_of_bytes, digest_of_json
 from counterfoil.v1 import purchase_pb2 as pb
+from counterfoil_submitter import limits
 from counterfoil_submitter.inputs import Inputs, reading
 from counterfoil_submitter.refusals import Refused, plain, unreadable
 from counterfoil_submitter.request_secrets import without_secrets
@@ -126,6 +127,9 @@ def describe(match: Match, fields: object, inputs: Inputs, headers: Mapping[str,
                 f"{account.provider}'s profile cannot keep a receipt for `{asked}`. Ask without it.",
             )
         _price(match, route, request, inputs)
+        if (number_in(request.params["count"]) or 0) > limits.OUTPUTS:
+            why = f"at most {limits.OUTPUTS} outputs of one request can be kept. Ask for fewer at a time."
+            raise Refused(pb.REFUSAL_REASON_TOO_LARGE, why)
         with reading():
             sent = {"method": target.method, "host": target.host, "path": target.path, **fields}
             cleaned, marks = without_secrets(sent)

@@ -64,16 +64,26 @@ class Tasks:
             "See what was with: counterfoil ledger list",
         )
 
+    async def _is_queued(self, watch: Watch) -> bool:
+        # The first poll may have begun before the caller asked.
+        for _ in range(2):
+            await watch.poll_soon().wait()
+        return watch.is_queued and not watch.ended.is_set()
+
     async def change(self, call: Call, match: Match) -> None:
-        """A cancel passes at once. A delete could erase the result, so it waits for the download."""
+        """A cancel passes at once. A delete could erase the result, so it waits for the download
+        unless the task has not begun."""
         submission = await self._own(call, match)
-        if match.action is Action.DELETE and (watch := self.watcher.follow(submission, match.account)):
-            await asyncio.wait([self.watcher.tasks[submission.id]])
+        watch = self.watcher.follow(submission, match.account) if match.action is Action.DELETE else None
+        cancels = match.action is Action.CANCEL or bool(watch and await self._is_queued(watch))
+        if watch and not cancels:
+            if work := self.watcher.tasks.get(submission.id):
+                await asyncio.wait([work])
             if not watch.submission.settled:
                 raise no_reply_to_show(
                     watch.submission, "it is not deleted, because its outputs are not stored"
                 )
-        if match.action is Action.CANCEL:
+        if cancels:
             self.followers.cancelled(call.caller.session, submission)
         await self.relay.to_provider(call, match)
 

@@ -100,6 +100,7 @@ class Watch:
         self.submission = submission
         # The last reply to say that the task goes on.
         self.latest: Reply | None = None
+        self.is_queued = False
         self.failure = ""
         # Set when a caller may be shown the end: the outputs are stored, or are slow to come.
         self.ended = asyncio.Event()
@@ -226,6 +227,7 @@ class Watch:
         if progress is Progress.UNREADABLE:
             raise _unreadable("status", status)
         if progress is Progress.RUNNING:
+            self.is_queued = read_first(task.status, status.message) in task.queued
             # A caller would fetch the outputs that it names, and they are not stored yet.
             if task.result_path or not status.outputs:
                 self.latest = status.reply
