@@ -86,7 +86,7 @@ def check_baseline_before(connection: Connection, request: CreateRunRequest) -> 
     planned = planned_measurement(connection.artifacts.read_record(run.manifest_digest, Manifest))
     # A cohort's boundary is drawn only for its first real run.
     planned.later_cohort |= connection.ledger.GetCohort(GetCohortRequest()).HasField("decision")
-    _refuse_incomparable(connection, policy.baseline, planned, "This run")
+    _refuse_incomparable(connection, policy.baseline, planned, "Run refused: it")
 
 
 def check_baseline(connection: Connection, manifest: Manifest) -> None:
