@@ -125,8 +125,10 @@ def test_a_guard_job_has_a_gallery_of_what_it_bought(site, job):
 
 
 def test_an_operator_lifts_a_freeze_and_releases_a_hold_on_evidence(site, job):
-    site.project.practice.fault(action="refuse", status=401, body_contains="a saucer")
-    guard(site, "refused", "a saucer", expect=1)
+    # A rejected request keeps its hold. A rejected key costs nothing, and freezes the channel.
+    for name, prompt, status in (("refused", "a saucer", 400), ("locked", "a spoon", 401)):
+        site.project.practice.fault(action="refuse", status=status, body_contains=prompt)
+        guard(site, name, prompt, expect=1)
     operator, holds = site.signed_in(site.token), "/ledger/submissions?holding=1&run=refused"
     url, form = (
         re.search(r"/ledger/submissions/sub_\w+", operator.get(holds).text)[0],
