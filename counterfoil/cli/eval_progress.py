@@ -82,9 +82,10 @@ class VerdictProgress:
                 self._tally(verdicts, self._costs[agent_id]),
             )
         elapsed = spell_seconds(int((clock.now() - self._began).total_seconds()))
-        return Group(
-            agents, *self._latest.copy(), Text(f"{elapsed}. Ctrl-C stops it, and it can be resumed.", "dim")
-        )
+        judged = sum(verdicts.copy().total() for verdicts in self._verdicts.values())
+        over = judged >= sum(self._planned.values())
+        advice = "Writing the reports." if over else "Ctrl-C stops it, and it can be resumed."
+        return Group(agents, *self._latest.copy(), Text(f"{elapsed}. {advice}", "dim"))
 
 
 def _verdict_line(event: Event) -> Text:

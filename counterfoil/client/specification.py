@@ -7,6 +7,7 @@ import subprocess
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from counterfoil import clock
 from counterfoil.artifacts.trees import tree_of
 from counterfoil.client import books, gates
 from counterfoil.client.agent_secrets import read_secrets
@@ -164,7 +165,8 @@ def create_run(
     )
     gates.check_baseline_before(connection, request)
     if options.budget_micros is not None and not options.dry_run:
-        request.budget_subject = f"run:{options.key}"
+        # The run has no id yet, and a list of balances has to say which one this is.
+        request.budget_subject = f"run:{spec.suite_id} {clock.now():%Y-%m-%d %H:%M} {options.key}"
         set_budget(connection, request.budget_subject, spec, options.budget_micros, options.decided_by)
     run = connection.dispatcher.CreateRun(request).run
     if suite.registry.is_open:

@@ -344,7 +344,7 @@ class Authorization(_message.Message):
     id: _builtins.str
     """Set by the ledger."""
     subject: _builtins.str
-    """"suite:<id>", "job:<name>", or "run:<key>" for the budget of one evaluation."""
+    """"suite:<id>", "job:<name>", or "run:<file> <time> <key>" for the budget of one evaluation."""
     currency: _builtins.str
     total_micros: _builtins.int
     per_agent_micros: _builtins.int
