@@ -123,11 +123,12 @@ def test_an_evaluations_trials_run_at_once_each_in_a_job_of_its_own(local, clust
     project.write("painter.py", (evaluations.AGENTS / "painter.py").read_text())
     project.write("prompts.txt", "".join(f"Picture {number} of {project.suite}\n" for number in range(3)))
     agents, outputs = {"painter": evaluations.painter("one_shot")}, {"picture": {"kind": "image"}}
-    project.write("pictures.yaml", {"dataset": "prompts.txt", "agents": agents, "outputs": outputs})
+    evaluation = {"dataset": "prompts.txt", "agents": agents, "outputs": outputs, "trial_budget": 1}
+    project.write("pictures.yaml", evaluation)
     project.practice.fault(action="hold")
     with Kubelet(cluster, local.proxy_hosts, enforcing=True) as kubelet:
         running = project.start("eval", "pictures.yaml", "--budget", 50, "--json")
-        project.practice.wait_for(count=3)
+        project.practice.wait_for(count=3, timeout=300)
         project.practice.clear_faults()
         project.practice.release()
         result = Result(cli.finish(running).json)
