@@ -58,7 +58,7 @@ def resolve(
     amount: Field = "",
     reason: Field = "",
     sure: Annotated[bool, Form()] = False,
-    unusual: Annotated[bool, Form()] = False,
+    again: Field = "",
     evidence: UploadFile | None = None,
 ) -> Response:
     connection, found = console.connection, ending == "found"
@@ -70,8 +70,9 @@ def resolve(
     before, digest = resolving.story(connection, submission_id).submission, _stored(connection, evidence)
     if not (found or digest):
         raise InputError("Attach the provider's record that this rests on, such as its bill.")
-    if (question := resolving.question_before(wanted, before)) and not unusual:
-        raise InputError(f"{question} If so, tick the box for an unusual amount. Nothing was changed.")
+    is_repeated = bool(again.strip()) and again.strip() == amount.strip()
+    if (question := resolving.question_before(wanted, before)) and not is_repeated:
+        raise InputError(f"{question} If so, type it a second time. Nothing was changed.")
     wanted.decision.CopyFrom(books.new_decision(visitor.name, reason.strip(), digest))
     wanted.decision.evidence_name = (evidence.filename or "")[-200:] if evidence and digest else ""
     unchecked, wanted.submission_id = "", before.id
