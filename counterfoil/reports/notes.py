@@ -29,6 +29,7 @@ def notes(run: RunFolder) -> list[str]:
         _reviews,
         _readiness,
         _refusals,
+        _unpriced,
         _money,
         _limits,
         _shadow,
@@ -146,6 +147,15 @@ def _refusals(run: RunFolder) -> Iterator[str]:
                 f"{agent_id} was refused {counted(sum(by_reason.values()), 'time')}, in "
                 f"{counted(affected, 'trial')}: {spell_refusals(by_reason)}. report_detail.txt gives each."
             )
+
+
+def _unpriced(run: RunFolder) -> Iterator[str]:
+    held = (each for trial in run.trials for each in trial.submissions if not each.HasField("charge_micros"))
+    if models := sorted({each.request.model for each in held if each.unpriced_units}):
+        yield (
+            f"The provider billed {spell_list(models)} in units that the price does not count, so that money "
+            "is held and not charged. Give the price a `unit`, such as megapixel, or `max_units`."
+        )
 
 
 def _money(run: RunFolder) -> Iterator[str]:

@@ -143,3 +143,10 @@ def test_the_gate_is_in_every_written_report(sample):
 def test_the_statuses_add_up_to_the_denominator(sample):
     sample.judgments["careful", 1].assertions[0].status = judge_pb2.ASSERTION_STATUS_NOT_APPLICABLE
     assert summary(told(sample))["assertion_counts"] == {"PASS": 16, "FAIL": 2, "BLOCKED": 2, "N/A": 1}
+
+
+def test_money_that_is_held_for_unknown_units_is_explained(sample):
+    bought = sample.bundles["careful", 1].submissions[0]
+    bought.unpriced_units = "3"
+    bought.ClearField("charge_micros")
+    assert silent_on(told(sample), "in units that the price does not count") == []
