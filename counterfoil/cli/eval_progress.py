@@ -15,7 +15,8 @@ from counterfoil.reports.text import printable, shortened
 from counterfoil.reports.wording import spell_seconds
 from counterfoil.v1.run_pb2 import Event
 
-_STYLES = {"pass": "green", "fail": "red", "invalid": "yellow"}
+_TO_REVIEW = "to review"
+_STYLES = {"pass": "green", "fail": "red", "invalid": "yellow", _TO_REVIEW: "cyan"}
 _MOST_AGENTS_SHOWN = 12
 _LATEST_SHOWN = 5
 # Into a log: this many verdicts, and then the totals after each tenth of the run.
@@ -38,7 +39,7 @@ class VerdictProgress:
     def event(self, event: Event) -> None:
         if not event.verdict:
             return
-        self._verdicts[event.agent_id][event.verdict] += 1
+        self._verdicts[event.agent_id][_standing(event)] += 1
         self._costs[event.agent_id] += event.cost_micros
         # A run that is resumed is told again of all that was judged before.
         if clock.moment_of(event.at) < self._began:
@@ -49,7 +50,9 @@ class VerdictProgress:
 
     def _log(self, event: Event) -> None:
         planned, verdicts = sum(self._planned.values()), sum(self._verdicts.values(), Counter[str]())
-        if self._logged < _MOST_LOGGED and (planned <= _MOST_LOGGED or event.verdict != "pass"):
+        if self._logged < _MOST_LOGGED and (
+            planned <= _MOST_LOGGED or _standing(event) in ("fail", "invalid")
+        ):
             self._logged += 1
             self.console.print(self._latest[-1], soft_wrap=True)
         judged = verdicts.total()
@@ -68,6 +71,7 @@ class VerdictProgress:
         counts = (
             Text(f"{verdicts[name]:,} {name}", style if verdicts[name] else "dim")
             for name, style in _STYLES.items()
+            if verdicts[name] or name != _TO_REVIEW
         )
         return Text(", ").join([*counts, Text(format_money(cost, self._currency))])
 
@@ -88,11 +92,15 @@ class VerdictProgress:
         return Group(agents, *self._latest.copy(), Text(f"{elapsed}. {advice}", "dim"))
 
 
+def _standing(event: Event) -> str:
+    return _TO_REVIEW if event.awaits_review else event.verdict
+
+
 def _verdict_line(event: Event) -> Text:
     case = printable(event.case_id) + (f" #{event.repetition}" if event.repetition > 1 else "")
-    reason = printable(event.text.partition(". ")[2])
+    reason = "" if event.awaits_review else printable(event.text.partition(". ")[2])
     return Text.assemble(
-        (f"{event.verdict:<8}", _STYLES[event.verdict]),
+        (f"{_standing(event):<10}", _STYLES[_standing(event)]),
         f"{event.agent_id} {case}",
         (f": {shortened(reason, 160)}" if reason else "", "dim"),
         no_wrap=True,

@@ -57,13 +57,16 @@ def _comparison_problems(folder: Path, target: Target) -> Iterator["Problem"]:
 
 
 def _newest(target: Target, limit: int) -> list["Run"]:
-    from counterfoil.v1.dispatcher_pb2 import ListRunsRequest
+    from counterfoil.client.tallies import bring_up_to_date
+    from counterfoil.v1.dispatcher_pb2 import RUN_STATUS_SEALED, ListRunsRequest
 
     found: list[Run] = []
     request = ListRunsRequest(limit=min(limit or _PAGE, _PAGE))
-    with target.connect("dispatcher") as connection:
+    with target.connect("dispatcher", "judge") as connection:
         while not limit or len(found) < limit:
             page = connection.dispatcher.ListRuns(request)
+            if sealed := [run for run in page.runs if run.status == RUN_STATUS_SEALED]:
+                bring_up_to_date(connection, sealed)
             found += page.runs
             request.page_token = page.next_token
             if not page.next_token:
@@ -77,7 +80,8 @@ def _cells(run: "ListedRun") -> list[str | None]:
     return [
         run.run_id,
         run.suite_id,
-        run.status + (f", {run.kind}" if run.parent_run_id else ""),
+        ("dry run" if run.status == "planned" else run.status)
+        + (f", {run.kind}" if run.parent_run_id else ""),
         *(None if number is None else f"{number:,}" for number in numbers),
         *((f"{money.charged} {money.currency}", money.held) if money else (None, None)),
     ]

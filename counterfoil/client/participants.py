@@ -8,6 +8,7 @@ from counterfoil.embedded.home import Home
 from counterfoil.formats.agents import Agent
 from counterfoil.formats.reviewers import Reviewer
 from counterfoil.identity import digest_of_json
+from counterfoil.project.agent_code import own_code
 from counterfoil.runner.commands import resolve, scripts_of
 from counterfoil.runner.hiding import Hidden
 from counterfoil.v1 import review_pb2
@@ -26,15 +27,20 @@ def participant_of(project: Project, agent_id: str, home: Path | None = None) ->
     agent, skills_digest = project.config.agents[agent_id], skills_of(project, agent_id, home).digest
     commands = [agent.arguments, *(server.command for _, server in sorted(agent.mcp_servers.items()))]
     entry = agent.model_dump(mode="json", exclude_defaults=True)
+    scripts = scripts_of(agent.arguments, project.root)
+    traits = [entry, [_script_digests(project, each) for each in commands], skills_digest]
+    if project.private_files:
+        hidden = Hidden(project.root, Home.find(home, project.root).root, project.private_files)
+        named = {ref.relative_path for ref in scripts}
+        scripts += [ref for ref in own_code(agent, hidden) if ref.relative_path not in named]
+        traits.append([[ref.relative_path, ref.digest] for ref in scripts])
     return Participant(
         agent_id=agent_id,
         adapter=agent.adapter,
         protocol=agent.protocol,
         arguments=agent.arguments,
-        scripts=scripts_of(agent.arguments, project.root),
-        identity=digest_of_json(
-            [entry, [_script_digests(project, each) for each in commands], skills_digest]
-        ),
+        scripts=scripts,
+        identity=digest_of_json(traits),
         secret_sources=agent.secrets,
         skills_digest=skills_digest,
         model=agent.model or agent.generate or "",

@@ -35,10 +35,13 @@ _WHY_NOT = {
 def _changes_of(connection: Connection, project: Project, frozen: Participant) -> Iterator[str]:
     agent_id, home = frozen.agent_id, connection.home.root
     known = agent_id in project.config.agents
-    if known and participant_of(project, agent_id, home) == frozen:
+    now = participant_of(project, agent_id, home) if known else Participant()
+    if now == frozen:
         return
     yield f'agent "{agent_id}" ({" ".join(frozen.arguments) or frozen.model})'
     if known:
+        before, after = ({(ref.relative_path, ref.digest) for ref in each.scripts} for each in (frozen, now))
+        yield from sorted({path for path, _ in before ^ after} - set(frozen.arguments))
         tree = (
             connection.artifacts.read_record(frozen.skills_digest, Tree) if frozen.skills_digest else Tree()
         )

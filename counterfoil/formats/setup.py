@@ -105,7 +105,7 @@ class Setup(Document):
             raise NoPrice(
                 f"{provider} has no price for the {likely + ' ' if likely else ''}model {model!r}"
                 f"{' with ' + asked if near else ''}. Add one under providers.{provider}.prices "
-                "in counterfoil.yaml, or give `counterfoil guard` a "
+                "in the evaluation file or counterfoil.yaml, or give `counterfoil guard` a "
                 f"--price{'' if likely in (None, 'image') else f' {likely}=AMOUNT'}."
             )
         return chosen

@@ -18,6 +18,7 @@ from counterfoil.formats.documents import Loaded, validate_document
 from counterfoil.formats.evaluation import EVALUATION_SUFFIXES
 from counterfoil.formats.expectations import load_expectations
 from counterfoil.formats.open_cases import EvaluationFile, fill_agent, fillable_of
+from counterfoil.formats.profile_patterns import matches
 from counterfoil.formats.registry import Registry, evaluation_registry
 from counterfoil.formats.setup import builtin_profiles, resolve_setup
 from counterfoil.formats.yaml_nodes import Location
@@ -127,6 +128,20 @@ def agent_template(project: Project, agent_id: str) -> Template:
     return Template(fillable_of(project.config.agents[agent_id]), {}, place)
 
 
+def _check_priced(project: Project, agent_id: str, kind: str | None) -> None:
+    """By the model's name alone. A dry run prices the very requests."""
+    agent = project.config.agents[agent_id]
+    provider = project.config.providers.get(agent.provider or "")
+    names = [price.model for price in provider.prices if price.kind != "model"] if provider else []
+    if provider and not matches(agent.generate or "", names):
+        known = f" It has prices for: {', '.join(names)}." if names else ""
+        raise project.loaded.error(
+            ("agents", agent_id),
+            f"{agent.provider} has no price for the {kind + ' ' if kind else ''}model {agent.generate!r}. "
+            f"Add one under providers.{agent.provider}.prices.{known}",
+        )
+
+
 def check_agents(project: Project, registry: Registry, agent_ids: list[str], case_ids: list[str]) -> None:
     """Whether each can take these samples, so that no placeholder is found wanting after a purchase."""
     outputs = registry.case(case_ids[0]).items
@@ -141,6 +156,8 @@ def check_agents(project: Project, registry: Registry, agent_ids: list[str], cas
         ):
             cause = "a media model makes one output. Declare it, as in `outputs: {picture: {kind: image}}`."
             raise project.loaded.error((*at, "generate"), cause)
+        if agent.generate:
+            _check_priced(project, agent_id, next(iter(outputs.values())).kind)
         template = agent_template(project, agent_id)
         rest = agent.model_dump(exclude={"command", "acp", "params"})
         if stray := sorted(replace(template, content=rest).placeholders()):

@@ -166,15 +166,15 @@ def _money(run: RunFolder) -> Iterator[str]:
     if unknown := [each for each in bought if each.state == SUBMISSION_STATE_UNKNOWN]:
         held = format_money(totals.sum_of(unknown).held, currency)
         yield (
-            f"No receipt came for {counted(len(unknown), 'purchase')}, so {held} is held and none is sent "
-            "again. Look for them with: counterfoil ledger reconcile"
+            f"When the run ended, no receipt had come for {counted(len(unknown), 'purchase')}, so {held} was "
+            "held. Look for any that are still unknown with: counterfoil ledger reconcile"
         )
     if unstarted := sum(
         not each.record.turns and each.record.blocker.code == "run_budget" for each in run.trials
     ):
         yield (
-            f"The budget ran out, and {counted(unstarted, 'trial')} never started. Run all that did not pass "
-            f"with: counterfoil rerun-failed {run_id} --budget AMOUNT"
+            f"The budget ran out, and {counted(unstarted, 'trial')} never started. Run those, "
+            f"and any that failed, with: counterfoil rerun-failed {run_id} --budget AMOUNT"
         )
 
 

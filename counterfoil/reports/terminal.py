@@ -15,6 +15,7 @@ from counterfoil.reports.folder import RunFolder
 from counterfoil.reports.notes import notes
 from counterfoil.reports.text import counted, printable, shortened
 from counterfoil.v1.judge_pb2 import Judgment
+from counterfoil.v1.kinds import REVIEW_PENDING
 
 _STYLES = {"pass": "green", "fail": "red", "invalid": "yellow"}
 _OPEN = ("BLOCKED", "INCOMPLETE", "NOT_RUN")
@@ -68,6 +69,10 @@ def _causes(run: RunFolder) -> Iterator[RenderableType]:
     groups = sorted(alike.values(), key=len, reverse=True)
     for group in groups[:_MOST_CAUSES]:
         first = group[0]
+        if first.primary_failure_code == REVIEW_PENDING:
+            waiting = f" {counted(len(group), 'trial')} to review, invalid until then. See: counterfoil ui"
+            yield Text.assemble(_plain(f"{first.agent_id}:", "bold"), (waiting, "cyan"))
+            continue
         trouble = f" {counted(len(group), 'trial')} {wording.spell_trouble(first)}"
         yield Text.assemble(
             _plain(f"{first.agent_id}:", "bold"),

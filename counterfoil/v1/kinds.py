@@ -21,3 +21,6 @@ PARTIAL_KINDS = (REPAIR_DELTA, RERUN_FAILED)
 # Of what was not bought in the run that uses it.
 CITED = "repair"
 GOLDEN = "golden"
+
+# The failure code of a trial that is invalid only until its review is answered.
+REVIEW_PENDING = "review_pending"

@@ -1539,6 +1539,7 @@ class Event(_message.Message):
     NOTABLE_FIELD_NUMBER: _builtins.int
     VERDICT_FIELD_NUMBER: _builtins.int
     COST_MICROS_FIELD_NUMBER: _builtins.int
+    AWAITS_REVIEW_FIELD_NUMBER: _builtins.int
     sequence: _builtins.int
     agent_id: _builtins.str
     repetition: _builtins.int
@@ -1551,6 +1552,8 @@ class Event(_message.Message):
     """Set when the trial has been judged: pass, fail or invalid."""
     cost_micros: _builtins.int
     """With the verdict on an open case: what the trial was charged or still holds."""
+    awaits_review: _builtins.bool
+    """With a verdict of invalid: only until its review is answered."""
     @_builtins.property
     def at(self) -> _timestamp_pb2.Timestamp: ...
     def __init__(
@@ -1566,10 +1569,11 @@ class Event(_message.Message):
         notable: _builtins.bool = ...,
         verdict: _builtins.str = ...,
         cost_micros: _builtins.int = ...,
+        awaits_review: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["at", b"at"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_id", b"agent_id", "at", b"at", "case_id", b"case_id", "cost_micros", b"cost_micros", "notable", b"notable", "phase", b"phase", "repetition", b"repetition", "sequence", b"sequence", "text", b"text", "verdict", b"verdict"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_id", b"agent_id", "at", b"at", "awaits_review", b"awaits_review", "case_id", b"case_id", "cost_micros", b"cost_micros", "notable", b"notable", "phase", b"phase", "repetition", b"repetition", "sequence", b"sequence", "text", b"text", "verdict", b"verdict"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

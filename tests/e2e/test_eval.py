@@ -99,7 +99,7 @@ def test_a_drop_a_502_and_a_moderation_400_cost_three_trials_and_no_later_run(ev
         "s5": ("fail", "request_rejected", "model"),
     }
     assert len(practice.requests("create")) == 100
-    assert any("No receipt came for 2 purchases" in note for note in result.summary["notes"])
+    assert any("no receipt had come for 2 purchases" in note for note in result.summary["notes"])
     practice.clear_faults()
     again = evaluation.run("--limit", 6, expect=3)
     assert [outcome[1] for outcome in outcomes(again, "model").values()] == [
@@ -206,6 +206,25 @@ def test_an_interrupted_agent_that_draws_lots_for_its_requests_buys_nothing_agai
     assert len(practice.bill()) == 1
 
 
+def test_a_change_to_what_lies_beside_an_agents_script_makes_it_another_agent(evaluation):
+    folder = evaluation.root / "bot"
+    folder.mkdir()
+    (folder / "painter.py").write_text((evaluation.root / "painter.py").read_text())
+    (folder / "config.json").write_text('{"candidates": 2}')
+    evaluation.write(1, {"mine": {"command": ["$PYTHON", "bot/painter.py", "one_shot"]}})
+    evaluation.env["OPENAI_API_KEY"] = "sk-wrong-0123456789abcdef"
+    run_id = cli.run_id_of(running := evaluation.start("eval", "pictures.yaml", "--budget", 1))
+    cli.finish(running, expect=3)
+    (folder / "config.json").write_text('{"candidates": 3}')
+    assert "bot/config.json" in evaluation("resume", run_id, expect=2).stderr
+
+
+def test_a_small_budget_buys_as_many_pictures_of_a_media_model_as_it_can(evaluation):
+    evaluation.write(12, {"model": GENERATE})
+    result = evaluation.run(budget="0.09", expect=3)
+    assert Counter(code for _, code, _ in outcomes(result, "model").values()) == {None: 2, "run_budget": 10}
+
+
 def test_a_budget_that_is_too_small_ends_between_samples_and_the_rest_can_be_run(evaluation):
     evaluation.write(10, {"one": GENERATE, "other": GENERATE | {"params": {"size": "256x256"}}})
     result = evaluation.run(budget="0.45", expect=3)
@@ -280,7 +299,10 @@ def test_a_judged_check_waits_for_a_person_and_the_same_bytes_can_be_right_for_a
     evaluation("review", "approve", second, "--covered", "text_read", expect=None)
     judged = Result(evaluation("report", result.run_id, "--json").json)
     assert Counter(each[0] for each in outcomes(judged, "mine").values()) == {"fail": 1, "pass": 1}
+    listed = {each["run_id"]: each["counts"] for each in evaluation("runs", "--json").json}
+    assert listed[result.run_id] == judged.summary["counts"]
     later = evaluation.run("--limit", 1, expect=3)
+    assert "Nothing is left" in evaluation("rerun-failed", later.run_id, "--budget", 1).stdout
     assert outcomes(later, "mine")["s1"][:2] == ("invalid", "review_pending")
 
 
@@ -301,7 +323,8 @@ def test_what_cannot_be_bought_is_an_error_before_anything_is(evaluation):
         "pictures.yaml:7: agents.unpriced: openai has no price for the image model 'dall-e-3'"
         in refused.stderr
     )
-    assert "--budget 5" in evaluation("eval", "pictures.yaml", expect=2).stderr
+    assert evaluation("validate", "pictures.yaml", expect=2).stderr == refused.stderr
+    assert "--budget 5" in evaluation("eval", "pictures.yaml", "--agent", "priced", expect=2).stderr
     evaluation.env = {}
     planned = evaluation("eval", "pictures.yaml", "--agent", "priced", "--dry-run", "--json").json
     assert (planned["greatest_cost"], len(planned["trials"])) == ("0.08", 2)

@@ -98,7 +98,7 @@ def test_claims_in_one_batch_cannot_pass_the_allowance_together(desk):
     claims = [{"claim": desk.claim_of(session, f"take {n}")} for n in range(5)]
     results = desk.call("Transact", operations=claims).results
     assert list(map(said, results)) == ["granted"] * 2 + ["OVER_ALLOWANCE"] * 3
-    assert "five equal shares" in results[-1].refused.message
+    assert "five times the budget" in results[-1].refused.message
 
 
 def test_a_runs_budget_is_raised_by_resuming_and_its_agents_join_no_cohort(desk):

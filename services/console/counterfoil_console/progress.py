@@ -1,14 +1,14 @@
 """Where some of a run's trials stand now, and what each waits for."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from counterfoil.client.connection import Connection
 from counterfoil.reports import wording
 from counterfoil.v1 import judge_pb2 as judge
 from counterfoil.v1 import run_pb2 as pb
-from counterfoil.v1.dispatcher_pb2 import GetProgressRequest, Run, Tally, WorkflowProgress
+from counterfoil.v1.dispatcher_pb2 import GetProgressRequest, WorkflowProgress
 from counterfoil.v1.kinds import OPEN
 from counterfoil.v1.ledger_pb2 import GetTotalsRequest, ListDecisionsRequest, Total
 from counterfoil_console.plans import Limits, Plan, Slot
@@ -147,26 +147,3 @@ def standings(connection: Connection, plan: Plan, slots: Sequence[Slot]) -> dict
         )
 
     return {slot.trial_id: standing(slot) for slot in slots}
-
-
-def tally_of(counts: Iterable[judge.VerdictCount]) -> Tally:
-    trials = Counter[int]()
-    for count in counts:
-        trials[count.verdict] += count.trials
-    return Tally(
-        passed=trials[judge.VERDICT_PASS],
-        failed=trials[judge.VERDICT_FAIL],
-        invalid=trials[judge.VERDICT_INVALID],
-    )
-
-
-def bring_up_to_date(connection: Connection, runs: Sequence[Run]) -> None:
-    """The dispatcher has the verdicts that a run was sealed with, and the judge the latest."""
-    wanted = judge.CountVerdictsRequest(run_ids=[run.run_id for run in runs])
-    counts = defaultdict(list)
-    for count in connection.judge.CountVerdicts(wanted).counts:
-        counts[count.run_id].append(count)
-    for run in runs:
-        planned = run.tally.planned
-        run.tally.CopyFrom(tally_of(counts[run.run_id]))
-        run.tally.planned = planned

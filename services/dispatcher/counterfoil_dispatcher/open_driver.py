@@ -10,7 +10,7 @@ from counterfoil.formats.open_cases import OpenCase
 from counterfoil.money import format_money
 from counterfoil.v1 import run_pb2
 from counterfoil.v1.dispatcher_pb2 import Workflow
-from counterfoil.v1.ledger_pb2 import GetBalancesRequest
+from counterfoil.v1.ledger_pb2 import Allowance, GetBalancesRequest
 from counterfoil_dispatcher import store
 from counterfoil_dispatcher.bundling.sealing import await_later_reviews, seal_trial
 from counterfoil_dispatcher.executors.generate import greatest_cost
@@ -98,9 +98,8 @@ class _OpenRun:
                 lease, planned = self._lease(key), self._planned[key.case_id]
                 workflow = trials.new_workflow(self._frozen, lease.lane, planned, {key.case_id})
                 step = Step(self._frozen, lease.lane, lease.epoch, {}, workflow, allowance=self._allowance)
-                self._forecast.expect(
-                    agent_id, await greatest_cost(self._driver.peers, step, self._driver.binding_id)
-                )
+                price = await greatest_cost(self._driver.peers, step, self._driver.binding_id)
+                self._forecast.expect(agent_id, min(price, self._allowance_of(agent_id).micros))
 
     async def _run_what_fits(self) -> None:
         while True:
@@ -129,6 +128,12 @@ class _OpenRun:
             self._tasks.discard(task)
             task.result()
 
+    def _allowance_of(self, agent_id: str) -> Allowance:
+        """The default is there to stop a runaway, and a media model makes one request of a known price."""
+        if self._frozen.config.agents[agent_id].generate and not self._allowance.declared:
+            return Allowance(micros=self._forecast.budget)
+        return self._allowance
+
     def _lease(self, key: TrialKey) -> store.Lease:
         return self._leases[key.agent_id, key.repetition]
 
@@ -141,7 +146,9 @@ class _OpenRun:
     async def _play(self, key: TrialKey) -> None:
         lease = self._lease(key)
         with telemetry.span("trial", lease.lane.traceparent, case_id=key.case_id, epoch=lease.epoch):
-            workflow = await self._driver.drive(lease, {}, self._workflow(key), self._allowance)
+            workflow = await self._driver.drive(
+                lease, {}, self._workflow(key), self._allowance_of(key.agent_id)
+            )
         self._workflows[key] = workflow
         self._schedule.ended(key, rate_limited=workflow.rate_limited)
         for each in self._pauses.take(key.agent_id, key, workflow.trials[0]):

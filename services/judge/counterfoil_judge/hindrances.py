@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from counterfoil.v1 import run_pb2 as pb
+from counterfoil.v1.kinds import REVIEW_PENDING
 from counterfoil.v1.names import name_of
 from counterfoil_judge.afterwards import WITHDRAWAL
 from counterfoil_judge.findings import BLOCKED, FAIL, INCOMPLETE, NOT_RUN, PASS, Finding, Status
@@ -136,7 +137,7 @@ def unless_excused(finding: Finding, record: Record) -> Finding:
 
 def pending(review_id: str, what: str) -> Finding:
     observed = f"{what} waits for its review"
-    return Finding(INCOMPLETE, observed, [review_id], pb.OWNER_ENVIRONMENT, code="review_pending")
+    return Finding(INCOMPLETE, observed, [review_id], pb.OWNER_ENVIRONMENT, code=REVIEW_PENDING)
 
 
 def awaited(record: Record) -> Finding | None:

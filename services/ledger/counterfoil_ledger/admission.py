@@ -194,7 +194,7 @@ def check_caps(funds: Funds, session: Session, amount: int, currency: str) -> pb
         if allowance.declared:
             what, advice = "this trial's allowance (`trial_budget`)", "Finish with what is already bought."
         else:
-            what = "this trial's allowance (by default, five equal shares of the run's budget)"
+            what = "this trial's allowance (by default, five times the budget over the number of trials)"
             advice = "To allow more, set `trial_budget` or raise --budget."
         return over(
             pb.REFUSAL_REASON_OVER_ALLOWANCE, what, allowance.micros, funds.trial_micros + amount, advice

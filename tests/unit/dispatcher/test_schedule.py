@@ -130,3 +130,10 @@ def test_another_agents_success_does_not_clear_one_that_always_dies():
         assert pauses.take("broken", number, trial("crash")) == []
         assert pauses.take("sound", -number, trial("works")) == [-number]
     assert pauses.is_in_doubt
+
+
+def test_a_pause_starts_the_dead_trials_of_every_agent_again():
+    pauses = Pauses()
+    for number, agent in enumerate(["many"] * 5 + ["few"] * 2):
+        pauses.take(agent, number, trial("default_allowance"))
+    assert (pauses.decide(trials_remain=True), pauses.to_start_again) == ([], list(range(7)))

@@ -158,7 +158,9 @@ def test_keys_that_it_lacks_come_from_the_nearest_project_and_each_file_keeps_it
 
 def test_with_no_providers_anywhere_those_whose_keys_are_set_are_used(load, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "sk-test")
-    project, _ = load(HEAD + "  model: {generate: m, provider: fal}\noutputs: {ad: {kind: image}}")
+    with pytest.raises(InputError, match="fal has no price for the image model 'm'"):
+        load(HEAD + "  model: {generate: m, provider: fal}\noutputs: {ad: {kind: image}}")
+    project, _ = load_evaluation(Path("ads.yaml"))
     assert project.providers.key_variables() == {"fal": "FAL_KEY", "openai": "OPENAI_API_KEY"}
     assert load(HEAD + "providers: {fal: {}}")[0].providers.key_variables() == {"fal": "FAL_KEY"}
 

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Header, Query, Response
 
+from counterfoil.client.tallies import bring_up_to_date
 from counterfoil.errors import InputError
 from counterfoil.reports import layout, summary, wording
 from counterfoil.reports.folder import RunFolder, read_run
@@ -19,7 +20,7 @@ from counterfoil_console.access import ApiOperator, ApiReader
 from counterfoil_console.api import shapes, starting
 from counterfoil_console.files import inert
 from counterfoil_console.pages.runs import find_run, latest_judgment
-from counterfoil_console.progress import Standing, bring_up_to_date, standings
+from counterfoil_console.progress import Standing, standings
 from counterfoil_console.state import Console, TheConsole
 
 _PROBLEMS: dict[int | str, dict[str, Any]] = {

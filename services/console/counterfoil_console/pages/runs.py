@@ -8,6 +8,7 @@ from fastapi.responses import FileResponse, RedirectResponse
 
 from counterfoil.artifacts.trees import Folder, place_inside
 from counterfoil.client.running import export_run
+from counterfoil.client.tallies import bring_up_to_date, tally_of
 from counterfoil.errors import NotFound
 from counterfoil.reports import layout
 from counterfoil.reports.folder import grouped
@@ -27,7 +28,7 @@ from counterfoil.v1.review_pb2 import ListReviewsRequest
 from counterfoil_console.access import Reader
 from counterfoil_console.files import inert
 from counterfoil_console.pages.paging import PageNumber, leaf_of
-from counterfoil_console.progress import bring_up_to_date, standings, tally_of
+from counterfoil_console.progress import standings
 from counterfoil_console.rendering import page
 from counterfoil_console.state import Console, TheConsole
 

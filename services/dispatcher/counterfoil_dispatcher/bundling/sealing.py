@@ -16,6 +16,7 @@ from counterfoil.v1 import judge_pb2
 from counterfoil.v1 import run_pb2 as pb
 from counterfoil.v1.artifacts_pb2 import ArtifactRef
 from counterfoil.v1.dispatcher_pb2 import RUN_STATUS_SEALED, Lane, Run, Seal, Tally, Workflow
+from counterfoil.v1.kinds import REVIEW_PENDING
 from counterfoil.v1.ledger_pb2 import Decision, Filter, ListDecisionsRequest
 from counterfoil.v1.names import name_of
 from counterfoil.v1.review_pb2 import REVIEW_STATUS_WAITING, AwaitReviewRequest
@@ -112,6 +113,7 @@ def _announce(judgment: judge_pb2.Judgment) -> pb.Event:
         case_id=judgment.case_id,
         text=f"Judged: {verdict}. {judgment.reason}".rstrip(),
         verdict=verdict,
+        awaits_review=judgment.primary_failure_code == REVIEW_PENDING,
     )
 
 

@@ -11,7 +11,7 @@ from counterfoil.formats.decisions import WITHDRAW
 from counterfoil.v1 import ledger_pb2
 from counterfoil.v1.dispatcher_pb2 import RUN_STATUS_PLANNED, RUN_STATUS_SEALED, Run
 from counterfoil.v1.judge_pb2 import VERDICT_PASS, ListJudgmentsRequest
-from counterfoil.v1.kinds import COMPARABLE_BASELINE, PARTIAL_KINDS, REPAIR_DELTA
+from counterfoil.v1.kinds import COMPARABLE_BASELINE, PARTIAL_KINDS, REPAIR_DELTA, REVIEW_PENDING
 from counterfoil.v1.purchase_pb2 import Submission
 from counterfoil.v1.review_pb2 import Review
 from counterfoil.v1.run_pb2 import Trial
@@ -32,7 +32,7 @@ class PastLane:
     frozen: Frozen
     # By case.
     trials: Mapping[str, Trial]
-    # The cases that passed, by their latest judgments.
+    # The cases that passed, by their latest judgments, and open ones that need only their review to do so.
     passed: Set[str]
     # By permit, oldest first.
     submissions: Mapping[str, Sequence[Submission]]
@@ -100,7 +100,8 @@ async def _passes(peers: Peers, frozen: Frozen) -> dict[LaneKey, set[str]]:
         wanted = ListJudgmentsRequest(run_id=frozen.manifest.run_id, case_ids=case_ids[start : start + step])
         for each in (await peers.judge.ListJudgments(wanted)).judgments:
             # A step that passed alone, on a golden input, leaves its chain still to be run.
-            if each.verdict == VERDICT_PASS and not each.isolated_step:
+            passed = each.verdict == VERDICT_PASS and not each.isolated_step
+            if passed or (frozen.registry.is_open and each.primary_failure_code == REVIEW_PENDING):
                 found[each.agent_id, each.repetition].add(each.case_id)
     return found
 

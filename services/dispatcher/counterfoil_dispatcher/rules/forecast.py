@@ -31,7 +31,7 @@ class Forecast:
 
     def expect(self, agent_id: str, micros: int) -> None:
         """For an agent whose price is known before its first trial."""
-        self._dearest.setdefault(agent_id, min(micros, self._allowance))
+        self._dearest.setdefault(agent_id, micros)
 
     def start(self, agent_id: str) -> None:
         self._under_way[agent_id] += 1

@@ -91,16 +91,17 @@ class Pauses(Generic[Key]):
 
     def decide(self, *, trials_remain: bool) -> list[Key]:
         """Once nothing is under way. Sets `reason` if the run pauses, and returns the trials to judge."""
-        judged: list[Key] = []
-        for agent_id, held in list(self._held.items()):
+        for agent_id, held in self._held.items():
             if len(held) >= DEATHS_IN_A_ROW and (held[0][1].can_be_mended or trials_remain):
                 first = "in a row " if agent_id in self._has_worked else ""
                 died = f'{len(held):,} trials of agent "{agent_id}" {first}died of one cause, and none worked'
                 self.reason = self.reason or f"{died}: {held[0][1].detail.removeprefix('Refused: ')}"
-                self._stopped += self.release(agent_id)
-            else:
-                judged += self.release(agent_id)
-        return judged
+        dead = [key for agent_id in list(self._held) for key in self.release(agent_id)]
+        if not self.reason:
+            return dead
+        # What is mended for one agent may be what another's trials died of.
+        self._stopped += dead
+        return []
 
     @property
     def to_start_again(self) -> list[Key]:

@@ -22,7 +22,7 @@ def unranked(run: pb.Measurement) -> Iterator[str]:
     if spec.kind not in ("original", "comparable_baseline"):
         yield (
             f"kind: run {run.run_id} is a {spec.kind}, which runs only a part that earlier results chose. "
-            "It is never ranked."
+            "It is never ranked. To compare, run the whole again."
         )
     elif spec.golden:
         yield f"kind: run {run.run_id} had golden inputs, and tests single steps. It is never ranked."

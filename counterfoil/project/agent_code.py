@@ -1,0 +1,70 @@
+"""The code and settings beside the script of an evaluation's agent. They are part of its identity."""
+
+import os
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+from counterfoil.formats.agents import Agent
+from counterfoil.identity import digest_of_file
+from counterfoil.runner import commands, installations
+from counterfoil.runner.hiding import Hidden
+from counterfoil.runner.view import beside, mount_path
+from counterfoil.v1.artifacts_pb2 import ArtifactRef
+
+_SETTINGS = (
+    ".json",
+    ".yaml",
+    ".yml",
+    ".toml",
+    ".ini",
+    ".cfg",
+    ".csv",
+    ".txt",
+    ".md",
+    ".j2",
+    ".jinja",
+    ".prompt",
+)
+# A mount may be a whole library of data.
+MOST_FILES, MOST_BYTES = 2_000, 1 << 20
+_NOT_ITS_OWN = ("node_modules", "site-packages", "__pycache__")
+
+
+def _files_in(place: Path) -> Iterator[Path]:
+    if place.is_file():
+        yield place
+    if place.name in _NOT_ITS_OWN:
+        return
+    for folder, folders, files in os.walk(place):
+        installed = "pyvenv.cfg" in files
+        folders[:] = sorted(
+            each for each in folders if not (installed or each in _NOT_ITS_OWN or each[0] == ".")
+        )
+        yield from (Path(folder, name) for name in sorted(files))
+
+
+def own_code(agent: Agent, hidden: Hidden) -> list[ArtifactRef]:
+    """What a sandbox shows it of the project, without media and installed libraries."""
+    project, private = hidden.project, hidden.places()
+    named = (
+        commands.named_paths(commands.resolve(agent.arguments, project), project) if agent.arguments else []
+    )
+    places = {installations.real(mount_path(entry, project)) for entry in agent.mounts}
+    for script in map(installations.real, filter(installations.is_source, named)):
+        places.update(beside(script, project))
+    files = (
+        path
+        for place in sorted(places)
+        if place.is_relative_to(project)
+        for path in _files_in(place)
+        if (installations.is_source(path) or (path.suffix in _SETTINGS and path.is_file()))
+        and path.stat().st_size <= MOST_BYTES
+        and not hidden.covers(path, private)
+    )
+    found = []
+    for path in sorted(set(islice(files, MOST_FILES))):
+        with path.open("rb") as file:
+            name = path.relative_to(project).as_posix()
+            found.append(ArtifactRef(relative_path=name, digest=digest_of_file(file), size=file.tell()))
+    return found
