@@ -80,6 +80,7 @@ def run(
     from counterfoil.client.gates import GateRequest
     from counterfoil.client.project import Project
     from counterfoil.client.specification import RunOptions
+    from counterfoil.formats.passable import check_passable
 
     project = Project.at(root)
     local = project.suite(suite)
@@ -99,7 +100,8 @@ def run(
     # What is wrong with the files or the flags is said without waiting for any service.
     options.gate.policy(trigger)
     project.check_commands(options.agent_ids)
-    project.check_passable(local, options.case_ids, options.agent_ids)
+    buying = {case_id: local.expected[case_id] for case_id, *_ in local.registry.purchases(options.case_ids)}
+    check_passable(local.registry, buying)
     if not dry_run:
         project.providers.read_keys()
     with target.connect(project=project.root) as connection:

@@ -41,6 +41,7 @@ def validate(
     from counterfoil.client.estimates import planned_purchases
     from counterfoil.client.project import Project
     from counterfoil.formats import CONFIG_FILE
+    from counterfoil.formats.passable import check_passable, check_passable_by
     from counterfoil.money import format_amount
     from counterfoil.project.evaluation import is_evaluation_file
 
@@ -57,7 +58,8 @@ def validate(
     for name in [suite] if suite else project.suite_ids():
         local = project.suite(name)
         registry = local.registry
-        project.check_passable(local, registry.cases, project.config.agents)
+        check_passable(registry, local.expected)
+        check_passable_by(registry, local.expected, project.config.agents)
         purchases = planned_purchases(project, registry, list(registry.cases))
         cost = format_amount(sum(each.greatest_micros for each in purchases))
         counts = {"case": len(registry.cases), "assertion": local.assertions, "purchase": len(purchases)}

@@ -1,6 +1,5 @@
 """A project: counterfoil.yaml and the suites beside it, read from disk."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,7 +18,6 @@ from counterfoil.formats.config import Config, parse_config
 from counterfoil.formats.documents import Loaded, load_document, parse_yaml, read_small
 from counterfoil.formats.expectations import Expectations, load_expectations
 from counterfoil.formats.leaks import check_leaks
-from counterfoil.formats.passable import check_passable
 from counterfoil.formats.registry import Registry, load_registry
 from counterfoil.formats.setup import Setup, resolve_setup
 from counterfoil.formats.suite import Suite
@@ -115,10 +113,6 @@ class Project:
         suite = LocalSuite(registry, files, expected)
         self.check_no_keys_in(suite)
         return suite
-
-    def check_passable(self, suite: LocalSuite, case_ids: Iterable[str], agent_ids: Iterable[str]) -> None:
-        expected = {case_id: suite.expected[case_id] for case_id in case_ids}
-        check_passable(suite.registry, expected, {name: self.config.agents[name] for name in agent_ids})
 
     def check_no_keys_in(self, suite: LocalSuite) -> None:
         """All of it is stored with a run."""

@@ -38,26 +38,32 @@ def _check_counts(registry: Registry, expected: Mapping[str, Loaded[Expectations
                 )
 
 
-def _applies_to(check: BaseCheck, agent: Agent) -> bool:
-    return not (agent.protocol == "plain" and check.needs_checkpoints)
+def _showing_work(registry: Registry, case_id: str, expectations: Expectations) -> list[BaseCheck]:
+    checks = (assertion.check.body for assertion in expectations.assertions)
+    return [check for check in checks if check.needs_work(registry.case(case_id))]
 
 
-def check_passable(
-    registry: Registry, expected: Mapping[str, Loaded[Expectations]], agents: Mapping[str, Agent]
-) -> None:
-    """`expected` has the cases that are to run."""
+def check_passable(registry: Registry, expected: Mapping[str, Loaded[Expectations]]) -> None:
+    """`expected` has the cases that are to be checked."""
     _check_counts(registry, expected)
     for case_id, loaded in expected.items():
-        checks = [assertion.check.body for assertion in loaded.value.assertions]
-        showing_work = [check for check in checks if check.needs_work(registry.case(case_id))]
-        if not showing_work:
+        if not _showing_work(registry, case_id, loaded.value):
             raise loaded.error(
                 ("assertions",),
                 "an agent that did nothing would meet all of these, so no trial can pass. "
                 "Add an assertion that needs work, such as `media`, `file` or `declined`.",
             )
-        passable = any(_applies_to(check, agent) for check in showing_work for agent in agents.values())
-        if agents and not passable and any(registry.purchases([case_id])):
+
+
+def check_passable_by(
+    registry: Registry, expected: Mapping[str, Loaded[Expectations]], agents: Mapping[str, Agent]
+) -> None:
+    """Whether any of a project's agents can pass each case that buys."""
+    if not agents or any(agent.protocol != "plain" for agent in agents.values()):
+        return
+    for case_id, loaded in expected.items():
+        checks = _showing_work(registry, case_id, loaded.value)
+        if any(registry.purchases([case_id])) and all(check.needs_checkpoints for check in checks):
             raise loaded.error(
                 ("assertions",),
                 f"every agent ({', '.join(agents)}) is plain, and can pass no assertion that needs work, "

@@ -9,7 +9,7 @@ from counterfoil.v1 import run_pb2 as pb
 MAX_OUTPUT_BYTES = 8 << 20
 _LAST_BYTES = 4000
 # The line after the frames of a Python traceback, or the one before those of a JavaScript error.
-_ERROR_LINE = re.compile(r'^  File ".*\n(?:  .*\n)*(\S.*)|^(\w*Error\b.*)\n +at ', re.MULTILINE)
+_ERROR_LINE = re.compile(rb'^  File ".*\n(?:  .*\n)*(\S.*)|^(\w*Error\b.*)\n +at ', re.MULTILINE)
 
 
 @dataclass
@@ -28,6 +28,7 @@ class Transcript:
 
 def last_words(stderr: bytes | bytearray) -> str:
     """The line that says why a program died. Libraries and Node print more after it."""
-    tail = stderr[-_LAST_BYTES:].decode(errors="replace").strip()
+    tail = bytes(stderr[-_LAST_BYTES:]).strip()
     errors = [python or node for python, node in _ERROR_LINE.findall(tail)]
-    return (errors[-1] if errors else tail.rpartition("\n")[2])[:300]
+    line = errors[-1] if errors else tail.rpartition(b"\n")[2]
+    return bytes(line[:300]).decode(errors="replace")

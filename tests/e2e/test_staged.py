@@ -124,7 +124,6 @@ def test_in_a_sandbox_a_printed_task_freezes_nothing(project):
         ({"usage": {"cost": 1}}, "an agent that did nothing would meet"),
         ({"said": {"lacks": "sorry"}}, "an agent that did nothing would meet"),
         ({"purchases": {"succeeded": 2}}, "at most 1 can succeed"),
-        ({"reached": {"phase": "STEP_COMPLETE"}}, "is plain, and can pass no assertion"),
     ],
 )
 def test_a_case_that_no_agent_can_pass_is_refused_before_it_buys(project, check, cause):
@@ -135,6 +134,13 @@ def test_a_case_that_no_agent_can_pass_is_refused_before_it_buys(project, check,
     assert cause in refused
     assert "cases/never/judge.yaml:" in refused
     assert project("validate", expect=2).stderr == refused
+
+
+def test_validate_finds_a_case_that_none_of_the_projects_agents_can_pass(project):
+    use(project, "one_shot")
+    write_case(project, "never", {"reached": {"phase": "STEP_COMPLETE"}})
+    project.only_cases("never")
+    assert "is plain, and can pass no assertion" in project("validate", expect=2).stderr
 
 
 def test_a_count_over_the_lane_does_not_repeat_the_lane_in_every_trial(project):
