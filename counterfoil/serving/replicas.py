@@ -13,7 +13,7 @@ _LOOK_SECONDS = 1.0
 Work = Callable[[str], Coroutine[Any, Any, None]]
 
 
-async def _resolve(address: str) -> set[str]:
+async def resolve(address: str) -> set[str]:
     found = set()
     for host, _, port in (each.rpartition(":") for each in address.split(",")):
         for *_, place in await asyncio.get_running_loop().getaddrinfo(
@@ -31,7 +31,7 @@ async def for_each_replica(address: str, work: Work) -> None:
     async with asyncio.TaskGroup() as group:
         while True:
             try:
-                present = await _resolve(address)
+                present = await resolve(address)
             except OSError as error:
                 log.warning("The replicas at %s cannot be found: %s", address, error)
             else:

@@ -65,6 +65,7 @@ _RULES: dict[str, list[tuple[set[Role], str]]] = {
     "RunnerService": [(_RUNNER, "Connect")],
     "SubmitterService": [
         (_OPERATORS | _SUBMITTER, "Attach"),
+        (_SUBMITTER, "CountPolls FindLeftTask"),
         (_OPERATORS | _DISPATCHER, "GetAccess"),
         (_OPERATORS, "Probe Fetch Drain"),
         (_DISPATCHER, "CheckPlan CompletePlan SubmitPlan"),

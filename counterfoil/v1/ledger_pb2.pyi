@@ -776,6 +776,7 @@ class Claim(_message.Message):
     RETRY_OF_FIELD_NUMBER: _builtins.int
     WAITED_SECONDS_FIELD_NUMBER: _builtins.int
     EXACT_HOLD_FIELD_NUMBER: _builtins.int
+    CONSULTED_SENDER_IDS_FIELD_NUMBER: _builtins.int
     nonce: _builtins.str
     """Random, and known to one handler only. A repeat with the same nonce gets the same answer,
     except that a grant which is no longer SENDING comes back as `recorded` and must not be sent.
@@ -798,6 +799,12 @@ class Claim(_message.Message):
         trial it is the participant's own purchase, and each try is bought once for each start.
         """
 
+    @_builtins.property
+    def consulted_sender_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The senders that have said whether this caller left an identical request's task. If it is set,
+        the answer may be `inherited`.
+        """
+
     def __init__(
         self,
         *,
@@ -810,16 +817,39 @@ class Claim(_message.Message):
         retry_of: _builtins.str = ...,
         waited_seconds: _builtins.float | None = ...,
         exact_hold: _builtins.bool = ...,
+        consulted_sender_ids: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_waited_seconds", b"_waited_seconds", "host", b"host", "request", b"request", "waited_seconds", b"waited_seconds"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_waited_seconds", b"_waited_seconds", "exact_hold", b"exact_hold", "host", b"host", "marked_retry", b"marked_retry", "nonce", b"nonce", "request", b"request", "retry_of", b"retry_of", "sender_id", b"sender_id", "session_id", b"session_id", "waited_seconds", b"waited_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_waited_seconds", b"_waited_seconds", "consulted_sender_ids", b"consulted_sender_ids", "exact_hold", b"exact_hold", "host", b"host", "marked_retry", b"marked_retry", "nonce", b"nonce", "request", b"request", "retry_of", b"retry_of", "sender_id", b"sender_id", "session_id", b"session_id", "waited_seconds", b"waited_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__waited_seconds: _TypeAlias = _typing.Literal["waited_seconds"]  # noqa: Y015
     _WhichOneofArgType__waited_seconds: _TypeAlias = _typing.Literal["_waited_seconds", b"_waited_seconds"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__waited_seconds) -> _WhichOneofReturnType__waited_seconds | None: ...
 
 Global___Claim: _TypeAlias = Claim  # noqa: Y015
+
+@_typing.final
+class Inherited(_message.Message):
+    """The caller's identical requests whose task ids it got from other senders, and whose results it lacks."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SUBMISSION_IDS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def submission_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        submission_ids: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["submission_ids", b"submission_ids"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Inherited: _TypeAlias = Inherited  # noqa: Y015
 
 @_typing.final
 class Shared(_message.Message):
@@ -1389,6 +1419,7 @@ class OperationResult(_message.Message):
     WAITING_FIELD_NUMBER: _builtins.int
     REPLAYED_FIELD_NUMBER: _builtins.int
     SHORT_OF_FUNDS_FIELD_NUMBER: _builtins.int
+    INHERITED_FIELD_NUMBER: _builtins.int
     error: _builtins.str
     """This operation was malformed or named something unknown. The others stand."""
     waiting: _builtins.bool
@@ -1413,6 +1444,10 @@ class OperationResult(_message.Message):
     def replayed(self) -> _purchase_pb2.ModelCall:
         """An earlier start's call, whose recorded reply is the answer. Nothing is sent or booked."""
 
+    @_builtins.property
+    def inherited(self) -> Global___Inherited:
+        """It may be a retry of one of these. Report any that was left, and claim again with a new nonce."""
+
     def __init__(
         self,
         *,
@@ -1425,12 +1460,13 @@ class OperationResult(_message.Message):
         waiting: _builtins.bool = ...,
         replayed: _purchase_pb2.ModelCall | None = ...,
         short_of_funds: _builtins.bool = ...,
+        inherited: Global___Inherited | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "granted", b"granted", "model_call", b"model_call", "recorded", b"recorded", "refused", b"refused", "replayed", b"replayed", "result", b"result", "shared", b"shared", "short_of_funds", b"short_of_funds", "waiting", b"waiting"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "granted", b"granted", "inherited", b"inherited", "model_call", b"model_call", "recorded", b"recorded", "refused", b"refused", "replayed", b"replayed", "result", b"result", "shared", b"shared", "short_of_funds", b"short_of_funds", "waiting", b"waiting"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "granted", b"granted", "model_call", b"model_call", "recorded", b"recorded", "refused", b"refused", "replayed", b"replayed", "result", b"result", "shared", b"shared", "short_of_funds", b"short_of_funds", "waiting", b"waiting"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "granted", b"granted", "inherited", b"inherited", "model_call", b"model_call", "recorded", b"recorded", "refused", b"refused", "replayed", b"replayed", "result", b"result", "shared", b"shared", "short_of_funds", b"short_of_funds", "waiting", b"waiting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_result: _TypeAlias = _typing.Literal["granted", "shared", "refused", "recorded", "model_call", "error", "waiting", "replayed", "short_of_funds"]  # noqa: Y015
+    _WhichOneofReturnType_result: _TypeAlias = _typing.Literal["granted", "shared", "refused", "recorded", "model_call", "error", "waiting", "replayed", "short_of_funds", "inherited"]  # noqa: Y015
     _WhichOneofArgType_result: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_result) -> _WhichOneofReturnType_result | None: ...
 

@@ -80,6 +80,16 @@ class SubmitterServiceStub:
                 request_serializer=counterfoil_dot_v1_dot_submitter__pb2.DrainRequest.SerializeToString,
                 response_deserializer=counterfoil_dot_v1_dot_submitter__pb2.DrainResponse.FromString,
                 _registered_method=True)
+        self.CountPolls = channel.unary_unary(
+                '/counterfoil.v1.SubmitterService/CountPolls',
+                request_serializer=counterfoil_dot_v1_dot_submitter__pb2.CountPollsRequest.SerializeToString,
+                response_deserializer=counterfoil_dot_v1_dot_submitter__pb2.CountPollsResponse.FromString,
+                _registered_method=True)
+        self.FindLeftTask = channel.unary_unary(
+                '/counterfoil.v1.SubmitterService/FindLeftTask',
+                request_serializer=counterfoil_dot_v1_dot_submitter__pb2.FindLeftTaskRequest.SerializeToString,
+                response_deserializer=counterfoil_dot_v1_dot_submitter__pb2.FindLeftTaskResponse.FromString,
+                _registered_method=True)
 
 
 class SubmitterServiceServicer:
@@ -158,6 +168,20 @@ class SubmitterServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def CountPolls(self, request, context):
+        """Between replicas: how often this one has been polled for the tasks of identical requests.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def FindLeftTask(self, request, context):
+        """Between replicas: one of those tasks whose polls have stopped here. It waits for the next that are due.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_SubmitterServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -205,6 +229,16 @@ def add_SubmitterServiceServicer_to_server(servicer, server):
                     servicer.Drain,
                     request_deserializer=counterfoil_dot_v1_dot_submitter__pb2.DrainRequest.FromString,
                     response_serializer=counterfoil_dot_v1_dot_submitter__pb2.DrainResponse.SerializeToString,
+            ),
+            'CountPolls': grpc.unary_unary_rpc_method_handler(
+                    servicer.CountPolls,
+                    request_deserializer=counterfoil_dot_v1_dot_submitter__pb2.CountPollsRequest.FromString,
+                    response_serializer=counterfoil_dot_v1_dot_submitter__pb2.CountPollsResponse.SerializeToString,
+            ),
+            'FindLeftTask': grpc.unary_unary_rpc_method_handler(
+                    servicer.FindLeftTask,
+                    request_deserializer=counterfoil_dot_v1_dot_submitter__pb2.FindLeftTaskRequest.FromString,
+                    response_serializer=counterfoil_dot_v1_dot_submitter__pb2.FindLeftTaskResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -451,6 +485,60 @@ class SubmitterService:
             '/counterfoil.v1.SubmitterService/Drain',
             counterfoil_dot_v1_dot_submitter__pb2.DrainRequest.SerializeToString,
             counterfoil_dot_v1_dot_submitter__pb2.DrainResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CountPolls(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/counterfoil.v1.SubmitterService/CountPolls',
+            counterfoil_dot_v1_dot_submitter__pb2.CountPollsRequest.SerializeToString,
+            counterfoil_dot_v1_dot_submitter__pb2.CountPollsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def FindLeftTask(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/counterfoil.v1.SubmitterService/FindLeftTask',
+            counterfoil_dot_v1_dot_submitter__pb2.FindLeftTaskRequest.SerializeToString,
+            counterfoil_dot_v1_dot_submitter__pb2.FindLeftTaskResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -66,6 +66,10 @@ class SubmitterServiceStub:
     """Returns when nothing that was sent with the binding is still being received, watched or
     downloaded, or after wait_seconds.
     """
+    CountPolls: _grpc.UnaryUnaryMultiCallable[_submitter_pb2.CountPollsRequest, _submitter_pb2.CountPollsResponse]
+    """Between replicas: how often this one has been polled for the tasks of identical requests."""
+    FindLeftTask: _grpc.UnaryUnaryMultiCallable[_submitter_pb2.FindLeftTaskRequest, _submitter_pb2.FindLeftTaskResponse]
+    """Between replicas: one of those tasks whose polls have stopped here. It waits for the next that are due."""
 
 @_typing.type_check_only
 class SubmitterServiceAsyncStub(SubmitterServiceStub):
@@ -105,6 +109,10 @@ class SubmitterServiceAsyncStub(SubmitterServiceStub):
     """Returns when nothing that was sent with the binding is still being received, watched or
     downloaded, or after wait_seconds.
     """
+    CountPolls: _aio.UnaryUnaryMultiCallable[_submitter_pb2.CountPollsRequest, _submitter_pb2.CountPollsResponse]  # type: ignore[assignment]
+    """Between replicas: how often this one has been polled for the tasks of identical requests."""
+    FindLeftTask: _aio.UnaryUnaryMultiCallable[_submitter_pb2.FindLeftTaskRequest, _submitter_pb2.FindLeftTaskResponse]  # type: ignore[assignment]
+    """Between replicas: one of those tasks whose polls have stopped here. It waits for the next that are due."""
 
 class SubmitterServiceServicer(metaclass=_abc_1.ABCMeta):
     """Controls the proxy. Purchases themselves arrive over HTTP, from unmodified SDKs."""
@@ -195,5 +203,21 @@ class SubmitterServiceServicer(metaclass=_abc_1.ABCMeta):
         """Returns when nothing that was sent with the binding is still being received, watched or
         downloaded, or after wait_seconds.
         """
+
+    @_abc_1.abstractmethod
+    def CountPolls(
+        self,
+        request: _submitter_pb2.CountPollsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_submitter_pb2.CountPollsResponse, _abc.Awaitable[_submitter_pb2.CountPollsResponse]]:
+        """Between replicas: how often this one has been polled for the tasks of identical requests."""
+
+    @_abc_1.abstractmethod
+    def FindLeftTask(
+        self,
+        request: _submitter_pb2.FindLeftTaskRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_submitter_pb2.FindLeftTaskResponse, _abc.Awaitable[_submitter_pb2.FindLeftTaskResponse]]:
+        """Between replicas: one of those tasks whose polls have stopped here. It waits for the next that are due."""
 
 def add_SubmitterServiceServicer_to_server(servicer: SubmitterServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

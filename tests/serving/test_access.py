@@ -61,6 +61,7 @@ TABLE = {
     "RunnerService": {"r": "Connect"},
     "SubmitterService": {
         "pas": "Attach",
+        "s": "CountPolls FindLeftTask",
         "pad": "GetAccess Generate",
         "pa": "Probe Fetch Drain",
         "d": "CheckPlan CompletePlan SubmitPlan",

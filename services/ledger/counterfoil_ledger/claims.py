@@ -148,7 +148,10 @@ class _Asking:
                 stored=answers.next_stored(connection, session, fingerprint) if session.start > 1 else None,
                 orphan=None,
             )
-            if shared := repeats.in_open_trial(session, earlier, claim):
+            shared = repeats.in_open_trial(session, earlier, claim)
+            if question := self._if_inherited(earlier, shared):
+                return question
+            if shared:
                 answers.give(connection, session, shared.submission)
                 return self._share(shared)
             failed = earlier.failed if may_be_retry else None
@@ -156,6 +159,16 @@ class _Asking:
         if session.start > 1 and not (unknown_twin or failed) and (held_back := self._if_reworded()):
             return held_back
         return self._buy(unknown_twin, failed)
+
+    def _if_inherited(self, earlier: repeats.Precedents, shared: Shared | None) -> OperationResult | None:
+        """A sender that has gone took with it the knowledge of who follows its tasks."""
+        is_known_retry = shared is not None and shared.why == ledger_pb2.SHARING_RETRY
+        if is_known_retry or not self.claim.consulted_sender_ids:
+            return None
+        if not any(map(repeats.awaits_collection, earlier.unfinished)):
+            return None
+        ids = submissions.inherited(self.connection, self.session, self.claim)
+        return OperationResult(inherited=ledger_pb2.Inherited(submission_ids=ids)) if ids else None
 
     def _if_reworded(self) -> OperationResult | None:
         """A new request may be an earlier start's purchase in other words, or with another seed."""
@@ -187,7 +200,10 @@ class _Asking:
         connection, session, request = self.connection, self.session, self.claim.request
         twins = submissions.loose_ends(connection, request.fingerprint)
         earlier = self._precedents(twins)
-        if shared := repeats.under_standing_permit(session, earlier, self.claim.marked_retry):
+        shared = repeats.under_standing_permit(session, earlier, self.claim.marked_retry)
+        if question := self._if_inherited(earlier, shared):
+            return question
+        if shared:
             answers.give(connection, session, shared.submission)
             return self._share(shared)
         unknown = next((twin for twin in twins if twin.state == states.UNKNOWN), None)

@@ -35,6 +35,11 @@ def is_adoptable(submission: pb.Submission) -> bool:
     return submission.state in states.LIVE and not submission.result_delivered and not gone
 
 
+def awaits_collection(submission: pb.Submission) -> bool:
+    """Its caller has the task's id, and may or may not come for the result."""
+    return is_adoptable(submission) and submission.delivery == pb.DELIVERY_RECEIPT
+
+
 @dataclass(frozen=True)
 class Precedents:
     """Under a standing permit, the earlier submissions with this request's fingerprint."""

@@ -21,7 +21,6 @@ from counterfoil_submitter import fault_points
 from counterfoil_submitter.background import Background
 from counterfoil_submitter.bindings import Bindings
 from counterfoil_submitter.certificates import Authority
-from counterfoil_submitter.followers import Followers
 from counterfoil_submitter.gateway import Gateway, Handler
 from counterfoil_submitter.ledger import Ledger
 from counterfoil_submitter.lookup.search import Search
@@ -32,6 +31,7 @@ from counterfoil_submitter.presence import Presence
 from counterfoil_submitter.proxy import Proxy, listen
 from counterfoil_submitter.purchases import Purchases
 from counterfoil_submitter.relay import Relay
+from counterfoil_submitter.retries import Retries
 from counterfoil_submitter.routing import Action
 from counterfoil_submitter.sender import Sender
 from counterfoil_submitter.service import SubmitterService
@@ -63,16 +63,15 @@ def _authority(settings: Settings) -> Authority:
     )
 
 
-def _gateway(settings: Settings, sender: Sender, meter: Meter) -> Gateway:
+def _gateway(settings: Settings, sender: Sender, meter: Meter, retries: Retries) -> Gateway:
     ledger, store = sender.ledger, sender.store
     relay, uploads = (
         Relay(sender.network, Visits(ledger, settings.peers.values())),
         Uploads(ledger, store, sender.network),
     )
-    followers = Followers()
-    tasks = Tasks(ledger, store, sender.watcher, relay, followers)
+    tasks = Tasks(ledger, store, sender.watcher, relay, retries.followers)
     handlers: dict[Action, Handler] = {
-        Action.BUY: Purchases(ledger, store, sender, sender.watcher, followers).buy,
+        Action.BUY: Purchases(ledger, store, sender, sender.watcher, retries).buy,
         Action.ASK_MODEL: meter.call,
         Action.STATUS: tasks.ask,
         Action.STATUS_STREAM: tasks.stream,
@@ -107,10 +106,11 @@ async def build(settings: Settings, server: grpc.aio.Server) -> AsyncIterator[Ho
             sender = Sender(ledger, spool, network, store, watcher, bindings, background, folders)
             meter = Meter(sender)
             presence = Presence(sender, meter)
-            gateway = _gateway(settings, sender, meter)
+            retries = Retries(sender, settings.peers.get("submitter", ""))
+            gateway = _gateway(settings, sender, meter, retries)
             proxy = Proxy(listener, _authority(settings), gateway, network)
             add_SubmitterServiceServicer_to_server(
-                SubmitterService(presence, proxy, gateway.sessions, store), server
+                SubmitterService(presence, proxy, gateway.sessions, store, retries), server
             )
             add_ArtifactServiceServicer_to_server(ArtifactService(store), server)
             add_LookupServiceServicer_to_server(
@@ -127,6 +127,7 @@ async def build(settings: Settings, server: grpc.aio.Server) -> AsyncIterator[Ho
                 yield Hosted(["SubmitterService", "ArtifactService"], loops, presence.busy, drain)
             finally:
                 await background.cancel()
+                await retries.close()
                 await network.close()
 
 

@@ -12,9 +12,11 @@ from dataclasses import dataclass, field
 
 from counterfoil.v1.ledger_pb2 import Session
 from counterfoil.v1.purchase_pb2 import Submission
+from counterfoil.v1.submitter_pb2 import CountPollsResponse, IdenticalRequests
+from counterfoil_submitter import limits
 
 # A program that looks once at what it will collect later has not followed it.
-_POLLS_OF_A_LOOP = 2
+POLLS_OF_A_LOOP = 2
 _GRACE_SECONDS = 1.0
 _REPLACEMENT_SECONDS = 10.0
 _LONGEST_WAIT_SECONDS = 90.0
@@ -24,6 +26,7 @@ _REMEMBERED = 10_000
 @dataclass(eq=False)
 class _Follower:
     submission_id: str
+    polls: int = 0
     # Since the last identical request was let through.
     polls_in_a_row: int = 0
     open_polls: int = 0
@@ -32,12 +35,21 @@ class _Follower:
     # It hung up on a poll, or asked for the task to be cancelled.
     hung_up: bool = False
     cancelled: bool = False
+    # When this process learnt of it, if its caller got the task from one that has gone.
+    inherited_at: float | None = None
     # Set at its next poll, and replaced.
     polled: asyncio.Event = field(default_factory=asyncio.Event)
 
     @property
+    def in_doubt(self) -> bool:
+        """It may have been polled before, and too little has been seen of it since."""
+        return self.inherited_at is not None and self.polls < POLLS_OF_A_LOOP
+
+    @property
     def next_poll_due(self) -> float:
         since = time.monotonic() if self.open_polls else self.last_poll_ended or 0.0
+        if self.in_doubt:
+            return max(since, self.inherited_at or 0.0) + limits.FIRST_POLL_SECONDS
         # Many SDKs double their pause.
         return since + 2 * self.longest_pause + _GRACE_SECONDS
 
@@ -72,22 +84,31 @@ class _Request:
         return [
             each
             for each in followers
-            if each.hung_up or (each.polls_in_a_row >= _POLLS_OF_A_LOOP and not is_replacement)
+            if each.hung_up
+            or each.in_doubt
+            or (each.polls_in_a_row >= POLLS_OF_A_LOOP and not is_replacement)
         ]
+
+
+def _key(requests: IdenticalRequests) -> tuple[str, int, str]:
+    return requests.session_id, requests.start, requests.content_sha256
 
 
 class Followers:
     def __init__(self) -> None:
         self._requests: dict[tuple[str, int, str], _Request] = {}
 
+    def _remember(self, key: tuple[str, int, str]) -> _Request:
+        request = self._requests[key] = self._requests.pop(key, _Request())
+        if len(self._requests) > _REMEMBERED:
+            del self._requests[next(iter(self._requests))]
+        return request
+
     def _of(self, session: Session, submission: Submission) -> tuple[_Request, _Follower]:
         request = _Request()
         # Under a permit an identical request is never bought, so there is nothing to tell apart.
         if not submission.permit_id:
-            key = (session.id, session.start, submission.request.content_sha256)
-            request = self._requests[key] = self._requests.pop(key, request)
-            if len(self._requests) > _REMEMBERED:
-                del self._requests[next(iter(self._requests))]
+            request = self._remember((session.id, session.start, submission.request.content_sha256))
         return request, request.followers.setdefault(submission.id, _Follower(submission.id))
 
     @contextmanager
@@ -95,6 +116,7 @@ class Followers:
         _, follower = self._of(session, submission)
         if follower.last_poll_ended is not None and not follower.open_polls:
             follower.longest_pause = max(follower.longest_pause, time.monotonic() - follower.last_poll_ended)
+        follower.polls += 1
         follower.polls_in_a_row += 1
         follower.open_polls += 1
         follower.hung_up = False
@@ -119,9 +141,23 @@ class Followers:
     def cancelled(self, session: Session, submission: Submission) -> None:
         self._of(session, submission)[1].cancelled = True
 
-    async def left_behind(self, session: Session, content_sha256: str) -> str | None:
-        """The submission that this new request is a retry of. It is named only once."""
-        request = self._requests.get((session.id, session.start, content_sha256))
+    def inherit(self, requests: IdenticalRequests, submission_id: str) -> None:
+        follower = self._remember(_key(requests)).followers.setdefault(
+            submission_id, _Follower(submission_id)
+        )
+        if follower.inherited_at is None:
+            follower.inherited_at = time.monotonic()
+
+    def count_polls(self, requests: IdenticalRequests) -> CountPollsResponse:
+        followers = self._requests.get(_key(requests), _Request()).followers.values()
+        return CountPollsResponse(
+            polls={each.submission_id: each.polls for each in followers},
+            being_polled=[each.submission_id for each in followers if each.open_polls],
+        )
+
+    async def left_behind(self, requests: IdenticalRequests) -> str | None:
+        """The submission that one more of these requests is a retry of. It is named only once."""
+        request = self._requests.get(_key(requests))
         if request is None:
             return None
         candidates = request.candidates()

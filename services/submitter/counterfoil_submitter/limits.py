@@ -23,6 +23,8 @@ CONNECT_SECONDS = 20.0
 SEND_SECONDS = 900.0
 # For the whole reply to a poll, and between two pieces of a download.
 READ_SECONDS = 60.0
+# How long an identical request waits for a poll of a task whose earlier polls no living process saw.
+FIRST_POLL_SECONDS = 15.0
 # Polls may fail for this long before a caller is told.
 POLL_PATIENCE_SECONDS = 120.0
 # And for this long after their command has gone, before its key is forgotten.

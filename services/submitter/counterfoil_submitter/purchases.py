@@ -1,7 +1,6 @@
 """A caller's paid request: read it, claim it, and answer with its outcome or an earlier one's."""
 
 import asyncio
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -9,7 +8,6 @@ from counterfoil import telemetry
 from counterfoil.artifacts.store import ArtifactStore
 from counterfoil.errors import CounterfoilError
 from counterfoil.formats.profile_patterns import fill_path
-from counterfoil.v1 import ledger_pb2
 from counterfoil.v1 import purchase_pb2 as records
 from counterfoil_submitter import detours, limits, refusals
 from counterfoil_submitter.calls import Call, json_reply
@@ -17,10 +15,10 @@ from counterfoil_submitter.exchanges import Outgoing
 from counterfoil_submitter.expired_links import with_live_inputs
 from counterfoil_submitter.fault_points import Point, reach
 from counterfoil_submitter.fingerprints import describe
-from counterfoil_submitter.followers import Followers
 from counterfoil_submitter.inputs import Inputs, read_fields, read_query, reading
 from counterfoil_submitter.ledger import Ledger
 from counterfoil_submitter.refusals import Unanswered
+from counterfoil_submitter.retries import Retries
 from counterfoil_submitter.routing import Match
 from counterfoil_submitter.sender import Order, Sender
 from counterfoil_submitter.stored_replies import document_of
@@ -30,7 +28,6 @@ from counterfoil_submitter.watcher import Watcher
 
 # SDKs send a request again when they see these, so they pass only as a free rate limit.
 _RETRIED_STATUSES = (408, 409, 429)
-_FRESH_POLL_SECONDS = 5.0
 
 
 @dataclass
@@ -53,13 +50,14 @@ class Purchases:
     store: ArtifactStore
     sender: Sender
     watcher: Watcher
-    followers: Followers
+    retries: Retries
 
     async def buy(self, call: Call, match: Match) -> None:
         with telemetry.span("purchase", call.caller.session.traceparent, provider=match.account.provider):
             self.sender.require_room()
             order = await self._order(call, match)
-            await self._note_retry(order)
+            order.consulted_sender_ids = await self.retries.note(order)
+            order.judge_inherited = self.retries.note
             delivery = _Delivery(self.ledger, order)
             try:
                 outcome = await self.sender.purchase(order)
@@ -75,23 +73,6 @@ class Purchases:
                 raise refusals.no_reply_to_show(order.claimed, str(error)) from error
             finally:
                 delivery.report(records.DELIVERY_ABANDONED)
-
-    async def _note_retry(self, order: Order) -> None:
-        """If its caller has left an identical request's task, the ledger hears that before the claim."""
-        left = await self.followers.left_behind(order.session, order.request.content_sha256)
-        if left is None:
-            return
-        if watch := self.watcher.watches.get(left):
-            # The provider may have carried out a cancel, and then there is no task to give.
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_FRESH_POLL_SECONDS):
-                    # The first may be answered by a poll that left before the cancel.
-                    for _ in range(2):
-                        await watch.poll_soon().wait()
-        report = ledger_pb2.DeliveryReport(
-            submission_id=left, delivery=records.DELIVERY_ABANDONED, turned_away=True
-        )
-        self.ledger.submit(ledger_pb2.Operation(delivery=report))
 
     async def _order(self, call: Call, match: Match) -> Order:
         outgoing = await call.outgoing(match)

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import secrets
 import shutil
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -53,6 +53,10 @@ class Order:
     prepare: Callable[[records.Submission], Awaitable[Outgoing]] | None = None
     # The rate-limited submission that the next claim follows.
     retry_of: str = ""
+    # The senders that have said whether its caller left an identical request's task.
+    consulted_sender_ids: Sequence[str] = ()
+    # Does the same for the tasks that the ledger names, which other senders gave out.
+    judge_inherited: Callable[["Order", Sequence[str]], Awaitable[object]] | None = None
     # The present try, its own or an earlier one that it shares, as it was last seen.
     claimed: records.Submission | None = field(default=None, repr=False)
     submission_id: str = ""
@@ -117,6 +121,10 @@ class Sender:
             result = await self.claim(order, backoff.waited_seconds)
             if result.HasField("refused"):
                 return result.refused
+            if result.HasField("inherited") and order.judge_inherited:
+                await order.judge_inherited(order, result.inherited.submission_ids)
+                order.consulted_sender_ids = ()
+                continue
             if result.waiting or result.short_of_funds:
                 await (backoff.wait_for_ledger() if result.waiting else backoff.wait_for_funds())
                 continue
@@ -159,6 +167,7 @@ class Sender:
             retry_of=order.retry_of,
             waited_seconds=waited_seconds,
             exact_hold=order.has_exact_hold,
+            consulted_sender_ids=order.consulted_sender_ids,
         )
         reach(Point.BEFORE_CLAIM)
         self.orders[nonce] = order

@@ -20,12 +20,15 @@ from counterfoil_submitter.probing.prober import Prober
 from counterfoil_submitter.proxy import Proxy
 from counterfoil_submitter.refusals import Refused
 from counterfoil_submitter.replicas import shared
+from counterfoil_submitter.retries import Retries
 from counterfoil_submitter.sessions import Sessions
 from counterfoil_submitter.terms import load_setup
 
 
 class SubmitterService(SubmitterServiceServicer):
-    def __init__(self, presence: Presence, proxy: Proxy, sessions: Sessions, store: ArtifactStore) -> None:
+    def __init__(
+        self, presence: Presence, proxy: Proxy, sessions: Sessions, store: ArtifactStore, retries: Retries
+    ) -> None:
         self._presence = presence
         self._sender = presence.sender
         self._bindings = presence.sender.bindings
@@ -33,6 +36,7 @@ class SubmitterService(SubmitterServiceServicer):
         self._proxy = proxy
         self._sessions = sessions
         self._store = store
+        self._retries = retries
 
     def _account(self, binding_id: str, provider: str) -> Account:
         if account := self._bindings.get(binding_id).accounts.get(provider):
@@ -121,3 +125,12 @@ class SubmitterService(SubmitterServiceServicer):
         # What callers were shown, and what they were refused, is on the ledger by the time this returns.
         await self._sender.ledger.transact(self._presence.heartbeat())
         return pb.DrainResponse(open_submission_ids=filter(None, self._presence.open_for(request.binding_id)))
+
+    async def CountPolls(self, request: pb.CountPollsRequest, context: Context) -> pb.CountPollsResponse:
+        return self._retries.count_polls(request.requests)
+
+    async def FindLeftTask(
+        self, request: pb.FindLeftTaskRequest, context: Context
+    ) -> pb.FindLeftTaskResponse:
+        left = await self._retries.followers.left_behind(request.requests)
+        return pb.FindLeftTaskResponse(submission_id=left or "")

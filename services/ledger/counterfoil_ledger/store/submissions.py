@@ -218,6 +218,15 @@ def own_loose_ends(
     return [twin for twin in found if twin.caller_start == session.start]
 
 
+def inherited(connection: sa.Connection, session: ledger_pb2.Session, claim: ledger_pb2.Claim) -> list[str]:
+    """The twins whose task ids this caller got from a sender that the claim has not consulted."""
+    return [
+        twin.id
+        for twin in own_loose_ends(connection, session, claim.request.fingerprint)
+        if repeats.awaits_collection(twin) and twin.caller_sender_id not in claim.consulted_sender_ids
+    ]
+
+
 def neighbours(
     connection: sa.Connection, submission: pb.Submission
 ) -> tuple[list[pb.Submission], list[pb.Submission]]:
