@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from typing import Annotated, Literal, Self
 
-from pydantic import AwareDatetime, Field, StringConstraints, model_validator
+from pydantic import AwareDatetime, Field, model_validator
 
 from counterfoil.formats.documents import Document, InnerPath, Kind, Name, Value
+from counterfoil.formats.text_forms import Form
 
 # "<case>/<item>"
-ItemAddress = Annotated[str, StringConstraints(pattern=r"^[\w.-]+/[\w.-]+$")]
+ItemAddress = Annotated[str, Form(r"^[\w.-]+/[\w.-]+$", "a case and its item, as CASE/ITEM")]
 
 
 class Prompt(Document):

@@ -5,15 +5,25 @@ from typing import Annotated
 from pydantic import Field, StringConstraints
 
 from counterfoil.formats.documents import Document
+from counterfoil.formats.text_forms import Form
 
-Image = Annotated[str, StringConstraints(pattern=r"^[!-~]+$", max_length=500)]
-_Quantity = Annotated[str, StringConstraints(pattern=r"^\d+(\.\d+)?(m|[kMGT]|[KMGT]i)?$")]
+Image = Annotated[
+    str, StringConstraints(max_length=500), Form(r"^[!-~]+$", "an image's name, with no spaces")
+]
+_Quantity = Annotated[
+    str, Form(r"^\d+(\.\d+)?(m|[kMGT]|[KMGT]i)?$", "a Kubernetes quantity, such as 500m or 2Gi")
+]
 
 
 class Cluster(Document):
     image: Image
     """For agents that name none. It has Counterfoil in /opt/counterfoil."""
-    namespace: str = Field("counterfoil-agents", pattern=r"^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$")
+    namespace: Annotated[
+        str,
+        Form(
+            r"^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$", "at most 63 lower-case letters, digits and inner hyphens"
+        ),
+    ] = "counterfoil-agents"
     cpu: _Quantity = "500m"
     """What each pod asks for."""
     memory: _Quantity = "1Gi"

@@ -23,6 +23,7 @@ from pydantic_core import CoreSchema, ErrorDetails
 from counterfoil.artifacts.trees import Files, inner_path
 from counterfoil.errors import InputError
 from counterfoil.formats.descriptions import field_descriptions
+from counterfoil.formats.text_forms import Form
 from counterfoil.formats.yaml_nodes import Location, Unquoted, no_break_hint, read_yaml
 
 MAX_FILE_BYTES = 1 << 20
@@ -103,7 +104,9 @@ InnerPath = Annotated[str, AfterValidator(_path)]
 # For a field of any type: unquoted numbers and truth values are read as such.
 Value = Annotated[JsonValue, BeforeValidator(_interpret)]
 FormatOne = Annotated[Literal[1], BeforeValidator(lambda value: 1 if value == "1" else value)]
-Currency = Annotated[str, StringConstraints(pattern=r"^[A-Za-z]{3,12}$", to_upper=True)]
+Currency = Annotated[
+    str, StringConstraints(to_upper=True), Form(r"^[A-Za-z]{3,12}$", "a currency's code, such as USD")
+]
 Kind = Literal["image", "video", "analysis"]
 
 D = TypeVar("D", bound=BaseModel)

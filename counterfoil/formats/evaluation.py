@@ -12,6 +12,7 @@ from counterfoil.formats.config import Config
 from counterfoil.formats.documents import Document, FormatOne, InnerPath, Name
 from counterfoil.formats.prices import Amount
 from counterfoil.formats.rubric import Phrase
+from counterfoil.formats.text_forms import Form
 
 EVALUATION_SUFFIXES = (".yaml", ".yml")
 DEFAULT_CONCURRENCY = 20
@@ -132,7 +133,7 @@ class OpenCheck(Document):
 class Task(Document):
     """What the agent is given. A sample fills in each {{column}}."""
 
-    prompt: Annotated[str, StringConstraints(pattern=r"\S")] = "{{prompt}}"
+    prompt: Annotated[str, Form(r"\S", "text that is not blank")] = "{{prompt}}"
     inputs: dict[Name, Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]] = Field(
         default_factory=dict
     )

@@ -1,18 +1,20 @@
 """A plan: the request that an agent means to send, in the provider's own words."""
 
 import json
+from typing import Annotated
 
 from pydantic import Field, JsonValue, ValidationError
 
 from counterfoil.errors import InputError
 from counterfoil.formats.documents import MAX_FILE_BYTES, Document
+from counterfoil.formats.text_forms import Form
 
 # `{"$input": name}` stands where an input goes.
 INPUT = "$input"
 
 
 class Plan(Document):
-    route: str = Field(pattern=r"^[^\s?#]+$", max_length=1000)
+    route: Annotated[str, Field(max_length=1000), Form(r"^[^\s?#]+$", "a path with no spaces, ? or #")]
     """Such as `images/edits` for OpenAI, or the model's path for fal."""
     body: dict[str, JsonValue]
 

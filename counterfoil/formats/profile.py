@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from functools import cache
 from importlib import resources
-from typing import Self
+from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
@@ -15,6 +15,7 @@ from counterfoil.formats.profile_probe import Probe
 from counterfoil.formats.profile_routes import PurchaseRoute, Route, UploadRoute
 from counterfoil.formats.profile_sources import Sources
 from counterfoil.formats.providers import VariableName
+from counterfoil.formats.text_forms import Form
 
 
 class Auth(Document):
@@ -22,8 +23,8 @@ class Auth(Document):
     """The variable in which the provider's SDK looks for its key."""
     other_key_envs: list[VariableName] = Field(default_factory=list)
     """Other variables that can hold the key. A guarded program does not inherit them."""
-    header: str = Field("Authorization", pattern=r"^[A-Za-z0-9-]+$")
-    scheme: str = Field("", pattern=r"^[A-Za-z0-9-]*$")
+    header: Annotated[str, Form(r"^[A-Za-z0-9-]+$", "a header's name, such as X-Api-Key")] = "Authorization"
+    scheme: Annotated[str, Form(r"^[A-Za-z0-9-]*$", "one word, such as Bearer")] = ""
     """The word before the key, such as Bearer."""
     other_headers: list[str] = Field(default_factory=list)
     query: str | None = None
@@ -59,7 +60,9 @@ class Profile(Document):
     """Hosts that take uploads and serve outputs."""
     auth: Auth | None = None
     """Absent for an API that takes no key."""
-    origin: str | None = Field(None, pattern=r"^https?://[^/@?#\s]+$")
+    origin: (
+        Annotated[str, Form(r"^https?://[^/@?#\s]+$", "a URL like https://host:port, with no path")] | None
+    ) = None
     """Where requests go, if not to the host that they name, over HTTPS."""
     placeholder_envs: list[VariableName] = Field(default_factory=list)
     """Further variables that a program finds its placeholder key in."""

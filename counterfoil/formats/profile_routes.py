@@ -1,6 +1,6 @@
 """The routes of a provider's profile: those that buy, follow a task, upload, or cost nothing."""
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -8,6 +8,7 @@ from counterfoil.formats.documents import Document, Kind, Value
 from counterfoil.formats.profile_lookup import Lookup
 from counterfoil.formats.profile_patterns import HostPattern, PathTemplate, places_in
 from counterfoil.formats.profile_sources import Selectors, Sources, Texts
+from counterfoil.formats.text_forms import Form
 
 Method = Literal["GET", "POST", "PUT", "PATCH", "DELETE"]
 Measure = Literal["amount", "units", "count", "seconds", "input_tokens", "output_tokens"]
@@ -77,7 +78,7 @@ class Task(Document):
 class Idempotency(Document):
     """The provider's promise that requests with one id are one purchase."""
 
-    header: str = Field(pattern=r"^[A-Za-z0-9-]+$")
+    header: Annotated[str, Form(r"^[A-Za-z0-9-]+$", "a header's name, such as X-Api-Key")]
     verified: str = Field(min_length=1)
     """Who checked that promise, when and how."""
 

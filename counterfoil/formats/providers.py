@@ -9,6 +9,7 @@ from counterfoil.formats.documents import Document
 from counterfoil.formats.model_prices import AnyPrice
 from counterfoil.formats.model_routes import AssumedTokens
 from counterfoil.formats.profile_patterns import HostPattern
+from counterfoil.formats.text_forms import Form
 
 
 def _variable_name(text: str) -> str:
@@ -39,7 +40,9 @@ class Provider(Document):
     """The variable that holds the key. By default the profile's usual one; with `command`, none."""
     base_url: Annotated[str, AfterValidator(_base_url)] | None = None
     """For `openai-compatible`: what comes before /chat/completions."""
-    upstream: str | None = Field(None, pattern=r"^https?://[^/@\s]+(/[^?#\s]*)?$")
+    upstream: (
+        Annotated[str, Form(r"^https?://[^/@\s]+(/[^?#\s]*)?$", "a URL like http://host:port/path")] | None
+    ) = None
     """All of the profile's hosts go here: a gateway, or a test server."""
     command: Command | None = None
     """A program to start as the upstream. It prints its URL as its first line."""

@@ -11,6 +11,7 @@ from counterfoil.artifacts.trees import Files
 from counterfoil.errors import InputError
 from counterfoil.formats.documents import Document, InnerPath, Name, load_document
 from counterfoil.formats.providers import Command
+from counterfoil.formats.text_forms import Form
 from counterfoil.formats.truth import TRUTH_FILE, Digest, Truth, Words
 
 
@@ -36,7 +37,9 @@ class NeededSkill(Need):
 
 
 class Import(Need):
-    module: str = Field(pattern=r"^[A-Za-z_]\w*(\.[A-Za-z_]\w*)*$")
+    module: Annotated[
+        str, Form(r"^[A-Za-z_]\w*(\.[A-Za-z_]\w*)*$", "a Python module's name, such as PIL.Image")
+    ]
 
 
 class Program(Need):
@@ -50,7 +53,9 @@ class Decoding(Need):
 
 
 class Asset(Need):
-    url: str = Field(pattern=r"^https?://[A-Za-z0-9_.-]+(:[0-9]{1,5})?(/[!-~]*)?$")
+    url: Annotated[
+        str, Form(r"^https?://[A-Za-z0-9_.-]+(:[0-9]{1,5})?(/[!-~]*)?$", "a URL like http://host:port/path")
+    ]
     """It must answer a GET, so its host must be among each agent's `allow_hosts`."""
 
 

@@ -3,13 +3,14 @@
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from typing import Self, get_args
+from typing import Annotated, Self, get_args
 
 from pydantic import Field, model_validator
 
 from counterfoil.formats.documents import Document, Name, Value
 from counterfoil.formats.providers import Command, VariableName
 from counterfoil.formats.rubric import Coverage, Rubric, medium_of
+from counterfoil.formats.text_forms import Form
 from counterfoil.v1 import review_pb2 as pb
 
 URL_PATTERN = r"^https?://[^/@\s]+(/\S*)?$"
@@ -59,7 +60,7 @@ class Reviewer(Document):
 class Webhook(Document):
     """Told once of each review that starts to wait for a person."""
 
-    url: str | None = Field(None, pattern=URL_PATTERN)
+    url: Annotated[str, Form(URL_PATTERN, "a URL like http://host:port/path")] | None = None
     """For a URL that is itself a secret, give `url_env`, which keeps it out of this file."""
     url_env: VariableName | None = None
     """The variable that holds the URL."""

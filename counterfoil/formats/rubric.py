@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, PositiveFloat, PositiveInt, StringConstraints, model_validator
 
 from counterfoil.formats.documents import Document, Name
+from counterfoil.formats.text_forms import Form
 
 Coverage = Literal["text_read", "image_seen", "video_played", "audio_heard"]
 Medium = Literal["text", "image", "video"]
@@ -39,7 +40,12 @@ class Measures(Document):
     height: PositiveInt | None = None
     min_width: PositiveInt | None = None
     min_height: PositiveInt | None = None
-    aspect: str | None = Field(None, pattern=r"^[1-9]\d{0,4}(\.\d{1,3})?:[1-9]\d{0,4}(\.\d{1,3})?$")
+    aspect: (
+        Annotated[
+            str, Form(r"^[1-9]\d{0,4}(\.\d{1,3})?:[1-9]\d{0,4}(\.\d{1,3})?$", "width to height, such as 16:9")
+        ]
+        | None
+    ) = None
     """Width to height, such as "16:9", give or take 2%."""
     white_background: bool | None = None
     """Whether the picture's border is white. Of a video, the first frame's."""

@@ -6,11 +6,12 @@ from typing import Annotated, Literal, Self
 from pydantic import AwareDatetime, Field, StringConstraints, model_validator
 
 from counterfoil.formats.documents import Document, FormatOne, InnerPath, Name
+from counterfoil.formats.text_forms import Form
 from counterfoil.identity import digest_of_json
 
 TRUTH_FILE = "truth.yaml"
 
-Digest = Annotated[str, StringConstraints(pattern=r"^sha256:[0-9a-f]{64}$")]
+Digest = Annotated[str, Form(r"^sha256:[0-9a-f]{64}$", "sha256: and 64 lower-case hexadecimal digits")]
 Words = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 
 

@@ -132,3 +132,19 @@ def test_a_schema_describes_each_field_with_the_docstring_under_it():
     schema = Provider.model_json_schema()
     assert schema["properties"]["prices"]["description"] == "The first that matches a request stands."
     assert any("description" in field for field in schema["$defs"]["Price"]["properties"].values())
+
+
+@pytest.mark.parametrize(
+    ("text", "told"),
+    [
+        ("currency: $", "currency: this should be a currency's code, such as USD, not '$'."),
+        (
+            "providers: {fal: {upstream: 'localhost:80'}}",
+            "upstream: this should be a URL like http://host:port/path, not 'localhost:80'.",
+        ),
+    ],
+)
+def test_a_value_of_the_wrong_form_is_told_the_form_in_words(text, told):
+    with pytest.raises(InputError) as raised:
+        parse_config(text.encode())
+    assert str(raised.value).endswith(told)

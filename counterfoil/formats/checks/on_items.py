@@ -2,12 +2,13 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, StringConstraints
+from pydantic import Field
 
 from counterfoil.formats.case import Case
 from counterfoil.formats.checks.base import BaseCheck, Count, ItemName, ItemNames, Named, listed
 from counterfoil.formats.checks.comparisons import Selection
 from counterfoil.formats.documents import Name
+from counterfoil.formats.text_forms import Form
 
 
 class MediaCheck(BaseCheck):
@@ -22,7 +23,9 @@ class MediaCheck(BaseCheck):
     height: int | None = Field(None, gt=0)
     short_side: Count | None = None
     """480 for 480p, upright or wide. A range allows for models that round it to their blocks."""
-    aspect: Annotated[str, StringConstraints(pattern=r"^[1-9][0-9]{0,4}:[1-9][0-9]{0,4}$")] | None = None
+    aspect: (
+        Annotated[str, Form(r"^[1-9][0-9]{0,4}:[1-9][0-9]{0,4}$", "width to height, such as 16:9")] | None
+    ) = None
     """Width to height, such as 16:9, give or take 2%."""
     frame_rate: float | None = Field(None, gt=0)
     """Decoded frames a second, give or take 1%."""

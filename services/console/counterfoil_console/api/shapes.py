@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field
 
+from counterfoil.formats.text_forms import Form
 from counterfoil.reports.shapes import JudgmentView, ListedRun, Overview, Shape, TrialView
 from counterfoil.reports.totals import Tokens
 
@@ -82,7 +83,9 @@ class Order(BaseModel):
 
 
 class NewRun(Order):
-    suite_id: str = Field(validation_alias=AliasChoices("suite_id", "suite"), pattern=r"^[^/\\]+$")
+    suite_id: Annotated[str, Form(r"^[^/\\]+$", "a suite's id, with no slashes")] = Field(
+        validation_alias=AliasChoices("suite_id", "suite")
+    )
     """A suite of the project in which the console was started."""
     agent_ids: list[str] = []
     """Like the next, empty for all."""
