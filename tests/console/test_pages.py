@@ -151,6 +151,26 @@ def test_an_operator_lifts_a_freeze_and_releases_a_hold_on_evidence(site, job):
     assert operator.get(re.search(r'href="([^"]+)">Evidence', story)[1]).content == b"<p>Nothing</p>"
 
 
+def test_an_amount_far_above_the_hold_is_booked_only_when_it_is_typed_twice(site):
+    site.project.practice.fault(action="refuse", status=400, body_contains="a ladle")
+    guard(site, "overbilled", "a ladle", expect=1)
+    operator, holds = site.signed_in(site.token), "/ledger/submissions?holding=1&run=overbilled"
+    url = re.search(r"/ledger/submissions/sub_\w+", operator.get(holds).text)[0]
+    assert 'name="again"' in operator.get(url).text
+
+    def charge(again):
+        form = {"csrf": operator.csrf, "ending": "charged", "sure": "true", "amount": "40", "again": again}
+        return operator.post(f"{url}/resolve", data=form, files={"evidence": ("bill.txt", b"40.00")})
+
+    for again in ("", "0.40"):
+        asked = charge(again)
+        assert (asked.status_code, "far above the hold" in asked.text) == (400, True)
+        assert url in operator.get(holds).text
+    assert charge("40").status_code == 303
+    assert url not in operator.get(holds).text
+    assert "+40.00 charged" in operator.get(url).text
+
+
 @pytest.mark.parametrize(
     ("url", "status", "words_shown"),
     [
