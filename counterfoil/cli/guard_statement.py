@@ -20,7 +20,13 @@ from counterfoil.v1.names import name_of
 
 _MOST_ROWS = 12
 _MOST_LISTED = 5
-_STYLES = {"succeeded": "green", "answered": "green", "failed": "red", "unknown": "bold yellow"}
+_STYLES = {
+    "succeeded": "green",
+    "answered": "green",
+    "failed": "red",
+    "unknown": "bold yellow",
+    "cut short": "yellow",
+}
 _OPEN_WORDS = {"SENDING": "awaiting its receipt", "ACKED": "running", "SUCCEEDED": "downloading"}
 _REASONS = {
     pb.REFUSAL_REASON_OVER_TOTAL_CAP: "over the budget",
@@ -54,6 +60,8 @@ def _outcome(submission: pb.Submission) -> str:
 
 
 def _call_outcome(call: pb.ModelCall) -> str:
+    if call.cut_short:
+        return "cut short"
     return "running" if not call.ended else "answered" if 200 <= call.http_status < 300 else "failed"
 
 

@@ -31,10 +31,15 @@ def fetch(
     from counterfoil.reports.submissions import submission_json
     from counterfoil.v1 import purchase_pb2
     from counterfoil.v1.names import name_of
+    from counterfoil.v1.outputs import is_error_page
+
+    def is_stored(submission: purchase_pb2.Submission, made: purchase_pb2.Output) -> bool:
+        return bool(made.digest) and not is_error_page(submission, made)
 
     def is_whole(submission: purchase_pb2.Submission) -> bool:
         succeeded = submission.state == purchase_pb2.SUBMISSION_STATE_SUCCEEDED
-        return succeeded and bool(submission.outputs) and all(each.digest for each in submission.outputs)
+        outputs = submission.outputs
+        return succeeded and bool(outputs) and all(is_stored(submission, each) for each in outputs)
 
     target = Target(home, server)
     advice, failure = Advice(target, env_file), ""
@@ -49,7 +54,8 @@ def fetch(
                 f"Look it up with: {advice.command('reconcile', submission.id, keyed=True)}"
             )
         is_task = submission.state == purchase_pb2.SUBMISSION_STATE_ACKED
-        if is_task or any(each.url and not each.digest for each in submission.outputs):
+        if is_task or any(each.url and not is_stored(submission, each) for each in submission.outputs):
+            output.say(f"Trying for up to {wait:,} s. --wait sets that.", "dim", errors=True)
             response = reach.fetch_outputs(submission, wait)
             submission = response.submission
             failure = response.failure or ("it is still under way" if response.under_way else "")
@@ -61,7 +67,7 @@ def fetch(
         explain(f"{submission.id} is {name_of(purchase_pb2.SubmissionState, submission.state)}.", "bold")
         if failure:
             explain(f"Not all of it is stored: {failure.rstrip('.')}.", "yellow", indent=2)
-        if stored := sum(bool(each.digest) for each in submission.outputs):
+        if stored := sum(is_stored(submission, each) for each in submission.outputs):
             command = advice.command("show", submission.id, "--save", ".")
             suggest(f"{output.counted(stored, 'output')} stored. Save with", command, indent=2)
     if failure:

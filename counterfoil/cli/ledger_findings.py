@@ -94,6 +94,8 @@ def _show_ways_out(finding: Finding, advice: Advice) -> None:
     suggest(
         "If it was not billed", advice.command("resolve", own, "--not-bought", "--evidence", "FILE"), indent=2
     )
+    if finding.submission.open_trial or not finding.submission.permit_id:
+        suggest("To risk paying for it twice", advice.command("write-off", own), indent=2)
     if finding.has_task and not (offered or went_to_started_program(finding.submission)):
         suggest("If you find its task", _resolve_as(finding, "TASK_ID", advice) or "", indent=2)
 

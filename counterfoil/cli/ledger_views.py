@@ -24,6 +24,15 @@ def _what(row: Row) -> str:
     return "/".join(filter(None, (row["case_id"], row["item_id"])))
 
 
+def _state(row: Row) -> Text:
+    """A purchase can succeed at its provider, and its output still not be here."""
+    if row["lost_outputs"]:
+        return Text(f"{row['state']}, output lost", "yellow")
+    if row["state"] == "SUCCEEDED" and not row["settled"]:
+        return Text("SUCCEEDED, downloading", "yellow")
+    return Text(row["state"], _STYLES.get(row["state"], ""))
+
+
 def show_submissions(rows: Sequence[Row], target: Target) -> None:
     if not rows:
         output.say("Nothing has been sent.")
@@ -33,7 +42,7 @@ def show_submissions(rows: Sequence[Row], target: Target) -> None:
             row["id"],
             row["agent_id"],
             _what(row),
-            Text(row["state"], _STYLES.get(row["state"], "")),
+            _state(row),
             row["charge"],
             row["held"],
         )
@@ -58,7 +67,7 @@ def show_model_calls(rows: Sequence[Row]) -> None:
     cells = (
         (
             row["agent_id"],
-            _answered_by(row),
+            _answered_by(row) + (", cut short" if row["cut_short"] else ""),
             *(None if row[name] is None else f"{row[name]:,}" for name in ("input_tokens", "output_tokens")),
             row["charge"],
             row["held"],
@@ -121,7 +130,8 @@ def show_detail(found: GetSubmissionResponse, history: Sequence[Row], target: Ta
         "Waiting for": row["waiting_for"],
         "Trace": row["trace_id"],
     }
-    output.say(f"{row['id']} is {row['state']}", _STYLES.get(row["state"], "bold"))
+    state = _state(row)
+    output.say(f"{row['id']} is {state.plain}", str(state.style or "bold"))
     for name, value in facts.items():
         if value:
             output.say(f"  {name:<12}{printable(value)}")

@@ -46,6 +46,7 @@ def model_call_json(call: ModelCall) -> Row:
         "charge": format_amount(call.charge_micros) if call.HasField("charge_micros") else None,
         "http_status": call.http_status if call.HasField("http_status") else None,
         "ended": call.ended,
+        "cut_short": call.cut_short,
         "detail": call.detail or None,
     }
 

@@ -19,7 +19,9 @@ def test_identical_prompts_are_variations_until_the_budget_ends(desk):
     assert {(each.agent_id, each.case_id, each.attempt_id) for each in bought} == {
         ("guard", "command", "1.1.1")
     }
-    assert desk.claim(job).refused.message.endswith("counterfoil guard --budget 0.0005 -- COMMAND")
+    assert desk.claim(job).refused.message.endswith("everything again. It needs at least: --budget 0.0005")
+    named = desk.job(total=0, resumable=True)
+    assert desk.claim(named, "dog").refused.message.endswith("run the same command with: --budget 0.0001")
     assert said(desk.claim(job, marked=True)) == "RETRY"
 
 

@@ -12,7 +12,7 @@ import yaml
 
 from counterfoil.formats.setup import builtin_profiles
 from counterfoil.identity import digest_of_bytes
-from counterfoil.v1 import purchase_pb2, submitter_pb2
+from counterfoil.v1 import ledger_pb2, purchase_pb2, submitter_pb2
 from counterfoil_submitter.bodies import PIECE_BYTES, Body
 from counterfoil_submitter.signatures import wrong_content
 from tests.submitter.shopping import buy_image, buy_video, eventually
@@ -81,6 +81,22 @@ def test_what_was_given_up_is_fetched_later(rig, tmp_path):
         assert "a page of HTML" in fetch(guard, wrong).failure
         (output,) = fetch(guard, late).submission.outputs
         assert (output.lost, impatient.store.read(output.digest)[:4]) == ("", PNG[:4])
+
+
+def test_an_error_page_that_was_stored_as_an_output_is_replaced(rig, tmp_path):
+    with Rig(tmp_path, practice=rig.practice, env=with_limits(tmp_path, MISSING_RETRY_SECONDS=0)) as own:
+        guard = own.attach().guard()
+        rig.practice.fault(on="download", action="refuse", status=404, times=1)
+        buy_image(guard, response_format="url")
+        (bought,) = guard.settled()
+        page = {"url": bought.outputs[0].url, "digest": own.store.put(b"<html>"), "media_type": "text/html"}
+        as_released = {"submission_id": bought.id, "outcome": bought.outcome, "outputs": [page]}
+        own.ledger.Transact(ledger_pb2.TransactRequest(operations=[{"receipt": as_released}]))
+        assert guard.submissions()[0].outputs[0].media_type == "text/html"
+
+        (output,) = fetch(guard, bought).submission.outputs
+        assert (output.media_type, own.store.read(output.digest)[:4]) == ("image/png", PNG[:4])
+        assert guard.http.get(output.url).content[:4] == PNG[:4]
 
 
 def test_a_link_that_has_expired_is_renewed_by_a_poll(rig, serve):

@@ -157,7 +157,9 @@ def _raising(authorization: Authorization, session: Session, total: int, option:
         return "Raise it with: counterfoil eval FILE --budget AMOUNT"
     if kind == "job":
         options = f"--budget {format_amount(total)} {option}".rstrip()
-        return f"Raise it with: counterfoil guard {options} -- COMMAND"
+        if session.guard.resumable:
+            return f"To go on without buying anything again, run the same command with: {options}"
+        return f"With no --job NAME a rerun buys everything again. It needs at least: {options}"
     command = f"counterfoil authorize {shlex.quote(name)} --total {format_amount(total)} {option}"
     return f"Raise it with: {command.rstrip()}"
 

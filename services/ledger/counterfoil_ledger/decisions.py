@@ -122,7 +122,8 @@ def _book(
     if submission.state in (states.SENDING, states.ACKED) and not submission.settled:
         raise Conflict(f"{_state_in_words(submission)}. Wait for the provider's own word on it.")
     if submission.state == states.UNKNOWN:
-        submission.state, submission.detail = states.FAILED, f"Resolved as {words}; there is no output."
+        # Without the amount, which a later decision can correct.
+        submission.state, submission.detail = states.FAILED, "A person resolved it; there is no output."
         freezing.end_doubt(connection, submission)
     history.charge(connection, submission, micros, pb.CHARGE_BASIS_DECISION)
     freezing.check_charge(connection, submission, micros)

@@ -11,6 +11,7 @@ from counterfoil.v1 import ledger_pb2
 from counterfoil.v1 import purchase_pb2 as pb
 from counterfoil.v1.ledger_pb2 import Receipt
 from counterfoil.v1.names import name_of
+from counterfoil.v1.outputs import is_error_page
 from counterfoil_ledger import freezing, history, states
 from counterfoil_ledger.bounds import clipped, is_amount
 from counterfoil_ledger.states import Money, Move, Slot
@@ -91,7 +92,8 @@ def _confirm_charge(connection: sa.Connection, submission: pb.Submission, receip
 def _keep_outputs(connection: sa.Connection, submission: pb.Submission, receipt: Receipt) -> None:
     for index, output in enumerate(receipt.outputs):
         kept = submission.outputs[index] if index < len(submission.outputs) else submission.outputs.add()
-        if kept.digest or (kept.lost and not output.digest):
+        replaces_page = bool(output.digest) and is_error_page(submission, kept)
+        if (kept.digest and not replaces_page) or (kept.lost and not output.digest):
             continue
         kept.MergeFrom(output)
         kept.media_type = clipped(kept.media_type, _MAX_CODE)

@@ -16,6 +16,7 @@ from counterfoil.formats.profile_routes import Task
 from counterfoil.formats.profile_sources import read_first
 from counterfoil.v1 import ledger_pb2 as pb
 from counterfoil.v1 import purchase_pb2 as records
+from counterfoil.v1.outputs import is_error_page
 from counterfoil_submitter import limits
 from counterfoil_submitter.bindings import Account, Bindings
 from counterfoil_submitter.bodies import Reply, is_disk_full
@@ -51,9 +52,13 @@ def to_fetch(outputs: Iterable[records.Output]) -> list[records.Output]:
     return [output for output in outputs if not (output.digest or output.lost)]
 
 
+def _may_yet_be_had(submission: records.Submission, output: records.Output) -> bool:
+    return bool(output.lost and output.url) or is_error_page(submission, output)
+
+
 def is_given_up(submission: records.Submission) -> bool:
     """Whether a task or an output that may still be had is no longer tried for."""
-    return submission.given_up or any(output.lost and output.url for output in submission.outputs)
+    return submission.given_up or any(_may_yet_be_had(submission, output) for output in submission.outputs)
 
 
 class _NotFound(NoReply):
@@ -131,7 +136,10 @@ class Watch:
                 with telemetry.span("poll", parent, submission_id=self.submission.id):
                     await self._poll_to_end(terms)
             if self._once:
-                self._outputs = [records.Output(url=o.url) if o.url and o.lost else o for o in self._outputs]
+                self._outputs = [
+                    records.Output(url=each.url) if _may_yet_be_had(self.submission, each) else each
+                    for each in self._outputs
+                ]
             if to_fetch(self._outputs):
                 with telemetry.span("download", parent, submission_id=self.submission.id):
                     await self._download(terms)
