@@ -69,7 +69,9 @@ def _holds(
     agent, known = project.config.agents[agent_id], {}
     for case_id, params in _requests(project, registry, agent_id, case_ids):
         case, inputs = registry.case(case_id), registry.input_files[case_id]
-        if params not in known:
+        # A price by the megapixel can depend on an input's size.
+        key = (params, *(ref.digest for ref in inputs.values()))
+        if key not in known:
             connection.artifacts.put_missing(inputs.values(), registry.files.open)
             request = GenerateRequest(
                 binding_id=binding_id,
@@ -86,8 +88,8 @@ def _holds(
                 raise project.loaded.error(
                     ("agents", agent_id), checked.refused.message.removeprefix("Refused: ")
                 )
-            known[params] = checked.request.hold_micros
-        yield known[params]
+            known[key] = checked.request.hold_micros
+        yield known[key]
 
 
 def estimate_open_cases(

@@ -8,6 +8,7 @@ from decimal import Decimal
 
 import pytest
 import yaml
+from PIL import Image
 
 from tests.acp.servers import Loopback
 from tests.support import cli
@@ -329,3 +330,18 @@ def test_what_cannot_be_bought_is_an_error_before_anything_is(evaluation):
     planned = evaluation("eval", "pictures.yaml", "--agent", "priced", "--dry-run", "--json").json
     assert (planned["greatest_cost"], len(planned["trials"])) == ("0.08", 2)
     assert evaluation.practice.requests("create") == []
+
+
+def test_the_greatest_cost_counts_each_samples_own_input(evaluation):
+    for name, side in (("small.png", 64), ("large.png", 2048)):
+        Image.new("RGB", (side, side)).save(evaluation.root / name)
+    model = "fal-ai/flux/dev/image-to-image"
+    price = {"model": model, "kind": "image", "each": "0.025", "unit": "megapixel"}
+    evaluation.write(
+        0,
+        {"model": {"generate": model, "provider": "fal"}},
+        dataset=[{"Name": name, "Prompt": "Brighter", "Photo": f"{name}.png"} for name in ("small", "large")],
+        inputs={"photo": "{{Photo}}"},
+        providers={"fal": {"upstream": evaluation.practice.url, "prices": [price]}},
+    )
+    assert evaluation("eval", "pictures.yaml", "--dry-run", "--json").json["greatest_cost"] == "0.125"
