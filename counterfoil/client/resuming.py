@@ -66,7 +66,7 @@ def _check_isolation(project: Project, run: pb.Run, spec: RunSpec, home: Path) -
         )
 
 
-def has_other_terms(project: Project, frozen: Setup) -> bool:
+def prices_or_profiles_changed(project: Project, frozen: Setup) -> bool:
     """A built-in profile changes with Counterfoil, so that alone must not keep a run from resuming."""
     built_in = {
         name: builtin_profiles()[provider.profile]
@@ -81,7 +81,7 @@ def _changes(connection: Connection, project: Project, spec: RunSpec) -> Iterato
     for frozen in connection.artifacts.read_record(spec.suite_digest, Tree).files:
         if not files.exists(frozen.relative_path) or files.ref(frozen.relative_path).digest != frozen.digest:
             yield frozen.relative_path
-    if has_other_terms(project, Setup.from_bytes(connection.artifacts.read(spec.setup_digest))):
+    if prices_or_profiles_changed(project, Setup.from_bytes(connection.artifacts.read(spec.setup_digest))):
         yield f"the profiles or prices in {CONFIG_FILE}"
     config = project.config
     for each in spec.participants:
@@ -89,13 +89,6 @@ def _changes(connection: Connection, project: Project, spec: RunSpec) -> Iterato
     for reviewer in spec.reviewers:
         if reviewer.name not in config.reviewers or reviewer_of(project, reviewer.name) != reviewer:
             yield f'reviewer "{reviewer.name}"'
-
-
-def project_of_run(connection: Connection, run: pb.Run) -> Project:
-    if run.evaluation_profile != OPEN:
-        return Project.nearest()
-    spec = connection.artifacts.read_record(run.manifest_digest, Manifest).spec
-    return evaluation_of_run(connection.home, run.run_id, spec)[0]
 
 
 def reopen(connection: Connection, run: pb.Run, budget_micros: int | None, by: str | None) -> None:
@@ -117,10 +110,13 @@ def resumable_run(connection: Connection, run_id: str) -> tuple[pb.Run, Project]
     run = connection.dispatcher.GetRun(pb.GetRunRequest(run_id=run_id)).run
     if run.status in _WHY_NOT:
         raise Conflict(f"Run {run.run_id} {_WHY_NOT[run.status]}.")
-    project = project_of_run(connection, run)
     manifest = connection.artifacts.read_record(run.manifest_digest, Manifest)
-    check_baseline(connection, manifest)
     spec = manifest.spec
+    if run.evaluation_profile == OPEN:
+        project, _ = evaluation_of_run(connection.home, run.run_id, spec)
+    else:
+        project = Project.nearest()
+    check_baseline(connection, manifest)
     if changed := list(_changes(connection, project, spec)):
         listed = "".join(f"\n  {each}" for each in changed)
         raise Conflict(

@@ -18,7 +18,7 @@ from counterfoil.client.readiness import check_readiness
 from counterfoil.client.shadow.scorer import semantic_scorer
 from counterfoil.errors import InputError
 from counterfoil.identity import random_id, record_to_json
-from counterfoil.project.evaluation import remember_file
+from counterfoil.project.evaluation import save_evaluation_path
 from counterfoil.v1.dispatcher_pb2 import CreateRunRequest, Run
 from counterfoil.v1.kinds import FULL, ORIGINAL, PROFILES
 from counterfoil.v1.ledger_pb2 import Authorization
@@ -170,5 +170,5 @@ def create_run(
         set_budget(connection, request.budget_subject, spec, options.budget_micros, options.decided_by)
     run = connection.dispatcher.CreateRun(request).run
     if suite.registry.is_open:
-        remember_file(connection.home, run.run_id, project, spec.suite_id)
+        save_evaluation_path(connection.home, run.run_id, project, spec.suite_id)
     return run

@@ -1,6 +1,7 @@
 """Finds the cases that no agent can pass, before anything is bought for them."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
 
 from counterfoil.formats.agents import Agent
 from counterfoil.formats.checks.base import BaseCheck, address_of
@@ -10,27 +11,26 @@ from counterfoil.formats.expectations import Expectations
 from counterfoil.formats.registry import Registry
 
 
-def _most_successes(check: PurchasesCheck, case_id: str, registry: Registry) -> int:
+def _items_by_kind(registry: Registry, case_ids: Iterable[str]) -> Counter[str]:
+    return Counter(item.kind for _, _, item in registry.purchases(case_ids))
+
+
+def _most_successes(check: PurchasesCheck, case_id: str, registry: Registry, in_lane: Counter[str]) -> int:
     """Each item is bought once."""
     if check.item:
         return 0 if registry.is_negative(address_of(check.item, case_id)[0]) else 1
-    case_ids = list(registry.cases) if check.over == "lane" else [case_id]
-    return sum(check.kind in (None, item.kind) for _, _, item in registry.purchases(case_ids))
+    items = in_lane if check.over == "lane" else _items_by_kind(registry, [case_id])
+    return items[check.kind] if check.kind else items.total()
 
 
 def _check_counts(registry: Registry, expected: Mapping[str, Loaded[Expectations]]) -> None:
-    # The samples of a dataset share their checks, and a count over the lane is the same for each.
-    over_lane: dict[str | None, int] = {}
+    in_lane = _items_by_kind(registry, registry.cases)
     for case_id, loaded in expected.items():
         for index, assertion in enumerate(loaded.value.assertions):
             check = assertion.check.body
             if not isinstance(check, PurchasesCheck) or check.succeeded is None:
                 continue
-            if check.over == "lane" and check.kind not in over_lane:
-                over_lane[check.kind] = _most_successes(check, case_id, registry)
-            most = (
-                over_lane[check.kind] if check.over == "lane" else _most_successes(check, case_id, registry)
-            )
+            most = _most_successes(check, case_id, registry, in_lane)
             if check.succeeded.at_least > most:
                 raise loaded.error(
                     ("assertions", index, "check", "purchases", "succeeded"),

@@ -27,7 +27,7 @@ _SETTINGS = (
     ".prompt",
 )
 # A mount may be a whole library of data.
-MOST_FILES, MOST_BYTES = 2_000, 1 << 20
+_MOST_FILES, _MOST_BYTES = 2_000, 1 << 20
 _NOT_ITS_OWN = ("node_modules", "site-packages", "__pycache__")
 
 
@@ -59,11 +59,11 @@ def own_code(agent: Agent, hidden: Hidden) -> list[ArtifactRef]:
         if place.is_relative_to(project)
         for path in _files_in(place)
         if (installations.is_source(path) or (path.suffix in _SETTINGS and path.is_file()))
-        and path.stat().st_size <= MOST_BYTES
+        and path.stat().st_size <= _MOST_BYTES
         and not hidden.covers(path, private)
     )
     found = []
-    for path in sorted(set(islice(files, MOST_FILES))):
+    for path in sorted(set(islice(files, _MOST_FILES))):
         with path.open("rb") as file:
             name = path.relative_to(project).as_posix()
             found.append(ArtifactRef(relative_path=name, digest=digest_of_file(file), size=file.tell()))

@@ -169,20 +169,20 @@ def check_agents(project: Project, registry: Registry, agent_ids: list[str], cas
             fill_agent(template, sample, registry.case(case_id).prompt.text)
 
 
-def _note_of(home: Home, run_id: str) -> Path:
+def _saved_path_file(home: Home, run_id: str) -> Path:
     return home.root / "evaluations" / run_id
 
 
-def remember_file(home: Home, run_id: str, project: Project, suite_id: str) -> None:
+def save_evaluation_path(home: Home, run_id: str, project: Project, suite_id: str) -> None:
     """A run's records hold no path of this machine, and `resume` may be typed in any folder."""
-    _note_of(home, run_id).parent.mkdir(exist_ok=True)
-    _note_of(home, run_id).write_bytes(os.fsencode(project.root / suite_id))
+    _saved_path_file(home, run_id).parent.mkdir(exist_ok=True)
+    _saved_path_file(home, run_id).write_bytes(os.fsencode(project.root / suite_id))
 
 
 def evaluation_of_run(home: Home, run_id: str, spec: RunSpec) -> tuple[Project, LocalSuite]:
     """As it is on disk now: where the run was started from, or else in the working folder's project."""
-    note = _note_of(home, run_id)
-    places = [Path(os.fsdecode(note.read_bytes()))] if note.exists() else []
+    saved = _saved_path_file(home, run_id)
+    places = [Path(os.fsdecode(saved.read_bytes()))] if saved.exists() else []
     places.append((nearest_project(Path.cwd()) or Path.cwd()) / spec.suite_id)
     if (path := next((each for each in places if each.is_file()), None)) is None:
         raise InputError(f"Run {run_id} is of {spec.suite_id}, which is not here. Go to its folder first.")

@@ -29,6 +29,6 @@ class Transcript:
 def last_words(stderr: bytes | bytearray) -> str:
     """The line that says why a program died. Libraries and Node print more after it."""
     tail = bytes(stderr[-_LAST_BYTES:]).strip()
-    errors = [python or node for python, node in _ERROR_LINE.findall(tail)]
+    errors: list[bytes] = [python or node for python, node in _ERROR_LINE.findall(tail)]
     line = errors[-1] if errors else tail.rpartition(b"\n")[2]
-    return bytes(line[:300]).decode(errors="replace")
+    return line[:300].decode(errors="replace")

@@ -9,7 +9,7 @@ import pytest
 
 from counterfoil.artifacts.store import ArtifactStore
 from counterfoil.client.project import Project
-from counterfoil.client.resuming import has_other_terms
+from counterfoil.client.resuming import prices_or_profiles_changed
 from counterfoil.embedded.home import Home
 from counterfoil.embedded.services import EmbeddedServices
 from counterfoil.formats.setup import Setup
@@ -93,11 +93,11 @@ def test_newer_built_in_profiles_do_not_keep_a_run_from_resuming(release, tmp_pa
     (manifest,) = home.glob("runs/2*/manifest.json")
     digest = record_from_json(manifest.read_bytes(), Manifest).spec.setup_digest
     frozen = Setup.from_bytes(ArtifactStore(home / "artifacts").read(digest))
-    assert not has_other_terms(Project.at(tmp_path), frozen)
+    assert not prices_or_profiles_changed(Project.at(tmp_path), frozen)
 
     config = tmp_path / "counterfoil.yaml"
     config.write_text(config.read_text().replace("0.04", "0.05"))
-    assert has_other_terms(Project.at(tmp_path), frozen)
+    assert prices_or_profiles_changed(Project.at(tmp_path), frozen)
 
 
 @pytest.mark.long

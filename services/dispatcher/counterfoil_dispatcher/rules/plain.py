@@ -137,7 +137,7 @@ def note_refusal(step: Step, refusal: Refusal) -> None:
     item.setback.CopyFrom(pb.Blocker(code=code, owner=owner, detail=refusal.message, evidence_refs=evidence))
 
 
-def note_proxys_refusals(step: Step, refusals: Sequence[Refusal]) -> None:
+def note_refusals_by_proxy(step: Step, refusals: Sequence[Refusal]) -> None:
     """Those of the turn's requests for the next item's kind that never reached the host."""
     for refusal in refusals:
         asked_host = refusal.reason == purchase_pb2.REFUSAL_REASON_OUTSIDE_PERMIT

@@ -99,7 +99,7 @@ def end_turn(step: Step, report: TurnReport, checkpoint: bytes | None, refusals:
         item_of(trial, turn.item_id).status = pb.ITEM_STATUS_AWAITING_MEDIA
         trial.phase = pb.PHASE_WAIT_MEDIA
     if step.is_plain:
-        plain.note_proxys_refusals(step, refusals)
+        plain.note_refusals_by_proxy(step, refusals)
         plain.look_again(step)
     if report.ending == pb.ENDING_INTERRUPTED:
         step.note(f"Turn {len(trial.turns)} was interrupted.", notable=True)
