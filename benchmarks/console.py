@@ -20,9 +20,9 @@ import sqlalchemy as sa
 
 from counterfoil import clock
 from counterfoil.artifacts.store import ArtifactStore
-from counterfoil.embedded.home import Home
+from counterfoil.home import Home
 from counterfoil.identity import derived_id, digest_of_json
-from counterfoil.serving.engines import Engines
+from counterfoil.serving.db.engines import Engines
 from counterfoil.v1 import dispatcher_pb2, judge_pb2, ledger_pb2, purchase_pb2, review_pb2, run_pb2
 from counterfoil.v1.artifacts_pb2 import ArtifactRef
 from counterfoil_dispatcher import store as dispatcher

@@ -17,7 +17,7 @@ import numpy as np
 import yaml
 from transformers import pipeline
 
-from counterfoil.formats.documents import parse_document
+from counterfoil.documents.document import parse_document
 from counterfoil.formats.truth import Span, Truth
 
 SUITE = Path(__file__).resolve().parents[1] / "fixtures/suites/product-ads"

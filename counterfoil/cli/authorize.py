@@ -41,8 +41,8 @@ def authorize(
     Given again, it sets new caps. What was charged or is held still counts against them.
     """
     from counterfoil.cli import balances, output
-    from counterfoil.client import books
-    from counterfoil.client.project import Project
+    from counterfoil.project.load import Project
+    from counterfoil.rpc import ledger
     from counterfoil.v1.ledger_pb2 import Authorization
 
     target, project = Target(home, server), Project.nearest(suite)
@@ -56,9 +56,9 @@ def authorize(
         per_call_micros=amount_of("--per-call", per_call),
         reviewed_codes=reviewed_code or [],
     )
-    decision = books.new_decision(by)
+    decision = ledger.new_decision(by)
     with target.connect("ledger", project=project.root) as connection:
-        balance = books.authorize(connection, consent, decision)
+        balance = ledger.authorize(connection, consent, decision)
     if as_json:
         output.print_json(balances.balance_json(balance))
         return

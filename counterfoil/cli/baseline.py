@@ -41,7 +41,8 @@ def promote(
 ) -> None:
     """Make a run the baseline of its suite's version."""
     from counterfoil.cli import output
-    from counterfoil.client import baselines, comparing
+    from counterfoil.worker import comparing
+    from counterfoil.worker.gate import baselines
 
     target = Target(home, server)
     with target.connect(*_NEEDS) as connection:
@@ -62,7 +63,7 @@ def promote(
 def list_baselines(as_json: JsonOption = False, home: HomeOption = None, server: ServerOption = None) -> None:
     """List baselines, newest first."""
     from counterfoil.cli import output
-    from counterfoil.client import baselines
+    from counterfoil.worker.gate import baselines
 
     with Target(home, server).connect(*_NEEDS) as connection:
         found: list[dict[str, Any]] = [

@@ -94,9 +94,9 @@ def compare(
     --min-pass-rate it is a gate on the candidate, and exits 0, 1 or 3.
     """
     from counterfoil.cli import output
-    from counterfoil.client import comparing
-    from counterfoil.client.gate_rules import Policy, decide
     from counterfoil.reports.contrasts import comparison_json, comparison_lines, gate_json
+    from counterfoil.worker import comparing
+    from counterfoil.worker.gate.policy import Policy, decide
 
     target, policy = Target(home, server), Policy(min_pass_rate, margin, inconclusive)
     cases, agents = _renames("--rename-case", rename_case), _renames("--rename-agent", rename_agent)

@@ -30,7 +30,7 @@ def credentials(
 ) -> None:
     """Create, add to or rotate a deployment's certificates and tokens. No secret is printed."""
     from counterfoil.cli import output
-    from counterfoil.client.issuing import Keyring
+    from counterfoil.serving.auth.issuing import Keyring
 
     added: dict[str, str] = {}
     for role, names in (("person", person), ("automation", automation), ("viewer", viewer)):

@@ -11,8 +11,8 @@ from counterfoil.cli.options import ByOption, HomeOption, JsonOption, RunArgumen
 from counterfoil.errors import InputError
 
 if TYPE_CHECKING:
-    from counterfoil.client.connection import Connection
-    from counterfoil.client.deciding import Proposal
+    from counterfoil.api.decisions import Proposal
+    from counterfoil.rpc.connection import Connection
 
 app = typer.Typer(
     help="Withdraw an agent, lift a token limit or start a new cohort, on a person's word.",
@@ -47,16 +47,21 @@ class _Signature:
 
 
 def _decide(connection: "Connection", proposal: "Proposal", signature: _Signature, as_json: bool) -> None:
+    from counterfoil.api.decisions import (
+        record,
+    )
+    from counterfoil.api.ledger import resolve
     from counterfoil.cli import decision_views, output
-    from counterfoil.client import books, deciding, ledger_rows, resolving
+    from counterfoil.reports import ledger_rows
+    from counterfoil.rpc import ledger
 
     if not as_json:
         decision_views.show_proposal(proposal)
     made = None
     if signature.evidence and not signature.dry_run:
-        digest = resolving.store_evidence(connection, signature.evidence)
-        signed = books.new_decision(signature.by, signature.reason, digest, signature.evidence)
-        made = deciding.record(connection, proposal, signed)
+        digest = resolve.store_evidence(connection, signature.evidence)
+        signed = ledger.new_decision(signature.by, signature.reason, digest, signature.evidence)
+        made = record(connection, proposal, signed)
     if as_json:
         output.print_json(proposal.as_json() | {"decision": made and ledger_rows.decision_json(made)})
     else:
@@ -79,13 +84,13 @@ def withdraw(
 
     Its costs, holds and finished trials stay, and nobody gets its quota. It cannot be undone.
     """
-    from counterfoil.client import deciding
+    from counterfoil.api.decisions import (
+        propose_withdrawal,
+    )
 
     signature = _Signature(evidence, reason, by, dry_run)
     with Target(home, server).connect("ledger", "dispatcher") as connection:
-        _decide(
-            connection, deciding.propose_withdrawal(connection, Path(run).name, agent), signature, as_json
-        )
+        _decide(connection, propose_withdrawal(connection, Path(run).name, agent), signature, as_json)
 
 
 @app.command()
@@ -115,20 +120,23 @@ def lift_token_limit(
 
     Tokens are still counted, and every other limit stays. It cannot be undone.
     """
-    from counterfoil.client import deciding
+    from counterfoil.api.decisions import (
+        propose_lift_in_run,
+        propose_lift_in_suite,
+    )
 
     if bool(run) == bool(suite):
         raise InputError("Say where the limit is lifted: give RUN or --suite SUITE, and not both.")
     signature, target = _Signature(evidence, reason, by, dry_run), Target(home, server)
     if run:
         with target.connect("ledger", "dispatcher") as connection:
-            proposal = deciding.propose_lift_in_run(connection, Path(run).name, agent or [], case or [])
+            proposal = propose_lift_in_run(connection, Path(run).name, agent or [], case or [])
             _decide(connection, proposal, signature, as_json)
         return
-    from counterfoil.client.project import Project
+    from counterfoil.project.load import Project
 
     project = Project.nearest(suite)
-    proposal = deciding.propose_lift_in_suite(
+    proposal = propose_lift_in_suite(
         project.suite(suite).registry, project.agent_ids([]), project.agent_ids(agent or []), case or []
     )
     with target.connect("ledger", "dispatcher", project=project.root) as connection:
@@ -149,11 +157,13 @@ def new_cohort(
 
     Old UNKNOWNs keep their holds, and old costs still count against the caps. It cannot be undone.
     """
-    from counterfoil.client import deciding
+    from counterfoil.api.decisions import (
+        propose_new_cohort,
+    )
 
     signature = _Signature(evidence, reason, by, dry_run)
     with Target(home, server).connect("ledger", "dispatcher") as connection:
-        _decide(connection, deciding.propose_new_cohort(connection), signature, as_json)
+        _decide(connection, propose_new_cohort(connection), signature, as_json)
 
 
 @app.command("list")
@@ -166,13 +176,14 @@ def list_(
     server: ServerOption = None,
 ) -> None:
     """List all decisions, oldest first."""
+    from counterfoil.api.ledger.save import save_evidence
     from counterfoil.cli import decision_views, output
-    from counterfoil.client import ledger_rows, saving
+    from counterfoil.reports import ledger_rows
     from counterfoil.v1.ledger_pb2 import ListDecisionsRequest
 
     with Target(home, server).connect("submitter" if save else "ledger") as connection:
         decisions = connection.ledger.ListDecisions(ListDecisionsRequest()).decisions
-        saved = saving.save_evidence(connection, decisions, save) if save else {}
+        saved = save_evidence(connection, decisions, save) if save else {}
     if as_json:
         output.print_json(
             [ledger_rows.decision_json(each) | {"saved": saved.get(each.id)} for each in decisions]

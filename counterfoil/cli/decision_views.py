@@ -9,7 +9,7 @@ from counterfoil.cli.ledger_advice import explain
 from counterfoil.v1.ledger_pb2 import Decision
 
 if TYPE_CHECKING:
-    from counterfoil.client.deciding import Proposal
+    from counterfoil.api.decisions import Proposal
 
 
 def show_proposal(proposal: "Proposal") -> None:

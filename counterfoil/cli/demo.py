@@ -22,13 +22,14 @@ def demo(as_json: JsonOption = False, home: HomeOption = None, server: ServerOpt
     It keeps its records in a new temporary home, unless --home or COUNTERFOIL_HOME gives one.
     """
     from counterfoil.cli import demo_bill, evaluation, output
-    from counterfoil.client import books, launching
-    from counterfoil.client.estimates import planned_purchases, used
-    from counterfoil.client.project import Project
-    from counterfoil.client.specification import RunOptions
-    from counterfoil.client.templates import copy_project
+    from counterfoil.project.load import Project
+    from counterfoil.project.staged_estimate import planned_purchases, used
+    from counterfoil.project.templates import copy_project
     from counterfoil.reports.summary import summarize
+    from counterfoil.rpc import ledger
     from counterfoil.v1.ledger_pb2 import Authorization, Filter
+    from counterfoil.worker import execute
+    from counterfoil.worker.create_run import RunOptions
 
     target = Target(home, server)
     target.home = target.given_home() or Path(tempfile.mkdtemp(prefix="counterfoil-demo-"))
@@ -39,7 +40,7 @@ def demo(as_json: JsonOption = False, home: HomeOption = None, server: ServerOpt
         project = Project.at(folder)
         suite, subject = project.suite(_SUITE), f"suite:{_SUITE}"
         # Just enough for one more run, whatever earlier demos in this home have used.
-        earlier = books.balance_of(connection, subject)
+        earlier = ledger.balance_of(connection, subject)
         cost = sum(
             each.greatest_micros
             for each in planned_purchases(project, suite.registry, list(suite.registry.cases))
@@ -51,13 +52,13 @@ def demo(as_json: JsonOption = False, home: HomeOption = None, server: ServerOpt
             currency=project.config.currency,
             total_micros=share * len(_SCRIPT),
         )
-        books.authorize(
-            connection, consent, books.new_decision(None, "counterfoil demo, on the practice provider")
+        ledger.authorize(
+            connection, consent, ledger.new_decision(None, "counterfoil demo, on the practice provider")
         )
 
-        with launching.begun(connection, project, suite, RunOptions(), output.warn) as (run, runner):
+        with execute.begun(connection, project, suite, RunOptions(), output.warn) as (run, runner):
             result = evaluation.evaluate(connection, project, run, runner, target)
-        submissions = list(books.submissions(connection, Filter(run_id=run.run_id)))
+        submissions = list(ledger.submissions(connection, Filter(run_id=run.run_id)))
 
     summary, bill = summarize(result), demo_bill.compare(folder / "practice-bill.jsonl", submissions)
     verdicts = {trial["agent_id"]: trial["verdict"] for trial in summary["trials"]}

@@ -35,11 +35,11 @@ def doctor(
     Exits 1 if a check is blocked.
     """
     from counterfoil.cli import output
-    from counterfoil.client.project import Project
-    from counterfoil.client.readiness.examination import examine
     from counterfoil.errors import InputError
     from counterfoil.identity import record_to_dict
     from counterfoil.project.evaluation import is_evaluation_file
+    from counterfoil.project.load import Project
+    from counterfoil.worker.readiness.examination import examine
 
     if suite and is_evaluation_file(suite):
         raise InputError(f"{suite} is an evaluation. Check it with: counterfoil validate {suite}")

@@ -55,16 +55,16 @@ def evaluate(
     Exits 0 if every trial passed, 1 if any failed, and 3 if the run paused, or none failed but some
     could not be judged or wait for a person. --min-pass-rate and --baseline set another gate.
     """
-    from counterfoil.embedded.home import nearest_project
+    from counterfoil.home import nearest_project
 
     budget_micros = amount_of("--budget", budget)
     target = Target(home, server).for_project(nearest_project(file.resolve().parent))
     context.with_resource(target.head_start(None))
 
     from counterfoil.cli import evaluation
-    from counterfoil.client.gates import GateRequest
-    from counterfoil.client.specification import RunOptions
     from counterfoil.project.evaluation import check_agents, load_evaluation
+    from counterfoil.worker.create_run import RunOptions
+    from counterfoil.worker.gate.settle import GateRequest
 
     project, suite = load_evaluation(file)
     registry = suite.registry

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from counterfoil.cli import output
-from counterfoil.client.project import LocalSuite
-from counterfoil.client.review_plans import planned_reviews
 from counterfoil.money import format_amount, format_money
-from counterfoil.project.estimate import OpenEstimate
+from counterfoil.project.load import LocalSuite
+from counterfoil.project.open_estimate import OpenEstimate
+from counterfoil.project.review_plans import planned_reviews
 from counterfoil.reports.text import counted, printable, shortened
 from counterfoil.v1.run_pb2 import Manifest
 

@@ -8,22 +8,23 @@ from pathlib import Path
 from counterfoil.cli import eval_plan, gating, output, plan
 from counterfoil.cli.options import Status, Target
 from counterfoil.cli.progress import showing
-from counterfoil.client import books, launching
-from counterfoil.client.binding import bound
-from counterfoil.client.connection import Connection
-from counterfoil.client.estimates import Estimate
-from counterfoil.client.project import LocalSuite, Project
-from counterfoil.client.runner_process import Runner
-from counterfoil.client.running import Interrupted, Paused
-from counterfoil.client.specification import RunOptions, create_run
+from counterfoil.project.binding import bound
+from counterfoil.project.load import LocalSuite, Project
+from counterfoil.project.staged_estimate import Estimate
 from counterfoil.reports.folder import RunFolder
 from counterfoil.reports.terminal import verdicts
+from counterfoil.rpc import ledger
+from counterfoil.rpc.connection import Connection
 from counterfoil.v1.dispatcher_pb2 import Run
 from counterfoil.v1.kinds import OPEN
 from counterfoil.v1.ledger_pb2 import Filter
 from counterfoil.v1.names import name_of
 from counterfoil.v1.purchase_pb2 import SubmissionState
 from counterfoil.v1.run_pb2 import Manifest
+from counterfoil.worker import execute
+from counterfoil.worker.create_run import RunOptions, create_run
+from counterfoil.worker.follow import Interrupted, Paused
+from counterfoil.worker.runner_process import Runner
 
 _MOST_NAMED = 3
 
@@ -36,7 +37,7 @@ def evaluate(connection: Connection, project: Project, run: Run, runner: Runner,
     manifest = connection.artifacts.read_record(run.manifest_digest, Manifest)
     try:
         with showing(manifest) as progress:
-            return launching.finish(connection, project, run, runner, progress, target.flags())
+            return execute.finish(connection, project, run, runner, progress, target.flags())
     except Paused as cause:
         raise Paused(
             f"{cause}\nMend that, and go on with: counterfoil resume {run.run_id}{target.flags()}\n"
@@ -44,7 +45,7 @@ def evaluate(connection: Connection, project: Project, run: Run, runner: Runner,
         ) from None
     except (KeyboardInterrupt, Interrupted) as cause:
         lines = [str(cause) or f"Run {run.run_id} was stopped."]
-        unsettled = list(books.submissions(connection, Filter(run_id=run.run_id, settled=False)))
+        unsettled = list(ledger.submissions(connection, Filter(run_id=run.run_id, settled=False)))
         if len(unsettled) > _MOST_NAMED:
             lines.append(
                 f"{len(unsettled):,} purchases are under way, and are still collected in the background."
@@ -67,7 +68,7 @@ def start(
     *,
     as_json: bool,
 ) -> Status:
-    estimate = launching.estimate_of(connection, project, suite, options)
+    estimate = execute.estimate_of(connection, project, suite, options)
     options = replace(options, agent_ids=estimate.agent_ids)
     project.check_commands(options.agent_ids)
     if suite.registry.is_open:
@@ -78,14 +79,14 @@ def start(
         plan.show_dry_run(suite, manifest, estimate, as_json=as_json)
         return Status.PASSED
     try:
-        launching.require_consent(
+        execute.require_consent(
             connection, suite.registry.suite_id, estimate, partial=options.partial, flags=target.flags()
         )
-    except launching.NotCovered:
+    except execute.NotCovered:
         plan.show_estimate(estimate, errors=True)
         raise
     plan.show_lanes(estimate, errors=True)
-    with launching.begun(connection, project, suite, options, output.warn) as (run, runner):
+    with execute.begun(connection, project, suite, options, output.warn) as (run, runner):
         folder = evaluate(connection, project, run, runner, target)
     return gating.conclude(connection, folder, as_json=as_json)
 
@@ -101,13 +102,13 @@ def _start_open(
     as_json: bool,
 ) -> Status:
     """The budget is the consent. A media model's price is the submitter's to say, so that comes first."""
-    cost_of = partial(launching.open_estimate_of, connection, project, suite, options, estimate)
+    cost_of = partial(execute.open_estimate_of, connection, project, suite, options, estimate)
     if not options.dry_run:
 
         def show_cost(binding_id: str) -> None:
             eval_plan.show_cost(cost_of(binding_id), errors=True)
 
-        with launching.begun(connection, project, suite, options, output.warn, show_cost) as (run, runner):
+        with execute.begun(connection, project, suite, options, output.warn, show_cost) as (run, runner):
             folder = evaluate(connection, project, run, runner, target)
         return gating.conclude(connection, folder, as_json=as_json)
     with bound(connection, project.providers, {}, output.warn) as binding:

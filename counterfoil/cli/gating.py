@@ -7,8 +7,8 @@ import typer
 from counterfoil.cli.options import Status
 
 if TYPE_CHECKING:
-    from counterfoil.client.connection import Connection
     from counterfoil.reports.folder import RunFolder
+    from counterfoil.rpc.connection import Connection
     from counterfoil.v1.comparison_pb2 import Gate
 
 MinPassRateOption = Annotated[
@@ -36,7 +36,7 @@ _STYLES = {"pass": "bold green", "fail": "bold red", "inconclusive": "bold yello
 
 
 def status_of(gate: "Gate") -> Status:
-    from counterfoil.client.gate_rules import counts_as
+    from counterfoil.worker.gate.policy import counts_as
 
     return _STATUSES[counts_as(gate)]
 
@@ -54,8 +54,8 @@ def show_lines(lines: list[str], style: str = "bold") -> None:
 
 def show_gate(gate: "Gate") -> None:
     from counterfoil.cli import output
-    from counterfoil.client.gate_rules import counts_as
     from counterfoil.reports.contrasts import clause_lines
+    from counterfoil.worker.gate.policy import counts_as
 
     show_lines(clause_lines(gate), _STYLES[gate.outcome])
     if counts_as(gate) != gate.outcome:
@@ -67,10 +67,10 @@ def show_gate(gate: "Gate") -> None:
 def conclude(connection: "Connection", folder: "RunFolder", *, as_json: bool) -> Status:
     """Prints the verdicts and the gate that the run was frozen with, and gives the exit status."""
     from counterfoil.cli import evaluation, output
-    from counterfoil.client.gate_rules import DEFAULT_POLICY
-    from counterfoil.client.gates import settle
     from counterfoil.reports.contrasts import comparison_lines, gate_json
     from counterfoil.reports.summary import summarize
+    from counterfoil.worker.gate.policy import DEFAULT_POLICY
+    from counterfoil.worker.gate.settle import settle
 
     gate = settle(connection, folder)
     if as_json:

@@ -74,12 +74,12 @@ def guard(
     For example:
       counterfoil guard --budget 5.00 --price 0.04 -- python make_images.py
     """
-    from counterfoil.cli.guard_run import Guard
-    from counterfoil.cli.guard_voice import Voice
-    from counterfoil.client.guard_job import Terms
-    from counterfoil.client.guard_prices import parse_price
-    from counterfoil.client.guard_providers import Variables, choose
-    from counterfoil.formats.documents import is_name
+    from counterfoil.documents.document import is_name
+    from counterfoil.guard.job import Terms
+    from counterfoil.guard.output import Voice
+    from counterfoil.guard.prices import parse_price
+    from counterfoil.guard.providers import Variables, choose
+    from counterfoil.guard.run import Guard
     from counterfoil.identity import random_id
     from counterfoil.v1.ledger_pb2 import GuardPolicy
 

@@ -15,9 +15,9 @@ _EVALUATION = "ads"
 
 def _enough_for(suite: str, folder: Path) -> int:
     """Whole units that pay for two runs, and at least 5. For a suite that buys nothing, 0."""
-    from counterfoil.client.estimates import planned_purchases
-    from counterfoil.client.project import Project
     from counterfoil.money import MICROS_PER_UNIT
+    from counterfoil.project.load import Project
+    from counterfoil.project.staged_estimate import planned_purchases
 
     project = Project.at(folder)
     registry = project.suite(suite).registry
@@ -41,7 +41,7 @@ def init(
 ) -> None:
     """Start a project to put your own photos and agent in."""
     from counterfoil.cli import output
-    from counterfoil.client.templates import copy_project
+    from counterfoil.project.templates import copy_project
 
     if evaluation and suite != "starter":
         raise InputError("--eval and --suite ask for different things. Give one of them.")

@@ -46,8 +46,9 @@ def list_(
     server: ServerOption = None,
 ) -> None:
     """List submissions, oldest first."""
+    from counterfoil.api.ledger.export import write_array
     from counterfoil.cli import ledger_views
-    from counterfoil.client import exporting, ledger_rows
+    from counterfoil.reports import ledger_rows
     from counterfoil.v1.ledger_pb2 import Filter
 
     if refused and model_calls:
@@ -57,7 +58,7 @@ def list_(
     with target.connect("ledger") as connection:
         rows = ledger_rows.rows(connection, what, Filter(run_id=run, agent_id=agent))
         if as_json:
-            exporting.write_array(sys.stdout, rows)
+            write_array(sys.stdout, rows)
         elif refused:
             ledger_views.show_refusals(list(rows))
         elif model_calls:
@@ -77,16 +78,18 @@ def show(
     server: ServerOption = None,
 ) -> None:
     """Show one submission with its history."""
+    from counterfoil.api.ledger import resolve
+    from counterfoil.api.ledger.save import save_files
     from counterfoil.cli import ledger_views, output
-    from counterfoil.client import ledger_rows, resolving, saving
+    from counterfoil.reports import ledger_rows
 
     target, saved = Target(home, server), None
     with target.connect("submitter" if save else "ledger") as connection:
-        found = resolving.story(connection, submission_id)
+        found = resolve.story(connection, submission_id)
         entries = list(ledger_rows.history(connection, found.history))
         if save:
             evidence = [entry["evidence"] for entry in entries if entry["evidence"]]
-            saved = [str(path) for path in saving.save_files(connection, found.submission, evidence, save)]
+            saved = [str(path) for path in save_files(connection, found.submission, evidence, save)]
     if as_json:
         output.print_json(ledger_views.detail_json(found, entries) | {"saved": saved})
         return
@@ -135,13 +138,15 @@ def history(as_json: JsonOption = False, home: HomeOption = None, server: Server
 
     Nothing in it is ever changed, and its amounts add up to the balances.
     """
+    from counterfoil.api.ledger.export import write_array
     from counterfoil.cli import ledger_history
-    from counterfoil.client import books, exporting, ledger_rows
+    from counterfoil.reports import ledger_rows
+    from counterfoil.rpc import ledger
 
     with Target(home, server).connect("ledger") as connection:
-        rows = ledger_rows.history(connection, books.entries(connection))
+        rows = ledger_rows.history(connection, ledger.entries(connection))
         if as_json:
-            exporting.write_array(sys.stdout, rows)
+            write_array(sys.stdout, rows)
         else:
             ledger_history.show_history(rows)
 
@@ -160,8 +165,9 @@ def export(
     server: ServerOption = None,
 ) -> None:
     """Write the records as CSV or as JSON Lines."""
+    from counterfoil.api.ledger.export import write_array, write_csv, write_lines
     from counterfoil.cli import output
-    from counterfoil.client import exporting, ledger_rows
+    from counterfoil.reports import ledger_rows
     from counterfoil.v1.ledger_pb2 import Filter
 
     if as_json and form and not path:
@@ -170,16 +176,16 @@ def export(
     with Target(home, server).connect("ledger") as connection:
         rows = ledger_rows.rows(connection, what, Filter())
         if as_json and not path:
-            exporting.write_array(sys.stdout, rows)
+            write_array(sys.stdout, rows)
             return
         try:
             with open(
                 path or sys.stdout.fileno(), "w", encoding="utf-8", newline="", closefd=bool(path)
             ) as file:
                 if form is Format.CSV:
-                    count = exporting.write_csv(file, ledger_rows.columns(what), rows)
+                    count = write_csv(file, ledger_rows.columns(what), rows)
                 else:
-                    count = exporting.write_lines(file, rows)
+                    count = write_lines(file, rows)
         except BrokenPipeError:
             raise
         except OSError as error:

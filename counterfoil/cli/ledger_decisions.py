@@ -50,11 +50,12 @@ def reconcile(
     It only reads, with the key that the request was sent with, and buys nothing. A task that bears
     the submission's own marker ends the UNKNOWN. Any other is a candidate, for you to resolve.
     """
+    from counterfoil.api.ledger import reconcile as reconciling
+    from counterfoil.api.ledger import resolve as resolving
+    from counterfoil.api.ledger.lookups import lookups
     from counterfoil.cli import ledger_findings, ledger_outcomes, output
     from counterfoil.cli.ledger_advice import Advice, warn
-    from counterfoil.client import reconciling, resolving
-    from counterfoil.client.guard_providers import Variables
-    from counterfoil.client.lookups import lookups
+    from counterfoil.guard.providers import Variables
 
     target, variables = Target(home, server), Variables.read(env_file)
     advice, findings = Advice(target, env_file), []
@@ -121,11 +122,13 @@ def resolve(
     Give one of --task, --charged and --not-bought. The decision is kept with its evidence. A
     later one can correct its amount, and nothing else.
     """
+    from counterfoil.api.ledger import resolve as resolving
+    from counterfoil.api.ledger.lookups import lookups
     from counterfoil.cli import ledger_outcomes, output
     from counterfoil.cli.ledger_advice import Advice, warn
-    from counterfoil.client import books, ledger_rows, resolving
-    from counterfoil.client.guard_providers import Variables
-    from counterfoil.client.lookups import lookups
+    from counterfoil.guard.providers import Variables
+    from counterfoil.reports import ledger_rows
+    from counterfoil.rpc import ledger
 
     request = resolving.instruction(task, charged, not_bought)
     if task is not None and ledger_rows.is_model_call(submission_id):
@@ -151,7 +154,7 @@ def resolve(
         if ledger_rows.is_model_call(submission_id):
             request.model_call_id = submission_id
             _confirm(resolving.question_before(request, resolving.model_call(connection, submission_id)), yes)
-            request.decision.CopyFrom(books.new_decision(by, reason, digest, evidence))
+            request.decision.CopyFrom(ledger.new_decision(by, reason, digest, evidence))
             ledger_outcomes.show_call(
                 connection.ledger.Resolve(request).model_call, request.decision, as_json
             )
@@ -163,7 +166,7 @@ def resolve(
         elif not_bought:
             resolving.await_sender(connection, before)
         request.submission_id = before.id
-        request.decision.CopyFrom(books.new_decision(by, reason, digest, evidence))
+        request.decision.CopyFrom(ledger.new_decision(by, reason, digest, evidence))
         after = connection.ledger.Resolve(request).submission
         if unchecked:
             warn(f"Resolved on your evidence alone. {unchecked}")
@@ -190,15 +193,16 @@ def write_off(
 
     It stays UNKNOWN, and its hold still counts against the budget. Only for guard jobs and open cases.
     """
+    from counterfoil.api.ledger import resolve as resolving
     from counterfoil.cli import ledger_outcomes, output
-    from counterfoil.client import books, resolving
+    from counterfoil.rpc import ledger
     from counterfoil.v1.ledger_pb2 import RESOLUTION_WRITTEN_OFF, ResolveRequest
 
     target = Target(home, server)
     with target.connect("ledger") as connection:
         before = resolving.story(connection, submission_id).submission
         request = ResolveRequest(
-            decision=books.new_decision(by, reason),
+            decision=ledger.new_decision(by, reason),
             submission_id=before.id,
             resolution=RESOLUTION_WRITTEN_OFF,
         )
@@ -230,12 +234,13 @@ def unfreeze(
 
     It never ends an UNKNOWN: that takes evidence. See `ledger reconcile`.
     """
+    from counterfoil.api.ledger import resolve as resolving
     from counterfoil.cli import ledger_freezes, output
-    from counterfoil.client import books, resolving
+    from counterfoil.rpc import ledger
 
     target = Target(home, server)
     with target.connect("ledger") as connection:
-        thaw = resolving.unfreeze(connection, subject, agent, books.new_decision(by, reason))
+        thaw = resolving.unfreeze(connection, subject, agent, ledger.new_decision(by, reason))
     if as_json:
         output.print_json(ledger_freezes.thaw_json(thaw))
     else:

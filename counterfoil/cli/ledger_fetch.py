@@ -23,11 +23,11 @@ def fetch(
 
     It only reads, with the key that the request was sent with, and buys nothing.
     """
+    from counterfoil.api.ledger import resolve
+    from counterfoil.api.ledger.lookups import lookups
     from counterfoil.cli import output
     from counterfoil.cli.ledger_advice import Advice, explain, suggest, warn
-    from counterfoil.client import resolving
-    from counterfoil.client.guard_providers import Variables
-    from counterfoil.client.lookups import lookups
+    from counterfoil.guard.providers import Variables
     from counterfoil.reports.submissions import submission_json
     from counterfoil.v1 import purchase_pb2
     from counterfoil.v1.names import name_of
@@ -47,7 +47,7 @@ def fetch(
         target.connect("submitter") as connection,
         lookups(connection, Variables.read(env_file), warn) as reach,
     ):
-        submission = resolving.story(connection, submission_id).submission
+        submission = resolve.story(connection, submission_id).submission
         if submission.state == purchase_pb2.SUBMISSION_STATE_UNKNOWN:
             raise InputError(
                 f"{submission.id} is UNKNOWN, so it has no task or link to fetch.\n"

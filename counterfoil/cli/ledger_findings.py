@@ -3,11 +3,11 @@
 from typing import Any
 
 from counterfoil import clock
+from counterfoil.api.ledger.finding_words import explanation, fields_of
+from counterfoil.api.ledger.lookups import went_to_started_program
+from counterfoil.api.ledger.reconcile import Finding, Result
 from counterfoil.cli import output
 from counterfoil.cli.ledger_advice import Advice, explain, suggest
-from counterfoil.client.finding_words import explanation, fields_of
-from counterfoil.client.lookups import went_to_started_program
-from counterfoil.client.reconciling import Finding, Result
 from counterfoil.money import format_money
 from counterfoil.reports.submissions import submission_json
 from counterfoil.reports.text import shortened

@@ -10,7 +10,7 @@ from counterfoil.v1.names import word_of
 from counterfoil.v1.purchase_pb2 import FREEZE_CAUSE_UNKNOWN_OUTCOME, Freeze, FreezeCause
 
 if TYPE_CHECKING:
-    from counterfoil.client.resolving import Thaw
+    from counterfoil.api.ledger.resolve import Thaw
 
 
 def freeze_json(freeze: Freeze) -> dict[str, Any]:

@@ -6,9 +6,9 @@ from decimal import Decimal
 
 from counterfoil.cli import output
 from counterfoil.cli.ledger_advice import explain
-from counterfoil.client.ledger_rows import Row
 from counterfoil.identity import DIGEST_PATTERN, short
 from counterfoil.money import format_amount, to_micros
+from counterfoil.reports.ledger_rows import Row
 from counterfoil.reports.text import printable
 
 _SIDES = ("held", "charged")

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
+from counterfoil.api.ledger import resolve
 from counterfoil.cli import ledger_freezes, output
 from counterfoil.cli.ledger_advice import Advice, explain, suggest
 from counterfoil.cli.options import Target
-from counterfoil.client import resolving
-from counterfoil.client.connection import Connection
-from counterfoil.client.ledger_rows import model_call_json
 from counterfoil.money import format_money
+from counterfoil.reports.ledger_rows import model_call_json
 from counterfoil.reports.submissions import submission_json
+from counterfoil.rpc.connection import Connection
 from counterfoil.v1.ledger_pb2 import Decision
 from counterfoil.v1.names import name_of
 from counterfoil.v1.purchase_pb2 import Freeze, ModelCall, Submission, SubmissionState
@@ -20,7 +20,7 @@ def see_through(connection: Connection, submission: Submission, seconds: int) ->
     if submission.settled:
         return submission
     explain(f"Watching task {submission.task_id} to its end...", "dim", errors=True)
-    return resolving.awaited(connection, submission, seconds, settled=True)
+    return resolve.awaited(connection, submission, seconds, settled=True)
 
 
 def _decided(decision: Decision) -> dict[str, str]:

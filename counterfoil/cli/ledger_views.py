@@ -8,8 +8,8 @@ from rich.text import Text
 from counterfoil.cli import ledger_freezes, ledger_history, output
 from counterfoil.cli.ledger_advice import Advice, suggest
 from counterfoil.cli.options import Target
-from counterfoil.client.ledger_rows import Row
 from counterfoil.identity import short
+from counterfoil.reports.ledger_rows import Row
 from counterfoil.reports.submissions import submission_json
 from counterfoil.reports.text import printable, shortened
 from counterfoil.v1.ledger_pb2 import GetSubmissionResponse

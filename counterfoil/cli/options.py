@@ -12,8 +12,8 @@ import typer
 from counterfoil.errors import InputError
 
 if TYPE_CHECKING:
-    from counterfoil.client.connection import Connection
-    from counterfoil.embedded.home import Home
+    from counterfoil.home import Home
+    from counterfoil.rpc.connection import Connection
 
 
 class Status(IntEnum):
@@ -70,7 +70,7 @@ class Target:
         return self.home or given_first.home or (Path(from_environment) if from_environment else None)
 
     def find_home(self, project: Path | None = None) -> "Home":
-        from counterfoil.embedded.home import Home
+        from counterfoil.home import Home
 
         return Home.find(self.given_home(), project)
 
@@ -81,15 +81,15 @@ class Target:
 
     def connect(self, *needs: str, project: Path | None = None) -> AbstractContextManager["Connection"]:
         """With the named services, or with all five."""
-        from counterfoil.client.connection import connect
-        from counterfoil.serving.settings import SERVICES
+        from counterfoil.connect import connect
+        from counterfoil.v1.names import SERVICES
 
         return connect(self.find_home(project), self.server or given_first.server, needs or SERVICES)
 
     def head_start(self, project: Path | None) -> AbstractContextManager[None]:
         """For a command that has much to import before it connects to all five."""
-        from counterfoil.embedded.services import EmbeddedServices
-        from counterfoil.serving.settings import SERVICES
+        from counterfoil.embedded.supervisor import EmbeddedServices
+        from counterfoil.v1.names import SERVICES
 
         if self.server or given_first.server:
             return nullcontext()

@@ -7,10 +7,10 @@ from typing import Any
 from google.protobuf.json_format import MessageToDict
 
 from counterfoil.cli import output
-from counterfoil.client.estimates import Estimate
-from counterfoil.client.project import LocalSuite
-from counterfoil.client.review_plans import PlannedReview, planned_reviews
 from counterfoil.money import format_amount, format_money
+from counterfoil.project.load import LocalSuite
+from counterfoil.project.review_plans import PlannedReview, planned_reviews
+from counterfoil.project.staged_estimate import Estimate
 from counterfoil.reports.contrasts import listed
 from counterfoil.v1.dispatcher_pb2 import LanePreview
 from counterfoil.v1.run_pb2 import Manifest

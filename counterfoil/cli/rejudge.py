@@ -37,7 +37,7 @@ def after_review(target: Target, review: "Review", *, quietly: bool) -> int | No
     if not review.question.after:
         return None
     from counterfoil.cli import evaluation, output
-    from counterfoil.client.rejudging import rejudge_after_review
+    from counterfoil.worker.rejudge import rejudge_after_review
 
     run_id = review.question.run_id
     try:
@@ -70,7 +70,8 @@ def rejudge(
     The new judgment stands beside the old, in the run's folder. It exits as the run's gate says.
     """
     from counterfoil.cli import gating
-    from counterfoil.client import comparing, rejudging
+    from counterfoil.worker import comparing
+    from counterfoil.worker import rejudge as rejudging
 
     target = Target(home, server)
     # A mistyped path need not wait for services.

@@ -52,10 +52,10 @@ def _start(
     from dataclasses import replace
 
     from counterfoil.cli import evaluation, output
-    from counterfoil.client.launching import NothingLeft
-    from counterfoil.client.project import Project
-    from counterfoil.client.repairing import rerun_options
     from counterfoil.project.evaluation import check_agents, evaluation_of_run
+    from counterfoil.project.load import Project
+    from counterfoil.worker.child_runs import rerun_options
+    from counterfoil.worker.execute import NothingLeft
 
     with target.connect() as connection:
         spec, options = rerun_options(connection, Path(run).name, kind)

@@ -11,7 +11,7 @@ from counterfoil.cli.options import ByOption, HomeOption, JsonOption, ServerOpti
 from counterfoil.errors import InputError
 
 if TYPE_CHECKING:
-    from counterfoil.client.connection import Connection
+    from counterfoil.rpc.connection import Connection
     from counterfoil.v1.review_pb2 import Review
 
 app = typer.Typer(help="See and answer what waits for a review.", no_args_is_help=True)
@@ -46,7 +46,7 @@ def list_reviews(
 ) -> None:
     """List the reviews that wait, oldest first."""
     from counterfoil.cli import output, review_views
-    from counterfoil.client.review_queue import each_review, review_row
+    from counterfoil.rpc.reviews import each_review, review_row
     from counterfoil.v1.dispatcher_pb2 import GetRunRequest
     from counterfoil.v1.review_pb2 import ListReviewsRequest
 
@@ -82,7 +82,7 @@ def show(
 ) -> None:
     """Write out a review's files for you to open, and show its rubric."""
     from counterfoil.cli import output, review_views
-    from counterfoil.client import review_queue
+    from counterfoil.rpc import reviews as review_queue
 
     target = Target(home, server)
     with target.connect("review", "dispatcher") as connection:
@@ -106,7 +106,7 @@ def show(
 
 def _conclude(target: Target, review: "Review", as_json: bool) -> None:
     from counterfoil.cli import output, review_views
-    from counterfoil.client.review_queue import review_row
+    from counterfoil.rpc.reviews import review_row
 
     if not as_json:
         output.say(f"The {review_views.what(review)} is {review_views.standing(review)}.")
@@ -117,7 +117,7 @@ def _conclude(target: Target, review: "Review", as_json: bool) -> None:
 
 def _unanswered(connection: "Connection", review_id: str) -> "Review":
     from counterfoil.cli.review_views import standing
-    from counterfoil.client.review_queue import find_review, waits_for
+    from counterfoil.rpc.reviews import find_review, waits_for
 
     review = find_review(connection, review_id)
     if not waits_for(review):
@@ -139,8 +139,8 @@ def approve(
 ) -> None:
     """Find every open criterion met. Say with --covered what you took in."""
     from counterfoil.cli import review_views
-    from counterfoil.client.books import new_decision
-    from counterfoil.client.review_queue import answer_as_person, needed_coverage
+    from counterfoil.rpc.ledger import new_decision
+    from counterfoil.rpc.reviews import answer_as_person, needed_coverage
 
     target = Target(home, server)
     with target.connect("review") as connection:
@@ -171,8 +171,8 @@ def reject(
     server: ServerOption = None,
 ) -> None:
     """Find a criterion not met. A rejected output stays rejected for good."""
-    from counterfoil.client.books import new_decision
-    from counterfoil.client.review_queue import answer_as_person
+    from counterfoil.rpc.ledger import new_decision
+    from counterfoil.rpc.reviews import answer_as_person
 
     if not reason.strip():
         raise InputError("--reason is empty. Say what is wrong.")

@@ -6,8 +6,8 @@ from pathlib import Path
 from counterfoil import clock
 from counterfoil.cli import output
 from counterfoil.cli.ledger_advice import explain, suggest
-from counterfoil.client.review_queue import needed_coverage, waits_for
 from counterfoil.reports.text import printable, shortened
+from counterfoil.rpc.reviews import needed_coverage, waits_for
 from counterfoil.v1 import review_pb2 as pb
 from counterfoil.v1.names import word_of
 

@@ -71,16 +71,16 @@ def run(
     Exits 0 if every trial passed, 1 if any failed, and 3 if none failed but some could not be judged
     or wait for a person. --min-pass-rate and --baseline set another gate.
     """
-    from counterfoil.embedded.home import project_of
+    from counterfoil.home import project_of
 
     target, root = Target(home, server), project_of(suite)
     context.with_resource(target.head_start(root))
 
     from counterfoil.cli import evaluation
-    from counterfoil.client.gates import GateRequest
-    from counterfoil.client.project import Project
-    from counterfoil.client.specification import RunOptions
     from counterfoil.formats.passable import check_passable
+    from counterfoil.project.load import Project
+    from counterfoil.worker.create_run import RunOptions
+    from counterfoil.worker.gate.settle import GateRequest
 
     project = Project.at(root)
     local = project.suite(suite)
@@ -123,9 +123,9 @@ def resume(
     from pathlib import Path
 
     from counterfoil.cli import evaluation, output
-    from counterfoil.client.launching import attached
-    from counterfoil.client.resuming import reopen, resumable_run
-    from counterfoil.client.runner_process import standing_by
+    from counterfoil.worker.execute import attached
+    from counterfoil.worker.resume import reopen, resumable_run
+    from counterfoil.worker.runner_process import standing_by
 
     target, budget_micros = Target(home, server), amount_of("--budget", budget)
     with target.connect() as connection:

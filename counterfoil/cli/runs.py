@@ -27,8 +27,8 @@ def _folder_of(run: str, target: Target) -> Path:
             return folder
     if "/" in run:
         raise InputError(f"{run}: there is no such folder.")
-    from counterfoil.client.running import export_run
     from counterfoil.v1.dispatcher_pb2 import GetRunRequest
+    from counterfoil.worker.follow import export_run
 
     with target.connect("dispatcher") as connection:
         return export_run(connection, connection.dispatcher.GetRun(GetRunRequest(run_id=run)).run)
@@ -38,7 +38,7 @@ def _comparison_fault(run: "RunFolder", target: Target) -> str | None:
     """Only a gate with a baseline needs a service."""
     if run.gate is None or not run.gate.HasField("comparison"):
         return None
-    from counterfoil.client.gates import comparison_fault
+    from counterfoil.worker.gate.settle import comparison_fault
 
     with target.connect("judge") as connection:
         return comparison_fault(connection, run)
@@ -57,7 +57,7 @@ def _comparison_problems(folder: Path, target: Target) -> Iterator["Problem"]:
 
 
 def _newest(target: Target, limit: int) -> list["Run"]:
-    from counterfoil.client.tallies import bring_up_to_date
+    from counterfoil.api.tallies import bring_up_to_date
     from counterfoil.v1.dispatcher_pb2 import RUN_STATUS_SEALED, ListRunsRequest
 
     found: list[Run] = []

@@ -19,7 +19,7 @@ def _setting(name: str, metavar: str, text: str) -> Any:
 
 
 def _peers(service: str, listen: str, given: list[str]) -> dict[str, str]:
-    from counterfoil.serving.settings import SERVICES
+    from counterfoil.v1.names import SERVICES
 
     peers = {name: f"127.0.0.1:{_FIRST_PORT + index}" for index, name in enumerate(SERVICES)}
     if listen and service in peers:
@@ -65,7 +65,8 @@ def serve(
 
     SERVICE is dispatcher, ledger, submitter, review, judge or console. Commands reach them with --server.
     """
-    from counterfoil.serving.settings import Settings, require_local
+    from counterfoil.rpc.addresses import require_local
+    from counterfoil.serving.settings import Settings
 
     peers = _peers(service, listen, peer or [])
     if service == "console":
@@ -100,7 +101,7 @@ def migrate(database: Annotated[str, _setting("DATABASE", "URL", "postgresql://.
     import asyncio
     from importlib.resources import files
 
-    from counterfoil.serving.database import Database
+    from counterfoil.serving.db.database import Database
 
     if not database.startswith("postgres"):
         raise InputError("Give a postgresql:// URL. A home's SQLite files are migrated when it is next used.")

@@ -10,7 +10,7 @@ from counterfoil.cli.options import HomeOption, JsonOption, ServerOption, Target
 from counterfoil.errors import InputError
 
 if TYPE_CHECKING:
-    from counterfoil.client.tokens import Tokens
+    from counterfoil.serving.auth.console_tokens import Tokens
 
 _PORT = 7405
 
@@ -47,7 +47,7 @@ NameArgument = Annotated[str, typer.Argument(metavar="NAME", help="The person.")
 
 
 def _tokens(home: Path | None, folder: Path | None) -> "Tokens":
-    from counterfoil.client.tokens import Tokens
+    from counterfoil.serving.auth.console_tokens import Tokens
 
     return Tokens((folder or Target(home).find_home().root / "tokens").resolve())
 
@@ -79,9 +79,9 @@ def ui(
     It prints a link that signs you in, and also serves the admin API. Its own token is
     COUNTERFOIL_TOKEN, or else a new one each time.
     """
-    from counterfoil.client.books import new_decision
-    from counterfoil.client.console_settings import ConsoleSettings
-    from counterfoil.client.tokens import person
+    from counterfoil.rpc.ledger import new_decision
+    from counterfoil.serving.auth.console_tokens import person
+    from counterfoil.serving.console_settings import ConsoleSettings
 
     ConsoleSettings(
         home=Target(home).find_home().root,
@@ -109,7 +109,7 @@ def create(
 ) -> None:
     """Make a token for one person. It is shown this once."""
     from counterfoil.cli import output
-    from counterfoil.client.tokens import Role
+    from counterfoil.serving.auth.console_tokens import Role
 
     if not tokens:
         Target(home).find_home().create()

@@ -10,9 +10,9 @@ from typing import Any
 
 import grpc
 
-from counterfoil.embedded.home import Home, private_folder
 from counterfoil.errors import InputError
-from counterfoil.serving.roles import ALLOWED, Role
+from counterfoil.home import Home, private_folder
+from counterfoil.serving.auth.roles import ALLOWED, Role
 
 
 def is_read_only(home: Home) -> bool:

@@ -13,11 +13,12 @@ import runpy
 import sys
 from pathlib import Path
 
-from counterfoil.embedded.home import Home
+from counterfoil.home import Home
+from counterfoil.serving.settings import Settings
 
 _GRPC = ("counterfoil.serving.process",)
 _FORMATS = ("counterfoil.formats.config",)
-_TABLES = ("counterfoil.serving.database", "sqlalchemy.dialects.sqlite")
+_TABLES = ("counterfoil.serving.db.database", "sqlalchemy.dialects.sqlite")
 _MIGRATIONS = ("alembic.command", "alembic.config")
 # In the order of starting: the submitter has the most of its own to import.
 _IMPORTS = {
@@ -51,6 +52,18 @@ def _fork_each(home: Home, locks: dict[str, list[int]]) -> str | None:
     return None
 
 
+def _settings(home: Home, service: str) -> Settings:
+    addresses = home.addresses()
+    return Settings(
+        listen=addresses[service],
+        database=f"sqlite:///{home.database(service)}",
+        artifacts=home.root / "artifacts",
+        state=home.root / service,
+        peers=addresses,
+        users_lock=str(home.lock(f"{service}.users")),
+    )
+
+
 def _become(home: Home, name: str, alive: int) -> None:
     from setproctitle import setproctitle
 
@@ -64,7 +77,7 @@ def _become(home: Home, name: str, alive: int) -> None:
     # It names the process for whoever has to look at it; the lock alone says that it lives.
     os.ftruncate(alive, 0)
     os.write(alive, b"%d\n" % os.getpid())
-    os.environ.update(home.settings(name).to_environment())
+    os.environ.update(_settings(home, name).to_environment())
     runpy.run_module(f"counterfoil_{name}", run_name="__main__")
 
 

@@ -15,8 +15,8 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from counterfoil.embedded.home import last_line
 from counterfoil.errors import InputError
+from counterfoil.home import last_line
 
 _START_SECONDS = 60
 _LAST_WORDS_BYTES = 300
@@ -76,7 +76,7 @@ def _relay(process: "subprocess.Popen[bytes]") -> None:
 def _await_drained(address: str, binding_id: str) -> None:
     import grpc
 
-    from counterfoil.serving.channels import LONG_POLL_SECONDS, blocking_channel
+    from counterfoil.rpc.channels import LONG_POLL_SECONDS, blocking_channel
     from counterfoil.v1.submitter_pb2 import DrainRequest
     from counterfoil.v1.submitter_pb2_grpc import SubmitterServiceStub
 

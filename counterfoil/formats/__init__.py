@@ -1,3 +1,1 @@
-"""The files that people and agents write."""
-
-CONFIG_FILE = "counterfoil.yaml"
+"""The files that people and agents write: what each may hold, and whether they fit one another."""

@@ -4,9 +4,9 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
+from counterfoil.documents.document import Document, InnerPath, Name, Value
 from counterfoil.formats.cluster import Image
-from counterfoil.formats.documents import Document, InnerPath, Name, Value
-from counterfoil.formats.providers import Command, VariableName
+from counterfoil.providers.config import Command, VariableName
 
 
 class McpServer(Document):

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from pydantic import ConfigDict, Field, JsonValue
 
+from counterfoil.documents.document import Document
 from counterfoil.formats.case import Subject
-from counterfoil.formats.documents import Document
 
 PATCH_PATH = "analysis_patch.json"
 

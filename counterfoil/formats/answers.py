@@ -2,8 +2,8 @@
 
 from pydantic import ConfigDict, Field
 
+from counterfoil.documents.document import Document, Kind
 from counterfoil.formats.analysis import PATCH_PATH, AnalysisPatch
-from counterfoil.formats.documents import Document, Kind
 
 CLIP_PATH = "clip_analysis.json"
 ASSESSMENT_PATH = "self_assessment.json"

@@ -5,8 +5,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AwareDatetime, Field, model_validator
 
-from counterfoil.formats.documents import Document, InnerPath, Kind, Name, Value
-from counterfoil.formats.text_forms import Form
+from counterfoil.documents.document import Document, InnerPath, Kind, Name, Value
+from counterfoil.documents.text_forms import Form
 
 # "<case>/<item>"
 ItemAddress = Annotated[str, Form(r"^[\w.-]+/[\w.-]+$", "a case and its item, as CASE/ITEM")]

@@ -6,11 +6,11 @@ from functools import cache
 from pathlib import Path, PurePosixPath
 
 from counterfoil.artifacts.trees import Files, Folder
+from counterfoil.documents.document import D, Loaded, is_name
+from counterfoil.documents.yaml_nodes import Location
 from counterfoil.errors import InputError
 from counterfoil.formats.case import Case
 from counterfoil.formats.datasets import Sample, Template, read_samples
-from counterfoil.formats.documents import D, Loaded, is_name
-from counterfoil.formats.yaml_nodes import Location
 from counterfoil.v1.artifacts_pb2 import ArtifactRef
 
 _NOT_FOR_AGENTS = ("judge.yaml", "expected.md", "truth.yaml")

@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from counterfoil.formats.documents import Document
+from counterfoil.documents.document import Document
 
 AgentPhase = Literal["READY_FOR_REVIEW", "WAIT_MEDIA", "WAIT_REVIEW", "STEP_COMPLETE", "BLOCKED"]
 

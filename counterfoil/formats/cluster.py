@@ -4,8 +4,8 @@ from typing import Annotated
 
 from pydantic import Field, StringConstraints
 
-from counterfoil.formats.documents import Document
-from counterfoil.formats.text_forms import Form
+from counterfoil.documents.document import Document
+from counterfoil.documents.text_forms import Form
 
 Image = Annotated[
     str, StringConstraints(max_length=500), Form(r"^[!-~]+$", "an image's name, with no spaces")

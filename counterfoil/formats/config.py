@@ -4,14 +4,14 @@ from typing import Literal
 
 from pydantic import Field, field_validator
 
-from counterfoil.formats import CONFIG_FILE
+from counterfoil.documents.document import Currency, Document, Loaded, Name, parse_document
 from counterfoil.formats.agents import Agent
 from counterfoil.formats.case import Item
 from counterfoil.formats.cluster import Cluster
-from counterfoil.formats.documents import Currency, Document, Loaded, Name, parse_document
-from counterfoil.formats.providers import Provider
 from counterfoil.formats.reviewers import Reviewer, Webhook
 from counterfoil.formats.semantic import SemanticJudge
+from counterfoil.home import CONFIG_FILE
+from counterfoil.providers.config import Provider
 
 
 class Role(Document):

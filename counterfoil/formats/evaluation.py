@@ -6,13 +6,13 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, StringConstraints, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
+from counterfoil.documents.document import Document, FormatOne, InnerPath, Name
+from counterfoil.documents.text_forms import Form
 from counterfoil.formats.checks import on_files, on_items, on_purchases, on_steps
 from counterfoil.formats.checks.plugins import PluginCall
 from counterfoil.formats.config import Config
-from counterfoil.formats.documents import Document, FormatOne, InnerPath, Name
-from counterfoil.formats.prices import Amount
 from counterfoil.formats.rubric import Phrase
-from counterfoil.formats.text_forms import Form
+from counterfoil.providers.pricing import Amount
 
 EVALUATION_SUFFIXES = (".yaml", ".yml")
 DEFAULT_CONCURRENCY = 20

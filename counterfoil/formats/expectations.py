@@ -5,14 +5,14 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from counterfoil.artifacts.trees import Files
+from counterfoil.documents.document import Document, Loaded, Name
+from counterfoil.documents.yaml_nodes import Location
 from counterfoil.errors import InputError
 from counterfoil.formats.checks import fitting
 from counterfoil.formats.checks.choice import Check
-from counterfoil.formats.documents import Document, Loaded, Name
 from counterfoil.formats.open_cases import PlacedCheck
 from counterfoil.formats.registry import Registry
 from counterfoil.formats.semantic import Semantic
-from counterfoil.formats.yaml_nodes import Location
 
 JUDGE_FILE = "judge.yaml"
 

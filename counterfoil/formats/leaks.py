@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 
+from counterfoil.documents.yaml_nodes import Location
 from counterfoil.formats.case import Subject
 from counterfoil.formats.expectations import Expectations
 from counterfoil.formats.registry import Registry
-from counterfoil.formats.yaml_nodes import Location
 
 _START = r"(?<![A-Za-z0-9])"
 _VERSION = r"v?\d+(?:\.\d+)+"

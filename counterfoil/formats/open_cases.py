@@ -12,6 +12,8 @@ from typing import Any
 from pydantic import BaseModel, Field, TypeAdapter
 
 from counterfoil.artifacts.trees import Files
+from counterfoil.documents.document import D, Loaded, Name, Value, validate_document
+from counterfoil.documents.yaml_nodes import Location
 from counterfoil.errors import InputError
 from counterfoil.formats.agents import Agent
 from counterfoil.formats.case import Case, Gates, Input, Item, Prompt
@@ -19,12 +21,10 @@ from counterfoil.formats.checks.choice import Check
 from counterfoil.formats.checks.on_files import FileCheck, PathCheck
 from counterfoil.formats.checks.on_items import MediaCheck, ReviewCheck
 from counterfoil.formats.datasets import Sample, Template, read_samples, samples_from_rows
-from counterfoil.formats.documents import D, Loaded, Name, Value, validate_document
 from counterfoil.formats.evaluation import Evaluation, Grading, OpenCheck, Output, OutputKind, Task
-from counterfoil.formats.prices import Amount
 from counterfoil.formats.workspace import ANSWER_FILE, is_hosts_own
-from counterfoil.formats.yaml_nodes import Location
 from counterfoil.identity import canonical_json, digest_of_bytes, short
+from counterfoil.providers.pricing import Amount
 from counterfoil.v1.artifacts_pb2 import ArtifactRef
 
 MEDIA = ("image", "video")

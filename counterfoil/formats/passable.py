@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
+from counterfoil.documents.document import Loaded
 from counterfoil.formats.agents import Agent
 from counterfoil.formats.checks.base import BaseCheck, address_of
 from counterfoil.formats.checks.on_purchases import PurchasesCheck
-from counterfoil.formats.documents import Loaded
 from counterfoil.formats.expectations import Expectations
 from counterfoil.formats.registry import Registry
 

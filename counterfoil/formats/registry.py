@@ -7,17 +7,17 @@ from functools import cached_property
 from pathlib import PurePosixPath
 
 from counterfoil.artifacts.trees import Files
+from counterfoil.documents.document import D, Loaded, load_document
 from counterfoil.errors import InputError
-from counterfoil.formats import CONFIG_FILE
 from counterfoil.formats.case import Case, Item
 from counterfoil.formats.case_files import CaseFiles, Source
 from counterfoil.formats.config import Config
-from counterfoil.formats.documents import D, Loaded, load_document
 from counterfoil.formats.evaluation import EVALUATION_SUFFIXES
 from counterfoil.formats.open_cases import EvaluationFile, PlacedCheck
 from counterfoil.formats.rubric import Rubric
 from counterfoil.formats.suite import Budget, Budgets, Pools, Suite
 from counterfoil.formats.workflows import workflows_of
+from counterfoil.home import CONFIG_FILE
 from counterfoil.v1.artifacts_pb2 import ArtifactRef
 
 _MOST_IDS_SHOWN = 30

@@ -8,11 +8,11 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field
 
 from counterfoil.artifacts.trees import Files
+from counterfoil.documents.document import Document, InnerPath, Name, load_document
+from counterfoil.documents.text_forms import Form
 from counterfoil.errors import InputError
-from counterfoil.formats.documents import Document, InnerPath, Name, load_document
-from counterfoil.formats.providers import Command
-from counterfoil.formats.text_forms import Form
 from counterfoil.formats.truth import TRUTH_FILE, Digest, Truth, Words
+from counterfoil.providers.config import Command
 
 
 def _named_truth(path: str) -> str:

@@ -7,10 +7,10 @@ from typing import Annotated, Self, get_args
 
 from pydantic import Field, model_validator
 
-from counterfoil.formats.documents import Document, Name, Value
-from counterfoil.formats.providers import Command, VariableName
+from counterfoil.documents.document import Document, Name, Value
+from counterfoil.documents.text_forms import Form
 from counterfoil.formats.rubric import Coverage, Rubric, medium_of
-from counterfoil.formats.text_forms import Form
+from counterfoil.providers.config import Command, VariableName
 from counterfoil.v1 import review_pb2 as pb
 
 URL_PATTERN = r"^https?://[^/@\s]+(/\S*)?$"

@@ -5,8 +5,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, StringConstraints, model_validator
 
-from counterfoil.formats.documents import Document, Name
-from counterfoil.formats.text_forms import Form
+from counterfoil.documents.document import Document, Name
+from counterfoil.documents.text_forms import Form
 
 Coverage = Literal["text_read", "image_seen", "video_played", "audio_heard"]
 Medium = Literal["text", "image", "video"]

@@ -5,15 +5,15 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from counterfoil.formats import CONFIG_FILE
 from counterfoil.formats.case import Case
 from counterfoil.formats.config import Config
 from counterfoil.formats.evaluation import Evaluation
 from counterfoil.formats.expectations import Expectations
-from counterfoil.formats.profile import Profile
 from counterfoil.formats.rubric import Rubric
 from counterfoil.formats.suite import Suite
 from counterfoil.formats.truth import TRUTH_FILE, Truth
+from counterfoil.home import CONFIG_FILE
+from counterfoil.providers.profile import Profile
 
 
 @dataclass(frozen=True)

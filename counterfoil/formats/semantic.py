@@ -4,8 +4,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, StringConstraints, model_validator
 
-from counterfoil.formats.documents import Document, InnerPath, Name, Value
-from counterfoil.formats.providers import Command, VariableName
+from counterfoil.documents.document import Document, InnerPath, Name, Value
+from counterfoil.providers.config import Command, VariableName
 from counterfoil.v1.judge_pb2 import Judgment
 
 SHADOW_FOLDER = "shadow"

@@ -9,9 +9,9 @@ from typing import Annotated
 from pydantic import AfterValidator, ConfigDict, Field
 
 from counterfoil.artifacts.trees import Folder, place_inside
+from counterfoil.documents.document import Document, InnerPath, load_document
 from counterfoil.errors import CounterfoilError, InputError
-from counterfoil.formats.documents import Document, InnerPath, load_document
-from counterfoil.formats.providers import Command
+from counterfoil.providers.config import Command
 
 _MOST_FILES = 10_000
 

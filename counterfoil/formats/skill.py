@@ -2,8 +2,8 @@
 
 from pydantic import Field
 
-from counterfoil.formats.documents import Document
-from counterfoil.formats.providers import Command
+from counterfoil.documents.document import Document
+from counterfoil.providers.config import Command
 
 SKILL_FILE = "skill.yaml"
 

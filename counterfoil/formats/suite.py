@@ -4,8 +4,8 @@ from typing import Literal
 
 from pydantic import Field
 
+from counterfoil.documents.document import Document, FormatOne, Kind, Name
 from counterfoil.formats.case import ItemAddress
-from counterfoil.formats.documents import Document, FormatOne, Kind, Name
 from counterfoil.formats.requirements import Requirements
 from counterfoil.formats.services import Service, ServiceName
 

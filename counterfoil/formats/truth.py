@@ -5,8 +5,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AwareDatetime, Field, StringConstraints, model_validator
 
-from counterfoil.formats.documents import Document, FormatOne, InnerPath, Name
-from counterfoil.formats.text_forms import Form
+from counterfoil.documents.document import Document, FormatOne, InnerPath, Name
+from counterfoil.documents.text_forms import Form
 from counterfoil.identity import digest_of_json
 
 TRUTH_FILE = "truth.yaml"

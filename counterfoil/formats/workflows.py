@@ -1,6 +1,6 @@
 """Which of a suite's cases share a workflow, and the order in which they run."""
 
-from counterfoil.formats.documents import Loaded
+from counterfoil.documents.document import Loaded
 from counterfoil.formats.suite import Suite
 
 

@@ -8,20 +8,19 @@ from pathlib import Path
 from typing import Any
 
 from counterfoil.artifacts.trees import Folder
-from counterfoil.client.project import LocalSuite, Project, stored_config
-from counterfoil.embedded.home import Home, nearest_project
+from counterfoil.documents.document import Loaded, validate_document
+from counterfoil.documents.yaml_nodes import Location
 from counterfoil.errors import InputError
-from counterfoil.formats import CONFIG_FILE
 from counterfoil.formats.config import Config, check_references
 from counterfoil.formats.datasets import Template
-from counterfoil.formats.documents import Loaded, validate_document
 from counterfoil.formats.evaluation import EVALUATION_SUFFIXES
 from counterfoil.formats.expectations import load_expectations
 from counterfoil.formats.open_cases import EvaluationFile, fill_agent, fillable_of
-from counterfoil.formats.profile_patterns import matches
 from counterfoil.formats.registry import Registry, evaluation_registry
-from counterfoil.formats.setup import builtin_profiles, resolve_setup
-from counterfoil.formats.yaml_nodes import Location
+from counterfoil.home import CONFIG_FILE, Home, nearest_project
+from counterfoil.project.load import LocalSuite, Project, stored_config
+from counterfoil.providers.patterns import matches
+from counterfoil.providers.setup import builtin_profiles, resolve_setup
 from counterfoil.v1.run_pb2 import RunSpec
 
 

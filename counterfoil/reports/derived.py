@@ -3,13 +3,13 @@
 import json
 from typing import Any
 
-from counterfoil.client.gate_rules import Policy, decide
 from counterfoil.identity import digest_of_bytes
 from counterfoil.reports import layout
 from counterfoil.reports.folder import RunFolder, run_in
 from counterfoil.reports.rereading import Kind, Rereader
 from counterfoil.reports.summary import json_report, written_by
 from counterfoil.reports.writing import FORMATS
+from counterfoil.worker.gate.policy import Policy, decide
 
 _REWRITE = "Write it again with: counterfoil report RUN --rewrite"
 

@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from counterfoil.embedded.home import private_folder
+from counterfoil.home import private_folder
 from counterfoil.runner.bubblewrap import WRITABLE, NoSandbox, Sandbox
 from counterfoil.runner.hiding import Hidden
 from counterfoil.runner.installations import is_file

@@ -10,8 +10,8 @@ import grpc
 
 from counterfoil.artifacts.remote import RemoteArtifacts
 from counterfoil.errors import Unavailable
-from counterfoil.serving.channels import async_channel, blocking_channel
-from counterfoil.serving.statuses import plain_errors
+from counterfoil.rpc.channels import async_channel, blocking_channel
+from counterfoil.rpc.errors import plain_errors
 from counterfoil.v1.run_pb2 import ENDING_INTERRUPTED
 from counterfoil.v1.runner_pb2 import ConnectRequest, Hello, TurnOrder, TurnReport
 from counterfoil.v1.runner_pb2_grpc import RunnerServiceStub

@@ -10,11 +10,11 @@ from pathlib import Path
 
 import platformdirs
 
-from counterfoil.embedded.home import private_folder
 from counterfoil.formats.case_files import datasets_in
 from counterfoil.formats.services import service_places_in
+from counterfoil.home import private_folder
+from counterfoil.rpc.credentials import TOKEN_FILE
 from counterfoil.runner.installations import entries_of, is_file, real
-from counterfoil.serving.credentials import TOKEN_FILE
 
 _ANSWERS = ("judge.yaml", "expected.md", "truth.yaml")
 # Git's history holds the answers too.

@@ -5,12 +5,12 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from counterfoil.formats.agents import Agent
+from counterfoil.rpc.addresses import is_local
 from counterfoil.runner.bubblewrap import Sandbox
 from counterfoil.runner.environment import basic_environment, proxy_environment
 from counterfoil.runner.forwarding import Address
 from counterfoil.runner.launcher import SANDBOX, Launcher
 from counterfoil.runner.view import View
-from counterfoil.serving.settings import is_local
 from counterfoil.v1.submitter_pb2 import Access
 
 

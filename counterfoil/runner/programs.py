@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from counterfoil.formats.agents import Agent
-from counterfoil.formats.setup import Setup
+from counterfoil.providers.setup import Setup
 from counterfoil.runner import commands
 from counterfoil.runner.command_driver import drive_command
 from counterfoil.runner.mcp_servers import servers_of, write_config

@@ -13,11 +13,12 @@ from pathlib import Path
 from counterfoil import telemetry
 from counterfoil.artifacts.redaction import Redactor
 from counterfoil.artifacts.remote import RemoteArtifacts
-from counterfoil.embedded.home import private_folder
 from counterfoil.errors import InputError, Unavailable
 from counterfoil.formats.config import Config, parse_config
-from counterfoil.formats.setup import Setup
+from counterfoil.home import private_folder
 from counterfoil.identity import digest_of_file
+from counterfoil.providers.setup import Setup
+from counterfoil.rpc.errors import plain_errors
 from counterfoil.runner import commands
 from counterfoil.runner.bubblewrap import WRITABLE, NoSandbox
 from counterfoil.runner.canary import sandbox_fault
@@ -30,7 +31,6 @@ from counterfoil.runner.programs import Stage, program_for
 from counterfoil.runner.snapshots import SnapshotTooLarge, remove, take_snapshot
 from counterfoil.runner.transcripts import MAX_OUTPUT_BYTES, Transcript
 from counterfoil.runner.view import Needs, View, view_of
-from counterfoil.serving.statuses import plain_errors
 from counterfoil.v1 import run_pb2 as pb
 from counterfoil.v1.runner_pb2 import TurnOrder, TurnReport
 

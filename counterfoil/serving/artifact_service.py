@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Sequence
 
 from counterfoil.artifacts.store import CHUNK_BYTES, SMALL_AT_ONCE, SMALL_BYTES, ArtifactStore
 from counterfoil.errors import InputError
-from counterfoil.serving.statuses import Context
+from counterfoil.rpc.errors import Context
 from counterfoil.v1 import artifacts_pb2 as pb
 from counterfoil.v1.artifacts_pb2_grpc import ArtifactServiceServicer
 

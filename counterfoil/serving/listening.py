@@ -5,9 +5,9 @@ from pathlib import Path
 import grpc
 
 from counterfoil.errors import Unavailable
-from counterfoil.serving.channels import KEEPALIVE, MAX_MESSAGE_BYTES
-from counterfoil.serving.credentials import TLS_FILE, read_credential
-from counterfoil.serving.statuses import Admit, StatusInterceptor
+from counterfoil.rpc.channels import KEEPALIVE, MAX_MESSAGE_BYTES
+from counterfoil.rpc.credentials import TLS_FILE, read_credential
+from counterfoil.rpc.errors import Admit, StatusInterceptor
 
 
 def new_server(admit: Admit | None) -> grpc.aio.Server:

@@ -19,11 +19,12 @@ from grpc_reflection.v1alpha import reflection
 
 from counterfoil import telemetry
 from counterfoil.errors import CounterfoilError, Unavailable
-from counterfoil.serving.credentials import CALLERS_FILE
+from counterfoil.rpc.addresses import require_local
+from counterfoil.rpc.credentials import CALLERS_FILE
+from counterfoil.rpc.errors import Admit
 from counterfoil.serving.listening import listen, new_server
 from counterfoil.serving.logs import begin_logging
-from counterfoil.serving.settings import Settings, require_local
-from counterfoil.serving.statuses import Admit
+from counterfoil.serving.settings import Settings
 
 log = logging.getLogger(__name__)
 
@@ -103,7 +104,7 @@ def _gate(name: str, settings: Settings) -> Admit | None:
         for address in filter(None, (settings.listen, settings.proxy, settings.health)):
             require_local(address)
         return None
-    from counterfoil.serving.callers import Gate
+    from counterfoil.serving.auth.callers import Gate
 
     return Gate(name, Path(settings.credentials, CALLERS_FILE))
 

@@ -1,6 +1,5 @@
 """A service's settings. They travel as environment variables, whoever starts it."""
 
-import ipaddress
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
@@ -9,9 +8,9 @@ from pathlib import Path
 from counterfoil.artifacts.journal import JournaledStore
 from counterfoil.artifacts.store import ArtifactStore
 from counterfoil.errors import InputError
+from counterfoil.v1.names import SERVICES
 
 # In the order of their default ports.
-SERVICES = ("dispatcher", "ledger", "submitter", "review", "judge")
 
 
 @dataclass(frozen=True)
@@ -71,24 +70,4 @@ class Settings:
             state=Path(required("state")),
             peers={name: address for name in SERVICES if (address := optional(f"{name}_address"))},
             **{each.name: optional(each.name) for each in fields(cls) if each.default == ""},
-        )
-
-
-def is_local(address: str) -> bool:
-    if address.startswith("unix:"):
-        return True
-    host, _, port = address.rpartition(":")
-    try:
-        return port.isdigit() and (host == "localhost" or ipaddress.ip_address(host.strip("[]")).is_loopback)
-    except ValueError:
-        return False
-
-
-def require_local(address: str) -> None:
-    """Calls between services carry keys, so without TLS and credentials they stay on this machine."""
-    if not all(map(is_local, address.split(","))):
-        raise InputError(
-            f"{address!r} is not a loopback address with a port, such as 127.0.0.1:7400. "
-            "Any other needs TLS and a credential: set COUNTERFOIL_CREDENTIALS to a folder that "
-            "`counterfoil credentials` has made."
         )

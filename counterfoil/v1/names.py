@@ -1,8 +1,10 @@
-"""Enum values as people read them: SUBMISSION_STATE_NOT_SENT is NOT_SENT."""
+"""The services' names, and enum values as people read them: SUBMISSION_STATE_NOT_SENT is NOT_SENT."""
 
 from typing import Any
 
 _UNSPECIFIED = "UNSPECIFIED"
+
+SERVICES = ("dispatcher", "ledger", "submitter", "review", "judge")
 
 
 def _prefix(enum: Any) -> str:

@@ -2,13 +2,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from counterfoil.client.gate_rules import Policy, counts_as, decide
-from counterfoil.client.gates import GateRequest
 from counterfoil.errors import InputError
 from counterfoil.reports.standing import comparison_status, promotion_faults
 from counterfoil.v1 import comparison_pb2 as pb
 from counterfoil.v1 import judge_pb2, run_pb2
 from counterfoil.v1.ledger_pb2 import Decision
+from counterfoil.worker.gate.policy import Policy, counts_as, decide
+from counterfoil.worker.gate.settle import GateRequest
 from counterfoil_judge.comparison.comparing import compare
 
 VERDICTS = {"p": judge_pb2.VERDICT_PASS, "f": judge_pb2.VERDICT_FAIL, "i": judge_pb2.VERDICT_INVALID}

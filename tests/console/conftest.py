@@ -1,7 +1,7 @@
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from counterfoil.client.tokens import Role, Tokens
+from counterfoil.serving.auth.console_tokens import Role, Tokens
 from tests.console.site import Site, furnish
 from tests.support.practice import Practice
 from tests.support.programs import need

@@ -6,9 +6,9 @@ import psutil
 import pytest
 from fastapi.testclient import TestClient
 
-from counterfoil.client.console_settings import ConsoleSettings
-from counterfoil.embedded.home import Home
 from counterfoil.errors import InputError
+from counterfoil.home import Home
+from counterfoil.serving.console_settings import ConsoleSettings
 from counterfoil_console.access import Door
 from counterfoil_console.app import ROUTERS, make_app
 from counterfoil_console.files import FileCache

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from counterfoil.embedded.home import Home
-from counterfoil.embedded.services import EmbeddedServices
+from counterfoil.embedded.supervisor import EmbeddedServices
+from counterfoil.home import Home
 from counterfoil.identity import digest_of_bytes
-from counterfoil.serving.settings import SERVICES
+from counterfoil.v1.names import SERVICES
 from tests.support import cli
 from tests.support.gate import Gate
 from tests.support.practice import Practice

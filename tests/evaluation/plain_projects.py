@@ -2,7 +2,7 @@
 
 import shutil
 
-from counterfoil.client.templates import copy_project
+from counterfoil.project.templates import copy_project
 
 CASE = "product-ad"
 

@@ -13,8 +13,8 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
 
-from counterfoil.serving.channels import blocking_channel
-from counterfoil.serving.settings import SERVICES
+from counterfoil.rpc.channels import blocking_channel
+from counterfoil.v1.names import SERVICES
 from tests.support import cli
 from tests.support.collector import Collector
 from tests.support.projects import REAL_KEY, Project

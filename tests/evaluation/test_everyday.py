@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from counterfoil.client.templates import copy_project
 from counterfoil.identity import digest_of_bytes
+from counterfoil.project.templates import copy_project
 from tests.support.cli import counterfoil
 
 pytestmark = pytest.mark.long

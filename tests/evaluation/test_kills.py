@@ -8,7 +8,7 @@ import pytest
 
 from counterfoil.artifacts.store import ArtifactStore
 from counterfoil.media.videos import decode_video
-from counterfoil.serving.settings import SERVICES
+from counterfoil.v1.names import SERVICES
 from tests.support import cli
 from tests.support.gate import Gate
 from tests.support.projects import Result

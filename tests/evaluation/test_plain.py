@@ -6,8 +6,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from counterfoil.client.connection import connect
-from counterfoil.embedded.home import Home
+from counterfoil.connect import connect
+from counterfoil.home import Home
 from counterfoil.v1.review_pb2 import RevokeReviewsRequest
 from tests.evaluation.plain_projects import CASE, ordinary, with_demo_case
 from tests.support import cli

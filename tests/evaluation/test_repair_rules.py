@@ -5,10 +5,10 @@ from dataclasses import replace
 import pytest
 
 from counterfoil.artifacts.trees import Folder
-from counterfoil.client.templates import copy_project
 from counterfoil.errors import Conflict, InputError
 from counterfoil.formats.config import parse_config
 from counterfoil.formats.registry import load_registry
+from counterfoil.project.templates import copy_project
 from counterfoil.v1 import purchase_pb2, review_pb2
 from counterfoil.v1 import run_pb2 as pb
 from counterfoil.v1.dispatcher_pb2 import Lane, Workflow

@@ -12,9 +12,9 @@ import openpyxl
 import pytest
 
 from counterfoil.artifacts.trees import Folder
+from counterfoil.documents.document import is_name, parse_yaml
 from counterfoil.errors import InputError
 from counterfoil.formats.datasets import Template, read_samples, samples_from_rows
-from counterfoil.formats.documents import is_name, parse_yaml
 
 HEADER = ["SKU", "Product Name", "Price", "Idea"]
 ROWS = [

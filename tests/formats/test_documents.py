@@ -3,15 +3,15 @@ from decimal import Decimal
 import pytest
 
 from counterfoil.artifacts.trees import Folder
+from counterfoil.documents.document import parse_document
 from counterfoil.errors import InputError
 from counterfoil.formats.case import Case
 from counterfoil.formats.config import parse_config
-from counterfoil.formats.documents import parse_document
 from counterfoil.formats.expectations import Expectations
-from counterfoil.formats.providers import Provider
 from counterfoil.formats.suite import Suite
 from counterfoil.identity import digest_of_json
 from counterfoil.money import format_amount, parse_amount
+from counterfoil.providers.config import Provider
 
 SUITE = "format: 1\nversion: 1.10\ncases: [no, 007, 案例]\nworkflows: {04: [no]}\n"
 

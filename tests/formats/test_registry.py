@@ -9,11 +9,11 @@ import yaml
 
 from counterfoil.artifacts.store import ArtifactStore
 from counterfoil.artifacts.trees import StoredTree, tree_of
-from counterfoil.client.project import Project
 from counterfoil.errors import InputError
 from counterfoil.formats.expectations import load_expectations
 from counterfoil.formats.registry import load_registry
 from counterfoil.formats.schemas import FORMS, schema_of
+from counterfoil.project.load import Project
 from counterfoil.runner.hiding import Hidden
 from tests.support import cli
 

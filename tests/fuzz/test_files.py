@@ -11,16 +11,16 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from counterfoil.artifacts.trees import Folder
+from counterfoil.documents.document import parse_document, parse_json
 from counterfoil.errors import InputError
 from counterfoil.formats.answers import FORMS as ANSWERS
 from counterfoil.formats.checkpoint import Checkpoint
 from counterfoil.formats.checks import json_paths
 from counterfoil.formats.datasets import read_samples
-from counterfoil.formats.documents import parse_document, parse_json
-from counterfoil.formats.plan import parse_plan
 from counterfoil.formats.schemas import FORMS
 from counterfoil.identity import digest_of_json
 from counterfoil.money import format_amount, parse_amount
+from counterfoil.providers.plan import parse_plan
 from tests.fuzz.strategies import damaged, fuzzed, json_values
 
 ROOT = Path(__file__).parents[2]

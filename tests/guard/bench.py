@@ -13,9 +13,10 @@ from pathlib import Path
 import psutil
 import yaml
 
-from counterfoil.client import books
-from counterfoil.client.connection import Connection, connect
-from counterfoil.embedded.home import Home
+from counterfoil.connect import connect
+from counterfoil.home import Home
+from counterfoil.rpc import ledger
+from counterfoil.rpc.connection import Connection
 from counterfoil.v1.ledger_pb2 import Filter
 from tests.support import cli
 
@@ -109,7 +110,7 @@ class Bench:
         return Talk(self.start(command, *flags, stdin=subprocess.PIPE, **options))
 
     def submissions(self, job):
-        return list(books.submissions(self.connection, Filter(run_id=job)))
+        return list(ledger.submissions(self.connection, Filter(run_id=job)))
 
 
 @contextmanager

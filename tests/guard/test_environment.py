@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from counterfoil.client.guard_environment import direct_hosts
+from counterfoil.guard.environment import direct_hosts
 from tests.guard.bench import BUYER, KEY, KEYS, PROGRAMS, configure, curl, fresh, replies_of, report_of
 from tests.support import cli
 from tests.support.programs import need

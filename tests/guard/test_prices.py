@@ -2,8 +2,8 @@
 
 import pytest
 
-from counterfoil.client.guard_prices import parse_price
 from counterfoil.errors import InputError
+from counterfoil.guard.prices import parse_price
 from tests.guard.bench import curl, fresh, report_of
 from tests.guard.test_spending import codes
 from tests.submitter.shopping import Server

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import httpx
 
-from counterfoil.serving.certificates import Issuer, new_authority
+from counterfoil.serving.auth.certificates import Issuer, new_authority
 from tests.integration import namespace
 from tests.integration.compose import BIN
 from tests.support.cli import eventually

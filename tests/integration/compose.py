@@ -14,9 +14,9 @@ from pathlib import Path
 
 import psycopg
 
-from counterfoil.client.issuing import Keyring
-from counterfoil.serving.credentials import CA_FILE, TOKEN_FILE, Identity
-from counterfoil.serving.settings import SERVICES
+from counterfoil.rpc.credentials import CA_FILE, TOKEN_FILE, Identity
+from counterfoil.serving.auth.issuing import Keyring
+from counterfoil.v1.names import SERVICES
 from tests.support.cli import eventually
 from tests.support.collector import Collector
 from tests.support.postgres import Postgres

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from counterfoil.client.issuing import Keyring
+from counterfoil.serving.auth.issuing import Keyring
 from tests.integration.compose import Containers, Given, Processes
 from tests.support import cli
 from tests.support.practice import Practice

@@ -7,12 +7,12 @@ from contextlib import ExitStack
 import grpc
 import pytest
 
-from counterfoil.serving.channels import blocking_channel
-from counterfoil.serving.credentials import Identity
-from counterfoil.serving.settings import SERVICES
+from counterfoil.rpc.channels import blocking_channel
+from counterfoil.rpc.credentials import Identity
 from counterfoil.v1 import artifacts_pb2, dispatcher_pb2, runner_pb2
 from counterfoil.v1.artifacts_pb2_grpc import ArtifactServiceStub
 from counterfoil.v1.dispatcher_pb2_grpc import DispatcherServiceStub
+from counterfoil.v1.names import SERVICES
 from counterfoil.v1.runner_pb2_grpc import LauncherServiceStub
 from tests.integration.cluster import AGENTS, Cluster, Kubelet
 from tests.integration.compose import DEPLOY

@@ -7,10 +7,10 @@ import signal
 
 import pytest
 
-from counterfoil.serving.channels import blocking_channel
-from counterfoil.serving.settings import SERVICES
+from counterfoil.rpc.channels import blocking_channel
 from counterfoil.v1.dispatcher_pb2 import GetProgressRequest
 from counterfoil.v1.dispatcher_pb2_grpc import DispatcherServiceStub
+from counterfoil.v1.names import SERVICES
 from counterfoil.v1.run_pb2 import PHASE_WAIT_MEDIA
 from tests.support import cli
 from tests.support.projects import Result

@@ -8,8 +8,8 @@ from alembic.migration import MigrationContext
 
 from counterfoil.errors import InputError, NotFound
 from counterfoil.identity import random_id, record_to_json
-from counterfoil.serving.database import Database
-from counterfoil.serving.statuses import plain_errors
+from counterfoil.rpc.errors import plain_errors
+from counterfoil.serving.db.database import Database
 from counterfoil.v1 import judge_pb2 as pb
 from counterfoil.v1.judge_pb2_grpc import JudgeServiceStub
 from counterfoil_judge import store as tables

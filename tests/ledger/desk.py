@@ -2,7 +2,7 @@
 
 import secrets
 
-from counterfoil.serving.statuses import plain_errors
+from counterfoil.rpc.errors import plain_errors
 from counterfoil.v1 import ledger_pb2 as pb
 from counterfoil.v1 import purchase_pb2 as purchase
 from counterfoil.v1.ledger_pb2_grpc import LedgerServiceStub

@@ -8,8 +8,8 @@ import sqlalchemy as sa
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from counterfoil import clock
-from counterfoil.serving.engines import Engines
-from counterfoil.serving.migrations import upgrade
+from counterfoil.serving.db.engines import Engines
+from counterfoil.serving.db.migrations import upgrade
 from counterfoil.v1 import ledger_pb2 as pb
 from counterfoil.v1 import purchase_pb2 as purchase
 from counterfoil_ledger import operations, permits, refusals

@@ -3,7 +3,7 @@
 import pytest
 
 from counterfoil.errors import Conflict, NotFound
-from counterfoil.serving.database import Database
+from counterfoil.serving.db.database import Database
 from counterfoil.v1 import ledger_pb2 as pb
 from counterfoil_ledger import liveness
 from counterfoil_ledger.standing import Hearing

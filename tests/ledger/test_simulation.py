@@ -5,8 +5,8 @@ import os
 from hypothesis import HealthCheck, settings
 from hypothesis.stateful import run_state_machine_as_test
 
-from counterfoil.serving.engines import Engines
-from counterfoil.serving.migrations import upgrade
+from counterfoil.serving.db.engines import Engines
+from counterfoil.serving.db.migrations import upgrade
 from tests.ledger.simulation import MIGRATIONS, Simulation
 
 

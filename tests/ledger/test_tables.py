@@ -10,7 +10,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from counterfoil.serving.engines import Engines
+from counterfoil.serving.db.engines import Engines
 from counterfoil_ledger.store.tables import metadata
 from tests.ledger.desk import Desk, said
 from tests.support.services import ServiceProcess

@@ -1,7 +1,7 @@
 import pytest
 
-from counterfoil.client.connection import connect
-from counterfoil.embedded.home import Home
+from counterfoil.connect import connect
+from counterfoil.home import Home
 from tests.readiness.workshop import Assets, Workshop
 from tests.support.practice import Practice
 from tests.support.projects import REAL_KEY

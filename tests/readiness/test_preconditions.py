@@ -7,11 +7,11 @@ import socket
 
 import pytest
 
-from counterfoil.client.readiness import inputs
-from counterfoil.client.readiness.checks import READY, Check, Result
 from counterfoil.errors import Unavailable
 from counterfoil.identity import digest_of_bytes
 from counterfoil.runner.launcher import Launch, launched
+from counterfoil.worker.readiness import inputs
+from counterfoil.worker.readiness.checks import READY, Check, Result
 from tests.readiness.workshop import CASES, FACE, TRUTH, not_ready, truth_pack
 from tests.support.footage import film, scene
 

@@ -4,13 +4,13 @@ import pytest
 
 from counterfoil import clock
 from counterfoil.artifacts.trees import Folder
-from counterfoil.client.readiness import rehearsal
-from counterfoil.client.readiness.canary_requests import canary_request
-from counterfoil.client.templates import copy_project
 from counterfoil.errors import InputError
 from counterfoil.formats.registry import load_registry
-from counterfoil.formats.setup import builtin_profiles
+from counterfoil.project.templates import copy_project
+from counterfoil.providers.setup import builtin_profiles
 from counterfoil.v1.run_pb2 import Participant, Readiness, ReadinessCheck, RunSpec
+from counterfoil.worker.readiness import rehearsal
+from counterfoil.worker.readiness.canary_requests import canary_request
 from counterfoil_dispatcher.readiness.profiles import canonical_profile, host_isolation, require_profile
 from tests.readiness.workshop import not_ready
 

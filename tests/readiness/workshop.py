@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from counterfoil.client.binding import bound
-from counterfoil.client.project import Project as LoadedProject
-from counterfoil.client.readiness import check_readiness
 from counterfoil.formats.truth import Truth
 from counterfoil.identity import digest_of_bytes
+from counterfoil.project.binding import bound
+from counterfoil.project.load import Project as LoadedProject
+from counterfoil.worker.readiness import check_readiness
 from tests.acp.servers import Loopback
 from tests.support.footage import encoded, film, scene
 from tests.support.projects import Project

@@ -7,8 +7,8 @@ import grpc
 import pytest
 import yaml
 
-from counterfoil.formats.setup import builtin_profiles
-from counterfoil.serving.channels import blocking_channel
+from counterfoil.providers.setup import builtin_profiles
+from counterfoil.rpc.channels import blocking_channel
 from counterfoil.v1.lookup_pb2 import SearchTasksRequest
 from counterfoil.v1.lookup_pb2_grpc import LookupServiceStub
 from tests.support.cli import counterfoil

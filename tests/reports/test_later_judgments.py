@@ -2,7 +2,6 @@ import shutil
 
 import pytest
 
-from counterfoil.client.gate_rules import Policy, decide
 from counterfoil.errors import InputError
 from counterfoil.identity import record_to_json
 from counterfoil.reports.folder import read_run
@@ -10,6 +9,7 @@ from counterfoil.reports.layout import REPORTS
 from counterfoil.reports.writing import write_reports
 from counterfoil.v1.comparison_pb2 import Gate
 from counterfoil.v1.judge_pb2 import VERDICT_FAIL, VERDICT_PASS
+from counterfoil.worker.gate.policy import Policy, decide
 from tests.reports.sample import Sample
 from tests.reports.test_inspection import edit, problems
 from tests.support import cli

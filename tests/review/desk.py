@@ -3,7 +3,7 @@
 import yaml
 
 from counterfoil.identity import random_id
-from counterfoil.serving.statuses import plain_errors
+from counterfoil.rpc.errors import plain_errors
 from counterfoil.v1 import review_pb2 as pb
 from counterfoil.v1.review_pb2_grpc import ReviewServiceStub
 from tests.support.footage import encoded, scene

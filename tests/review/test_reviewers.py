@@ -5,13 +5,13 @@ import sys
 
 import pytest
 
-from counterfoil.client.review_command import CommandReviewers
-from counterfoil.client.review_findings import ReviewerFailed
-from counterfoil.client.review_model import read_reply
-from counterfoil.client.review_prompt import prompt_for
 from counterfoil.errors import CounterfoilError, InputError
 from counterfoil.formats.config import parse_config
 from counterfoil.formats.reviewers import Reviewer
+from counterfoil.worker.reviewers.command import CommandReviewers
+from counterfoil.worker.reviewers.findings import ReviewerFailed
+from counterfoil.worker.reviewers.model import read_reply
+from counterfoil.worker.reviewers.prompt import prompt_for
 from tests.review.desk import program
 from tests.review.test_coverage import ADVERT, SPOKEN
 

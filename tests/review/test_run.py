@@ -10,14 +10,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from counterfoil.client import launching
-from counterfoil.client.connection import connect
-from counterfoil.client.project import Project as LoadedProject
-from counterfoil.client.specification import RunOptions
-from counterfoil.embedded.home import Home
-from counterfoil.embedded.services import EmbeddedServices
+from counterfoil.connect import connect
+from counterfoil.embedded.supervisor import EmbeddedServices
 from counterfoil.errors import Unavailable
-from counterfoil.serving.settings import SERVICES
+from counterfoil.home import Home
+from counterfoil.project.load import Project as LoadedProject
+from counterfoil.v1.names import SERVICES
+from counterfoil.worker import execute
+from counterfoil.worker.create_run import RunOptions
 from tests.acp.servers import MODEL_KEY, Loopback, ScriptedModel
 from tests.support import cli
 from tests.support.practice import Practice
@@ -159,7 +159,7 @@ def test_a_model_is_not_paid_again_because_its_session_could_not_be_closed_at_on
             ledger = SimpleNamespace(**vars(connection.ledger) | {"CloseSession": close})
             watcher = SimpleNamespace(event=lambda event: None, trouble=troubles.append)
             suite, options = loaded.suite(project.suite), RunOptions(agent_ids=[], case_ids=["studio-image"])
-            launching.launch(replace(connection, ledger=ledger), loaded, suite, options, watcher, print)
+            execute.launch(replace(connection, ledger=ledger), loaded, suite, options, watcher, print)
 
     # Once in prose, and once each for the plan and the image.
     assert (len(model.asked), away in troubles) == (3, True)

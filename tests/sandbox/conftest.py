@@ -1,8 +1,8 @@
 import pytest
 
-from counterfoil.embedded.home import Home
-from counterfoil.embedded.services import EmbeddedServices
-from counterfoil.serving.settings import SERVICES
+from counterfoil.embedded.supervisor import EmbeddedServices
+from counterfoil.home import Home
+from counterfoil.v1.names import SERVICES
 from tests.sandbox.projects import sandbox_project
 from tests.support.practice import Practice
 from tests.support.programs import need

@@ -12,8 +12,8 @@ from google.protobuf.json_format import MessageToDict
 
 import counterfoil_practice
 from counterfoil.artifacts.store import ArtifactStore
-from counterfoil.embedded.home import Home, private_folder
-from counterfoil.serving.channels import blocking_channel
+from counterfoil.home import Home, private_folder
+from counterfoil.rpc.channels import blocking_channel
 from counterfoil.v1 import review_pb2 as pb
 from counterfoil.v1.review_pb2_grpc import ReviewServiceStub
 from tests.sandbox.projects import CASE, LEVELS, isolation_of, printed, script, start_run

@@ -11,10 +11,10 @@ from urllib.parse import quote
 
 import pytest
 
-from counterfoil.client.agent_secrets import read_secrets
-from counterfoil.client.participants import participant_of, reviewer_of
-from counterfoil.client.project import Project
 from counterfoil.errors import InputError
+from counterfoil.project.agent_secrets import read_secrets
+from counterfoil.project.load import Project
+from counterfoil.project.participants import participant_of, reviewer_of
 from tests.sandbox.projects import CASE, printed, script, start_run
 from tests.support import cli
 from tests.support.projects import REAL_KEY, Result

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import pytest
 
-from counterfoil.client.project import Project
-from counterfoil.client.resolving import store_evidence
-from counterfoil.client.templates import copy_project
+from counterfoil.api.ledger.resolve import store_evidence
 from counterfoil.errors import InputError
 from counterfoil.project.evaluation import load_evaluation
+from counterfoil.project.load import Project
+from counterfoil.project.templates import copy_project
 from tests.support.projects import REAL_KEY
 
 AGENTS = """agents:

@@ -5,7 +5,7 @@ import stat
 import psutil
 import pytest
 
-from counterfoil.embedded.home import private_folder
+from counterfoil.home import private_folder
 from tests.sandbox.projects import CASE, LEVELS, printed, script, start_run
 from tests.support import cli
 from tests.support.projects import Result

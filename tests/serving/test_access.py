@@ -11,16 +11,16 @@ import pytest
 from google.protobuf.message_factory import GetMessageClass
 
 import counterfoil.v1
-from counterfoil.client.issuing import Keyring
 from counterfoil.errors import Denied, InputError
-from counterfoil.serving import fencing
-from counterfoil.serving.channels import blocking_channel
-from counterfoil.serving.credentials import CA_FILE, TOKEN_FILE, Identity
-from counterfoil.serving.roles import ALLOWED
-from counterfoil.serving.settings import SERVICES
-from counterfoil.serving.statuses import plain_errors
+from counterfoil.rpc import fencing
+from counterfoil.rpc.channels import blocking_channel
+from counterfoil.rpc.credentials import CA_FILE, TOKEN_FILE, Identity
+from counterfoil.rpc.errors import plain_errors
+from counterfoil.serving.auth.issuing import Keyring
+from counterfoil.serving.auth.roles import ALLOWED
 from counterfoil.v1 import ledger_pb2, review_pb2
 from counterfoil.v1.ledger_pb2_grpc import LedgerServiceStub
+from counterfoil.v1.names import SERVICES
 from counterfoil.v1.review_pb2_grpc import ReviewServiceStub
 from tests.support import cli
 from tests.support.services import ServiceProcess, free_port

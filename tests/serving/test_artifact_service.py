@@ -2,12 +2,12 @@ import pytest
 
 from counterfoil.artifacts.remote import RemoteArtifacts
 from counterfoil.artifacts.store import CHUNK_BYTES, SMALL_AT_ONCE, SMALL_BYTES
-from counterfoil.embedded.home import Home
-from counterfoil.embedded.services import EmbeddedServices
+from counterfoil.embedded.supervisor import EmbeddedServices
 from counterfoil.errors import NotFound
+from counterfoil.home import Home
 from counterfoil.identity import digest_of_bytes
-from counterfoil.serving.channels import blocking_channel
-from counterfoil.serving.statuses import plain_errors
+from counterfoil.rpc.channels import blocking_channel
+from counterfoil.rpc.errors import plain_errors
 from counterfoil.v1.artifacts_pb2 import ArtifactRef
 
 

@@ -9,7 +9,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from counterfoil.errors import Conflict, Unavailable
-from counterfoil.serving.database import Database
+from counterfoil.serving.db.database import Database
 from counterfoil.v1.dispatcher_pb2 import Lane, Run, Workflow
 from counterfoil_dispatcher import store
 

@@ -5,9 +5,9 @@ from pathlib import Path
 import psutil
 import pytest
 
-from counterfoil.client.connection import connect
-from counterfoil.embedded.home import Home
-from counterfoil.embedded.services import EmbeddedServices
+from counterfoil.connect import connect
+from counterfoil.embedded.supervisor import EmbeddedServices
+from counterfoil.home import Home
 from counterfoil.v1.ledger_pb2 import GetCohortRequest
 from tests.support import cli
 

@@ -10,7 +10,7 @@ import threading
 import grpc
 import pytest
 
-from counterfoil.serving.statuses import error_of
+from counterfoil.rpc.errors import error_of
 from tests.support import cli
 from tests.support.programs import need
 

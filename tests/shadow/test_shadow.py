@@ -10,16 +10,16 @@ import pytest
 import yaml
 
 from counterfoil.cli.options import Target
-from counterfoil.client.books import model_calls, refusals
-from counterfoil.client.launching import attached
-from counterfoil.client.project import Project
-from counterfoil.client.shadow.casting import cast_shadow
-from counterfoil.client.shadow.scorer import semantic_scorer
+from counterfoil.project.load import Project
 from counterfoil.reports.folder import read_run
 from counterfoil.reports.inspection import inspect_run
+from counterfoil.rpc.ledger import model_calls, refusals
 from counterfoil.v1.judge_pb2 import VERDICT_FAIL, VERDICT_PASS
 from counterfoil.v1.ledger_pb2 import Filter
 from counterfoil.v1.purchase_pb2 import REFUSAL_REASON_NO_PERMIT
+from counterfoil.worker.execute import attached
+from counterfoil.worker.semantic_judge.run import cast_shadow
+from counterfoil.worker.semantic_judge.scorer import semantic_scorer
 from tests.acp.servers import MODEL_KEY, Loopback
 from tests.support import cli
 

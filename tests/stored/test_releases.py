@@ -8,14 +8,14 @@ from pathlib import Path
 import pytest
 
 from counterfoil.artifacts.store import ArtifactStore
-from counterfoil.client.project import Project
-from counterfoil.client.resuming import prices_or_profiles_changed
-from counterfoil.embedded.home import Home
-from counterfoil.embedded.services import EmbeddedServices
-from counterfoil.formats.setup import Setup
+from counterfoil.embedded.supervisor import EmbeddedServices
+from counterfoil.home import Home
 from counterfoil.identity import record_from_json
-from counterfoil.serving.settings import SERVICES
+from counterfoil.project.load import Project
+from counterfoil.providers.setup import Setup
+from counterfoil.v1.names import SERVICES
 from counterfoil.v1.run_pb2 import Manifest
+from counterfoil.worker.resume import prices_or_profiles_changed
 from scripts.surface import breaks, surface
 from tests.support import cli
 

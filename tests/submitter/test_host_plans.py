@@ -7,7 +7,7 @@ import random
 import pytest
 from PIL import Image
 
-from counterfoil.formats.profile import builtin_profiles
+from counterfoil.providers.profile import builtin_profiles
 from counterfoil.v1 import purchase_pb2 as records
 from counterfoil.v1 import submitter_pb2 as pb
 from tests.support.purchasing import MEDIA_PROVIDERS

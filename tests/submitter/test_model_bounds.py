@@ -12,10 +12,10 @@ import yaml
 from counterfoil.artifacts.trees import Folder
 from counterfoil.errors import InputError
 from counterfoil.formats.config import parse_config
-from counterfoil.formats.model_routes import AssumedTokens
-from counterfoil.formats.prices import NoPrice
-from counterfoil.formats.profile import Profile
-from counterfoil.formats.setup import Setup, resolve_setup
+from counterfoil.providers.model_routes import AssumedTokens
+from counterfoil.providers.pricing import NoPrice
+from counterfoil.providers.profile import Profile
+from counterfoil.providers.setup import Setup, resolve_setup
 from counterfoil_submitter.metering.bounds import Bound, bound_of
 from counterfoil_submitter.metering.default_prices import Listing
 from counterfoil_submitter.metering.model_limits import limits_of

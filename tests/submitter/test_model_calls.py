@@ -14,7 +14,7 @@ import openai
 import pytest
 from google import genai
 
-from counterfoil.formats.setup import Setup
+from counterfoil.providers.setup import Setup
 from counterfoil.v1 import ledger_pb2 as book
 from counterfoil.v1 import purchase_pb2 as pb
 from tests.submitter.shopping import buy_image, eventually, reason

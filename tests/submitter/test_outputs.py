@@ -10,8 +10,8 @@ from itertools import count
 import pytest
 import yaml
 
-from counterfoil.formats.setup import builtin_profiles
 from counterfoil.identity import digest_of_bytes
+from counterfoil.providers.setup import builtin_profiles
 from counterfoil.v1 import ledger_pb2, purchase_pb2, submitter_pb2
 from counterfoil_submitter.bodies import PIECE_BYTES, Body
 from counterfoil_submitter.signatures import wrong_content

@@ -3,7 +3,7 @@
 import pytest
 import yaml
 
-from counterfoil.formats.profile import builtin_profiles
+from counterfoil.providers.profile import builtin_profiles
 from counterfoil.v1 import submitter_pb2 as pb
 from tests.support.purchasing import REAL_KEY
 

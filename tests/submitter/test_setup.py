@@ -9,8 +9,8 @@ import yaml
 from counterfoil.artifacts.trees import Folder
 from counterfoil.errors import InputError
 from counterfoil.formats.config import parse_config
-from counterfoil.formats.prices import Price
-from counterfoil.formats.setup import Setup, builtin_profiles, resolve_setup
+from counterfoil.providers.pricing import Price
+from counterfoil.providers.setup import Setup, builtin_profiles, resolve_setup
 
 
 def setup_of(text, folder=Path()):

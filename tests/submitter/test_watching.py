@@ -6,8 +6,8 @@ import pytest
 import yaml
 
 from counterfoil.artifacts.store import ArtifactStore
-from counterfoil.formats.setup import ProviderSetup, Setup, builtin_profiles
 from counterfoil.identity import digest_of_bytes
+from counterfoil.providers.setup import ProviderSetup, Setup, builtin_profiles
 from counterfoil.v1 import ledger_pb2 as book
 from counterfoil.v1 import purchase_pb2 as pb
 from counterfoil_submitter import downloads

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from counterfoil.client.project import Project
 from counterfoil.formats.expectations import load_expectations
+from counterfoil.project.load import Project
 from tests.support import cli
 
 SUITE = Path(__file__).parents[2] / "fixtures/suites/incident-diagnosis"

@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 import yaml
 
-from counterfoil.client.project import Project
+from counterfoil.project.load import Project
 from tests.support import cli
 
 ANALYSES = {"T01", "T02", "T03"}

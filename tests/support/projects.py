@@ -6,8 +6,8 @@ from pathlib import Path
 
 import yaml
 
-from counterfoil.client.templates import copy_project
 from counterfoil.identity import random_id
+from counterfoil.project.templates import copy_project
 from tests.support import cli
 
 AGENTS = Path(__file__).parents[1] / "evaluation" / "agents"

@@ -6,10 +6,10 @@ from contextlib import ExitStack
 import httpx
 import yaml
 
-from counterfoil.client import books
-from counterfoil.client.connection import connect
-from counterfoil.embedded.home import Home
-from counterfoil.formats.setup import builtin_profiles
+from counterfoil.connect import connect
+from counterfoil.home import Home
+from counterfoil.providers.setup import builtin_profiles
+from counterfoil.rpc import ledger
 from counterfoil.v1 import ledger_pb2 as book
 from counterfoil.v1.purchase_pb2 import DELIVERY_RESULT, SUBMISSION_STATE_UNKNOWN
 from tests.support.cli import counterfoil
@@ -76,14 +76,14 @@ class Desk(Rig):
         """Leaves no doubt, no freeze and nothing to adopt for the next test."""
         self.detach_all()
         for each in self.submissions(states=[SUBMISSION_STATE_UNKNOWN]):
-            decision = books.new_decision("a test", "", self.store.put(b"tidied"))
+            decision = ledger.new_decision("a test", "", self.store.put(b"tidied"))
             self.ledger.Resolve(
                 book.ResolveRequest(
                     decision=decision, submission_id=each.id, resolution=book.RESOLUTION_NOT_BOUGHT
                 )
             )
         ids = [each.id for each in self.ledger.ListFreezes(book.ListFreezesRequest()).freezes]
-        self.ledger.Unfreeze(book.UnfreezeRequest(decision=books.new_decision("a test"), freeze_ids=ids))
+        self.ledger.Unfreeze(book.UnfreezeRequest(decision=ledger.new_decision("a test"), freeze_ids=ids))
         for each in self.submissions():
             report = book.DeliveryReport(submission_id=each.id, delivery=DELIVERY_RESULT)
             self.ledger.Transact(book.TransactRequest(operations=[book.Operation(delivery=report)]))

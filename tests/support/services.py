@@ -9,7 +9,7 @@ from dataclasses import replace
 import grpc
 
 from counterfoil.artifacts.store import ArtifactStore
-from counterfoil.serving.channels import blocking_channel
+from counterfoil.rpc.channels import blocking_channel
 from counterfoil.serving.settings import Settings
 
 

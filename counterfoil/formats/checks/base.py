@@ -6,9 +6,9 @@ from typing import Annotated, ClassVar, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from counterfoil.documents.document import Document, is_name
+from counterfoil.documents.yaml_nodes import Location
 from counterfoil.formats.case import Case
-from counterfoil.formats.documents import Document, is_name
-from counterfoil.formats.yaml_nodes import Location
 
 _MAX_QUOTED = 200
 

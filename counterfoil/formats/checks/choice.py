@@ -5,11 +5,11 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
+from counterfoil.documents.document import Document
 from counterfoil.formats.analysis import OUTPUT_FACTS
 from counterfoil.formats.checks import on_answers, on_files, on_items, on_purchases, on_steps
 from counterfoil.formats.checks.base import BaseCheck
 from counterfoil.formats.checks.plugins import Plugin, PluginCall, find_plugin
-from counterfoil.formats.documents import Document
 
 
 class Check(Document):

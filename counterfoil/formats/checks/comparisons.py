@@ -16,10 +16,10 @@ from pydantic import (
     model_validator,
 )
 
+from counterfoil.documents.document import Document, Value
 from counterfoil.formats.case import Case
 from counterfoil.formats.checks.base import Count, listed, quoted
 from counterfoil.formats.checks.patterns import Pattern, is_found, spellings
-from counterfoil.formats.documents import Document, Value
 
 _MOMENT = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d([.,]\d{1,9})?)?(Z|[+-]\d\d:?\d\d)?", re.ASCII)
 

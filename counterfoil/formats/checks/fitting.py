@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
+from counterfoil.documents.yaml_nodes import Location
 from counterfoil.formats.case import Case, Item
 from counterfoil.formats.checks import on_answers, on_items, on_purchases, on_steps
 from counterfoil.formats.checks.base import BaseCheck, address_of
 from counterfoil.formats.registry import Registry
-from counterfoil.formats.yaml_nodes import Location
 
 # A place inside a check, and what is wrong there.
 Problems = Iterator[tuple[Location, str]]

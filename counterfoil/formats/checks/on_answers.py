@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from counterfoil.documents.document import Name
 from counterfoil.formats.analysis import OUTPUT_FACTS, PATCH_PATH
 from counterfoil.formats.answers import CLIP_PATH
 from counterfoil.formats.case import Case
@@ -11,7 +12,6 @@ from counterfoil.formats.checks.base import BaseCheck, Named, listed, quoted
 from counterfoil.formats.checks.comparisons import Comparison, window_of
 from counterfoil.formats.checks.patterns import Pattern
 from counterfoil.formats.checks.plugins import find_plugin
-from counterfoil.formats.documents import Name
 
 
 class PatchCheck(BaseCheck):

@@ -4,12 +4,12 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from counterfoil.documents.document import InnerPath
 from counterfoil.formats.answers import ASSESSMENT_PATH
 from counterfoil.formats.case import Case
 from counterfoil.formats.checks.base import SOME, BaseCheck, Count, ItemNames, Named, listed
 from counterfoil.formats.checks.comparisons import Bounds, During, Selection, window_of
 from counterfoil.formats.checks.patterns import Pattern
-from counterfoil.formats.documents import InnerPath
 
 
 def _one_file(path: str) -> str:

@@ -4,11 +4,11 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from counterfoil.documents.document import Name
+from counterfoil.documents.text_forms import Form
 from counterfoil.formats.case import Case
 from counterfoil.formats.checks.base import BaseCheck, Count, ItemName, ItemNames, Named, listed
 from counterfoil.formats.checks.comparisons import Selection
-from counterfoil.formats.documents import Name
-from counterfoil.formats.text_forms import Form
 
 
 class MediaCheck(BaseCheck):

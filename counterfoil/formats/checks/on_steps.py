@@ -4,10 +4,10 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
+from counterfoil.documents.document import Document, InnerPath, Name
 from counterfoil.formats.case import Case
 from counterfoil.formats.checks.base import SOME, BaseCheck, Count, Named, listed
 from counterfoil.formats.checks.patterns import Pattern
-from counterfoil.formats.documents import Document, InnerPath, Name
 
 Phase = Literal[
     "PREPARE",

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol, Self
 
 from pydantic import Field, ValidationError, model_validator
 
+from counterfoil.documents.document import Name, Value
 from counterfoil.formats.case import Case
 from counterfoil.formats.checks.base import BaseCheck
-from counterfoil.formats.documents import Name, Value
 from counterfoil.identity import digest_of_bytes, digest_of_json
 from counterfoil.v1.purchase_pb2 import Submission
 from counterfoil.v1.run_pb2 import ScorerPlugin, Trial

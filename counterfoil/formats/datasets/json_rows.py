@@ -6,10 +6,10 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from counterfoil.artifacts.trees import Files
+from counterfoil.documents.yaml_nodes import MAX_DEPTH, Unquoted, storable
 from counterfoil.errors import InputError
 from counterfoil.formats.datasets.lines import read_lines, read_text
 from counterfoil.formats.datasets.rows import PROMPT, CellCounter, Row, matching_columns
-from counterfoil.formats.yaml_nodes import MAX_DEPTH, Unquoted, storable
 
 # It is parsed whole.
 _MAX_JSON_BYTES = 64 << 20

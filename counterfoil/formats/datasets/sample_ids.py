@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from functools import cache
 
+from counterfoil.documents.document import is_name
 from counterfoil.errors import InputError
 from counterfoil.formats.datasets.rows import (
     PROMPT,
@@ -16,7 +17,6 @@ from counterfoil.formats.datasets.rows import (
     plain_text,
     suggest_column,
 )
-from counterfoil.formats.documents import is_name
 from counterfoil.identity import digest_of_json, short
 
 SAMPLE_ID = "sample_id"

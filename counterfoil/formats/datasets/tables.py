@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 
+from counterfoil.documents.yaml_nodes import Unquoted
 from counterfoil.errors import InputError
 from counterfoil.formats.datasets.rows import (
     MAX_SAMPLES,
@@ -15,7 +16,6 @@ from counterfoil.formats.datasets.rows import (
     plain_text,
     too_many_samples,
 )
-from counterfoil.formats.yaml_nodes import Unquoted
 
 # How far down a header is looked for, in rows that are not blank.
 HEAD_ROWS = 50

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from counterfoil.artifacts.trees import Files, StoredTree
+from counterfoil.documents.document import D, Document, Loaded, parse_yaml, read_small, validate_document
+from counterfoil.documents.yaml_nodes import Location
 from counterfoil.formats.datasets.rows import is_empty, matching_columns, suggest_column
 from counterfoil.formats.datasets.samples import Sample
-from counterfoil.formats.documents import D, Document, Loaded, parse_yaml, read_small, validate_document
-from counterfoil.formats.yaml_nodes import Location
 
 # After two braces, as in {{"size": 2}}, this shows JSON and no placeholder.
 _JSON_KEY = r"""[\s{]*["'][^"'{}]*["']\s*:"""

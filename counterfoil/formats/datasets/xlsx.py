@@ -15,6 +15,7 @@ from openpyxl.utils.escape import unescape
 from xlfmt import format_value
 
 from counterfoil.artifacts.trees import Files
+from counterfoil.documents.yaml_nodes import storable
 from counterfoil.errors import InputError
 from counterfoil.formats.datasets.rows import MAX_FILE_BYTES, CellCounter, Row
 from counterfoil.formats.datasets.tables import (
@@ -25,7 +26,6 @@ from counterfoil.formats.datasets.tables import (
     split_at_header,
     without_blanks,
 )
-from counterfoil.formats.yaml_nodes import storable
 
 _MAX_ELEMENTS = 6_000_000
 # Only rows and shared strings are parsed one by one. Anything else is in memory whole.

@@ -15,14 +15,14 @@ from counterfoil import telemetry
 from counterfoil.artifacts.remote import RemoteArtifacts
 from counterfoil.errors import CounterfoilError, InputError
 from counterfoil.formats.config import Config, parse_config
+from counterfoil.rpc.credentials import CA_FILE, PASS_VARIABLE, Identity, read_credential
+from counterfoil.rpc.errors import plain_errors
 from counterfoil.runner.dialling import Take, write
 from counterfoil.runner.hiding import Hidden
 from counterfoil.runner.kubernetes import luggage, manifests
 from counterfoil.runner.kubernetes.jobs import Jobs, jobs_in
 from counterfoil.runner.launcher import Unconfined
 from counterfoil.runner.places import relocated
-from counterfoil.serving.credentials import CA_FILE, PASS_VARIABLE, Identity, read_credential
-from counterfoil.serving.statuses import plain_errors
 from counterfoil.v1.artifacts_pb2 import Tree
 from counterfoil.v1.run_pb2 import ENDING_AGENT_RESOURCE_LIMIT, ENDING_POD_LOST
 from counterfoil.v1.runner_pb2 import HoldSeatRequest, Ticket, TurnOrder, TurnReport

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from counterfoil.formats.cluster import Cluster
-from counterfoil.serving.credentials import CA_FILE, CA_VARIABLE
+from counterfoil.rpc.credentials import CA_FILE, CA_VARIABLE
 
 # The network policies choose pods by these.
 LABELS = {"app.kubernetes.io/part-of": "counterfoil", "app.kubernetes.io/name": "agent"}

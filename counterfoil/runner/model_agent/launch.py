@@ -2,7 +2,7 @@
 
 from counterfoil.errors import InputError
 from counterfoil.formats.agents import Agent
-from counterfoil.formats.setup import Setup
+from counterfoil.providers.setup import Setup
 from counterfoil.runner.model_agent.settings import Settings
 
 _OWN_FIELDS = ("model", "messages", "tools", "stream")

@@ -11,14 +11,14 @@ from pathlib import Path
 
 import uvicorn
 
-from counterfoil.client.connection import connect
-from counterfoil.client.console_settings import ConsoleSettings
-from counterfoil.client.guard_providers import Variables
-from counterfoil.client.lookups import lookups
-from counterfoil.client.tokens import new_token
-from counterfoil.embedded.home import Home
+from counterfoil.api.ledger.lookups import lookups
+from counterfoil.connect import connect
 from counterfoil.errors import CounterfoilError, InputError
+from counterfoil.guard.providers import Variables
+from counterfoil.home import Home
 from counterfoil.reports.text import printable_lines
+from counterfoil.serving.auth.console_tokens import new_token
+from counterfoil.serving.console_settings import ConsoleSettings
 from counterfoil_console.access import Door
 from counterfoil_console.app import make_app
 from counterfoil_console.files import FileCache

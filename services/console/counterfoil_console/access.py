@@ -11,10 +11,10 @@ from fastapi import Depends, Form, Request
 from fastapi.datastructures import URL
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
-from counterfoil.client.console_settings import ConsoleSettings, is_loopback
-from counterfoil.client.reconciling import Finding
-from counterfoil.client.tokens import Holder, Role, Tokens, mark_of
+from counterfoil.api.ledger.reconcile import Finding
 from counterfoil.errors import CounterfoilError
+from counterfoil.serving.auth.console_tokens import Holder, Role, Tokens, mark_of
+from counterfoil.serving.console_settings import ConsoleSettings, is_loopback
 
 SESSION_SECONDS = 12 * 3600
 _MOST_SESSIONS = 10_000

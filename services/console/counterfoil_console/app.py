@@ -12,7 +12,7 @@ from starlette.exceptions import HTTPException
 from starlette.middleware.base import RequestResponseEndpoint
 
 from counterfoil.errors import Conflict, CounterfoilError, InputError, NotFound
-from counterfoil.serving.statuses import error_of
+from counterfoil.rpc.errors import error_of
 from counterfoil_console.access import Forbidden, NotSignedIn, door_of
 from counterfoil_console.api import routes as api
 from counterfoil_console.pages import comparing, deciding, ledger, reviews, runs, signing_in, trial

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from counterfoil.client.connection import Connection
 from counterfoil.reports import wording
+from counterfoil.rpc.connection import Connection
 from counterfoil.v1 import judge_pb2 as judge
 from counterfoil.v1 import run_pb2 as pb
 from counterfoil.v1.dispatcher_pb2 import GetProgressRequest, WorkflowProgress

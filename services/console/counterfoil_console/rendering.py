@@ -12,13 +12,13 @@ from jinja2 import Environment, PackageLoader
 from markupsafe import Markup, escape
 
 from counterfoil import clock
-from counterfoil.client.saving import output_files
-from counterfoil.client.tokens import Role
+from counterfoil.api.ledger.save import output_files
 from counterfoil.money import format_money
 from counterfoil.reports import wording
 from counterfoil.reports.listing import status_word
 from counterfoil.reports.look import templates
 from counterfoil.reports.text import printable_lines
+from counterfoil.serving.auth.console_tokens import Role
 from counterfoil.v1.ledger_pb2 import Filter, ListSubmissionsRequest, Page
 from counterfoil.v1.names import name_of
 from counterfoil.v1.purchase_pb2 import SUBMISSION_STATE_UNKNOWN, SubmissionState

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 
 from fastapi import Depends, Request
 
-from counterfoil.client.connection import Connection
-from counterfoil.client.console_settings import ConsoleSettings
-from counterfoil.client.lookups import Lookups
+from counterfoil.api.ledger.lookups import Lookups
+from counterfoil.rpc.connection import Connection
+from counterfoil.serving.console_settings import ConsoleSettings
 from counterfoil_console.access import Door
 from counterfoil_console.files import FileCache
 from counterfoil_console.plans import Plan, read_plan

@@ -1,6 +1,6 @@
 """Moves one run on for as long as its runner is connected."""
 
-from counterfoil.serving.channels import LONG_POLL_SECONDS
+from counterfoil.rpc.channels import LONG_POLL_SECONDS
 from counterfoil_dispatcher import store
 from counterfoil_dispatcher.bundling.sealing import seal_run
 from counterfoil_dispatcher.open_driver import drive_open_cases

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from counterfoil.errors import Unavailable
-from counterfoil.serving.statuses import plain_errors
+from counterfoil.rpc.errors import plain_errors
 
 log = logging.getLogger(__name__)
 

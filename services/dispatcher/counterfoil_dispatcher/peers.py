@@ -10,10 +10,10 @@ import grpc
 
 from counterfoil.artifacts.store import ArtifactStore
 from counterfoil.errors import InputError, NotFound, Unavailable
-from counterfoil.serving.channels import async_channel
-from counterfoil.serving.database import Database
+from counterfoil.rpc.channels import async_channel
+from counterfoil.rpc.errors import plain_errors
+from counterfoil.serving.db.database import Database
 from counterfoil.serving.settings import Settings
-from counterfoil.serving.statuses import plain_errors
 from counterfoil.v1 import judge_pb2_grpc, ledger_pb2, ledger_pb2_grpc, review_pb2_grpc, submitter_pb2_grpc
 from counterfoil.v1.dispatcher_pb2 import Lane
 from counterfoil.v1.purchase_pb2 import ModelCall, Refusal, Submission, Visit

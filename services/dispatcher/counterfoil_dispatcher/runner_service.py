@@ -6,8 +6,8 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 
 from counterfoil.errors import InputError, Unavailable
-from counterfoil.serving import fencing
-from counterfoil.serving.statuses import Context
+from counterfoil.rpc import fencing
+from counterfoil.rpc.errors import Context
 from counterfoil.v1 import runner_pb2 as pb
 from counterfoil.v1.dispatcher_pb2 import Run
 from counterfoil.v1.runner_pb2_grpc import RunnerServiceServicer

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import sqlalchemy as sa
 
 from counterfoil.errors import Conflict, InputError, NotFound
-from counterfoil.serving.statuses import Context
+from counterfoil.rpc.errors import Context
 from counterfoil.v1 import dispatcher_pb2 as pb
 from counterfoil.v1.dispatcher_pb2_grpc import DispatcherServiceServicer
 from counterfoil.v1.ledger_pb2 import RecordDecisionRequest

@@ -8,7 +8,7 @@ import grpc
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
 
-from counterfoil.serving.channels import async_channel
+from counterfoil.rpc.channels import async_channel
 from counterfoil.serving.replicas import for_each_replica
 
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from counterfoil import telemetry
 from counterfoil.errors import CounterfoilError
-from counterfoil.serving.statuses import plain_errors
+from counterfoil.rpc.errors import plain_errors
 from counterfoil.v1.dispatcher_pb2 import Workflow
 from counterfoil.v1.ledger_pb2 import Allowance
 from counterfoil.v1.run_pb2 import Trial

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import grpc
 
-from counterfoil.serving.database import Database
+from counterfoil.serving.db.database import Database
 from counterfoil.serving.process import Hosted, run_service
 from counterfoil.serving.settings import Settings
 from counterfoil.v1.comparison_pb2_grpc import add_ComparisonServiceServicer_to_server

@@ -6,9 +6,9 @@ from pydantic import JsonValue, ValidationError
 from pydantic_core import from_json
 
 from counterfoil.artifacts.store import CHUNK_BYTES, ArtifactStore
+from counterfoil.documents.document import D
 from counterfoil.formats.analysis import PATCH_PATH, AnalysisPatch
 from counterfoil.formats.checks.base import quoted
-from counterfoil.formats.documents import D
 from counterfoil.v1.artifacts_pb2 import ArtifactRef
 
 MAX_TEXT_BYTES = 8 << 20

@@ -10,8 +10,8 @@ from counterfoil import telemetry
 from counterfoil.artifacts.store import ArtifactStore
 from counterfoil.artifacts.trees import StoredTree
 from counterfoil.errors import InputError
-from counterfoil.serving.database import Database
-from counterfoil.serving.statuses import Context
+from counterfoil.rpc.errors import Context
+from counterfoil.serving.db.database import Database
 from counterfoil.v1 import judge_pb2 as pb
 from counterfoil.v1.judge_pb2_grpc import JudgeServiceServicer
 from counterfoil.v1.run_pb2 import Bundle

@@ -3,9 +3,9 @@
 import shlex
 from dataclasses import dataclass
 
-from counterfoil.formats.params import same_value
 from counterfoil.identity import short
 from counterfoil.money import format_amount, format_money
+from counterfoil.providers.params import same_value
 from counterfoil.v1 import ledger_pb2
 from counterfoil.v1 import purchase_pb2 as pb
 from counterfoil.v1.ledger_pb2 import Authorization, Permit, Session

@@ -9,7 +9,7 @@ import time
 import sqlalchemy as sa
 
 from counterfoil.errors import InputError, Unavailable
-from counterfoil.serving.database import Database
+from counterfoil.serving.db.database import Database
 from counterfoil.v1 import ledger_pb2
 from counterfoil.v1 import purchase_pb2 as pb
 from counterfoil_ledger import model_calls, receipts, states

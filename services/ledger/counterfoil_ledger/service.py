@@ -7,9 +7,9 @@ import sqlalchemy as sa
 from counterfoil import telemetry
 from counterfoil.artifacts.store import ArtifactStore
 from counterfoil.errors import InputError, NotFound
-from counterfoil.serving import fencing
-from counterfoil.serving.database import Database, T, Work
-from counterfoil.serving.statuses import Context
+from counterfoil.rpc import fencing
+from counterfoil.rpc.errors import Context
+from counterfoil.serving.db.database import Database, T, Work
 from counterfoil.v1 import ledger_pb2 as pb
 from counterfoil.v1.ledger_pb2_grpc import LedgerServiceServicer
 from counterfoil_ledger import (

@@ -6,8 +6,8 @@ from pathlib import PurePosixPath
 from typing import get_args
 
 from counterfoil.artifacts.store import ArtifactStore
+from counterfoil.documents.document import MAX_FILE_BYTES, parse_document
 from counterfoil.errors import InputError
-from counterfoil.formats.documents import MAX_FILE_BYTES, parse_document
 from counterfoil.formats.evaluation import OutputKind
 from counterfoil.formats.rubric import MAX_NOTE, WHOLE, Measures, Medium, Rubric, medium_of
 from counterfoil.media.facts import MediaFacts, TooLarge, Undecodable

@@ -5,8 +5,8 @@ import logging
 from concurrent.futures import ThreadPoolExecutor
 
 from counterfoil.artifacts.store import ArtifactStore
-from counterfoil.serving.channels import LONG_POLL_SECONDS
-from counterfoil.serving.database import Database
+from counterfoil.rpc.channels import LONG_POLL_SECONDS
+from counterfoil.serving.db.database import Database
 from counterfoil.v1 import review_pb2 as pb
 from counterfoil_review import approval, changes, store
 from counterfoil_review.examination import Examination, examine, given_up, rubric_for

@@ -7,8 +7,8 @@ from counterfoil import telemetry
 from counterfoil.artifacts.store import ArtifactStore
 from counterfoil.errors import InputError, Unavailable
 from counterfoil.identity import derived_id, digest_of_record
-from counterfoil.serving.database import Database
-from counterfoil.serving.statuses import Context
+from counterfoil.rpc.errors import Context
+from counterfoil.serving.db.database import Database
 from counterfoil.v1 import review_pb2 as pb
 from counterfoil.v1.review_pb2_grpc import ReviewServiceServicer
 from counterfoil_review import approval, changes, store

@@ -9,9 +9,9 @@ from pathlib import Path
 import grpc
 
 from counterfoil.errors import InputError
+from counterfoil.rpc.channels import async_channel
+from counterfoil.rpc.credentials import PROXY_CA_FILE
 from counterfoil.serving.artifact_service import ArtifactService
-from counterfoil.serving.channels import async_channel
-from counterfoil.serving.credentials import PROXY_CA_FILE
 from counterfoil.serving.process import Hosted, run_service
 from counterfoil.serving.settings import Settings
 from counterfoil.v1.artifacts_pb2_grpc import add_ArtifactServiceServicer_to_server

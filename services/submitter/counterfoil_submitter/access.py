@@ -2,8 +2,8 @@
 
 from urllib.parse import quote
 
-from counterfoil.formats.profile import builtin_profiles
 from counterfoil.formats.services import variable_of_service
+from counterfoil.providers.profile import builtin_profiles
 from counterfoil.v1.submitter_pb2 import Access
 from counterfoil_submitter.bindings import Binding
 from counterfoil_submitter.routing import host_of

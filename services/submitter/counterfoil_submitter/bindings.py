@@ -11,10 +11,10 @@ from functools import cached_property
 from yarl import URL
 
 from counterfoil.errors import InputError, NotFound
-from counterfoil.formats.profile import Profile
 from counterfoil.formats.services import host_of_service
-from counterfoil.formats.setup import Setup
 from counterfoil.identity import digest_of_bytes
+from counterfoil.providers.profile import Profile
+from counterfoil.providers.setup import Setup
 from counterfoil.v1.purchase_pb2 import PaidRequest
 from counterfoil.v1.submitter_pb2 import AttachRequest, Credential
 

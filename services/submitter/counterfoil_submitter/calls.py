@@ -13,8 +13,8 @@ from aiohttp.http import HttpProcessingError
 from yarl import URL
 
 from counterfoil.artifacts.store import ArtifactStore
-from counterfoil.formats.profile import Profile
-from counterfoil.formats.profile_patterns import matches
+from counterfoil.providers.patterns import matches
+from counterfoil.providers.profile import Profile
 from counterfoil.v1.ledger_pb2 import SESSION_KIND_GUARD
 from counterfoil.v1.purchase_pb2 import StoredReply, Submission
 from counterfoil_submitter import detours, limits

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from counterfoil import clock
 from counterfoil.artifacts.durable import write_durably
-from counterfoil.serving.certificates import Issuer, new_authority
+from counterfoil.serving.auth.certificates import Issuer, new_authority
 
 _LEAF_LIFE = timedelta(days=90)
 _KEPT_CONTEXTS = 256

@@ -10,7 +10,7 @@ from typing import TypeVar
 import httpx
 
 from counterfoil.artifacts.store import ArtifactStore
-from counterfoil.formats.profile_patterns import matches
+from counterfoil.providers.patterns import matches
 from counterfoil.v1.purchase_pb2 import Output
 from counterfoil_submitter import limits, signatures
 from counterfoil_submitter.bindings import Account

@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 
-from counterfoil.formats.billable_units import asked_pixels, may_be_by_megapixel, megapixels
-from counterfoil.formats.prices import NoPrice, Price, Unbounded
-from counterfoil.formats.profile_routes import PurchaseRoute
-from counterfoil.formats.profile_sources import (
+from counterfoil.identity import canonical_json, digest_of_bytes, digest_of_json
+from counterfoil.providers.billable_units import asked_pixels, may_be_by_megapixel, megapixels
+from counterfoil.providers.pricing import NoPrice, Price, Unbounded
+from counterfoil.providers.routes import PurchaseRoute
+from counterfoil.providers.selectors import (
     Message,
     Source,
     number_in,
@@ -17,7 +18,6 @@ from counterfoil.formats.profile_sources import (
     spell,
     spell_number,
 )
-from counterfoil.identity import canonical_json, digest_of_bytes, digest_of_json
 from counterfoil.v1 import purchase_pb2 as pb
 from counterfoil_submitter import limits
 from counterfoil_submitter.inputs import Inputs, reading

@@ -12,8 +12,8 @@ from aiohttp import web
 
 from counterfoil.artifacts.store import ArtifactStore
 from counterfoil.errors import CounterfoilError
-from counterfoil.formats.profile_patterns import match_path
 from counterfoil.identity import random_id
+from counterfoil.providers.patterns import match_path
 from counterfoil.v1 import purchase_pb2 as pb
 from counterfoil.v1.ledger_pb2 import Operation
 from counterfoil_submitter import routing

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from urllib.parse import parse_qsl
 
 from counterfoil.artifacts.store import ArtifactStore
-from counterfoil.formats.plan import INPUT
-from counterfoil.formats.profile import Profile
+from counterfoil.providers.plan import INPUT
+from counterfoil.providers.profile import Profile
 from counterfoil.v1.purchase_pb2 import REFUSAL_REASON_TOO_LARGE
 from counterfoil_submitter import limits
 from counterfoil_submitter.bodies import Body, TooLong, keep, media_type_in

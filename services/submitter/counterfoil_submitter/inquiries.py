@@ -4,7 +4,7 @@ import asyncio
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from counterfoil.formats.profile_sources import Message
+from counterfoil.providers.selectors import Message
 from counterfoil_submitter import limits
 from counterfoil_submitter.bodies import Reply, TooLong
 from counterfoil_submitter.exchanges import Outgoing, exchange

@@ -12,8 +12,8 @@ import grpc
 
 from counterfoil import telemetry
 from counterfoil.errors import CounterfoilError, InputError, Unavailable
-from counterfoil.serving.channels import LONG_POLL_SECONDS
-from counterfoil.serving.statuses import error_of
+from counterfoil.rpc.channels import LONG_POLL_SECONDS
+from counterfoil.rpc.errors import error_of
 from counterfoil.v1 import ledger_pb2 as pb
 from counterfoil.v1.ledger_pb2_grpc import LedgerServiceStub
 from counterfoil.v1.purchase_pb2 import SUBMISSION_STATE_SENDING, Delivery, Submission

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from decimal import Decimal
 from enum import Enum, auto
 
-from counterfoil.formats.billable_units import are_more_than_held, used_in
-from counterfoil.formats.profile import Errors
-from counterfoil.formats.profile_lookup import is_task_id
-from counterfoil.formats.profile_patterns import matches
-from counterfoil.formats.profile_routes import Result, Task
-from counterfoil.formats.profile_sources import Message, number_in, read_first, select, spell_number
+from counterfoil.providers.billable_units import are_more_than_held, used_in
+from counterfoil.providers.lookup import is_task_id
+from counterfoil.providers.patterns import matches
+from counterfoil.providers.profile import Errors
+from counterfoil.providers.routes import Result, Task
+from counterfoil.providers.selectors import Message, number_in, read_first, select, spell_number
 from counterfoil.v1 import purchase_pb2 as pb
 from counterfoil.v1.ledger_pb2 import Receipt
 from counterfoil_submitter.json_bodies import LongText, decode_base64, pieces_of, read_data_uri

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from urllib.parse import quote
 
 from counterfoil.artifacts.store import ArtifactStore
+from counterfoil.documents.document import MAX_FILE_BYTES
 from counterfoil.errors import InputError
-from counterfoil.formats.documents import MAX_FILE_BYTES
-from counterfoil.formats.plan import INPUT, Plan, parse_plan
+from counterfoil.providers.plan import INPUT, Plan, parse_plan
 from counterfoil.v1 import purchase_pb2 as pb
 from counterfoil_submitter import limits
 from counterfoil_submitter.bindings import Account

@@ -7,7 +7,7 @@ from functools import partial
 from counterfoil import telemetry
 from counterfoil.artifacts.store import ArtifactStore
 from counterfoil.errors import CounterfoilError
-from counterfoil.formats.profile_patterns import fill_path
+from counterfoil.providers.patterns import fill_path
 from counterfoil.v1 import purchase_pb2 as records
 from counterfoil_submitter import detours, limits, refusals
 from counterfoil_submitter.calls import Call, json_reply

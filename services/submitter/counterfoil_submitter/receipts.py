@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from itertools import chain
 
 from counterfoil.artifacts.store import ArtifactStore
-from counterfoil.formats.profile_routes import Task
-from counterfoil.formats.profile_sources import read_first
+from counterfoil.providers.routes import Task
+from counterfoil.providers.selectors import read_first
 from counterfoil.v1 import purchase_pb2 as pb
 from counterfoil.v1.ledger_pb2 import Receipt
 from counterfoil_submitter import limits, outcomes

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 
 import grpc
 
-from counterfoil.serving.channels import async_channel
+from counterfoil.rpc.channels import async_channel
 from counterfoil.serving.replicas import for_each_replica
 from counterfoil.v1.submitter_pb2 import AttachRequest
 from counterfoil.v1.submitter_pb2_grpc import SubmitterServiceStub

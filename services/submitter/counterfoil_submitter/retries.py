@@ -11,7 +11,7 @@ from contextlib import suppress
 
 import grpc
 
-from counterfoil.serving.channels import async_channel
+from counterfoil.rpc.channels import async_channel
 from counterfoil.serving.replicas import resolve
 from counterfoil.v1 import submitter_pb2
 from counterfoil.v1.ledger_pb2 import SESSION_KIND_AGENT, DeliveryReport, Operation

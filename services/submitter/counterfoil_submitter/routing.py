@@ -8,10 +8,10 @@ from urllib.parse import unquote, unquote_plus
 
 from yarl import URL
 
-from counterfoil.formats.model_routes import ModelRoute
-from counterfoil.formats.profile import Profile, builtin_profiles
-from counterfoil.formats.profile_patterns import fixed_length, match_path, matches
-from counterfoil.formats.profile_routes import PurchaseRoute, Route
+from counterfoil.providers.model_routes import ModelRoute
+from counterfoil.providers.patterns import fixed_length, match_path, matches
+from counterfoil.providers.profile import Profile, builtin_profiles
+from counterfoil.providers.routes import PurchaseRoute, Route
 from counterfoil.v1.ledger_pb2 import SESSION_KIND_GUARD, Session
 from counterfoil_submitter.bindings import Account, Binding
 from counterfoil_submitter.refusals import unreadable

@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator
 
 from counterfoil.artifacts.store import ArtifactStore
 from counterfoil.errors import Conflict, InputError
-from counterfoil.serving.channels import LONG_POLL_SECONDS
-from counterfoil.serving.statuses import Context
+from counterfoil.rpc.channels import LONG_POLL_SECONDS
+from counterfoil.rpc.errors import Context
 from counterfoil.v1 import submitter_pb2 as pb
 from counterfoil.v1.ledger_pb2 import BindingEnded, Operation
 from counterfoil.v1.submitter_pb2_grpc import SubmitterServiceServicer

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from counterfoil.artifacts.durable import Log
 from counterfoil.identity import record_to_dict
-from counterfoil.serving.groups import Groups
+from counterfoil.serving.db.group_commit import Groups
 from counterfoil.v1.ledger_pb2 import Operation
 from counterfoil_submitter.limits import KIB
 

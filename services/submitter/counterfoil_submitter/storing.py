@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from counterfoil.artifacts.journal import JournaledStore
 from counterfoil.artifacts.store import SMALL_BYTES, ArtifactStore
-from counterfoil.serving.groups import Groups
+from counterfoil.serving.db.group_commit import Groups
 from counterfoil_submitter.bodies import Body, is_disk_full
 
 T = TypeVar("T")

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from aiohttp import web
 
 from counterfoil.artifacts.store import ArtifactStore
-from counterfoil.formats.profile_routes import PurchaseRoute
+from counterfoil.providers.routes import PurchaseRoute
 from counterfoil.v1 import purchase_pb2 as records
 from counterfoil.v1.ledger_pb2 import DeliveryReport, Operation
 from counterfoil_submitter import limits

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from counterfoil.artifacts.store import ArtifactStore
-from counterfoil.formats.prices import Price
-from counterfoil.formats.profile import Profile
-from counterfoil.formats.profile_patterns import match_path
-from counterfoil.formats.profile_routes import PurchaseRoute
-from counterfoil.formats.setup import Setup
+from counterfoil.providers.patterns import match_path
+from counterfoil.providers.pricing import Price
+from counterfoil.providers.profile import Profile
+from counterfoil.providers.routes import PurchaseRoute
+from counterfoil.providers.setup import Setup
 from counterfoil.v1.purchase_pb2 import PaidRequest
 
 

@@ -9,8 +9,8 @@ from typing import TypeVar
 from urllib.parse import unquote
 
 from counterfoil.artifacts.store import ArtifactStore
-from counterfoil.formats.profile_routes import UploadRoute
-from counterfoil.formats.profile_sources import read_first
+from counterfoil.providers.routes import UploadRoute
+from counterfoil.providers.selectors import read_first
 from counterfoil.v1 import ledger_pb2 as pb
 from counterfoil_submitter import limits
 from counterfoil_submitter.bindings import Account

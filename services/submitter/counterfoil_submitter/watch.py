@@ -11,9 +11,9 @@ from functools import partial
 
 from counterfoil import clock, telemetry
 from counterfoil.artifacts.store import ArtifactStore
-from counterfoil.formats.profile_patterns import fill_path
-from counterfoil.formats.profile_routes import Task
-from counterfoil.formats.profile_sources import read_first
+from counterfoil.providers.patterns import fill_path
+from counterfoil.providers.routes import Task
+from counterfoil.providers.selectors import read_first
 from counterfoil.v1 import ledger_pb2 as pb
 from counterfoil.v1 import purchase_pb2 as records
 from counterfoil.v1.outputs import is_error_page

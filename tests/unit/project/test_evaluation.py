@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from counterfoil.documents.yaml_nodes import read_yaml, write_yaml
 from counterfoil.errors import InputError
 from counterfoil.formats.config import parse_config
-from counterfoil.formats.yaml_nodes import read_yaml, write_yaml
 from counterfoil.project.evaluation import check_agents, load_evaluation
 
 HEAD = """\

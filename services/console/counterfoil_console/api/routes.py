@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Header, Query, Response
 
-from counterfoil.client.tallies import bring_up_to_date
+from counterfoil.api.tallies import bring_up_to_date
 from counterfoil.errors import InputError
 from counterfoil.reports import layout, summary, wording
 from counterfoil.reports.folder import RunFolder, read_run

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field
 
-from counterfoil.formats.text_forms import Form
+from counterfoil.documents.text_forms import Form
 from counterfoil.reports.shapes import JudgmentView, ListedRun, Overview, Shape, TrialView
 from counterfoil.reports.totals import Tokens
 

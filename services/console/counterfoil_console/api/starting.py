@@ -5,16 +5,16 @@ import threading
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
 
-from counterfoil.client import launching, repairing
-from counterfoil.client.project import Project
-from counterfoil.client.specification import RunOptions, create_run
 from counterfoil.errors import CounterfoilError, NotFound
 from counterfoil.identity import derived_id, random_id
+from counterfoil.project.load import Project
 from counterfoil.reports.text import printable_lines
-from counterfoil.serving.statuses import plain_errors
+from counterfoil.rpc.errors import plain_errors
 from counterfoil.v1 import kinds
 from counterfoil.v1.dispatcher_pb2 import GetRunRequest, Run
 from counterfoil.v1.run_pb2 import Event
+from counterfoil.worker import child_runs, execute
+from counterfoil.worker.create_run import RunOptions, create_run
 from counterfoil_console.api.shapes import NewRun, Order
 from counterfoil_console.state import Console
 
@@ -41,7 +41,7 @@ def _launch(console: Console, suite_id: str, options: RunOptions, created: Futur
             if options.dry_run:
                 created.set_result(create_run(console.connection, project, suite, options))
             else:
-                launching.launch(console.connection, project, suite, options, _Log(), created.set_result)
+                execute.launch(console.connection, project, suite, options, _Log(), created.set_result)
     except Exception as error:
         if not created.done():
             created.set_exception(error)
@@ -93,5 +93,5 @@ def new_run(console: Console, owner: str, order: NewRun, key: str | None) -> Run
 
 
 def rerun(console: Console, owner: str, parent: Run, order: Order, key: str | None) -> Run:
-    spec, options = repairing.rerun_options(console.connection, parent.run_id, kinds.RERUN_FAILED)
+    spec, options = child_runs.rerun_options(console.connection, parent.run_id, kinds.RERUN_FAILED)
     return _start(console, spec.suite_id, replace(options, owner=owner), order, key)

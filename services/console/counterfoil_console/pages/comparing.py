@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 from fastapi import APIRouter, Request, Response
 
-from counterfoil.client.comparing import compare_runs, whole_run
 from counterfoil.errors import NotFound
 from counterfoil.reports import contrasts
 from counterfoil.v1.dispatcher_pb2 import RUN_STATUS_SEALED, ListRunsRequest, Run
 from counterfoil.v1.judge_pb2 import ListCaseHistoryRequest
+from counterfoil.worker.comparing import compare_runs, whole_run
 from counterfoil_console.access import Reader
 from counterfoil_console.pages.paging import PageNumber, leaf_of
 from counterfoil_console.pages.runs import find_run, folder_of

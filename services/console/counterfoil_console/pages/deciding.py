@@ -5,12 +5,14 @@ from typing import Annotated, Literal
 
 from fastapi import APIRouter, Form, Request, Response, UploadFile
 
-from counterfoil.client import books, reconciling, resolving
-from counterfoil.client.agent_secrets import real_keys
-from counterfoil.client.connection import Connection
-from counterfoil.client.finding_words import explanation
-from counterfoil.client.keys_in_files import refuse_keys
+from counterfoil.api.ledger import reconcile as reconciling
+from counterfoil.api.ledger.finding_words import explanation
+from counterfoil.api.ledger.resolve import check_task, freezes_on_channel, instruction, question_before, story
 from counterfoil.errors import Conflict, InputError
+from counterfoil.project.agent_secrets import real_keys
+from counterfoil.project.key_leaks import refuse_keys
+from counterfoil.rpc import ledger
+from counterfoil.rpc.connection import Connection
 from counterfoil.v1.ledger_pb2 import UnfreezeRequest
 from counterfoil.v1.names import name_of
 from counterfoil.v1.purchase_pb2 import SubmissionState
@@ -27,7 +29,7 @@ Field = Annotated[str, Form(max_length=2000)]
 def reconcile(
     request: Request, console: TheConsole, visitor: OperatorPosting, submission_id: str
 ) -> Response:
-    submission = resolving.story(console.connection, submission_id).submission
+    submission = story(console.connection, submission_id).submission
     with console.looking_up:
         (finding,) = reconciling.reconcile(console.lookups, [submission], visitor.name)
     visitor.session.finding = finding
@@ -64,28 +66,26 @@ def resolve(
     connection, found = console.connection, ending == "found"
     if not sure:
         raise InputError("Confirm that you mean it: a decision cannot be undone.")
-    wanted = resolving.instruction(
+    wanted = instruction(
         task.strip() if found else None, amount if ending == "charged" else None, ending == "not_bought"
     )
-    before, digest = resolving.story(connection, submission_id).submission, _stored(connection, evidence)
+    before, digest = story(connection, submission_id).submission, _stored(connection, evidence)
     if not (found or digest):
         raise InputError("Attach the provider's record that this rests on, such as its bill.")
     is_repeated = bool(again.strip()) and again.strip() == amount.strip()
-    if (question := resolving.question_before(wanted, before)) and not is_repeated:
+    if (question := question_before(wanted, before)) and not is_repeated:
         raise InputError(f"{question} If so, type it a second time. Nothing was changed.")
-    wanted.decision.CopyFrom(books.new_decision(visitor.name, reason.strip(), digest))
+    wanted.decision.CopyFrom(ledger.new_decision(visitor.name, reason.strip(), digest))
     wanted.decision.evidence_name = (evidence.filename or "")[-200:] if evidence and digest else ""
     unchecked, wanted.submission_id = "", before.id
     if found:
         with console.looking_up:
-            wanted.decision.evidence_digest, unchecked = resolving.check_task(
+            wanted.decision.evidence_digest, unchecked = check_task(
                 console.lookups, before, wanted.task_id, digest
             )
     after = connection.ledger.Resolve(wanted).submission
     channel = f"{after.request.provider}/{after.request.kind}"
-    frozen = (
-        "is still frozen, for another cause" if resolving.freezes_on_channel(connection, after) else "is open"
-    )
+    frozen = "is still frozen, for another cause" if freezes_on_channel(connection, after) else "is open"
     visitor.tell(f"Recorded. It is now {name_of(SubmissionState, after.state)}, and {channel} {frozen}.")
     if unchecked:
         visitor.tell(f"It rests on your evidence alone. {unchecked}", "invalid")
@@ -98,7 +98,7 @@ def unfreeze(
 ) -> Response:
     if not reason.strip():
         raise InputError("Say what you reviewed. It is kept in the history.")
-    decision = books.new_decision(visitor.name, reason.strip())
+    decision = ledger.new_decision(visitor.name, reason.strip())
     done = console.connection.ledger.Unfreeze(UnfreezeRequest(decision=decision, freeze_ids=[freeze_id]))
     if done.still_open:
         raise Conflict("An UNKNOWN causes this freeze, and only evidence about it ends that.")

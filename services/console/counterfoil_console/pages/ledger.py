@@ -4,10 +4,11 @@ from typing import Literal
 
 from fastapi import APIRouter, Request, Response
 
-from counterfoil.client import books, resolving
-from counterfoil.client.connection import Connection
-from counterfoil.client.finding_words import explanation
+from counterfoil.api.ledger import resolve
+from counterfoil.api.ledger.finding_words import explanation
 from counterfoil.errors import NotFound
+from counterfoil.rpc import ledger
+from counterfoil.rpc.connection import Connection
 from counterfoil.v1 import ledger_pb2 as pb
 from counterfoil.v1.lookup_pb2 import AGREEMENT_DIFFERENT, AGREEMENT_SAME
 from counterfoil.v1.names import value_of
@@ -43,7 +44,7 @@ def _balances(connection: Connection, kind: str, size: int, token: str = "") -> 
 @router.get("/ledger")
 def overview(request: Request, console: TheConsole, _: Reader, after: str = "") -> Response:
     connection = console.connection
-    freezes = resolving.open_freezes(connection)
+    freezes = resolve.open_freezes(connection)
     return page(
         request,
         "ledger.html",
@@ -75,7 +76,7 @@ def submissions(
 @router.get("/ledger/submissions/{submission_id}")
 def submission_page(request: Request, console: TheConsole, visitor: Reader, submission_id: str) -> Response:
     connection = console.connection
-    story = resolving.story(connection, submission_id)
+    story = resolve.story(connection, submission_id)
     submission, finding = story.submission, visitor.session.finding
     decided = any(entry.decision_id for entry in story.history)
     wanted = pb.ListDecisionsRequest(kinds=["resolve", "unfreeze"])
@@ -108,7 +109,7 @@ def jobs(request: Request, console: TheConsole, _: Reader, after: str = "") -> R
 
 @router.get("/ledger/jobs/{name:path}")
 def job(request: Request, console: TheConsole, _: Reader, name: str, after: str = "") -> Response:
-    balance = books.balance_of(console.connection, f"job:{name}")
+    balance = ledger.balance_of(console.connection, f"job:{name}")
     if balance is None:
         raise NotFound(f"There is no guard job {name!r}.")
     found = _newest(console.connection, pb.Filter(run_id=name), _IN_A_GALLERY, after)

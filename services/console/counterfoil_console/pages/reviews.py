@@ -8,17 +8,17 @@ from urllib.parse import urlencode
 from fastapi import APIRouter, Form, Request, Response
 from google.protobuf.json_format import ParseError
 
-from counterfoil.client.connection import Connection
-from counterfoil.client.rejudging import rejudge_after_review
-from counterfoil.client.review_queue import answer_as_person, find_review, needed_coverage
 from counterfoil.errors import CounterfoilError, InputError, NotFound
 from counterfoil.formats.rubric import MAX_NOTE
 from counterfoil.identity import record_from_json
 from counterfoil.reports.files import ShownFile
 from counterfoil.reports.reviews import subject_of
-from counterfoil.serving.statuses import plain_errors
+from counterfoil.rpc.connection import Connection
+from counterfoil.rpc.errors import plain_errors
+from counterfoil.rpc.reviews import answer_as_person, find_review, needed_coverage
 from counterfoil.v1 import review_pb2 as pb
 from counterfoil.v1.ledger_pb2 import Page
+from counterfoil.worker.rejudge import rejudge_after_review
 from counterfoil_console.access import Anyone, ReviewerPosting, Visitor
 from counterfoil_console.files import FileCache, inert, shown
 from counterfoil_console.json_text import laid_out

@@ -6,9 +6,8 @@ from pathlib import Path
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import FileResponse, RedirectResponse
 
+from counterfoil.api.tallies import bring_up_to_date, tally_of
 from counterfoil.artifacts.trees import Folder, place_inside
-from counterfoil.client.running import export_run
-from counterfoil.client.tallies import bring_up_to_date, tally_of
 from counterfoil.errors import NotFound
 from counterfoil.reports import layout
 from counterfoil.reports.folder import grouped
@@ -25,6 +24,7 @@ from counterfoil.v1.ledger_pb2 import (
 )
 from counterfoil.v1.purchase_pb2 import SUBMISSION_STATE_UNKNOWN
 from counterfoil.v1.review_pb2 import ListReviewsRequest
+from counterfoil.worker.follow import export_run
 from counterfoil_console.access import Reader
 from counterfoil_console.files import inert
 from counterfoil_console.pages.paging import PageNumber, leaf_of

@@ -7,12 +7,12 @@ from datetime import timedelta
 from fastapi import APIRouter, Request, Response
 from google.protobuf.timestamp_pb2 import Timestamp
 
-from counterfoil.client import books
-from counterfoil.client.connection import Connection
-from counterfoil.client.review_queue import each_review
 from counterfoil.clock import moment_of, stamp
 from counterfoil.reports.exhibits import files_of
 from counterfoil.reports.folder import JudgedTrial
+from counterfoil.rpc import ledger
+from counterfoil.rpc.connection import Connection
+from counterfoil.rpc.reviews import each_review
 from counterfoil.v1.dispatcher_pb2 import GetProgressRequest
 from counterfoil.v1.judge_pb2 import Judgment
 from counterfoil.v1.ledger_pb2 import Filter
@@ -59,9 +59,9 @@ def _gather(connection: Connection, run_id: str, standing: Standing) -> JudgedTr
     return JudgedTrial(
         judgment=standing.judgment or Judgment(),
         record=standing.record,
-        submissions=list(books.submissions(connection, its_own)),
-        refusals=list(books.refusals(connection, its_own)),
-        model_calls=list(books.model_calls(connection, its_own)),
+        submissions=list(ledger.submissions(connection, its_own)),
+        refusals=list(ledger.refusals(connection, its_own)),
+        model_calls=list(ledger.model_calls(connection, its_own)),
         reviews=list(each_review(connection, asked)),
         visits=[],
         events=list(events),

@@ -11,7 +11,7 @@ from counterfoil import clock
 from counterfoil.artifacts.store import ArtifactStore
 from counterfoil.formats.decisions import LIFT_TOKEN_LIMIT, WITHDRAW
 from counterfoil.identity import record_to_json
-from counterfoil.serving.channels import LONG_POLL_SECONDS
+from counterfoil.rpc.channels import LONG_POLL_SECONDS
 from counterfoil.v1 import judge_pb2
 from counterfoil.v1 import run_pb2 as pb
 from counterfoil.v1.artifacts_pb2 import ArtifactRef

@@ -3,8 +3,8 @@
 import asyncio
 
 from counterfoil.artifacts.store import ArtifactStore
+from counterfoil.documents.document import parse_json
 from counterfoil.formats.checkpoint import Checkpoint
-from counterfoil.formats.documents import parse_json
 from counterfoil.formats.workspace import CHECKPOINT_FILE
 from counterfoil.v1 import ledger_pb2
 from counterfoil_dispatcher.peers import Peers

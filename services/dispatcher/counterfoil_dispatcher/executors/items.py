@@ -3,7 +3,7 @@
 import asyncio
 from dataclasses import dataclass
 
-from counterfoil.serving.channels import LONG_POLL_SECONDS
+from counterfoil.rpc.channels import LONG_POLL_SECONDS
 from counterfoil.v1 import ledger_pb2, review_pb2, submitter_pb2
 from counterfoil.v1 import run_pb2 as pb
 from counterfoil.v1.purchase_pb2 import Ask, Refusal

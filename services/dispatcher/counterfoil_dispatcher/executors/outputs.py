@@ -2,7 +2,7 @@
 
 import asyncio
 
-from counterfoil.serving.channels import LONG_POLL_SECONDS
+from counterfoil.rpc.channels import LONG_POLL_SECONDS
 from counterfoil.v1 import ledger_pb2, review_pb2, run_pb2
 from counterfoil_dispatcher.peers import Peers
 from counterfoil_dispatcher.rules import items, open_trial

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from counterfoil import telemetry
 from counterfoil.artifacts.trees import tree_of
-from counterfoil.formats.documents import MAX_FILE_BYTES
+from counterfoil.documents.document import MAX_FILE_BYTES
 from counterfoil.formats.workspace import CHECKPOINT_FILE, TASK_FILE
-from counterfoil.serving.channels import LONG_POLL_SECONDS
+from counterfoil.rpc.channels import LONG_POLL_SECONDS
 from counterfoil.v1 import ledger_pb2, submitter_pb2
 from counterfoil.v1 import run_pb2 as pb
 from counterfoil.v1.purchase_pb2 import Submission

@@ -1,6 +1,6 @@
 """An item's way to its permit: its inputs, its plan, and the reviews before and after."""
 
-from counterfoil.formats.params import differing_param
+from counterfoil.providers.params import differing_param
 from counterfoil.v1 import review_pb2 as review_pb
 from counterfoil.v1 import run_pb2 as pb
 from counterfoil.v1.purchase_pb2 import REFUSAL_REASON_HELD_BACK, PaidRequest, Refusal

@@ -13,9 +13,9 @@ from counterfoil.formats.answers import FORMS
 from counterfoil.formats.checkpoint import Checkpoint
 from counterfoil.formats.datasets import Template
 from counterfoil.formats.open_cases import fill_agent, fillable_of
-from counterfoil.formats.plan import Plan
 from counterfoil.formats.workspace import SUMMARY_FILE, is_hosts_own
 from counterfoil.money import format_amount
+from counterfoil.providers.plan import Plan
 from counterfoil.v1 import run_pb2 as pb
 from counterfoil.v1.artifacts_pb2 import ArtifactRef
 from counterfoil.v1.names import name_of, word_of

@@ -5,9 +5,9 @@ from typing import get_args
 
 from counterfoil import clock
 from counterfoil.artifacts.trees import renamed, tree_of
+from counterfoil.documents.document import Kind, parse_json
 from counterfoil.errors import InputError
 from counterfoil.formats.checkpoint import Checkpoint
-from counterfoil.formats.documents import Kind, parse_json
 from counterfoil.formats.workspace import ANSWER_FILE, CHECKPOINT_FILE
 from counterfoil.identity import derived_id
 from counterfoil.v1 import run_pb2 as pb

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from counterfoil.formats.checks.on_items import MediaCheck
-from counterfoil.formats.params import same_value
 from counterfoil.media.facts import SECONDS_WITHIN, MediaFacts, TooLarge, Undecodable
 from counterfoil.media.likeness import ALIKE_WITHIN, WHITE_FROM, difference, white_border
+from counterfoil.providers.params import same_value
 from counterfoil.v1 import run_pb2 as pb
 from counterfoil.v1.purchase_pb2 import PaidRequest
 from counterfoil_judge import hindrances

@@ -6,7 +6,7 @@ from counterfoil.formats.checks.base import quoted
 from counterfoil.formats.checks.on_items import PlanCheck
 from counterfoil.formats.checks.on_purchases import RequestCheck
 from counterfoil.formats.checks.patterns import is_found
-from counterfoil.formats.params import differing_param
+from counterfoil.providers.params import differing_param
 from counterfoil.v1.purchase_pb2 import PaidRequest
 from counterfoil.v1.run_pb2 import Item, Trial
 from counterfoil_judge import hindrances

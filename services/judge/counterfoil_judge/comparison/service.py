@@ -3,8 +3,8 @@
 import asyncio
 
 from counterfoil.errors import InputError
-from counterfoil.serving.database import Database
-from counterfoil.serving.statuses import Context
+from counterfoil.rpc.errors import Context
+from counterfoil.serving.db.database import Database
 from counterfoil.v1 import comparison_pb2 as pb
 from counterfoil.v1.comparison_pb2_grpc import ComparisonServiceServicer
 from counterfoil_judge.comparison import store

@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 
 from counterfoil.errors import Conflict
-from counterfoil.serving.fencing import Fence
+from counterfoil.rpc.fencing import Fence
 from counterfoil_ledger.store.tables import fences
 
 

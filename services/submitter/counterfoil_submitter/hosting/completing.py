@@ -5,10 +5,10 @@ import json
 from collections.abc import Iterator, Mapping
 
 from counterfoil.artifacts.store import ArtifactStore
-from counterfoil.formats.plan import INPUT, Plan
-from counterfoil.formats.plan_fields import Completion, shown
-from counterfoil.formats.profile_patterns import fill_path
-from counterfoil.formats.profile_routes import PurchaseRoute
+from counterfoil.providers.patterns import fill_path
+from counterfoil.providers.plan import INPUT, Plan
+from counterfoil.providers.plan_fields import Completion, shown
+from counterfoil.providers.routes import PurchaseRoute
 from counterfoil.v1 import submitter_pb2 as pb
 from counterfoil_submitter.bindings import Account
 from counterfoil_submitter.hosting.drafts import draft_of

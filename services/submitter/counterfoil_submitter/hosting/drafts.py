@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from counterfoil.artifacts.store import ArtifactStore
-from counterfoil.formats.plan import Plan
-from counterfoil.formats.profile import Profile
-from counterfoil.formats.profile_routes import PurchaseRoute, UploadRoute
 from counterfoil.identity import short
+from counterfoil.providers.plan import Plan
+from counterfoil.providers.profile import Profile
+from counterfoil.providers.routes import PurchaseRoute, UploadRoute
 from counterfoil.v1 import purchase_pb2 as pb
 from counterfoil_submitter import limits
 from counterfoil_submitter.bindings import Account

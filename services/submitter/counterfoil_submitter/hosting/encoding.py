@@ -11,9 +11,9 @@ from typing import IO, cast
 import httpx
 
 from counterfoil.artifacts.store import ArtifactStore
-from counterfoil.formats.profile import Profile
-from counterfoil.formats.profile_sources import spell
 from counterfoil.identity import short
+from counterfoil.providers.profile import Profile
+from counterfoil.providers.selectors import spell
 from counterfoil_submitter import signatures
 from counterfoil_submitter.bodies import PIECE_BYTES, Body
 from counterfoil_submitter.forms import Input

@@ -3,10 +3,10 @@
 import json
 
 from counterfoil.artifacts.store import ArtifactStore
-from counterfoil.formats.documents import MAX_FILE_BYTES
-from counterfoil.formats.plan import INPUT, Plan
-from counterfoil.formats.profile_generate import Fields, RequestTemplate, inputs_named
-from counterfoil.formats.profile_patterns import matches
+from counterfoil.documents.document import MAX_FILE_BYTES
+from counterfoil.providers.generate import Fields, RequestTemplate, inputs_named
+from counterfoil.providers.patterns import matches
+from counterfoil.providers.plan import INPUT, Plan
 from counterfoil.v1 import purchase_pb2, submitter_pb2
 from counterfoil_submitter.bindings import Account
 from counterfoil_submitter.forms import Input

@@ -7,8 +7,8 @@ from yarl import URL
 
 from counterfoil.artifacts.store import ArtifactStore
 from counterfoil.errors import CounterfoilError
-from counterfoil.formats.profile_routes import UploadRoute
-from counterfoil.formats.profile_sources import read_first
+from counterfoil.providers.routes import UploadRoute
+from counterfoil.providers.selectors import read_first
 from counterfoil.v1.ledger_pb2 import Link, Operation
 from counterfoil_submitter import limits
 from counterfoil_submitter.bindings import Account

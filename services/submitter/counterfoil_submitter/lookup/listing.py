@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from datetime import datetime
 from urllib.parse import parse_qs, urlencode
 
-from counterfoil.formats.profile_lookup import Lookup, Paging, is_task_id
-from counterfoil.formats.profile_patterns import fill_path
-from counterfoil.formats.profile_sources import Message, read_first, select
+from counterfoil.providers.lookup import Lookup, Paging, is_task_id
+from counterfoil.providers.patterns import fill_path
+from counterfoil.providers.selectors import Message, read_first, select
 from counterfoil.v1.lookup_pb2 import SearchTasksResponse
 from counterfoil_submitter.exchanges import NoReply
 from counterfoil_submitter.inquiries import Answer

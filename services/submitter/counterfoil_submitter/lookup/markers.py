@@ -4,7 +4,7 @@ import asyncio
 import logging
 from dataclasses import replace
 
-from counterfoil.formats.profile_routes import PurchaseRoute
+from counterfoil.providers.routes import PurchaseRoute
 from counterfoil_submitter.bodies import Body, TooLong
 from counterfoil_submitter.exchanges import Outgoing
 from counterfoil_submitter.json_bodies import json_pieces, read_json

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from counterfoil import clock
-from counterfoil.formats.plan import INPUT
-from counterfoil.formats.profile_lookup import Echo, Lookup
-from counterfoil.formats.profile_sources import Message, read_all, read_first, select, spell
+from counterfoil.providers.lookup import Echo, Lookup
+from counterfoil.providers.plan import INPUT
+from counterfoil.providers.selectors import Message, read_all, read_first, select, spell
 from counterfoil.v1 import lookup_pb2 as pb
 from counterfoil_submitter.bodies import TooLong
 from counterfoil_submitter.json_bodies import LongText, pieces_of, read_data_uri

@@ -4,10 +4,10 @@ import asyncio
 from dataclasses import dataclass
 
 from counterfoil.artifacts.store import ArtifactStore
-from counterfoil.formats.profile_lookup import Lookup
-from counterfoil.formats.profile_patterns import fill_path
-from counterfoil.formats.profile_routes import Task
-from counterfoil.formats.profile_sources import read_first
+from counterfoil.providers.lookup import Lookup
+from counterfoil.providers.patterns import fill_path
+from counterfoil.providers.routes import Task
+from counterfoil.providers.selectors import read_first
 from counterfoil.v1 import lookup_pb2 as pb
 from counterfoil.v1.ledger_pb2 import Filter
 from counterfoil_submitter.bodies import keep

@@ -3,8 +3,8 @@
 import asyncio
 
 from counterfoil.errors import Conflict, InputError
-from counterfoil.formats.profile_lookup import is_task_id
-from counterfoil.serving.statuses import Context
+from counterfoil.providers.lookup import is_task_id
+from counterfoil.rpc.errors import Context
 from counterfoil.v1 import lookup_pb2 as pb
 from counterfoil.v1.lookup_pb2_grpc import LookupServiceServicer
 from counterfoil_submitter.bindings import Bindings

@@ -7,7 +7,7 @@ from typing import Self
 
 from counterfoil import clock
 from counterfoil.artifacts.store import ArtifactStore
-from counterfoil.formats.profile_sources import Message
+from counterfoil.providers.selectors import Message
 from counterfoil.v1.purchase_pb2 import Submission
 from counterfoil_submitter.bindings import Account
 from counterfoil_submitter.exchanges import Outgoing

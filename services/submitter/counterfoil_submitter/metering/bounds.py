@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from counterfoil.formats.model_routes import MOST_TOKENS, AssumedTokens, Dialect
+from counterfoil.providers.model_routes import MOST_TOKENS, AssumedTokens, Dialect
 from counterfoil_submitter.metering.attachments import attachments_in
 from counterfoil_submitter.metering.fields import (
     Json,

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from counterfoil.formats.model_routes import MOST_TOKENS
+from counterfoil.providers.model_routes import MOST_TOKENS
 
 Json = Mapping[str, object]
 

@@ -10,8 +10,8 @@ from aiohttp import web
 
 from counterfoil import telemetry
 from counterfoil.errors import InputError, Unavailable
-from counterfoil.formats.profile import Errors
-from counterfoil.formats.profile_patterns import matches
+from counterfoil.providers.patterns import matches
+from counterfoil.providers.profile import Errors
 from counterfoil.v1 import ledger_pb2 as pb
 from counterfoil.v1.purchase_pb2 import StoredReply
 from counterfoil_submitter import limits

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from counterfoil.formats.model_routes import Dialect
-from counterfoil.formats.profile_patterns import matches
+from counterfoil.providers.model_routes import Dialect
+from counterfoil.providers.patterns import matches
 from counterfoil_submitter.metering.fields import (
     Json,
     camel_case,

@@ -4,10 +4,10 @@ import json
 from dataclasses import dataclass, replace
 
 from counterfoil import clock
-from counterfoil.formats.model_routes import MOST_TOKENS, ModelRoute
-from counterfoil.formats.prices import NoPrice
-from counterfoil.formats.profile_patterns import matches
 from counterfoil.money import MAX_UNITS, MICROS_PER_UNIT
+from counterfoil.providers.model_routes import MOST_TOKENS, ModelRoute
+from counterfoil.providers.patterns import matches
+from counterfoil.providers.pricing import NoPrice
 from counterfoil.v1 import purchase_pb2 as pb
 from counterfoil.v1.ledger_pb2 import OutputRange
 from counterfoil_submitter.bodies import Body, TooLong

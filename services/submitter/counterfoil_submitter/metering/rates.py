@@ -3,8 +3,8 @@
 from dataclasses import astuple, dataclass
 from decimal import Decimal
 
-from counterfoil.formats.model_prices import ModelPrice
 from counterfoil.money import to_micros
+from counterfoil.providers.model_prices import ModelPrice
 from counterfoil_submitter.metering.bounds import Bound
 from counterfoil_submitter.metering.usage import Usage
 

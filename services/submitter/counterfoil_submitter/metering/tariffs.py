@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 
-from counterfoil.formats.model_prices import ModelPrice
-from counterfoil.formats.prices import NoPrice
-from counterfoil.formats.profile_patterns import matches
-from counterfoil.formats.setup import Setup
 from counterfoil.money import to_micros
+from counterfoil.providers.model_prices import ModelPrice
+from counterfoil.providers.patterns import matches
+from counterfoil.providers.pricing import NoPrice
+from counterfoil.providers.setup import Setup
 from counterfoil_submitter.metering.bounds import Bound
 from counterfoil_submitter.metering.default_prices import Listing, default_rates, has_default_price
 from counterfoil_submitter.metering.rates import Rates

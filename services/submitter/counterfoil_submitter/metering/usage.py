@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 from decimal import Decimal
 
-from counterfoil.formats.model_routes import Dialect
 from counterfoil.money import MAX_UNITS
+from counterfoil.providers.model_routes import Dialect
 from counterfoil_submitter.metering.fields import Json, count_in, object_in, objects_in, text_in
 
 _ID_LENGTH = 200

@@ -7,9 +7,9 @@ from urllib.parse import urlencode
 
 from counterfoil.artifacts.store import ArtifactStore
 from counterfoil.errors import InputError
-from counterfoil.formats.profile_patterns import fill_path, match_path, matches
-from counterfoil.formats.profile_probe import ModelCall, Probe, ProbeCall
-from counterfoil.formats.profile_sources import read_all, read_first, select
+from counterfoil.providers.patterns import fill_path, match_path, matches
+from counterfoil.providers.probe import ModelCall, Probe, ProbeCall
+from counterfoil.providers.selectors import read_all, read_first, select
 from counterfoil.v1 import submitter_pb2 as pb
 from counterfoil_submitter import limits
 from counterfoil_submitter.bindings import Account

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Mapping
 
-from counterfoil.formats.profile import Profile
-from counterfoil.formats.profile_patterns import matches
-from counterfoil.formats.profile_probe import SchemaPlace
-from counterfoil.formats.profile_sources import select, spell
+from counterfoil.providers.patterns import matches
+from counterfoil.providers.probe import SchemaPlace
+from counterfoil.providers.profile import Profile
+from counterfoil.providers.selectors import select, spell
 from counterfoil.v1.submitter_pb2 import OfferedParameter
 from counterfoil_submitter.refusals import plain
 

@@ -1,0 +1,1 @@
+"""Reads the ledger, and settles what is in doubt there."""

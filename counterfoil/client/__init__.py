@@ -1,1 +1,0 @@
-"""Counterfoil from Python: all that the CLI does, without the terminal."""

@@ -1,0 +1,164 @@
+"""A command's keys, upstreams, prices and services, registered with the submitter for as long as it runs."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import grpc
+
+from counterfoil.embedded.upstream import started_upstream
+from counterfoil.errors import InputError
+from counterfoil.formats.services import Service
+from counterfoil.identity import digest_of_json, random_id, short
+from counterfoil.project.suite_services import started_services
+from counterfoil.providers.config import Provider
+from counterfoil.providers.setup import Setup
+from counterfoil.rpc.channels import LONG_POLL_SECONDS
+from counterfoil.rpc.connection import Connection
+from counterfoil.runner.commands import resolve
+from counterfoil.v1.submitter_pb2 import AttachRequest, Credential, DrainRequest, ServiceUpstream
+
+_REATTACH_SECONDS = 0.2
+STARTED = "command:"
+
+Listener = Callable[[str], None]
+
+
+def upstream_name(provider: Provider) -> str:
+    """As a submission records it. A program that we start keeps its name, whatever port it gets."""
+    if provider.command:
+        return STARTED + short(digest_of_json(provider.command))
+    return (provider.upstream or "").rstrip("/")
+
+
+@dataclass(frozen=True)
+class Providers:
+    """The providers that one command buys from."""
+
+    entries: Mapping[str, Provider]
+    setup: Setup
+    # Where their commands run.
+    folder: Path
+
+    def key_variables(self) -> dict[str, str]:
+        """Where each real key is. A program that we start gets one only if the configuration asks."""
+        found = {
+            name: entry.key_env or (None if entry.command else self.setup.key_variable(name))
+            for name, entry in self.entries.items()
+        }
+        return {name: variable for name, variable in found.items() if variable}
+
+    def read_keys(self, environment: Mapping[str, str] = os.environ) -> dict[str, str]:
+        keys = {}
+        for name, variable in self.key_variables().items():
+            keys[name] = environment.get(variable, "").strip()
+            if not keys[name]:
+                raise InputError(f"{variable} is not set. It must hold the key of provider {name!r}.")
+        return keys
+
+
+class Binding:
+    def __init__(self, connection: Connection, on_trouble: Listener, on_notice: Listener | None) -> None:
+        self.id = random_id("bind")
+        self._connection = connection
+        self._on_trouble = on_trouble
+        self._on_notice = on_notice
+        self._leaving = threading.Event()
+
+    def still_open(self, wait_seconds: float = LONG_POLL_SECONDS) -> list[str]:
+        """Waits for its purchases to settle, and gives the ids of those that have not."""
+        request = DrainRequest(binding_id=self.id, wait_seconds=wait_seconds)
+        return list(self._connection.submitter.Drain(request).open_submission_ids)
+
+    @contextmanager
+    def attached(
+        self,
+        setup: Setup,
+        credentials: Sequence[Credential],
+        services: Sequence[ServiceUpstream] = (),
+        secrets: Sequence[str] = (),
+    ) -> Iterator[None]:
+        setup_digest = self._connection.artifacts.put(setup.to_bytes())
+        request = AttachRequest(
+            binding_id=self.id,
+            setup_digest=setup_digest,
+            credentials=credentials,
+            services=services,
+            secrets=secrets,
+            proxy_address=self._connection.addresses.get("proxy", ""),
+        )
+        self._stream = self._connection.submitter.Attach(request)
+        for warning in next(self._stream).warnings:
+            self._on_trouble(warning)
+        listener = threading.Thread(target=self._listen, args=(request,), daemon=True)
+        listener.start()
+        try:
+            yield
+        finally:
+            self._leaving.set()
+            while listener.is_alive():
+                self._stream.cancel()
+                listener.join(_REATTACH_SECONDS)
+
+    def _listen(self, request: AttachRequest) -> None:
+        """A submitter that restarts has lost the keys, which live in its memory alone. It gets them again."""
+        told = False
+        while True:
+            try:
+                for message in self._stream:
+                    told = False
+                    if message.notice and self._on_notice:
+                        self._on_notice(message.notice)
+            except grpc.RpcError:
+                if not told and not self._leaving.is_set():
+                    self._on_trouble("The submitter went away. Waiting for it.")
+                    told = True
+            if self._leaving.wait(_REATTACH_SECONDS):
+                return
+            self._stream = self._connection.submitter.Attach(request)
+
+    @contextmanager
+    def credentials(self, providers: Providers, keys: Mapping[str, str]) -> Iterator[list[Credential]]:
+        """Starts the providers' commands. Providers that have the same command share one process."""
+        drain = (self._connection.addresses["submitter"], self.id)
+        log = self._connection.home.log("upstream")
+        with ExitStack() as stack:
+            urls: dict[str, str] = {}
+            found = []
+            for name, provider in providers.entries.items():
+                credential = Credential(
+                    provider=name, key=keys.get(name, ""), upstream=provider.upstream or ""
+                )
+                if provider.command:
+                    known_as = upstream_name(provider)
+                    if known_as not in urls:
+                        command = resolve(provider.command, providers.folder)
+                        whose = f"The command of provider {name!r}"
+                        upstream = started_upstream(whose, command, providers.folder, log, drain)
+                        urls[known_as] = stack.enter_context(upstream)
+                    credential.upstream, credential.upstream_name = urls[known_as], known_as
+                found.append(credential)
+            yield found
+
+
+@contextmanager
+def bound(
+    connection: Connection,
+    providers: Providers,
+    keys: Mapping[str, str],
+    on_trouble: Listener,
+    on_notice: Listener | None = None,
+    services: Mapping[str, Service] | None = None,
+    secrets: Sequence[str] = (),
+) -> Iterator[Binding]:
+    """`on_notice` hears of each refusal, adoption and unknown outcome as it happens."""
+    binding = Binding(connection, on_trouble, on_notice)
+    with (
+        started_services(services or {}, providers.folder, connection.home) as upstreams,
+        binding.credentials(providers, keys) as credentials,
+        binding.attached(providers.setup, credentials, upstreams, secrets),
+    ):
+        yield binding

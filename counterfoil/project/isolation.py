@@ -1,0 +1,78 @@
+"""Decides a run's level of isolation, and checks what its agents ask to see."""
+
+import asyncio
+import platform
+from collections.abc import Sequence
+from pathlib import Path
+
+from counterfoil import clock
+from counterfoil.documents.document import Loaded
+from counterfoil.formats.config import Config
+from counterfoil.home import CONFIG_FILE
+from counterfoil.runner.canary import sandbox_fault
+from counterfoil.runner.hiding import Hidden
+from counterfoil.runner.installations import exists, real
+from counterfoil.runner.launcher import KEYS_ONLY, SANDBOX
+from counterfoil.runner.view import Needs, mount_path
+from counterfoil.v1.run_pb2 import ReadinessCheck
+
+CHECK_NAME = "isolation"
+DECLINED = f"{CONFIG_FILE} declines it"
+
+_PASSED = (
+    "In bubblewrap a canary could read none of the files planted in hidden places, "
+    "and reached the forwarded port and no other."
+)
+_REMEDY = f"Use Linux with bubblewrap and user namespaces, and no `isolation: keys_only` in {CONFIG_FILE}."
+_WHAT_IS_HIDDEN = (
+    "Counterfoil's own folders, judge.yaml, expected.md, truth.yaml, .env files and .git "
+    "are never shown to an agent."
+)
+
+
+def check_mounts(config: Loaded[Config], agent_ids: Sequence[str], hidden: Hidden) -> None:
+    places = hidden.places()
+    for agent_id in agent_ids:
+        for index, entry in enumerate(config.value.agents[agent_id].mounts):
+            at, path = ("agents", agent_id, "mounts", index), mount_path(entry, hidden.project)
+            if not entry or not exists(path):
+                raise config.error(at, f"there is no file or folder {entry!r}. Correct it, or remove it.")
+            if real(path) in hidden.as_such:
+                raise config.error(at, f"{entry} is never mounted whole. Name what the agent needs in it.")
+            if hidden.covers(real(path), places):
+                raise config.error(at, f"{entry} cannot be mounted. {_WHAT_IS_HIDDEN} Remove it.")
+
+
+def fault_of_sandbox(config: Config, agent_ids: Sequence[str], project: Path, home: Path) -> str | None:
+    """One canary tries the widest view: all that any of these agents is shown."""
+    hidden, needs = Hidden(project, home), Needs()
+    for agent_id in agent_ids:
+        needs.add(config.agents[agent_id], hidden.project)
+    return asyncio.run(sandbox_fault(needs, hidden))
+
+
+def require_as_demanded(config: Loaded[Config], fault: str | None) -> None:
+    if fault and config.value.isolation == SANDBOX:
+        raise config.error(
+            ("isolation",), f"a sandbox is demanded, but {fault}. Mend that, or remove this line."
+        )
+
+
+def decide_isolation(
+    config: Loaded[Config], agent_ids: Sequence[str], project: Path, home: Path
+) -> tuple[str, ReadinessCheck]:
+    """The level on this machine, and the check that shows why."""
+    check_mounts(config, agent_ids, Hidden(project, home))
+    declined = config.value.isolation == KEYS_ONLY
+    fault = DECLINED if declined else fault_of_sandbox(config.value, agent_ids, project, home)
+    require_as_demanded(config, fault)
+    check = ReadinessCheck(
+        name=CHECK_NAME,
+        status="UNKNOWN" if fault else "READY",
+        owner="environment",
+        observed_at_utc=clock.stamp(),
+        environment_id=f"runner/{platform.system()}-{platform.machine()}",
+        detail=f"There is no sandbox, because {fault}." if fault else _PASSED,
+        remedy=_REMEDY if fault else "",
+    )
+    return KEYS_ONLY if fault else SANDBOX, check

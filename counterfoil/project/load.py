@@ -1,0 +1,197 @@
+"""A project: counterfoil.yaml and the suites beside it, read from disk."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from counterfoil.artifacts.trees import Folder
+from counterfoil.documents.document import Loaded, load_document, parse_yaml, read_small
+from counterfoil.documents.yaml_nodes import Location, write_yaml
+from counterfoil.errors import InputError
+from counterfoil.formats import requirements, services
+from counterfoil.formats.config import Config, parse_config
+from counterfoil.formats.expectations import Expectations, load_expectations
+from counterfoil.formats.leaks import check_leaks
+from counterfoil.formats.registry import Registry, load_registry
+from counterfoil.formats.suite import Suite
+from counterfoil.formats.workspace import is_hosts_own
+from counterfoil.home import CONFIG_FILE, Home, project_of
+from counterfoil.project.agent_secrets import check_no_keys, real_keys
+from counterfoil.project.binding import Providers
+from counterfoil.project.isolation import check_mounts
+from counterfoil.project.key_leaks import REMOVE_IT, holds_key, refuse_keys_in, refuse_keys_shown_to
+from counterfoil.project.skills import Skills
+from counterfoil.providers.setup import Setup, resolve_setup
+from counterfoil.runner.commands import is_runnable
+from counterfoil.runner.hiding import Hidden
+from counterfoil.runner.model_agent.launch import settings_for
+
+
+def _check_deliverables(registry: Registry) -> None:
+    for case in registry.cases.values():
+        for index, path in enumerate(case.value.deliver):
+            if is_hosts_own(path):
+                cause = f"{path} is the host's in every workspace, so no agent could deliver it. Rename it."
+                raise case.error(("deliver", index), cause)
+
+
+def stored_config(content: Any) -> bytes:
+    """What a run keeps of it. A comment or a webhook's URL may hold a secret, and no service needs either."""
+    return write_yaml({name: value for name, value in content.items() if name != "webhook"})
+
+
+@dataclass(frozen=True)
+class LocalSuite:
+    registry: Registry
+    # Knows every file that the suite is made of.
+    files: Folder
+    expected: dict[str, Loaded[Expectations]]
+
+    @property
+    def assertions(self) -> int:
+        return sum(len(each.value.assertions) for each in self.expected.values())
+
+    @property
+    def has_shadow(self) -> bool:
+        """A case opts into the semantic shadow."""
+        return any(each.value.mode == "blended" for each in self.expected.values())
+
+
+@dataclass(frozen=True)
+class Project:
+    root: Path
+    config_bytes: bytes
+    loaded: Loaded[Config]
+    setup: Setup
+    # An evaluation file and its dataset, which no agent may see.
+    private_files: tuple[Path, ...] = ()
+
+    @property
+    def config(self) -> Config:
+        return self.loaded.value
+
+    @property
+    def providers(self) -> Providers:
+        return Providers(self.config.providers, self.setup, self.root)
+
+    @classmethod
+    def at(cls, root: Path) -> "Project":
+        files = Folder(root)
+        data = read_small(files, CONFIG_FILE)
+        loaded = parse_config(data, files.label(CONFIG_FILE))
+        return cls(
+            root, stored_config(parse_yaml(data, CONFIG_FILE)[0]), loaded, resolve_setup(loaded, files)
+        )
+
+    @classmethod
+    def nearest(cls, suite: str | None = None) -> "Project":
+        return cls.at(project_of(suite))
+
+    def suite_ids(self) -> list[str]:
+        return sorted(path.stem for path in (self.root / "suites").glob("*.yaml"))
+
+    def suite(self, name: str) -> LocalSuite:
+        """By its id, or by the path of its file. All its files are checked, judge.yaml included."""
+        suite_id = Path(name).name.removesuffix(".yaml")
+        elsewhere = "/" in name and Path(name).resolve().parent != (self.root / "suites").resolve()
+        if elsewhere or suite_id not in self.suite_ids():
+            missing = name if elsewhere else Folder(self.root).label(f"suites/{suite_id}.yaml")
+            known = ", ".join(self.suite_ids()) or "none"
+            raise InputError(f"{missing}: there is no such suite in this project. It has: {known}.")
+        files = Folder(self.root)
+        registry = load_registry(files, suite_id)
+        _check_deliverables(registry)
+        expected = load_expectations(files, registry)
+        for case_id, each in expected.items():
+            check_leaks(registry, case_id, each.value)
+        for path in requirements.files_of(files, registry.suite.requires, registry.cases):
+            files.ref(path)
+        for path in services.files_of(registry.suite.services, self.root):
+            files.ref(path)
+        registry.check_roles(self.config, list(registry.cases))
+        suite = LocalSuite(registry, files, expected)
+        self.check_no_keys_in(suite)
+        return suite
+
+    def check_no_keys_in(self, suite: LocalSuite) -> None:
+        """All of it is stored with a run."""
+        check_no_keys(self.loaded, self.providers)
+        keys, own = real_keys(self.providers), Folder(self.root)
+        refuse_keys_in(own, [*filter(own.exists, [CONFIG_FILE]), *suite.files.used], keys)
+        # A workbook's text is compressed.
+        for sample in filter(None, (source.sample for source in suite.registry.sources.values() if keys)):
+            if holds_key(str(sample.fields), keys.values()):
+                raise InputError(f"{sample.place}: this row holds a provider's key. {REMOVE_IT}")
+
+    def services_of(self, suite_id: str) -> dict[str, services.Service]:
+        if self.private_files:
+            return {}
+        return load_document(Suite, Folder(self.root), f"suites/{suite_id}.yaml").value.services
+
+    def agent_ids(self, chosen: list[str]) -> list[str]:
+        """Those that were chosen, or else all."""
+        known = self.config.agents
+        if not known:
+            raise self.loaded.error(("agents",), "there is no agent to run. Add one under `agents`.")
+        for agent_id in chosen:
+            if agent_id not in known:
+                raise InputError(f"{self.loaded.name} has no agent {agent_id!r}. It has: {', '.join(known)}.")
+        return [agent_id for agent_id in known if agent_id in chosen or not chosen]
+
+    def _check_model(self, agent_id: str) -> None:
+        agent = self.config.agents[agent_id]
+        try:
+            if agent.model:
+                settings_for(agent, self.setup, idle_timeout_seconds=1)
+        except InputError as error:
+            raise self.loaded.error(("agents", agent_id), str(error)) from None
+
+    def _check_reviewers(self) -> None:
+        for name, reviewer in self.config.reviewers.items():
+            try:
+                if reviewer.provider:
+                    self.setup.chat_endpoint(reviewer.provider)
+            except InputError as error:
+                raise self.loaded.error(("reviewers", name, "provider"), str(error)) from None
+
+    def check_commands(self, agent_ids: list[str]) -> None:
+        """A program, script, mount or skill that is not there would otherwise show only as a failed trial."""
+        config, hidden = self.config, Hidden(self.root, Home.find(None, self.root).root)
+        check_no_keys(self.loaded, self.providers)
+        check_mounts(self.loaded, agent_ids, hidden)
+        refuse_keys_shown_to(
+            (config.agents[name] for name in agent_ids), self.root, real_keys(self.providers)
+        )
+        self._check_reviewers()
+        for name in agent_ids:
+            Skills(self.loaded, name, hidden)
+            self._check_model(name)
+        commands: dict[Location, list[str]] = {
+            ("agents", name): config.agents[name].arguments
+            for name in agent_ids
+            if config.agents[name].arguments
+        }
+        commands |= {
+            ("agents", name, "mcp_servers", server_id): server.command
+            for name in agent_ids
+            for server_id, server in config.agents[name].mcp_servers.items()
+        }
+        commands |= {
+            ("reviewers", name): each.command for name, each in config.reviewers.items() if each.command
+        }
+        commands |= {
+            ("providers", name): each.command for name, each in config.providers.items() if each.command
+        }
+        for at, command in commands.items():
+            in_an_image = config.kubernetes and at[0] == "agents"
+            if not (in_an_image or is_runnable(command, self.root)):
+                raise self.loaded.error(
+                    (*at, "command"), f"the program {command[0]!r} is missing or not executable."
+                )
+            script = command[1] if len(command) > 1 else ""
+            if (
+                not (in_an_image and script.startswith("/"))
+                and script.endswith((".py", ".js", ".mjs", ".ts", ".sh"))
+                and not (self.root / script).is_file()
+            ):
+                raise self.loaded.error((*at, "command"), f"the file {script} is missing.")

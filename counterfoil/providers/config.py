@@ -1,0 +1,65 @@
+"""A provider's entry in counterfoil.yaml."""
+
+import re
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from counterfoil.documents.document import Document
+from counterfoil.documents.text_forms import Form
+from counterfoil.providers.model_prices import AnyPrice
+from counterfoil.providers.model_routes import AssumedTokens
+from counterfoil.providers.patterns import HostPattern
+
+
+def _variable_name(text: str) -> str:
+    if not (text.isascii() and text.isidentifier()):
+        # It may be the secret itself, pasted in by mistake, so it is not repeated.
+        raise ValueError("this must be the name of an environment variable, such as FAL_KEY, not its value")
+    return text
+
+
+def _base_url(text: str) -> str:
+    found = re.fullmatch(r"https?://[A-Za-z0-9_.-]+(?::([0-9]{1,5}))?(/[A-Za-z0-9_.~@:/-]*)?", text)
+    if not found or int(found[1] or 0) > 65535:
+        # It may have a key in it, so it is not repeated.
+        raise ValueError("write it as https://api.example.com/v1, with no user, key or query")
+    return text
+
+
+VariableName = Annotated[str, AfterValidator(_variable_name)]
+Command = Annotated[list[str], Field(min_length=1)]
+
+COMPATIBLE = "openai-compatible"
+
+
+class Provider(Document):
+    profile: str = ""
+    """A built-in profile's name, or the path of a profile file. Unset: the provider's own name."""
+    key_env: VariableName | None = None
+    """The variable that holds the key. By default the profile's usual one; with `command`, none."""
+    base_url: Annotated[str, AfterValidator(_base_url)] | None = None
+    """For `openai-compatible`: what comes before /chat/completions."""
+    upstream: (
+        Annotated[str, Form(r"^https?://[^/@\s]+(/[^?#\s]*)?$", "a URL like http://host:port/path")] | None
+    ) = None
+    """All of the profile's hosts go here: a gateway, or a test server."""
+    command: Command | None = None
+    """A program to start as the upstream. It prints its URL as its first line."""
+    prices: list[AnyPrice] = Field(default_factory=list)
+    """The first that matches a request stands."""
+    assumed_tokens: AssumedTokens = Field(default_factory=AssumedTokens)
+    private_output_hosts: list[HostPattern] = Field(default_factory=list)
+    """Hosts on a private network from which outputs may be downloaded, besides the upstream's own."""
+
+    @model_validator(mode="after")
+    def _has_one_upstream(self) -> Self:
+        if self.upstream and self.command:
+            raise ValueError("give `upstream` or `command`, not both")
+        if self.profile == COMPATIBLE and not (self.base_url or self.upstream or self.command):
+            raise ValueError(f"{COMPATIBLE} needs a `base_url`, such as http://127.0.0.1:11434/v1")
+        if self.base_url and self.profile != COMPATIBLE:
+            raise ValueError(
+                f"`base_url` is for {COMPATIBLE}. To send this profile elsewhere, give `upstream`"
+            )
+        return self

@@ -1,0 +1,143 @@
+"""What a provider charges, the most that a request can cost, and what one did cost."""
+
+from collections.abc import Mapping
+from decimal import Decimal
+from functools import cached_property
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from counterfoil.documents.document import Currency, Document, Kind
+from counterfoil.errors import InputError
+from counterfoil.identity import digest_of_json
+from counterfoil.money import MAX_UNITS, to_micros
+from counterfoil.providers.patterns import matches
+from counterfoil.providers.selectors import Texts, number_in
+
+_MILLION = 1_000_000
+
+Amount = Annotated[Decimal, Field(ge=0, le=MAX_UNITS)]
+
+
+class NoPrice(InputError):
+    """No price matches a request."""
+
+
+class Unbounded(InputError):
+    """Nothing says how much a request can cost."""
+
+
+def _same(one: str, other: str) -> bool:
+    number = number_in(one)
+    return number == number_in(other) if number is not None else one.lower() == other.lower()
+
+
+class Price(Document):
+    """Where it has several parts, they add up."""
+
+    model: str
+    """The models that it is for. `*` matches any characters."""
+    kind: Kind
+    when: dict[str, Texts] = Field(default_factory=dict)
+    """Only for requests whose parameters have these values, or one of a list of them."""
+    each: Amount | None = None
+    """For one output."""
+    unit: Literal["output", "second", "megapixel"] | None = None
+    """What the provider bills by. With `output`, the units that it reports are passed over."""
+    max_units: Decimal | None = Field(None, gt=0, le=MAX_UNITS)
+    """The most units that one output can be billed as. `each` is then the price of a unit, whatever it is."""
+    per_second: Amount | None = None
+    """For one second of one output."""
+    per_million_input_tokens: Amount | None = None
+    per_million_output_tokens: Amount | None = None
+    max_seconds: Decimal | None = Field(None, gt=0, le=MAX_UNITS)
+    """The longest that an output can be, for a request that does not say."""
+    max_input_tokens: int | None = Field(None, gt=0)
+    """The most that one request can use."""
+    max_output_tokens: int | None = Field(None, gt=0)
+    """The most that one output can use."""
+    max_output_tokens_per_second: int | None = Field(None, gt=0)
+    """The same, for each second of an output."""
+    currency: Currency | None = None
+    """That of these amounts, if it is not the project's."""
+    rate: Decimal | None = Field(None, gt=0, le=MAX_UNITS)
+    """What one unit of `currency` is in the project's currency."""
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if not self._unit_prices():
+            raise ValueError("a price needs `each`, `per_second` or `per_million_output_tokens`")
+        if self.per_million_input_tokens is not None and not self.max_input_tokens:
+            raise ValueError("a price by input token needs `max_input_tokens`, to bound its hold")
+        if self.per_million_output_tokens is not None and not (
+            self.max_output_tokens or self.max_output_tokens_per_second
+        ):
+            raise ValueError(
+                "a price by output token needs `max_output_tokens` or `max_output_tokens_per_second`, "
+                "to bound its hold"
+            )
+        if self.rate and not self.currency:
+            raise ValueError("`rate` needs the `currency` that it converts")
+        if self.unit == "second" and self.per_second is None:
+            raise ValueError("`unit: second` needs `per_second`")
+        if self.unit == "megapixel" and (self.each is None or self.kind != "image"):
+            raise ValueError("`unit: megapixel` is for images, with `each` as the price of one megapixel")
+        return self
+
+    @cached_property
+    def digest(self) -> str:
+        return digest_of_json(self.model_dump(mode="json", exclude_defaults=True))
+
+    @property
+    def names_unit(self) -> bool:
+        return bool(self.unit or (self.max_units and self.each is not None))
+
+    def _unit_prices(self) -> dict[str, Decimal]:
+        parts = {
+            "count": (self.each, 1),
+            "seconds": (self.per_second, 1),
+            "input_tokens": (self.per_million_input_tokens, _MILLION),
+            "output_tokens": (self.per_million_output_tokens, _MILLION),
+        }
+        return {measure: price / units for measure, (price, units) in parts.items() if price is not None}
+
+    def applies_to(self, model: str, params: Mapping[str, str]) -> bool:
+        return matches(model, [self.model]) and all(
+            name in params and any(_same(params[name], value) for value in values)
+            for name, values in self.when.items()
+        )
+
+    def in_micros(self, amount: Decimal) -> int | None:
+        """An amount of this price's currency, in the project's. None if it is past all reason."""
+        converted = amount * (self.rate or 1)
+        return to_micros(converted) if converted <= MAX_UNITS else None
+
+    def cost(self, used: Mapping[str, Decimal]) -> int | None:
+        """None unless every measure that it charges by is known."""
+        prices = self._unit_prices()
+        if not prices.keys() <= used.keys():
+            return None
+        return self.in_micros(sum((price * used[measure] for measure, price in prices.items()), Decimal()))
+
+    def greatest_cost(self, model: str, params: Mapping[str, str]) -> int:
+        count = number_in(params.get("count", "1"))
+        if not count:
+            raise Unbounded(f"{params['count'][:40]!r} is not a count of outputs. Ask for 1 or more.")
+        most = {"count": count * max(self.max_units or 1, number_in(params.get("megapixels", "")) or 0)}
+        longest = self.max_seconds or number_in(params.get("max_seconds", ""))
+        if seconds := number_in(params.get("seconds", "")) or longest:
+            most["seconds"] = count * (seconds + (number_in(params.get("input_seconds", "")) or 0))
+        if self.max_input_tokens:
+            most["input_tokens"] = Decimal(self.max_input_tokens)
+        if self.max_output_tokens_per_second and seconds:
+            most["output_tokens"] = most["seconds"] * self.max_output_tokens_per_second
+        elif self.max_output_tokens:
+            most["output_tokens"] = count * self.max_output_tokens
+        if not self._unit_prices().keys() <= most.keys():
+            raise Unbounded(
+                f"{model} is priced by its length, and the request does not say how many seconds. "
+                "Give a duration, or add `max_seconds` to the price."
+            )
+        if (micros := self.cost(most)) is None:
+            raise Unbounded(f"This request to {model} could cost more than {MAX_UNITS:,}. Ask for less.")
+        return micros

@@ -1,0 +1,134 @@
+"""A provider's profile: all that the submitter knows about one HTTP API."""
+
+from collections.abc import Mapping
+from functools import cache
+from importlib import resources
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from counterfoil.documents.document import Document, FormatOne, Kind, parse_document
+from counterfoil.documents.text_forms import Form
+from counterfoil.providers.config import VariableName
+from counterfoil.providers.generate import RequestTemplate
+from counterfoil.providers.model_routes import ModelRoute
+from counterfoil.providers.patterns import HostPattern, matches
+from counterfoil.providers.probe import Probe
+from counterfoil.providers.routes import PurchaseRoute, Route, UploadRoute
+from counterfoil.providers.selectors import Sources
+
+
+class Auth(Document):
+    key_env: VariableName
+    """The variable in which the provider's SDK looks for its key."""
+    other_key_envs: list[VariableName] = Field(default_factory=list)
+    """Other variables that can hold the key. A guarded program does not inherit them."""
+    header: Annotated[str, Form(r"^[A-Za-z0-9-]+$", "a header's name, such as X-Api-Key")] = "Authorization"
+    scheme: Annotated[str, Form(r"^[A-Za-z0-9-]*$", "one word, such as Bearer")] = ""
+    """The word before the key, such as Bearer."""
+    other_headers: list[str] = Field(default_factory=list)
+    query: str | None = None
+    """Other headers, and a query parameter, in which callers may put the key. It is sent in `header`."""
+
+
+class Errors(Document):
+    code: Sources = Field(default_factory=list)
+    message: Sources = Field(default_factory=list)
+    """A 2xx reply with a code or a message, and no task or output, is a refusal."""
+    free_statuses: list[int] = Field(default_factory=list)
+    """Rate limits that the provider does not charge for."""
+    free_if: Sources = Field(default_factory=list)
+    """A rejection or a failed task is not charged for if there is anything here. `status` is HTTP's."""
+    account_statuses: list[int] = Field(default_factory=lambda: [401, 402, 403])
+    account_codes: list[str] = Field(default_factory=list)
+    """Errors of authentication, billing or deployment, whatever their status."""
+
+
+class KindHint(Document):
+    """It applies if any of its models or parameters does, or if it names none."""
+
+    kind: Kind
+    models: list[str] = Field(default_factory=list)
+    params: list[str] = Field(default_factory=list)
+
+
+class Profile(Document):
+    format: FormatOne
+    hosts: list[HostPattern] = Field(min_length=1)
+    """The API's hosts. The key goes to these alone."""
+    file_hosts: list[HostPattern] = Field(default_factory=list)
+    """Hosts that take uploads and serve outputs."""
+    auth: Auth | None = None
+    """Absent for an API that takes no key."""
+    origin: (
+        Annotated[str, Form(r"^https?://[^/@?#\s]+$", "a URL like https://host:port, with no path")] | None
+    ) = None
+    """Where requests go, if not to the host that they name, over HTTPS."""
+    placeholder_envs: list[VariableName] = Field(default_factory=list)
+    """Further variables that a program finds its placeholder key in."""
+    base_urls: dict[VariableName, str] = Field(default_factory=dict)
+    """For SDKs that ignore a proxy: a variable, and the host and path that it must lead to."""
+    proxyless_agents: list[str] = Field(default_factory=list)
+    """The User-Agent of each SDK that would fetch outputs without the proxy. `*` matches any characters."""
+    path_prefix: str = ""
+    """Put before a path that lacks it, for SDKs that disagree on whether a base URL has it."""
+    plan_base: str | None = None
+    """The host and path that come before a plan's `route`. By default, the first host."""
+    text_fields: list[str] = Field(default_factory=lambda: ["prompt", "negative_prompt"])
+    """Fields that are never inputs, even when they hold nothing but a URL."""
+    base64_fields: list[str] = Field(default_factory=list)
+    """Fields that hold an input as bare base64."""
+    kinds: list[KindHint] = Field(default_factory=list)
+    """Chooses among prices of several kinds, where the route does not. The first that applies stands."""
+    errors: Errors = Field(default_factory=Errors)
+    purchases: list[PurchaseRoute] = Field(default_factory=list)
+    generate: list[RequestTemplate] = Field(default_factory=list)
+    """What a `generate` agent sends. The first that applies stands."""
+    models: list[ModelRoute] = Field(default_factory=list)
+    uploads: list[UploadRoute] = Field(default_factory=list)
+    free: list[Route] = Field(default_factory=list)
+    """Routes that cost nothing and create nothing. A route listed nowhere is refused."""
+    declined: list[Route] = Field(default_factory=list)
+    """What programs ask for on their own, and do without. The proxy answers 404, and records no refusal."""
+    probe: Probe | None = None
+    """The calls with which readiness tries the key and asks about models."""
+
+    @model_validator(mode="after")
+    def _routes_are_sound(self) -> Self:
+        names = [route.name for route in self.purchases]
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise ValueError(f"two purchases are named {twice[0]!r}")
+        lookups = [route.lookup for route in self.purchases if route.lookup]
+        for path, host in [
+            *((lookup.path, lookup.host) for lookup in lookups),
+            *((call.path, call.host) for call in (self.probe.calls if self.probe else ())),
+        ]:
+            if host and ("*" in host or not matches(host, self.hosts)):
+                raise ValueError(f"{path} is on {host}, which is not one host of `hosts`")
+        for route in (*self.purchases, *self.models, *self.uploads, *self.free):
+            for host in route.hosts:
+                if not matches(host, self.hosts + self.file_hosts):
+                    raise ValueError(f"{route.path} is on {host}, which is not in `hosts` or `file_hosts`")
+                if route.auth == "key" and self.auth and not matches(host, self.hosts):
+                    raise ValueError(f"{route.path} is on a file host, so its `auth` is `none` or `caller`")
+        return self
+
+    def purchase(self, name: str) -> PurchaseRoute:
+        return next(route for route in self.purchases if route.name == name)
+
+    def likely_kind(self, model: str, params: Mapping[str, str]) -> Kind | None:
+        for hint in self.kinds:
+            fits = matches(model.lower(), hint.models) or any(name in params for name in hint.params)
+            if fits or not (hint.models or hint.params):
+                return hint.kind
+        return None
+
+
+@cache
+def builtin_profiles() -> dict[str, Profile]:
+    files = sorted((resources.files(__package__) / "profiles").iterdir(), key=lambda file: file.name)
+    return {
+        file.name.removesuffix(".yaml"): parse_document(Profile, file.read_bytes(), file.name).value
+        for file in files
+        if file.name.endswith(".yaml")
+    }

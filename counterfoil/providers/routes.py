@@ -1,0 +1,173 @@
+"""The routes of a provider's profile: those that buy, follow a task, upload, or cost nothing."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from counterfoil.documents.document import Document, Kind, Value
+from counterfoil.documents.text_forms import Form
+from counterfoil.providers.lookup import Lookup
+from counterfoil.providers.patterns import HostPattern, PathTemplate, places_in
+from counterfoil.providers.selectors import Selectors, Sources, Texts
+
+Method = Literal["GET", "POST", "PUT", "PATCH", "DELETE"]
+Measure = Literal["amount", "units", "count", "seconds", "input_tokens", "output_tokens"]
+
+
+class Route(Document):
+    method: Method = "POST"
+    path: PathTemplate
+    hosts: list[HostPattern] = Field(default_factory=list)
+    """By default, all of the profile's `hosts`."""
+    auth: Literal["key", "none", "caller"] = "key"
+    """What is sent: the real key, no credential, or the caller's own, such as an upload token."""
+
+
+class Result(Document):
+    """Where a finished purchase's reply has its outputs and says what was used."""
+
+    urls: Selectors = Field(default_factory=list)
+    """Links to download, and data URIs. Other values found there are passed over."""
+    base64: Selectors = Field(default_factory=list)
+    """Outputs inside the reply."""
+    urls_need_key: bool = False
+    """A link on one of the profile's `hosts` is downloaded with the key."""
+    usage: dict[Measure, Sources] = Field(default_factory=dict)
+    """Totals for the whole request. `amount` is money, in the price's currency, and `units` a number
+    whose unit the reply does not name."""
+
+
+class TaskCall(Document):
+    method: Method
+    path: PathTemplate
+
+
+class Task(Document):
+    """How a purchase that answers with a task id is followed. `{task}` in a path is the id."""
+
+    id: Sources
+    status_path: PathTemplate
+    status_stream_path: PathTemplate | None = None
+    """Where callers ask for the statuses as server-sent events. The submitter makes those from its polls."""
+    status: Sources
+    succeeded: Texts
+    failed: Texts = Field(default_factory=list)
+    missing: Texts = Field(default_factory=list)
+    """These say that the task was not found: a failed poll. Any status in no list means that it goes on."""
+    failed_if: Selectors = Field(default_factory=list)
+    """A task that seems to have succeeded has failed if there is anything here."""
+    result_path: PathTemplate | None = None
+    """Where the result is, if the last status reply does not hold it."""
+    result_aliases: list[PathTemplate] = Field(default_factory=list)
+    """Other paths at which callers ask for the result."""
+    result_failures: list[int] = Field(default_factory=list)
+    """HTTP statuses with which the result says that the task failed. Other errors are tried again."""
+    pending: dict[str, Value] = Field(default_factory=dict)
+    """Laid over the first reply, this makes a status reply for as long as no poll has worked."""
+    receipt: dict[str, str] = Field(default_factory=dict)
+    """Laid over a status reply, this makes a first reply for a task whose own was lost."""
+    cancel: TaskCall | None = None
+    delete: TaskCall | None = None
+    """A call that erases a finished task. It waits for the download."""
+    queued: Texts = Field(default_factory=list)
+    """The statuses of a task that has not begun. Its `delete` cancels it, and passes at once."""
+    watch_seconds: float = Field(4 * 24 * 3600, gt=0)
+    """How long after the purchase a task is watched that the provider says is running, or cannot find."""
+
+
+class Idempotency(Document):
+    """The provider's promise that requests with one id are one purchase."""
+
+    header: Annotated[str, Form(r"^[A-Za-z0-9-]+$", "a header's name, such as X-Api-Key")]
+    verified: str = Field(min_length=1)
+    """Who checked that promise, when and how."""
+
+
+class Sending(Document):
+    """What an SDK would know, for when the host sends a plan itself."""
+
+    encoding: Literal["json", "multipart"] = "json"
+    """In JSON an input is a data URI, or bare base64 in one of the profile's `base64_fields`."""
+    headers: dict[str, str] = Field(default_factory=dict)
+
+
+class PurchaseRoute(Route):
+    name: str
+    kind: Kind | None = None
+    """By default, that of the price which matches."""
+    model: Sources = Field(default_factory=list)
+    default_model: str | None = None
+    """For a request that names none. By default, the route's name."""
+    params: dict[str, Sources] = Field(default_factory=dict)
+    """By their common names. `count`, `seconds`, `input_seconds` (billed too) and `max_seconds` (of a
+    model that chooses the length) bound the cost, so the greatest value found stands."""
+    defaults: dict[str, str] = Field(default_factory=dict)
+    """What the provider assumes for a parameter that is left out. `count` is 1 unless it is given here."""
+    unsupported: Sources = Field(default_factory=list)
+    """A request with any of these is refused: its reply could not be read."""
+    sending: Sending = Field(default_factory=Sending)
+    request_id: Sources = Field(default_factory=list)
+    task: Task | None = None
+    """Without it, the reply is the result."""
+    result: Result = Field(default_factory=Result)
+    idempotency: Idempotency | None = None
+    lookup: Lookup | None = None
+    """The list in which a purchase with no receipt is looked for."""
+
+    @model_validator(mode="after")
+    def _lookup_path_can_be_filled(self) -> Self:
+        if self.lookup and (unknown := places_in(self.lookup.path) - places_in(self.path)):
+            raise ValueError(f"the lookup's path has {{{min(unknown)}}}, which the route's own path lacks")
+        return self
+
+    @model_validator(mode="after")
+    def _task_paths_can_be_filled(self) -> Self:
+        if self.task is None:
+            return self
+        calls = [call.path for call in (self.task.cancel, self.task.delete) if call]
+        calls += filter(None, [self.task.status_stream_path])
+        for path in filter(
+            None, [self.task.status_path, self.task.result_path, *self.task.result_aliases, *calls]
+        ):
+            if "task" not in places_in(path):
+                raise ValueError(f"{path!r} needs {{task}} where the task's id goes")
+        polled = places_in(self.task.status_path) | places_in(self.task.result_path or "")
+        polled = polled.union(*map(places_in, self.task.receipt.values()))
+        if unknown := polled - places_in(self.path) - {"task"}:
+            raise ValueError(f"a task's path has {{{min(unknown)}}}, which the route's own path lacks")
+        return self
+
+
+class HostUpload(Document):
+    """The host uploads by this route the inputs that are too large to stand in a JSON body."""
+
+    over_bytes: int = Field(ge=0)
+    query: dict[str, str] = Field(default_factory=dict)
+    announcement: dict[str, str] = Field(default_factory=dict)
+    """The JSON body of an `announce` step. Values may have `{file_name}` and `{media_type}`."""
+
+
+class UploadRoute(Route):
+    """Learns which bytes a URL stands for, so that a request which uses the URL has a known input."""
+
+    step: Literal["whole", "announce", "part", "join"] = "whole"
+    """`announce` gives a `put_url` for the bytes. A `part` has a `{number}`; `join` ends the parts."""
+    in_parts: bool = False
+    """Parts of an announced file are PUT to `<put_url>/<number>`, and a POST to `.../complete` joins them."""
+    field: str | None = None
+    """The form field that holds the file. By default the body is the file."""
+    url: Sources
+    """The URL by which requests will name the file. `body` is the reply's, `request` the request's."""
+    put_url: Sources = Field(default_factory=list)
+    by_host: HostUpload | None = None
+
+    @model_validator(mode="after")
+    def _has_what_its_step_needs(self) -> Self:
+        if self.step == "announce" and not self.put_url:
+            raise ValueError("an `announce` step needs `put_url`")
+        if self.step == "part" and "number" not in places_in(self.path):
+            raise ValueError("a `part` step needs {number} in its path")
+        at_once = self.step in ("whole", "announce") and not self.in_parts and not places_in(self.path)
+        if self.by_host and (not at_once or self.auth == "caller"):
+            raise ValueError("`by_host` needs a fixed path that takes a whole file, with the key or none")
+        return self

@@ -1,0 +1,141 @@
+"""How a profile points at a value in a request or a reply, as in `body.data.*.url`."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from decimal import Decimal
+from typing import Annotated
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from counterfoil.documents.document import Document, Kind
+
+ROOTS = ("body", "header", "query", "path", "route", "request", "outputs", "status")
+
+# A request or a reply, by the names in ROOTS.
+Message = Mapping[str, object]
+
+
+def _selector(text: str) -> str:
+    if text.partition(".")[0] not in ROOTS:
+        raise ValueError(f"{text!r} must start with one of {', '.join(ROOTS)}, as in body.id")
+    return text.lower() if text.startswith("header.") else text
+
+
+def _expression(text: str) -> str:
+    try:
+        re.compile(text)
+    except re.error as error:
+        raise ValueError(f"{text!r} is not a regular expression: {error.msg}") from None
+    return text
+
+
+Selector = Annotated[str, AfterValidator(_selector)]
+
+
+def select(selector: str, message: Message) -> Iterator[object]:
+    """`*` is every member or item, and `**` any number of levels. Null and empty text are no value."""
+    return (value for value in _descend(message, selector.split(".")) if value not in (None, ""))
+
+
+def _children(value: object) -> Sequence[object]:
+    if isinstance(value, Mapping):
+        return list(value.values())
+    return value if isinstance(value, list) else []
+
+
+def _descend(value: object, steps: Sequence[str]) -> Iterator[object]:
+    if not steps:
+        yield value
+    elif steps[0] in ("*", "**"):
+        if steps[0] == "**":
+            yield from _descend(value, steps[1:])
+        for child in _children(value):
+            yield from _descend(child, steps if steps[0] == "**" else steps[1:])
+    elif isinstance(value, Mapping) and steps[0] in value:
+        yield from _descend(value[steps[0]], steps[1:])
+
+
+def spell(value: object) -> str | None:
+    """A single value as a form would carry it. A list or an object has no such spelling."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return str(value) if isinstance(value, str | int | float) else None
+
+
+def number_in(text: str) -> Decimal | None:
+    """A plain number, with or without an `s` for seconds."""
+    found = re.fullmatch(r"\s*([0-9]{1,12}(?:\.[0-9]{1,30})?)s?\s*", text)
+    return Decimal(found[1]) if found else None
+
+
+def spell_number(number: Decimal) -> str:
+    return f"{number.normalize():f}"
+
+
+class Source(Document):
+    at: Selector
+    pattern: Annotated[str, AfterValidator(_expression)] | None = None
+    """Only text in which this is found counts. Its first group, if it has one, is the value."""
+    value: str | None = None
+    """Stands for what was found. `{}` in it is what was found."""
+    divided_by: Decimal | None = Field(None, gt=0)
+    times: Selector | None = None
+    """Multiplied by the number here, if there is one."""
+    kind: Kind | None = None
+    """Only for purchases of this kind."""
+    unless: Selector | None = None
+    """Only when there is nothing here."""
+
+    def read(self, message: Message, kind: str) -> Iterator[str]:
+        if self.kind not in (None, kind) or (self.unless and list(select(self.unless, message))):
+            return
+        for found in select(self.at, message):
+            if (text := spell(found)) is not None:
+                yield from (self._multiplied(self._converted(part), message) for part in self._parts(text))
+
+    def _multiplied(self, text: str, message: Message) -> str:
+        for found in select(self.times, message) if self.times else ():
+            number, factor = number_in(text), number_in(spell(found) or "")
+            if number and factor:
+                return spell_number(number * factor)
+        return text
+
+    def _parts(self, text: str) -> list[str]:
+        if self.pattern is None:
+            return [text]
+        return [found[1 if found.lastindex else 0] or "" for found in re.finditer(self.pattern, text)]
+
+    def _converted(self, text: str) -> str:
+        if self.value is not None:
+            return self.value.replace("{}", text)
+        if self.divided_by and (number := number_in(text)) is not None:
+            return spell_number(round(number / self.divided_by, 6))
+        return text
+
+
+def _listed(given: object) -> object:
+    return given if isinstance(given, list) else [given]
+
+
+def _sources(given: object) -> object:
+    items = given if isinstance(given, list) else [given]
+    return [{"at": item} if isinstance(item, str) else item for item in items]
+
+
+# One, or a list to be tried in order.
+Sources = Annotated[
+    list[Source], BeforeValidator(_sources, json_schema_input_type=str | Source | list[str | Source])
+]
+Selectors = Annotated[list[Selector], BeforeValidator(_listed, json_schema_input_type=str | list[str])]
+Texts = Annotated[list[str], BeforeValidator(_listed, json_schema_input_type=str | list[str])]
+
+
+def read_all(sources: Sequence[Source], message: Message, kind: str = "") -> list[str]:
+    return [text for source in sources for text in source.read(message, kind)]
+
+
+def read_first(sources: Sequence[Source], message: Message, kind: str = "") -> str:
+    """Empty if there is none."""
+    return next((text for source in sources for text in source.read(message, kind)), "")

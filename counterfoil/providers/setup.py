@@ -1,0 +1,194 @@
+"""The profiles and prices in force for one run or job. It holds no key and no upstream."""
+
+from collections.abc import Mapping
+from itertools import combinations
+from typing import Self
+
+from pydantic import Field, ValidationError
+
+from counterfoil.artifacts.trees import Files
+from counterfoil.documents.document import Document, Loaded, load_document
+from counterfoil.errors import InputError
+from counterfoil.formats.config import Config
+from counterfoil.identity import canonical_json
+from counterfoil.providers.billable_units import may_be_by_megapixel, megapixels
+from counterfoil.providers.config import COMPATIBLE
+from counterfoil.providers.model_endpoints import (
+    ChatEndpoint,
+    as_openai_default,
+    chat_endpoint_of,
+    compatible_profile,
+    is_openai_style,
+)
+from counterfoil.providers.model_prices import ModelPrice
+from counterfoil.providers.model_routes import AssumedTokens
+from counterfoil.providers.patterns import matches
+from counterfoil.providers.pricing import NoPrice, Price
+from counterfoil.providers.profile import Profile, builtin_profiles
+
+__all__ = ["ProviderSetup", "Setup", "builtin_profiles", "resolve_setup"]
+
+
+class ProviderSetup(Document):
+    profile: Profile
+    prices: list[Price] = Field(default_factory=list)
+    """Those of outputs."""
+    model_prices: list[ModelPrice] = Field(default_factory=list)
+    assumed_tokens: AssumedTokens = AssumedTokens()
+    private_output_hosts: list[str] = Field(default_factory=list)
+    key_env: str | None = None
+    """The variable that the configuration names for the key, if it names one."""
+
+
+def _is_for_others(price: Price, profile: Profile) -> bool:
+    """A video is never bought at an image's price that matches it only by a wildcard."""
+    return price.kind == "image" and "*" in price.model and profile.likely_kind(price.model, {}) != "video"
+
+
+class Setup(Document):
+    currency: str
+    providers: dict[str, ProviderSetup]
+
+    def to_bytes(self) -> bytes:
+        """The same bytes for the same setup. Their digest is its `setup_digest`."""
+        return canonical_json(self.model_dump(mode="json", exclude_defaults=True))
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        try:
+            return cls.model_validate_json(data)
+        except ValidationError as error:
+            raise InputError(
+                f"These are not stored profiles and prices: {error.errors()[0]['msg']}."
+            ) from None
+
+    def with_profiles(self, profiles: Mapping[str, Profile]) -> Self:
+        """With these in place of the profiles of the providers that they are for."""
+        providers = {
+            name: entry.model_copy(update={"profile": profiles.get(name, entry.profile)})
+            for name, entry in self.providers.items()
+        }
+        return self.model_copy(update={"providers": providers})
+
+    def provider(self, name: str) -> ProviderSetup:
+        if name not in self.providers:
+            raise NoPrice(f"There is no provider {name!r}. Add it to counterfoil.yaml.")
+        return self.providers[name]
+
+    def key_variable(self, provider: str) -> str | None:
+        """The variable in which the provider's SDK looks for its key. None if it takes no key."""
+        auth = self.provider(provider).profile.auth
+        return auth.key_env if auth else None
+
+    def chat_endpoint(self, provider: str) -> ChatEndpoint:
+        """Where an agent finds the provider's Chat Completions, and its placeholder key."""
+        if endpoint := chat_endpoint_of(self.provider(provider).profile):
+            return endpoint
+        raise InputError(
+            f"The provider {provider!r} has no Chat Completions. Name one that serves language models, "
+            f"such as one with `profile: {COMPATIBLE}`."
+        )
+
+    def price(self, provider: str, model: str, kind: str | None, params: Mapping[str, str]) -> Price:
+        """The first that matches. With no kind given, the profile chooses among those of several kinds."""
+        entry = self.provider(provider)
+        found = [p for p in entry.prices if kind in (None, p.kind) and p.applies_to(model, params)]
+        likely = kind or entry.profile.likely_kind(model, params)
+        # A catch-all never outranks an earlier price that names the model, whatever their kinds.
+        named = [price for price in found if price.model != "*"] if found and found[0].model != "*" else found
+        chosen = next((price for price in named if price.kind == likely), named[0] if named else None)
+        if chosen and likely == "video" and chosen.kind != likely and _is_for_others(chosen, entry.profile):
+            chosen = next((price for price in found if price.kind == likely), None)
+        if not chosen:
+            near = any(likely in (None, p.kind) and matches(model, [p.model]) for p in entry.prices)
+            asked = ", ".join(f"{name} {value}" for name, value in sorted(params.items()))
+            raise NoPrice(
+                f"{provider} has no price for the {likely + ' ' if likely else ''}model {model!r}"
+                f"{' with ' + asked if near else ''}. Add one under providers.{provider}.prices "
+                "in the evaluation file or counterfoil.yaml, or give `counterfoil guard` a "
+                f"--price{'' if likely in (None, 'image') else f' {likely}=AMOUNT'}."
+            )
+        return chosen
+
+    def greatest_cost(self, provider: str, model: str, kind: str, params: Mapping[str, str]) -> int:
+        """In micros; with no model, of the dearest. What `params` leaves out is as its route assumes."""
+        entry = self.provider(provider)
+        route = next((route for route in entry.profile.purchases if route.kind in (None, kind)), None)
+        params = {"count": "1", **(route.defaults if route else {}), **params}
+
+        def cost(price: Price) -> int:
+            by_size = route and may_be_by_megapixel(price, route) and megapixels(params) > 1
+            sized = {**params, "megapixels": str(megapixels(params))} if by_size else params
+            return price.greatest_cost(model or price.model, sized)
+
+        if not model and (prices := [each for each in entry.prices if each.kind == kind]):
+            return max(map(cost, prices))
+        of_kind = self.price(provider, model, kind, params)
+        # A route that sells several kinds looks among all the prices, and may come to another of this kind.
+        held_at = self.price(provider, model, route.kind if route else kind, params)
+        return cost(held_at if held_at.kind == kind else of_kind)
+
+
+def _profile(config: Loaded[Config], name: str, files: Files) -> Profile:
+    wanted = config.value.providers[name].profile
+    if wanted == COMPATIBLE:
+        return compatible_profile(builtin_profiles()[wanted], name, config.value.providers[name])
+    if wanted in builtin_profiles():
+        return builtin_profiles()[wanted]
+    at = ("providers", name, "profile")
+    try:
+        exists = files.exists(wanted)
+    except InputError as error:
+        raise config.error(at, str(error)) from None
+    if not exists:
+        known = ", ".join(builtin_profiles())
+        raise config.error(at, f"{wanted!r} is neither a built-in profile ({known}) nor a file.")
+    return load_document(Profile, files, wanted).value
+
+
+def _check_rates(config: Loaded[Config], name: str) -> None:
+    own = config.value.currency
+    for index, price in enumerate(config.value.providers[name].prices):
+        at = ("providers", name, "prices", index)
+        if price.currency not in (None, own) and not price.rate:
+            raise config.error(
+                at, f"this price is in {price.currency}. Add `rate`: what 1 of it is in {own}."
+            )
+        if price.currency == own and price.rate not in (None, 1):
+            raise config.error(at, f"this price is already in {own}. Remove its `rate`.")
+
+
+def _shared_host(one: Profile, other: Profile) -> str | None:
+    for first, second in ((one, other), (other, one)):
+        for host in first.hosts:
+            if matches(host, second.hosts):
+                return host
+    return None
+
+
+def resolve_setup(config: Loaded[Config], files: Files) -> Setup:
+    """`files` is the folder of counterfoil.yaml, in which profile files are found."""
+    providers = {}
+    for name, provider in config.value.providers.items():
+        _check_rates(config, name)
+        providers[name] = ProviderSetup(
+            profile=_profile(config, name, files),
+            prices=[price for price in provider.prices if isinstance(price, Price)],
+            model_prices=[price for price in provider.prices if isinstance(price, ModelPrice)],
+            assumed_tokens=provider.assumed_tokens,
+            private_output_hosts=provider.private_output_hosts,
+            key_env=provider.key_env,
+        )
+    for first, second in combinations(providers, 2):
+        if host := _shared_host(providers[first].profile, providers[second].profile):
+            raise config.error(
+                ("providers", second, "profile"),
+                f"{first!r} and {second!r} both claim {host}, so a request to it could be for either. "
+                "Keep one of them.",
+            )
+    openai_style = [name for name, entry in providers.items() if is_openai_style(entry.profile)]
+    if len(openai_style) == 1 and config.value.providers[only := openai_style[0]].profile == COMPATIBLE:
+        providers[only] = providers[only].model_copy(
+            update={"profile": as_openai_default(providers[only].profile)}
+        )
+    return Setup(currency=config.value.currency, providers=providers)

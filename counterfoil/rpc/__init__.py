@@ -1,0 +1,1 @@
+"""Calls the services over gRPC: channels, credentials, errors and paging."""

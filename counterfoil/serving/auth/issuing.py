@@ -1,0 +1,133 @@
+"""A deployment's credentials, as one folder that its operator keeps. Each service and caller gets a part."""
+
+import re
+import secrets
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from pathlib import Path
+
+import yaml
+
+from counterfoil import clock
+from counterfoil.artifacts.durable import write_durably
+from counterfoil.errors import InputError
+from counterfoil.identity import digest_of_bytes
+from counterfoil.rpc import credentials as files
+from counterfoil.serving.auth.callers import Caller, read_callers, spell_callers
+from counterfoil.serving.auth.certificates import Issuer, new_authority
+from counterfoil.serving.auth.roles import Role
+from counterfoil.v1.names import SERVICES
+
+CERTIFICATE_LIFE = timedelta(days=397)
+
+_AUTHORITY_FILE = "authority.pem"
+_CALLING_SERVICES = {"dispatcher": Role.DISPATCHER, "submitter": Role.SUBMITTER}
+# It is also a folder's name, and part of a Secret's.
+_NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,38}[a-z0-9])?")
+
+
+@dataclass(frozen=True)
+class Keyring:
+    root: Path
+
+    def folder_of(self, name: str) -> Path:
+        return self.root / name if name in SERVICES else self.root / "callers" / name
+
+    def _write(self, name: str, file: str, data: bytes) -> None:
+        folder = self.folder_of(name)
+        folder.mkdir(parents=True, exist_ok=True)
+        write_durably(folder / file, data)
+        if name in SERVICES:
+            # A container's user must read it through a mount. Here, the root keeps others out.
+            folder.chmod(0o755)
+            (folder / file).chmod(0o644)
+
+    def _issuer(self) -> Issuer:
+        path = self.root / _AUTHORITY_FILE
+        if not path.exists():
+            if self.root.exists() and any(self.root.iterdir()):
+                raise InputError(f"{self.root} has other files, and no {_AUTHORITY_FILE}. Name a new folder.")
+            self.root.mkdir(parents=True, exist_ok=True)
+            self.root.chmod(0o700)
+            write_durably(path, new_authority("services"))
+            (self.root / ".gitignore").write_text("*\n")
+        try:
+            return Issuer(path.read_bytes())
+        except ValueError:
+            raise InputError(f"{path} is damaged. Restore it, or name a new folder.") from None
+
+    def _new_token(self, name: str, role: str, issuer: Issuer) -> Caller:
+        token = f"cf_{secrets.token_urlsafe(32)}"
+        self._write(name, files.TOKEN_FILE, f"{token}\n".encode())
+        self._write(name, files.CA_FILE, issuer.pem.encode())
+        passes = {each: files.pass_for(token, each) for each in (*SERVICES, files.RUNNER)}
+        return Caller(name, role, {each: digest_of_bytes(one.encode()) for each, one in passes.items()})
+
+    def _equip_services(self, issuer: Issuer, callers: list[Caller], *, renew: bool) -> None:
+        for name in SERVICES:
+            if renew or not (self.folder_of(name) / files.TLS_FILE).exists():
+                self._write(name, files.TLS_FILE, issuer.issue(files.tls_name(name), CERTIFICATE_LIFE))
+            self._write(name, files.CA_FILE, issuer.pem.encode())
+            self._write(name, files.CALLERS_FILE, spell_callers(callers))
+        if not (self.folder_of("submitter") / files.PROXY_CA_FILE).exists():
+            self._write("submitter", files.PROXY_CA_FILE, new_authority("proxy"))
+
+    def _write_kustomization(self, callers: list[Caller]) -> None:
+        """A person's token is no business of the cluster's."""
+        names = dict.fromkeys([*SERVICES, *(each.name for each in callers if each.role == Role.AUTOMATION)])
+        generated = [
+            {
+                "name": f"counterfoil-{name}" if name in SERVICES else f"counterfoil-caller-{name}",
+                "files": sorted(str(each.relative_to(self.root)) for each in self.folder_of(name).iterdir()),
+            }
+            for name in names
+        ]
+        content = {
+            "apiVersion": "kustomize.config.k8s.io/v1beta1",
+            "kind": "Kustomization",
+            "generatorOptions": {"disableNameSuffixHash": True},
+            "secretGenerator": generated,
+        }
+        (self.root / "kustomization.yaml").write_text(yaml.safe_dump(content, sort_keys=False))
+
+    def _check(self, roles: Mapping[str, str], added: Mapping[str, str], revoked: Sequence[str]) -> None:
+        for name, role in added.items():
+            if name in SERVICES or not _NAME.fullmatch(name):
+                raise InputError(
+                    f"{name!r} cannot be a caller's name. Use up to 40 of a-z, 0-9, '.' and '-', "
+                    "and no service's name."
+                )
+            if roles.get(name, role) != role and name not in revoked:
+                raise InputError(f"{name} has the role {roles[name]}. To change it, add: --revoke {name}")
+        if unknown := [name for name in revoked if name not in roles]:
+            raise InputError(
+                f"There is no credential {unknown[0]!r}. There are: {', '.join(roles) or 'none'}."
+            )
+
+    def update(
+        self, added: Mapping[str, str], revoked: Sequence[str] = (), overlap: timedelta | None = None
+    ) -> list[Caller]:
+        """Makes what is missing. Given `overlap` it makes all afresh, and the old tokens last that long."""
+        roster = self.root / files.CALLERS_FILE
+        callers = [each for each in read_callers(roster) if not each.has_expired] if roster.exists() else []
+        roles = {each.name: each.role for each in callers}
+        self._check(roles, added, revoked)
+        issuer = self._issuer()
+        callers = [each for each in callers if each.name not in revoked]
+        for name in set(revoked).difference(SERVICES):
+            shutil.rmtree(self.folder_of(name), ignore_errors=True)
+        wanted = {**_CALLING_SERVICES, **{each.name: each.role for each in callers}, **added}
+        if overlap is not None:
+            end = (clock.now() + overlap).isoformat(timespec="seconds")
+            callers = [replace(each, expires_at=min(each.expires_at or end, end)) for each in callers]
+        current = {each.name for each in callers if each.expires_at is None}
+        callers += [
+            self._new_token(name, role, issuer) for name, role in wanted.items() if name not in current
+        ]
+        callers = [each for each in callers if not each.has_expired]
+        write_durably(roster, spell_callers(callers))
+        self._equip_services(issuer, callers, renew=overlap is not None)
+        self._write_kustomization(callers)
+        return callers

@@ -1,0 +1,93 @@
+"""Keys, models and tools, by read-only calls. A key can be revoked at any time, so it is never remembered."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from counterfoil.home import CONFIG_FILE
+from counterfoil.identity import record_to_dict
+from counterfoil.project.binding import upstream_name
+from counterfoil.runner.commands import scripts_of
+from counterfoil.v1 import submitter_pb2 as pb
+from counterfoil.worker.readiness.checks import BLOCKED, READY, UNKNOWN, Check, Result
+from counterfoil.worker.readiness.places import Place
+from counterfoil.worker.readiness.scope import Scope, cases_of
+
+NAME = "credentials"
+
+
+def _of_key(provider: str, variable: str | None, answer: pb.ProbeResponse) -> Result:
+    key, why = f"the key in {variable}" if variable else "a call without a key", answer.detail.rstrip(".")
+    match answer.key:
+        case pb.KEY_STATUS_ACCEPTED:
+            return Result(READY, f"{provider} accepts {key}.")
+        case pb.KEY_STATUS_REJECTED:
+            where = variable or f"a variable, and name that as the provider's `key_env` in {CONFIG_FILE}"
+            remedy = f"Check the account at {provider}, and put a key that works in {where}."
+            return Result(BLOCKED, f"{provider} refuses {key}: {why}.", remedy)
+        case pb.KEY_STATUS_UNREACHABLE:
+            remedy = f"Check the network, and the provider's `upstream` in {CONFIG_FILE}. Or try again later."
+            return Result(
+                BLOCKED, f"{provider} cannot be reached: {why}.", remedy, owner="downstream_service"
+            )
+    remedy = "Try again later. If the provider's profile has no read-only call, add one in a profile file."
+    return Result(UNKNOWN, f"Nothing shows whether {provider} accepts {key}: {why}.", remedy)
+
+
+async def try_account(scope: Scope, provider: str, model: str | None = None) -> Result:
+    """With the very key that the run will use. `model` is a language model that must be on offer."""
+    variable = scope.project.providers.key_variables().get(provider)
+    evidence: dict[str, object] = {"key_variable": variable, "model": model}
+    if provider in scope.keyless:
+        return Result(
+            BLOCKED, f"{variable} is not set.", f"Put the key of {provider} in {variable}.", evidence
+        )
+    answer = await scope.probe(provider)
+    found = _of_key(provider, variable, answer)
+    offer = next((each for each in answer.models if each.model == model), pb.OfferedModel())
+    if offer.HasField("offered") and not offer.offered:
+        remedy = f"Correct the model's name in {CONFIG_FILE}, or get access to it."
+        found = Result(BLOCKED, f"{provider} does not offer this account the model {model}.", remedy)
+    evidence |= {
+        "key_digest": answer.key_digest,
+        "upstream": answer.upstream,
+        "calls": [record_to_dict(call) for call in answer.calls],
+        "model_offered": offer.offered if offer.HasField("offered") else None,
+        "model_version": offer.version if offer.HasField("version") else None,
+    }
+    return Result(found.status, found.detail, found.remedy, evidence, found.owner)
+
+
+def plan(scope: Scope) -> Iterator[Check]:
+    config = scope.project.config
+    # There the first trials meet a key that is refused, and the run pauses until it is mended.
+    if scope.registry.is_open:
+        return
+
+    def check(subject: str, provider: str, model: str | None, cases: list[str], agents: list[str]) -> Check:
+        basis = [upstream_name(config.providers[provider]), model]
+        perform = partial(try_account, scope, provider, model)
+        return Check(NAME, subject, "environment", cases, perform, basis, agents, f"submitter/{provider}")
+
+    for provider in config.providers:
+        cases = cases_of([order for order in scope.purchases if order.provider == provider])
+        yield check(provider, provider, None, cases, [])
+    for agent_id in scope.agent_ids:
+        if (agent := config.agents[agent_id]).provider:
+            subject = f"{agent.provider}: {agent.model}"
+            yield check(subject, agent.provider, agent.model, scope.agents_cases, [agent_id])
+
+
+async def _list_tools(scope: Scope, place: Place, name: str) -> Result:
+    server = place.agent.mcp_servers[name]
+    ran = await place.errand("tools", command=place.resolve(server.command), env=server.env)
+    if ran.fault:
+        remedy = f"Mend the server's `command` or `env` in {CONFIG_FILE}, or add what it reads to `mounts`."
+        return Result(BLOCKED, f"The MCP server {name} lists no tools: {ran.fault}", remedy, ran.evidence)
+    return Result(READY, f"The MCP server {name} starts and lists its tools.", evidence=ran.evidence)
+
+
+def plan_tools(scope: Scope, place: Place) -> Iterator[Check]:
+    for name, server in place.agent.mcp_servers.items():
+        scripts = [ref.digest for ref in scripts_of(server.command, scope.project.root)]
+        perform = partial(_list_tools, scope, place, name)
+        yield place.check(NAME, f"MCP server {name}", scope.agents_cases, perform, scripts)

@@ -1,0 +1,129 @@
+"""A run goes on only with the very bytes that it was frozen with."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from counterfoil.artifacts.trees import Folder
+from counterfoil.errors import Conflict, InputError
+from counterfoil.home import CONFIG_FILE
+from counterfoil.project.agent_secrets import check_no_keys, read_secrets
+from counterfoil.project.evaluation import evaluation_of_run
+from counterfoil.project.isolation import check_mounts, fault_of_sandbox
+from counterfoil.project.load import Project
+from counterfoil.project.participants import participant_of, reviewer_of, skills_of
+from counterfoil.providers.config import COMPATIBLE
+from counterfoil.providers.setup import Setup, builtin_profiles
+from counterfoil.rpc import ledger
+from counterfoil.rpc.connection import Connection
+from counterfoil.runner.hiding import Hidden
+from counterfoil.runner.launcher import KEYS_ONLY, SANDBOX
+from counterfoil.v1 import dispatcher_pb2 as pb
+from counterfoil.v1.artifacts_pb2 import Tree
+from counterfoil.v1.kinds import OPEN
+from counterfoil.v1.ledger_pb2 import ListFreezesRequest, UnfreezeRequest
+from counterfoil.v1.run_pb2 import Manifest, Participant, RunSpec
+from counterfoil.worker.create_run import set_budget
+from counterfoil.worker.gate.settle import check_baseline
+
+_WHY_NOT = {
+    pb.RUN_STATUS_SEALED: "is sealed, and is never started again",
+    pb.RUN_STATUS_PLANNED: "is a dry run",
+    pb.RUN_STATUS_RUNNING: "is still running, under another command",
+}
+
+
+def _changes_of(connection: Connection, project: Project, frozen: Participant) -> Iterator[str]:
+    agent_id, home = frozen.agent_id, connection.home.root
+    known = agent_id in project.config.agents
+    now = participant_of(project, agent_id, home) if known else Participant()
+    if now == frozen:
+        return
+    yield f'agent "{agent_id}" ({" ".join(frozen.arguments) or frozen.model})'
+    if known:
+        before, after = ({(ref.relative_path, ref.digest) for ref in each.scripts} for each in (frozen, now))
+        yield from sorted({path for path, _ in before ^ after} - set(frozen.arguments))
+        tree = (
+            connection.artifacts.read_record(frozen.skills_digest, Tree) if frozen.skills_digest else Tree()
+        )
+        for path in skills_of(project, agent_id, home).changed_since(tree):
+            yield f'{path}, in the skills of agent "{agent_id}"'
+
+
+def _check_isolation(project: Project, run: pb.Run, spec: RunSpec, home: Path) -> None:
+    """A run keeps the level that it began with."""
+    check_mounts(project.loaded, run.agent_ids, Hidden(project.root, home))
+    if spec.isolation == KEYS_ONLY:
+        if project.config.isolation == SANDBOX:
+            cause = f"run {run.run_id} began at keys_only, and keeps that level. Start a new run."
+            raise project.loaded.error(("isolation",), cause)
+    # A pod tries its own confinement before its first turn.
+    elif not project.config.kubernetes and (
+        fault := fault_of_sandbox(project.config, run.agent_ids, project.root, home)
+    ):
+        raise Conflict(
+            f"Run {run.run_id} cannot go on: its isolation is sandbox, and now {fault}.\n"
+            "Mend that, or start a new run."
+        )
+
+
+def prices_or_profiles_changed(project: Project, frozen: Setup) -> bool:
+    """A built-in profile changes with Counterfoil, so that alone must not keep a run from resuming."""
+    built_in = {
+        name: builtin_profiles()[provider.profile]
+        for name, provider in project.config.providers.items()
+        if provider.profile in builtin_profiles() and provider.profile != COMPATIBLE
+    }
+    return frozen.with_profiles(built_in).to_bytes() != project.setup.to_bytes()
+
+
+def _changes(connection: Connection, project: Project, spec: RunSpec) -> Iterator[str]:
+    files = Folder(project.root)
+    for frozen in connection.artifacts.read_record(spec.suite_digest, Tree).files:
+        if not files.exists(frozen.relative_path) or files.ref(frozen.relative_path).digest != frozen.digest:
+            yield frozen.relative_path
+    if prices_or_profiles_changed(project, Setup.from_bytes(connection.artifacts.read(spec.setup_digest))):
+        yield f"the profiles or prices in {CONFIG_FILE}"
+    config = project.config
+    for each in spec.participants:
+        yield from _changes_of(connection, project, each)
+    for reviewer in spec.reviewers:
+        if reviewer.name not in config.reviewers or reviewer_of(project, reviewer.name) != reviewer:
+            yield f'reviewer "{reviewer.name}"'
+
+
+def reopen(connection: Connection, run: pb.Run, budget_micros: int | None, by: str | None) -> None:
+    """Whoever resumes a run of open cases has seen why it paused, and may give it another budget."""
+    manifest = connection.artifacts.read_record(run.manifest_digest, Manifest)
+    if not manifest.budget_subject:
+        if budget_micros is not None:
+            raise InputError(f"Run {run.run_id} is of a suite. Raise its caps with: counterfoil authorize")
+        return
+    if budget_micros is not None:
+        set_budget(connection, manifest.budget_subject, manifest.spec, budget_micros, by)
+    freezes = connection.ledger.ListFreezes(ListFreezesRequest()).freezes
+    if run.pause_reason and (own := [each.id for each in freezes if each.run_id == run.run_id]):
+        decision = ledger.new_decision(by, f"Resumed after the pause: {run.pause_reason}")
+        connection.ledger.Unfreeze(UnfreezeRequest(decision=decision, freeze_ids=own))
+
+
+def resumable_run(connection: Connection, run_id: str) -> tuple[pb.Run, Project]:
+    run = connection.dispatcher.GetRun(pb.GetRunRequest(run_id=run_id)).run
+    if run.status in _WHY_NOT:
+        raise Conflict(f"Run {run.run_id} {_WHY_NOT[run.status]}.")
+    manifest = connection.artifacts.read_record(run.manifest_digest, Manifest)
+    spec = manifest.spec
+    if run.evaluation_profile == OPEN:
+        project, _ = evaluation_of_run(connection.home, run.run_id, spec)
+    else:
+        project = Project.nearest()
+    check_baseline(connection, manifest)
+    if changed := list(_changes(connection, project, spec)):
+        listed = "".join(f"\n  {each}" for each in changed)
+        raise Conflict(
+            f"Run {run.run_id} cannot go on, because these have changed since it started:{listed}\n"
+            "Put them back, or start a new run."
+        )
+    check_no_keys(project.loaded, project.providers)
+    read_secrets(project.loaded, run.agent_ids)
+    _check_isolation(project, run, spec, connection.home.root)
+    return run, project

@@ -1,0 +1,1 @@
+"""Has commands and models answer a run's reviews, and tells people of those that wait for them."""

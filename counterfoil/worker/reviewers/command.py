@@ -1,0 +1,89 @@
+"""Reviewers that are commands."""
+
+import json
+import os
+import signal
+import subprocess
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from counterfoil.artifacts.remote import RemoteArtifacts
+from counterfoil.documents.document import MAX_FILE_BYTES, parse_json
+from counterfoil.formats.reviewers import Reviewer, can_reject
+from counterfoil.formats.rubric import Findings
+from counterfoil.runner.commands import resolve
+from counterfoil.runner.environment import basic_environment
+from counterfoil.v1 import review_pb2 as pb
+from counterfoil.v1.names import word_of
+from counterfoil.worker.reviewers.findings import ReviewerFailed, answer_from, reviewer_at_turn
+
+_LAST_WORDS = 300
+
+
+def _end(process: "subprocess.Popen[bytes]") -> None:
+    """With whatever it has started. macOS refuses a signal to a group that has only the dead in it."""
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, signal.SIGKILL)
+
+
+class CommandReviewers:
+    def __init__(self, artifacts: RemoteArtifacts, project_root: Path) -> None:
+        self._artifacts = artifacts
+        self._root = project_root
+        self._running: set[subprocess.Popen[bytes]] = set()
+
+    def close(self) -> None:
+        for process in list(self._running):
+            _end(process)
+
+    def answer(self, review: pb.Review, entry: Reviewer) -> pb.Answer:
+        question, reviewer = review.question, reviewer_at_turn(review)
+        asked = [each for each in review.open_criteria if can_reject(reviewer, each.needs)]
+        # The reviewer is not told whose work it is.
+        described = {
+            "subject": word_of(pb.ReviewSubject, question.subject),
+            "kind": question.kind,
+            "brief": question.brief,
+            "files": [ref.relative_path for ref in question.files],
+            "inputs": [ref.relative_path for ref in question.inputs],
+            "criteria": {each.id: each.text for each in asked},
+            "needs": {each.id: list(each.needs) for each in asked},
+            "cover": sorted({need for each in asked for need in each.needs}),
+        }
+        with tempfile.TemporaryDirectory(prefix="counterfoil-review-") as folder:
+            self._artifacts.write_out([*question.files, *question.inputs], Path(folder))
+            (Path(folder) / "review.json").write_text(json.dumps(described, indent=2))
+            findings = parse_json(Findings, self._run(entry, Path(folder)), "its answer")
+        return answer_from(review, findings, [each.id for each in asked], findings.covered)
+
+    def _run(self, entry: Reviewer, folder: Path) -> bytes:
+        assert entry.command
+        # Files, since a pipe would take all that it prints into memory, and be held open by its children.
+        with tempfile.TemporaryFile() as printed, tempfile.TemporaryFile() as errors:
+            try:
+                with subprocess.Popen(
+                    resolve(entry.command, self._root),
+                    cwd=folder,
+                    env=basic_environment(),
+                    process_group=0,
+                    stdin=subprocess.DEVNULL,
+                    stdout=printed,
+                    stderr=errors,
+                ) as process:
+                    self._running.add(process)
+                    try:
+                        process.wait(entry.timeout_seconds)
+                    finally:
+                        self._running.discard(process)
+                        _end(process)
+            except subprocess.TimeoutExpired:
+                raise ReviewerFailed(f"it gave no answer in {entry.timeout_seconds:g} seconds") from None
+            except OSError as error:
+                raise ReviewerFailed(f"it could not be started: {error}") from None
+            if process.returncode:
+                errors.seek(max(errors.seek(0, os.SEEK_END) - _LAST_WORDS, 0))
+                last = errors.read().decode(errors="replace").strip().rpartition("\n")[2]
+                raise ReviewerFailed(f"it exited with status {process.returncode}: {last}")
+            printed.seek(0)
+            return printed.read(MAX_FILE_BYTES + 1)

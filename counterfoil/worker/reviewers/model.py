@@ -1,0 +1,133 @@
+"""Reviewers that are models. They are called through the proxy, so the ledger books what they cost."""
+
+import asyncio
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from operator import call
+from typing import Any
+
+import httpx
+
+from counterfoil.documents.document import MAX_FILE_BYTES, parse_json
+from counterfoil.formats.reviewers import Reviewer
+from counterfoil.formats.rubric import Findings
+from counterfoil.identity import random_id
+from counterfoil.providers.setup import Setup
+from counterfoil.rpc.connection import Connection
+from counterfoil.rpc.sessions import Caller, opened_session
+from counterfoil.v1 import ledger_pb2
+from counterfoil.v1 import review_pb2 as pb
+from counterfoil.v1.run_pb2 import Manifest
+from counterfoil.v1.submitter_pb2 import Access
+from counterfoil.worker.reviewers.findings import ReviewerFailed, answer_from, reviewer_at_turn
+from counterfoil.worker.reviewers.prompt import prompt_for
+
+_PASSING = frozenset({408, 409, 429})
+_MOST_PAUSE = 60
+_MOST_QUOTED = 300
+_FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
+
+
+def _failure(response: httpx.Response, body: bytes) -> ReviewerFailed:
+    status, asked = response.status_code, response.headers.get("retry-after", "")
+    try:
+        words = str(json.loads(body)["error"]["message"])
+    except (ValueError, LookupError, TypeError, RecursionError):
+        words = body.decode(errors="replace")
+    return ReviewerFailed(
+        f"its endpoint answered {status}: {words[:_MOST_QUOTED]}",
+        final=status < 500 and status not in _PASSING,
+        pause_seconds=min(int(asked[:6]), _MOST_PAUSE) if asked.isdecimal() else 2,
+    )
+
+
+async def post_chat(url: str, key: str | None, request: dict[str, Any], seconds: float | None) -> bytes:
+    headers, body = {"Authorization": f"Bearer {key}"} if key else {}, bytearray()
+    try:
+        async with (
+            asyncio.timeout(seconds),
+            httpx.AsyncClient(trust_env=False, timeout=None) as client,
+            client.stream("POST", url, json=request, headers=headers) as response,
+        ):
+            async for chunk in response.aiter_bytes():
+                body += chunk
+                if len(body) > MAX_FILE_BYTES:
+                    raise ReviewerFailed(f"its reply has more than {MAX_FILE_BYTES >> 20} MiB")
+    except TimeoutError:
+        raise ReviewerFailed(f"it gave no answer in {seconds:g} seconds") from None
+    except httpx.HTTPError as error:
+        raise ReviewerFailed(f"it could not be reached ({type(error).__name__})") from None
+    if not response.is_success:
+        raise _failure(response, bytes(body))
+    return bytes(body)
+
+
+def findings_in(text: str) -> Findings:
+    """The whole text must be the findings. Picking them out of prose could pick a quotation of the work."""
+    if text.startswith("<think>"):
+        text = text.partition("</think>")[2].strip()
+    fenced = _FENCED.fullmatch(text)
+    return parse_json(Findings, (fenced[1] if fenced else text).encode(errors="replace"), "its reply")
+
+
+def read_reply(body: bytes) -> tuple[Findings, str]:
+    """Its findings, and the model that answered."""
+    try:
+        reply = json.loads(body)
+        choice = reply["choices"][0]
+        text, ending = (choice["message"].get("content") or "").strip(), choice.get("finish_reason")
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        raise ReviewerFailed("its reply is no chat completion") from None
+    if ending in ("length", "content_filter"):
+        raise ReviewerFailed(f"its reply was cut short ({ending})")
+    return findings_in(text), str(reply.get("model") or "")[:200].encode(errors="replace").decode()
+
+
+@dataclass(frozen=True)
+class ModelReviewers:
+    connection: Connection
+    setup: Setup
+    manifest: Manifest
+    binding_id: str
+    kind: "ledger_pb2.SessionKind.ValueType" = ledger_pb2.SESSION_KIND_REVIEWER
+    # Whoever would ask again after an error must not get one from closing: the answer is paid for.
+    closer: Caller = call
+
+    @contextmanager
+    def session(self, question: pb.Question, session_id: str = "") -> Iterator[Access]:
+        spec = self.manifest.spec
+        session = ledger_pb2.Session(
+            id=session_id or random_id("ses"),
+            kind=self.kind,
+            binding_id=self.binding_id,
+            authorization_id=self.manifest.authorization_id,
+            run_id=question.run_id,
+            agent_id=question.agent_id,
+            repetition=question.repetition,
+            case_id=question.case_id,
+            suite_id=spec.suite_id,
+            cohort_id=spec.cohort_id,
+            execution_mode=spec.execution_mode,
+            evaluation_profile=spec.evaluation_profile,
+        )
+        with opened_session(self.connection, session, self.closer) as (access, _):
+            yield access
+
+    def answer(self, review: pb.Review, entry: Reviewer) -> pb.Answer:
+        assert entry.provider
+        prompt = prompt_for(review, reviewer_at_turn(review), self.connection.artifacts.read)
+        endpoint = self.setup.chat_endpoint(entry.provider)
+        options = entry.model_dump(mode="json")["options"]
+        request = options | {"model": entry.model, "messages": prompt.messages}
+        with self.session(review.question) as access:
+            url = f"{access.direct_url}/{endpoint.place}/chat/completions"
+            key = access.variables.get(endpoint.key_variable or "")
+            body = asyncio.run(post_chat(url, key, request, entry.timeout_seconds))
+        findings, model = read_reply(body)
+        # Its coverage is what it was sent, whatever it says of that.
+        answer = answer_from(review, findings, prompt.asked, prompt.covered)
+        answer.answered_by_model = model
+        return answer

@@ -1,0 +1,114 @@
+"""Asks a model, or an agent over ACP. Both go through the proxy, which books their calls to review."""
+
+import asyncio
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from counterfoil.errors import InputError
+from counterfoil.formats.agents import Agent
+from counterfoil.formats.semantic import SemanticJudge
+from counterfoil.home import private_folder
+from counterfoil.project.load import Project
+from counterfoil.rpc.connection import Connection
+from counterfoil.runner import commands
+from counterfoil.runner.acp.driver import drive_acp
+from counterfoil.runner.bubblewrap import WRITABLE
+from counterfoil.runner.hiding import Hidden
+from counterfoil.runner.launcher import SANDBOX, Launch, Launcher, launched
+from counterfoil.runner.places import agent_environment, confined
+from counterfoil.runner.snapshots import remove
+from counterfoil.runner.view import Needs, view_of
+from counterfoil.v1 import judge_pb2 as pb
+from counterfoil.v1 import run_pb2
+from counterfoil.v1.ledger_pb2 import SESSION_KIND_SHADOW
+from counterfoil.v1.review_pb2 import Question
+from counterfoil.v1.runner_pb2 import TurnOrder
+from counterfoil.v1.submitter_pb2 import Access
+from counterfoil.worker.reviewers.model import ModelReviewers, findings_in, post_chat, read_reply
+from counterfoil.worker.semantic_judge.packets import NoOpinion, opinion
+from counterfoil.worker.semantic_judge.scorer import prompt_for
+
+_TIMEOUTS = (run_pb2.ENDING_AGENT_EXECUTION_TIMEOUT, run_pb2.ENDING_ACP_BOOTSTRAP_TIMEOUT)
+
+
+@dataclass(frozen=True)
+class Provider:
+    connection: Connection
+    project: Project
+    manifest: run_pb2.Manifest
+    binding_id: str
+    entry: SemanticJudge
+
+    async def ask(
+        self, judgment: pb.Judgment, context: pb.SemanticContext, session_id: str
+    ) -> pb.SemanticPacket:
+        """Its session has no permit, so whatever an answer talks it into, it can buy nothing."""
+        about = Question(
+            run_id=judgment.run_id,
+            agent_id=judgment.agent_id,
+            repetition=judgment.repetition,
+            case_id=judgment.case_id,
+        )
+        reviewers = ModelReviewers(
+            self.connection, self.project.setup, self.manifest, self.binding_id, SESSION_KIND_SHADOW
+        )
+        with reviewers.session(about, session_id) as access:
+            return await (self._ask_agent if self.entry.acp else self._ask_model)(context, access)
+
+    async def _ask_model(self, context: pb.SemanticContext, access: Access) -> pb.SemanticPacket:
+        entry = self.entry
+        if entry.provider not in self.project.config.providers:
+            raise NoOpinion("unsupported", f"there is no provider {entry.provider!r} under `providers`")
+        try:
+            endpoint = self.project.setup.chat_endpoint(entry.provider)
+        except InputError as error:
+            raise NoOpinion("unsupported", str(error)) from None
+        instructions, answer = prompt_for(context)
+        messages = [{"role": "system", "content": instructions}, {"role": "user", "content": answer}]
+        request = entry.model_dump(mode="json")["options"] | {"model": entry.model, "messages": messages}
+        url = f"{access.direct_url}/{endpoint.place}/chat/completions"
+        key = access.variables.get(endpoint.key_variable or "")
+        try:
+            async with asyncio.timeout(entry.timeout_seconds):
+                findings, model = read_reply(await post_chat(url, key, request, None))
+        except TimeoutError:
+            raise NoOpinion("timeout", f"it gave no answer in {entry.timeout_seconds:g} s") from None
+        return opinion(context.spec, findings.criteria, model)
+
+    def _launcher(self, agent: Agent, access: Access, root: Path) -> Launcher:
+        """It is confined as the run's agents were."""
+        if self.manifest.spec.isolation != SANDBOX:
+            return launched
+        needs = Needs()
+        needs.add(agent, self.project.root.resolve())
+        return confined(view_of(needs, Hidden(self.project.root, self.connection.home.root)), access, root)
+
+    async def _ask_agent(self, context: pb.SemanticContext, access: Access) -> pb.SemanticPacket:
+        entry, project = self.entry, self.project.root.resolve()
+        agent = Agent(acp=entry.acp, env=entry.env, mounts=entry.mounts)
+        if not commands.is_runnable(agent.arguments, project):
+            raise NoOpinion("missing", f"the program {agent.arguments[0]!r} is missing or not executable")
+        order = TurnOrder(
+            prompt="\n\n".join(prompt_for(context)),
+            timeout_seconds=entry.timeout_seconds,
+            idle_timeout_seconds=entry.timeout_seconds,
+        )
+        root = Path(tempfile.mkdtemp(prefix="shadow-", dir=private_folder()))
+        try:
+            for name in WRITABLE:
+                (root / name).mkdir()
+            command, variables = (
+                commands.resolve(agent.arguments, project),
+                agent_environment(agent, access, root, self.manifest.spec.isolation),
+            )
+            async with self._launcher(agent, access, root)(
+                Launch(command, root / "workspace", variables)
+            ) as process:
+                transcript = await drive_acp(process, order, root / "workspace", ())
+        finally:
+            remove(root)
+        if transcript.ending != run_pb2.ENDING_COMPLETED:
+            raise NoOpinion("timeout" if transcript.ending in _TIMEOUTS else "error", transcript.detail)
+        findings = findings_in(transcript.logs["stdout.txt"].decode(errors="replace").strip())
+        return opinion(context.spec, findings.criteria, transcript.agent_version)
