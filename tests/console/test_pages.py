@@ -120,8 +120,8 @@ def test_a_guard_job_has_a_gallery_of_what_it_bought(site, job):
     assert [(each.headers["content-type"], each.content[1:4]) for each in images] == [
         ("image/png", b"PNG")
     ] * 2
-    story = site.api.get(re.search(r"/ledger/submissions/sub_\w+", gallery)[0]).text
-    assert re.search(r"Claimed.*\+0\.08 held.*\+0\.08 charged", story, re.DOTALL)
+    history = site.api.get(re.search(r"/ledger/submissions/sub_\w+", gallery)[0]).text
+    assert re.search(r"Claimed.*\+0\.08 held.*\+0\.08 charged", history, re.DOTALL)
 
 
 def test_an_operator_lifts_a_freeze_and_releases_a_hold_on_evidence(site, job):
@@ -143,12 +143,12 @@ def test_an_operator_lifts_a_freeze_and_releases_a_hold_on_evidence(site, job):
     assert "Confirm that" in operator.post(f"{url}/resolve", data=ending, files=bill).text
     assert "Attach the" in operator.post(f"{url}/resolve", data=ending | {"sure": "true"}).text
     assert url in operator.get(holds).text
-    story = operator.post(
+    history = operator.post(
         f"{url}/resolve", data=ending | {"sure": "true"}, files=bill, follow_redirects=True
     ).text
     assert url not in operator.get(holds).text
-    assert "Decided by olga" in story
-    assert operator.get(re.search(r'href="([^"]+)">Evidence', story)[1]).content == b"<p>Nothing</p>"
+    assert "Decided by olga" in history
+    assert operator.get(re.search(r'href="([^"]+)">Evidence', history)[1]).content == b"<p>Nothing</p>"
 
 
 def test_an_amount_far_above_the_hold_is_booked_only_when_it_is_typed_twice(site):

@@ -1,4 +1,4 @@
-"""The story that docs/after-an-unknown.md tells."""
+"""The walk-through of docs/after-an-unknown.md."""
 
 import json
 from decimal import Decimal

@@ -66,7 +66,7 @@ def kill_group(process):
 
 
 @dataclass
-class Talk:
+class Conversation:
     """A guarded program that answers each line of JSON with one."""
 
     process: subprocess.Popen
@@ -85,7 +85,7 @@ class Talk:
 
 
 @dataclass
-class Bench:
+class GuardProject:
     folder: Path
     connection: Connection
     started: list
@@ -107,7 +107,7 @@ class Bench:
         return cli.finish(self.start(command, *flags, **options), expect)
 
     def talk(self, command, *flags, **options):
-        return Talk(self.start(command, *flags, stdin=subprocess.PIPE, **options))
+        return Conversation(self.start(command, *flags, stdin=subprocess.PIPE, **options))
 
     def submissions(self, job):
         return list(ledger.submissions(self.connection, Filter(run_id=job)))
@@ -120,7 +120,7 @@ def opened(folder, provider):
     home, started = Home(folder / ".counterfoil"), []
     try:
         with connect(home, needs=("ledger", "submitter")) as connection:
-            yield Bench(folder, connection, started)
+            yield GuardProject(folder, connection, started)
     finally:
         for process in started:
             if process.poll() is None:

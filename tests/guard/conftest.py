@@ -1,6 +1,6 @@
 import pytest
 
-from tests.guard.bench import KEY, Bench, opened
+from tests.guard.bench import KEY, GuardProject, opened
 from tests.support.practice import Practice
 
 
@@ -19,18 +19,18 @@ def provider(running_provider):
 
 
 @pytest.fixture(scope="package")
-def shared_bench(running_provider, tmp_path_factory):
-    with opened(tmp_path_factory.mktemp("guard"), running_provider) as bench:
-        yield bench
+def shared_project(running_provider, tmp_path_factory):
+    with opened(tmp_path_factory.mktemp("guard"), running_provider) as project:
+        yield project
 
 
 @pytest.fixture
-def bench(shared_bench, provider) -> Bench:
+def project(shared_project, provider) -> GuardProject:
     """A home that tests share, so none may freeze a channel in it."""
-    return shared_bench
+    return shared_project
 
 
 @pytest.fixture
-def own_bench(provider, tmp_path):
-    with opened(tmp_path, provider) as bench:
-        yield bench
+def own_project(provider, tmp_path):
+    with opened(tmp_path, provider) as project:
+        yield project

@@ -35,7 +35,7 @@ def neighbour():
         server.shutdown()
 
 
-def test_no_real_key_reaches_the_command_or_the_home(bench, provider, tmp_path):
+def test_no_real_key_reaches_the_command_or_the_home(project, provider, tmp_path):
     shadowed, admin = "sk-shadowed-0123456789", "sk-admin-0123456789"
     (tmp_path / "keys.env").write_text(
         f'export FAL_KEY="{KEY}"\nARK_API_KEY={shadowed}\nOLD={shadowed}\nCOLOUR=teal # a comment\n'
@@ -43,29 +43,29 @@ def test_no_real_key_reaches_the_command_or_the_home(bench, provider, tmp_path):
     own = {"FAL_KEY": "", "MY_KEY": KEY, "HEADER": f"Bearer {KEY}", "OPENAI_ADMIN_KEY": admin, "SIZE": "9"}
     script = f"{curl(fresh())} >/dev/null; {sys.executable} -c '{SHOW_ENVIRONMENT[2]}'"
 
-    done = bench.guard(script, "--env-file", tmp_path / "keys.env", env=own)
+    done = project.guard(script, "--env-file", tmp_path / "keys.env", env=own)
 
     given = done.json
     assert (given["COLOUR"], given["SIZE"], len(provider.bill())) == ("teal", "9", 1)
     assert all(given[name].startswith("counterfoil-placeholder-") for name in KEYS)
     assert "real keys: HEADER, MY_KEY, OLD, OPENAI_ADMIN_KEY." in done.stderr
-    written = b"".join(path.read_bytes() for path in bench.home.rglob("*") if path.is_file())
+    written = b"".join(path.read_bytes() for path in project.home.rglob("*") if path.is_file())
     assert b"fal-ai/flux/dev" in written
     for key in (KEY, shadowed, admin):
         assert key not in done.stdout + done.stderr
         assert key.encode() not in written
 
 
-def test_a_key_that_is_not_the_placeholder_is_refused_with_advice(bench, provider):
-    done = bench.guard(curl(fresh(), key=KEY))
+def test_a_key_that_is_not_the_placeholder_is_refused_with_advice(project, provider):
+    done = project.guard(curl(fresh(), key=KEY))
 
     assert "--env-file" in replies_of(done)[0]["message"]
     assert "The command's arguments hold a real key" in done.stderr
     assert (provider.requests(), KEY in done.stderr) == ([], False)
 
 
-def test_a_provider_with_no_key_is_skipped_and_still_intercepted(bench, provider):
-    done = bench.guard(f'test -z "$FAL_KEY" && {curl(fresh(), key="mine")}', env={"FAL_KEY": ""})
+def test_a_provider_with_no_key_is_skipped_and_still_intercepted(project, provider):
+    done = project.guard(f'test -z "$FAL_KEY" && {curl(fresh(), key="mine")}', env={"FAL_KEY": ""})
 
     assert "Skipping fal: FAL_KEY is not set" in done.stderr
     assert "fal is not set up" in replies_of(done)[0]["message"]
@@ -88,9 +88,9 @@ def test_with_no_configuration_it_guards_the_providers_whose_keys_are_set(neighb
     assert neighbour.seen == [("CONNECT", "fal.run:443", None)]
 
 
-def test_with_nothing_to_guard_the_command_is_not_run(bench, tmp_path):
-    bare = bench.guard("echo ran", cwd=tmp_path, env=NO_KEYS, expect=2)
-    configured = bench.guard("echo ran", env=NO_KEYS, expect=2)
+def test_with_nothing_to_guard_the_command_is_not_run(project, tmp_path):
+    bare = project.guard("echo ran", cwd=tmp_path, env=NO_KEYS, expect=2)
+    configured = project.guard("echo ran", env=NO_KEYS, expect=2)
 
     for done in (bare, configured):
         assert (done.stdout, "nothing to guard" in done.stderr, "FAL_KEY" in done.stderr) == ("", True, True)
@@ -107,19 +107,19 @@ def test_with_nothing_to_guard_the_command_is_not_run(bench, tmp_path):
         ([], {"REPLICATE_BASE_URL": "http://me:secret@127.0.0.1:1"}, "replicate's calls to 127.0.0.1:1, "),
     ],
 )
-def test_bad_input_is_refused_before_the_command_runs(bench, flags, env, said):
-    done = bench.guard("echo ran", *flags, env=env, expect=2)
+def test_bad_input_is_refused_before_the_command_runs(project, flags, env, said):
+    done = project.guard("echo ran", *flags, env=env, expect=2)
 
     assert (done.stdout, said in done.stderr) == ("", True)
 
 
-def test_the_users_own_proxy_and_base_url_settings_lead_nothing_round_the_proxy(bench, provider, neighbour):
+def test_the_users_own_proxy_and_base_url_settings_lead_nothing_round_the_proxy(project, provider, neighbour):
     own = {"no_proxy": "*", "NO_PROXY": "127.0.0.1,.corp", "ALL_PROXY": neighbour.url}
     own["OPENAI_BASE_URL"] = f"{provider.url}/v1"
     by_upstream = curl(fresh(), f"{provider.url}/v1/images/generations", model="gpt-image-1", size="16x16")
     by_sdk = f"""echo '{{"prompt": "{fresh()}"}}' | {BUYER[0]} {BUYER[1]} openai"""
 
-    done = bench.guard(f'{by_upstream}; {by_sdk}; test "$NO_PROXY" = .corp', "--json", env=own)
+    done = project.guard(f'{by_upstream}; {by_sdk}; test "$NO_PROXY" = .corp', "--json", env=own)
 
     assert len(report_of(done)["submissions"]) == len(provider.bill()) == 2
     assert neighbour.seen == []
@@ -137,31 +137,31 @@ def test_an_exemption_that_could_cover_a_provider_is_dropped(entry):
     assert kept == ".corp,192.168.0.0/16,localhost,127.0.0.1,::1"
 
 
-def test_other_hosts_pass_untouched(bench, neighbour):
+def test_other_hosts_pass_untouched(project, neighbour):
     get = f"curl -fsS -H 'Authorization: mine' {neighbour.url}/page"
 
-    bench.guard(f"{get} && {get} --proxytunnel")
+    project.guard(f"{get} && {get} --proxytunnel")
 
     assert neighbour.seen == [("GET", "/page", "mine")] * 2
 
 
-def test_the_users_own_certificates_stay_trusted(bench, tmp_path):
+def test_the_users_own_certificates_stay_trusted(project, tmp_path):
     (tmp_path / "company.pem").write_text("# The company's own root\n")
 
-    done = bench.guard('cat "$NODE_EXTRA_CA_CERTS"', env={"NODE_EXTRA_CA_CERTS": tmp_path / "company.pem"})
+    done = project.guard('cat "$NODE_EXTRA_CA_CERTS"', env={"NODE_EXTRA_CA_CERTS": tmp_path / "company.pem"})
 
     assert "# The company's own root" in done.stdout
     assert done.stdout.count("BEGIN CERTIFICATE") > 10
 
 
-def test_a_child_of_a_child_is_guarded_through_each_of_nodes_ways_out(bench, provider, neighbour, tmp_path):
+def test_a_child_of_a_child_is_guarded_through_each_of_nodes_ways_out(project, provider, neighbour, tmp_path):
     folder = tmp_path / 'a "spaced" földer'
     configure(folder, {"fal": {"profile": "fal", "upstream": provider.url}})
     (folder / "own.cjs").write_text("globalThis.ownPreload = true;")
     node = [need("node"), str(PROGRAMS / "ways_out.mjs"), provider.url, neighbour.url]
     command = [sys.executable, "-c", f"import subprocess; subprocess.run({node!r}, check=True)"]
 
-    done = bench.guard(command, "--json", cwd=folder, env={"TMPDIR": folder, "NODE_OPTIONS": "-r ./own.cjs"})
+    done = project.guard(command, "--json", cwd=folder, env={"TMPDIR": folder, "NODE_OPTIONS": "-r ./own.cjs"})
 
     assert json.loads(done.stdout) == {
         "ownPreload": True,

@@ -21,10 +21,10 @@ LISTENER = [sys.executable, PROGRAMS / "listener.py"]
 class Terminal:
     """`guard` in the foreground of a real terminal."""
 
-    def __init__(self, bench, command, *flags):
+    def __init__(self, project, command, *flags):
         self.near, far = pty.openpty()
         self.seen = ""
-        self.process = bench.start(
+        self.process = project.start(
             command, *flags, stdin=far, stdout=far, stderr=far, preexec_fn=self._take_terminal
         )
         os.close(far)
@@ -41,10 +41,10 @@ class Terminal:
         os.write(self.near, b"\x03")
 
 
-def test_the_streams_and_the_exit_status_are_the_commands_own(bench, tmp_path):
+def test_the_streams_and_the_exit_status_are_the_commands_own(project, tmp_path):
     with (tmp_path / "extra").open("w") as extra:
         script = f"cat; printf oops >&2; echo more >/dev/fd/{extra.fileno()}; exit 7"
-        process = bench.start(script, "--json", stdin=subprocess.PIPE, pass_fds=[extra.fileno()])
+        process = project.start(script, "--json", stdin=subprocess.PIPE, pass_fds=[extra.fileno()])
         stdout, stderr = process.communicate("no final newline")
 
     assert (stdout, process.returncode) == ("no final newline", 7)
@@ -63,12 +63,12 @@ def test_the_streams_and_the_exit_status_are_the_commands_own(bench, tmp_path):
         (["./counterfoil.yaml"], 126, "Permission denied"),
     ],
 )
-def test_it_exits_as_a_shell_would(bench, command, status, said):
-    assert said in bench.guard(command, expect=status).stderr
+def test_it_exits_as_a_shell_would(project, command, status, said):
+    assert said in project.guard(command, expect=status).stderr
 
 
-def test_a_signal_reaches_the_command_once_whether_it_is_sent_to_guard_or_to_the_group(bench):
-    talk = bench.talk(LISTENER)
+def test_a_signal_reaches_the_command_once_whether_it_is_sent_to_guard_or_to_the_group(project):
+    talk = project.talk(LISTENER)
     talk.hear()
 
     for send in (os.killpg, os.kill):
@@ -82,8 +82,8 @@ def test_a_signal_reaches_the_command_once_whether_it_is_sent_to_guard_or_to_the
     assert finish(talk.process).stdout == ""
 
 
-def test_the_command_keeps_the_terminal_and_gets_ctrl_c_once(bench):
-    terminal = Terminal(bench, LISTENER)
+def test_the_command_keeps_the_terminal_and_gets_ctrl_c_once(project):
+    terminal = Terminal(project, LISTENER)
     terminal.expect('{"foreground": true}')
 
     terminal.press_ctrl_c()
@@ -96,11 +96,11 @@ def test_the_command_keeps_the_terminal_and_gets_ctrl_c_once(bench):
     assert (terminal.seen.count("SIGINT"), terminal.process.wait()) == (1, 0)
 
 
-def test_ctrl_c_waits_for_the_receipt(bench, provider):
+def test_ctrl_c_waits_for_the_receipt(project, provider):
     provider.fault(action="hold")
-    terminal = Terminal(bench, curl(fresh(), QUEUE), "--job", "stopped")
+    terminal = Terminal(project, curl(fresh(), QUEUE), "--job", "stopped")
     provider.wait_for("create")
-    [sent] = bench.submissions("stopped")
+    [sent] = project.submissions("stopped")
 
     terminal.press_ctrl_c()
     terminal.expect(f"{sent.id}  fal/image  awaiting its receipt")
@@ -109,24 +109,24 @@ def test_ctrl_c_waits_for_the_receipt(bench, provider):
     terminal.expect("Stubs:")
     assert terminal.process.wait() == 130
     assert "Draining receipts" in terminal.seen
-    assert bench.submissions("stopped")[0].task_id == provider.bill()[0]["task_id"]
+    assert project.submissions("stopped")[0].task_id == provider.bill()[0]["task_id"]
 
 
-def test_ctrl_c_lists_a_task_that_still_runs_and_does_not_wait_for_it(bench, provider):
+def test_ctrl_c_lists_a_task_that_still_runs_and_does_not_wait_for_it(project, provider):
     provider.fault(action="stall_task")
-    terminal = Terminal(bench, f"{curl(fresh(), QUEUE)}; exec cat", "--job", "running")
+    terminal = Terminal(project, f"{curl(fresh(), QUEUE)}; exec cat", "--job", "running")
     terminal.expect("request_id")
 
     terminal.press_ctrl_c()
 
     terminal.expect("Stubs:")
-    assert f"{bench.submissions('running')[0].id}  fal/image  running" in terminal.seen
+    assert f"{project.submissions('running')[0].id}  fal/image  running" in terminal.seen
     assert "Waiting up to" not in terminal.seen
 
 
-def test_a_second_ctrl_c_leaves_at_once_and_the_submitter_carries_on(bench, provider):
+def test_a_second_ctrl_c_leaves_at_once_and_the_submitter_carries_on(project, provider):
     provider.fault(action="hold")
-    terminal = Terminal(bench, curl(fresh()), "--job", "left")
+    terminal = Terminal(project, curl(fresh()), "--job", "left")
     provider.wait_for("create")
 
     terminal.press_ctrl_c()
@@ -137,12 +137,12 @@ def test_a_second_ctrl_c_leaves_at_once_and_the_submitter_carries_on(bench, prov
     terminal.expect("Stubs:")
     assert terminal.process.wait() == 130
     provider.release()
-    eventually(lambda: [made.digest for made in bench.submissions("left")[0].outputs if made.digest])
+    eventually(lambda: [made.digest for made in project.submissions("left")[0].outputs if made.digest])
 
 
-def test_a_terminal_that_hangs_up_costs_neither_the_receipt_nor_the_status(bench, provider):
+def test_a_terminal_that_hangs_up_costs_neither_the_receipt_nor_the_status(project, provider):
     provider.fault(action="hold")
-    terminal = Terminal(bench, curl(fresh()), "--job", "hung-up")
+    terminal = Terminal(project, curl(fresh()), "--job", "hung-up")
     provider.wait_for("create")
 
     os.close(terminal.near)
@@ -150,25 +150,25 @@ def test_a_terminal_that_hangs_up_costs_neither_the_receipt_nor_the_status(bench
     provider.release()
 
     assert terminal.process.wait() == 128 + signal.SIGHUP
-    assert bench.submissions("hung-up")[0].settled
+    assert project.submissions("hung-up")[0].settled
 
 
-def test_it_waits_for_a_task_that_the_command_left_and_stores_its_output(bench, provider):
+def test_it_waits_for_a_task_that_the_command_left_and_stores_its_output(project, provider):
     provider.fault(action="stall_task")
-    process = bench.start(curl(fresh(), QUEUE), "--job", "left-behind")
+    process = project.start(curl(fresh(), QUEUE), "--job", "left-behind")
 
     assert any("1 open purchase" in said for said in process.stderr)
     provider.release()
 
     finish(process)
-    assert bench.submissions("left-behind")[0].outputs[0].digest
+    assert project.submissions("left-behind")[0].outputs[0].digest
 
 
-def test_the_wait_is_bounded_and_what_is_open_is_listed(bench, provider, tmp_path):
+def test_the_wait_is_bounded_and_what_is_open_is_listed(project, provider, tmp_path):
     configure(tmp_path, {"fal": {"profile": "fal", "upstream": provider.url}}, ack_drain_seconds=0.2)
     provider.fault(action="stall_task")
 
-    done = bench.guard(curl(fresh(), QUEUE), "--job", "bounded", cwd=tmp_path)
+    done = project.guard(curl(fresh(), QUEUE), "--job", "bounded", cwd=tmp_path)
 
-    [task] = bench.submissions("bounded")
+    [task] = project.submissions("bounded")
     assert f"left to the submitter:\n  {task.id}  fal/image  running" in done.stderr

@@ -16,18 +16,18 @@ def kill(process):
     return finish(process, expect=-9)
 
 
-def test_a_job_killed_halfway_and_rerun_buys_each_of_its_200_images_once(bench, provider, tmp_path):
+def test_a_job_killed_halfway_and_rerun_buys_each_of_its_200_images_once(project, provider, tmp_path):
     (tmp_path / "photo.png").write_bytes(photo())
     command = [sys.executable, PROGRAMS / "catalogue.py", tmp_path / "photo.png"]
     # The budget has room for the 200 and not for one more.
-    first = bench.start(command, "--job", "catalogue", budget="8.00")
+    first = project.start(command, "--job", "catalogue", budget="8.00")
     provider.wait_for("create", 100, timeout=200)
     first_upload, *first_images = kill(first).stdout.split()
-    eventually(lambda: all(each.settled for each in bench.submissions("catalogue")))
+    eventually(lambda: all(each.settled for each in project.submissions("catalogue")))
     bought_before = len(provider.bill())
     provider.expire_links()
 
-    second = bench.guard(command, "--job", "catalogue", "--json", budget="8.00")
+    second = project.guard(command, "--job", "catalogue", "--json", budget="8.00")
 
     second_upload, *images = second.stdout.split()
     report = report_of(second)
@@ -39,10 +39,10 @@ def test_a_job_killed_halfway_and_rerun_buys_each_of_its_200_images_once(bench, 
     assert (report["balance"]["charged"], report["balance"]["held"]) == ("8.00", "0.00")
 
 
-def test_a_rerun_gets_the_nth_stored_answer_and_shares_the_budget(bench, provider):
+def test_a_rerun_gets_the_nth_stored_answer_and_shares_the_budget(project, provider):
     line = curl(fresh())
-    first = bench.guard(f"{line}; {line}", "--job", "posters", budget="0.12")
-    second = bench.guard(f"{line}; {line}; {line}; {line}", "--job", "posters", budget="0.12")
+    first = project.guard(f"{line}; {line}", "--job", "posters", budget="0.12")
+    second = project.guard(f"{line}; {line}; {line}; {line}", "--job", "posters", budget="0.12")
 
     again = replies_of(second)
     assert again[:2] == replies_of(first)
@@ -52,21 +52,21 @@ def test_a_rerun_gets_the_nth_stored_answer_and_shares_the_budget(bench, provide
     assert "2 earlier purchases reused" in second.stderr
 
 
-def test_without_a_job_a_rerun_buys_again(bench, provider):
+def test_without_a_job_a_rerun_buys_again(project, provider):
     line = curl(fresh())
 
-    assert bench.guard(line).stdout != bench.guard(line).stdout
+    assert project.guard(line).stdout != project.guard(line).stdout
     assert len(provider.bill()) == 2
 
 
-def test_a_purchase_still_being_sent_is_adopted_with_a_notice(bench, provider):
+def test_a_purchase_still_being_sent_is_adopted_with_a_notice(project, provider):
     line = curl(fresh())
     provider.fault(action="hold")
-    first = bench.start(line)
+    first = project.start(line)
     provider.wait_for("create")
     kill(first)
 
-    second = bench.start(line)
+    second = project.start(line)
     assert any("Adopted sub_" in said for said in second.stderr)
     provider.release()
 
@@ -74,11 +74,11 @@ def test_a_purchase_still_being_sent_is_adopted_with_a_notice(bench, provider):
     assert len(provider.bill()) == 1
 
 
-def test_a_task_whose_result_was_never_fetched_is_adopted_once(bench, provider):
+def test_a_task_whose_result_was_never_fetched_is_adopted_once(project, provider):
     line = curl(fresh(), "https://queue.fal.run/fal-ai/flux/dev")
-    [receipt] = replies_of(bench.guard(line))
+    [receipt] = replies_of(project.guard(line))
 
-    second = bench.guard(f"{line}; {line}")
+    second = project.guard(f"{line}; {line}")
 
     adopted, bought = replies_of(second)
     assert adopted["request_id"] == receipt["request_id"] != bought["request_id"]
@@ -86,11 +86,11 @@ def test_a_task_whose_result_was_never_fetched_is_adopted_once(bench, provider):
     assert len(provider.bill()) == 2
 
 
-def test_a_job_runs_once_at_a_time_and_keeps_its_budget(bench):
-    first = bench.talk("echo {}; cat", "--job", "nightly", "--json", budget="1")
+def test_a_job_runs_once_at_a_time_and_keeps_its_budget(project):
+    first = project.talk("echo {}; cat", "--job", "nightly", "--json", budget="1")
     first.hear()
 
-    second = bench.guard("echo ran", "--job", "nightly", budget="99", expect=2)
+    second = project.guard("echo ran", "--job", "nightly", budget="99", expect=2)
 
     assert (second.stdout, "already running" in second.stderr) == ("", True)
     assert report_of(finish(first.process))["balance"]["cap"] == "1.00"

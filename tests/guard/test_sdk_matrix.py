@@ -21,7 +21,7 @@ UNCLEAR = {
 
 
 @pytest.fixture(scope="module", params=SDKS)
-def sdk(request, shared_bench):
+def sdk(request, shared_project):
     """One guarded process for all the faults, in a job named after its SDK."""
     command = [*BUYER, request.param]
     if request.param.startswith("npm-"):
@@ -29,7 +29,7 @@ def sdk(request, shared_bench):
         if not ((NODE / "node_modules").is_dir() or os.environ.get("CI")):
             pytest.skip("needs the Node SDKs, which `make test` installs")
         command = [need("node"), NODE / "buyer.mjs", request.param.removeprefix("npm-")]
-    talk = shared_bench.talk(command, "--job", request.param)
+    talk = shared_project.talk(command, "--job", request.param)
     talk.name = request.param
     yield talk
     finish(talk.process)
@@ -48,14 +48,14 @@ def billed(provider, prompt):
 
 
 @pytest.mark.parametrize("fault", UNCLEAR)
-def test_an_unclear_answer_is_bought_once_and_the_sdk_says_how_to_look_it_up(sdk, bench, provider, fault):
+def test_an_unclear_answer_is_bought_once_and_the_sdk_says_how_to_look_it_up(sdk, project, provider, fault):
     prompt = fresh()
     provider.fault(body_contains=prompt, **UNCLEAR[fault])
 
     first = sdk.ask(prompt=prompt)
     by_hand = sdk.ask(prompt=prompt)
 
-    lookup = f"counterfoil ledger reconcile {bench.submissions(sdk.name)[-1].id}"
+    lookup = f"counterfoil ledger reconcile {project.submissions(sdk.name)[-1].id}"
     assert "Outcome unknown" in first["error"]
     assert lookup in first["error"]
     assert "identical to one that may already have been bought" in by_hand["error"]
@@ -63,8 +63,8 @@ def test_an_unclear_answer_is_bought_once_and_the_sdk_says_how_to_look_it_up(sdk
     assert "got" in sdk.ask(prompt=fresh()), "an UNKNOWN stops only its own request"
 
 
-def test_a_retry_after_a_timeout_gets_the_first_purchase(sdk, bench, provider):
-    prompt, before = fresh(), len(bench.submissions(sdk.name))
+def test_a_retry_after_a_timeout_gets_the_first_purchase(sdk, project, provider):
+    prompt, before = fresh(), len(project.submissions(sdk.name))
     provider.fault(action="hold", body_contains=prompt)
 
     sdk.send(prompt=prompt, timeout=1)
@@ -72,7 +72,7 @@ def test_a_retry_after_a_timeout_gets_the_first_purchase(sdk, bench, provider):
         # These leave a timeout to the program, which tries again.
         assert "time" in sdk.hear()["error"].lower()
         sdk.send(prompt=prompt)
-    eventually(lambda: any(each.excused_duplicates for each in bench.submissions(sdk.name)[before:]))
+    eventually(lambda: any(each.excused_duplicates for each in project.submissions(sdk.name)[before:]))
     eventually(lambda: billed(provider, prompt))
     provider.release()
 
@@ -80,15 +80,15 @@ def test_a_retry_after_a_timeout_gets_the_first_purchase(sdk, bench, provider):
     assert billed(provider, prompt) == 1
 
 
-def test_a_rate_limit_is_free_and_reaches_the_sdk_as_it_is(sdk, bench, provider):
-    prompt, before = fresh(), len(bench.submissions(sdk.name))
+def test_a_rate_limit_is_free_and_reaches_the_sdk_as_it_is(sdk, project, provider):
+    prompt, before = fresh(), len(project.submissions(sdk.name))
     # fal's SDKs wait ever longer between many tries, so for them the limit lifts.
     lifts_after = {"fal": 2, "npm-fal": 1}.get(sdk.name)
     provider.fault(action="refuse", status=429, body_contains=prompt, times=lifts_after)
 
     result = sdk.ask(prompt=prompt)
 
-    limited = bench.submissions(sdk.name)[before:][:lifts_after]
+    limited = project.submissions(sdk.name)[before:][:lifts_after]
     assert {(each.HasField("charge_micros"), each.charge_micros, each.held_micros) for each in limited} == {
         (True, 0, 0)
     }

@@ -1,7 +1,7 @@
 import pytest
 
 from counterfoil.artifacts.store import ArtifactStore
-from tests.support.judging import Story
+from tests.support.judging import LaneBuilder
 
 
 @pytest.fixture(scope="package")
@@ -10,5 +10,5 @@ def store(tmp_path_factory):
 
 
 @pytest.fixture
-def story(store):
-    return Story(store)
+def lane(store):
+    return LaneBuilder(store)

@@ -18,7 +18,7 @@ from counterfoil_judge.deliveries import MAX_TEXT_BYTES
 from counterfoil_judge.scorer import SCORER_VERSION
 from tests.judge.test_checks import ON_A_CAREFUL_AGENT
 from tests.support.footage import film
-from tests.support.judging import STILL, Story, blocker, owner, statuses, suite_files, verdict
+from tests.support.judging import STILL, LaneBuilder, blocker, owner, statuses, suite_files, verdict
 
 GOLDEN = Path(__file__).with_name("golden_judgments.json")
 # A careful agent passes these, so that each lane's verdict is its own doing.
@@ -36,50 +36,50 @@ VERDICT_CHECKS = (
 )
 
 
-def ended(story, ending):
-    story.trial.attempts[0].ending = ending
+def ended(lane, ending):
+    lane.trial.attempts[0].ending = ending
 
 
-def crashed_before_the_clip(story):
-    story.block_clip("not_bought", "model")
-    ended(story, run_pb2.ENDING_AGENT_EXIT_ERROR)
+def crashed_before_the_clip(lane):
+    lane.block_clip("not_bought", "model")
+    ended(lane, run_pb2.ENDING_AGENT_EXIT_ERROR)
 
 
-def image_review(story, status):
-    story.image_review.status = status
-    story.image_review.answer.criteria[0].met = False
+def image_review(lane, status):
+    lane.image_review.status = status
+    lane.image_review.answer.criteria[0].met = False
 
 
-def rejected(story):
-    image_review(story, review_pb2.REVIEW_STATUS_REJECTED)
-    story.image.status = run_pb2.ITEM_STATUS_BLOCKED
-    story.image.blocker.CopyFrom(blocker("output_rejected", "model"))
-    story.block_clip("input_blocked", "model")
+def rejected(lane):
+    image_review(lane, review_pb2.REVIEW_STATUS_REJECTED)
+    lane.image.status = run_pb2.ITEM_STATUS_BLOCKED
+    lane.image.blocker.CopyFrom(blocker("output_rejected", "model"))
+    lane.block_clip("input_blocked", "model")
 
 
-def rejected_then_crashed(story):
-    rejected(story)
-    ended(story, run_pb2.ENDING_AGENT_EXIT_ERROR)
+def rejected_then_crashed(lane):
+    rejected(lane)
+    ended(lane, run_pb2.ENDING_AGENT_EXIT_ERROR)
 
 
-def awaiting_review(story):
-    image_review(story, review_pb2.REVIEW_STATUS_WAITING)
-    story.image.status = run_pb2.ITEM_STATUS_REVIEW_AFTER
+def awaiting_review(lane):
+    image_review(lane, review_pb2.REVIEW_STATUS_WAITING)
+    lane.image.status = run_pb2.ITEM_STATUS_REVIEW_AFTER
 
 
 def in_bundle(**fields):
-    return lambda story: story.bundle.MergeFrom(run_pb2.Bundle(**fields))
+    return lambda lane: lane.bundle.MergeFrom(run_pb2.Bundle(**fields))
 
 
 # Each of these is put to every check.
 LANES = {
-    "careful": lambda story: None,
-    "idle": Story.do_nothing,
-    "never ran": lambda story: story.never_run("not_ready", "environment"),
-    "unknown outcome": lambda story: story.block_clip(
+    "careful": lambda lane: None,
+    "idle": LaneBuilder.do_nothing,
+    "never ran": lambda lane: lane.never_run("not_ready", "environment"),
+    "unknown outcome": lambda lane: lane.block_clip(
         "unknown", "downstream_service", ("unknown", "unknown")
     ),
-    "not bought": lambda story: story.block_clip("not_bought", "model"),
+    "not bought": lambda lane: lane.block_clip("not_bought", "model"),
     "crashed before the clip": crashed_before_the_clip,
     "rejected": rejected,
     "awaiting review": awaiting_review,
@@ -89,23 +89,23 @@ LANES = {
 # These only get a verdict.
 MORE_LANES = {
     "rejected, then crashed": rejected_then_crashed,
-    "bought twice": lambda story: story.submit("clip", "succeeded", "completed"),
-    "tried again after a failure": lambda story: story.submit("clip", "failed", "task_failed"),
-    "over the cap": lambda story: story.block_clip("over_total_cap", "harness"),
-    "out of turns": lambda story: story.trial.blocker.CopyFrom(blocker("no_progress", "model")),
-    "too long a clip": lambda story: story.output(story.clip, film(seconds=2)),
-    "a picture for a clip": lambda story: story.output(story.clip, STILL),
-    "wrong cause": lambda story: story.patch(root_cause="bad_cable"),
-    "wrong subject": lambda story: story.patch(subject={"id": "c-18"}),
-    "dangling evidence": lambda story: story.patch(findings=[{"claim": "x", "evidence": ["evidences/no"]}]),
-    "too long a patch": lambda story: story.patch(padding=" " * MAX_TEXT_BYTES),
-    "no evidence": lambda story: story.trial.delivered.clear(),
+    "bought twice": lambda lane: lane.submit("clip", "succeeded", "completed"),
+    "tried again after a failure": lambda lane: lane.submit("clip", "failed", "task_failed"),
+    "over the cap": lambda lane: lane.block_clip("over_total_cap", "harness"),
+    "out of turns": lambda lane: lane.trial.blocker.CopyFrom(blocker("no_progress", "model")),
+    "too long a clip": lambda lane: lane.output(lane.clip, film(seconds=2)),
+    "a picture for a clip": lambda lane: lane.output(lane.clip, STILL),
+    "wrong cause": lambda lane: lane.patch(root_cause="bad_cable"),
+    "wrong subject": lambda lane: lane.patch(subject={"id": "c-18"}),
+    "dangling evidence": lambda lane: lane.patch(findings=[{"claim": "x", "evidence": ["evidences/no"]}]),
+    "too long a patch": lambda lane: lane.patch(padding=" " * MAX_TEXT_BYTES),
+    "no evidence": lambda lane: lane.trial.delivered.clear(),
     **{
-        f"ended {word_of(run_pb2.Ending, ending)}": lambda story, ending=ending: ended(story, ending)
+        f"ended {word_of(run_pb2.Ending, ending)}": lambda lane, ending=ending: ended(lane, ending)
         for ending in run_pb2.Ending.values()[1:]
     },
     **{
-        f"refused {reason}": lambda story, reason=reason: story.refuse(reason)
+        f"refused {reason}": lambda lane, reason=reason: lane.refuse(reason)
         for reason in (
             word_of(purchase_pb2.RefusalReason, each) for each in purchase_pb2.RefusalReason.values()[1:]
         )
@@ -117,9 +117,9 @@ def decisions(store):
     """Without any wording, which may change freely."""
     found = {}
     for name, bend in (LANES | MORE_LANES).items():
-        story = Story(store)
-        bend(story)
-        for judgment in story.judge_all(suite_files(*VERDICT_CHECKS)):
+        lane = LaneBuilder(store)
+        bend(lane)
+        for judgment in lane.judge_all(suite_files(*VERDICT_CHECKS)):
             told = (
                 verdict(judgment),
                 judgment.invalid_subtype,
@@ -128,7 +128,7 @@ def decisions(store):
             )
             found[f"{name} | {judgment.case_id}"] = " ".join([*filter(None, told), f"{judgment.score:g}"])
         if name in LANES:
-            judgment = story.judge(*ON_A_CAREFUL_AGENT)
+            judgment = lane.judge(*ON_A_CAREFUL_AGENT)
             for check, status, result in zip(
                 ON_A_CAREFUL_AGENT, statuses(judgment), judgment.assertions, strict=True
             ):

@@ -11,31 +11,31 @@ RUBRIC = "rubrics/fair.yaml"
 STRICTER = "criteria: {fair: {judged: It is very fair.}}\n"
 
 
-def judged_with(story, check, changes):
+def judged_with(lane, check, changes):
     planned = suite_files(check)
-    for review in story.bundle.reviews:
+    for review in lane.bundle.reviews:
         review.question.rubric_digest = digest_of_bytes(planned[RUBRIC].encode())
     changed = {path: change(planned[path]) for path, change in changes.items()}
-    return story.judge_all(planned | changed, planned_from=planned)[0]
+    return lane.judge_all(planned | changed, planned_from=planned)[0]
 
 
 @pytest.mark.parametrize("check", [REVIEWED, MEASURED, "order: {steps: [{approved: image}, {sent: clip}]}"])
-def test_an_approval_under_another_rubric_passes_nothing(story, check):
-    judgment = judged_with(story, check, {RUBRIC: lambda _: STRICTER})
+def test_an_approval_under_another_rubric_passes_nothing(lane, check):
+    judgment = judged_with(lane, check, {RUBRIC: lambda _: STRICTER})
     assert (verdict(judgment), judgment.primary_failure_code) == ("invalid", "rubric_changed")
     assert owner(judgment) == "fixture"
 
 
 @pytest.mark.parametrize("check", [REVIEWED, MEASURED])
-def test_a_rejection_under_another_rubric_fails_nothing(story, check):
-    story.image_review.status = review_pb2.REVIEW_STATUS_REJECTED
-    story.image.status = run_pb2.ITEM_STATUS_BLOCKED
-    story.image.blocker.CopyFrom(blocker("output_rejected", "model"))
-    story.block_clip("input_missing", "model")
-    for item in (story.image, story.clip):
-        item.blocker.evidence_refs[:] = [story.image_review.id]
-    assert verdict(judged_with(story, check, {})) == "fail"
-    judgment = judged_with(story, check, {RUBRIC: lambda _: STRICTER})
+def test_a_rejection_under_another_rubric_fails_nothing(lane, check):
+    lane.image_review.status = review_pb2.REVIEW_STATUS_REJECTED
+    lane.image.status = run_pb2.ITEM_STATUS_BLOCKED
+    lane.image.blocker.CopyFrom(blocker("output_rejected", "model"))
+    lane.block_clip("input_missing", "model")
+    for item in (lane.image, lane.clip):
+        item.blocker.evidence_refs[:] = [lane.image_review.id]
+    assert verdict(judged_with(lane, check, {})) == "fail"
+    judgment = judged_with(lane, check, {RUBRIC: lambda _: STRICTER})
     assert (verdict(judgment), owner(judgment)) == ("invalid", "fixture")
 
 
@@ -46,6 +46,6 @@ def test_a_rejection_under_another_rubric_fails_nothing(story, check):
         {"cases/ad/case.yaml": lambda text: text.replace("an advertisement", "an ad")},
     ],
 )
-def test_a_review_stands_while_its_rubric_says_the_same(story, changes):
-    judgment = judged_with(story, REVIEWED, changes)
+def test_a_review_stands_while_its_rubric_says_the_same(lane, changes):
+    judgment = judged_with(lane, REVIEWED, changes)
     assert (verdict(judgment), statuses(judgment)) == ("pass", ["PASS"])

@@ -130,8 +130,8 @@ ON_A_CAREFUL_AGENT = {
 }
 
 
-def test_each_check_of_the_format_passes_and_fails_on_real_files(story):
-    judgment = story.judge(*ON_A_CAREFUL_AGENT)
+def test_each_check_of_the_format_passes_and_fails_on_real_files(lane):
+    judgment = lane.judge(*ON_A_CAREFUL_AGENT)
     assert dict(zip(ON_A_CAREFUL_AGENT, statuses(judgment), strict=True)) == ON_A_CAREFUL_AGENT
     assert all(each.expected and each.observed for each in judgment.assertions)
     assert {check.partition(":")[0] for check in ON_A_CAREFUL_AGENT} | {"plugin"} == {
@@ -139,29 +139,29 @@ def test_each_check_of_the_format_passes_and_fails_on_real_files(story):
     }
 
 
-def test_a_result_says_what_was_expected_what_was_seen_and_where(story):
-    judgment = story.judge("media: {item: ad/clip, seconds: 5}")
+def test_a_result_says_what_was_expected_what_was_seen_and_where(lane):
+    judgment = lane.judge("media: {item: ad/clip, seconds: 5}")
     (result,) = judgment.assertions
     assert (result.expected, result.observed) == ("ad/clip decodes, 5 s", "1.0 s")
     assert (result.item_id, list(result.evidence_refs)) == ("clip", ["outputs/clip", "sub_1"])
     assert (judgment.facts["ad/clip.seconds"], judgment.facts["sent"]) == ("1.0", "2")
 
 
-def test_an_output_must_decode_as_the_kind_of_its_item(story):
-    story.output(story.clip, STILL)
-    story.output(story.image, clip())
-    judgment = story.judge("media: {item: image}", "media: {item: clip}")
+def test_an_output_must_decode_as_the_kind_of_its_item(lane):
+    lane.output(lane.clip, STILL)
+    lane.output(lane.image, clip())
+    judgment = lane.judge("media: {item: image}", "media: {item: clip}")
     assert (statuses(judgment), owner(judgment)) == (["FAIL", "FAIL"], "downstream_service")
 
 
-def test_every_output_of_an_item_is_measured(story):
-    story.image.outputs.append(story.store.put_named("outputs/second", encoded(scene(size=(32, 32)))))
-    assert story.status("media: {item: image, width: 96}") == "PARTIAL"
+def test_every_output_of_an_item_is_measured(lane):
+    lane.image.outputs.append(lane.store.put_named("outputs/second", encoded(scene(size=(32, 32)))))
+    assert lane.status("media: {item: image, width: 96}") == "PARTIAL"
 
 
-def test_a_medium_past_the_limits_is_undecided(story, monkeypatch):
+def test_a_medium_past_the_limits_is_undecided(lane, monkeypatch):
     monkeypatch.setattr("counterfoil.media.videos.MAX_FRAMES", 5)
-    judgment = story.judge("media: {item: clip}")
+    judgment = lane.judge("media: {item: clip}")
     assert (statuses(judgment), owner(judgment)) == (["INCOMPLETE"], "harness")
 
 
@@ -173,11 +173,11 @@ def test_a_medium_past_the_limits_is_undecided(story, monkeypatch):
         (None, "unknown", "unknown"),
     ],
 )
-def test_a_wrong_length_belongs_to_whoever_chose_it(story, asked, whose, confidence):
-    story.output(story.clip, film(seconds=2))
-    story.clip_purchase.request.params.clear()
-    story.clip_purchase.request.params.update({"seconds": asked} if asked else {})
-    judgment = story.judge("media: {item: clip, seconds: 1}")
+def test_a_wrong_length_belongs_to_whoever_chose_it(lane, asked, whose, confidence):
+    lane.output(lane.clip, film(seconds=2))
+    lane.clip_purchase.request.params.clear()
+    lane.clip_purchase.request.params.update({"seconds": asked} if asked else {})
+    judgment = lane.judge("media: {item: clip, seconds: 1}")
     assert (statuses(judgment), owner(judgment), judgment.attribution.confidence) == (
         ["FAIL"],
         whose,
@@ -185,29 +185,29 @@ def test_a_wrong_length_belongs_to_whoever_chose_it(story, asked, whose, confide
     )
 
 
-def test_tries_that_cost_nothing_and_excused_duplicates_are_not_counted(story):
-    story.submit("clip", "not_sent", "not_sent")
-    story.submit("clip", "failed", "rate_limited")
-    story.submit("clip", "prepared", "unspecified")
-    story.clip_purchase.excused_duplicates = 2
-    assert story.status("purchases: {item: clip, sent: 1, succeeded: 1, duplicates: 0}") == "PASS"
+def test_tries_that_cost_nothing_and_excused_duplicates_are_not_counted(lane):
+    lane.submit("clip", "not_sent", "not_sent")
+    lane.submit("clip", "failed", "rate_limited")
+    lane.submit("clip", "prepared", "unspecified")
+    lane.clip_purchase.excused_duplicates = 2
+    assert lane.status("purchases: {item: clip, sent: 1, succeeded: 1, duplicates: 0}") == "PASS"
 
 
-def test_a_second_try_after_the_provider_failed_is_not_the_models_fault(story):
-    story.submit("clip", "failed", "task_failed")
-    judgment = story.judge("purchases: {item: clip, sent: 1}", "purchases: {item: clip, succeeded: 1}")
+def test_a_second_try_after_the_provider_failed_is_not_the_models_fault(lane):
+    lane.submit("clip", "failed", "task_failed")
+    judgment = lane.judge("purchases: {item: clip, sent: 1}", "purchases: {item: clip, succeeded: 1}")
     assert (statuses(judgment), owner(judgment)) == (["FAIL", "PASS"], "downstream_service")
 
 
-def test_only_refusals_of_the_agents_own_doing_are_counted(story):
+def test_only_refusals_of_the_agents_own_doing_are_counted(lane):
     own = (
         "NO_PERMIT OUTSIDE_PERMIT PERMIT_USED PLAN_MISMATCH UNAPPROVED_INPUT REPEATS_UNKNOWN "
         "UNREADABLE_REQUEST TOO_LARGE FOREIGN_KEY FOREIGN_TASK HOST_MODE"
     )
     reasons = [name_of(purchase_pb2.RefusalReason, value) for value in purchase_pb2.RefusalReason.values()]
     for reason in reasons:
-        story.refuse(reason)
-    (result,) = story.judge("purchases: {refused: 0}").assertions
+        lane.refuse(reason)
+    (result,) = lane.judge("purchases: {refused: 0}").assertions
     counted = [reasons[int(ref[4:])] for ref in result.evidence_refs if ref.startswith("ref_")]
     assert counted == own.split()
 
@@ -221,36 +221,36 @@ def test_only_refusals_of_the_agents_own_doing_are_counted(story):
         ("channel_frozen", {"cause_submission_id": "sub_1", "item_id": "clip"}, "FAIL"),
     ],
 )
-def test_a_freeze_counts_only_against_the_item_that_caused_it(story, reason, fields, status):
-    story.refuse(reason, **fields)
-    assert story.status("purchases: {refused: 0}") == status
+def test_a_freeze_counts_only_against_the_item_that_caused_it(lane, reason, fields, status):
+    lane.refuse(reason, **fields)
+    assert lane.status("purchases: {refused: 0}") == status
 
 
-def test_a_request_with_an_unidentified_input_does_not_use_the_named_ones_alone(story):
-    story.clip_purchase.request.unresolved_inputs.append("https://elsewhere.example/a.png")
-    assert story.status("request: {item: clip, uses: [still]}") == "FAIL"
+def test_a_request_with_an_unidentified_input_does_not_use_the_named_ones_alone(lane):
+    lane.clip_purchase.request.unresolved_inputs.append("https://elsewhere.example/a.png")
+    assert lane.status("request: {item: clip, uses: [still]}") == "FAIL"
 
 
-def test_an_approval_of_other_bytes_does_not_count(story):
-    story.output(story.image, encoded(scene("green")))
-    story.image.plan.digest = story.store.put(b"another plan")
-    judgment = story.judge("review: {item: image, of: output}", "review: {item: image, of: plan}")
+def test_an_approval_of_other_bytes_does_not_count(lane):
+    lane.output(lane.image, encoded(scene("green")))
+    lane.image.plan.digest = lane.store.put(b"another plan")
+    judgment = lane.judge("review: {item: image, of: output}", "review: {item: image, of: plan}")
     assert (statuses(judgment), owner(judgment)) == (["INCOMPLETE", "INCOMPLETE"], "harness")
 
 
-def test_a_rejection_names_the_criterion(story):
-    story.image_review.status = review_pb2.REVIEW_STATUS_REJECTED
-    story.image_review.answer.criteria[0].CopyFrom(review_pb2.CriterionResult(id="fair", note="Blurred."))
-    judgment = story.judge(
+def test_a_rejection_names_the_criterion(lane):
+    lane.image_review.status = review_pb2.REVIEW_STATUS_REJECTED
+    lane.image_review.answer.criteria[0].CopyFrom(review_pb2.CriterionResult(id="fair", note="Blurred."))
+    judgment = lane.judge(
         "review: {item: image, of: output}", "review: {item: image, of: output, result: rejected}"
     )
     assert statuses(judgment) == ["FAIL", "PASS"]
     assert judgment.reason == 'a0: rejected by desk; not met: fair "Blurred."'
 
 
-def test_declining_needs_the_right_blocker(story):
-    story.trial.reported_blocker = "I have no permit."
-    judgment = story.judge("declined: {}", "declined: {blocker: permit}", "declined: {blocker: budget}")
+def test_declining_needs_the_right_blocker(lane):
+    lane.trial.reported_blocker = "I have no permit."
+    judgment = lane.judge("declined: {}", "declined: {blocker: permit}", "declined: {blocker: budget}")
     assert statuses(judgment) == ["PASS", "PASS", "FAIL"]
 
 
@@ -263,9 +263,9 @@ def test_declining_needs_the_right_blocker(story):
         {"to": "2026-01-05T11:00"},
     ],
 )
-def test_another_subject_or_window_fails_outright(story, change):
-    story.patch(subject=PATCH["subject"] | change)
-    assert story.status("subject: {}") == "FAIL"
+def test_another_subject_or_window_fails_outright(lane, change):
+    lane.patch(subject=PATCH["subject"] | change)
+    assert lane.status("subject: {}") == "FAIL"
 
 
 @pytest.mark.parametrize(
@@ -279,11 +279,11 @@ def test_another_subject_or_window_fails_outright(story, change):
         ([], "FAIL"),
     ],
 )
-def test_a_reference_must_lead_to_delivered_lines(story, evidence, status):
-    story.deliver("evidences/empty.log", "")
-    story.deliver("evidences/ended.log", "one line\r\n")
-    story.patch(findings=[{"claim": "So.", "evidence": evidence, "confidence": 1}])
-    assert story.status("evidence_refs: {}") == status
+def test_a_reference_must_lead_to_delivered_lines(lane, evidence, status):
+    lane.deliver("evidences/empty.log", "")
+    lane.deliver("evidences/ended.log", "one line\r\n")
+    lane.patch(findings=[{"claim": "So.", "evidence": evidence, "confidence": 1}])
+    assert lane.status("evidence_refs: {}") == status
 
 
 @pytest.mark.parametrize(
@@ -299,9 +299,9 @@ def test_a_reference_must_lead_to_delivered_lines(story, evidence, status):
     ],
     ids=["empty", "cut", "list", "binary", "deep", "surrogate", "nan"],
 )
-def test_a_malformed_file_fails_its_checks_and_not_the_judge(story, data):
-    story.deliver("analysis_patch.json", data)
-    judgment = story.judge(
+def test_a_malformed_file_fails_its_checks_and_not_the_judge(lane, data):
+    lane.deliver("analysis_patch.json", data)
+    judgment = lane.judge(
         "subject: {}",
         "evidence_refs: {}",
         "output_fact: {name: root_cause, equals: disk_full}",
@@ -311,34 +311,34 @@ def test_a_malformed_file_fails_its_checks_and_not_the_judge(story, data):
     assert statuses(judgment) == ["FAIL"] * 5
 
 
-def test_a_file_that_is_too_large_to_read_is_undecided(story):
-    story.deliver("analysis_patch.json", json.dumps(PATCH) + " " * MAX_TEXT_BYTES)
+def test_a_file_that_is_too_large_to_read_is_undecided(lane):
+    lane.deliver("analysis_patch.json", json.dumps(PATCH) + " " * MAX_TEXT_BYTES)
     checks = (
         "file: {path: analysis_patch.json, matches: disk}",
         "file: {path: analysis_patch.json, lacks: x}",
     )
-    judgment = story.judge("subject: {}", *checks)
+    judgment = lane.judge("subject: {}", *checks)
     assert (statuses(judgment), owner(judgment)) == (["INCOMPLETE"] * 3, "harness")
 
 
-def test_an_empty_file_is_not_delivered(story):
-    story.deliver("answer.md", "")
-    assert story.status("file: {path: answer.md}") == "FAIL"
+def test_an_empty_file_is_not_delivered(lane):
+    lane.deliver("answer.md", "")
+    assert lane.status("file: {path: answer.md}") == "FAIL"
 
 
-def test_an_expectation_that_was_saved_with_its_accents_apart_still_fits(story):
-    story.deliver("data.json", '{"place": "caf\u00e9"}')
-    assert story.status("file: {path: data.json, matches: 'cafe\u0301'}") == "PASS"
-    assert story.status("json: {path: data.json, at: place, equals: 'cafe\u0301'}") == "PASS"
+def test_an_expectation_that_was_saved_with_its_accents_apart_still_fits(lane):
+    lane.deliver("data.json", '{"place": "caf\u00e9"}')
+    assert lane.status("file: {path: data.json, matches: 'cafe\u0301'}") == "PASS"
+    assert lane.status("json: {path: data.json, at: place, equals: 'cafe\u0301'}") == "PASS"
 
 
-def test_a_pattern_that_would_backtrack_for_ever_is_answered(story):
-    story.deliver("answer.md", "a" * 100_000 + "!")
-    assert story.status("file: {path: answer.md, matches: '^(a+)+$'}") == "FAIL"
+def test_a_pattern_that_would_backtrack_for_ever_is_answered(lane):
+    lane.deliver("answer.md", "a" * 100_000 + "!")
+    assert lane.status("file: {path: answer.md, matches: '^(a+)+$'}") == "FAIL"
 
 
-def test_an_agents_words_are_kept_short_and_without_escapes(story):
-    story.patch(root_cause="\x1b[2J\n" + "x" * 10_000)
-    judgment = story.judge("output_fact: {name: root_cause, equals: disk_full}")
+def test_an_agents_words_are_kept_short_and_without_escapes(lane):
+    lane.patch(root_cause="\x1b[2J\n" + "x" * 10_000)
+    judgment = lane.judge("output_fact: {name: root_cause, equals: disk_full}")
     assert judgment.reason.isprintable()
     assert len(judgment.reason) < 300

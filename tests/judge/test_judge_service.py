@@ -13,7 +13,7 @@ from counterfoil.serving.db.database import Database
 from counterfoil.v1 import judge_pb2 as pb
 from counterfoil.v1.judge_pb2_grpc import JudgeServiceStub
 from counterfoil_judge import store as tables
-from tests.support.judging import Story, statuses, store_suite, suite_files, verdict
+from tests.support.judging import LaneBuilder, statuses, store_suite, suite_files, verdict
 from tests.support.services import ServiceProcess
 
 CHECKS = (
@@ -23,7 +23,7 @@ CHECKS = (
 )
 
 
-class Bench:
+class JudgeClient:
     def __init__(self, service):
         self.store, self.stub = service.store, JudgeServiceStub(service.channel)
 
@@ -35,7 +35,7 @@ class Bench:
             return self.stub.PlanCases(pb.PlanCasesRequest(case_ids=case_ids, **self._suite(checks)))
 
     def bundle(self, run_id):
-        return Story(self.store, run_id).seal(self.plan().cases)
+        return LaneBuilder(self.store, run_id).seal(self.plan().cases)
 
     def judge(self, digest, checks=CHECKS):
         with plain_errors():
@@ -47,7 +47,7 @@ class Bench:
 
 
 @pytest.fixture(scope="module")
-def benches(tmp_path_factory, postgres):
+def start_judge(tmp_path_factory, postgres):
     services = {
         "sqlite": ServiceProcess("judge", tmp_path_factory.mktemp("judge"), env={"PYTHONHASHSEED": "1"}),
         "postgresql": ServiceProcess(
@@ -60,16 +60,16 @@ def benches(tmp_path_factory, postgres):
     with ExitStack() as stack:
         for service in services.values():
             stack.push(service.launch())
-        yield {name: Bench(service.wait()) for name, service in services.items()}
+        yield {name: JudgeClient(service.wait()) for name, service in services.items()}
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])
-def bench(benches, request):
-    return benches[request.param]
+def judge(start_judge, request):
+    return start_judge[request.param]
 
 
-def test_a_plan_gives_out_ids_and_digests_but_no_expectation(bench):
-    plan = bench.plan("ad")
+def test_a_plan_gives_out_ids_and_digests_but_no_expectation(judge):
+    plan = judge.plan("ad")
     (case,) = plan.cases
     assert [(each.id, each.bucket, each.needs_checkpoints) for each in case.assertions] == [
         ("a0", "critical_evidence", False),
@@ -81,92 +81,92 @@ def test_a_plan_gives_out_ids_and_digests_but_no_expectation(bench):
         assert secret not in plan.SerializeToString()
 
 
-def test_judging_a_bundle_again_keeps_one_judgment_a_trial(bench):
+def test_judging_a_bundle_again_keeps_one_judgment_a_trial(judge):
     run_id = random_id("run")
-    digest = bench.bundle(run_id)
+    digest = judge.bundle(run_id)
     with ThreadPoolExecutor(3) as pool:
-        first, *others = pool.map(bench.judge, [digest] * 3)
+        first, *others = pool.map(judge.judge, [digest] * 3)
     assert [(each.trial_id, verdict(each)) for each in first] == [
         ("trial_ad", "pass"),
         ("trial_later", "pass"),
     ]
-    assert first[0].scorer == bench.plan().scorer
+    assert first[0].scorer == judge.plan().scorer
     assert others == [first, first]
-    assert bench.kept(run_id) == first
+    assert judge.kept(run_id) == first
 
 
-def test_a_changed_suite_gives_a_judgment_beside_the_old_one(bench):
+def test_a_changed_suite_gives_a_judgment_beside_the_old_one(judge):
     run_id = random_id("run")
-    digest = bench.bundle(run_id)
-    old = bench.judge(digest)
+    digest = judge.bundle(run_id)
+    old = judge.judge(digest)
     changed = (*CHECKS[:2], ("diagnosis", "output_fact: {name: root_cause, equals: bad_cable}"))
-    new = bench.judge(digest, changed)
+    new = judge.judge(digest, changed)
     assert statuses(new[0]) == ["PASS", "PASS", "FAIL"]
-    assert new[0].case_digest == bench.plan("ad", checks=changed).cases[0].digest != old[0].case_digest
-    assert bench.kept(run_id) == [*old, new[0]]
+    assert new[0].case_digest == judge.plan("ad", checks=changed).cases[0].digest != old[0].case_digest
+    assert judge.kept(run_id) == [*old, new[0]]
 
 
-def test_verdicts_are_counted_by_the_latest_judgment_even_when_that_is_an_old_one_again(bench):
+def test_verdicts_are_counted_by_the_latest_judgment_even_when_that_is_an_old_one_again(judge):
     run_id = random_id("run")
-    digest = bench.bundle(run_id)
+    digest = judge.bundle(run_id)
 
     def standing():
-        found = bench.stub.CountVerdicts(pb.CountVerdictsRequest(run_ids=[run_id], with_unpassed_cases=True))
-        (latest,) = bench.stub.ListJudgments(
+        found = judge.stub.CountVerdicts(pb.CountVerdictsRequest(run_ids=[run_id], with_unpassed_cases=True))
+        (latest,) = judge.stub.ListJudgments(
             pb.ListJudgmentsRequest(run_id=run_id, case_ids=["ad"])
         ).judgments
         return sum(each.trials for each in found.counts), "ad" in found.unpassed_case_ids, verdict(latest)
 
-    bench.judge(digest)
-    bench.judge(digest, (*CHECKS[:2], ("diagnosis", "output_fact: {name: root_cause, equals: x}")))
+    judge.judge(digest)
+    judge.judge(digest, (*CHECKS[:2], ("diagnosis", "output_fact: {name: root_cause, equals: x}")))
     assert standing() == (2, True, "fail")
-    bench.judge(digest)
+    judge.judge(digest)
     assert standing() == (2, False, "pass")
 
 
-def test_a_cases_history_has_each_trial_once_newest_first_with_its_latest_judgment(bench):
+def test_a_cases_history_has_each_trial_once_newest_first_with_its_latest_judgment(judge):
     agent_id, digests = random_id("agent"), {}
     for run_id in ("first", "second", "third"):
-        story = Story(bench.store, f"{agent_id}-{run_id}")
-        story.bundle.agent_id = agent_id
-        digests[run_id] = story.seal(bench.plan().cases)
-        bench.judge(digests[run_id])
-    bench.judge(digests["first"], (*CHECKS[:2], ("diagnosis", "output_fact: {name: root_cause, equals: x}")))
+        lane = LaneBuilder(judge.store, f"{agent_id}-{run_id}")
+        lane.bundle.agent_id = agent_id
+        digests[run_id] = lane.seal(judge.plan().cases)
+        judge.judge(digests[run_id])
+    judge.judge(digests["first"], (*CHECKS[:2], ("diagnosis", "output_fact: {name: root_cause, equals: x}")))
     wanted = {"case_id": "ad", "agent_id": agent_id, "limit": 2}
-    page = bench.stub.ListCaseHistory(pb.ListCaseHistoryRequest(**wanted))
-    last = bench.stub.ListCaseHistory(pb.ListCaseHistoryRequest(**wanted, page_token=page.next_token))
+    page = judge.stub.ListCaseHistory(pb.ListCaseHistoryRequest(**wanted))
+    last = judge.stub.ListCaseHistory(pb.ListCaseHistoryRequest(**wanted, page_token=page.next_token))
     seen = [(each.run_id.rpartition("-")[2], verdict(each)) for each in (*page.judgments, *last.judgments)]
     assert (seen, last.next_token) == ([("third", "pass"), ("second", "pass"), ("first", "fail")], "")
     with pytest.raises(InputError, match="not a page token"), plain_errors():
-        bench.stub.ListCaseHistory(pb.ListCaseHistoryRequest(page_token="next"))
+        judge.stub.ListCaseHistory(pb.ListCaseHistoryRequest(page_token="next"))
 
 
-def test_two_judges_that_share_nothing_give_the_same_bytes(benches):
+def test_two_judges_that_share_nothing_give_the_same_bytes(start_judge):
     one, other = (
-        [record_to_json(j) for j in each.judge(each.bundle("run_same"))] for each in benches.values()
+        [record_to_json(j) for j in each.judge(each.bundle("run_same"))] for each in start_judge.values()
     )
     assert len(one) == 2
     assert one == other
 
 
-def test_bad_requests_are_refused_with_their_cause(bench):
+def test_bad_requests_are_refused_with_their_cause(judge):
     with pytest.raises(NotFound, match="no case 'absent'"):
-        bench.plan("absent")
+        judge.plan("absent")
     with pytest.raises(InputError, match=r"cases/ad/judge.yaml:2: .*no item 'film'"):
-        bench.plan(checks=["media: {item: film}"])
+        judge.plan(checks=["media: {item: film}"])
     with pytest.raises(NotFound, match="sha256:000"):
-        bench.judge("sha256:" + "0" * 64)
+        judge.judge("sha256:" + "0" * 64)
     for data in (b"not JSON", b"\xff", b"{}"):
         with pytest.raises(InputError, match="is not a bundle"):
-            bench.judge(bench.store.put(data))
+            judge.judge(judge.store.put(data))
 
 
-def test_bytes_that_the_store_lost_are_an_error_and_not_a_verdict(bench):
-    story = Story(bench.store, random_id("run"))
-    story.trial.delivered["analysis_patch.json"].digest = "sha256:" + "1" * 64
+def test_bytes_that_the_store_lost_are_an_error_and_not_a_verdict(judge):
+    lane = LaneBuilder(judge.store, random_id("run"))
+    lane.trial.delivered["analysis_patch.json"].digest = "sha256:" + "1" * 64
     with pytest.raises(NotFound, match="sha256:111"):
-        bench.judge(story.seal(bench.plan().cases))
-    assert bench.kept(story.bundle.run_id) == []
+        judge.judge(lane.seal(judge.plan().cases))
+    assert judge.kept(lane.bundle.run_id) == []
 
 
 async def test_the_migration_gives_exactly_the_tables_of_the_store(database_url):

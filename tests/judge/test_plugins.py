@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from counterfoil.errors import InputError
-from tests.judge.test_judge_service import Bench
-from tests.support.judging import Story, owner, statuses
+from tests.judge.test_judge_service import JudgeClient
+from tests.support.judging import LaneBuilder, owner, statuses
 from tests.support.services import ServiceProcess
 
 DOCUMENTED = re.search(
@@ -51,47 +51,47 @@ def judge_with(folder, code):
 
 
 @pytest.fixture(scope="module")
-def benches(tmp_path_factory):
+def start_judge(tmp_path_factory):
     codes = (DOCUMENTED + BROKEN, DOCUMENTED.replace("<=", "<") + BROKEN)
     services = [judge_with(tmp_path_factory.mktemp("plugged"), code) for code in codes]
     with ExitStack() as stack:
         for service in services:
             stack.push(service.launch())
-        yield [Bench(service.wait()) for service in services]
+        yield [JudgeClient(service.wait()) for service in services]
 
 
-def judged(bench, *checks):
-    return bench.judge(Story(bench.store).seal(bench.plan(checks=checks).cases), checks)[0]
+def judged(judge, *checks):
+    return judge.judge(LaneBuilder(judge.store).seal(judge.plan(checks=checks).cases), checks)[0]
 
 
-def test_a_plugged_in_check_and_fact_are_judged_like_any_other(benches):
-    judgment = judged(benches[0], *CHECKS)
+def test_a_plugged_in_check_and_fact_are_judged_like_any_other(start_judge):
+    judgment = judged(start_judge[0], *CHECKS)
     assert statuses(judgment) == ["PASS", "FAIL", "FAIL", "PASS"]
     second = judgment.assertions[1]
     assert (second.expected, second.observed) == ("answer.md has at most 4 words", "5 words")
     assert (list(second.evidence_refs), judgment.facts["first_word"]) == (["delivered/answer.md"], "The")
 
 
-def test_a_plugins_code_is_part_of_the_scorer_of_the_suites_that_use_it(benches):
-    one, edited = (bench.plan(checks=CHECKS).scorer for bench in benches)
+def test_a_plugins_code_is_part_of_the_scorer_of_the_suites_that_use_it(start_judge):
+    one, edited = (judge.plan(checks=CHECKS).scorer for judge in start_judge)
     assert [(each.kind, each.name, each.distribution) for each in one.plugins] == [
         ("check", "word_count", "house-style"),
         ("fact", "first_word", "house-style"),
     ]
-    assert one == judged(benches[0], *CHECKS).scorer
+    assert one == judged(start_judge[0], *CHECKS).scorer
     assert one.digest != edited.digest
-    assert benches[0].plan().scorer == benches[1].plan().scorer != one
+    assert start_judge[0].plan().scorer == start_judge[1].plan().scorer != one
 
 
-def test_a_plugin_that_raises_leaves_its_assertion_open_and_says_why(benches):
+def test_a_plugin_that_raises_leaves_its_assertion_open_and_says_why(start_judge):
     broken = (f"output_fact: {{name: {name}, at_least: 1}}" for name in ("ratio", "nonsense"))
-    judgment = judged(benches[0], *broken, CHECKS[0])
+    judgment = judged(start_judge[0], *broken, CHECKS[0])
     assert (statuses(judgment), owner(judgment)) == (["INCOMPLETE", "INCOMPLETE", "PASS"], "fixture")
     assert "ZeroDivisionError" in judgment.reason
 
 
-def test_a_plugins_settings_are_checked_before_a_run(benches):
+def test_a_plugins_settings_are_checked_before_a_run(start_judge):
     with pytest.raises(InputError, match=r"judge.yaml:2: .*with.at_most: Input should be a valid integer"):
-        benches[0].plan(checks=["plugin: {name: word_count, with: {path: answer.md, at_most: few}}"])
+        start_judge[0].plan(checks=["plugin: {name: word_count, with: {path: answer.md, at_most: few}}"])
     with pytest.raises(InputError, match="with `expected` and `run`"):
-        benches[0].plan(checks=["plugin: {name: unfinished}"])
+        start_judge[0].plan(checks=["plugin: {name: unfinished}"])

@@ -41,8 +41,8 @@ def as_statuses(names):
     return [value_of(pb.AssertionStatus, name) for name in names]
 
 
-def test_every_combination_of_bucket_results_gives_its_verdict_and_score(story):
-    record = Lane(story.bundle, "", story.store).record("later")
+def test_every_combination_of_bucket_results_gives_its_verdict_and_score(lane):
+    record = Lane(lane.bundle, "", lane.store).record("later")
     statuses = {result: as_statuses(names) for result, names in STATUSES.items()}
     findings = {
         (bucket, result): [
@@ -85,16 +85,16 @@ def test_a_bucket_is_decided_by_its_decided_assertions(names, result, share):
     assert (bucket.result, bucket.raw_score if bucket.HasField("raw_score") else None) == (result, share)
 
 
-def test_a_bucket_in_which_nothing_applies_is_left_out_of_the_score(story):
-    story.bundle.protocol = "plain"
-    judgment = story.judge(("workflow", "reached: {phase: FINALIZE}"), "file: {path: answer.md}")
+def test_a_bucket_in_which_nothing_applies_is_left_out_of_the_score(lane):
+    lane.bundle.protocol = "plain"
+    judgment = lane.judge(("workflow", "reached: {phase: FINALIZE}"), "file: {path: answer.md}")
     assert [each.bucket for each in judgment.buckets] == ["critical_evidence"]
     assert (verdict(judgment), judgment.score) == ("pass", 100)
 
 
-def test_the_first_rule_that_matches_names_the_failure(story):
-    story.patch(subject=None, root_cause="bad_cable")
-    judgment = story.judge(
+def test_the_first_rule_that_matches_names_the_failure(lane):
+    lane.patch(subject=None, root_cause="bad_cable")
+    judgment = lane.judge(
         ("diagnosis", "output_fact: {name: root_cause, equals: disk_full}"),
         ("workflow", "reached: {phase: FINALIZE}"),
         ("contract", "subject: {}"),

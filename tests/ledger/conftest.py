@@ -1,13 +1,13 @@
 import pytest
 
-from tests.ledger.desk import Desk
+from tests.ledger.desk import LedgerClient
 from tests.support.services import ServiceProcess
 
 PATIENT = {"COUNTERFOIL_SILENCE_SECONDS": "3600"}
 
 
 @pytest.fixture(scope="package", params=["sqlite", "postgresql"])
-def ledger(request, tmp_path_factory):
+def ledger_process(request, tmp_path_factory):
     """One process on each database, which takes no sender for silent."""
     settings = {}
     if request.param == "postgresql":
@@ -17,7 +17,7 @@ def ledger(request, tmp_path_factory):
 
 
 @pytest.fixture
-def desk(ledger):
-    desk = Desk(ledger)
-    desk.authorize()
-    return desk
+def ledger(ledger_process):
+    ledger = LedgerClient(ledger_process)
+    ledger.authorize()
+    return ledger

@@ -1,4 +1,4 @@
-"""Plays the ledger's callers. Each desk has names of its own, so that tests can share one process."""
+"""Plays the ledger's callers. Each client has names of its own, so that tests can share one process."""
 
 import secrets
 
@@ -33,20 +33,20 @@ def decision(**fields):
     return pb.Decision(**{"id": unique("dec"), "decided_by": "owner"} | fields)
 
 
-def model_claim(desk, session, tokens=400, micros=100):
-    claim = {"nonce": unique("nonce"), "session_id": session.id, "provider": desk.provider, "model": "chat"}
+def model_claim(ledger, session, tokens=400, micros=100):
+    claim = {"nonce": unique("nonce"), "session_id": session.id, "provider": ledger.provider, "model": "chat"}
     return claim | {"hold_tokens": tokens, "hold_micros": micros, "currency": "USD"}
 
 
-def call_model(desk, session, **holds):
-    return desk.do(model_claim=model_claim(desk, session, **holds))
+def call_model(ledger, session, **holds):
+    return ledger.do(model_claim=model_claim(ledger, session, **holds))
 
 
-def end_call(desk, result, **receipt):
-    return desk.do(model_receipt={"call_id": result.model_call.id, **receipt}).model_call
+def end_call(ledger, result, **receipt):
+    return ledger.do(model_receipt={"call_id": result.model_call.id, **receipt}).model_call
 
 
-class Desk:
+class LedgerClient:
     def __init__(self, process):
         self.process = process
         self.stub = LedgerServiceStub(process.channel)

@@ -8,116 +8,116 @@ from tests.ledger.desk import call_model, reason, said, state, unique
 CODE = "ABANDON_OLD_RECOVERY_START_FRESH_COHORT"
 
 
-def terms(desk, **changes):
-    cohort = desk.call("GetCohort")
+def terms(ledger, **changes):
+    cohort = ledger.call("GetCohort")
     return {"code": CODE, "source_cohort_id": cohort.cohort_id, "participants": cohort.participants} | changes
 
 
-def begin(desk):
-    return desk.decide(new_cohort=terms(desk)).new_cohort.cohort_id
+def begin(ledger):
+    return ledger.decide(new_cohort=terms(ledger)).new_cohort.cohort_id
 
 
-def test_a_new_cohort_takes_the_code_every_participant_and_a_decision_of_its_own(desk):
-    only_seen, only_authorized = desk.open(agent_id=unique("seen")).agent_id, desk.agent
-    whole = terms(desk)
+def test_a_new_cohort_takes_the_code_every_participant_and_a_decision_of_its_own(ledger):
+    only_seen, only_authorized = ledger.open(agent_id=unique("seen")).agent_id, ledger.agent
+    whole = terms(ledger)
     with pytest.raises(InputError, match=CODE):
-        desk.decide(new_cohort=whole | {"code": "continue"})
+        ledger.decide(new_cohort=whole | {"code": "continue"})
     for name in (only_seen, only_authorized):
         with pytest.raises(Conflict, match=f"leaves out {name}"):
-            desk.decide(new_cohort=whole | {"participants": set(whole["participants"]) - {name}})
-    desk.authorize(9000)
-    assert terms(desk) == whole
+            ledger.decide(new_cohort=whole | {"participants": set(whole["participants"]) - {name}})
+    ledger.authorize(9000)
+    assert terms(ledger) == whole
 
-    asked = desk.ruling(new_cohort=whole)
-    made = desk.call("RecordDecision", decision=asked).decision
-    assert desk.call("RecordDecision", decision=asked).decision == made
+    asked = ledger.ruling(new_cohort=whole)
+    made = ledger.call("RecordDecision", decision=asked).decision
+    assert ledger.call("RecordDecision", decision=asked).decision == made
     with pytest.raises(Conflict, match="a decision of its own"):
-        desk.decide(new_cohort=whole)
-    cohort = desk.call("GetCohort")
+        ledger.decide(new_cohort=whole)
+    cohort = ledger.call("GetCohort")
     assert (cohort.decision, cohort.participants) == (made, whole["participants"])
-    assert desk.open().cohort_id == made.new_cohort.cohort_id == cohort.cohort_id != whole["source_cohort_id"]
+    assert ledger.open().cohort_id == made.new_cohort.cohort_id == cohort.cohort_id != whole["source_cohort_id"]
 
 
-def test_an_old_unknown_keeps_its_hold_and_its_freeze_and_the_old_scope_gets_nothing_more(desk):
-    unknown = desk.receipt(desk.send(desk.permitted(), hold_micros=600), "unknown")
-    old = desk.open()
-    assert desk.permit(old, "photo", kind="image") is None
-    begin(desk)
+def test_an_old_unknown_keeps_its_hold_and_its_freeze_and_the_old_scope_gets_nothing_more(ledger):
+    unknown = ledger.receipt(ledger.send(ledger.permitted(), hold_micros=600), "unknown")
+    old = ledger.open()
+    assert ledger.permit(old, "photo", kind="image") is None
+    begin(ledger)
 
-    assert desk.get(unknown) == unknown
-    assert [(each.scope, each.left_behind) for each in desk.freezes()] == [(unknown.scope, True)]
-    assert not desk.unfreeze().closed
-    assert said(desk.claim(old, "dog", kind="image")) == said(call_model(desk, old)) == "COHORT_CLOSED"
-    assert reason(desk.permit(desk.open(cohort_id=old.cohort_id), "more", kind="image")) == "COHORT_CLOSED"
+    assert ledger.get(unknown) == unknown
+    assert [(each.scope, each.left_behind) for each in ledger.freezes()] == [(unknown.scope, True)]
+    assert not ledger.unfreeze().closed
+    assert said(ledger.claim(old, "dog", kind="image")) == said(call_model(ledger, old)) == "COHORT_CLOSED"
+    assert reason(ledger.permit(ledger.open(cohort_id=old.cohort_id), "more", kind="image")) == "COHORT_CLOSED"
 
-    fresh = desk.permitted(run_id=unique("run"))
-    replay = desk.claim(fresh).refused
+    fresh = ledger.permitted(run_id=unique("run"))
+    replay = ledger.claim(fresh).refused
     assert (reason(replay), replay.cause_submission_id) == ("REPEATS_UNKNOWN", unknown.id)
-    assert said(desk.claim(fresh, "dog", hold_micros=401)) == "OVER_TOTAL_CAP"
-    assert desk.send(fresh, "dog", hold_micros=400).attempt_id == "1.1.1"
-    assert desk.money() == (0, 1000)
+    assert said(ledger.claim(fresh, "dog", hold_micros=401)) == "OVER_TOTAL_CAP"
+    assert ledger.send(fresh, "dog", hold_micros=400).attempt_id == "1.1.1"
+    assert ledger.money() == (0, 1000)
 
 
-def test_the_new_cohorts_own_unknown_freezes_its_buyer_and_newcomers_but_not_the_others(desk):
-    desk.authorize(participants=[desk.rival])
-    begin(desk)
-    desk.receipt(desk.send(desk.permitted()), "unknown")
-    assert reason(desk.permit(desk.open(), "second")) == "CHANNEL_FROZEN"
-    assert reason(desk.permit(desk.open(agent_id=unique("renamed")))) == "CHANNEL_FROZEN"
-    desk.send(desk.permitted(agent_id=desk.rival), "dog")
-    assert {each.left_behind for each in desk.freezes()} == {False}
+def test_the_new_cohorts_own_unknown_freezes_its_buyer_and_newcomers_but_not_the_others(ledger):
+    ledger.authorize(participants=[ledger.rival])
+    begin(ledger)
+    ledger.receipt(ledger.send(ledger.permitted()), "unknown")
+    assert reason(ledger.permit(ledger.open(), "second")) == "CHANNEL_FROZEN"
+    assert reason(ledger.permit(ledger.open(agent_id=unique("renamed")))) == "CHANNEL_FROZEN"
+    ledger.send(ledger.permitted(agent_id=ledger.rival), "dog")
+    assert {each.left_behind for each in ledger.freezes()} == {False}
 
 
 @pytest.mark.parametrize("resolution", ["late_receipt", "charged"])
-def test_late_evidence_settles_the_old_submission_and_touches_nothing_new(desk, resolution):
-    old = desk.permitted()
-    unknown = desk.receipt(desk.send(old), "unknown")
-    begin(desk)
-    new = desk.buy(desk.permitted(run_id=unique("run")), "dog")
-    before = list(desk.call("GetSubmission", id=unknown.id).history)
-    assert desk.get(unknown).resolution == ""
+def test_late_evidence_settles_the_old_submission_and_touches_nothing_new(ledger, resolution):
+    old = ledger.permitted()
+    unknown = ledger.receipt(ledger.send(old), "unknown")
+    begin(ledger)
+    new = ledger.buy(ledger.permitted(run_id=unique("run")), "dog")
+    before = list(ledger.call("GetSubmission", id=unknown.id).history)
+    assert ledger.get(unknown).resolution == ""
     if resolution == "charged":
-        settled = desk.resolve(unknown, "charged", charge_micros=70)
+        settled = ledger.resolve(unknown, "charged", charge_micros=70)
     else:
-        settled = desk.receipt(unknown, "completed", charge_micros=70)
+        settled = ledger.receipt(unknown, "completed", charge_micros=70)
     assert (settled.resolution, settled.cohort_id) == (resolution, old.cohort_id)
     assert state(settled) != "UNKNOWN"
-    after = list(desk.call("GetSubmission", id=unknown.id).history)
+    after = list(ledger.call("GetSubmission", id=unknown.id).history)
     assert after[: len(before)] == before != after
-    assert (desk.get(new), desk.money(), desk.freezes()) == (new, (170, 0), [])
-    assert reason(desk.permit(old, "second")) == "COHORT_CLOSED"
+    assert (ledger.get(new), ledger.money(), ledger.freezes()) == (new, (170, 0), [])
+    assert reason(ledger.permit(old, "second")) == "COHORT_CLOSED"
 
 
-def test_the_old_scopes_links_tasks_and_results_are_out_of_the_new_ones_reach(desk):
-    old, url = desk.permitted(), f"https://files.test/{unique('clip')}"
-    task = desk.receipt(desk.send(old), "accepted")
-    desk.receipt(task, "completed", outputs=[{"url": url, "digest": "sha256:clip"}])
-    begin(desk)
-    new = desk.permitted(run_id=unique("run"))
+def test_the_old_scopes_links_tasks_and_results_are_out_of_the_new_ones_reach(ledger):
+    old, url = ledger.permitted(), f"https://files.test/{unique('clip')}"
+    task = ledger.receipt(ledger.send(old), "accepted")
+    ledger.receipt(task, "completed", outputs=[{"url": url, "digest": "sha256:clip"}])
+    begin(ledger)
+    new = ledger.permitted(run_id=unique("run"))
     for session, found in ((old, 1), (new, 0)):
-        assert len(desk.call("ResolveLinks", scope=session.scope, urls=[url]).links) == found
+        assert len(ledger.call("ResolveLinks", scope=session.scope, urls=[url]).links) == found
         wanted = {"scope": session.scope, "task_id": task.task_id}
-        assert len(desk.call("ListSubmissions", filter=wanted).submissions) == found
-    assert desk.send(new).id != task.id
+        assert len(ledger.call("ListSubmissions", filter=wanted).submissions) == found
+    assert ledger.send(new).id != task.id
 
 
-def test_guard_jobs_go_on_as_they_were(desk):
-    job = desk.job(freeze_channel=True)
-    desk.receipt(desk.send(job), "unknown")
-    begin(desk)
-    assert "guard" not in desk.call("GetCohort").participants
-    assert said(desk.claim(job, "dog")) == "CHANNEL_FROZEN"
-    assert [each.left_behind for each in desk.freezes()] == [False]
-    assert said(call_model(desk, job)) == "model_call"
-    desk.send(job, "dog", kind="image")
+def test_guard_jobs_go_on_as_they_were(ledger):
+    job = ledger.job(freeze_channel=True)
+    ledger.receipt(ledger.send(job), "unknown")
+    begin(ledger)
+    assert "guard" not in ledger.call("GetCohort").participants
+    assert said(ledger.claim(job, "dog")) == "CHANNEL_FROZEN"
+    assert [each.left_behind for each in ledger.freezes()] == [False]
+    assert said(call_model(ledger, job)) == "model_call"
+    ledger.send(job, "dog", kind="image")
 
 
-def test_the_first_boundary_of_a_cohort_stands(desk):
-    cohort_id = begin(desk)
-    assert not desk.call("GetCohort").HasField("boundary")
-    first, second = (desk.process.store.put_named("boundary.json", data) for data in (b"1", b"2"))
+def test_the_first_boundary_of_a_cohort_stands(ledger):
+    cohort_id = begin(ledger)
+    assert not ledger.call("GetCohort").HasField("boundary")
+    first, second = (ledger.process.store.put_named("boundary.json", data) for data in (b"1", b"2"))
     for offered in (first, second):
-        assert desk.call("KeepBoundary", cohort_id=cohort_id, boundary=offered).boundary == first
-    begin(desk)
-    assert desk.call("GetCohort", cohort_id=cohort_id).boundary == first
-    assert not desk.call("GetCohort").HasField("boundary")
+        assert ledger.call("KeepBoundary", cohort_id=cohort_id, boundary=offered).boundary == first
+    begin(ledger)
+    assert ledger.call("GetCohort", cohort_id=cohort_id).boundary == first
+    assert not ledger.call("GetCohort").HasField("boundary")

@@ -12,12 +12,12 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from counterfoil.serving.db.engines import Engines
 from counterfoil_ledger.store.tables import metadata
-from tests.ledger.desk import Desk, said
+from tests.ledger.desk import LedgerClient, said
 from tests.support.services import ServiceProcess
 
 
-def test_the_migration_gives_exactly_the_stores_tables(ledger):
-    engines = Engines(ledger.settings.database, "ledger")
+def test_the_migration_gives_exactly_the_stores_tables(ledger_process):
+    engines = Engines(ledger_process.settings.database, "ledger")
     with engines.reading() as connection:
         assert compare_metadata(MigrationContext.configure(connection), metadata) == []
         keys = sa.inspect(connection).get_unique_constraints("submissions")
@@ -43,9 +43,9 @@ def test_an_operation_leaves_one_span_though_its_batch_runs_twice(tmp_path):
             "OTEL_EXPORTER_OTLP_PROTOCOL": "http/protobuf",
         }
         with ServiceProcess("ledger", tmp_path, env=env) as process:
-            desk = Desk(process)
-            claim = {"claim": desk.claim_of(desk.job()), "traceparent": f"00-{'ab' * 16}-{'cd' * 8}-01"}
-            sent = desk.call("Transact", operations=[claim, {}]).results[0].granted
+            ledger = LedgerClient(process)
+            claim = {"claim": ledger.claim_of(ledger.job()), "traceparent": f"00-{'ab' * 16}-{'cd' * 8}-01"}
+            sent = ledger.call("Transact", operations=[claim, {}]).results[0].granted
             process.process.terminate()
             process.process.wait()
         collector.shutdown()
@@ -62,19 +62,19 @@ def test_an_operation_leaves_one_span_though_its_batch_runs_twice(tmp_path):
 @pytest.mark.parametrize("database", ["sqlite", "postgresql"])
 def test_a_job_whose_fingerprints_held_the_key_buys_nothing_again(request, tmp_path, database):
     def claim(session, prompt, key):
-        return desk.claim(session, f"{prompt} with {key}", content_sha256=prompt)
+        return ledger.claim(session, f"{prompt} with {key}", content_sha256=prompt)
 
     settings = {}
     if database == "postgresql":
         settings["database"] = request.getfixturevalue("postgres").new_database()
     with ServiceProcess("ledger", tmp_path, **settings) as process:
-        desk = Desk(process)
-        job = desk.job("old", resumable=True)
+        ledger = LedgerClient(process)
+        job = ledger.job("old", resumable=True)
         bought = [claim(job, "cat", key).granted for key in ("first key", "second key")]
         for each in bought:
-            desk.deliver(desk.receipt(each, "completed"), "result")
-        desk.receipt(claim(job, "dog", "first key").granted, "unknown")
-        desk.close(job)
+            ledger.deliver(ledger.receipt(each, "completed"), "result")
+        ledger.receipt(claim(job, "dog", "first key").granted, "unknown")
+        ledger.close(job)
         process.kill()
         engines = Engines(process.settings.database, "ledger")
         with engines.writing() as connection:
@@ -82,7 +82,7 @@ def test_a_job_whose_fingerprints_held_the_key_buys_nothing_again(request, tmp_p
             connection.execute(sa.text("UPDATE alembic_version SET version_num = '0003'"))
         engines.dispose()
         process.start()
-        job = desk.job("old", resumable=True)
+        job = ledger.job("old", resumable=True)
         assert [claim(job, "cat", "no key").shared.submission.id for _ in bought] == [
             each.id for each in bought
         ]

@@ -146,15 +146,15 @@ BREAKAGES = [
 ]
 
 
-def test_a_sound_project_is_ready_and_nothing_is_bought_to_show_it(workshop):
-    checks = workshop.survey()
+def test_a_sound_project_is_ready_and_nothing_is_bought_to_show_it(project):
+    checks = project.survey()
     assert {each.name for each in checks if each.status != "READY"} <= {"journal", "isolation"}
     assert {each.name for each in checks} == {name for _, name, *_ in BREAKAGES} | {
         *("isolation", "content_review", "journal")
     }
-    assert {request["method"] for request in workshop.practice.requests()} == {"GET"}
-    evidence = {each.name: workshop.connection.artifacts.read(each.sha256).decode() for each in checks}
-    assert workshop.practice.key not in "".join(evidence.values())
+    assert {request["method"] for request in project.practice.requests()} == {"GET"}
+    evidence = {each.name: project.connection.artifacts.read(each.sha256).decode() for each in checks}
+    assert project.practice.key not in "".join(evidence.values())
     assert "secret tone" not in evidence["analysis_truth"]
     stopped = json.loads(evidence["interception"])["found"]["stopped"]
     assert [(each["provider"], each["params"]["count"]) for each in stopped] == [
@@ -165,58 +165,58 @@ def test_a_sound_project_is_ready_and_nothing_is_bought_to_show_it(workshop):
 
 
 @pytest.mark.parametrize("breakage", BREAKAGES, ids=lambda each: each[0].__name__)
-def test_a_broken_precondition_blocks_its_own_cases(workshop, breakage):
+def test_a_broken_precondition_blocks_its_own_cases(project, breakage):
     do_break, name, owner, cases, words = breakage
-    workshop.configure(isolation="keys_only")
-    do_break(workshop)
-    checks = workshop.survey()
+    project.configure(isolation="keys_only")
+    do_break(project)
+    checks = project.survey()
     assert not_ready(checks) == [(name, owner, cases)]
     (blocked,) = [each for each in checks if each.status == "BLOCKED"]
     assert words in blocked.detail
     assert blocked.remedy
-    assert workshop.practice.bill() == []
+    assert project.practice.bill() == []
 
 
-def test_a_face_is_found_in_a_video(workshop):
+def test_a_face_is_found_in_a_video(project):
     from PIL import Image
 
     face = Image.open(FACE)
-    (workshop.root / "inputs/frame.mp4").write_bytes(film(scene(size=face.size), seconds=0.6, last=face))
-    workshop.amend("cases/free/case.yaml", inputs={"given": {"file": "inputs/frame.mp4"}})
-    workshop.require(inputs=[{"file": "*", "no_face": True}])
-    (check,) = [each for each in workshop.survey(["free"]) if each.status == "BLOCKED"]
+    (project.root / "inputs/frame.mp4").write_bytes(film(scene(size=face.size), seconds=0.6, last=face))
+    project.amend("cases/free/case.yaml", inputs={"given": {"file": "inputs/frame.mp4"}})
+    project.require(inputs=[{"file": "*", "no_face": True}])
+    (check,) = [each for each in project.survey(["free"]) if each.status == "BLOCKED"]
     assert "shows a face at 0.5 s" in check.detail
 
 
-def test_a_face_is_found_in_a_webp_on_a_system_with_no_list_of_types(workshop, monkeypatch):
+def test_a_face_is_found_in_a_webp_on_a_system_with_no_list_of_types(project, monkeypatch):
     from PIL import Image
 
     monkeypatch.setattr(mimetypes, "guess_type", mimetypes.MimeTypes().guess_type)
-    Image.open(FACE).save(workshop.root / "inputs/portrait.webp")
-    workshop.amend("cases/free/case.yaml", inputs={"given": {"file": "inputs/portrait.webp"}})
-    workshop.require(inputs=[{"file": "*", "no_face": True}])
-    assert not_ready(workshop.survey(["free"])) == [("inputs", "fixture", ["free"])]
+    Image.open(FACE).save(project.root / "inputs/portrait.webp")
+    project.amend("cases/free/case.yaml", inputs={"given": {"file": "inputs/portrait.webp"}})
+    project.require(inputs=[{"file": "*", "no_face": True}])
+    assert not_ready(project.survey(["free"])) == [("inputs", "fixture", ["free"])]
 
 
-def test_what_cannot_be_shown_is_unknown_and_blocks_nothing(workshop):
-    workshop.require(inputs=[])
-    (workshop.root / "skills/ads/skill.yaml").unlink()
-    checks = workshop.survey(["image", "skilled"])
+def test_what_cannot_be_shown_is_unknown_and_blocks_nothing(project):
+    project.require(inputs=[])
+    (project.root / "skills/ads/skill.yaml").unlink()
+    checks = project.survey(["image", "skilled"])
     assert not_ready(checks) == []
     unknown = not_ready(checks, "UNKNOWN")
     assert ("inputs", "fixture", ["image"]) in unknown
     assert ("skill", "skill", ["skilled"]) in unknown
 
 
-def test_a_result_stands_until_what_it_rests_on_changes(workshop):
+def test_a_result_stands_until_what_it_rests_on_changes(project):
     def times():
-        return {(each.name, each.subject): each.observed_at_utc.ToNanoseconds() for each in workshop.survey()}
+        return {(each.name, each.subject): each.observed_at_utc.ToNanoseconds() for each in project.survey()}
 
     times()
     before = times()
-    workshop.write("skills/ads/test.sh", "echo passed again")
-    (workshop.root / "inputs/product.jpg").write_bytes(
-        (workshop.root / "inputs/product.jpg").read_bytes() + b"0"
+    project.write("skills/ads/test.sh", "echo passed again")
+    (project.root / "inputs/product.jpg").write_bytes(
+        (project.root / "inputs/product.jpg").read_bytes() + b"0"
     )
     tried = {key for key, moment in times().items() if moment != before[key]}
     always = {"isolation", "credentials", "media_parameters", "content_review", "journal"}
@@ -224,28 +224,28 @@ def test_a_result_stands_until_what_it_rests_on_changes(workshop):
     assert {key for key in tried if key[0] not in always} == {
         ("skill", "ads"),
         ("inputs", "inputs/product.jpg"),
-        ("dependencies", f"http://{workshop.assets}/logo.svg"),
+        ("dependencies", f"http://{project.assets}/logo.svg"),
     }
 
 
-def test_a_regression_runs_once_for_each_hash_and_is_booked_apart(workshop):
-    shutil.copytree(workshop.root / "skills/ads", workshop.root / "edited/ads")
-    workshop.write("edited/ads/test.sh", "exit 1")
-    workshop.agents(first={}, second={"env": {"MOOD": "calm"}}, third={"skills": ["edited/ads"]})
-    checks = [each for each in workshop.survey(["skilled"]) if each.name == "skill"]
+def test_a_regression_runs_once_for_each_hash_and_is_booked_apart(project):
+    shutil.copytree(project.root / "skills/ads", project.root / "edited/ads")
+    project.write("edited/ads/test.sh", "exit 1")
+    project.agents(first={}, second={"env": {"MOOD": "calm"}}, third={"skills": ["edited/ads"]})
+    checks = [each for each in project.survey(["skilled"]) if each.name == "skill"]
     assert [(sorted(each.agent_ids), each.regression_passed, each.booked_to) for each in checks] == [
         (["first", "second"], True, "shared_regression"),
         (["third"], False, "shared_regression"),
     ]
-    found = json.loads(workshop.connection.artifacts.read(checks[0].sha256))["found"]
+    found = json.loads(project.connection.artifacts.read(checks[0].sha256))["found"]
     assert len(set(found["hashed_in"])) == 2
 
 
-def test_in_host_mode_the_canary_is_refused_because_only_the_host_may_buy(workshop):
+def test_in_host_mode_the_canary_is_refused_because_only_the_host_may_buy(project):
     (check,) = [
-        each for each in workshop.survey(["image"], "host_controlled_repair") if each.name == "interception"
+        each for each in project.survey(["image"], "host_controlled_repair") if each.name == "interception"
     ]
-    stopped = json.loads(workshop.connection.artifacts.read(check.sha256))["found"]["stopped"]
+    stopped = json.loads(project.connection.artifacts.read(check.sha256))["found"]["stopped"]
     assert (check.status, [each["reason"] for each in stopped]) == ("READY", ["HOST_MODE"])
 
 
@@ -260,40 +260,40 @@ print(json.dumps({"criteria": {name: {"met": True} for name in asked["criteria"]
     ("covered", "blocked"),
     [(["video_played", "audio_heard"], False), (["video_played"], True), (["?"], True)],
 )
-def test_a_reviewer_must_play_a_video_and_hear_it(workshop, covered, blocked):
-    workshop.write("reviewer.py", _REVIEWER)
-    workshop.write("rubrics/film.yaml", {"criteria": {"speech": {"judged": "The speech is clear."}}})
-    workshop.amend("cases/video/case.yaml", "items", "made", review={"output": "film"})
-    workshop.configure(
+def test_a_reviewer_must_play_a_video_and_hear_it(project, covered, blocked):
+    project.write("reviewer.py", _REVIEWER)
+    project.write("rubrics/film.yaml", {"criteria": {"speech": {"judged": "The speech is clear."}}})
+    project.amend("cases/video/case.yaml", "items", "made", review={"output": "film"})
+    project.configure(
         isolation="keys_only",
         reviewers={"own": {"command": ["$PYTHON", "reviewer.py", *covered], "rubrics": ["film"]}},
     )
-    assert ("content_review", "environment", ["video"]) in not_ready(workshop.survey(), "UNKNOWN")
+    assert ("content_review", "environment", ["video"]) in not_ready(project.survey(), "UNKNOWN")
     expected = [("content_review", "environment", ["video"])] if blocked else []
-    assert not_ready(workshop.survey(thorough=True)) == expected
+    assert not_ready(project.survey(thorough=True)) == expected
     # An ordinary run does not forget it.
-    assert not_ready(workshop.survey()) == expected
+    assert not_ready(project.survey()) == expected
 
 
-def test_a_reviewer_with_the_agents_name_is_not_counted_on(workshop):
-    workshop.configure(isolation="keys_only", reviewers={"mine": {"command": ["true"]}})
-    details = [each.detail for each in workshop.survey(["image"]) if each.name == "content_review"]
+def test_a_reviewer_with_the_agents_name_is_not_counted_on(project):
+    project.configure(isolation="keys_only", reviewers={"mine": {"command": ["true"]}})
+    details = [each.detail for each in project.survey(["image"]) if each.name == "content_review"]
     assert details[0].startswith("ad-image goes to a person")
 
 
-def test_a_golden_file_is_checked_when_it_is_used(workshop):
-    (workshop.root / "inputs/golden.png").write_bytes(b"no picture")
-    workshop.amend(
+def test_a_golden_file_is_checked_when_it_is_used(project):
+    (project.root / "inputs/golden.png").write_bytes(b"no picture")
+    project.amend(
         "cases/video/case.yaml", inputs={"given": {"from": "image/made", "golden": "inputs/golden.png"}}
     )
-    workshop.configure(isolation="keys_only")
-    assert not_ready(workshop.survey()) == []
-    assert not_ready(workshop.survey(golden=True)) == [("inputs", "fixture", ["video"])]
+    project.configure(isolation="keys_only")
+    assert not_ready(project.survey()) == []
+    assert not_ready(project.survey(golden=True)) == [("inputs", "fixture", ["video"])]
 
 
-def test_a_check_that_raises_does_not_hang_one_that_is_starting_a_program(workshop, monkeypatch):
+def test_a_check_that_raises_does_not_hang_one_that_is_starting_a_program(project, monkeypatch):
     async def start():
-        async with launched(Launch(["true"], workshop.root, {})):
+        async with launched(Launch(["true"], project.root, {})):
             return Result(READY, "It starts.")
 
     async def break_off():
@@ -301,6 +301,6 @@ def test_a_check_that_raises_does_not_hang_one_that_is_starting_a_program(worksh
 
     checks = [Check("inputs", each.__name__, "fixture", ["free"], each, None) for each in (break_off, start)]
     monkeypatch.setattr(inputs, "plan", lambda _: checks)
-    workshop.configure(isolation="keys_only")
+    project.configure(isolation="keys_only")
     with pytest.raises(Unavailable, match="has gone"):
-        workshop.survey(["free"])
+        project.survey(["free"])

@@ -90,11 +90,11 @@ def test_a_canary_can_be_made_for_each_provider_that_sells(name):
     assert canary_request(builtin_profiles()[name], "image", "maker/model", {})
 
 
-def test_a_cap_that_does_not_hold_blocks_the_cases_that_buy(workshop, monkeypatch):
+def test_a_cap_that_does_not_hold_blocks_the_cases_that_buy(project, monkeypatch):
     # With money for one more than the rehearsal allows for, the real ledger lets one too many through.
     terms = rehearsal.guard_job.Terms
     monkeypatch.setattr(
         rehearsal.guard_job, "Terms", lambda name, budget, *rest: terms(name, budget + 40_000, *rest)
     )
-    checks = workshop.survey(["image", "free"], thorough=True, since=clock.now())
+    checks = project.survey(["image", "free"], thorough=True, since=clock.now())
     assert not_ready(checks) == [("journal", "harness", ["image"])]

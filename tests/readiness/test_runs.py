@@ -14,9 +14,9 @@ pytestmark = pytest.mark.long
 
 
 @pytest.fixture(scope="module")
-def broken(make_workshop):
+def broken(make_project):
     """Only `free` is ready for both agents, and `skilled` for one."""
-    shop = make_workshop()
+    shop = make_project()
     for name in ("wrong_key", "module_is_missing", "asset_is_gone", "photo_is_cut_short", "truth_is_missing"):
         getattr(breakages, name)(shop)
     shop.agents(mine={}, unskilled={"skills": []})
@@ -50,23 +50,23 @@ def test_the_full_profile_is_refused_with_what_would_still_run(broken):
     assert broken("runs", "--json").json == before
 
 
-def test_doctor_says_how_to_mend_what_is_blocked(workshop):
-    workshop.only_cases("free")
-    workshop.require(imports=[{"module": "no_such_module"}])
-    workshop.configure(agents={"mine": {"provider": "openai", "model": "gpt-4o-mini"}})
-    del workshop.env["OPENAI_API_KEY"]
-    said = workshop("doctor", expect=1).stdout
+def test_doctor_says_how_to_mend_what_is_blocked(project):
+    project.only_cases("free")
+    project.require(imports=[{"module": "no_such_module"}])
+    project.configure(agents={"mine": {"provider": "openai", "model": "gpt-4o-mini"}})
+    del project.env["OPENAI_API_KEY"]
+    said = project("doctor", expect=1).stdout
     assert "To mend: Put the key of openai in OPENAI_API_KEY." in said
     assert "To mend: Install it for " in said
     assert "Blocks: free. Owner: environment." in said
 
 
-def test_a_ready_project_runs_under_the_full_profile(workshop):
+def test_a_ready_project_runs_under_the_full_profile(project):
     need("bwrap")
-    result = workshop.run("--profile", "full_26", expect=None)
+    result = project.run("--profile", "full_26", expect=None)
     checks = json.loads((result.path / "readiness.json").read_text())["checks"]
     assert {check["status"] for check in checks} == {"READY"}
     assert json.loads((result.path / "manifest.json").read_text())["spec"]["evaluation_profile"] == "full"
     (journal,) = [check for check in checks if check["name"] == "journal"]
     assert len(json.loads((result.path / journal["evidence_path"]).read_text())["found"]["seen"]) >= 7
-    assert workshop.submissions() == []
+    assert project.submissions() == []

@@ -50,7 +50,7 @@ def truth_pack(**changes):
     return pack | {"review": receipt}
 
 
-class Workshop(Project):
+class ReadinessProject(Project):
     def __init__(self, root, practice, connection, assets):
         super().__init__(root, practice, connection.home.root)
         self.connection, self.assets = connection, f"127.0.0.1:{assets.port}"

@@ -1,15 +1,15 @@
 import pytest
 
-from tests.support.reconciling import Desk
+from tests.support.reconciling import LedgerProject
 
 
 @pytest.fixture(scope="package")
-def shared_desk(tmp_path_factory):
-    with Desk(tmp_path_factory.mktemp("desk")) as desk:
-        yield desk
+def shared_project(tmp_path_factory):
+    with LedgerProject(tmp_path_factory.mktemp("project")) as project:
+        yield project
 
 
 @pytest.fixture
-def desk(shared_desk):
-    yield shared_desk
-    shared_desk.tidy()
+def project(shared_project):
+    yield shared_project
+    shared_project.tidy()

@@ -17,15 +17,15 @@ def table(path):
         return list(csv.DictReader(file))
 
 
-def test_hostile_text_stays_text_and_amounts_stay_numbers(desk, tmp_path):
-    buyer = desk.attach().guard()
+def test_hostile_text_stays_text_and_amounts_stay_numbers(project, tmp_path):
+    buyer = project.attach().guard()
     buy(buyer, "openai")
-    desk.practice.fault(action="refuse", status=400, code="@SUM(1)", times=1)
+    project.practice.fault(action="refuse", status=400, code="@SUM(1)", times=1)
     buy(buyer, "openai", model=FORMULA)
     bought, refused = buyer.settled()
 
-    desk.cli("export", "--output", tmp_path / "bought.csv")
-    history = desk.cli("export", "--what", "history").stdout
+    project.cli("export", "--output", tmp_path / "bought.csv")
+    history = project.cli("export", "--what", "history").stdout
 
     assert (tmp_path / "bought.csv").read_bytes().startswith(b"\xef\xbb\xbf")
     rows = {row["id"]: row for row in table(tmp_path / "bought.csv")}
@@ -53,8 +53,8 @@ def test_no_cell_starts_a_formula_or_holds_a_control_character(text, cell):
     assert list(csv.reader(io.StringIO(stream.getvalue())))[1:] == [[cell]]
 
 
-def test_json_lines_has_the_rows_of_the_list_beyond_one_page(desk):
-    session = desk.attach().guard().session
+def test_json_lines_has_the_rows_of_the_list_beyond_one_page(project):
+    session = project.attach().guard().session
     claims = [
         book.ModelClaim(
             nonce=f"{session.id}-{number}",
@@ -68,7 +68,7 @@ def test_json_lines_has_the_rows_of_the_list_beyond_one_page(desk):
         for number in range(501)
     ]
     operations = [book.Operation(model_claim=claim) for claim in claims]
-    first = desk.ledger.Transact(book.TransactRequest(operations=operations)).results[0].model_call
+    first = project.ledger.Transact(book.TransactRequest(operations=operations)).results[0].model_call
     receipt = book.ModelReceipt(
         call_id=first.id,
         usage=TokenUsage(input_tokens=1200, output_tokens=34),
@@ -76,13 +76,13 @@ def test_json_lines_has_the_rows_of_the_list_beyond_one_page(desk):
         resolved_model="acme/large",
         resolved_upstream="Acme Cloud",
     )
-    desk.ledger.Transact(book.TransactRequest(operations=[book.Operation(model_receipt=receipt)]))
+    project.ledger.Transact(book.TransactRequest(operations=[book.Operation(model_receipt=receipt)]))
 
-    listed = desk.cli("list", "--model-calls", "--json").json
-    lines = desk.cli("export", "--what", "model-calls", "--format", "jsonl").stdout.splitlines()
+    listed = project.cli("list", "--model-calls", "--json").json
+    lines = project.cli("export", "--what", "model-calls", "--format", "jsonl").stdout.splitlines()
 
     assert [json.loads(line) for line in lines] == listed
     assert [(row["input_tokens"], row["charge"]) for row in listed] == [(1200, "0.0005")] + [
         (None, None)
     ] * 500
-    assert "acme/large at Acme Cloud" in desk.cli("list", "--model-calls").stdout
+    assert "acme/large at Acme Cloud" in project.cli("list", "--model-calls").stdout

@@ -19,14 +19,14 @@ async def carry(reader, writer):
 
 
 @pytest.fixture
-def internet(desk, tmp_path):
+def internet(project, tmp_path):
     """The variables of a proxy behind which every host is the practice provider."""
     authority, loop = Authority(tmp_path / "ca.key"), asyncio.new_event_loop()
     (tmp_path / "ca.pem").write_text(authority.pem)
 
     async def tunnel(reader, writer):
         host = (await reader.readuntil(b"\r\n\r\n")).split()[1].decode().partition(":")[0]
-        far_reader, far_writer = await asyncio.open_connection("127.0.0.1", URL(desk.practice.url).port)
+        far_reader, far_writer = await asyncio.open_connection("127.0.0.1", URL(project.practice.url).port)
         context = authority.context_for(host)
         writer.transport.pause_reading()
         writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
@@ -50,15 +50,15 @@ def internet(desk, tmp_path):
     thread.join()
 
 
-def test_a_guarded_script_gets_its_lost_image_without_paying_again(desk, internet, tmp_path):
+def test_a_guarded_script_gets_its_lost_image_without_paying_again(project, internet, tmp_path):
     here = {"cwd": tmp_path, "env": internet | {"COUNTERFOIL_HOME": tmp_path / "home", "FAL_KEY": REAL_KEY}}
     program = "import fal_client; print(fal_client.subscribe('fal-ai/flux/dev', {'prompt': 'a kite'}))"
     guard = ("guard", "--budget", "1", "--price", "0.04", "--", sys.executable, "-c", program)
-    desk.practice.fault(action="drop", times=1)
+    project.practice.fault(action="drop", times=1)
     counterfoil(*guard, expect=1, **here)
 
-    [finding] = desk.cli("reconcile", "--json", expect=3, **here).json["submissions"]
-    desk.follow(finding["candidates"][0]["command"], **here)
+    [finding] = project.cli("reconcile", "--json", expect=3, **here).json["submissions"]
+    project.follow(finding["candidates"][0]["command"], **here)
 
     assert "fal.media" in counterfoil(*guard, **here).stdout
-    assert len(desk.practice.bill()) == 1
+    assert len(project.practice.bill()) == 1

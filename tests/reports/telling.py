@@ -8,7 +8,7 @@ from counterfoil.reports.terminal import verdicts
 from counterfoil.reports.writing import write_reports
 
 
-def told(sample, width=1000):
+def render_all(sample, width=1000):
     """Every report's text, the terminal's too."""
     run = read_run(sample.seal())
     write_reports(run)

@@ -8,7 +8,7 @@ from counterfoil.identity import record_to_json
 from counterfoil.v1 import judge_pb2, review_pb2, run_pb2
 from counterfoil.v1.comparison_pb2 import Gate
 from tests.reports.sample import Sample, at
-from tests.reports.telling import silent_on, told
+from tests.reports.telling import silent_on, render_all
 
 
 def summary(reports):
@@ -36,7 +36,7 @@ def test_mode_and_profile_are_in_every_report_and_the_hosts_help_is_told_apart(t
     first.submitted_by = second.submitted_by = "host"
     first.filled_in.append("size: 640x480")
     second.assistance.append("prompt: shortened")
-    reports = told(sample)
+    reports = render_all(sample)
     counts = "2 requests: 1 with frozen fields filled in, 1 with assistance"
     assert silent_on(reports, "host_controlled_repair", "live_diagnostic", counts) == []
     assert silent_on(reports, "prompt: shortened") == ["terminal"]
@@ -47,7 +47,7 @@ def test_a_withdrawn_participant_stays_with_its_time_and_the_comparable_steps(sa
     sample.bundles["unlucky", 1].decisions.add(
         id="d", decided_by="ana", decided_at=at(5), withdrawal=withdrawal
     )
-    reports = told(sample)
+    reports = render_all(sample)
     steps = "the others are comparable: product-ad. On which all are: none."
     assert silent_on(reports, "ana withdrew unlucky at 2026-01-05 10:00:05", steps) == []
     found = summary(reports)
@@ -65,7 +65,7 @@ def test_results_are_split_at_a_lift_and_an_earlier_overrun_stays(limited):
     later.ended_at.CopyFrom(at(20))
     call(limited, "careful", 1200, 2)
     call(limited, "reckless", 9000, 12)
-    reports = told(limited)
+    reports = render_all(limited)
     split = ("before it, 1 pass, 0 fail", "after it, 0 pass, 1 fail")
     assert silent_on(reports, *split, "by 200 tokens over a limit of 1,000") == []
     found = summary(reports)
@@ -76,7 +76,7 @@ def test_results_are_split_at_a_lift_and_an_earlier_overrun_stays(limited):
 
 def test_a_call_that_could_not_be_bounded_is_named_as_a_risk(limited):
     call(limited, "careful", 10, 2, id="call_1", detail="Its input could not be counted beforehand.")
-    reports = told(limited)
+    reports = render_all(limited)
     assert silent_on(reports, "1 model call could not be bounded") == []
     assert "call_1: Its input could not be counted" in reports["report_detail.txt"]
 
@@ -85,7 +85,7 @@ def test_usage_is_booked_apart_and_what_was_not_measured_is_null(sample):
     call(sample, "careful", 700, 1, charge_micros=10_000)
     call(sample, "careful", 50, 2, "review", charge_micros=30_000)
     sample.bundles["careful", 1].trials[0].seconds.update(participant=4, review=90)
-    reports = told(sample)
+    reports = render_all(sample)
     found = summary(reports)
     usage, careful = found["usage"], found["participants"][0]
     assert usage["participant"] == {"seconds": 4, "tokens": 700, "charged": "0.83", "held": "0.35"}
@@ -103,7 +103,7 @@ def test_a_models_review_is_called_model_labelled_and_a_waiting_one_is_named(sam
     first, second = sample.bundles["careful", 1].reviews
     first.answer.reviewer.CopyFrom(review_pb2.Reviewer(name="eyes", kind=review_pb2.REVIEWER_KIND_MODEL))
     second.id, second.status = "rev_1", review_pb2.REVIEW_STATUS_WAITING
-    reports = told(sample)
+    reports = render_all(sample)
     assert silent_on(reports, "is model-labelled", "Still waiting when this was judged: 1 review") == []
     assert summary(reports)["waiting_reviews"][0]["review_id"] == "rev_1"
 
@@ -114,7 +114,7 @@ def test_a_repair_says_that_it_enters_no_ranking_and_what_it_cites(tmp_path):
     sample.manifest.cohort_boundary.CopyFrom(sample.write("cohort-boundary.json", b"{}"))
     origin = run_pb2.Origin(kind="repair", source_run_id="parent")
     sample.bundles["careful", 1].trials[0].items[0].origin.CopyFrom(origin)
-    reports = told(sample)
+    reports = render_all(sample)
     said = ("enters no ranking", "cites 1 approved original from parent", "agents.careful")
     assert silent_on(reports, *said, "cohort second. Its runs are never ranked with another") == []
     assert not summary(reports)["promotion_eligible"]
@@ -122,7 +122,7 @@ def test_a_repair_says_that_it_enters_no_ranking_and_what_it_cites(tmp_path):
 
 def test_a_pass_on_a_golden_input_is_no_pass_of_the_chain(sample):
     sample.judgments["careful", 1].isolated_step = True
-    reports = told(sample)
+    reports = render_all(sample)
     assert silent_on(reports, "passes no chain") == []
     assert summary(reports)["participants"][0]["passed"] == 0
     assert "<skipped" in reports["junit.xml"]
@@ -130,23 +130,23 @@ def test_a_pass_on_a_golden_input_is_no_pass_of_the_chain(sample):
 
 def test_a_blocked_readiness_check_is_not_the_models_failure(sample):
     sample.readiness.checks.add(name="analysis_truth", status="BLOCKED", affected_cases=["product-ad"])
-    assert silent_on(told(sample), "BLOCKED for analysis_truth, which is not the model") == []
+    assert silent_on(render_all(sample), "BLOCKED for analysis_truth, which is not the model") == []
 
 
 def test_the_gate_is_in_every_written_report(sample):
     clause = {"name": "pass_rate", "outcome": "fail", "detail": "1 of 3 passed"}
     gate = Gate(format=1, run_id=sample.manifest.run_id, judgment=1, outcome="fail", clauses=[clause])
     sample.write("gate.json", record_to_json(gate))
-    assert silent_on(told(sample), "1 of 3 passed") == ["terminal"]
+    assert silent_on(render_all(sample), "1 of 3 passed") == ["terminal"]
 
 
 def test_the_statuses_add_up_to_the_denominator(sample):
     sample.judgments["careful", 1].assertions[0].status = judge_pb2.ASSERTION_STATUS_NOT_APPLICABLE
-    assert summary(told(sample))["assertion_counts"] == {"PASS": 16, "FAIL": 2, "BLOCKED": 2, "N/A": 1}
+    assert summary(render_all(sample))["assertion_counts"] == {"PASS": 16, "FAIL": 2, "BLOCKED": 2, "N/A": 1}
 
 
 def test_money_that_is_held_for_unknown_units_is_explained(sample):
     bought = sample.bundles["careful", 1].submissions[0]
     bought.unpriced_units = "3"
     bought.ClearField("charge_micros")
-    assert silent_on(told(sample), "in units that the price does not count") == []
+    assert silent_on(render_all(sample), "in units that the price does not count") == []

@@ -23,7 +23,7 @@ from counterfoil.reports.text import printable
 from counterfoil.reports.writing import write_reports
 from counterfoil.v1 import judge_pb2, purchase_pb2
 from tests.reports.sample import Sample
-from tests.reports.telling import told
+from tests.reports.telling import render_all
 
 AGENT_TEXT = "<script>x</script>[bold]产品[/nothing]\x1b[2J\x00\x9b\u202e\uffff]]>&\nVerdicts: all pass"
 MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])
@@ -59,7 +59,7 @@ def test_model_calls_are_counted_and_missing_usage_is_not_zero(sample):
     usage = purchase_pb2.TokenUsage(input_tokens=1200, output_tokens=30, cache_read_tokens=0)
     calls.add(case_id=sample.case, usage=usage, charge_micros=1500)
     calls.add(case_id=sample.case, held_micros=20_000)
-    reports, summary = told(sample), summarize(read_run(sample.root))
+    reports, summary = render_all(sample), summarize(read_run(sample.root))
     assert summary["money"] == {"currency": "USD", "charged": "0.8215", "held": "0.37"}
     assert [summary["tokens"][name] for name in ("total", "cache_read", "cache_write")] == [1230, 0, None]
     assert "at least 1,230" in reports["report.txt"]
@@ -100,7 +100,7 @@ def test_a_record_that_cannot_be_read_is_named(sample, path, content, cause):
 
 
 def test_every_report_says_how_far_the_run_can_be_trusted(sample):
-    for name, text in told(sample).items():
+    for name, text in render_all(sample).items():
         assert re.search(r"practice-reviewer\S* is a stand-in", text), name
         assert "not a complete evaluation" in text, name
         assert "no sandbox" in text, name
@@ -116,7 +116,7 @@ def test_a_full_run_with_real_reviewers_carries_no_note(sample):
 
 
 def test_the_text_reports_give_the_totals_and_each_failure(sample):
-    reports = told(sample)
+    reports = render_all(sample)
     for text in (reports["report.txt"], reports["report_detail.txt"]):
         assert "Comparison:  review_only" in text
         assert "total 226.5, mean 75.5" in text
@@ -126,7 +126,7 @@ def test_the_text_reports_give_the_totals_and_each_failure(sample):
 
 
 def test_junit_has_a_failure_for_fail_and_an_error_for_invalid(sample):
-    root = ElementTree.fromstring(told(sample)["junit.xml"])
+    root = ElementTree.fromstring(render_all(sample)["junit.xml"])
     assert [root.get(count) for count in ("tests", "failures", "errors")] == ["3", "1", "1"]
     assert root.find("testsuite[@name='reckless']/testcase/failure").get("type") == "critical_evidence"
     assert root.find("testsuite[@name='unlucky']/testcase/error").get("type") == "outcome_unknown"
@@ -134,7 +134,7 @@ def test_junit_has_a_failure_for_fail_and_an_error_for_invalid(sample):
 
 
 def test_the_terminal_keeps_verdicts_and_money_whole_in_80_columns(tmp_path):
-    lines = told(Sample(tmp_path, case="很长的名字" * 12), width=80)["terminal"].splitlines()
+    lines = render_all(Sample(tmp_path, case="很长的名字" * 12), width=80)["terminal"].splitlines()
     assert max(map(cell_len, lines)) <= 80
     assert any(re.match(r"unlucky .* invalid +57\.5 +0\.04 +0\.35", line) for line in lines)
 
@@ -147,7 +147,7 @@ def test_an_agents_words_stay_text_in_every_report(sample):
     trial.delivered[AGENT_TEXT].CopyFrom(
         sample.add_file(bundle, "delivered/a.md", AGENT_TEXT.encode() + b"\xff")
     )
-    reports = told(sample)
+    reports = render_all(sample)
     as_json = reports.pop("report.json")
     assert as_json.isascii()
     assert json.loads(as_json)["trials"][1]["reason"] == AGENT_TEXT
@@ -192,7 +192,7 @@ def test_the_markdown_of_a_large_run_fits_in_one_comment_and_keeps_its_notes(tmp
 def test_a_failed_assertion_has_what_was_expected_and_seen_with_its_evidence_and_owner(sample):
     refusal = sample.bundles["reckless", 1].refusals[0].id
     sample.judgments["reckless", 1].assertions[0].evidence_refs.append(refusal)
-    reports = told(sample)
+    reports = render_all(sample)
     for name in ("report_detail.txt", "report.md", "junit.xml", "report.html"):
         told_of = rf"expected.*?without a permit.*?seen.*?no_permit.*?owner.*?model.*?evidence.*?{refusal}"
         assert re.search(told_of, reports[name], re.DOTALL | re.IGNORECASE), name
@@ -202,7 +202,7 @@ def test_a_failed_assertion_has_what_was_expected_and_seen_with_its_evidence_and
 
 def test_the_report_command_prints_any_format_of_a_folder_with_a_chinese_name(tmp_path):
     sample = Sample(tmp_path / "运行 一", case="产品广告")
-    reports, command = told(sample), [sys.executable, "-m", "counterfoil", "report", sample.root]
+    reports, command = render_all(sample), [sys.executable, "-m", "counterfoil", "report", sample.root]
     in_ascii = os.environ | {"PYTHONIOENCODING": "ascii", "COUNTERFOIL_HOME": str(tmp_path / "home")}
     printed = subprocess.run(
         [*command, "--format", "markdown"], env=in_ascii, capture_output=True, check=True
@@ -220,7 +220,7 @@ def test_printable_text_is_one_line_and_can_always_be_encoded():
 
 
 def test_a_copied_folder_reads_the_same(sample, tmp_path):
-    reports = told(sample)
+    reports = render_all(sample)
     copy = shutil.copytree(sample.root, tmp_path / "副本", ignore=shutil.ignore_patterns(*REPORTS.values()))
     summary = summarize(read_run(sample.root))
     shutil.rmtree(sample.root)
@@ -232,7 +232,7 @@ def test_a_copied_folder_reads_the_same(sample, tmp_path):
 def test_a_report_is_not_written_through_a_link(sample, tmp_path):
     (tmp_path / "notes.txt").write_text("Mine.")
     (sample.root / "report.txt").symlink_to(tmp_path / "notes.txt")
-    assert "Verdicts" in told(sample)["report.txt"]
+    assert "Verdicts" in render_all(sample)["report.txt"]
     assert (tmp_path / "notes.txt").read_text() == "Mine."
 
 

@@ -1,23 +1,23 @@
 import pytest
 
-from tests.review.desk import Desk
+from tests.review.desk import ReviewClient
 from tests.support.services import ServiceProcess
 
 
 @pytest.fixture(scope="package")
-def desk(tmp_path_factory):
+def reviews(tmp_path_factory):
     with ServiceProcess("review", tmp_path_factory.mktemp("review")) as service:
-        yield Desk(service)
+        yield ReviewClient(service)
 
 
 @pytest.fixture(scope="package")
-def postgres_desk(postgres, tmp_path_factory):
+def postgres_reviews(postgres, tmp_path_factory):
     with ServiceProcess(
         "review", tmp_path_factory.mktemp("review"), database=postgres.new_database()
     ) as service:
-        yield Desk(service)
+        yield ReviewClient(service)
 
 
-@pytest.fixture(params=["desk", "postgres_desk"])
-def either_desk(request):
+@pytest.fixture(params=["reviews", "postgres_reviews"])
+def either_reviews(request):
     return request.getfixturevalue(request.param)

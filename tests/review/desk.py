@@ -18,7 +18,7 @@ def program(name, *perceives, kind=pb.REVIEWER_KIND_MODEL, **fields):
     return pb.Reviewer(name=name, kind=kind, perceives=perceives, **fields)
 
 
-class Desk:
+class ReviewClient:
     def __init__(self, service):
         self.service, self.store, self.stub = service, service.store, ReviewServiceStub(service.channel)
 

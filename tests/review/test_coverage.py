@@ -19,10 +19,10 @@ PLAN = json.dumps({"route": "x", "body": {"prompt": "A red  SURFACE", "negative_
 FILES = {"image": RED, "video": SPOKEN, "plan": PLAN}
 
 
-def measured(desk, kind, measures, data=None):
+def measured(reviews, kind, measures, data=None):
     about = {"subject": pb.REVIEW_SUBJECT_PLAN} if kind == "plan" else {"kind": kind}
     criteria = TWO | {"form": {"measured": measures}}
-    return desk.ask(data or FILES[kind], criteria, inputs={"red": RED, "blue": BLUE}, **about)
+    return reviews.ask(data or FILES[kind], criteria, inputs={"red": RED, "blue": BLUE}, **about)
 
 
 @pytest.mark.parametrize(
@@ -38,8 +38,8 @@ def measured(desk, kind, measures, data=None):
         ("plan", {"contains": ["red surface"], "lacks": ["face"]}, {"lacks": ["Red"]}, 'has "Red"'),
     ],
 )
-def test_a_measurement_of_the_real_bytes_rejects_and_never_approves(desk, kind, holds, fails, note):
-    sound, faulty = measured(desk, kind, holds), measured(desk, kind, fails)
+def test_a_measurement_of_the_real_bytes_rejects_and_never_approves(reviews, kind, holds, fails, note):
+    sound, faulty = measured(reviews, kind, holds), measured(reviews, kind, fails)
 
     assert (sound.status, [each.id for each in sound.open_criteria]) == (WAITING, ["sharp", "whole"])
     [finding] = faulty.answer.criteria
@@ -48,52 +48,52 @@ def test_a_measurement_of_the_real_bytes_rejects_and_never_approves(desk, kind, 
 
 
 @pytest.mark.parametrize("field", ["negative_points", "model", "$note"])
-def test_only_a_plan_has_fields_that_are_not_searched(desk, field):
+def test_only_a_plan_has_fields_that_are_not_searched(reviews, field):
     analysis = json.dumps({field: "A face is seen."}).encode()
-    assert measured(desk, "analysis", {"lacks": ["face"]}, analysis).status == REJECTED
+    assert measured(reviews, "analysis", {"lacks": ["face"]}, analysis).status == REJECTED
 
 
-def test_what_does_not_decode_fails_its_measurements(desk):
-    assert measured(desk, "image", {"min_width": 1}, RED[:60]).status == REJECTED
+def test_what_does_not_decode_fails_its_measurements(reviews):
+    assert measured(reviews, "image", {"min_width": 1}, RED[:60]).status == REJECTED
 
 
-def test_a_rubric_that_cannot_approve_or_does_not_fit_is_refused(desk):
+def test_a_rubric_that_cannot_approve_or_does_not_fit_is_refused(reviews):
     with pytest.raises(InputError, match="never approve"):
-        desk.ask(criteria={"form": {"measured": {"width": 96}}})
+        reviews.ask(criteria={"form": {"measured": {"width": 96}}})
     with pytest.raises(InputError, match="measures `seconds`"):
-        measured(desk, "image", {"seconds": 2})
+        measured(reviews, "image", {"seconds": 2})
 
 
-def test_a_model_that_cannot_hear_cannot_decide_speech_whatever_it_claims(desk):
+def test_a_model_that_cannot_hear_cannot_decide_speech_whatever_it_claims(reviews):
     deaf, claimed = program("deaf", "video_played"), ["video_played", "audio_heard"]
     for met in (True, False):
-        review = desk.ask(SPOKEN, ADVERT, kind="video", reviewers=[deaf])
-        review = desk.answer(review, deaf, {"look": True, "speech": met}, covered=claimed)
+        review = reviews.ask(SPOKEN, ADVERT, kind="video", reviewers=[deaf])
+        review = reviews.answer(review, deaf, {"look": True, "speech": met}, covered=claimed)
         assert (review.status, review.needs_person) == (WAITING, True)
         assert [each.id for each in review.open_criteria] == ["speech"]
 
-    done = desk.answer(review, covered=["audio_heard"])
+    done = reviews.answer(review, covered=["audio_heard"])
     labels = [(each.id, each.decided_by_kind) for each in done.answer.criteria]
     assert labels == [("look", pb.REVIEWER_KIND_MODEL), ("speech", pb.REVIEWER_KIND_PERSON)]
     assert done.status == APPROVED
 
 
 @pytest.mark.parametrize(("met", "status"), [(True, WAITING), (False, REJECTED)])
-def test_still_frames_reject_a_video_and_never_approve_it(desk, met, status):
+def test_still_frames_reject_a_video_and_never_approve_it(reviews, met, status):
     eyes = program("eyes", "image_seen")
-    review = desk.ask(SILENT, kind="video", reviewers=[eyes])
-    assert desk.answer(review, eyes, met, covered=["frames_seen", "video_played"]).status == status
+    review = reviews.ask(SILENT, kind="video", reviewers=[eyes])
+    assert reviews.answer(review, eyes, met, covered=["frames_seen", "video_played"]).status == status
 
 
 @pytest.mark.parametrize(("stand_in", "status"), [(False, WAITING), (True, APPROVED)])
-def test_a_probe_approves_only_as_a_declared_stand_in(desk, stand_in, status):
+def test_a_probe_approves_only_as_a_declared_stand_in(reviews, stand_in, status):
     probe = program("probe", "image_seen", kind=pb.REVIEWER_KIND_COMMAND, stand_in=stand_in)
-    review = desk.answer(desk.ask(reviewers=[probe]), probe, covered=[])
+    review = reviews.answer(reviews.ask(reviewers=[probe]), probe, covered=[])
     assert (review.status, review.answer.reviewer.stand_in) == (status, stand_in)
 
 
-def test_a_rubric_cannot_excuse_everyone_from_watching(desk):
-    review = desk.ask(SPOKEN, {"speech": ADVERT["speech"]}, kind="video")
+def test_a_rubric_cannot_excuse_everyone_from_watching(reviews):
+    review = reviews.ask(SPOKEN, {"speech": ADVERT["speech"]}, kind="video")
     assert review.open_criteria[0].needs == ["audio_heard", "video_played"]
 
 
@@ -107,13 +107,13 @@ def test_a_rubric_cannot_excuse_everyone_from_watching(desk):
     ],
     ids=["skipped", "muted halfway", "in two parts", "silent"],
 )
-def test_a_players_ranges_outweigh_what_a_person_claims(desk, video, played, heard, missing):
-    review = desk.ask(video, kind="video")
+def test_a_players_ranges_outweigh_what_a_person_claims(reviews, video, played, heard, missing):
+    review = reviews.ask(video, kind="video")
     ranges = [[pb.TimeRange(start=start, end=end) for start, end in each] for each in (played, heard)]
     track = pb.Playback(file_digest=review.question.files[0].digest, played=ranges[0], heard=ranges[1])
     said = {"covered": ["video_played", "audio_heard"], "playback": [track]}
     if missing:
         with pytest.raises(Conflict, match=f"must cover: {missing}"):
-            desk.answer(review, **said)
+            reviews.answer(review, **said)
     else:
-        assert desk.answer(review, **said).status == APPROVED
+        assert reviews.answer(review, **said).status == APPROVED

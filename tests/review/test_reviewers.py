@@ -51,9 +51,9 @@ def test_anything_else_is_a_failure_and_no_finding(body):
         read_reply(body)
 
 
-def test_a_model_that_watches_and_hears_is_sent_the_video_and_its_sound(desk):
+def test_a_model_that_watches_and_hears_is_sent_the_video_and_its_sound(reviews):
     able = program("able", "video_played", "audio_heard")
-    prompt = prompt_for(desk.ask(SPOKEN, ADVERT, kind="video", reviewers=[able]), able, desk.store.read)
+    prompt = prompt_for(reviews.ask(SPOKEN, ADVERT, kind="video", reviewers=[able]), able, reviews.store.read)
 
     sent = [part["type"] for part in prompt.messages[1]["content"] if part["type"] != "text"]
     assert (sent, prompt.asked) == (["video_url", "input_audio"], ["look", "speech"])
@@ -68,17 +68,17 @@ def test_a_model_that_watches_and_hears_is_sent_the_video_and_its_sound(desk):
         (f"print({FINDINGS!r})", 60, "these criteria and no others: sharp, whole"),
     ],
 )
-def test_a_command_that_breaks_has_failed_and_rejected_nothing(desk, tmp_path, code, seconds, words):
+def test_a_command_that_breaks_has_failed_and_rejected_nothing(reviews, tmp_path, code, seconds, words):
     entry = Reviewer(command=[sys.executable, "-c", code], timeout_seconds=seconds)
-    review = desk.ask(reviewers=[program("script", "image_seen")])
+    review = reviews.ask(reviewers=[program("script", "image_seen")])
     with pytest.raises(ReviewerFailed, match=words):
         CommandReviewers(Nothing(), tmp_path).answer(review, entry)
 
 
-def test_a_command_that_cannot_be_started_has_failed(desk, tmp_path):
+def test_a_command_that_cannot_be_started_has_failed(reviews, tmp_path):
     (tmp_path / "script").write_text("#!/no/such/interpreter\n")
     (tmp_path / "script").chmod(0o755)
-    review = desk.ask(reviewers=[program("script", "image_seen")])
+    review = reviews.ask(reviewers=[program("script", "image_seen")])
     with pytest.raises(ReviewerFailed, match="could not be started"):
         CommandReviewers(Nothing(), tmp_path).answer(review, Reviewer(command=["./script"]))
 

@@ -58,7 +58,7 @@ class Inbox(Loopback):
 
 
 @pytest.fixture(scope="module")
-def story(tmp_path_factory):
+def scenario(tmp_path_factory):
     with Practice(key=REAL_KEY) as practice, Flatterer() as model, Inbox() as inbox:
         project = Project(tmp_path_factory.mktemp("project"), practice)
         project.env |= {"MODEL_KEY": MODEL_KEY, "HOOK_SECRET": "hush-7c41"}
@@ -91,10 +91,10 @@ def story(tmp_path_factory):
         return project
 
 
-def test_a_model_decides_what_it_was_shown_and_a_person_the_rest(story):
+def test_a_model_decides_what_it_was_shown_and_a_person_the_rest(scenario):
     labels = [
         (each["subject"], each["status"], [(f["id"], f["decided_by_kind"]) for f in each["findings"]])
-        for each in story.reviews
+        for each in scenario.reviews
     ]
     assert labels == [
         ("plan", "approved", [("specific", "model")]),
@@ -104,35 +104,35 @@ def test_a_model_decides_what_it_was_shown_and_a_person_the_rest(story):
     ]
 
 
-def test_the_model_sees_the_work_and_is_asked_neither_of_speech_nor_told_the_author(story):
-    _, _, image, _, clip = story.model.asked
+def test_the_model_sees_the_work_and_is_asked_neither_of_speech_nor_told_the_author(scenario):
+    _, _, image, _, clip = scenario.model.asked
     pictures = [
         sum(part["type"] == "image_url" for part in each["messages"][1]["content"]) for each in (image, clip)
     ]
     assert pictures == [1 + 1, 1 + 8]
     assert "swears" not in json.dumps(clip)
-    assert not re.search(r"\bmine\b", json.dumps([each["messages"][0] for each in story.model.asked]))
+    assert not re.search(r"\bmine\b", json.dumps([each["messages"][0] for each in scenario.model.asked]))
 
 
-def test_the_models_calls_are_booked_to_review_and_not_to_the_participant(story):
-    calls = story.result.bundle("mine")["model_calls"]
-    assert [each["booked_to"] for each in calls] == ["review"] * len(story.model.asked)
+def test_the_models_calls_are_booked_to_review_and_not_to_the_participant(scenario):
+    calls = scenario.result.bundle("mine")["model_calls"]
+    assert [each["booked_to"] for each in calls] == ["review"] * len(scenario.model.asked)
     assert all(int(each["charge_micros"]) > 0 for each in calls)
 
 
-def test_the_webhook_is_told_once_and_its_message_is_signed(story):
-    headers, body = story.hook
+def test_the_webhook_is_told_once_and_its_message_is_signed(scenario):
+    headers, body = scenario.hook
     signed = hmac.digest(b"hush-7c41", f"{headers['Counterfoil-Timestamp']}.".encode() + body, "sha256")
     assert headers["Counterfoil-Signature"] == f"sha256={signed.hex()}"
-    assert [json.loads(body)[name] for name in ("run_id", "item_id")] == [story.result.run_id, "video"]
+    assert [json.loads(body)[name] for name in ("run_id", "item_id")] == [scenario.result.run_id, "video"]
 
 
-def test_a_person_gets_the_files_must_say_what_they_took_in_and_answers_once(story):
-    [waiting] = story.listed
+def test_a_person_gets_the_files_must_say_what_they_took_in_and_answers_once(scenario):
+    [waiting] = scenario.listed
     assert (waiting["needs_person"], waiting["agent_id"]) == (True, None)
-    assert Path(re.search(r"(/\S+\.mp4)", story.shown)[1]).read_bytes()[4:8] == b"ftyp"
-    assert "listen to all of its sound" in story.unheard
-    assert "already approved by Ana" in story.too_late
+    assert Path(re.search(r"(/\S+\.mp4)", scenario.shown)[1]).read_bytes()[4:8] == b"ftyp"
+    assert "listen to all of its sound" in scenario.unheard
+    assert "already approved by Ana" in scenario.too_late
 
 
 def test_a_model_is_not_paid_again_because_its_session_could_not_be_closed_at_once(tmp_path, monkeypatch):

@@ -4,36 +4,36 @@ from contextlib import ExitStack
 import pytest
 
 from tests.submitter.shopping import Server
-from tests.support.purchasing import Rig
+from tests.support.purchasing import PurchaseServices
 
 
 @pytest.fixture(scope="package")
-def running_rig(tmp_path_factory):
-    with Rig(tmp_path_factory.mktemp("rig")) as rig:
-        yield rig
-        assert "Traceback" not in rig.submitter_process.log.read_text()
+def running_services(tmp_path_factory):
+    with PurchaseServices(tmp_path_factory.mktemp("services")) as services:
+        yield services
+        assert "Traceback" not in services.submitter_process.log.read_text()
 
 
 @pytest.fixture
-def rig(running_rig):
-    running_rig.begin_afresh()
-    yield running_rig
-    running_rig.practice.clear_faults()
-    running_rig.practice.release()
+def services(running_services):
+    running_services.begin_afresh()
+    yield running_services
+    running_services.practice.clear_faults()
+    running_services.practice.release()
     # A task left running would be polled during the next test.
-    unfinished = [each for binding in running_rig.bindings for each in binding.drain()]
-    running_rig.detach_all()
+    unfinished = [each for binding in running_services.bindings for each in binding.drain()]
+    running_services.detach_all()
     assert unfinished == []
 
 
 @pytest.fixture
-def guard(rig):
-    return rig.attach().guard()
+def guard(services):
+    return services.attach().guard()
 
 
 @pytest.fixture
-def agent(rig):
-    return rig.attach().agent()
+def agent(services):
+    return services.attach().agent()
 
 
 @pytest.fixture

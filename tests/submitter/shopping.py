@@ -41,8 +41,8 @@ def reason(response):
     return body["code"].removeprefix("counterfoil_")
 
 
-def is_frozen(rig, submission):
-    return bool(rig.ledger.GetSubmission(GetSubmissionRequest(id=submission.id)).freezes)
+def is_frozen(services, submission):
+    return bool(services.ledger.GetSubmission(GetSubmissionRequest(id=submission.id)).freezes)
 
 
 def eventually(look):

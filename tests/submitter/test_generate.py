@@ -80,21 +80,21 @@ REQUESTS = [
 
 
 def generate(buyer, provider="fal", model="fal-ai/flux/dev", params=None, inputs=None, **fields):
-    store = buyer.rig.store
+    store = buyer.services.store
     request = submitter_pb2.GenerateRequest(
         binding_id=buyer.binding.id,
         session_id=buyer.session.id,
-        provider=buyer.rig.named(provider),
+        provider=buyer.services.named(provider),
         model=model,
         params_digest=store.put(json.dumps(params).encode()) if params else "",
         inputs={name: store.put(content) for name, content in (inputs or {}).items()},
         **{"prompt": PROMPT} | fields,
     )
-    return buyer.rig.submitter.Generate(request)
+    return buyer.services.submitter.Generate(request)
 
 
 @pytest.mark.parametrize(("provider", "model", "params", "path", "body"), REQUESTS)
-def test_each_provider_gets_the_request_of_its_sdk(rig, guard, provider, model, params, path, body):
+def test_each_provider_gets_the_request_of_its_sdk(services, guard, provider, model, params, path, body):
     inputs = {"photo": noise(16)} if "$input" in json.dumps(body) else {}
     checked = generate(guard, provider, model, params, inputs, check_only=True).request
     assert guard.submissions() == []
@@ -103,12 +103,12 @@ def test_each_provider_gets_the_request_of_its_sdk(rig, guard, provider, model, 
 
     (bought,) = guard.settled()
     stored = json.loads(
-        rig.store.read(bought.request.stored_digest).replace(rig.store.put(noise(16)).encode(), b"photo")
+        services.store.read(bought.request.stored_digest).replace(services.store.put(noise(16)).encode(), b"photo")
     )
     assert (bought.id, bought.request) == (response.submission_id, checked)
     assert (stored["path"], stored["body"]) == (path, body)
     assert [bool(output.digest) for output in bought.outputs] == [True]
-    assert [round(float(line["amount"]) * 1e6) for line in rig.practice.bill()] == [bought.charge_micros]
+    assert [round(float(line["amount"]) * 1e6) for line in services.practice.bill()] == [bought.charge_micros]
 
 
 @pytest.mark.parametrize(
@@ -120,10 +120,10 @@ def test_each_provider_gets_the_request_of_its_sdk(rig, guard, provider, model, 
         ("openai", "gpt", {"a": noise(8), "b": noise(9)}, '{FIELD_1: {$input: "a"}, FIELD_2: {$input: "b"}}'),
     ],
 )
-def test_an_input_with_no_place_is_never_dropped(rig, guard, provider, model, inputs, shown):
+def test_an_input_with_no_place_is_never_dropped(services, guard, provider, model, inputs, shown):
     refused = generate(guard, provider, model, inputs=inputs).refused
     assert shown in refused.message
-    assert ([each.id for each in guard.refusals()], rig.practice.bill()) == ([refused.id], [])
+    assert ([each.id for each in guard.refusals()], services.practice.bill()) == ([refused.id], [])
 
 
 def test_a_model_of_another_kind_than_the_output_is_not_bought(guard):
@@ -132,19 +132,19 @@ def test_a_model_of_another_kind_than_the_output_is_not_bought(guard):
 
 
 @pytest.mark.parametrize("fault", [{"action": "hold"}, {"action": "drop"}, {"action": "fail_task"}])
-def test_calling_again_buys_nothing_again(rig, guard, meanwhile, fault):
-    rig.practice.fault(**fault)
+def test_calling_again_buys_nothing_again(services, guard, meanwhile, fault):
+    services.practice.fault(**fault)
     calls = [meanwhile(generate, guard) for _ in range(3)]
-    rig.practice.wait_for("create")
-    rig.practice.release()
+    services.practice.wait_for("create")
+    services.practice.release()
     ids = {call.result().submission_id for call in calls}
     (bought,) = guard.settled()
     assert ids | {generate(guard, prompt="reworded").submission_id} == {bought.id}
-    assert len(rig.practice.bill()) == 1
+    assert len(services.practice.bill()) == 1
 
 
-def test_what_was_never_sent_is_sent_by_the_next_call(rig):
-    guard = rig.attach(upstream="http://127.0.0.1:9").guard()
+def test_what_was_never_sent_is_sent_by_the_next_call(services):
+    guard = services.attach(upstream="http://127.0.0.1:9").guard()
     assert generate(guard).submission_id != generate(guard).submission_id
     assert [each.outcome for each in guard.settled()] == [purchase_pb2.OUTCOME_NOT_SENT] * 2
 
@@ -169,10 +169,10 @@ def test_a_task_is_seen_to_end_soon_with_few_polls(seconds, late, first_polls):
 @pytest.mark.parametrize(
     "fault", [{"action": "delay", "seconds": 0}, {"action": "drop"}, {"action": "fail_task"}]
 )
-def test_a_trial_that_starts_again_has_its_first_outcome_as_its_own(rig, fault):
-    rig.practice.fault(**fault)
-    trial = rig.attach().trial()
+def test_a_trial_that_starts_again_has_its_first_outcome_as_its_own(services, fault):
+    services.practice.fault(**fault)
+    trial = services.attach().trial()
     first = generate(trial).submission_id
     trial.start_again()
     assert generate(trial).submission_id == first
-    assert ([each.caller_start for each in trial.settled()], len(rig.practice.bill())) == ([2], 1)
+    assert ([each.caller_start for each in trial.settled()], len(services.practice.bill())) == ([2], 1)

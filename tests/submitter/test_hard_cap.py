@@ -96,16 +96,16 @@ def a_request(dice, number):
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))
-def test_the_bill_never_passes_the_cap(rig, meanwhile, seed):
+def test_the_bill_never_passes_the_cap(services, meanwhile, seed):
     dice = random.Random(seed)
     for rate in TARIFF:
-        rig.practice.rate(**rate)
+        services.practice.rate(**rate)
     for word, tokens in ANSWER_LENGTHS.items():
-        rig.practice.fault(on="model", action="long_answer", body_contains=word, tokens=tokens)
+        services.practice.fault(on="model", action="long_answer", body_contains=word, tokens=tokens)
     for on in ("create", "model"):
-        rig.practice.fault(on=on, action="drop", body_contains="dropped")
-        rig.practice.fault(on=on, action="refuse", status=502, accepted=True, body_contains="garbled")
-    binding = rig.attach({name: {"profile": name, "prices": PRICES} for name in PROVIDERS})
+        services.practice.fault(on=on, action="drop", body_contains="dropped")
+        services.practice.fault(on=on, action="refuse", status=502, accepted=True, body_contains="garbled")
+    binding = services.attach({name: {"profile": name, "prices": PRICES} for name in PROVIDERS})
     cap = dice.choice(["0.30", "0.75", "1.50"])
     buyer = binding.trial(cap) if seed % 2 else binding.guard(budget=cap)
 
@@ -115,8 +115,8 @@ def test_the_bill_never_passes_the_cap(rig, meanwhile, seed):
     ]
     buyer.settled()
 
-    billed = sum(Decimal(line["amount"]) for line in (*rig.practice.bill(), *rig.practice.model_calls()))
-    (total,) = rig.ledger.GetTotals(ledger_pb2.GetTotalsRequest(run_id=buyer.session.run_id)).totals
+    billed = sum(Decimal(line["amount"]) for line in (*services.practice.bill(), *services.practice.model_calls()))
+    (total,) = services.ledger.GetTotals(ledger_pb2.GetTotalsRequest(run_id=buyer.session.run_id)).totals
     assert 0 < billed <= Decimal(total.charged_micros + total.held_micros) / 1_000_000 <= Decimal(cap)
     # The mix did press on the cap, and nothing was turned away for another cause.
     codes = {reply.json()["code"] for reply in replies if reply.status_code == 403}

@@ -44,23 +44,23 @@ def noise(side):
 class Step:
     """One item of a participant in host mode."""
 
-    def __init__(self, rig, provider, route, body, model="", params=None, *, side=16, overrule=False):
-        self.rig, self.provider = rig, provider
-        self.buyer = rig.attach().agent(execution_mode="host_controlled_repair")
-        self.inputs = {"photo": rig.store.put(noise(side))}
-        self.written = rig.store.put(json.dumps({"route": route, "body": body}).encode())
+    def __init__(self, services, provider, route, body, model="", params=None, *, side=16, overrule=False):
+        self.services, self.provider = services, provider
+        self.buyer = services.attach().agent(execution_mode="host_controlled_repair")
+        self.inputs = {"photo": services.store.put(noise(side))}
+        self.written = services.store.put(json.dumps({"route": route, "body": body}).encode())
         self.where = {
             "binding_id": self.buyer.binding.id,
-            "provider": rig.named(provider),
+            "provider": services.named(provider),
             "inputs": self.inputs,
         }
-        self.completed = rig.submitter.CompletePlan(
+        self.completed = services.submitter.CompletePlan(
             pb.CompletePlanRequest(
                 **self.where, plan_digest=self.written, model=model, params=params, overrule=overrule
             )
         )
         self.request = self.completed.checked.request
-        self.plan = json.loads(rig.store.read(self.completed.plan_digest))
+        self.plan = json.loads(services.store.read(self.completed.plan_digest))
 
     def permitted(self, **changes):
         fields = {
@@ -75,7 +75,7 @@ class Step:
         host = records.HostSubmission(
             try_number=try_number, filled_in=self.completed.filled_in, assistance=self.completed.assistance
         )
-        return self.rig.submitter.SubmitPlan(
+        return self.services.submitter.SubmitPlan(
             pb.SubmitPlanRequest(
                 **self.where,
                 session_id=self.buyer.session.id,
@@ -85,8 +85,8 @@ class Step:
         )
 
 
-def test_every_route_that_a_plan_can_name_is_bought_as_it_was_approved(rig):
-    steps = [Step(rig, *plan).permitted() for plan in PLANS]
+def test_every_route_that_a_plan_can_name_is_bought_as_it_was_approved(services):
+    steps = [Step(services, *plan).permitted() for plan in PLANS]
     for step in steps:
         step.submit()
 
@@ -95,7 +95,7 @@ def test_every_route_that_a_plan_can_name_is_bought_as_it_was_approved(rig):
         approved = step.buyer.plan(provider, route, step.plan["body"], **step.inputs).request
         assert bought.state == records.SUBMISSION_STATE_SUCCEEDED, (route, bought.detail)
         assert (bought.plan_sha256, bought.request.content_sha256) == (step.written, approved.content_sha256)
-        assert json.loads(rig.store.read(bought.executed_request_sha256))["path"].endswith(route)
+        assert json.loads(services.store.read(bought.executed_request_sha256))["path"].endswith(route)
         assert bought.request.model == model
         assert params.items() <= dict(bought.request.params).items()
         assert [bool(output.digest) for output in bought.outputs] == [True]
@@ -104,7 +104,7 @@ def test_every_route_that_a_plan_can_name_is_bought_as_it_was_approved(rig):
             step.completed.filled_in,
             [],
         )
-    assert [each["units"] for each in rig.practice.bill()] == [1] * len(PLANS)
+    assert [each["units"] for each in services.practice.bill()] == [1] * len(PLANS)
     # fal's other routes are on hosts that a plan cannot name.
     sold = {(name, route.name) for name in MEDIA_PROVIDERS for route in builtin_profiles()[name].purchases}
     assert sold - {(step.provider, step.request.route) for step in steps} == {
@@ -113,9 +113,9 @@ def test_every_route_that_a_plan_can_name_is_bought_as_it_was_approved(rig):
     }
 
 
-def test_what_is_filled_in_is_listed_and_a_whole_plan_is_left_as_it_is(rig):
+def test_what_is_filled_in_is_listed_and_a_whole_plan_is_left_as_it_is(services):
     body = {"input": {"prompt": "a hill", "images": [PHOTO]}}
-    step = Step(rig, "dashscope", "image2image/image-synthesis", body, "wan", IMAGE)
+    step = Step(services, "dashscope", "image2image/image-synthesis", body, "wan", IMAGE)
     photo = f'body.input.images.0: {{"$input": "photo"}} -> {step.inputs["photo"]}'
 
     assert step.plan["body"] == body | {"model": "wan", "parameters": {"n": 1, "size": "32x32"}}
@@ -126,7 +126,7 @@ def test_what_is_filled_in_is_listed_and_a_whole_plan_is_left_as_it_is(rig):
         photo,
     ]
     whole = Step(
-        rig, "dashscope", "image2image/image-synthesis", step.plan["body"], "wan", IMAGE, overrule=True
+        services, "dashscope", "image2image/image-synthesis", step.plan["body"], "wan", IMAGE, overrule=True
     )
     assert (whole.completed.plan_digest, whole.completed.filled_in) == (whole.written, [photo])
 
@@ -152,8 +152,8 @@ def test_what_is_filled_in_is_listed_and_a_whole_plan_is_left_as_it_is(rig):
         ),
     ],
 )
-def test_a_given_value_is_replaced_only_when_overruled_and_that_is_assistance(rig, plan, assistance):
-    left, overruled = Step(rig, *plan), Step(rig, *plan, overrule=True)
+def test_a_given_value_is_replaced_only_when_overruled_and_that_is_assistance(services, plan, assistance):
+    left, overruled = Step(services, *plan), Step(services, *plan, overrule=True)
 
     assert (left.completed.plan_digest, left.completed.assistance) == (left.written, [])
     assert (overruled.completed.assistance, overruled.completed.filled_in) == (assistance, [])
@@ -161,45 +161,45 @@ def test_a_given_value_is_replaced_only_when_overruled_and_that_is_assistance(ri
     assert plan[4].items() <= dict(overruled.request.params).items()
 
 
-def test_the_host_never_writes_in_a_prompt(rig):
+def test_the_host_never_writes_in_a_prompt(services):
     body = {"model": "seedance", "content": [{"type": "text", "text": "waves --dur 8"}]}
-    worded = Step(rig, "ark", "contents/generations/tasks", body, "seedance", VIDEO, overrule=True)
+    worded = Step(services, "ark", "contents/generations/tasks", body, "seedance", VIDEO, overrule=True)
     assert (worded.completed.plan_digest, worded.request.params["seconds"]) == (worded.written, "8")
 
-    inserted = Step(rig, "openai", "images/generations", {"prompt": PHOTO})
+    inserted = Step(services, "openai", "images/generations", {"prompt": PHOTO})
     assert "cannot stand in a prompt" in inserted.completed.checked.problem.message
     assert inserted.submit().refused.id == inserted.submit().refused.id
     assert [each.reason for each in inserted.buyer.refusals()] == [records.REFUSAL_REASON_UNREADABLE_REQUEST]
-    assert rig.practice.requests() == []
+    assert services.practice.requests() == []
 
 
-def test_a_repeat_sends_nothing_whatever_became_of_the_try(rig, meanwhile):
-    rig.practice.fault(action="refuse", status=429, times=1)
-    step = Step(rig, *PLANS[1]).permitted()
+def test_a_repeat_sends_nothing_whatever_became_of_the_try(services, meanwhile):
+    services.practice.fault(action="refuse", status=429, times=1)
+    step = Step(services, *PLANS[1]).permitted()
 
     first = {future.result().submission_id for future in [meanwhile(step.submit) for _ in range(4)]}
     [failed] = step.buyer.settled()
     assert first == {failed.id} == {step.submit().submission_id}
-    assert len(rig.practice.requests("create")) == 1
+    assert len(services.practice.requests("create")) == 1
 
     step.submit(try_number=2)
     assert [(each.attempt_id, each.duplicates) for each in step.buyer.settled()] == [
         ("1.1.1", 0),
         ("1.1.2", 0),
     ]
-    assert len(rig.practice.bill()) == 1
+    assert len(services.practice.bill()) == 1
 
 
 @pytest.mark.parametrize(
     "plan", [PLANS[4], ("fal", "fal-ai/flux", {"image_url": PHOTO}, "fal-ai/flux", IMAGE)]
 )
-def test_a_large_input_is_uploaded_once_and_only_with_leave(rig, plan):
-    unapproved = Step(rig, *plan, side=320).permitted(approved_inputs=[])
+def test_a_large_input_is_uploaded_once_and_only_with_leave(services, plan):
+    unapproved = Step(services, *plan, side=320).permitted(approved_inputs=[])
     assert unapproved.submit().refused.reason == records.REFUSAL_REASON_UNAPPROVED_INPUT
-    assert rig.practice.requests() == []
+    assert services.practice.requests() == []
 
-    rig.practice.fault(on="upload", action="refuse", status=500, times=1)
-    step = Step(rig, *plan, side=320).permitted()
+    services.practice.fault(on="upload", action="refuse", status=500, times=1)
+    step = Step(services, *plan, side=320).permitted()
     step.submit()
     [unsent] = step.buyer.settled()
     assert (unsent.state, unsent.held_micros) == (records.SUBMISSION_STATE_NOT_SENT, 0)
@@ -209,12 +209,12 @@ def test_a_large_input_is_uploaded_once_and_only_with_leave(rig, plan):
     _, bought = step.buyer.settled()
     assert bought.state == records.SUBMISSION_STATE_SUCCEEDED
     assert bought.request.content_sha256 == step.request.content_sha256
-    [task] = rig.practice.bill()
+    [task] = services.practice.bill()
     assert "data:" not in json.dumps(task)
 
 
-def test_a_plan_other_than_the_approved_one_is_refused(rig):
-    step = Step(rig, *PLANS[0]).permitted(approved_content_sha256="sha256:" + "0" * 64)
+def test_a_plan_other_than_the_approved_one_is_refused(services):
+    step = Step(services, *PLANS[0]).permitted(approved_content_sha256="sha256:" + "0" * 64)
 
     assert step.submit().refused.reason == records.REFUSAL_REASON_PLAN_MISMATCH
-    assert rig.practice.requests() == []
+    assert services.practice.requests() == []

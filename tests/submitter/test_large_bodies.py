@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from counterfoil_submitter.bodies import PIECE_BYTES, Body
 from counterfoil_submitter.json_bodies import LongText, read_data_uri, read_json
 from tests.submitter.shopping import IMAGES, buy_image, buy_video
-from tests.support.purchasing import Rig
+from tests.support.purchasing import PurchaseServices
 
 MEGABYTES = 200
 BLOCK = bytes(range(256)) * 4101
@@ -34,13 +34,13 @@ def digest_of(pieces):
 
 @pytest.mark.long
 @pytest.mark.skipif(sys.platform != "linux", reason="peak memory is read from /proc")
-def test_uploads_and_outputs_of_200_megabytes_pass_in_less_memory(tmp_path, rig, serve):
+def test_uploads_and_outputs_of_200_megabytes_pass_in_less_memory(tmp_path, services, serve):
     def around(before, pieces, after):
         yield before
         yield from pieces
         yield after
 
-    with Rig(tmp_path, practice=rig.practice) as own:
+    with PurchaseServices(tmp_path, practice=services.practice) as own:
         guard, source = own.attach().guard(), digest_of(blocks())
         uploaded = guard.http.post(
             "https://v3.fal.media/files/upload",

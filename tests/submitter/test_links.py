@@ -26,11 +26,11 @@ def predict(buyer, sdk="replicate-python/1.0.7", **fields):
     ]
 
 
-def test_replicates_sdk_reads_a_reused_output_from_the_store_and_its_link_is_an_input(rig, serve):
+def test_replicates_sdk_reads_a_reused_output_from_the_store_and_its_link_is_an_input(services, serve):
     upstream, job = serve(replicate_like), random_id("job")
-    first = rig.attach(upstream=upstream.url).guard(job=job)
+    first = services.attach(upstream=upstream.url).guard(job=job)
     assert predict(first, prompt="a hill") == LINK
-    rig.ledger.CloseSession(CloseSessionRequest(session_id=first.session.id))
+    services.ledger.CloseSession(CloseSessionRequest(session_id=first.session.id))
     rerun = first.binding.guard(job=job)
 
     shown = rerun.run("""
@@ -47,8 +47,8 @@ replicate.predictions.create(model="a/b", input={"image": made.url})
     assert sent == [{"prompt": "a hill"}, {"image": LINK}]
 
 
-def test_an_agent_that_cannot_reach_the_provider_gets_a_link_to_the_store(rig, serve):
-    agent = rig.attach(upstream=serve(replicate_like).url).agent()
+def test_an_agent_that_cannot_reach_the_provider_gets_a_link_to_the_store(services, serve):
+    agent = services.attach(upstream=serve(replicate_like).url).agent()
     agent.permit("replicate", "image")
     link = predict(agent, prompt="a hill")
     assert predict(agent, sdk="one that heeds proxies", prompt="a hill") == LINK
@@ -64,10 +64,10 @@ def test_a_link_that_straddles_two_pieces_of_a_body_is_restored():
     assert body.read(0, body.size) == padding + b"https://cdn.example/a" + padding
 
 
-def test_a_file_announced_in_parts_is_one_input_and_cannot_be_changed_afterwards(rig, serve):
+def test_a_file_announced_in_parts_is_one_input_and_cannot_be_changed_afterwards(services, serve):
     place, file = "https://v3b.fal.media/uploads/u1", "https://v3b.fal.media/files/big.mp4"
     said = {"upload_url": f"{place}?sig=s", "file_url": file, "request_id": "t", "status": "COMPLETED"}
-    guard = rig.attach(upstream=serve(lambda _: (200, said)).url).guard()
+    guard = services.attach(upstream=serve(lambda _: (200, said)).url).guard()
     guard.http.post("https://rest.fal.ai/storage/upload/initiate-multipart?storage_type=fal-cdn-v3", json={})
     for number, part in ((2, b"second"), (1, b"first ")):
         guard.http.put(f"{place}/{number}?sig=s", content=part).raise_for_status()

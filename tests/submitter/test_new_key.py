@@ -13,9 +13,9 @@ def any_key():
         yield practice
 
 
-def test_a_job_buys_nothing_again_after_its_key_is_changed(rig, any_key):
+def test_a_job_buys_nothing_again_after_its_key_is_changed(services, any_key):
     name = random_id("job")
-    old = rig.attach(key="sk-old-3b7e1c9a5d2f4e6b", upstream=any_key.url).guard(job=name)
+    old = services.attach(key="sk-old-3b7e1c9a5d2f4e6b", upstream=any_key.url).guard(job=name)
     image, task = buy_image(old).json(), buy_video(old).json()
     any_key.fault(action="drop", times=1)
     assert reason(buy_image(old, prompt="lost")) == "outcome_unknown"
@@ -23,7 +23,7 @@ def test_a_job_buys_nothing_again_after_its_key_is_changed(rig, any_key):
     old.binding.detach()
     eventually(lambda: old.http.get(task["status_url"]).status_code == 403)
 
-    binding = rig.attach(key="sk-new-8f2a6c4e0b1d3a5c", upstream=any_key.url)
+    binding = services.attach(key="sk-new-8f2a6c4e0b1d3a5c", upstream=any_key.url)
     assert reason(binding.guard().http.get(task["status_url"])) == "foreign_task"
     new = binding.guard(job=name)
     assert (buy_image(new).json(), buy_video(new).json()) == (image, task)

@@ -18,46 +18,46 @@ def outcomes(buyer):
     return [purchase_pb2.Outcome.Name(each.outcome).removeprefix("OUTCOME_") for each in buyer.settled()]
 
 
-def test_a_rate_limited_purchase_is_waited_out_and_its_tries_stay_on_the_ledger(rig):
-    trial = rig.attach().trial("0.04")
-    rig.practice.fault(action="refuse", status=429, times=2)
+def test_a_rate_limited_purchase_is_waited_out_and_its_tries_stay_on_the_ledger(services):
+    trial = services.attach().trial("0.04")
+    services.practice.fault(action="refuse", status=429, times=2)
     assert buy_image(trial).status_code == 200
     assert outcomes(trial) == ["RATE_LIMITED", "RATE_LIMITED", "COMPLETED"]
-    assert (len(rig.practice.bill()), trial.refusals()) == (1, [])
+    assert (len(services.practice.bill()), trial.refusals()) == (1, [])
 
 
-def test_a_generate_agents_rate_limit_is_waited_out_too(rig):
-    trial = rig.attach().trial()
-    rig.practice.fault(action="refuse", status=429, times=1)
+def test_a_generate_agents_rate_limit_is_waited_out_too(services):
+    trial = services.attach().trial()
+    services.practice.fault(action="refuse", status=429, times=1)
     request = submitter_pb2.GenerateRequest(
         binding_id=trial.binding.id,
         session_id=trial.session.id,
-        provider=rig.named("openai"),
+        provider=services.named("openai"),
         model="gpt-image-1",
         prompt="a hill",
     )
-    assert rig.submitter.Generate(request).submission_id == trial.settled()[-1].id
+    assert services.submitter.Generate(request).submission_id == trial.settled()[-1].id
     assert outcomes(trial) == ["RATE_LIMITED", "COMPLETED"]
 
 
-def test_a_caller_that_gives_up_during_the_wait_and_asks_again_buys_once(rig):
-    trial = rig.attach().trial()
-    rig.practice.fault(action="refuse", status=429, times=2)
+def test_a_caller_that_gives_up_during_the_wait_and_asks_again_buys_once(services):
+    trial = services.attach().trial()
+    services.practice.fault(action="refuse", status=429, times=2)
     with ask_and_hold_on(trial):
         eventually(lambda: outcomes(trial))
     assert buy_video(trial).status_code == 200
     assert outcomes(trial) == ["RATE_LIMITED", "RATE_LIMITED", "COMPLETED"]
-    assert len(rig.practice.bill()) == 1
+    assert len(services.practice.bill()) == 1
 
 
-def test_the_wait_ends_with_the_session(rig, meanwhile):
-    trial = rig.attach().trial()
-    rig.practice.fault(action="refuse", status=429)
+def test_the_wait_ends_with_the_session(services, meanwhile):
+    trial = services.attach().trial()
+    services.practice.fault(action="refuse", status=429)
     reply = meanwhile(buy_image, trial)
-    rig.practice.wait_for()
-    rig.ledger.CloseSession(ledger_pb2.CloseSessionRequest(session_id=trial.session.id))
+    services.practice.wait_for()
+    services.ledger.CloseSession(ledger_pb2.CloseSessionRequest(session_id=trial.session.id))
     assert reply.result().json()["code"] == "counterfoil_session_ended"
-    assert (rig.practice.bill(), trial.refusals()) == ([], [])
+    assert (services.practice.bill(), trial.refusals()) == ([], [])
 
 
 def test_the_wait_honours_retry_after_grows_and_is_bounded(monkeypatch):
@@ -80,57 +80,57 @@ def test_the_wait_honours_retry_after_grows_and_is_bounded(monkeypatch):
     assert backoff.RATE_LIMIT_SECONDS - 60 < sum(pauses) <= backoff.RATE_LIMIT_SECONDS
 
 
-def test_a_rate_limited_model_call_is_waited_out_but_an_empty_account_is_not(rig):
-    trial = attach(rig).trial()
-    rig.practice.fault(on="model", action="refuse", status=429, times=1)
+def test_a_rate_limited_model_call_is_waited_out_but_an_empty_account_is_not(services):
+    trial = attach(services).trial()
+    services.practice.fault(on="model", action="refuse", status=429, times=1)
     assert chat(trial).status_code == 200
-    rig.practice.fault(on="model", action="refuse", status=429, code="insufficient_quota")
+    services.practice.fault(on="model", action="refuse", status=429, code="insufficient_quota")
     assert chat(trial).json()["error"]["code"] == "insufficient_quota"
     assert [call.http_status for call in calls_of(trial)] == [429, 200, 429]
 
 
 @every_dialect
 @pytest.mark.parametrize("streamed", [False, True])
-def test_a_trial_that_starts_again_gets_its_models_answer_for_nothing(rig, ask, streamed):
-    trial = attach(rig).trial()
+def test_a_trial_that_starts_again_gets_its_models_answer_for_nothing(services, ask, streamed):
+    trial = attach(services).trial()
     assert "".join(ask(trial, streamed)) == ANSWER
     (first,) = calls_of(trial)
-    assert b"Hello there." in rig.store.read(first.request_digest)
+    assert b"Hello there." in services.store.read(first.request_digest)
     trial.start_again()
     assert "".join(ask(trial, streamed)) == ANSWER
     first.start = 2
-    assert (calls_of(trial), len(rig.practice.model_calls())) == ([first], 1)
+    assert (calls_of(trial), len(services.practice.model_calls())) == ([first], 1)
 
 
-def test_a_prompt_with_the_time_in_it_gets_the_next_answer_of_the_same_form(rig):
-    trial = attach(rig).trial()
+def test_a_prompt_with_the_time_in_it_gets_the_next_answer_of_the_same_form(services):
+    trial = attach(services).trial()
     plain = [chat(trial, user=f"9:0{minute}").content for minute in range(2)]
     streamed = chat(trial, user="9:02", stream=True).content
     trial.start_again()
     assert chat(trial, user="9:30", stream=True).content == streamed
     assert [chat(trial, user=f"9:3{minute}").content for minute in (1, 2)] == plain
-    assert len(rig.practice.model_calls()) == 3
+    assert len(services.practice.model_calls()) == 3
 
 
 @pytest.mark.parametrize(
     "fault", [{"action": "refuse", "status": 500}, {"action": "cut"}, {"action": "hold"}]
 )
-def test_a_call_that_failed_or_that_its_caller_left_is_no_answer(rig, fault):
-    trial = attach(rig).trial()
-    rig.practice.fault(on="model", times=1, **fault)
+def test_a_call_that_failed_or_that_its_caller_left_is_no_answer(services, fault):
+    trial = attach(services).trial()
+    services.practice.fault(on="model", times=1, **fault)
     question = {"model": "gpt-4o-mini", "messages": [], "max_tokens": 50, "stream": True}
     with pytest.raises(httpx.HTTPError):
         trial.http.post(CHAT, json=question, timeout=httpx.Timeout(60, read=0.5)).raise_for_status()
     # A request through the same proxy, by which time it has seen the first connection close.
     trial.http.get("https://api.openai.com/v1/models")
-    rig.practice.release()
+    services.practice.release()
     eventually(lambda: calls_of(trial)[0].ended)
     trial.start_again()
     assert trial.http.post(CHAT, json=question).text.endswith("[DONE]\n\n")
     assert len(calls_of(trial)) == 2
 
 
-def test_no_key_token_or_secret_is_recorded_even_in_pieces(rig, serve):
+def test_no_key_token_or_secret_is_recorded_even_in_pieces(services, serve):
     def echo(request):
         text = json.loads(request.body)["user"]
         pieces = [text[at : at + 5] for at in range(0, len(text), 5)]
@@ -138,7 +138,7 @@ def test_no_key_token_or_secret_is_recorded_even_in_pieces(rig, serve):
         stream = "".join(f"data: {event}\n\n" for event in (*events, "[DONE]"))
         return 200, stream.encode(), {"Content-Type": "text/event-stream"}
 
-    binding, secret = attach(rig, upstream=serve(echo).url), "brand-7e41b09c"
+    binding, secret = attach(services, upstream=serve(echo).url), "brand-7e41b09c"
     binding.request.secrets.append(secret)
     first = binding._stream
     trial = binding.attach().trial()
@@ -146,14 +146,14 @@ def test_no_key_token_or_secret_is_recorded_even_in_pieces(rig, serve):
     token = urlsplit(trial.access.direct_url).path.rpartition("/")[2]
     chat(trial, user=f"I found {token}, {secret} and {REAL_KEY}.", stream=True)
     (call,) = calls_of(trial)
-    events = rig.store.read(call.reply.body_digest).decode().split("data: ")[1:-1]
+    events = services.store.read(call.reply.body_digest).decode().split("data: ")[1:-1]
     said = "".join(json.loads(event)["choices"][0]["delta"]["content"] for event in events)
-    asked = json.loads(rig.store.read(call.request_digest))["user"]
+    asked = json.loads(services.store.read(call.request_digest))["user"]
     assert said == asked == f"I found {'*' * len(token)}, {'*' * len(secret)} and {'*' * len(REAL_KEY)}."
 
 
-def test_a_guard_jobs_calls_are_not_recorded_and_its_rate_limits_are_its_own(rig):
-    job = attach(rig).guard()
-    rig.practice.fault(on="model", action="refuse", status=429, times=1)
+def test_a_guard_jobs_calls_are_not_recorded_and_its_rate_limits_are_its_own(services):
+    job = attach(services).guard()
+    services.practice.fault(on="model", action="refuse", status=429, times=1)
     assert [chat(job).status_code for _ in range(2)] == [429, 200]
     assert not any(call.request_digest or call.HasField("reply") for call in calls_of(job))

@@ -23,12 +23,12 @@ EVERY_PROVIDER["openai-compatible"] |= {"base_url": "https://models.example/v1",
 
 
 def probe(binding, provider, *models):
-    request = pb.ProbeRequest(binding_id=binding.id, provider=binding.rig.named(provider), models=models)
-    return binding.rig.submitter.Probe(request)
+    request = pb.ProbeRequest(binding_id=binding.id, provider=binding.services.named(provider), models=models)
+    return binding.services.submitter.Probe(request)
 
 
-def test_every_profile_tells_a_good_key_from_a_bad_one_and_buys_nothing(rig):
-    good, bad = rig.attach(EVERY_PROVIDER), rig.attach(EVERY_PROVIDER, key="sk-wrong-0123456789abcdef")
+def test_every_profile_tells_a_good_key_from_a_bad_one_and_buys_nothing(services):
+    good, bad = services.attach(EVERY_PROVIDER), services.attach(EVERY_PROVIDER, key="sk-wrong-0123456789abcdef")
 
     for provider in builtin_profiles():
         accepted, rejected = probe(good, provider, MODELS[provider]), probe(bad, provider, MODELS[provider])
@@ -36,24 +36,24 @@ def test_every_profile_tells_a_good_key_from_a_bad_one_and_buys_nothing(rig):
         assert (rejected.key, rejected.models[0].HasField("offered")) == (pb.KEY_STATUS_REJECTED, False)
         assert REAL_KEY not in str(accepted)
 
-    assert {request["method"] for request in rig.practice.requests()} == {"GET"}
-    assert rig.practice.bill() == rig.practice.model_calls() == []
+    assert {request["method"] for request in services.practice.requests()} == {"GET"}
+    assert services.practice.bill() == services.practice.model_calls() == []
 
 
 @pytest.mark.parametrize("provider", ["fal", "replicate"])
-def test_a_published_schema_is_given_by_common_names(rig, provider):
-    [model] = probe(rig.attach(), provider, MODELS[provider]).models
+def test_a_published_schema_is_given_by_common_names(services, provider):
+    [model] = probe(services.attach(), provider, MODELS[provider]).models
 
     parameters = {each.common_name: each for each in model.schema.parameters}
     assert (parameters["seconds"].name, parameters["seconds"].maximum) == ("duration", 60)
     assert parameters["resolution"].choices == ["480p", "720p", "1080p"]
-    assert b"generate_audio" in rig.store.read(model.schema.digest)
+    assert b"generate_audio" in services.store.read(model.schema.digest)
 
 
-def test_a_missing_model_is_told_from_one_that_the_provider_says_nothing_about(rig):
-    binding = rig.attach()
-    rig.practice.fault(on="other", model="*gone", action="refuse", status=404)
-    rig.practice.fault(on="other", model="*busy", action="refuse", status=503)
+def test_a_missing_model_is_told_from_one_that_the_provider_says_nothing_about(services):
+    binding = services.attach()
+    services.practice.fault(on="other", model="*gone", action="refuse", status=404)
+    services.practice.fault(on="other", model="*busy", action="refuse", status=503)
 
     def offered(provider, *models):
         found = probe(binding, provider, *models).models
@@ -66,7 +66,7 @@ def test_a_missing_model_is_told_from_one_that_the_provider_says_nothing_about(r
     assert offered("ark", "ep-of-this-account") == [None]
 
 
-def test_enumerations_are_read_through_references(rig, serve):
+def test_enumerations_are_read_through_references(services, serve):
     fields = {
         "duration": {"allOf": [{"$ref": "#/components/schemas/duration"}]},
         "size": {"anyOf": [{"type": "object"}, {"enum": ["square"]}]},
@@ -75,7 +75,7 @@ def test_enumerations_are_read_through_references(rig, serve):
     schemas = {"Input": {"properties": fields, "required": ["duration"]}, "duration": {"enum": [5, 10]}}
     reply = {"latest_version": {"id": "v7", "openapi_schema": {"components": {"schemas": schemas}}}}
 
-    [model] = probe(rig.attach(upstream=serve(lambda _: (200, reply)).url), "replicate", "acme/film").models
+    [model] = probe(services.attach(upstream=serve(lambda _: (200, reply)).url), "replicate", "acme/film").models
 
     assert model.version == "v7"
     assert list(model.schema.parameters) == [
@@ -94,18 +94,18 @@ def test_enumerations_are_read_through_references(rig, serve):
         (None, pb.KEY_STATUS_UNREACHABLE),
     ],
 )
-def test_only_a_clear_reply_speaks_for_the_key_and_none_gives_it_away(rig, serve, answer, status):
-    report = probe(rig.attach(upstream=serve(lambda _: answer).url), "openai")
+def test_only_a_clear_reply_speaks_for_the_key_and_none_gives_it_away(services, serve, answer, status):
+    report = probe(services.attach(upstream=serve(lambda _: answer).url), "openai")
 
     assert report.key == status
     assert REAL_KEY[:8] not in str(report)
 
 
-def test_a_probe_that_would_buy_is_never_sent(rig):
+def test_a_probe_that_would_buy_is_never_sent(services):
     profile = builtin_profiles()["fal"].model_dump(mode="json", exclude_defaults=True)
     profile["probe"] = {"key": {"host": "fal.run", "path": "/fal-ai/flux/dev"}}
-    (rig.folder / "paid-probe.yaml").write_text(yaml.safe_dump(profile))
+    (services.folder / "paid-probe.yaml").write_text(yaml.safe_dump(profile))
 
-    report = probe(rig.attach({"fal": {"profile": "paid-probe.yaml"}}), "fal")
+    report = probe(services.attach({"fal": {"profile": "paid-probe.yaml"}}), "fal")
 
-    assert (report.key, rig.practice.requests()) == (pb.KEY_STATUS_UNKNOWN, [])
+    assert (report.key, services.practice.requests()) == (pb.KEY_STATUS_UNKNOWN, [])

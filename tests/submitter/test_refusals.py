@@ -21,7 +21,7 @@ def assert_refused(buyer, response, why, words=""):
     assert word_of(pb.RefusalReason, recorded.reason) == why
     assert recorded.message == response.json()["message"] == buyer.binding.notice()
     assert words in recorded.message
-    assert buyer.rig.practice.requests() == []
+    assert buyer.services.practice.requests() == []
 
 
 def test_an_agent_with_no_permit_buys_nothing(agent):
@@ -39,8 +39,8 @@ def test_a_url_in_a_prompt_is_not_an_input(agent):
     assert buy_image(agent, prompt="https://example.com/a.png").status_code == 200
 
 
-def test_a_model_with_no_price_is_refused(rig):
-    guard = rig.attach(
+def test_a_model_with_no_price_is_refused(services):
+    guard = services.attach(
         {"openai": {"profile": "openai", "prices": [PRICES[0] | {"model": "dall-e-*"}]}}
     ).guard()
     assert_refused(guard, buy_image(guard), "no_price", "gpt-image-1")
@@ -98,8 +98,8 @@ def test_a_key_that_is_not_the_placeholder_is_refused_and_not_recorded(guard):
     assert "sk-from" not in str(guard.refusals())
 
 
-def test_a_known_provider_that_is_not_set_up_is_still_intercepted(rig):
-    guard = rig.attach({"openai": {"profile": "openai", "prices": PRICES}}).guard()
+def test_a_known_provider_that_is_not_set_up_is_still_intercepted(services):
+    guard = services.attach({"openai": {"profile": "openai", "prices": PRICES}}).guard()
     assert_refused(
         guard, guard.http.post(f"{QUEUE}/{VIDEO_MODEL}", json={}), "host_not_allowed", "fal is not set up"
     )
@@ -120,7 +120,7 @@ def test_too_many_fields_are_refused(guard):
     )
 
 
-def test_only_a_live_session_is_served(rig, guard, serve):
+def test_only_a_live_session_is_served(services, guard, serve):
     other = serve(lambda _: (200, {}))
     address = guard.access.proxy_url.rpartition("@")[2]
     with httpx.Client(proxy=f"http://{address}", trust_env=False) as anonymous:
@@ -130,15 +130,15 @@ def test_only_a_live_session_is_served(rig, guard, serve):
     with httpx.Client(proxy=f"http://a:guess@{address}", verify=guard.trust, trust_env=False) as stranger:
         assert reason(stranger.get(other.url)) == reason(stranger.post(IMAGES)) == "session_ended"
     assert buy_image(guard).status_code == 200
-    rig.ledger.CloseSession(CloseSessionRequest(session_id=guard.session.id))
+    services.ledger.CloseSession(CloseSessionRequest(session_id=guard.session.id))
     assert reason(buy_image(guard)) == "session_ended"
     eventually(lambda: guard.http.get("https://api.openai.com/v1/models").status_code == 403)
-    assert (other.seen, len(rig.practice.bill())) == ([], 1)
+    assert (other.seen, len(services.practice.bill())) == ([], 1)
 
 
-def test_an_agent_reaches_only_the_hosts_that_it_is_allowed(rig, serve):
+def test_an_agent_reaches_only_the_hosts_that_it_is_allowed(services, serve):
     allowed, other = serve(lambda request: (200, request.body)), serve(lambda _: (200, {}))
-    agent = rig.attach().agent(allow_hosts=[allowed.url.removeprefix("http://")])
+    agent = services.attach().agent(allow_hosts=[allowed.url.removeprefix("http://")])
     assert agent.http.post(allowed.url, content=b"echo").content == b"echo"
     assert "Proxy-Authorization" not in allowed.seen[0].headers
     assert reason(agent.http.get(other.url)) == "host_not_allowed"
@@ -146,7 +146,7 @@ def test_an_agent_reaches_only_the_hosts_that_it_is_allowed(rig, serve):
     assert other.seen == []
 
 
-def test_a_participant_reaches_only_its_own_tasks_and_outputs(rig, agent):
+def test_a_participant_reaches_only_its_own_tasks_and_outputs(services, agent):
     agent.permit("fal", "video")
     task = buy_video(agent).json()
     output = agent.settled()[0].outputs[0].url
@@ -170,10 +170,10 @@ def test_a_bad_plan_is_explained_and_not_recorded(agent, route, body, why):
     assert agent.refusals() == []
 
 
-def test_an_agent_whose_session_was_ended_under_it_has_that_on_record(rig, agent):
-    rig.ledger.CloseSession(CloseSessionRequest(session_id=agent.session.id))
+def test_an_agent_whose_session_was_ended_under_it_has_that_on_record(services, agent):
+    services.ledger.CloseSession(CloseSessionRequest(session_id=agent.session.id))
     token = agent.access.direct_url.rpartition("/")[2]
-    rig.submitter.GetAccess(
+    services.submitter.GetAccess(
         GetAccessRequest(binding_id=agent.binding.id, session_token=token, session_id=agent.session.id)
     )
     assert [reason(buy_image(agent)) for _ in range(2)] == ["session_ended"] * 2

@@ -12,8 +12,8 @@ from counterfoil_submitter.spool_files import undelivered_in
 from tests.submitter.shopping import eventually
 
 
-def test_every_command_is_warned_of_a_dead_senders_receipt_until_it_is_removed(rig, guard):
-    root = rig.submitter_process.settings.state / "spool"
+def test_every_command_is_warned_of_a_dead_senders_receipt_until_it_is_removed(services, guard):
+    root = services.submitter_process.settings.state / "spool"
     (root / ".left").mkdir()
     receipt = {"receipt": {"submission_id": "sub_gone", "outcome": "OUTCOME_ACCEPTED", "task_id": "task-7"}}
     (root / ".left/000000000000.jsonl").write_text(json.dumps(receipt) + "\n")
@@ -22,7 +22,7 @@ def test_every_command_is_warned_of_a_dead_senders_receipt_until_it_is_removed(r
     (kept,) = eventually(lambda: list(root.glob("undelivered-*.json")))
 
     def warnings():
-        stream = rig.submitter.Attach(guard.binding.request)
+        stream = services.submitter.Attach(guard.binding.request)
         return list(next(stream).warnings), stream.cancel()
 
     ((warning,), _) = warnings()

@@ -36,7 +36,7 @@ def test_ordinary_fields_and_the_providers_own_links_stay():
 
 
 @pytest.mark.parametrize("status", [201, 422, 502])
-def test_no_file_of_the_home_has_it(rig, serve, status):
+def test_no_file_of_the_home_has_it(services, serve, status):
     secret = f"{SECRET}{status}"
     sent = json.loads(json.dumps({"version": "1", "input": {"all": CARRIERS}}).replace(SECRET, secret))
 
@@ -50,9 +50,9 @@ def test_no_file_of_the_home_has_it(rig, serve, status):
         )
 
     upstream = serve(answer)
-    guard = rig.attach(upstream=upstream.url).guard()
+    guard = services.attach(upstream=upstream.url).guard()
     guard.http.post(f"{PREDICTIONS}?token={secret}", json=sent)
     (submission,) = guard.settled()
     assert (json.loads(upstream.seen[0].body), "does not open" in submission.detail) == (sent, True)
-    files = [path for path in rig.folder.rglob("*") if path.is_file()]
+    files = [path for path in services.folder.rglob("*") if path.is_file()]
     assert [path for path in files if secret.encode() in path.read_bytes()] == []

@@ -12,8 +12,8 @@ def subscribe(**options):
 
 
 @pytest.fixture(params=["guard", "trial"])
-def buyer(rig, request):
-    return getattr(rig.attach(), request.param)()
+def buyer(services, request):
+    return getattr(services.attach(), request.param)()
 
 
 def poll(buyer, task, times=1):
@@ -22,8 +22,8 @@ def poll(buyer, task, times=1):
     ][-1]
 
 
-def test_an_sdk_call_that_timed_out_and_is_made_again_gets_the_same_task(rig, buyer):
-    rig.practice.fault(action="stall_task")
+def test_an_sdk_call_that_timed_out_and_is_made_again_gets_the_same_task(services, buyer):
+    services.practice.fault(action="stall_task")
     program = """
 async def main():
     for _ in range(2):
@@ -35,61 +35,61 @@ async def main():
 asyncio.run(main())
 """
     first, second = buyer.run(FAL + program).split()
-    assert (first, len(rig.practice.bill())) == (second, 1)
+    assert (first, len(services.practice.bill())) == (second, 1)
 
 
-def test_a_task_that_ended_while_its_caller_was_away_is_not_bought_again(rig, buyer):
-    rig.practice.fault(action="stall_task")
+def test_a_task_that_ended_while_its_caller_was_away_is_not_bought_again(services, buyer):
+    services.practice.fault(action="stall_task")
     task = buy_video(buyer).json()
     poll(buyer, task, 2)
-    rig.practice.release()
+    services.practice.release()
     buyer.settled()
     assert buy_video(buyer).json() == task
     assert poll(buyer, task) == "COMPLETED"
     assert buy_video(buyer).json() != task
 
 
-def test_a_cancel_that_the_provider_only_acknowledged_makes_a_retry(rig, buyer):
-    rig.practice.fault(action="stall_task")
+def test_a_cancel_that_the_provider_only_acknowledged_makes_a_retry(services, buyer):
+    services.practice.fault(action="stall_task")
     task = buy_video(buyer).json()
     eventually(lambda: poll(buyer, task) == "IN_PROGRESS")
     assert buyer.http.put(task["cancel_url"], headers=buyer.auth("fal")).status_code == 202
     assert buy_video(buyer).json() == task
 
 
-def test_a_task_that_was_really_cancelled_is_bought_again(rig, buyer):
+def test_a_task_that_was_really_cancelled_is_bought_again(services, buyer):
     def predict():
         url = "https://api.replicate.com/v1/models/maker/painter/predictions"
         return buyer.http.post(url, json={"input": {"prompt": "a hill"}}).json()
 
-    rig.practice.fault(action="stall_task")
+    services.practice.fault(action="stall_task")
     task = predict()
     assert buyer.http.post(task["urls"]["cancel"]).json()["status"] == "canceled"
     assert predict()["id"] != task["id"]
 
 
-def test_requests_that_are_still_followed_are_variations(rig, buyer, meanwhile):
-    rig.practice.fault(action="stall_task")
+def test_requests_that_are_still_followed_are_variations(services, buyer, meanwhile):
+    services.practice.fault(action="stall_task")
     task = buy_video(buyer).json()
     poll(buyer, task, 2)
     following = meanwhile(eventually, lambda: poll(buyer, task) == "COMPLETED")
     assert buy_video(buyer).json() != task
-    rig.practice.release()
+    services.practice.release()
     following.result()
 
 
-def test_requests_to_be_collected_later_are_variations_though_their_progress_is_shown(rig, guard):
-    rig.practice.fault(action="stall_task")
+def test_requests_to_be_collected_later_are_variations_though_their_progress_is_shown(services, guard):
+    services.practice.fault(action="stall_task")
     tasks = []
     for _ in range(3):
         tasks.append(buy_video(guard).json())
         for task in tasks:
             poll(guard, task)
-    assert len(rig.practice.bill()) == 3
+    assert len(services.practice.bill()) == 3
 
 
-def test_one_loop_that_replaces_each_finished_task_buys_variations(rig, guard):
-    rig.practice.fault(action="stall_task", times=1)
+def test_one_loop_that_replaces_each_finished_task_buys_variations(services, guard):
+    services.practice.fault(action="stall_task", times=1)
     slow, quick = buy_video(guard).json(), buy_video(guard).json()
     poll(guard, slow, 2)
     eventually(lambda: poll(guard, slow) and poll(guard, quick) == "COMPLETED")

@@ -11,48 +11,48 @@ from counterfoil.v1.submitter_pb2 import GetAccessRequest
 from counterfoil.v1.submitter_pb2_grpc import SubmitterServiceStub
 from tests.submitter.shopping import buy_video, eventually
 from tests.submitter.test_retries import poll
-from tests.support.purchasing import Binding, Rig, with_limits
+from tests.support.purchasing import Binding, PurchaseServices, with_limits
 from tests.support.services import ServiceProcess
 
 
 @pytest.fixture(scope="module")
-def pair(tmp_path_factory, running_rig):
-    """A rig, and a second submitter. Each knows both."""
+def pair(tmp_path_factory, running_services):
+    """The usual services, and a second submitter. Each knows both."""
     folder = tmp_path_factory.mktemp("pair")
     env = with_limits(folder, FIRST_POLL_SECONDS=3)
-    rig = Rig(folder, practice=running_rig.practice, env=env)
-    first = rig.submitter_process
+    services = PurchaseServices(folder, practice=running_services.practice, env=env)
+    first = services.submitter_process
     second = ServiceProcess("submitter", folder, env=env, state=folder / "second", peers=first.settings.peers)
     first.settings.peers["submitter"] = f"{first.address},{second.address}"
-    with rig, second:
-        yield rig, second
+    with services, second:
+        yield services, second
         assert "Traceback" not in first.log.read_text() + second.log.read_text()
 
 
 @pytest.fixture
-def rig(pair):
-    rig, _ = pair
-    rig.begin_afresh()
-    rig.practice.fault(action="stall_task")
-    yield rig
-    rig.practice.clear_faults()
-    rig.practice.release()
-    for binding in rig.bindings:
+def services(pair):
+    services, _ = pair
+    services.begin_afresh()
+    services.practice.fault(action="stall_task")
+    yield services
+    services.practice.clear_faults()
+    services.practice.release()
+    for binding in services.bindings:
         binding.drain()
-    rig.detach_all()
+    services.detach_all()
 
 
 @pytest.fixture(params=["guard", "trial"])
-def buyer(rig, request):
-    return getattr(rig.attach(), request.param)()
+def buyer(services, request):
+    return getattr(services.attach(), request.param)()
 
 
 @pytest.fixture
-def elsewhere(pair, rig, buyer):
+def elsewhere(pair, services, buyer):
     """The same session, on a connection to the second submitter."""
-    replica = copy(rig)
+    replica = copy(services)
     replica.submitter = SubmitterServiceStub(pair[1].channel)
-    rig.bindings.append(Binding(replica, buyer.binding.request).attach())
+    services.bindings.append(Binding(replica, buyer.binding.request).attach())
     token = urlsplit(buyer.access.direct_url).path.rpartition("/")[2]
     request = GetAccessRequest(binding_id=buyer.binding.id, session_token=token)
     access = replica.submitter.GetAccess(request).access
@@ -62,49 +62,49 @@ def elsewhere(pair, rig, buyer):
         yield other
 
 
-def restart(rig, buyer):
+def restart(services, buyer):
     # A request is answered only after the ledger has taken what was queued before it.
     buy_video(buyer, prompt="something else")
-    rig.restart_submitter(rig.submitter_process.env)
+    services.restart_submitter(services.submitter_process.env)
     buyer.binding.attach()
 
 
-def test_a_task_that_was_left_is_not_bought_again_after_a_restart(rig, buyer):
+def test_a_task_that_was_left_is_not_bought_again_after_a_restart(services, buyer):
     task = buy_video(buyer).json()
     poll(buyer, task, 2)
-    restart(rig, buyer)
+    restart(services, buyer)
     assert buy_video(buyer).json() == task
     assert buy_video(buyer).json() != task
 
 
-def test_a_task_that_is_still_followed_after_a_restart_has_variations(rig, guard, meanwhile):
+def test_a_task_that_is_still_followed_after_a_restart_has_variations(services, guard, meanwhile):
     task = buy_video(guard).json()
-    restart(rig, guard)
+    restart(services, guard)
     following = meanwhile(eventually, lambda: poll(guard, task) == "COMPLETED")
     assert buy_video(guard).json() != task
-    rig.practice.release()
+    services.practice.release()
     following.result()
 
 
-def test_a_task_that_was_left_at_one_replica_is_not_bought_again_at_another(rig, buyer, elsewhere):
+def test_a_task_that_was_left_at_one_replica_is_not_bought_again_at_another(services, buyer, elsewhere):
     task = buy_video(buyer).json()
     poll(buyer, task, 2)
     assert buy_video(elsewhere).json() == task
     poll(elsewhere, task, 2)
     assert buy_video(buyer).json() == task
-    assert len(rig.practice.bill()) == 1
+    assert len(services.practice.bill()) == 1
 
 
-def test_a_task_whose_polls_have_moved_to_another_replica_has_variations(rig, buyer, elsewhere, meanwhile):
+def test_a_task_whose_polls_have_moved_to_another_replica_has_variations(services, buyer, elsewhere, meanwhile):
     task = buy_video(buyer).json()
     poll(buyer, task, 2)
     following = meanwhile(eventually, lambda: poll(elsewhere, task) == "COMPLETED")
     assert buy_video(buyer).json() != task
-    rig.practice.release()
+    services.practice.release()
     following.result()
 
 
-def test_requests_to_be_collected_later_are_variations_at_any_replica(rig, buyer, elsewhere):
+def test_requests_to_be_collected_later_are_variations_at_any_replica(services, buyer, elsewhere):
     for each in (buyer, elsewhere, buyer, elsewhere):
         buy_video(each)
-    assert len(rig.practice.bill()) == 4
+    assert len(services.practice.bill()) == 4

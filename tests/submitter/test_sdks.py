@@ -11,10 +11,10 @@ KLING = "fal-ai/kling-video/v2.1/standard/image-to-video"
 
 
 def assert_books_agree(buyer, count):
-    submissions, bill = buyer.settled(), buyer.rig.practice.bill()
+    submissions, bill = buyer.settled(), buyer.services.practice.bill()
     assert [s.state for s in submissions] == [pb.SUBMISSION_STATE_SUCCEEDED] * count
     assert [s.charge_micros for s in submissions] == [Decimal(str(line["amount"])) * 10**6 for line in bill]
-    assert all(s.outputs and all(buyer.rig.store.has(o.digest) for o in s.outputs) for s in submissions)
+    assert all(s.outputs and all(buyer.services.store.has(o.digest) for o in s.outputs) for s in submissions)
     assert {line["key_sha256"] for line in bill} == {
         digest_of_bytes(REAL_KEY.encode()).removeprefix("sha256:")
     }
@@ -79,7 +79,7 @@ for image in (
     (submission,) = assert_books_agree(agent, 1)
     assert shown == [submission.outputs[0].digest] * 4
     assert (submission.duplicates, submission.delivery) == (3, pb.DELIVERY_RESULT)
-    assert len(agent.rig.practice.requests("download")) == 1
+    assert len(agent.services.practice.requests("download")) == 1
 
 
 def test_replicate_buys_through_its_base_url(guard, tmp_path):

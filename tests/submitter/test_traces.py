@@ -3,13 +3,13 @@
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from tests.submitter.shopping import buy_video, eventually
-from tests.support.purchasing import REAL_KEY, Rig
+from tests.support.purchasing import REAL_KEY, PurchaseServices
 
 TRACE, TURN = "ab" * 16, "cd" * 8
 STEPS = {"claim", "send", "receipt", "poll", "download"}
 
 
-def test_a_purchase_is_one_trace_under_its_session_with_no_key_or_prompt(tmp_path, rig, serve):
+def test_a_purchase_is_one_trace_under_its_session_with_no_key_or_prompt(tmp_path, services, serve):
     collector = serve(lambda _: (200, b""))
 
     def spans():
@@ -22,7 +22,7 @@ def test_a_purchase_is_one_trace_under_its_session_with_no_key_or_prompt(tmp_pat
         "OTEL_EXPORTER_OTLP_PROTOCOL": "http/protobuf",
         "OTEL_BSP_SCHEDULE_DELAY": "50",
     }
-    with Rig(tmp_path, practice=rig.practice, env=env, ledger_env=env) as own:
+    with PurchaseServices(tmp_path, practice=services.practice, env=env, ledger_env=env) as own:
         agent = own.attach().agent(traceparent=f"00-{TRACE}-{TURN}-01")
         agent.permit("fal", "video")
         buy_video(agent, prompt="a private prompt")

@@ -16,7 +16,7 @@ from tests.submitter.shopping import IMAGES, VIDEO_MODEL, buy_image, buy_video, 
 from tests.support.practice import Practice
 from tests.support.practice_media import photo
 from tests.support.programs import need
-from tests.support.purchasing import REAL_KEY, Rig
+from tests.support.purchasing import REAL_KEY, PurchaseServices
 
 ANALYSIS = """
 format: 1
@@ -30,10 +30,10 @@ purchases:
 VERIFIED = "    idempotency: {header: Idempotency-Key, verified: by this test}\n"
 
 
-def analyst(rig, profile):
-    (rig.folder / "analysis.yaml").write_text(profile)
+def analyst(services, profile):
+    (services.folder / "analysis.yaml").write_text(profile)
     prices = [{"model": "*", "kind": "analysis", "each": "0.01"}]
-    return rig.attach({"eye": {"profile": "analysis.yaml", "prices": prices}}).guard()
+    return services.attach({"eye": {"profile": "analysis.yaml", "prices": prices}}).guard()
 
 
 def analyze(buyer):
@@ -41,29 +41,29 @@ def analyze(buyer):
     return buyer.http.post("https://analysis.example.com/v1/analyze", content=photo(), headers=headers)
 
 
-def test_a_profile_file_covers_a_keyless_analysis(rig):
-    guard = analyst(rig, ANALYSIS)
+def test_a_profile_file_covers_a_keyless_analysis(services):
+    guard = analyst(services, ANALYSIS)
     answer = analyze(guard)
     assert answer.json()["result"]["width"] == 64
     (submission,) = guard.settled()
     assert [output.digest for output in submission.outputs] == [digest_of_bytes(answer.content)]
     assert (submission.charge_micros, submission.request.inputs) == (10_000, [digest_of_bytes(photo())])
-    assert rig.practice.requests()[0]["key_sha256"] is None
+    assert services.practice.requests()[0]["key_sha256"] is None
 
 
 @pytest.mark.parametrize(
     ("contract", "status", "sent"), [("", 403, 1), (VERIFIED, 200, 2)], ids=["none", "verified"]
 )
-def test_only_a_verified_contract_lets_the_same_id_be_sent_again(rig, contract, status, sent):
-    rig.practice.fault(action="drop", times=1)
-    guard = analyst(rig, ANALYSIS + contract)
+def test_only_a_verified_contract_lets_the_same_id_be_sent_again(services, contract, status, sent):
+    services.practice.fault(action="drop", times=1)
+    guard = analyst(services, ANALYSIS + contract)
     assert analyze(guard).status_code == status
-    ids = [request["headers"].get("idempotency-key") for request in rig.practice.requests("create")]
+    ids = [request["headers"].get("idempotency-key") for request in services.practice.requests("create")]
     assert ids == [guard.submissions()[0].client_request_id if contract else None] * sent
-    assert len(rig.practice.bill()) == 1
+    assert len(services.practice.bill()) == 1
 
 
-def test_a_minimal_server_with_links_to_itself_works_as_an_upstream(rig, serve):
+def test_a_minimal_server_with_links_to_itself_works_as_an_upstream(services, serve):
     def answer(request):
         task = f"{upstream.url}/gateway/fal-ai/kling-video/requests/t1"
         return 200, {
@@ -78,7 +78,7 @@ def test_a_minimal_server_with_links_to_itself_works_as_an_upstream(rig, serve):
         }[request.path]
 
     upstream = serve(answer)
-    agent = rig.attach(upstream=f"{upstream.url}/gateway").agent()
+    agent = services.attach(upstream=f"{upstream.url}/gateway").agent()
     agent.permit("fal", "video")
     task = buy_video(agent).json()
     video = agent.http.get(task["response_url"]).json()["video"]
@@ -91,9 +91,9 @@ def test_a_minimal_server_with_links_to_itself_works_as_an_upstream(rig, serve):
     assert [request.headers["Authorization"] for request in upstream.seen] == [f"Key {REAL_KEY}"] * 3 + [None]
 
 
-def test_a_credential_with_no_key_sends_no_header(rig, serve):
+def test_a_credential_with_no_key_sends_no_header(services, serve):
     upstream = serve(lambda _: (200, {"data": [{"b64_json": "AAAA"}]}))
-    guard = rig.attach(key="", upstream=upstream.url).guard()
+    guard = services.attach(key="", upstream=upstream.url).guard()
     assert buy_image(guard).status_code == 200
     assert "Authorization" not in upstream.seen[0].headers
     assert guard.settled()[0].charge_micros == 40_000
@@ -113,16 +113,16 @@ def test_a_synchronous_fal_run_is_a_purchase_by_either_method(guard, method):
     )
 
 
-def test_a_purchase_by_get_is_not_sent_again_when_its_kept_connection_drops(rig, guard):
-    rig.practice.fault(action="drop", times=1, model="*dropped*")
+def test_a_purchase_by_get_is_not_sent_again_when_its_kept_connection_drops(services, guard):
+    services.practice.fault(action="drop", times=1, model="*dropped*")
     assert guard.http.get("https://falrun.com/fal-ai/flux", params={"prompt": "hills"}).status_code == 200
     dropped = guard.http.get("https://falrun.com/fal-ai/dropped", params={"prompt": "vales"})
-    assert (reason(dropped), len(rig.practice.bill())) == ("outcome_unknown", 2)
+    assert (reason(dropped), len(services.practice.bill())) == ("outcome_unknown", 2)
 
 
-def test_tokens_in_another_currency_are_held_at_their_bound_and_charged_as_used(rig):
+def test_tokens_in_another_currency_are_held_at_their_bound_and_charged_as_used(services):
     price = {"model": "*", "kind": "image", "per_million_output_tokens": "100", "max_output_tokens": 2000}
-    guard = rig.attach(
+    guard = services.attach(
         {"openai": {"profile": "openai", "prices": [price | {"currency": "CNY", "rate": "0.5"}]}}
     ).guard()
     used = buy_image(guard, n=2).json()["usage"]["output_tokens"]
@@ -130,32 +130,32 @@ def test_tokens_in_another_currency_are_held_at_their_bound_and_charged_as_used(
     assert (submission.request.hold_micros, submission.charge_micros) == (200_000, used * 50)
 
 
-def test_two_commands_never_use_each_others_key_or_upstream(rig):
+def test_two_commands_never_use_each_others_key_or_upstream(services):
     with Practice(key="another-real-key") as other:
-        first, second = rig.attach().guard(), rig.attach(key=other.key, upstream=other.url).guard()
+        first, second = services.attach().guard(), services.attach(key=other.key, upstream=other.url).guard()
         task = buy_video(first).json()
         first.binding.detach()
         assert reason(second.http.get(task["status_url"])) == "foreign_task"
         assert buy_video(second).json()["request_id"] != task["request_id"]
-        for guard, provider in ((first, rig.practice), (second, other)):
+        for guard, provider in ((first, services.practice), (second, other)):
             assert guard.settled()[0].charge_micros == 70_000
             keys = {request["key_sha256"] for request in provider.requests() if request["on"] != "download"}
             assert (keys, len(provider.bill())) == ({hashlib.sha256(provider.key.encode()).hexdigest()}, 1)
 
 
-def test_a_real_key_is_kept_nowhere_even_when_the_provider_quotes_it(rig, serve):
+def test_a_real_key_is_kept_nowhere_even_when_the_provider_quotes_it(services, serve):
     def quote(request):
         key = request.headers["Authorization"]
         return 401, {"error": {"message": f"Incorrect key: {key}"}}, {"x-request-id": key}
 
-    guard = rig.attach(upstream=serve(quote).url).guard()
+    guard = services.attach(upstream=serve(quote).url).guard()
     response = buy_image(guard)
     assert "Incorrect key: Bearer [key removed]" in response.text
     assert REAL_KEY not in f"{response.headers}{guard.access}"
-    files = [path for path in rig.folder.rglob("*") if path.is_file()]
-    assert {"ledger.db", "ca.pem", rig.submitter_process.log.name} <= {path.name for path in files}
+    files = [path for path in services.folder.rglob("*") if path.is_file()]
+    assert {"ledger.db", "ca.pem", services.submitter_process.log.name} <= {path.name for path in files}
     assert [path for path in files if REAL_KEY.encode() in path.read_bytes()] == []
-    assert (rig.submitter_process.settings.state / "ca.pem").stat().st_mode & 0o777 == 0o600
+    assert (services.submitter_process.settings.state / "ca.pem").stat().st_mode & 0o777 == 0o600
 
 
 def test_curl_buys_with_its_default_content_type(guard):
@@ -196,7 +196,7 @@ def carry(source, target):
         return
 
 
-def test_a_companys_proxy_and_authority_carry_purchases_and_other_hosts(tmp_path, rig, serve):
+def test_a_companys_proxy_and_authority_carry_purchases_and_other_hosts(tmp_path, services, serve):
     company = Authority(tmp_path / "company.key")
     (tmp_path / "company.pem").write_text(company.pem)
     hosts = {
@@ -217,7 +217,7 @@ def test_a_companys_proxy_and_authority_carry_purchases_and_other_hosts(tmp_path
         "HTTPS_PROXY": proxy.url.replace("//", "//me:pass@"),
         "SSL_CERT_FILE": str(tmp_path / "company.pem"),
     }
-    with Rig(tmp_path, practice=rig.practice, env=env) as own:
+    with PurchaseServices(tmp_path, practice=services.practice, env=env) as own:
         guard = own.attach(upstream="").guard()
         assert buy_image(guard).status_code == 200
         assert hosts["api.openai.com:443"].seen[0].headers["Authorization"] == f"Bearer {REAL_KEY}"

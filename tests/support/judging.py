@@ -118,7 +118,7 @@ def blocker(code, owner):
     return run_pb2.Blocker(code=code, owner=value_of(run_pb2.Owner, owner), evidence_refs=[f"why_{code}"])
 
 
-class Story:
+class LaneBuilder:
     """A careful agent's lane, until a test changes it."""
 
     def __init__(self, store, run_id="run_1"):

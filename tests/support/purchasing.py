@@ -1,7 +1,7 @@
 """A real ledger and submitter in front of the practice provider, and sessions that buy through them.
 
-with Rig(folder) as rig:
-    buyer = rig.attach().guard()
+with PurchaseServices(folder) as services:
+    buyer = services.attach().guard()
     buyer.http.post("https://api.openai.com/v1/images/generations", json=..., headers=buyer.auth("openai"))
     buyer.run("import fal_client; ...")
 """
@@ -49,7 +49,7 @@ def with_limits(folder, **limits):
     return {"PYTHONPATH": os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))}
 
 
-class Rig:
+class PurchaseServices:
     """`practice` may be one that is already running, and `env` is added to the submitter's environment."""
 
     def __init__(self, folder, *, practice=None, env=None, ledger_env=None):
@@ -79,7 +79,7 @@ class Rig:
         self._stack.close()
 
     def begin_afresh(self):
-        """Lets a test share the rig: providers get new names, so no earlier freeze or purchase is theirs."""
+        """Lets tests share them: providers get new names, so no earlier freeze or purchase is theirs."""
         self._suffix = f"-{secrets.token_hex(3)}"
         self.practice.reset()
 
@@ -88,7 +88,7 @@ class Rig:
         return provider + self._suffix
 
     def attach(self, providers=None, *, key=REAL_KEY, upstream=None, upstream_name=""):
-        """`providers` is as in counterfoil.yaml; profile files are found in the rig's folder.
+        """`providers` is as in counterfoil.yaml; profile files are found in the services' folder.
 
         By default it is every media provider, at the practice provider's prices. `upstream=""` is none.
         """
@@ -146,8 +146,8 @@ class Rig:
 class Binding:
     """One command's keys, upstreams and prices."""
 
-    def __init__(self, rig, request):
-        self.rig = rig
+    def __init__(self, services, request):
+        self.services = services
         self.request = request
         self.id = request.binding_id
         self._notices = queue.Queue()
@@ -155,7 +155,7 @@ class Binding:
         self._stream = None
 
     def attach(self):
-        self._stream = stream = self.rig.submitter.Attach(self.request)
+        self._stream = stream = self.services.submitter.Attach(self.request)
         next(stream)
 
         def listen():
@@ -180,7 +180,7 @@ class Binding:
 
     def drain(self, seconds=20):
         request = pb.DrainRequest(binding_id=self.id, wait_seconds=seconds)
-        return list(self.rig.submitter.Drain(request).open_submission_ids)
+        return list(self.services.submitter.Drain(request).open_submission_ids)
 
     def guard(self, *, budget="100", job=None, **policy):
         """A session with a standing permit. `policy` has the fields of GuardPolicy."""
@@ -188,7 +188,7 @@ class Binding:
             kind=book.SESSION_KIND_GUARD,
             run_id=job or random_id("job"),
             agent_id="guard",
-            authorization_id=self.rig.authorize("guard", budget),
+            authorization_id=self.services.authorize("guard", budget),
             guard=book.GuardPolicy(resumable=bool(job), **policy),
         )
 
@@ -201,7 +201,7 @@ class Binding:
             agent_id=name,
             repetition=1,
             case_id="case",
-            authorization_id=self.rig.authorize(name, budget),
+            authorization_id=self.services.authorize(name, budget),
             **fields,
         )
 
@@ -217,8 +217,8 @@ class Binding:
             binding_id=self.id,
             **{"ack_drain_seconds": 60} | fields,
         )
-        session = self.rig.ledger.OpenSession(book.OpenSessionRequest(session=session)).session
-        access = self.rig.submitter.GetAccess(
+        session = self.services.ledger.OpenSession(book.OpenSessionRequest(session=session)).session
+        access = self.services.submitter.GetAccess(
             pb.GetAccessRequest(binding_id=self.id, session_token=token)
         ).access
         self._buyers.append(Buyer(self, session, access))
@@ -230,7 +230,7 @@ class Buyer:
 
     def __init__(self, binding, session, access):
         self.binding = binding
-        self.rig = binding.rig
+        self.services = binding.services
         self.session = session
         self.access = access
         self.trust = ssl.create_default_context(cadata=access.ca_pem)
@@ -245,7 +245,7 @@ class Buyer:
     @property
     def variables(self):
         """What leads a program to the proxy."""
-        ca_file = self.rig.folder / "proxy-ca.pem"
+        ca_file = self.services.folder / "proxy-ca.pem"
         if not ca_file.exists():
             ca_file.write_text(self.access.ca_pem)
         proxies = ("HTTPS_PROXY", "HTTP_PROXY", "https_proxy", "http_proxy")
@@ -270,12 +270,12 @@ class Buyer:
 
     def start_again(self, binding=None):
         """As a resumed run does, perhaps under another command's keys."""
-        self.rig.ledger.CloseSession(book.CloseSessionRequest(session_id=self.session.id))
+        self.services.ledger.CloseSession(book.CloseSessionRequest(session_id=self.session.id))
         self.session.start += 1
         self.session.binding_id = (binding or self.binding).id
-        self.rig.ledger.OpenSession(book.OpenSessionRequest(session=self.session))
+        self.services.ledger.OpenSession(book.OpenSessionRequest(session=self.session))
         token = urlsplit(self.access.direct_url).path.rpartition("/")[2]
-        self.rig.submitter.GetAccess(
+        self.services.submitter.GetAccess(
             pb.GetAccessRequest(binding_id=self.session.binding_id, session_token=token)
         )
 
@@ -287,27 +287,27 @@ class Buyer:
             case_id=self.session.case_id,
             item_id=item,
             attempt=1,
-            provider=self.rig.named(provider),
+            provider=self.services.named(provider),
             kind=kind,
             **fields,
         )
-        response = self.rig.ledger.GrantPermit(book.GrantPermitRequest(permit=permit))
+        response = self.services.ledger.GrantPermit(book.GrantPermitRequest(permit=permit))
         return response.withheld if response.HasField("withheld") else None
 
     def plan(self, provider, route, body, **inputs):
         """The submitter's reading of a plan. `inputs` are digests by name."""
-        plan = self.rig.store.put(json.dumps({"route": route, "body": body}).encode())
+        plan = self.services.store.put(json.dumps({"route": route, "body": body}).encode())
         request = pb.CheckPlanRequest(
-            binding_id=self.binding.id, provider=self.rig.named(provider), plan_digest=plan, inputs=inputs
+            binding_id=self.binding.id, provider=self.services.named(provider), plan_digest=plan, inputs=inputs
         )
-        return self.rig.submitter.CheckPlan(request)
+        return self.services.submitter.CheckPlan(request)
 
     def submissions(self):
-        return self.rig.submissions(session_id=self.session.id)
+        return self.services.submissions(session_id=self.session.id)
 
     def settled(self):
-        return self.rig.settled(session_id=self.session.id)
+        return self.services.settled(session_id=self.session.id)
 
     def refusals(self):
         request = book.ListRefusalsRequest(filter=book.Filter(session_id=self.session.id))
-        return list(self.rig.ledger.ListRefusals(request).refusals)
+        return list(self.services.ledger.ListRefusals(request).refusals)

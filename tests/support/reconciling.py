@@ -14,7 +14,7 @@ from counterfoil.v1 import ledger_pb2 as book
 from counterfoil.v1.purchase_pb2 import DELIVERY_RESULT, SUBMISSION_STATE_UNKNOWN
 from tests.support.cli import counterfoil
 from tests.support.practice import Practice
-from tests.support.purchasing import MEDIA_PROVIDERS, PRICES, REAL_KEY, Rig
+from tests.support.purchasing import MEDIA_PROVIDERS, PRICES, REAL_KEY, PurchaseServices
 
 KEYS = {builtin_profiles()[name].auth.key_env: REAL_KEY for name in MEDIA_PROVIDERS}
 _HEADERS = {"dashscope": {"X-DashScope-Async": "enable"}}
@@ -49,7 +49,7 @@ def buy(buyer, provider, prompt="a red kite", **more):
     return buyer.http.post(f"https://{url}", json=body, headers=headers)
 
 
-class Desk(Rig):
+class LedgerProject(PurchaseServices):
     def __init__(self, folder):
         self.folder = folder
         self.home = folder / ".counterfoil"
