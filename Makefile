@@ -10,7 +10,7 @@ demo: .venv/runtime.done
 # Without npm, the tests of the Node SDKs are skipped.
 test: CHOSEN = not long and not whole
 test-long: CHOSEN = long
-test test-long: .venv/dev.done $(if $(shell command -v npm),tests/node/node_modules/.package-lock.json)
+test test-long: .venv/dev.done $(if $(shell command -v npm),tests/support/node/node_modules/.package-lock.json)
 	@# The tests start hundreds of processes, and those in a sandbox cannot write bytecode.
 	@$(BIN)/python -m compileall -q counterfoil services fixtures/counterfoil_practice
 	$(BIN)/pytest --numprocesses=3 --dist=loadfile --no-loadscope-reorder -m "$(CHOSEN)"
@@ -18,10 +18,10 @@ test test-long: .venv/dev.done $(if $(shell command -v npm),tests/node/node_modu
 # Every flawed agent of the reference suites. `make test-long` runs a few.
 suites: .venv/dev.done
 	$(BIN)/python -m scripts.prove_suites --write
-	$(BIN)/pytest tests/suites -m whole
+	$(BIN)/pytest tests/e2e/suites -m whole
 
 integration: .venv/dev.done
-	$(BIN)/pytest tests/integration --timeout=900 $(ARGS)
+	$(BIN)/pytest tests/deploy --timeout=900 $(ARGS)
 
 # Each takes options, as in: make bench OPTIONS="--only purchases"
 bench: .venv/peers/installed
@@ -34,7 +34,7 @@ chaos-short: .venv/dev.done
 	$(BIN)/python -m benchmarks.chaos --short $(OPTIONS)
 
 fuzz: .venv/dev.done
-	FUZZ_EXAMPLES=3000 $(BIN)/pytest tests/fuzz --timeout=0
+	FUZZ_EXAMPLES=3000 $(BIN)/pytest tests/unit/fuzz --timeout=0
 
 lint: .venv/dev.done
 	$(BIN)/ruff check .
@@ -63,10 +63,10 @@ lock: .venv/dev.done
 	$(LOCK) benchmarks/peers.in --no-annotate --output-file requirements/peers.txt
 
 clean:
-	rm -rf .venv tests/node/node_modules
+	rm -rf .venv tests/support/node/node_modules
 
-tests/node/node_modules/.package-lock.json: tests/node/package-lock.json
-	cd tests/node && npm ci --ignore-scripts --no-audit --no-fund
+tests/support/node/node_modules/.package-lock.json: tests/support/node/package-lock.json
+	cd tests/support/node && npm ci --ignore-scripts --no-audit --no-fund
 
 .venv/peers/installed: requirements/peers.txt | .venv/dev.done
 	$(BIN)/python -m venv .venv/peers

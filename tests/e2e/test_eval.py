@@ -10,9 +10,9 @@ import pytest
 import yaml
 from PIL import Image
 
-from tests.acp.servers import Loopback
 from tests.support import cli
 from tests.support.evaluations import GENERATE, agent_row, outcomes, painter, providers_at
+from tests.support.model_servers import Loopback
 from tests.support.programs import need
 from tests.support.projects import Result
 

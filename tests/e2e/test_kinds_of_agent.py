@@ -4,14 +4,14 @@ import json
 import re
 import uuid
 from decimal import Decimal
-from pathlib import Path
 
 import pytest
 import yaml
 
-from tests.acp.presets import PRESETS
-from tests.acp.servers import MODEL_KEY, ScriptedModel, call
+from tests.support.acp_presets import PRESETS
 from tests.support.evaluations import agent_row, outcomes, providers_at
+from tests.support.model_servers import MODEL_KEY, ScriptedModel, call
+from tests.support.paths import SUPPORT
 from tests.support.programs import need
 
 PASS = ("pass", None, None)
@@ -86,7 +86,7 @@ def test_a_bare_model_buys_with_its_shell_and_another_model_judges(evaluation, d
 @pytest.mark.long
 def test_opencode_buys_with_its_shell(evaluation, director):
     need("npm")
-    installed = sorted(Path(__file__).parents[1].glob("node/node_modules/opencode-*/bin/opencode"))
+    installed = sorted(SUPPORT.glob("node/node_modules/opencode-*/bin/opencode"))
     preset = yaml.safe_load(PRESETS["opencode"].replace("LAB_API_KEY", "MODEL_KEY"))
     agent, lab = preset["agents"]["opencode"], preset["providers"]["lab"]
     agent["acp"][0] = str(installed[0])

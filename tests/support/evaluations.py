@@ -1,14 +1,14 @@
 """Evaluation files for tests, and their agents."""
 
 import shutil
-from pathlib import Path
 
 import yaml
 
 from tests.support import cli
+from tests.support.paths import SUPPORT
 from tests.support.projects import Result
 
-AGENTS = Path(__file__).parents[1] / "e2e" / "agents"
+AGENTS = SUPPORT / "open_agents"
 IMAGE_MODEL = "gpt-image-1"
 VIDEO_MODEL = "fal-ai/kling-video/v2.1/standard/image-to-video"
 GENERATE = {"generate": IMAGE_MODEL, "provider": "openai"}

@@ -9,8 +9,9 @@ import yaml
 from counterfoil.identity import random_id
 from counterfoil.project.templates import copy_project
 from tests.support import cli
+from tests.support.paths import SUPPORT
 
-AGENTS = Path(__file__).parents[1] / "evaluation" / "agents"
+AGENTS = SUPPORT / "staged_agents"
 REAL_KEY = "sk-real-8c1f0e5b7a2d4c69"
 
 

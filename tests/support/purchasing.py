@@ -298,7 +298,10 @@ class Buyer:
         """The submitter's reading of a plan. `inputs` are digests by name."""
         plan = self.services.store.put(json.dumps({"route": route, "body": body}).encode())
         request = pb.CheckPlanRequest(
-            binding_id=self.binding.id, provider=self.services.named(provider), plan_digest=plan, inputs=inputs
+            binding_id=self.binding.id,
+            provider=self.services.named(provider),
+            plan_digest=plan,
+            inputs=inputs,
         )
         return self.services.submitter.CheckPlan(request)
 

@@ -1,3 +1,0 @@
-from tests.evaluation.conftest import provider, shared_home
-
-__all__ = ["provider", "shared_home"]

@@ -1,0 +1,120 @@
+"""What each release stored opens whole in this version. scripts/keep_release.py makes the archives."""
+
+import json
+import shutil
+import tarfile
+
+import pytest
+
+from counterfoil.artifacts.store import ArtifactStore
+from counterfoil.embedded.supervisor import EmbeddedServices
+from counterfoil.home import Home
+from counterfoil.identity import record_from_json
+from counterfoil.project.load import Project
+from counterfoil.providers.setup import Setup
+from counterfoil.v1.names import SERVICES
+from counterfoil.v1.run_pb2 import Manifest
+from counterfoil.worker.resume import prices_or_profiles_changed
+from scripts.surface import breaks, surface
+from tests.support import cli
+from tests.support.paths import ROOT
+
+RELEASES = sorted(ROOT.glob("tests/stored/*.tar.gz"))
+
+
+def held_in(now, then):
+    """`now`, without the fields that were added since."""
+    if isinstance(now, dict) and isinstance(then, dict):
+        return {name: held_in(now[name], then[name]) for name in then if name in now and name != "path"}
+    if isinstance(now, list) and isinstance(then, list) and len(now) == len(then):
+        return [held_in(*pair) for pair in zip(now, then, strict=True)]
+    return now
+
+
+def verdicts(summary):
+    return [
+        (trial["case_id"], trial["verdict"], trial["score"], [each["status"] for each in trial["assertions"]])
+        for trial in summary["trials"]
+    ]
+
+
+def test_there_is_a_release_to_test():
+    assert RELEASES
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+def test_every_command_flag_route_field_and_class_of_a_release_is_still_there(release):
+    with tarfile.open(release) as archive:
+        released = set(archive.extractfile("./surface.txt").read().decode().splitlines())
+    assert {"counterfoil guard --budget", "file case.items.*.kind", "GET /api/admin/eval-runs"} <= released
+    assert breaks(released, surface()) == []
+
+
+def test_a_name_that_goes_or_a_new_demand_is_a_break_and_an_addition_is_none():
+    released = {"run", "run --case", "run #1", "run #1 required"}
+    now = {"run", "run #1", "run --new", "run --key", "run --key required", "walk", "walk #1 required"}
+    assert breaks(released, now) == ["gone: run --case", "new: run --key required"]
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+def test_a_home_its_spool_its_suite_and_its_run_folder_open(release, tmp_path):
+    with tarfile.open(release) as archive:
+        archive.extractall(tmp_path, filter="data")
+    home, seen = tmp_path / ".counterfoil", json.loads((tmp_path / "seen.json").read_text())
+    (folder,) = (home / "runs").glob("2*")
+    sealed = json.loads((folder / "report.json").read_text())
+    spooled = (home / "submitter").rename(tmp_path / "spooled")
+
+    def look(*arguments, expect=0):
+        return cli.counterfoil(*arguments, "--json", cwd=tmp_path, expect=expect).json
+
+    with EmbeddedServices(Home(home), SERVICES):
+        for command, then in seen.items():
+            assert held_in(look(*command.split()), then) == held_in(then, then), command
+        look("inspect", folder)
+        assert verdicts(look("rejudge", folder, expect=3)) == verdicts(sealed)
+        shutil.rmtree(folder)
+        assert verdicts(look("report", folder.name)) == verdicts(sealed)
+        (lane,) = look("repair", folder.name, "--dry-run")["lanes"]
+        assert lane["case_ids"] == ["product-clip"]
+
+        assert look("ledger", "list")[-1]["state"] == "UNKNOWN"
+        (sender,) = spooled.glob("spool/*")
+        shutil.move(sender, home / "submitter/spool")
+        cli.service_process(home, "submitter").kill()
+        cli.eventually(lambda: look("ledger", "list")[-1]["state"] == "ACKED")
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+def test_newer_built_in_profiles_do_not_keep_a_run_from_resuming(release, tmp_path):
+    with tarfile.open(release) as archive:
+        archive.extractall(tmp_path, filter="data")
+    home = tmp_path / ".counterfoil"
+    (manifest,) = home.glob("runs/2*/manifest.json")
+    digest = record_from_json(manifest.read_bytes(), Manifest).spec.setup_digest
+    frozen = Setup.from_bytes(ArtifactStore(home / "artifacts").read(digest))
+    assert not prices_or_profiles_changed(Project.at(tmp_path), frozen)
+
+    config = tmp_path / "counterfoil.yaml"
+    config.write_text(config.read_text().replace("0.04", "0.05"))
+    assert prices_or_profiles_changed(Project.at(tmp_path), frozen)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+def test_a_releases_run_compares_with_a_new_one_once_judged_again(release, tmp_path):
+    with tarfile.open(release) as archive:
+        archive.extractall(tmp_path, filter="data")
+    (old,) = (tmp_path / ".counterfoil/runs").glob("2*")
+    (tmp_path / "faults.json").write_text("[]")
+
+    def counterfoil(*arguments, expect=0):
+        return cli.counterfoil(*arguments, "--home", tmp_path / "new", cwd=tmp_path, expect=expect)
+
+    counterfoil("authorize", "starter", "--total", 5)
+    new = counterfoil("run", "starter", "--json").json["path"]
+    _, refusal = counterfoil("compare", old, new, expect=2).stderr.splitlines()
+    assert refusal.endswith("counterfoil rejudge RUN")
+    counterfoil("rejudge", old, "--suite", tmp_path, expect=3)
+    (pairing,) = counterfoil("compare", old, new, "--json").json["pairings"]
+    assert (pairing["participant_changes"], pairing["overall"]["candidate_rate"]) == ([], 1)

@@ -1,0 +1,97 @@
+"""What a model's reply or a command's output must be in order to count, and what validation refuses."""
+
+import json
+import sys
+
+import pytest
+
+from counterfoil.errors import CounterfoilError, InputError
+from counterfoil.formats.config import parse_config
+from counterfoil.formats.reviewers import Reviewer
+from counterfoil.worker.reviewers.command import CommandReviewers
+from counterfoil.worker.reviewers.findings import ReviewerFailed
+from counterfoil.worker.reviewers.model import read_reply
+from counterfoil.worker.reviewers.prompt import prompt_for
+from tests.service.review.client import program
+from tests.service.review.test_coverage import ADVERT, SPOKEN
+
+FINDINGS = '{"criteria": {"sharp": {"met": false, "note": "Blurred."}}}'
+
+
+class Nothing:
+    def write_out(self, refs, folder):
+        pass
+
+
+def reply(content, ending="stop"):
+    choice = {"message": {"content": content}, "finish_reason": ending}
+    return json.dumps({"model": "critic-2026-01", "choices": [choice]}).encode()
+
+
+@pytest.mark.parametrize(
+    "content", [FINDINGS, f"```json\n{FINDINGS}\n```", f"<think>Hm.</think>\n{FINDINGS}"]
+)
+def test_findings_are_read_as_models_write_them(content):
+    findings, model = read_reply(reply(content))
+    assert (findings.criteria["sharp"].met, model) == (False, "critic-2026-01")
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        reply(f"The plan says: {FINDINGS}"),
+        reply(FINDINGS, "length"),
+        reply(FINDINGS.replace("false", '"no"')),
+        reply(None),
+        b"<html>",
+    ],
+)
+def test_anything_else_is_a_failure_and_no_finding(body):
+    with pytest.raises(CounterfoilError):
+        read_reply(body)
+
+
+def test_a_model_that_watches_and_hears_is_sent_the_video_and_its_sound(reviews):
+    able = program("able", "video_played", "audio_heard")
+    prompt = prompt_for(reviews.ask(SPOKEN, ADVERT, kind="video", reviewers=[able]), able, reviews.store.read)
+
+    sent = [part["type"] for part in prompt.messages[1]["content"] if part["type"] != "text"]
+    assert (sent, prompt.asked) == (["video_url", "input_audio"], ["look", "speech"])
+    assert prompt.covered == ["audio_heard", "video_played"]
+
+
+@pytest.mark.parametrize(
+    ("code", "seconds", "words"),
+    [
+        ("import sys; sys.exit('out of order')", 60, "status 1: out of order"),
+        ("import time; time.sleep(600)", 0.1, "no answer in 0.1 seconds"),
+        (f"print({FINDINGS!r})", 60, "these criteria and no others: sharp, whole"),
+    ],
+)
+def test_a_command_that_breaks_has_failed_and_rejected_nothing(reviews, tmp_path, code, seconds, words):
+    entry = Reviewer(command=[sys.executable, "-c", code], timeout_seconds=seconds)
+    review = reviews.ask(reviewers=[program("script", "image_seen")])
+    with pytest.raises(ReviewerFailed, match=words):
+        CommandReviewers(Nothing(), tmp_path).answer(review, entry)
+
+
+def test_a_command_that_cannot_be_started_has_failed(reviews, tmp_path):
+    (tmp_path / "script").write_text("#!/no/such/interpreter\n")
+    (tmp_path / "script").chmod(0o755)
+    review = reviews.ask(reviewers=[program("script", "image_seen")])
+    with pytest.raises(ReviewerFailed, match="could not be started"):
+        CommandReviewers(Nothing(), tmp_path).answer(review, Reviewer(command=["./script"]))
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("reviewers:\n  ana: {}", "A person needs no entry"),
+        ("reviewers:\n  eyes: {model: m, provider: nowhere}", "there is no provider 'nowhere'"),
+        ("reviewers:\n  eyes: {model: m, provider: p, options: {stream: true}}", "sets `stream` itself"),
+        ("\nwebhook: {secret_env: A}", "either `url` or `url_env`"),
+    ],
+)
+def test_a_faulty_entry_is_named_with_its_line(text, words):
+    with pytest.raises(InputError, match=f"counterfoil.yaml:2.*{words}"):
+        parse_config(text.encode())

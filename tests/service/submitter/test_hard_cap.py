@@ -1,0 +1,127 @@
+"""Over seeded mixes of parallel purchases and model calls, what the provider bills never passes the cap.
+
+HARD_CAP_SEEDS=200 tries more mixes.
+"""
+
+import os
+import random
+from decimal import Decimal
+
+import pytest
+
+from counterfoil.v1 import ledger_pb2
+
+SEEDS = int(os.environ.get("HARD_CAP_SEEDS", "6"))
+TIERS = {"priority": "2", "ultrafast": "6", "fast": "6", "us": "1.1"}
+ANSWER_LENGTHS = {"brief": 20, "long": 3_000, "endless": 60_000}
+# The provider's tariff, and the prices that a user would copy from it.
+TARIFF = [
+    {"kind": "image", "model": "*by-area*", "unit": "megapixel", "price": "0.025"},
+    {"kind": "model", "input_price": "2", "price": "10", "tiers": TIERS},
+]
+PRICES = [
+    {"model": "*by-area*", "kind": "image", "each": "0.025", "unit": "megapixel"},
+    {"model": "*", "kind": "image", "each": "0.04"},
+    {"model": "*", "kind": "video", "per_second": "0.07", "max_seconds": 10},
+    {
+        "model": "*",
+        "kind": "model",
+        "per_million_input_tokens": 2,
+        "per_million_output_tokens": 10,
+        "tiers": TIERS,
+    },
+]
+PROVIDERS = ("openai", "fal", "replicate", "ark", "dashscope", "anthropic", "gemini", "openrouter")
+
+
+def a_purchase(pick):
+    count, seconds = pick([None, 1, 2, 4]), pick([None, 1, 3, 6])
+    size = pick([None, {"width": 64, "height": 64}, {"width": 1100, "height": 1000}])
+    tiny = {"image_size": {"width": 64, "height": 64}}
+    return pick(
+        [
+            (
+                "https://api.openai.com/v1/images/generations",
+                {"model": "gpt-image-1", "size": "32x32", "n": count},
+            ),
+            ("https://queue.fal.run/fal-ai/by-area", {"image_size": size, "num_images": pick([None, 2])}),
+            ("https://fal.run/fal-ai/flux/dev", tiny | {"num_images": count}),
+            ("https://queue.fal.run/fal-ai/kling-video/x", tiny | {"duration": seconds}),
+            (
+                "https://api.replicate.com/v1/models/maker/painter/predictions",
+                {"input": {"num_outputs": count or 1}},
+            ),
+        ]
+    )
+
+
+def a_model_call(pick, text):
+    limit, stream = pick([None, None, 50, 5_000, 40_000]), pick([False, True])
+    tier, messages = (
+        pick([None, "auto", "flex", "priority", "ultrafast"]),
+        [{"role": "user", "content": text}],
+    )
+    openai = {"model": pick(["gpt-5", "unheard-of"]), "stream": stream, "service_tier": tier}
+    anthropic = {"model": "claude-sonnet-4-5", "max_tokens": limit or 64_000, "stream": stream}
+    gemini = {"contents": [{"parts": [{"text": text}]}], "serviceTier": pick([None, "priority"])}
+    return pick(
+        [
+            (
+                "https://api.openai.com/v1/chat/completions",
+                openai | {"messages": messages, pick(["max_tokens", "max_completion_tokens"]): limit},
+            ),
+            ("https://api.openai.com/v1/responses", openai | {"input": text, "max_output_tokens": limit}),
+            (
+                "https://api.anthropic.com/v1/messages",
+                anthropic
+                | {"messages": messages, "speed": pick([None, "fast"]), "inference_geo": pick([None, "us"])},
+            ),
+            (
+                "https://generativelanguage.googleapis.com/v1beta/models/gemini-2.5-pro:generateContent",
+                gemini | {"generationConfig": {"maxOutputTokens": limit} if limit else None},
+            ),
+        ]
+    )
+
+
+def a_request(dice, number):
+    mishap = dice.choice(["", "", "", "", "", "dropped", "garbled"])
+    if dice.random() < 0.4:
+        url, body = a_purchase(dice.choice)
+        body = body | {"prompt": f"take {number} {mishap}"}
+    else:
+        padding = "word " * dice.choice([1, 2_000])
+        url, body = a_model_call(dice.choice, f"{dice.choice(list(ANSWER_LENGTHS))} {mishap} {padding}")
+    return url, {name: value for name, value in body.items() if value is not None}
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_the_bill_never_passes_the_cap(services, meanwhile, seed):
+    dice = random.Random(seed)
+    for rate in TARIFF:
+        services.practice.rate(**rate)
+    for word, tokens in ANSWER_LENGTHS.items():
+        services.practice.fault(on="model", action="long_answer", body_contains=word, tokens=tokens)
+    for on in ("create", "model"):
+        services.practice.fault(on=on, action="drop", body_contains="dropped")
+        services.practice.fault(on=on, action="refuse", status=502, accepted=True, body_contains="garbled")
+    binding = services.attach({name: {"profile": name, "prices": PRICES} for name in PROVIDERS})
+    cap = dice.choice(["0.30", "0.75", "1.50"])
+    buyer = binding.trial(cap) if seed % 2 else binding.guard(budget=cap)
+
+    requests = [a_request(dice, number) for number in range(40)]
+    replies = [
+        each.result() for each in [meanwhile(buyer.http.post, url, json=body) for url, body in requests]
+    ]
+    buyer.settled()
+
+    billed = sum(
+        Decimal(line["amount"]) for line in (*services.practice.bill(), *services.practice.model_calls())
+    )
+    (total,) = services.ledger.GetTotals(ledger_pb2.GetTotalsRequest(run_id=buyer.session.run_id)).totals
+    assert 0 < billed <= Decimal(total.charged_micros + total.held_micros) / 1_000_000 <= Decimal(cap)
+    # The mix did press on the cap, and nothing was turned away for another cause.
+    codes = {reply.json()["code"] for reply in replies if reply.status_code == 403}
+    over = {"counterfoil_over_allowance", "counterfoil_over_total_cap"}
+    assert codes & over
+    assert codes <= over | {"counterfoil_outcome_unknown", "counterfoil_channel_frozen"}

@@ -1,0 +1,294 @@
+"""What a model call holds, what it costs, and which tools it may not turn on."""
+
+import base64
+import json
+import re
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pytest
+import yaml
+
+from counterfoil.artifacts.trees import Folder
+from counterfoil.errors import InputError
+from counterfoil.formats.config import parse_config
+from counterfoil.providers.model_routes import AssumedTokens
+from counterfoil.providers.pricing import NoPrice
+from counterfoil.providers.profile import Profile
+from counterfoil.providers.setup import Setup, resolve_setup
+from counterfoil_submitter.metering.bounds import Bound, bound_of
+from counterfoil_submitter.metering.default_prices import Listing
+from counterfoil_submitter.metering.model_limits import limits_of
+from counterfoil_submitter.metering.paid_tools import paid_feature
+from counterfoil_submitter.metering.tariffs import Tariff
+from counterfoil_submitter.metering.usage import reading_for
+from tests.support.paths import ROOT
+
+ASSUMED = AssumedTokens(output=700, context=9000, media=2000)
+BASE64 = "QUJD" * 250_000
+PRICE = {"model": "*", "kind": "model", "per_million_input_tokens": 2, "per_million_output_tokens": 10}
+
+
+def bound(dialect, assumed=ASSUMED, **body):
+    limits = limits_of({body.get("model", "unheard-of"): 400_000})
+    return bound_of(dialect, body, len(json.dumps(body)), assumed, limits, {"resp_known": 777}.get)
+
+
+def saying(*parts):
+    return [{"role": "user", "content": list(parts)}]
+
+
+@pytest.mark.parametrize(
+    ("dialect", "body", "output", "unlimited"),
+    [
+        ("chat", {"max_tokens": 10, "max_completion_tokens": 50, "n": 3}, 150, False),
+        ("chat", {"n": 2}, 1400, True),
+        ("chat", {"max_tokens": -1}, 700, True),
+        ("chat", {"max_output_tokens": 1, "maxTokens": 1}, 700, True),
+        ("responses", {"max_output_tokens": 40}, 40, False),
+        ("responses", {"max_tokens": 1}, 700, True),
+        ("anthropic", {"max_tokens": 64}, 64, False),
+        ("gemini", {"generationConfig": {"maxOutputTokens": 20, "candidateCount": 4}}, 80, False),
+        ("gemini", {"generation_config": {"max_output_tokens": 20.0}}, 20, False),
+        ("embeddings", {"input": "text"}, 0, False),
+    ],
+)
+def test_output_is_bounded_by_the_limit_that_the_api_reads(dialect, body, output, unlimited):
+    found = bound(dialect, **body)
+    assert (found.output_tokens, bool(found.longest_answer)) == (output, unlimited)
+
+
+@pytest.mark.parametrize("body", [{"max_tokens": "9"}, {"n": 1.5}, {"max_tokens": 10**30}, {"n": [2]}])
+def test_a_limit_that_is_not_a_count_is_an_error(body):
+    with pytest.raises(ValueError, match="whole number"):
+        bound("chat", **body)
+
+
+@pytest.mark.parametrize(
+    "part",
+    [
+        {"type": "text", "text": f"data:image/png;base64,{BASE64}"},
+        {"type": "tool_use", "input": {"type": "image", "source": {"type": "base64", "data": BASE64}}},
+        {"type": "document", "source": {"type": "text", "data": BASE64}},
+        {"inlineData": {"mimeType": "text/plain", "data": BASE64}},
+    ],
+    ids=["text", "arguments", "text document", "text file"],
+)
+def test_whatever_is_read_as_text_holds_a_token_a_byte(part):
+    found = bound("chat", messages=saying(part), max_tokens=1)
+    assert len(BASE64) < found.input_tokens < len(BASE64) + 500
+    assert found.guesses == ()
+
+
+@pytest.mark.parametrize(
+    ("body", "tokens"),
+    [
+        ({"messages": saying({"type": "image_url", "image_url": {"url": f"data:;base64,{BASE64}"}})}, 2000),
+        ({"messages": saying({"type": "image_url", "image_url": {"url": "https://a.example/b"}})}, 2000),
+        ({"input": saying({"type": "input_image", "image_url": f"data:;base64,{BASE64}"})}, 2000),
+        ({"input": saying({"type": "input_file", "file_data": BASE64})}, 10_000),
+        ({"input": saying({"type": "input_file", "file_id": "file-1"})}, 2000),
+        ({"messages": saying({"content": [{"type": "image", "source": {"data": BASE64}}]})}, 2000),
+        ({"contents": [{"parts": [{"inline_data": {"mime_type": "image/png", "data": BASE64}}]}]}, 2000),
+        ({"contents": [{"parts": [{"inlineData": {"mimeType": "video/mp4", "data": BASE64}}]}]}, 10_000),
+        ({"previous_response_id": "resp_1"}, 9000),
+        ({"input": [{"type": "item_reference", "id": "msg_1"}]}, 9000),
+        ({"cachedContent": "cachedContents/1"}, 9000),
+    ],
+)
+def test_media_and_kept_context_are_estimated(body, tokens):
+    found = bound("chat", max_tokens=1, **body)
+    assert tokens < found.input_tokens < tokens + 500
+    assert len(found.guesses) == 1
+
+
+@pytest.mark.parametrize(
+    ("model", "longest"),
+    [
+        ("gpt-4o-2024-08-06", 16_384),
+        ("openai/gpt-5", 128_000),
+        ("gpt-5-chat-latest", 16_384),
+        ("new", 400_000),
+    ],
+)
+def test_with_no_limit_a_call_holds_the_models_longest_answer(model, longest):
+    assert bound("chat", AssumedTokens(), model=model, n=2).output_tokens == 2 * longest
+
+
+def video(seconds):
+    header = b"\0\0\0\x6cmvhd" + bytes(12) + (1000).to_bytes(4) + (seconds * 1000).to_bytes(4)
+    return {"mimeType": "video/mp4", "data": base64.b64encode(bytes(5000) + header + bytes(80)).decode()}
+
+
+@pytest.mark.parametrize(
+    ("body", "most"),
+    [
+        (
+            {"model": "gpt-4o-mini", "messages": saying({"type": "image_url", "image_url": {"url": "u"}})},
+            50_000,
+        ),
+        ({"input": saying({"type": "input_file", "file_id": "file-1"})}, 400_000),
+        ({"input": saying({"type": "input_file", "file_data": "QUJD"})}, 400_000),
+        ({"contents": [{"parts": [{"inlineData": video(59)}]}]}, 120_000),
+        ({"contents": [{"parts": [{"inlineData": video(4), "videoMetadata": {"fps": 10}}]}]}, 100_000),
+        ({"contents": [{"parts": [{"inlineData": {"mimeType": "video/webm", "data": "QUJD"}}]}]}, 400_000),
+        ({"previous_response_id": "resp_known"}, 777),
+        ({"previous_response_id": "resp_other"}, 400_000),
+        ({"input": [{"type": "reasoning", "id": "rs_other", "summary": []}]}, 400_000),
+    ],
+)
+def test_money_is_held_for_the_most_that_unseen_input_can_be(body, most):
+    found = bound("chat", AssumedTokens(), max_tokens=1, **body)
+    assert most <= found.most_input_tokens < most + 500
+    assert tariff("m", prices=[PRICE]).hold(found) == 2 * found.most_input_tokens + 10
+
+
+@pytest.mark.parametrize(
+    ("dialect", "body", "named"),
+    [
+        ("responses", {"tools": [{"type": "function"}, {"type": "code_interpreter"}]}, "code_interpreter"),
+        ("responses", {"tools": [{"type": "namespace", "tools": [{"type": "new_tool"}]}]}, "new_tool"),
+        ("responses", {"tools": [{"type": "shell", "environment": {"type": "container_auto"}}]}, "shell"),
+        ("responses", {"input": [{"tools": [{"type": "web_search"}]}]}, "web_search"),
+        ("responses", {"prompt": {"id": "pmpt_1"}}, "stored prompt"),
+        ("chat", {"web_search_options": {}}, "web search"),
+        ("chat", {"modalities": ["text", "audio"]}, "audio output"),
+        ("chat", {"plugins": [{"id": "web"}]}, "web"),
+        ("anthropic", {"tools": [{"type": "code_execution_20250825"}]}, "code_execution"),
+        ("anthropic", {"mcp_servers": [{"name": "a"}]}, "MCP"),
+        ("gemini", {"tools": {"google_search": {}}}, "google_search"),
+        ("gemini", {"generation_config": {"responseModalities": ["AUDIO"]}}, "audio output"),
+    ],
+)
+def test_a_paid_or_unknown_tool_is_named(dialect, body, named):
+    assert named in paid_feature(dialect, body)
+
+
+@pytest.mark.parametrize(
+    ("dialect", "body"),
+    [
+        (
+            "chat",
+            {"tools": [{"type": "function", "function": {"name": "web_search"}}], "modalities": ["text"]},
+        ),
+        ("responses", {"tools": [{"type": "apply_patch"}, {"type": "shell"}], "background": False}),
+        ("anthropic", {"tools": [{"name": "web_search"}, {"type": "bash_20250124"}], "mcp_servers": []}),
+        ("gemini", {"tools": [{"function_declarations": [{"name": "googleSearch"}], "googleSearch": None}]}),
+    ],
+)
+def test_tools_that_the_caller_runs_are_free(dialect, body):
+    assert paid_feature(dialect, body) is None
+
+
+def setup_of(currency="USD", **providers):
+    config = parse_config(yaml.safe_dump({"currency": currency, "providers": providers}).encode())
+    return Setup.from_bytes(resolve_setup(config, Folder(Path())).to_bytes())
+
+
+def tariff(*models, prices=(), currency="USD", url="https://api.openai.com/v1", **options):
+    setup = setup_of(currency, p={"profile": "openai", "prices": list(prices)})
+    listing = Listing([url], datetime(2026, 12, 1, tzinfo=UTC), options)
+    return Tariff(setup, "p", models, listing, reports_cost=True)
+
+
+def reply(dialect="chat", model="", **usage):
+    reading = reading_for(dialect)
+    reading.take({"model": model, "usage": usage or {"prompt_tokens": 1000, "completion_tokens": 100}})
+    reading.end()
+    return reading
+
+
+def test_a_configured_price_comes_before_the_default():
+    assert tariff("gpt-4o-mini").charge(reply()) == 150 + 60
+    assert tariff("gpt-4o-mini", prices=[PRICE]).charge(reply(model="gpt-4o")) == 2000 + 1000
+
+
+def test_a_default_price_is_that_of_the_model_that_answered():
+    assert tariff("gpt-4o-mini").charge(reply(model="gpt-4o-2024-08-06")) == 2500 + 1000
+
+
+def test_default_prices_know_long_inputs_hour_caches_and_service_tiers():
+    sonnet = tariff("claude-sonnet-4-5", url="https://api.anthropic.com/v1")
+    written = {"cache_creation_input_tokens": 300, "cache_creation": {"ephemeral_1h_input_tokens": 100}}
+    assert sonnet.charge(reply("anthropic", input_tokens=10, output_tokens=0, **written)) == 30 + 750 + 600
+    assert sonnet.charge(reply("anthropic", input_tokens=300_000, output_tokens=0)) == 300_000 * 6
+    assert sonnet.hold(Bound(1000, 100)) == 6000 + 1500
+    assert tariff("gpt-4o-mini", service_tier="priority").hold(Bound(1000, 100)) == 250 + 100
+
+
+def test_a_dearer_tier_has_its_own_price_or_none():
+    with pytest.raises(NoPrice, match="service_tier 'ultrafast'"):
+        tariff("gpt-6.1-sol", service_tier="ultrafast").hold(Bound(1, 1))
+    with pytest.raises(NoPrice, match=r"tiers: \{priority: 2\}"):
+        tariff("gpt-4o", prices=[PRICE], service_tier="priority").hold(Bound(1, 1))
+    priced = tariff("m", prices=[PRICE | {"tiers": {"ultrafast": 6}}], service_tier="ultrafast")
+    assert (priced.hold(Bound(1000, 100)), priced.charge(reply())) == (18_000, 18_000)
+
+
+def test_a_call_with_fallbacks_holds_for_the_dearest_and_needs_a_price_for_each():
+    assert tariff("gpt-4o-mini", "gpt-4o").hold(Bound(1000, 100)) == 2500 + 1000
+    with pytest.raises(NoPrice, match="'unheard-of'"):
+        tariff("gpt-4o-mini", "unheard-of").hold(Bound(1, 1))
+
+
+def test_dollars_are_never_booked_as_another_currency():
+    with pytest.raises(NoPrice, match="in USD, not EUR"):
+        tariff("gpt-4o-mini", currency="EUR").hold(Bound(1, 1))
+    reported = reply(prompt_tokens=1000, completion_tokens=100, cost=0.5)
+    assert tariff("m", currency="EUR", prices=[PRICE]).charge(reported) == 3000
+    converted = tariff("m", currency="EUR", prices=[PRICE | {"currency": "USD", "rate": "0.9"}])
+    assert (converted.charge(reported), converted.charge(reply())) == (450_000, 2700)
+
+
+def test_the_price_of_an_output_does_not_price_a_model():
+    with pytest.raises(NoPrice):
+        tariff("m", prices=[{"model": "*", "kind": "analysis", "each": "0.04"}]).hold(Bound(1, 1))
+
+
+def test_more_cache_than_input_has_no_cost():
+    odd = reply(prompt_tokens=10, completion_tokens=1, prompt_tokens_details={"cached_tokens": 50})
+    assert tariff("m", prices=[PRICE]).charge(odd) is None
+
+
+@pytest.mark.parametrize(
+    ("entry", "words"),
+    [
+        ({"profile": "openai-compatible"}, "needs a `base_url`"),
+        ({"profile": "openai", "base_url": "https://a.example/v1"}, "give `upstream`"),
+        (
+            {"profile": "openai-compatible", "base_url": "https://a.example/v1?key=sk-1"},
+            "no user, key or query",
+        ),
+        (
+            {"profile": "openai", "prices": [{"model": "*", "kind": "model"}]},
+            r"prices\[0\]: the field 'per_mil",
+        ),
+    ],
+)
+def test_a_mistaken_entry_is_explained(entry, words):
+    with pytest.raises(InputError, match=rf"counterfoil.yaml:\d+: providers.p.*{words}") as raised:
+        setup_of(p=entry)
+    assert "sk-1" not in str(raised.value)
+
+
+def test_each_provider_tells_where_its_chat_api_is():
+    together = {"profile": "openai-compatible", "base_url": "https://api.together.xyz/v1/", "key_env": "T"}
+    builtin = {name: {"profile": name} for name in ("openai", "openrouter", "anthropic", "gemini", "fal")}
+    setup = setup_of(together=together, **builtin)
+    endpoints = [setup.chat_endpoint(name) for name in ("together", "openai", "openrouter", "gemini")]
+    assert [(each.base_url, each.key_variable) for each in endpoints] == [
+        ("https://api.together.xyz/v1", "T"),
+        ("https://api.openai.com/v1", "OPENAI_API_KEY"),
+        ("https://openrouter.ai/api/v1", "OPENROUTER_API_KEY"),
+        ("https://generativelanguage.googleapis.com/v1beta/openai", "GEMINI_API_KEY"),
+    ]
+    with pytest.raises(InputError, match="no Chat Completions"):
+        setup.chat_endpoint("fal")
+
+
+def test_the_manuals_examples_load():
+    manual = (ROOT / "docs" / "model-calls.md").read_text()
+    config, routes = map(yaml.safe_load, re.findall(r"```yaml\n(.*?)```", manual, re.DOTALL))
+    assert setup_of(**config["providers"]).provider("together").assumed_tokens.output == 4000
+    assert Profile(format=1, hosts=["a.example"], **routes).models[0].dialect == "chat"
+    assert [name for name, _ in AssumedTokens() if f"| `{name}` |" not in manual] == []
