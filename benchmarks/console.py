@@ -27,7 +27,7 @@ from counterfoil.v1 import dispatcher_pb2, judge_pb2, ledger_pb2, purchase_pb2, 
 from counterfoil.v1.artifacts_pb2 import ArtifactRef
 from counterfoil_dispatcher import store as dispatcher
 from counterfoil_judge import store as judge
-from counterfoil_ledger.store import accounts, submissions
+from counterfoil_ledger.store import account_store, submission_store
 from counterfoil_review import store as review
 
 COMMAND = [sys.executable, "-m", "counterfoil"]
@@ -107,14 +107,14 @@ def fill_ledger(home: Home, manifest: run_pb2.Manifest) -> None:
     with writing(home, "ledger") as connection:
         for number, trial in enumerate(manifest.trials):
             for each in purchases(manifest.run_id, trial, number):
-                submissions.add(connection, each, nonce=each.id, now=0)
+                submission_store.add(connection, each, nonce=each.id, now=0)
                 for event in ("claimed", "charged"):
-                    accounts.enter(connection, ledger_pb2.Entry(event=event, subject_id=each.id))
+                    account_store.enter(connection, ledger_pb2.Entry(event=event, subject_id=each.id))
         for subject in ("suite:large", *(f"job:job-{n}" for n in range(GUARD_JOBS))):
             consent = ledger_pb2.Authorization(
                 id=subject, subject=subject, participants=["a"], total_micros=10**9
             )
-            accounts.save_authorization(connection, consent)
+            account_store.save_authorization(connection, consent)
 
 
 def fill_dispatcher(home: Home, manifest: run_pb2.Manifest, log: ArtifactRef) -> None:

@@ -20,7 +20,7 @@ from PIL import Image
 
 from counterfoil.v1.ledger_pb2 import Operation, Receipt
 from counterfoil.v1.purchase_pb2 import OUTCOME_ACCEPTED
-from counterfoil_submitter.spool_files import line_of
+from counterfoil_submitter.purchases.spool import line_of
 from scripts.command_line import counterfoil
 from scripts.surface import surface
 

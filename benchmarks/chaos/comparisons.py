@@ -27,7 +27,7 @@ def ledger_without_claim_check(folder: Path) -> dict[str, str]:
     assert package
     assert package.origin
     copy = shutil.copytree(Path(package.origin).parent, folder / "counterfoil_ledger")
-    with (copy / "repeats.py").open("a") as rules:
+    with (copy / "rules/repeats.py").open("a") as rules:
         rules.write(_NO_CLAIM_CHECK)
     return {"PYTHONPATH": str(folder)}
 

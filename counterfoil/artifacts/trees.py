@@ -4,15 +4,11 @@ import os
 from collections.abc import Iterable
 from io import BufferedIOBase
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
-from counterfoil.artifacts.store import ArtifactStore
 from counterfoil.errors import InputError, NotFound
-from counterfoil.identity import digest_of_file
+from counterfoil.identity import Record, digest_of_file
 from counterfoil.v1.artifacts_pb2 import ArtifactRef, Tree
-
-if TYPE_CHECKING:
-    from counterfoil.artifacts.remote import RemoteArtifacts
 
 
 def inner_path(path: str) -> str:
@@ -97,8 +93,16 @@ class Folder:
             )
 
 
+class ArtifactReader(Protocol):
+    """The store, or a client of it."""
+
+    def open(self, digest: str) -> BufferedIOBase: ...
+
+    def read_record(self, digest: str, kind: type[Record]) -> Record: ...
+
+
 class StoredTree:
-    def __init__(self, store: "ArtifactStore | RemoteArtifacts", tree_digest: str) -> None:
+    def __init__(self, store: ArtifactReader, tree_digest: str) -> None:
         self._store = store
         self._files = {ref.relative_path: ref for ref in store.read_record(tree_digest, Tree).files}
 

@@ -16,7 +16,8 @@ from counterfoil.project.binding import Providers
 from counterfoil.project.load import Project
 from counterfoil.providers.config import Provider
 from counterfoil.providers.pricing import Price
-from counterfoil.providers.setup import ProviderSetup, Setup, builtin_profiles
+from counterfoil.providers.profile import builtin_profiles
+from counterfoil.providers.setup import ProviderSetup, Setup
 
 _PLACEHOLDER = "counterfoil-placeholder-"
 

@@ -10,7 +10,7 @@ from counterfoil.embedded.supervisor import inherited_environment
 from counterfoil.formats.config import Config
 from counterfoil.project.binding import Providers
 from counterfoil.project.key_leaks import REMOVE_IT, holds_key, looks_like_a_key
-from counterfoil.providers.setup import builtin_profiles
+from counterfoil.providers.profile import builtin_profiles
 from counterfoil.rpc.credentials import Identity
 from counterfoil.runner.environment import basic_environment
 

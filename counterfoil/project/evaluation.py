@@ -16,11 +16,12 @@ from counterfoil.formats.datasets import Template
 from counterfoil.formats.evaluation import EVALUATION_SUFFIXES
 from counterfoil.formats.expectations import load_expectations
 from counterfoil.formats.open_cases import EvaluationFile, fill_agent, fillable_of
+from counterfoil.formats.provider_setup import resolve_setup
 from counterfoil.formats.registry import Registry, evaluation_registry
 from counterfoil.home import CONFIG_FILE, Home, nearest_project
 from counterfoil.project.load import LocalSuite, Project, stored_config
 from counterfoil.providers.patterns import matches
-from counterfoil.providers.setup import builtin_profiles, resolve_setup
+from counterfoil.providers.profile import builtin_profiles
 from counterfoil.v1.run_pb2 import RunSpec
 
 

@@ -12,6 +12,7 @@ from counterfoil.formats import requirements, services
 from counterfoil.formats.config import Config, parse_config
 from counterfoil.formats.expectations import Expectations, load_expectations
 from counterfoil.formats.leaks import check_leaks
+from counterfoil.formats.provider_setup import resolve_setup
 from counterfoil.formats.registry import Registry, load_registry
 from counterfoil.formats.suite import Suite
 from counterfoil.formats.workspace import is_hosts_own
@@ -21,7 +22,7 @@ from counterfoil.project.binding import Providers
 from counterfoil.project.isolation import check_mounts
 from counterfoil.project.key_leaks import REMOVE_IT, holds_key, refuse_keys_in, refuse_keys_shown_to
 from counterfoil.project.skills import Skills
-from counterfoil.providers.setup import Setup, resolve_setup
+from counterfoil.providers.setup import Setup
 from counterfoil.runner.commands import is_runnable
 from counterfoil.runner.hiding import Hidden
 from counterfoil.runner.model_agent.launch import settings_for

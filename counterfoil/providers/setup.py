@@ -1,32 +1,24 @@
 """The profiles and prices in force for one run or job. It holds no key and no upstream."""
 
 from collections.abc import Mapping
-from itertools import combinations
 from typing import Self
 
 from pydantic import Field, ValidationError
 
-from counterfoil.artifacts.trees import Files
-from counterfoil.documents.document import Document, Loaded, load_document
+from counterfoil.documents.document import Document
 from counterfoil.errors import InputError
-from counterfoil.formats.config import Config
 from counterfoil.identity import canonical_json
 from counterfoil.providers.billable_units import may_be_by_megapixel, megapixels
 from counterfoil.providers.config import COMPATIBLE
 from counterfoil.providers.model_endpoints import (
     ChatEndpoint,
-    as_openai_default,
     chat_endpoint_of,
-    compatible_profile,
-    is_openai_style,
 )
 from counterfoil.providers.model_prices import ModelPrice
 from counterfoil.providers.model_routes import AssumedTokens
 from counterfoil.providers.patterns import matches
 from counterfoil.providers.pricing import NoPrice, Price
-from counterfoil.providers.profile import Profile, builtin_profiles
-
-__all__ = ["ProviderSetup", "Setup", "builtin_profiles", "resolve_setup"]
+from counterfoil.providers.profile import Profile
 
 
 class ProviderSetup(Document):
@@ -127,68 +119,3 @@ class Setup(Document):
         # A route that sells several kinds looks among all the prices, and may come to another of this kind.
         held_at = self.price(provider, model, route.kind if route else kind, params)
         return cost(held_at if held_at.kind == kind else of_kind)
-
-
-def _profile(config: Loaded[Config], name: str, files: Files) -> Profile:
-    wanted = config.value.providers[name].profile
-    if wanted == COMPATIBLE:
-        return compatible_profile(builtin_profiles()[wanted], name, config.value.providers[name])
-    if wanted in builtin_profiles():
-        return builtin_profiles()[wanted]
-    at = ("providers", name, "profile")
-    try:
-        exists = files.exists(wanted)
-    except InputError as error:
-        raise config.error(at, str(error)) from None
-    if not exists:
-        known = ", ".join(builtin_profiles())
-        raise config.error(at, f"{wanted!r} is neither a built-in profile ({known}) nor a file.")
-    return load_document(Profile, files, wanted).value
-
-
-def _check_rates(config: Loaded[Config], name: str) -> None:
-    own = config.value.currency
-    for index, price in enumerate(config.value.providers[name].prices):
-        at = ("providers", name, "prices", index)
-        if price.currency not in (None, own) and not price.rate:
-            raise config.error(
-                at, f"this price is in {price.currency}. Add `rate`: what 1 of it is in {own}."
-            )
-        if price.currency == own and price.rate not in (None, 1):
-            raise config.error(at, f"this price is already in {own}. Remove its `rate`.")
-
-
-def _shared_host(one: Profile, other: Profile) -> str | None:
-    for first, second in ((one, other), (other, one)):
-        for host in first.hosts:
-            if matches(host, second.hosts):
-                return host
-    return None
-
-
-def resolve_setup(config: Loaded[Config], files: Files) -> Setup:
-    """`files` is the folder of counterfoil.yaml, in which profile files are found."""
-    providers = {}
-    for name, provider in config.value.providers.items():
-        _check_rates(config, name)
-        providers[name] = ProviderSetup(
-            profile=_profile(config, name, files),
-            prices=[price for price in provider.prices if isinstance(price, Price)],
-            model_prices=[price for price in provider.prices if isinstance(price, ModelPrice)],
-            assumed_tokens=provider.assumed_tokens,
-            private_output_hosts=provider.private_output_hosts,
-            key_env=provider.key_env,
-        )
-    for first, second in combinations(providers, 2):
-        if host := _shared_host(providers[first].profile, providers[second].profile):
-            raise config.error(
-                ("providers", second, "profile"),
-                f"{first!r} and {second!r} both claim {host}, so a request to it could be for either. "
-                "Keep one of them.",
-            )
-    openai_style = [name for name, entry in providers.items() if is_openai_style(entry.profile)]
-    if len(openai_style) == 1 and config.value.providers[only := openai_style[0]].profile == COMPATIBLE:
-        providers[only] = providers[only].model_copy(
-            update={"profile": as_openai_default(providers[only].profile)}
-        )
-    return Setup(currency=config.value.currency, providers=providers)

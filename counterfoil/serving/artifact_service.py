@@ -6,57 +6,61 @@ from collections.abc import AsyncIterator, Sequence
 from counterfoil.artifacts.store import CHUNK_BYTES, SMALL_AT_ONCE, SMALL_BYTES, ArtifactStore
 from counterfoil.errors import InputError
 from counterfoil.rpc.errors import Context
-from counterfoil.v1 import artifacts_pb2 as pb
+from counterfoil.v1 import artifacts_pb2
 from counterfoil.v1.artifacts_pb2_grpc import ArtifactServiceServicer
 
 MAX_UPLOAD_BYTES = 2 << 30
 
 
 def digests_read_by(request: object) -> Sequence[str]:
-    if isinstance(request, pb.DownloadRequest):
+    if isinstance(request, artifacts_pb2.DownloadRequest):
         return [request.digest]
-    return request.digests if isinstance(request, pb.DownloadSmallRequest) else []
+    return request.digests if isinstance(request, artifacts_pb2.DownloadSmallRequest) else []
 
 
 class ArtifactService(ArtifactServiceServicer):
     def __init__(self, store: ArtifactStore) -> None:
         self._store = store
 
-    async def FindMissing(self, request: pb.FindMissingRequest, context: Context) -> pb.FindMissingResponse:
+    async def FindMissing(
+        self, request: artifacts_pb2.FindMissingRequest, context: Context
+    ) -> artifacts_pb2.FindMissingResponse:
         missing = await asyncio.to_thread(lambda: [d for d in request.digests if not self._store.has(d)])
-        return pb.FindMissingResponse(digests=missing)
+        return artifacts_pb2.FindMissingResponse(digests=missing)
 
     async def Upload(
-        self, request_iterator: AsyncIterator[pb.UploadRequest], context: Context
-    ) -> pb.UploadResponse:
+        self, request_iterator: AsyncIterator[artifacts_pb2.UploadRequest], context: Context
+    ) -> artifacts_pb2.UploadResponse:
         request_iterator = aiter(request_iterator)
-        first = await anext(request_iterator, pb.UploadRequest())
+        first = await anext(request_iterator, artifacts_pb2.UploadRequest())
         if (second := await anext(request_iterator, None)) is None:
             digest = await asyncio.to_thread(self._store.put, first.chunk)
-            return pb.UploadResponse(digest=digest, size=len(first.chunk))
+            return artifacts_pb2.UploadResponse(digest=digest, size=len(first.chunk))
         with self._store.incoming() as incoming:
             await asyncio.to_thread(incoming.write, first.chunk + second.chunk)
             async for part in request_iterator:
                 if incoming.size + len(part.chunk) > MAX_UPLOAD_BYTES:
                     raise InputError(f"A file may have at most {MAX_UPLOAD_BYTES >> 30} GiB.")
                 await asyncio.to_thread(incoming.write, part.chunk)
-            return pb.UploadResponse(digest=await asyncio.to_thread(incoming.commit), size=incoming.size)
+            return artifacts_pb2.UploadResponse(
+                digest=await asyncio.to_thread(incoming.commit), size=incoming.size
+            )
 
     async def Download(
-        self, request: pb.DownloadRequest, context: Context
-    ) -> AsyncIterator[pb.DownloadResponse]:
+        self, request: artifacts_pb2.DownloadRequest, context: Context
+    ) -> AsyncIterator[artifacts_pb2.DownloadResponse]:
         with await asyncio.to_thread(self._store.open, request.digest) as file:
             while chunk := await asyncio.to_thread(file.read, CHUNK_BYTES):
-                yield pb.DownloadResponse(chunk=chunk)
+                yield artifacts_pb2.DownloadResponse(chunk=chunk)
 
     async def DownloadSmall(
-        self, request: pb.DownloadSmallRequest, context: Context
-    ) -> pb.DownloadSmallResponse:
+        self, request: artifacts_pb2.DownloadSmallRequest, context: Context
+    ) -> artifacts_pb2.DownloadSmallResponse:
         if len(request.digests) > SMALL_AT_ONCE:
             raise InputError(f"At most {SMALL_AT_ONCE} files are read in one call.")
 
-        def read() -> pb.DownloadSmallResponse:
-            found = pb.DownloadSmallResponse()
+        def read() -> artifacts_pb2.DownloadSmallResponse:
+            found = artifacts_pb2.DownloadSmallResponse()
             for digest in request.digests:
                 with self._store.open(digest) as file:
                     if len(data := file.read(SMALL_BYTES + 1)) <= SMALL_BYTES:

@@ -12,7 +12,8 @@ from counterfoil.project.isolation import check_mounts, fault_of_sandbox
 from counterfoil.project.load import Project
 from counterfoil.project.participants import participant_of, reviewer_of, skills_of
 from counterfoil.providers.config import COMPATIBLE
-from counterfoil.providers.setup import Setup, builtin_profiles
+from counterfoil.providers.profile import builtin_profiles
+from counterfoil.providers.setup import Setup
 from counterfoil.rpc import ledger
 from counterfoil.rpc.connection import Connection
 from counterfoil.runner.hiding import Hidden

@@ -8,7 +8,7 @@ import yaml
 
 from counterfoil.connect import connect
 from counterfoil.home import Home
-from counterfoil.providers.setup import builtin_profiles
+from counterfoil.providers.profile import builtin_profiles
 from counterfoil.rpc import ledger
 from counterfoil.v1 import ledger_pb2 as book
 from counterfoil.v1.purchase_pb2 import DELIVERY_RESULT, SUBMISSION_STATE_UNKNOWN

@@ -1,0 +1,1 @@
+"""The ledger: decides whether a request may be bought, and records what became of it."""

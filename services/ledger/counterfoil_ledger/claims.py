@@ -1,31 +1,24 @@
 """A claim: answered from an earlier submission, refused, or written down as SENDING with its hold."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import sqlalchemy as sa
 
 from counterfoil import clock
+from counterfoil.errors import InputError
 from counterfoil.identity import random_id
-from counterfoil.v1 import ledger_pb2
-from counterfoil.v1 import purchase_pb2 as pb
+from counterfoil.v1 import ledger_pb2, purchase_pb2
+from counterfoil.v1.kinds import HOST_CONTROLLED
 from counterfoil.v1.ledger_pb2 import OperationResult, Permit, Session, Shared
 from counterfoil.v1.names import name_of
-from counterfoil_ledger import (
-    admission,
-    freezing,
-    funding,
-    history,
-    hosting,
-    in_force,
-    permits,
-    refusals,
-    repeats,
-    states,
-)
-from counterfoil_ledger.asking import answer_to
-from counterfoil_ledger.bounds import require, require_amounts
-from counterfoil_ledger.standing import Hearing, Standing, booked_to, is_open_trial
-from counterfoil_ledger.store import accounts, answers, sessions, submissions, tallies
+from counterfoil_ledger import freezes, funding, history, permits, refusals, sessions
+from counterfoil_ledger.permits import answer_ask
+from counterfoil_ledger.rules import admission, repeats, states
+from counterfoil_ledger.rules.admission import refusal
+from counterfoil_ledger.rules.session_state import Hearing, Standing, booked_to, is_open_trial
+from counterfoil_ledger.rules.validation import clipped, require, require_amounts
+from counterfoil_ledger.store import account_store, answer_store, session_store, submission_store, tallies
 
 # Requests that an agent makes at once arrive in any order, so a new one waits this long for the repeats.
 _SIBLINGS_SECONDS = 3.0
@@ -36,28 +29,28 @@ def answer(connection: sa.Connection, operation: ledger_pb2.Operation, hearing: 
     require(claim, "nonce", "sender_id", "session_id")
     require(claim.request, "provider", "kind", "fingerprint")
     require_amounts(claim.request, "hold_micros")
-    if earlier := answers.earlier(connection, claim.nonce, refusals.id_for(claim.nonce)):
+    if earlier := answer_store.earlier(connection, claim.nonce, refusals.id_for(claim.nonce)):
         if earlier.HasField("granted") and earlier.granted.state != states.SENDING:
             return OperationResult(recorded=earlier.granted)
         return earlier
-    claim.request.fingerprint = submissions.fingerprint_of(connection, claim.request)
+    claim.request.fingerprint = submission_store.fingerprint_of(connection, claim.request)
     asking = _Asking(
-        connection, claim, sessions.get(connection, claim.session_id), hearing, operation.traceparent
+        connection, claim, session_store.get(connection, claim.session_id), hearing, operation.traceparent
     )
     if claim.retry_of and asking.is_overtaken():
         # Only the sender was still waiting, so there is no agent's request to put on record.
         return OperationResult(refused=admission.session_ended(asking.session))
     if not asking.standing.is_live(hearing):
         return asking.refuse(admission.session_ended(asking.session))
-    if barred := in_force.bar(connection, asking.session) or hosting.check_buyer(asking.session, claim):
+    if barred := sessions.bar(connection, asking.session) or _check_buyer(asking.session, claim):
         return asking.refuse(barred)
     if is_open_trial(asking.session):
         return asking.in_open_trial()
     if claim.HasField("host"):
         return asking.for_host(asking.standing.permit)
     if asking.session.asks_first:
-        leave = answer_to(connection, asking.standing, claim.request, hearing)
-        if isinstance(leave, pb.Refusal):
+        leave = answer_ask(connection, asking.standing, claim.request, hearing)
+        if isinstance(leave, purchase_pb2.Refusal):
             return asking.refuse(leave)
         if not leave:
             return OperationResult(waiting=True)
@@ -81,15 +74,15 @@ class _Asking:
         return self.standing.session
 
     def for_host(self, permit: Permit | None) -> OperationResult:
-        tries = submissions.tries(self.connection, self.session, permit) if permit else []
-        if claimed := hosting.already_claimed(tries, self.claim.host):
+        tries = submission_store.tries(self.connection, self.session, permit) if permit else []
+        if claimed := _already_claimed(tries, self.claim.host):
             return self._share(Shared(submission=claimed, why=ledger_pb2.SHARING_RETRY))
         return self.under_permit(permit)
 
     def under_permit(self, permit: Permit | None) -> OperationResult:
         connection, session, request = self.connection, self.session, self.claim.request
         case_id = permit.case_id if permit else session.case_id
-        last = submissions.last_try(connection, session, permit) if permit else None
+        last = submission_store.last_try(connection, session, permit) if permit else None
         if (
             permit
             and last
@@ -100,9 +93,9 @@ class _Asking:
             if last.state in states.LIVE:
                 return self._share(shared)
             self._count(shared)
-            return self.refuse(freezing.repeats_unknown(last, session, case_id))
-        if twin := submissions.unknown_twin(connection, request.fingerprint):
-            return self.refuse(freezing.repeats_unknown(twin, session, case_id))
+            return self.refuse(freezes.repeats_unknown(last, session, case_id))
+        if twin := submission_store.unknown_twin(connection, request.fingerprint):
+            return self.refuse(freezes.repeats_unknown(twin, session, case_id))
         if permit is None:
             return self.refuse(admission.no_permit())
         refused = admission.check_permit(permit, last, request) or permits.check_item(
@@ -115,7 +108,7 @@ class _Asking:
         seat = admission.seat_after(last)
         if seat.is_new:
             tallies.slots(session, request.kind, seat.pool).add(connection, 1)
-        item = pb.Submission(
+        item = purchase_pb2.Submission(
             id=random_id("sub"),
             case_id=permit.case_id,
             item_id=permit.item_id,
@@ -128,7 +121,7 @@ class _Asking:
 
     def is_overtaken(self) -> bool:
         """The start that was rate-limited is over."""
-        limited = submissions.get(self.connection, self.claim.retry_of)
+        limited = submission_store.get(self.connection, self.claim.retry_of)
         caller = (limited.caller_session_id, limited.caller_start)
         return not self.standing.is_live(self.hearing) or caller != (self.session.id, self.session.start)
 
@@ -137,25 +130,27 @@ class _Asking:
         connection, session, claim = self.connection, self.session, self.claim
         fingerprint = claim.request.fingerprint
         if claim.retry_of:
-            failed: pb.Submission | None = submissions.get(connection, claim.retry_of)
+            failed: purchase_pb2.Submission | None = submission_store.get(connection, claim.retry_of)
             if shared := self._later_try(claim.retry_of):
                 return self._share(shared)
         else:
             may_be_retry = claim.marked_retry or claim.HasField("host")
             earlier = repeats.Precedents(
-                unfinished=submissions.own_loose_ends(connection, session, fingerprint),
-                latest=answers.latest(connection, session, fingerprint) if may_be_retry else None,
-                stored=answers.next_stored(connection, session, fingerprint) if session.start > 1 else None,
+                unfinished=submission_store.own_loose_ends(connection, session, fingerprint),
+                latest=answer_store.latest(connection, session, fingerprint) if may_be_retry else None,
+                stored=answer_store.next_stored(connection, session, fingerprint)
+                if session.start > 1
+                else None,
                 orphan=None,
             )
             shared = repeats.in_open_trial(session, earlier, claim)
             if question := self._if_inherited(earlier, shared):
                 return question
             if shared:
-                answers.give(connection, session, shared.submission)
+                answer_store.give(connection, session, shared.submission)
                 return self._share(shared)
             failed = earlier.failed if may_be_retry else None
-        unknown_twin = submissions.unknown_twin(connection, fingerprint)
+        unknown_twin = submission_store.unknown_twin(connection, fingerprint)
         if session.start > 1 and not (unknown_twin or failed) and (held_back := self._if_reworded()):
             return held_back
         return self._buy(unknown_twin, failed)
@@ -167,13 +162,13 @@ class _Asking:
             return None
         if not any(map(repeats.awaits_collection, earlier.unfinished)):
             return None
-        ids = submissions.inherited(self.connection, self.session, self.claim)
+        ids = submission_store.inherited(self.connection, self.session, self.claim)
         return OperationResult(inherited=ledger_pb2.Inherited(submission_ids=ids)) if ids else None
 
     def _if_reworded(self) -> OperationResult | None:
         """A new request may be an earlier start's purchase in other words, or with another seed."""
         asked = self.claim.request
-        for bought in submissions.not_given_back(self.connection, self.session):
+        for bought in submission_store.not_given_back(self.connection, self.session):
             if (bought.request.provider, bought.request.model) != (asked.provider, asked.model):
                 continue
             if bought.request.kind != asked.kind:
@@ -184,57 +179,59 @@ class _Asking:
                 f"this trial was started again, and has not repeated the request that bought {bought.id}. "
                 "A different one could buy the same thing twice."
             )
-            return self.refuse(admission.refusal(pb.REFUSAL_REASON_REWORDED, why))
+            return self.refuse(admission.refusal(purchase_pb2.REFUSAL_REASON_REWORDED, why))
         return None
 
     def _later_try(self, submission_id: str) -> Shared | None:
         """The try that an SDK's own retry has made of it meanwhile."""
-        submission = submissions.get(self.connection, submission_id)
+        submission = submission_store.get(self.connection, submission_id)
         while submission.retried_as:
-            submission = submissions.get(self.connection, submission.retried_as)
+            submission = submission_store.get(self.connection, submission.retried_as)
         if submission.id == submission_id:
             return None
         return Shared(submission=submission, why=ledger_pb2.SHARING_RETRY)
 
     def under_standing_permit(self) -> OperationResult:
         connection, session, request = self.connection, self.session, self.claim.request
-        twins = submissions.loose_ends(connection, request.fingerprint)
+        twins = submission_store.loose_ends(connection, request.fingerprint)
         earlier = self._precedents(twins)
         shared = repeats.under_standing_permit(session, earlier, self.claim.marked_retry)
         if question := self._if_inherited(earlier, shared):
             return question
         if shared:
-            answers.give(connection, session, shared.submission)
+            answer_store.give(connection, session, shared.submission)
             return self._share(shared)
         unknown = next((twin for twin in twins if twin.state == states.UNKNOWN), None)
         return self._buy(unknown, earlier.failed if self.claim.marked_retry else None)
 
-    def _buy(self, unknown_twin: pb.Submission | None, failed: pb.Submission | None) -> OperationResult:
+    def _buy(
+        self, unknown_twin: purchase_pb2.Submission | None, failed: purchase_pb2.Submission | None
+    ) -> OperationResult:
         """With no permit. `failed` is the try that this one follows."""
         connection, session, request = self.connection, self.session, self.claim.request
         if unknown_twin:
-            return self.refuse(freezing.repeats_unknown(unknown_twin, session, session.case_id))
-        if refused := freezing.check_channel(connection, session, session.case_id, request):
+            return self.refuse(freezes.repeats_unknown(unknown_twin, session, session.case_id))
+        if refused := freezes.check_channel(connection, session, session.case_id, request):
             return self.refuse(refused)
         if unfunded := self._check_money():
             return unfunded
         # With no plan to name them, each request is an item, and the retry of a failure is its next try.
-        item = pb.Submission(id=random_id("sub"), case_id=session.case_id or "command")
+        item = purchase_pb2.Submission(id=random_id("sub"), case_id=session.case_id or "command")
         item.item_id = item.id.replace("sub_", f"{request.kind}-")
         if failed:
             failed.retried_as, item.item_id = item.id, failed.item_id
-            submissions.save(connection, failed)
+            submission_store.save(connection, failed)
         item.attempt_id = _attempt_id(session.repetition or 1, 1, failed)
-        answers.give(connection, session, self._grant(item))
+        answer_store.give(connection, session, self._grant(item))
         return OperationResult(granted=item)
 
-    def refuse(self, refusal: pb.Refusal) -> OperationResult:
+    def refuse(self, refusal: purchase_pb2.Refusal) -> OperationResult:
         refusal.request.CopyFrom(self.claim.request)
         return OperationResult(
             refused=refusals.record(self.connection, refusal, self.standing, self.claim.nonce)
         )
 
-    def _precedents(self, twins: list[pb.Submission]) -> repeats.Precedents:
+    def _precedents(self, twins: list[purchase_pb2.Submission]) -> repeats.Precedents:
         connection, session, fingerprint = self.connection, self.session, self.claim.request.fingerprint
         may_be_retry = self.claim.marked_retry or session.guard.replay_repeats
         orphans = (
@@ -243,17 +240,19 @@ class _Asking:
             if twin.scope == session.scope
             and twin.caller_session_id != session.id
             and repeats.is_adoptable(twin)
-            and not sessions.get(connection, twin.caller_session_id).is_present(self.hearing)
+            and not session_store.get(connection, twin.caller_session_id).is_present(self.hearing)
         )
         return repeats.Precedents(
             unfinished=[twin for twin in twins if twin.caller_session_id == session.id],
-            latest=answers.latest(connection, session, fingerprint) if may_be_retry else None,
-            stored=answers.next_stored(connection, session, fingerprint) if session.guard.resumable else None,
+            latest=answer_store.latest(connection, session, fingerprint) if may_be_retry else None,
+            stored=answer_store.next_stored(connection, session, fingerprint)
+            if session.guard.resumable
+            else None,
             orphan=next(orphans, None),
         )
 
     def _check_money(self) -> OperationResult | None:
-        funds = accounts.funds_of(self.connection, self.session)
+        funds = account_store.funds_of(self.connection, self.session)
         if funds is None:
             return self.refuse(admission.no_authorization(self.session))
         if tallies.underpriced(self.claim.request).read(self.connection):
@@ -269,7 +268,7 @@ class _Asking:
         else:
             submission.duplicates += shared.why == ledger_pb2.SHARING_DUPLICATE
             submission.excused_duplicates += shared.why == ledger_pb2.SHARING_RETRY
-        submissions.save(self.connection, submission)
+        submission_store.save(self.connection, submission)
         why = name_of(ledger_pb2.Sharing, shared.why).lower()
         history.note(self.connection, submission, "repeated", f"{why} in session {self.session.id}")
 
@@ -278,19 +277,19 @@ class _Asking:
         is_new_caller = submission.caller_session_id != self.session.id or (
             submission.open_trial and submission.caller_start != self.session.start
         )
-        if submission.delivery == pb.DELIVERY_ABANDONED or is_new_caller:
-            submission.delivery = pb.DELIVERY_AWAITED
+        if submission.delivery == purchase_pb2.DELIVERY_ABANDONED or is_new_caller:
+            submission.delivery = purchase_pb2.DELIVERY_AWAITED
         submission.caller_start = self.session.start
         submission.caller_session_id, submission.caller_sender_id = self.session.id, self.claim.sender_id
         self._count(shared)
-        answers.add_share(self.connection, self.claim.nonce, shared)
+        answer_store.add_share(self.connection, self.claim.nonce, shared)
         return OperationResult(shared=shared)
 
-    def _grant(self, item: pb.Submission) -> pb.Submission:
+    def _grant(self, item: purchase_pb2.Submission) -> purchase_pb2.Submission:
         session, claim = self.session, self.claim
         buyer = "reviewer" if session.kind == ledger_pb2.SESSION_KIND_REVIEWER else session.agent_id
         item.MergeFrom(
-            pb.Submission(
+            purchase_pb2.Submission(
                 run_id=session.run_id,
                 agent_id=session.agent_id,
                 repetition=session.repetition,
@@ -310,7 +309,7 @@ class _Asking:
                 state=states.SENDING,
                 exact_hold=claim.exact_hold,
                 held_micros=claim.request.hold_micros,
-                delivery=pb.DELIVERY_AWAITED,
+                delivery=purchase_pb2.DELIVERY_AWAITED,
                 booked_to=booked_to(session),
                 planned_by=buyer,
                 submitted_by=buyer,
@@ -322,13 +321,67 @@ class _Asking:
         if item.open_trial:
             item.host_try = claim.host.try_number
         elif claim.HasField("host"):
-            hosting.prepare(self.connection, item, claim.host)
-        submissions.add(self.connection, item, claim.nonce, self.hearing.now)
+            _mark_as_hosted(self.connection, item, claim.host)
+        submission_store.add(self.connection, item, claim.nonce, self.hearing.now)
         history.hold(self.connection, item)
         return item
 
 
-def _attempt_id(repetition: int, attempt: int, last: pb.Submission | None) -> str:
+def _attempt_id(repetition: int, attempt: int, last: purchase_pb2.Submission | None) -> str:
     """An item's tries are counted on across attempts, since its permit outlives them."""
     tries = int(last.attempt_id.rpartition(".")[2]) if last else 0
     return f"{repetition}.{attempt}.{tries + 1}"
+
+
+def _check_buyer(session: ledger_pb2.Session, claim: ledger_pb2.Claim) -> purchase_pb2.Refusal | None:
+    hosted = session.execution_mode == HOST_CONTROLLED
+    if claim.HasField("host"):
+        if claim.host.try_number < 1:
+            raise InputError("HostSubmission needs a try_number of 1 or more.")
+        if is_open_trial(session) or (hosted and session.kind == ledger_pb2.SESSION_KIND_AGENT):
+            return None
+        return refusal(
+            purchase_pb2.REFUSAL_REASON_HOST_MODE,
+            f"the host sends plans only for a participant of a run in mode {HOST_CONTROLLED}.",
+            "Here the agent makes its own paid calls.",
+        )
+    if hosted and session.kind != ledger_pb2.SESSION_KIND_REVIEWER:
+        return refusal(
+            purchase_pb2.REFUSAL_REASON_HOST_MODE,
+            f"in mode {HOST_CONTROLLED} only the host buys.",
+            "Write the request as a plan and end the turn. The host sends it once it is approved.",
+        )
+    if session.kind == ledger_pb2.SESSION_KIND_PROBE:
+        return refusal(
+            purchase_pb2.REFUSAL_REASON_NO_PERMIT,
+            "a readiness check buys nothing.",
+            "The request was seen and stopped before the network, as it should be.",
+        )
+    if session.kind == ledger_pb2.SESSION_KIND_SHADOW:
+        return refusal(
+            purchase_pb2.REFUSAL_REASON_NO_PERMIT,
+            "a semantic judge buys nothing.",
+            "Judge the answer as it is given.",
+        )
+    return None
+
+
+def _already_claimed(
+    tries: Sequence[purchase_pb2.Submission], host: purchase_pb2.HostSubmission
+) -> purchase_pb2.Submission | None:
+    """A try that a later one has overtaken counts as claimed too, so a delayed call buys nothing."""
+    return next((each for each in tries if each.host_try >= host.try_number), None)
+
+
+def _mark_as_hosted(
+    connection: sa.Connection, submission: purchase_pb2.Submission, host: purchase_pb2.HostSubmission
+) -> None:
+    """Changes the record, which the caller adds in the same transaction."""
+    submission.submitted_by, submission.host_try = "host", host.try_number
+    submission.filled_in.extend(map(clipped, host.filled_in))
+    submission.assistance.extend(map(clipped, host.assistance))
+    entry = history.line(
+        submission, "prepared", f'by the host, from the plan of agent "{submission.planned_by}"'
+    )
+    entry.state = purchase_pb2.SUBMISSION_STATE_PREPARED
+    account_store.enter(connection, entry)

@@ -1,18 +1,66 @@
-"""What only a person may do: consent to spend, end an UNKNOWN, and review a freeze."""
+"""What only a person may decide: budgets, UNKNOWNs, freezes, withdrawals, token limits and baselines."""
 
 import sqlalchemy as sa
 
+from counterfoil import clock
 from counterfoil.errors import Conflict, InputError
-from counterfoil.identity import random_id
+from counterfoil.formats.decisions import LIFT_TOKEN_LIMIT, NEW_COHORT, PROMOTE_BASELINE, WITHDRAW
+from counterfoil.identity import digest_of_record, random_id
 from counterfoil.money import format_amount, format_money
-from counterfoil.v1 import ledger_pb2
-from counterfoil.v1 import purchase_pb2 as pb
+from counterfoil.v1 import ledger_pb2, purchase_pb2
 from counterfoil.v1.ledger_pb2 import Authorization, AuthorizeRequest, ResolveRequest, UnfreezeRequest
 from counterfoil.v1.names import name_of
-from counterfoil_ledger import admission, freezing, history, model_calls, receipts, recording, states
-from counterfoil_ledger.bounds import require, require_amounts
-from counterfoil_ledger.standing import Hearing
-from counterfoil_ledger.store import accounts, cohorts, freezes, sessions, submissions, traffic
+from counterfoil_ledger import cohorts, freezes, history, model_calls, receipts, sessions
+from counterfoil_ledger.rules import admission, states
+from counterfoil_ledger.rules.session_state import Hearing
+from counterfoil_ledger.rules.validation import clipped, require, require_amounts
+from counterfoil_ledger.store import (
+    account_store,
+    cohort_store,
+    decision_store,
+    freeze_store,
+    model_call_store,
+    session_store,
+    submission_store,
+)
+
+Instruction = (
+    ledger_pb2.AuthorizeRequest
+    | ledger_pb2.ResolveRequest
+    | ledger_pb2.UnfreezeRequest
+    | ledger_pb2.RecordDecisionRequest
+)
+_KINDS = {
+    ledger_pb2.AuthorizeRequest: "authorize",
+    ledger_pb2.ResolveRequest: "resolve",
+    ledger_pb2.UnfreezeRequest: "unfreeze",
+}
+
+
+def _is_new(connection: sa.Connection, request: Instruction) -> bool:
+    require(request.decision, "id")
+    if not request.decision.decided_by.strip():
+        raise InputError("A decision needs decided_by: the name of the person who makes it.")
+    earlier = decision_store.request_digest(connection, request.decision.id)
+    if earlier not in (None, digest_of_record(request)):
+        raise Conflict(f"Decision {request.decision.id} is on record, and says something else.")
+    return earlier is None
+
+
+def _save(connection: sa.Connection, request: Instruction, decision: ledger_pb2.Decision) -> None:
+    """`decision` is the request's, with what the ledger has added."""
+    decision.decided_at.CopyFrom(clock.stamp())
+    decision_store.add(connection, decision, digest_of_record(request))
+
+
+def _record(connection: sa.Connection, request: Instruction, subject_id: str, summary: str) -> None:
+    """For a decision whose request says what it does. Terms beside that would be in force nowhere."""
+    if terms := request.decision.WhichOneof("terms"):
+        raise InputError(f"A decision with the terms of a {terms} goes to RecordDecision.")
+    decision = ledger_pb2.Decision()
+    decision.CopyFrom(request.decision)
+    decision.kind, decision.subject_id, decision.summary = _KINDS[type(request)], subject_id, summary
+    _save(connection, request, decision)
 
 
 def _terms_in_words(terms: Authorization) -> str:
@@ -49,13 +97,13 @@ def authorize(connection: sa.Connection, request: AuthorizeRequest) -> ledger_pb
     asked = request.authorization
     require(asked, "subject", "currency")
     require_amounts(asked, "total_micros", "per_agent_micros", "per_call_micros")
-    earlier = next(iter(accounts.list_authorizations(connection, asked.subject)), None)
-    if not recording.is_new(connection, request) and earlier:
-        return accounts.balance_of(connection, earlier)
+    earlier = next(iter(account_store.list_authorizations(connection, asked.subject)), None)
+    if not _is_new(connection, request) and earlier:
+        return account_store.balance_of(connection, earlier)
     terms = _amended(earlier, request)
-    accounts.save_authorization(connection, terms)
+    account_store.save_authorization(connection, terms)
     summary = _terms_in_words(terms)
-    recording.record(connection, request, terms.id, summary)
+    _record(connection, request, terms.id, summary)
     entry = ledger_pb2.Entry(
         event="authorized",
         authorization_id=terms.id,
@@ -64,22 +112,22 @@ def authorize(connection: sa.Connection, request: AuthorizeRequest) -> ledger_pb
         currency=terms.currency,
         detail=summary,
     )
-    accounts.enter(connection, entry)
+    account_store.enter(connection, entry)
     if not terms.subject.startswith(("job:", "run:")):
-        cohort_id = cohorts.current(connection)
+        cohort_id = cohort_store.current(connection)
         for agent_id in terms.participants:
-            freezing.meet(connection, cohort_id, agent_id)
-    return accounts.balance_of(connection, terms)
+            freezes.meet(connection, cohort_id, agent_id)
+    return account_store.balance_of(connection, terms)
 
 
-def _state_in_words(submission: pb.Submission) -> str:
-    return f"{submission.id} is {name_of(pb.SubmissionState, submission.state)}"
+def _state_in_words(submission: purchase_pb2.Submission) -> str:
+    return f"{submission.id} is {name_of(purchase_pb2.SubmissionState, submission.state)}"
 
 
-def _require_unclaimed(connection: sa.Connection, submission: pb.Submission, task_id: str) -> None:
+def _require_unclaimed(connection: sa.Connection, submission: purchase_pb2.Submission, task_id: str) -> None:
     """Otherwise one purchase would be booked twice, and the real one forgotten."""
     wanted = ledger_pb2.Filter(provider=submission.request.provider, task_id=task_id)
-    for other in submissions.listing(
+    for other in submission_store.listing(
         connection, ledger_pb2.ListSubmissionsRequest(filter=wanted)
     ).submissions:
         if other.id != submission.id and other.request.upstream == submission.request.upstream:
@@ -89,7 +137,7 @@ def _require_unclaimed(connection: sa.Connection, submission: pb.Submission, tas
             )
 
 
-def _found(connection: sa.Connection, submission: pb.Submission, request: ResolveRequest) -> str:
+def _found(connection: sa.Connection, submission: purchase_pb2.Submission, request: ResolveRequest) -> str:
     require(request, "task_id")
     if submission.state != states.UNKNOWN:
         raise Conflict(f"{_state_in_words(submission)}. Only an UNKNOWN can be resolved as found.")
@@ -97,12 +145,16 @@ def _found(connection: sa.Connection, submission: pb.Submission, request: Resolv
     evidence = request.decision.evidence_digest
     submission.task_id = request.task_id
     receipts.apply(
-        connection, submission, ledger_pb2.Receipt(outcome=pb.OUTCOME_ACCEPTED, evidence_digest=evidence)
+        connection,
+        submission,
+        ledger_pb2.Receipt(outcome=purchase_pb2.OUTCOME_ACCEPTED, evidence_digest=evidence),
     )
     return f"found as task {request.task_id}"
 
 
-def _corrects(request: ResolveRequest, record: pb.Submission | pb.ModelCall, currency: str) -> str:
+def _corrects(
+    request: ResolveRequest, record: purchase_pb2.Submission | purchase_pb2.ModelCall, currency: str
+) -> str:
     """Words for the history, if the record has a charge. Whoever corrects one must have seen it."""
     if not record.HasField("charge_micros"):
         return ""
@@ -113,10 +165,14 @@ def _corrects(request: ResolveRequest, record: pb.Submission | pb.ModelCall, cur
 
 
 def _book(
-    connection: sa.Connection, submission: pb.Submission, request: ResolveRequest, micros: int, words: str
+    connection: sa.Connection,
+    submission: purchase_pb2.Submission,
+    request: ResolveRequest,
+    micros: int,
+    words: str,
 ) -> str:
-    causes = freezes.caused_by(connection, submission.id)
-    disputed = any(cause.cause == pb.FREEZE_CAUSE_CROSS_CHECK for cause in causes)
+    causes = freeze_store.caused_by(connection, submission.id)
+    disputed = any(cause.cause == purchase_pb2.FREEZE_CAUSE_CROSS_CHECK for cause in causes)
     if submission.charge_micros or not disputed:
         words += _corrects(request, submission, submission.request.currency)
     if submission.state in (states.SENDING, states.ACKED) and not submission.settled:
@@ -124,13 +180,15 @@ def _book(
     if submission.state == states.UNKNOWN:
         # Without the amount, which a later decision can correct.
         submission.state, submission.detail = states.FAILED, "A person resolved it; there is no output."
-        freezing.end_doubt(connection, submission)
-    history.charge(connection, submission, micros, pb.CHARGE_BASIS_DECISION)
-    freezing.check_charge(connection, submission, micros)
+        freezes.end_doubt(connection, submission)
+    history.charge(connection, submission, micros, purchase_pb2.CHARGE_BASIS_DECISION)
+    freezes.check_charge(connection, submission, micros)
     for cause in causes:
-        is_open_overcharge = cause.cause == pb.FREEZE_CAUSE_OVERCHARGE and not cause.HasField("closed_at")
+        is_open_overcharge = cause.cause == purchase_pb2.FREEZE_CAUSE_OVERCHARGE and not cause.HasField(
+            "closed_at"
+        )
         if is_open_overcharge and micros <= submission.request.hold_micros:
-            freezing.close(connection, submission, cause, "the charge was corrected", request.decision.id)
+            freezes.close(connection, submission, cause, "the charge was corrected", request.decision.id)
     return words
 
 
@@ -141,7 +199,7 @@ def _amount(request: ResolveRequest, subject_id: str) -> int:
     return request.charge_micros
 
 
-def _charged(connection: sa.Connection, submission: pb.Submission, request: ResolveRequest) -> str:
+def _charged(connection: sa.Connection, submission: purchase_pb2.Submission, request: ResolveRequest) -> str:
     micros = _amount(request, submission.id)
     return _book(
         connection,
@@ -152,7 +210,9 @@ def _charged(connection: sa.Connection, submission: pb.Submission, request: Reso
     )
 
 
-def _not_bought(connection: sa.Connection, submission: pb.Submission, request: ResolveRequest) -> str:
+def _not_bought(
+    connection: sa.Connection, submission: purchase_pb2.Submission, request: ResolveRequest
+) -> str:
     if submission.state not in (states.UNKNOWN, states.FAILED):
         raise Conflict(
             f"{_state_in_words(submission)}. Only an UNKNOWN or a FAILED can be resolved as not bought."
@@ -165,17 +225,19 @@ def _not_bought(connection: sa.Connection, submission: pb.Submission, request: R
     return _book(connection, submission, request, 0, "not bought")
 
 
-def _written_off(connection: sa.Connection, submission: pb.Submission, request: ResolveRequest) -> str:
+def _written_off(
+    connection: sa.Connection, submission: purchase_pb2.Submission, request: ResolveRequest
+) -> str:
     if submission.state != states.UNKNOWN:
         raise Conflict(f"{_state_in_words(submission)}. Only an UNKNOWN can be written off.")
     if states.is_written_off(submission):
         raise Conflict(f"{submission.id} is already written off, by decision {submission.resolution_id}.")
-    if submission.scope != freezing.GUARD_SCOPE and not submission.open_trial:
+    if submission.scope != freezes.GUARD_SCOPE and not submission.open_trial:
         raise Conflict(
             f"{submission.id} is of a staged case, where only evidence or a new cohort gets past an UNKNOWN. "
             f"Look it up with: counterfoil ledger reconcile {submission.id}"
         )
-    freezing.end_doubt(connection, submission, "it was written off")
+    freezes.end_doubt(connection, submission, "it was written off")
     return f"written off, with {format_money(submission.held_micros, submission.request.currency)} still held"
 
 
@@ -187,60 +249,137 @@ _RESOLUTIONS = {
 }
 
 
-def resolve(connection: sa.Connection, request: ResolveRequest) -> pb.Submission:
+def resolve(connection: sa.Connection, request: ResolveRequest) -> purchase_pb2.Submission:
     if request.resolution not in _RESOLUTIONS:
         raise InputError("Say how it ended: found, charged or not bought.")
-    submission = submissions.get_by_prefix(connection, request.submission_id)
-    if not recording.is_new(connection, request):
+    submission = submission_store.get_by_prefix(connection, request.submission_id)
+    if not _is_new(connection, request):
         return submission
     was_unknown = submission.state == states.UNKNOWN
     words = _RESOLUTIONS[request.resolution](connection, submission, request)
     if was_unknown:
         submission.resolution_id = request.decision.id
         submission.resolution = name_of(ledger_pb2.Resolution, request.resolution).lower()
-    submissions.save(connection, submission)
-    recording.record(connection, request, submission.id, f"{submission.id}: {words}")
+    submission_store.save(connection, submission)
+    _record(connection, request, submission.id, f"{submission.id}: {words}")
     decision = request.decision
     detail = f"{words}, by {decision.decided_by} in {decision.id}"
     history.decided(connection, submission, "resolved", detail, decision.id)
     return submission
 
 
-def resolve_call(connection: sa.Connection, request: ResolveRequest, hearing: Hearing) -> pb.ModelCall:
+def resolve_call(
+    connection: sa.Connection, request: ResolveRequest, hearing: Hearing
+) -> purchase_pb2.ModelCall:
     """The tokens of a call that was charged stay held, unless the record says how many they were."""
     call = model_calls.get(connection, request.model_call_id)
-    if not recording.is_new(connection, request):
+    if not _is_new(connection, request):
         return call
     if request.resolution not in (ledger_pb2.RESOLUTION_CHARGED, ledger_pb2.RESOLUTION_NOT_BOUGHT):
         raise InputError(f"{call.id} is a model call, so it has no task. It was charged, or not bought.")
     correction = _corrects(request, call, call.currency)
-    if not call.ended and sessions.get(connection, call.session_id).is_live(hearing):
+    if not call.ended and session_store.get(connection, call.session_id).is_live(hearing):
         raise Conflict(f"{call.id} may still be answered. Wait until it ends, or until its command does.")
     ran = request.resolution == ledger_pb2.RESOLUTION_CHARGED
     micros = _amount(request, call.id) if ran else 0
     require_amounts(request.usage, *(field.name for field, _ in request.usage.ListFields()))
     model_calls.settle_tokens(connection, call, request.usage if ran else None)
-    recording.record(
+    _record(
         connection, request, call.id, f"{call.id}: charged {format_money(micros, call.currency)}{correction}"
     )
     model_calls.charge(connection, call, micros, request.decision.id)
-    traffic.save_call(connection, call)
+    model_call_store.save_call(connection, call)
     return call
 
 
 def unfreeze(connection: sa.Connection, request: UnfreezeRequest) -> ledger_pb2.UnfreezeResponse:
-    is_new, response, reviewed = recording.is_new(connection, request), ledger_pb2.UnfreezeResponse(), []
+    is_new, response, reviewed = _is_new(connection, request), ledger_pb2.UnfreezeResponse(), []
     for freeze_id in dict.fromkeys(request.freeze_ids):
-        cause = freezes.get(connection, freeze_id)
-        if is_new and not cause.HasField("closed_at") and cause.cause != pb.FREEZE_CAUSE_UNKNOWN_OUTCOME:
+        cause = freeze_store.get(connection, freeze_id)
+        if (
+            is_new
+            and not cause.HasField("closed_at")
+            and cause.cause != purchase_pb2.FREEZE_CAUSE_UNKNOWN_OUTCOME
+        ):
             why = f"reviewed by {request.decision.decided_by} in {request.decision.id}"
-            submission = freezing.subject_of(connection, cause)
-            freezing.close(connection, submission, cause, why, request.decision.id)
+            submission = freezes.subject_of(connection, cause)
+            freezes.close(connection, submission, cause, why, request.decision.id)
             reviewed.append(cause)
         (response.closed if cause.HasField("closed_at") else response.still_open).append(cause)
     if reviewed:
         summary = "; ".join(
             f"{c.provider}/{c.kind} after {c.submission_id or 'a cross-check'} ({c.id})" for c in reviewed
         )
-        recording.record(connection, request, reviewed[0].id, f"unfroze {summary}")
+        _record(connection, request, reviewed[0].id, f"unfroze {summary}")
     return response
+
+
+def _withdraw(connection: sa.Connection, decision: ledger_pb2.Decision) -> tuple[str, str]:
+    terms = decision.withdrawal
+    require(terms, "run_id", "agent_id")
+    if earlier := sessions.withdrawal(connection, terms.run_id, terms.agent_id):
+        raise Conflict(
+            f'Agent "{terms.agent_id}" was already withdrawn from {terms.run_id}, by {earlier.decided_by} '
+            f"at {clock.spell_time(earlier.decided_at)} ({earlier.id})."
+        )
+    return terms.run_id, f'withdrew agent "{terms.agent_id}" from run {terms.run_id}'
+
+
+def _lift(connection: sa.Connection, decision: ledger_pb2.Decision) -> tuple[str, str]:
+    terms = decision.token_limit_lift
+    require(terms, "agent_ids", "old_limits")
+    if bool(terms.run_id) == bool(terms.suite_id):
+        raise InputError("A token limit is lifted for one run or for one suite. Name one of the two.")
+    if "" in terms.agent_ids or "" in terms.old_limits or min(terms.old_limits.values()) <= 0:
+        raise InputError("Name each participant and each step, and give the limit that each step had.")
+    where = f"run {terms.run_id}" if terms.run_id else f"suite {terms.suite_id}"
+    steps = clipped(
+        ", ".join(f"{step} (was {limit:,})" for step, limit in sorted(terms.old_limits.items())), 300
+    )
+    summary = f"lifted the token limit in {where} for {', '.join(terms.agent_ids)} at {steps}"
+    return terms.run_id or terms.suite_id, summary
+
+
+def _new_cohort(connection: sa.Connection, decision: ledger_pb2.Decision) -> tuple[str, str]:
+    terms = decision.new_cohort
+    terms.cohort_id = cohorts.begin(connection, terms, decision.id)
+    whom = ", ".join(terms.participants)
+    return terms.cohort_id, f"left {terms.source_cohort_id} behind, and began {terms.cohort_id} for {whom}"
+
+
+def _promote(connection: sa.Connection, decision: ledger_pb2.Decision) -> tuple[str, str]:
+    terms = decision.baseline_promotion
+    require(terms, "run_id", "suite_id", "suite_version")
+    suite = f"{terms.suite_id}, version {terms.suite_version}"
+    return terms.run_id, f"made run {terms.run_id} the baseline of {suite}"
+
+
+# By the terms: the decision's kind, its word in the history, and what gives its subject and summary.
+_DECISION_KINDS = {
+    "withdrawal": (WITHDRAW, "withdrawn", _withdraw),
+    "token_limit_lift": (LIFT_TOKEN_LIMIT, "limit lifted", _lift),
+    "new_cohort": (NEW_COHORT, "new cohort", _new_cohort),
+    "baseline_promotion": (PROMOTE_BASELINE, "promoted", _promote),
+}
+
+
+def record_decision(
+    connection: sa.Connection, request: ledger_pb2.RecordDecisionRequest
+) -> ledger_pb2.Decision | None:
+    """It is in force from this transaction on."""
+    terms = request.decision.WhichOneof("terms")
+    if terms is None:
+        raise InputError(f"Decision {request.decision.id!r} has no terms, so it decides nothing.")
+    if not _is_new(connection, request):
+        return decision_store.find(connection, request.decision.id)
+    decision = ledger_pb2.Decision()
+    decision.CopyFrom(request.decision)
+    decision.kind, event, carry_out = _DECISION_KINDS[terms]
+    decision.subject_id, decision.summary = carry_out(connection, decision)
+    _save(connection, request, decision)
+    entry = ledger_pb2.Entry(
+        event=event, subject_id=decision.id, decision_id=decision.id, detail=decision.summary
+    )
+    entry.agent_id = decision.withdrawal.agent_id
+    account_store.enter(connection, entry)
+    return decision

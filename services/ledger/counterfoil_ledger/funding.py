@@ -8,10 +8,10 @@ from counterfoil import clock
 from counterfoil.v1 import purchase_pb2
 from counterfoil.v1.ledger_pb2 import Account, Claim, ModelClaim, OperationResult, Session
 from counterfoil.v1.purchase_pb2 import Refusal, RefusalReason
-from counterfoil_ledger import admission
-from counterfoil_ledger.admission import Funds
-from counterfoil_ledger.standing import is_open_trial
-from counterfoil_ledger.store import sessions, submissions, traffic
+from counterfoil_ledger.rules import admission
+from counterfoil_ledger.rules.admission import Funds
+from counterfoil_ledger.rules.session_state import is_open_trial
+from counterfoil_ledger.store import model_call_store, session_store, submission_store
 
 # The longest waits. They are shorter than most SDKs' own timeouts, so that the caller hears why.
 PURCHASE_WAIT_SECONDS = 100.0
@@ -57,18 +57,18 @@ def _less(account: Account, micros: int) -> Account:
 def _once_settled(connection: sa.Connection, funds: Funds, session: Session, waited: float) -> Funds:
     """At best: if all that is in flight should cost nothing."""
     authorization_id, now = funds.authorization.id, clock.now().timestamp()
-    purchases = submissions.held_in_flight(
+    purchases = submission_store.held_in_flight(
         connection, authorization_id, exact_too=waited < EXACT_HOLD_WAIT_SECONDS
     )
     holds = [(session_id, micros, 0) for session_id, micros in purchases.items()]
     holds += [
         (call.session_id, call.held_micros, call.held_tokens)
-        for call in traffic.calls_in_flight(connection, authorization_id)
+        for call in model_call_store.calls_in_flight(connection, authorization_id)
         if now - call.created_at.ToSeconds() < _LONGEST_CALL_SECONDS
     ]
     in_all = of_agent = of_trial = tokens = 0
     for session_id, held_micros, held_tokens in holds:
-        holder = sessions.get(connection, session_id).session
+        holder = session_store.get(connection, session_id).session
         in_all += held_micros
         if holder.agent_id == session.agent_id:
             of_agent += held_micros
@@ -94,8 +94,10 @@ def _refusal(
     if lasting and lasting.reason != refused.reason:
         refused = lasting
     if refused.reason in _OWN_CAPS:
-        calls = traffic.unmetered_calls(connection, session.id)
-        micros = submissions.held_in_doubt(connection, session.id) + sum(call.held_micros for call in calls)
+        calls = model_call_store.unmetered_calls(connection, session.id)
+        micros = submission_store.held_in_doubt(connection, session.id) + sum(
+            call.held_micros for call in calls
+        )
         tokens = sum(call.held_tokens for call in calls)
         but_for_failures = replace(
             funds,

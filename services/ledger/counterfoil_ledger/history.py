@@ -2,13 +2,12 @@
 
 import sqlalchemy as sa
 
-from counterfoil.v1 import ledger_pb2
-from counterfoil.v1 import purchase_pb2 as pb
+from counterfoil.v1 import ledger_pb2, purchase_pb2
 from counterfoil.v1.names import name_of
-from counterfoil_ledger.store import accounts
+from counterfoil_ledger.store import account_store
 
 
-def line(submission: pb.Submission, event: str, detail: str = "") -> ledger_pb2.Entry:
+def line(submission: purchase_pb2.Submission, event: str, detail: str = "") -> ledger_pb2.Entry:
     return ledger_pb2.Entry(
         event=event,
         authorization_id=submission.authorization_id,
@@ -20,32 +19,39 @@ def line(submission: pb.Submission, event: str, detail: str = "") -> ledger_pb2.
     )
 
 
-def note(connection: sa.Connection, submission: pb.Submission, event: str, detail: str = "") -> None:
-    accounts.enter(connection, line(submission, event, detail))
+def note(
+    connection: sa.Connection, submission: purchase_pb2.Submission, event: str, detail: str = ""
+) -> None:
+    account_store.enter(connection, line(submission, event, detail))
 
 
 def decided(
-    connection: sa.Connection, submission: pb.Submission, event: str, detail: str, decision_id: str
+    connection: sa.Connection, submission: purchase_pb2.Submission, event: str, detail: str, decision_id: str
 ) -> None:
     entry = line(submission, event, detail)
     entry.decision_id = decision_id
-    accounts.enter(connection, entry)
+    account_store.enter(connection, entry)
 
 
-def _trial_id(submission: pb.Submission) -> str:
+def _trial_id(submission: purchase_pb2.Submission) -> str:
     return submission.session_id if submission.open_trial else ""
 
 
-def hold(connection: sa.Connection, submission: pb.Submission) -> None:
+def hold(connection: sa.Connection, submission: purchase_pb2.Submission) -> None:
     entry = line(submission, "claimed")
     entry.held_micros = submission.held_micros
-    accounts.enter(connection, entry, _trial_id(submission))
+    account_store.enter(connection, entry, _trial_id(submission))
 
 
 def charge(
-    connection: sa.Connection, submission: pb.Submission, micros: int, basis: pb.ChargeBasis.ValueType
+    connection: sa.Connection,
+    submission: purchase_pb2.Submission,
+    micros: int,
+    basis: purchase_pb2.ChargeBasis.ValueType,
 ) -> None:
-    entry = line(submission, "charged" if micros else "released", name_of(pb.ChargeBasis, basis).lower())
+    entry = line(
+        submission, "charged" if micros else "released", name_of(purchase_pb2.ChargeBasis, basis).lower()
+    )
     entry.held_micros, entry.charged_micros = -submission.held_micros, micros - submission.charge_micros
-    accounts.enter(connection, entry, _trial_id(submission))
+    account_store.enter(connection, entry, _trial_id(submission))
     submission.held_micros, submission.charge_micros, submission.charge_basis = 0, micros, basis

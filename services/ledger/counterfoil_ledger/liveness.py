@@ -10,12 +10,12 @@ import sqlalchemy as sa
 
 from counterfoil.errors import InputError, Unavailable
 from counterfoil.serving.db.database import Database
-from counterfoil.v1 import ledger_pb2
-from counterfoil.v1 import purchase_pb2 as pb
-from counterfoil_ledger import model_calls, receipts, states
-from counterfoil_ledger.bounds import require
-from counterfoil_ledger.standing import Hearing
-from counterfoil_ledger.store import sessions, submissions
+from counterfoil.v1 import ledger_pb2, purchase_pb2
+from counterfoil_ledger import model_calls, receipts
+from counterfoil_ledger.rules import states
+from counterfoil_ledger.rules.session_state import Hearing
+from counterfoil_ledger.rules.validation import require
+from counterfoil_ledger.store import session_store, submission_store
 
 log = logging.getLogger(__name__)
 
@@ -37,37 +37,39 @@ def silence_from_environment() -> float:
 
 
 def hear(connection: sa.Connection, heartbeat: ledger_pb2.Heartbeat, hearing: Hearing) -> None:
-    submissions.hear(connection, heartbeat.nonces, hearing.now)
-    sessions.hear_bindings(connection, heartbeat.binding_ids, hearing.now)
+    submission_store.hear(connection, heartbeat.nonces, hearing.now)
+    session_store.hear_bindings(connection, heartbeat.binding_ids, hearing.now)
 
 
-def _doubt(connection: sa.Connection, submission: pb.Submission, why: str) -> None:
-    submission.sender_done |= sessions.sender_has_ended(connection, submission.sender_id)
-    receipts.apply(connection, submission, ledger_pb2.Receipt(outcome=pb.OUTCOME_UNKNOWN, detail=why))
-    submissions.save(connection, submission)
+def _doubt(connection: sa.Connection, submission: purchase_pb2.Submission, why: str) -> None:
+    submission.sender_done |= session_store.sender_has_ended(connection, submission.sender_id)
+    receipts.apply(
+        connection, submission, ledger_pb2.Receipt(outcome=purchase_pb2.OUTCOME_UNKNOWN, detail=why)
+    )
+    submission_store.save(connection, submission)
 
 
 def end_sender(connection: sa.Connection, ended: ledger_pb2.SenderEnded) -> None:
     require(ended, "sender_id")
-    sessions.end_sender(connection, ended.sender_id)
+    session_store.end_sender(connection, ended.sender_id)
     model_calls.end_sender(connection, ended.sender_id)
-    for submission in submissions.unanswered_of(connection, ended.sender_id):
+    for submission in submission_store.unanswered_of(connection, ended.sender_id):
         if submission.state == states.SENDING or not submission.sender_done:
             _doubt(connection, submission, "Its sender ended without a receipt.")
-    for submission in submissions.awaited_through(connection, ended.sender_id):
-        submission.delivery = pb.DELIVERY_ABANDONED
-        submissions.save(connection, submission)
+    for submission in submission_store.awaited_through(connection, ended.sender_id):
+        submission.delivery = purchase_pb2.DELIVERY_ABANDONED
+        submission_store.save(connection, submission)
 
 
 def end_binding(connection: sa.Connection, ended: ledger_pb2.BindingEnded, hearing: Hearing) -> None:
     require(ended, "binding_id")
-    for standing in sessions.open_on_binding(connection, ended.binding_id):
-        sessions.end(connection, standing.session, hearing.now)
-    sessions.forget_binding(connection, ended.binding_id)
+    for standing in session_store.open_on_binding(connection, ended.binding_id):
+        session_store.end(connection, standing.session, hearing.now)
+    session_store.forget_binding(connection, ended.binding_id)
 
 
 def sweep(connection: sa.Connection, hearing: Hearing) -> None:
-    for submission in submissions.overdue(connection, hearing):
+    for submission in submission_store.overdue(connection, hearing):
         _doubt(
             connection, submission, "No receipt came before its sender fell silent or its session drained."
         )
@@ -92,13 +94,15 @@ class Watch:
 
     async def _look(self) -> None:
         self.busy = await self._database.read(
-            lambda connection: submissions.any_under_way(connection, ledger_pb2.Filter(), until_settled=False)
+            lambda connection: submission_store.any_under_way(
+                connection, ledger_pb2.Filter(), until_settled=False
+            )
         )
         hearing = self.hearing()
         self._looked_at = hearing.now
         if not self.busy:
             return
-        if await self._database.read(lambda connection: submissions.overdue(connection, hearing)):
+        if await self._database.read(lambda connection: submission_store.overdue(connection, hearing)):
             await self._database.write(lambda connection: sweep(connection, hearing))
 
     async def run(self) -> None:

@@ -7,13 +7,13 @@ import sqlalchemy as sa
 from counterfoil import clock
 from counterfoil.errors import InputError, NotFound
 from counterfoil.identity import derived_id
-from counterfoil.v1 import ledger_pb2
-from counterfoil.v1 import purchase_pb2 as pb
+from counterfoil.v1 import ledger_pb2, purchase_pb2
 from counterfoil.v1.ledger_pb2 import ModelClaim, ModelReceipt, OperationResult
-from counterfoil_ledger import admission, funding, in_force, refusals
-from counterfoil_ledger.bounds import clipped, is_amount, require, require_amounts
-from counterfoil_ledger.standing import Hearing, Standing, booked_to, is_open_trial
-from counterfoil_ledger.store import accounts, recorded_calls, sessions, tallies, traffic
+from counterfoil_ledger import funding, refusals, sessions
+from counterfoil_ledger.rules import admission
+from counterfoil_ledger.rules.session_state import Hearing, Standing, booked_to, is_open_trial
+from counterfoil_ledger.rules.validation import clipped, is_amount, require, require_amounts
+from counterfoil_ledger.store import account_store, model_call_store, session_store, tallies, traffic_store
 
 _ASSISTANTS = (
     ledger_pb2.SESSION_KIND_REVIEWER,
@@ -23,7 +23,7 @@ _ASSISTANTS = (
 _MAX_NAME = 200
 
 
-def _line(call: pb.ModelCall, event: str, held: int, charged: int = 0) -> ledger_pb2.Entry:
+def _line(call: purchase_pb2.ModelCall, event: str, held: int, charged: int = 0) -> ledger_pb2.Entry:
     return ledger_pb2.Entry(
         event=event,
         authorization_id=call.authorization_id,
@@ -40,27 +40,29 @@ def _trial_id(session: ledger_pb2.Session) -> str:
     return session.id if is_open_trial(session) else ""
 
 
-def get(connection: sa.Connection, call_id: str) -> pb.ModelCall:
-    if call := traffic.find_call(connection, call_id):
+def get(connection: sa.Connection, call_id: str) -> purchase_pb2.ModelCall:
+    if call := model_call_store.find_call(connection, call_id):
         return call
     raise NotFound(
         f"There is no model call {call_id!r}. List them with: counterfoil ledger list --model-calls"
     )
 
 
-def charge(connection: sa.Connection, call: pb.ModelCall, micros: int, decision_id: str = "") -> None:
+def charge(
+    connection: sa.Connection, call: purchase_pb2.ModelCall, micros: int, decision_id: str = ""
+) -> None:
     """Changes the record, which the caller saves."""
     entry = _line(call, "charged" if micros else "released", -call.held_micros, micros - call.charge_micros)
     entry.decision_id = decision_id
-    accounts.enter(connection, entry, _trial_id(sessions.get(connection, call.session_id).session))
+    account_store.enter(connection, entry, _trial_id(session_store.get(connection, call.session_id).session))
     call.held_micros, call.charge_micros = 0, micros
 
 
 def _funds(connection: sa.Connection, session: ledger_pb2.Session) -> admission.Funds | None:
     """Work for a lane draws on that participant's share, so that it cannot starve the others."""
-    funds = accounts.funds_of(connection, session)
+    funds = account_store.funds_of(connection, session)
     if funds is None and session.kind in _ASSISTANTS:
-        return accounts.common_funds(connection, session.authorization_id)
+        return account_store.common_funds(connection, session.authorization_id)
     return funds
 
 
@@ -74,11 +76,11 @@ def _hold(
     session = standing.session
     if not standing.is_live(hearing):
         return OperationResult(refused=admission.session_ended(session))
-    if barred := in_force.bar(connection, session):
+    if barred := sessions.bar(connection, session):
         return OperationResult(refused=barred)
     if funds is None:
         return OperationResult(refused=admission.no_authorization(session))
-    if in_force.limits_tokens(connection, session):
+    if sessions.limits_tokens(connection, session):
         funds = replace(funds, tokens_used=tallies.tokens(session).read(connection))
     return funding.hold_for_call(connection, funds, session, claim)
 
@@ -95,21 +97,21 @@ def _require_range(claim: ModelClaim) -> None:
 
 def _replay(
     connection: sa.Connection, claim: ModelClaim, standing: Standing, hearing: Hearing
-) -> pb.ModelCall | None:
+) -> purchase_pb2.ModelCall | None:
     """What an earlier start of the trial was answered."""
     session = standing.session
     if session.start <= 1 or not claim.HasField("recorded"):
         return None
-    if call_id := recorded_calls.given_to(connection, claim.nonce):
+    if call_id := model_call_store.given_to(connection, claim.nonce):
         return get(connection, call_id)
-    if not standing.is_live(hearing) or in_force.bar(connection, session):
+    if not standing.is_live(hearing) or sessions.bar(connection, session):
         return None
-    call_id = recorded_calls.take_answer(connection, session, claim.recorded, claim.nonce)
+    call_id = model_call_store.take_answer(connection, session, claim.recorded, claim.nonce)
     if call_id is None:
         return None
     call = get(connection, call_id)
     call.start, call.turn = session.start, session.turn
-    traffic.save_call(connection, call)
+    model_call_store.save_call(connection, call)
     return call
 
 
@@ -119,11 +121,11 @@ def answer(connection: sa.Connection, claim: ModelClaim, hearing: Hearing) -> Op
     if claim.HasField("output"):
         _require_range(claim)
     call_id, model = derived_id("call", claim.nonce), clipped(claim.model, _MAX_NAME)
-    if earlier := traffic.find_call(connection, call_id):
+    if earlier := model_call_store.find_call(connection, call_id):
         return OperationResult(model_call=earlier)
-    if refused := traffic.find_refusal(connection, refusals.id_for(claim.nonce)):
+    if refused := traffic_store.find_refusal(connection, refusals.id_for(claim.nonce)):
         return OperationResult(refused=refused)
-    standing = sessions.get(connection, claim.session_id)
+    standing = session_store.get(connection, claim.session_id)
     if replayed := _replay(connection, claim, standing, hearing):
         return OperationResult(replayed=replayed)
     funds = _funds(connection, standing.session)
@@ -133,13 +135,13 @@ def answer(connection: sa.Connection, claim: ModelClaim, hearing: Hearing) -> Op
             return hold
         refused = hold.refused
         refused.request.CopyFrom(
-            pb.PaidRequest(
+            purchase_pb2.PaidRequest(
                 provider=claim.provider, model=model, hold_micros=claim.hold_micros, currency=claim.currency
             )
         )
         return OperationResult(refused=refusals.record(connection, refused, standing, claim.nonce))
     session = standing.session
-    call = pb.ModelCall(
+    call = purchase_pb2.ModelCall(
         id=call_id,
         session_id=session.id,
         run_id=session.run_id,
@@ -163,31 +165,33 @@ def answer(connection: sa.Connection, claim: ModelClaim, hearing: Hearing) -> Op
     )
     if claim.HasField("recorded"):
         call.request_digest = claim.recorded.digest
-        recorded_calls.add(connection, session, claim.recorded, call.id)
-    traffic.add_call(connection, call)
-    accounts.enter(connection, _line(call, "model call", held=call.held_micros), _trial_id(session))
+        model_call_store.add_recording(connection, session, claim.recorded, call.id)
+    model_call_store.add_call(connection, call)
+    account_store.enter(connection, _line(call, "model call", held=call.held_micros), _trial_id(session))
     if session.token_budget.id:
         tallies.tokens(session).add(connection, call.held_tokens)
     return OperationResult(model_call=call)
 
 
-def _is_whole(usage: pb.TokenUsage) -> bool:
+def _is_whole(usage: purchase_pb2.TokenUsage) -> bool:
     return usage.HasField("input_tokens") and usage.HasField("output_tokens")
 
 
-def _tokens(call: pb.ModelCall) -> int:
+def _tokens(call: purchase_pb2.ModelCall) -> int:
     """What the call counts for in its budget. Half a report leaves the hold in place."""
     reported = call.usage.input_tokens + call.usage.output_tokens
     return reported if _is_whole(call.usage) else max(reported, call.held_tokens)
 
 
-def _recount(connection: sa.Connection, call: pb.ModelCall, counted: int) -> None:
-    session = sessions.get(connection, call.session_id).session
+def _recount(connection: sa.Connection, call: purchase_pb2.ModelCall, counted: int) -> None:
+    session = session_store.get(connection, call.session_id).session
     if session.token_budget.id:
         tallies.tokens(session).add(connection, _tokens(call) - counted)
 
 
-def settle_tokens(connection: sa.Connection, call: pb.ModelCall, usage: pb.TokenUsage | None) -> None:
+def settle_tokens(
+    connection: sa.Connection, call: purchase_pb2.ModelCall, usage: purchase_pb2.TokenUsage | None
+) -> None:
     """On a person's evidence. None: the call never ran. Changes the record, which the caller saves."""
     counted = _tokens(call)
     if usage is not None:
@@ -197,30 +201,32 @@ def settle_tokens(connection: sa.Connection, call: pb.ModelCall, usage: pb.Token
     _recount(connection, call, counted)
 
 
-def _note_usage(call: pb.ModelCall, usage: pb.TokenUsage) -> None:
+def _note_usage(call: purchase_pb2.ModelCall, usage: purchase_pb2.TokenUsage) -> None:
     for field, count in usage.ListFields():
         if is_amount(count) and not call.usage.HasField(field.name):  # type: ignore[arg-type]
             setattr(call.usage, field.name, count)
 
 
-def _keep_only_input(connection: sa.Connection, call: pb.ModelCall, micros: int) -> None:
+def _keep_only_input(connection: sa.Connection, call: purchase_pb2.ModelCall, micros: int) -> None:
     """The provider's own error may yet be billed, but the agent has used no tokens by it."""
     call.held_tokens = 0
     if 0 <= micros < call.held_micros:
-        session = sessions.get(connection, call.session_id).session
-        accounts.enter(connection, _line(call, "released", micros - call.held_micros), _trial_id(session))
+        session = session_store.get(connection, call.session_id).session
+        account_store.enter(
+            connection, _line(call, "released", micros - call.held_micros), _trial_id(session)
+        )
         call.held_micros = micros
 
 
 def end_sender(connection: sa.Connection, sender_id: str) -> None:
     """Its calls keep their holds, and nobody waits for them any more."""
-    for call in traffic.calls_in_flight(connection):
+    for call in model_call_store.calls_in_flight(connection):
         if call.sender_id == sender_id:
             call.ended, call.detail = True, "Its sender ended without a receipt, so its hold is kept."
-            traffic.save_call(connection, call)
+            model_call_store.save_call(connection, call)
 
 
-def take(connection: sa.Connection, receipt: ModelReceipt) -> pb.ModelCall:
+def take(connection: sa.Connection, receipt: ModelReceipt) -> purchase_pb2.ModelCall:
     """The first word on each fact stands, so a repeated receipt changes nothing."""
     call = get(connection, receipt.call_id)
     counted = _tokens(call)
@@ -234,7 +240,7 @@ def take(connection: sa.Connection, receipt: ModelReceipt) -> pb.ModelCall:
     if receipt.HasField("reply") and not call.HasField("reply"):
         call.reply.CopyFrom(receipt.reply)
         if receipt.is_answer:
-            recorded_calls.mark_answered(connection, call.id)
+            model_call_store.mark_answered(connection, call.id)
     if receipt.HasField("http_status") and not call.HasField("http_status"):
         call.http_status = receipt.http_status
     call.resolved_model = call.resolved_model or clipped(receipt.resolved_model, _MAX_NAME)
@@ -245,6 +251,6 @@ def take(connection: sa.Connection, receipt: ModelReceipt) -> pb.ModelCall:
     priced = receipt.HasField("charge_micros") and is_amount(receipt.charge_micros)
     if (priced or free) and not call.HasField("charge_micros"):
         charge(connection, call, receipt.charge_micros if priced else 0)
-    traffic.save_call(connection, call)
+    model_call_store.save_call(connection, call)
     _recount(connection, call, counted)
     return call

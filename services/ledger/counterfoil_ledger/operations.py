@@ -9,9 +9,9 @@ from counterfoil.errors import InputError
 from counterfoil.v1.ledger_pb2 import Operation, OperationResult
 from counterfoil.v1.purchase_pb2 import Visit
 from counterfoil_ledger import claims, liveness, model_calls, receipts, refusals
-from counterfoil_ledger.bounds import clipped, require
-from counterfoil_ledger.standing import Hearing
-from counterfoil_ledger.store import answers, batch, sessions, submissions, traffic
+from counterfoil_ledger.rules.session_state import Hearing
+from counterfoil_ledger.rules.validation import clipped, require
+from counterfoil_ledger.store import answer_store, batch, session_store, submission_store, traffic_store
 
 # Fewer would save nothing, and more would not fit into one statement.
 _WORTH_FORESEEING = range(3, 1000)
@@ -19,7 +19,7 @@ _WORTH_FORESEEING = range(3, 1000)
 
 def _log_visit(connection: sa.Connection, reported: Visit) -> None:
     require(reported, "id", "session_id", "host")
-    session = sessions.get(connection, reported.session_id).session
+    session = session_store.get(connection, reported.session_id).session
     visit = Visit(
         id=reported.id,
         host=clipped(reported.host, 300),
@@ -31,7 +31,7 @@ def _log_visit(connection: sa.Connection, reported: Visit) -> None:
     )
     visit.session_id, visit.run_id, visit.agent_id = session.id, session.run_id, session.agent_id
     visit.repetition, visit.case_id = session.repetition, session.case_id
-    traffic.add_visit(connection, visit)
+    traffic_store.add_visit(connection, visit)
 
 
 def _notice(connection: sa.Connection, operation: Operation, hearing: Hearing) -> None:
@@ -44,7 +44,7 @@ def _notice(connection: sa.Connection, operation: Operation, hearing: Hearing) -
             liveness.end_binding(connection, operation.binding_ended, hearing)
         case "link":
             require(operation.link, "scope", "url", "digest")
-            traffic.save_link(connection, operation.link)
+            traffic_store.save_link(connection, operation.link)
         case "visit":
             _log_visit(connection, operation.visit)
         case _:
@@ -74,8 +74,8 @@ def perform(connection: sa.Connection, operation: Operation, hearing: Hearing) -
 def _foresee(connection: sa.Connection, operations: Sequence[Operation]) -> None:
     wanted = [each.claim for each in operations if each.HasField("claim")]
     reported = {each.receipt.submission_id or each.delivery.submission_id for each in operations} - {""}
-    answers.foresee(connection, {claim.nonce: refusals.id_for(claim.nonce) for claim in wanted})
-    submissions.foresee(connection, list(reported), [claim.request.fingerprint for claim in wanted])
+    answer_store.foresee(connection, {claim.nonce: refusals.id_for(claim.nonce) for claim in wanted})
+    submission_store.foresee(connection, list(reported), [claim.request.fingerprint for claim in wanted])
 
 
 def perform_all(

@@ -1,28 +1,30 @@
-"""Leave to buy one item, and what stands in the way of any request for it."""
+"""Permits to buy one item, and the asks through which a plain agent gets one."""
 
 from dataclasses import replace
 
 import sqlalchemy as sa
 
 from counterfoil.errors import Conflict
-from counterfoil.v1 import ledger_pb2
-from counterfoil.v1 import purchase_pb2 as pb
+from counterfoil.identity import random_id
+from counterfoil.v1 import ledger_pb2, purchase_pb2
 from counterfoil.v1.ledger_pb2 import Permit, Session
-from counterfoil_ledger import admission, freezing, in_force, refusals, states
-from counterfoil_ledger.bounds import require
-from counterfoil_ledger.standing import Standing, is_open_trial
-from counterfoil_ledger.store import accounts, sessions, submissions, tallies
+from counterfoil_ledger import freezes, refusals, sessions
+from counterfoil_ledger.rules import admission, states
+from counterfoil_ledger.rules.session_state import Hearing, Standing, is_open_trial
+from counterfoil_ledger.rules.validation import require
+from counterfoil_ledger.store import account_store, session_store, submission_store, tallies
+from counterfoil_ledger.store.session_store import find_ask, remove_ask, save_ask
 
 
 def check_item(
-    connection: sa.Connection, session: Session, permit: Permit, last: pb.Submission | None
-) -> pb.Refusal | None:
+    connection: sa.Connection, session: Session, permit: Permit, last: purchase_pb2.Submission | None
+) -> purchase_pb2.Refusal | None:
     """Whether a freeze or the quota forbids a new try, whatever its request."""
-    if frozen := freezing.check_channel(connection, session, permit.case_id, permit):
+    if frozen := freezes.check_channel(connection, session, permit.case_id, permit):
         return frozen
     if last and last.state == states.UNKNOWN:
         # The permit now names another channel, but the item may have been bought on the first.
-        return freezing.check_channel(connection, session, permit.case_id, last.request)
+        return freezes.check_channel(connection, session, permit.case_id, last.request)
     quota = next((quota for quota in session.quotas if quota.kind == permit.kind), None)
     if quota is None:
         return None
@@ -30,32 +32,82 @@ def check_item(
     return admission.check_quota(quota, seat, tallies.slots(session, permit.kind, seat.pool).read(connection))
 
 
-def _obstacle(connection: sa.Connection, standing: Standing, permit: Permit) -> pb.Refusal | None:
+def _obstacle(connection: sa.Connection, standing: Standing, permit: Permit) -> purchase_pb2.Refusal | None:
     session = standing.session
     if standing.ended:
         return admission.session_ended(session)
-    if barred := in_force.bar(connection, session):
+    if barred := sessions.bar(connection, session):
         return barred
-    last = submissions.last_try(connection, session, permit)
+    last = submission_store.last_try(connection, session, permit)
     if last and last.state in states.LIVE:
         return None
     if refused := check_item(connection, session, permit, last):
         return refused
-    if accounts.funds_of(connection, session) is None:
+    if account_store.funds_of(connection, session) is None:
         return admission.no_authorization(session)
-    if in_force.limits_tokens(connection, session):
+    if sessions.limits_tokens(connection, session):
         return admission.check_room_for_item(session.token_budget, tallies.tokens(session).read(connection))
     return None
 
 
-def grant(connection: sa.Connection, permit: Permit) -> pb.Refusal | None:
+def grant(connection: sa.Connection, permit: Permit) -> purchase_pb2.Refusal | None:
     """Returns why it was withheld, in which case the session is left with no permit at all."""
     require(permit, "id", "session_id", "case_id", "item_id", "provider", "kind")
-    standing = sessions.get(connection, permit.session_id)
+    standing = session_store.get(connection, permit.session_id)
     if standing.session.kind != ledger_pb2.SESSION_KIND_AGENT:
         raise Conflict(f"Session {permit.session_id} is no agent's, and takes no permit.")
     if is_open_trial(standing.session):
         raise Conflict(f"Session {permit.session_id} has an allowance, and takes no permit.")
     withheld = _obstacle(connection, standing, permit)
-    sessions.set_permit(connection, permit.session_id, None if withheld else permit)
+    session_store.set_permit(connection, permit.session_id, None if withheld else permit)
     return refusals.addressed(withheld, replace(standing, permit=permit)) if withheld else None
+
+
+# A waiting caller claims at least every second. After this long it has left, and the next may ask.
+_GONE_SECONDS = 5.0
+
+
+def _is_permitted(standing: Standing, request: purchase_pb2.PaidRequest) -> bool:
+    return standing.permit is not None and standing.permit.fingerprint == request.fingerprint
+
+
+def answer_ask(
+    connection: sa.Connection, standing: Standing, request: purchase_pb2.PaidRequest, hearing: Hearing
+) -> purchase_pb2.Refusal | bool:
+    """The host's refusal, or whether the request may go on to the usual rules."""
+    session_id = standing.session.id
+    ask, heard_at = find_ask(connection, session_id)
+    if ask and ask.request.fingerprint == request.fingerprint:
+        if not (ask.HasField("declined") or _is_permitted(standing, request)):
+            save_ask(connection, ask, hearing.now)
+            return False
+        remove_ask(connection, session_id)
+        return ask.declined if ask.HasField("declined") else True
+    if _is_permitted(standing, request):
+        return True
+    if ask is None or hearing.now - heard_at > _GONE_SECONDS:
+        save_ask(
+            connection,
+            purchase_pb2.Ask(id=random_id("ask"), session_id=session_id, request=request),
+            hearing.now,
+        )
+    return False
+
+
+def unanswered_ask(connection: sa.Connection, session_id: str) -> purchase_pb2.Ask | None:
+    ask, _ = find_ask(connection, session_id)
+    if (
+        ask is None
+        or ask.HasField("declined")
+        or _is_permitted(session_store.get(connection, session_id), ask.request)
+    ):
+        return None
+    return ask
+
+
+def decline_ask(connection: sa.Connection, declined: purchase_pb2.Ask) -> None:
+    require(declined.declined, "reason", "message")
+    ask, heard_at = find_ask(connection, declined.session_id)
+    if ask and ask.id == declined.id:
+        ask.declined.CopyFrom(declined.declined)
+        save_ask(connection, ask, heard_at)

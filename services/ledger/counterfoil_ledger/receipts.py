@@ -7,46 +7,51 @@ import sqlalchemy as sa
 
 from counterfoil.errors import InputError
 from counterfoil.money import format_money
-from counterfoil.v1 import ledger_pb2
-from counterfoil.v1 import purchase_pb2 as pb
+from counterfoil.v1 import ledger_pb2, purchase_pb2
 from counterfoil.v1.ledger_pb2 import Receipt
 from counterfoil.v1.names import name_of
 from counterfoil.v1.outputs import is_error_page
-from counterfoil_ledger import freezing, history, states
-from counterfoil_ledger.bounds import clipped, is_amount
-from counterfoil_ledger.states import Money, Move, Slot
-from counterfoil_ledger.store import sessions, submissions, tallies, traffic
+from counterfoil_ledger import freezes, history
+from counterfoil_ledger.rules import states
+from counterfoil_ledger.rules.states import Money, Move, Slot
+from counterfoil_ledger.rules.validation import clipped, is_amount
+from counterfoil_ledger.store import session_store, submission_store, tallies, traffic_store
 
 _MAX_CODE = 200
-_SAYS_BOUGHT = (pb.OUTCOME_ACCEPTED, pb.OUTCOME_COMPLETED)
-_FREE = {Money.FREE: pb.CHARGE_BASIS_FREE_REFUSAL, Money.RELEASED: pb.CHARGE_BASIS_NOT_SENT}
+_SAYS_BOUGHT = (purchase_pb2.OUTCOME_ACCEPTED, purchase_pb2.OUTCOME_COMPLETED)
+_FREE = {
+    Money.FREE: purchase_pb2.CHARGE_BASIS_FREE_REFUSAL,
+    Money.RELEASED: purchase_pb2.CHARGE_BASIS_NOT_SENT,
+}
 
 
 @contextmanager
-def _changing(connection: sa.Connection, submission_id: str) -> Iterator[pb.Submission]:
+def _changing(connection: sa.Connection, submission_id: str) -> Iterator[purchase_pb2.Submission]:
     """Saves the submission only if the block changed it, so that a repeated call leaves no mark."""
-    submission, before = submissions.get(connection, submission_id), pb.Submission()
+    submission, before = submission_store.get(connection, submission_id), purchase_pb2.Submission()
     before.CopyFrom(submission)
     yield submission
     if submission != before:
-        submissions.save(connection, submission)
+        submission_store.save(connection, submission)
 
 
-def _proven_outcome(submission: pb.Submission, receipt: Receipt) -> pb.Outcome.ValueType:
+def _proven_outcome(submission: purchase_pb2.Submission, receipt: Receipt) -> purchase_pb2.Outcome.ValueType:
     """Acceptance takes a task id, and only the one who could send can say that nothing left."""
-    if receipt.outcome == pb.OUTCOME_ACCEPTED and not (receipt.task_id or submission.task_id):
-        return pb.OUTCOME_UNKNOWN
-    if receipt.outcome == pb.OUTCOME_NOT_SENT and not submission.sender_done:
-        return pb.OUTCOME_UNKNOWN
+    if receipt.outcome == purchase_pb2.OUTCOME_ACCEPTED and not (receipt.task_id or submission.task_id):
+        return purchase_pb2.OUTCOME_UNKNOWN
+    if receipt.outcome == purchase_pb2.OUTCOME_NOT_SENT and not submission.sender_done:
+        return purchase_pb2.OUTCOME_UNKNOWN
     return receipt.outcome
 
 
 def _is_free_account_rejection(receipt: Receipt) -> bool:
     """No account was there to bill. A hold would take what a job or a trial needs once its key is mended."""
-    return receipt.outcome == pb.OUTCOME_ACCOUNT_REJECTED and not receipt.HasField("charge_micros")
+    return receipt.outcome == purchase_pb2.OUTCOME_ACCOUNT_REJECTED and not receipt.HasField("charge_micros")
 
 
-def _move(connection: sa.Connection, submission: pb.Submission, receipt: Receipt, move: Move) -> None:
+def _move(
+    connection: sa.Connection, submission: purchase_pb2.Submission, receipt: Receipt, move: Move
+) -> None:
     before, submission.state = submission.state, move.state
     submission.error_code, submission.detail = clipped(receipt.error_code, _MAX_CODE), clipped(receipt.detail)
     submission.waiting_for, submission.given_up = "", False
@@ -58,24 +63,24 @@ def _move(connection: sa.Connection, submission: pb.Submission, receipt: Receipt
         submission.replies[name].CopyFrom(reply)
     evidence = f"evidence {receipt.evidence_digest}" if receipt.evidence_digest else ""
     detail = "; ".join(filter(None, (submission.error_code, submission.detail, evidence)))
-    history.note(connection, submission, name_of(pb.SubmissionState, move.state).lower(), detail)
+    history.note(connection, submission, name_of(purchase_pb2.SubmissionState, move.state).lower(), detail)
     if move.money in _FREE:
         history.charge(connection, submission, 0, _FREE[move.money])
     elif not submission.permit_id and _is_free_account_rejection(receipt):
-        history.charge(connection, submission, 0, pb.CHARGE_BASIS_FREE_REFUSAL)
+        history.charge(connection, submission, 0, purchase_pb2.CHARGE_BASIS_FREE_REFUSAL)
     if move.slot is Slot.RETURNED and submission.pool:
         tallies.slots(submission, submission.request.kind, submission.pool).add(connection, -1)
     if before == states.UNKNOWN:
-        freezing.end_doubt(connection, submission)
+        freezes.end_doubt(connection, submission)
     if before != states.ACKED and move.state not in (states.UNKNOWN, states.NOT_SENT):
-        freezing.note_answer(connection, submission)
-    freezing.apply(connection, submission, move.freezes)
+        freezes.note_answer(connection, submission)
+    freezes.apply(connection, submission, move.freezes)
     # A sender that died says nothing about the provider.
     if receipt.from_sender and move.state in (states.UNKNOWN, states.NOT_SENT):
-        freezing.check_outage(connection, submission)
+        freezes.check_outage(connection, submission)
 
 
-def _confirm_charge(connection: sa.Connection, submission: pb.Submission, receipt: Receipt) -> None:
+def _confirm_charge(connection: sa.Connection, submission: purchase_pb2.Submission, receipt: Receipt) -> None:
     if receipt.unpriced_units and not submission.unpriced_units:
         submission.unpriced_units = clipped(receipt.unpriced_units, _MAX_CODE)
         if receipt.units_pass_price:
@@ -84,12 +89,12 @@ def _confirm_charge(connection: sa.Connection, submission: pb.Submission, receip
         return
     # An amount that no account could take confirms nothing, so its hold stays.
     if is_amount(receipt.charge_micros):
-        basis = receipt.charge_basis or pb.CHARGE_BASIS_REPORTED_AMOUNT
+        basis = receipt.charge_basis or purchase_pb2.CHARGE_BASIS_REPORTED_AMOUNT
         history.charge(connection, submission, receipt.charge_micros, basis)
-    freezing.check_charge(connection, submission, receipt.charge_micros)
+    freezes.check_charge(connection, submission, receipt.charge_micros)
 
 
-def _keep_outputs(connection: sa.Connection, submission: pb.Submission, receipt: Receipt) -> None:
+def _keep_outputs(connection: sa.Connection, submission: purchase_pb2.Submission, receipt: Receipt) -> None:
     for index, output in enumerate(receipt.outputs):
         kept = submission.outputs[index] if index < len(submission.outputs) else submission.outputs.add()
         replaces_page = bool(output.digest) and is_error_page(submission, kept)
@@ -102,10 +107,10 @@ def _keep_outputs(connection: sa.Connection, submission: pb.Submission, receipt:
             link = ledger_pb2.Link(
                 scope=submission.scope, url=kept.url, digest=kept.digest, media_type=kept.media_type
             )
-            traffic.save_link(connection, link)
+            traffic_store.save_link(connection, link)
 
 
-def _contradiction(submission: pb.Submission, receipt: Receipt) -> str | None:
+def _contradiction(submission: purchase_pb2.Submission, receipt: Receipt) -> str | None:
     """How a receipt that moved nothing shows a purchase that the books do not have."""
     if receipt.outcome not in _SAYS_BOUGHT:
         return None
@@ -119,7 +124,7 @@ def _contradiction(submission: pb.Submission, receipt: Receipt) -> str | None:
     return None
 
 
-def apply(connection: sa.Connection, submission: pb.Submission, receipt: Receipt) -> None:
+def apply(connection: sa.Connection, submission: purchase_pb2.Submission, receipt: Receipt) -> None:
     """Changes the record, which the caller saves."""
     submission.sender_done |= receipt.from_sender
     outcome = _proven_outcome(submission, receipt)
@@ -127,7 +132,7 @@ def apply(connection: sa.Connection, submission: pb.Submission, receipt: Receipt
         submission.outcome = outcome
         _move(connection, submission, receipt, move)
     elif contradiction := _contradiction(submission, receipt):
-        freezing.freeze(connection, submission, pb.FREEZE_CAUSE_CROSS_CHECK, contradiction)
+        freezes.freeze(connection, submission, purchase_pb2.FREEZE_CAUSE_CROSS_CHECK, contradiction)
     submission.task_id = submission.task_id or receipt.task_id
     submission.provider_request_id = submission.provider_request_id or clipped(
         receipt.provider_request_id, _MAX_CODE
@@ -140,7 +145,7 @@ def apply(connection: sa.Connection, submission: pb.Submission, receipt: Receipt
         _confirm_charge(connection, submission, receipt)
 
 
-def take(connection: sa.Connection, receipt: Receipt) -> pb.Submission:
+def take(connection: sa.Connection, receipt: Receipt) -> purchase_pb2.Submission:
     if receipt.outcome not in states.MOVES[states.SENDING]:
         raise InputError(f"The receipt for {receipt.submission_id!r} has no known outcome.")
     with _changing(connection, receipt.submission_id) as submission:
@@ -148,20 +153,20 @@ def take(connection: sa.Connection, receipt: Receipt) -> pb.Submission:
     return submission
 
 
-def take_delivery(connection: sa.Connection, report: ledger_pb2.DeliveryReport) -> pb.Submission:
-    if not report.delivery or report.delivery not in pb.Delivery.values():
+def take_delivery(connection: sa.Connection, report: ledger_pb2.DeliveryReport) -> purchase_pb2.Submission:
+    if not report.delivery or report.delivery not in purchase_pb2.Delivery.values():
         raise InputError(f"The report on {report.submission_id!r} has no known delivery.")
     with _changing(connection, report.submission_id) as submission:
         submission.delivery = states.further_delivery(submission.delivery, report.delivery)
         if report.turned_away and not submission.result_delivered:
-            submission.delivery = pb.DELIVERY_ABANDONED
+            submission.delivery = purchase_pb2.DELIVERY_ABANDONED
         if report.to_present_start:
-            submission.caller_start = sessions.get(connection, submission.session_id).session.start
-        submission.result_delivered |= report.delivery == pb.DELIVERY_RESULT
+            submission.caller_start = session_store.get(connection, submission.session_id).session.start
+        submission.result_delivered |= report.delivery == purchase_pb2.DELIVERY_RESULT
     return submission
 
 
-def take_watch(connection: sa.Connection, report: ledger_pb2.WatchReport) -> pb.Submission:
+def take_watch(connection: sa.Connection, report: ledger_pb2.WatchReport) -> purchase_pb2.Submission:
     with _changing(connection, report.submission_id) as submission:
         if submission.state != states.SENDING and not submission.settled:
             submission.waiting_for, submission.given_up = clipped(report.waiting_for), report.given_up

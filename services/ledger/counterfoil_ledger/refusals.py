@@ -4,17 +4,17 @@ import sqlalchemy as sa
 
 from counterfoil import clock
 from counterfoil.identity import derived_id
-from counterfoil.v1 import purchase_pb2 as pb
-from counterfoil_ledger.bounds import clipped, require
-from counterfoil_ledger.standing import Standing, booked_to
-from counterfoil_ledger.store import sessions, traffic
+from counterfoil.v1 import purchase_pb2
+from counterfoil_ledger.rules.session_state import Standing, booked_to
+from counterfoil_ledger.rules.validation import clipped, require
+from counterfoil_ledger.store import session_store, traffic_store
 
 
 def id_for(nonce: str) -> str:
     return derived_id("ref", nonce)
 
 
-def addressed(refusal: pb.Refusal, standing: Standing) -> pb.Refusal:
+def addressed(refusal: purchase_pb2.Refusal, standing: Standing) -> purchase_pb2.Refusal:
     session, permit = standing.session, standing.permit
     refusal.session_id, refusal.run_id, refusal.agent_id = session.id, session.run_id, session.agent_id
     refusal.repetition, refusal.booked_to = session.repetition, booked_to(session)
@@ -24,18 +24,20 @@ def addressed(refusal: pb.Refusal, standing: Standing) -> pb.Refusal:
     return refusal
 
 
-def record(connection: sa.Connection, refusal: pb.Refusal, standing: Standing, nonce: str) -> pb.Refusal:
+def record(
+    connection: sa.Connection, refusal: purchase_pb2.Refusal, standing: Standing, nonce: str
+) -> purchase_pb2.Refusal:
     refusal.id = id_for(nonce)
-    traffic.add_refusal(connection, addressed(refusal, standing))
+    traffic_store.add_refusal(connection, addressed(refusal, standing))
     return refusal
 
 
-def record_reported(connection: sa.Connection, reported: pb.Refusal) -> pb.Refusal:
+def record_reported(connection: sa.Connection, reported: purchase_pb2.Refusal) -> purchase_pb2.Refusal:
     """One that the submitter decided. It has no session when the caller could not be identified."""
     require(reported, "id", "reason")
-    if earlier := traffic.find_refusal(connection, reported.id):
+    if earlier := traffic_store.find_refusal(connection, reported.id):
         return earlier
-    refusal = pb.Refusal(
+    refusal = purchase_pb2.Refusal(
         id=reported.id,
         reason=reported.reason,
         message=clipped(reported.message),
@@ -43,6 +45,6 @@ def record_reported(connection: sa.Connection, reported: pb.Refusal) -> pb.Refus
         created_at=clock.stamp(),
     )
     if reported.session_id:
-        addressed(refusal, sessions.get(connection, reported.session_id))
-    traffic.add_refusal(connection, refusal)
+        addressed(refusal, session_store.get(connection, reported.session_id))
+    traffic_store.add_refusal(connection, refusal)
     return refusal

@@ -10,23 +10,23 @@ from counterfoil.errors import InputError, NotFound
 from counterfoil.rpc import fencing
 from counterfoil.rpc.errors import Context
 from counterfoil.serving.db.database import Database, T, Work
-from counterfoil.v1 import ledger_pb2 as pb
+from counterfoil.v1 import ledger_pb2
 from counterfoil.v1.ledger_pb2_grpc import LedgerServiceServicer
-from counterfoil_ledger import (
-    asking,
-    decisions,
-    freezing,
-    in_force,
-    opening,
-    operations,
-    permits,
-    rulings,
-    succession,
-)
-from counterfoil_ledger.bounds import require
+from counterfoil_ledger import cohorts, decisions, freezes, operations, permits, sessions
 from counterfoil_ledger.liveness import Watch
-from counterfoil_ledger.store import accounts, fences, freezes, submissions, tallies, totals, traffic
-from counterfoil_ledger.store import decisions as decided
+from counterfoil_ledger.permits import decline_ask, unanswered_ask
+from counterfoil_ledger.rules.validation import require
+from counterfoil_ledger.store import (
+    account_store,
+    decision_store,
+    freeze_store,
+    model_call_store,
+    session_store,
+    statistics,
+    submission_store,
+    tallies,
+    traffic_store,
+)
 
 
 class LedgerService(LedgerServiceServicer):
@@ -41,80 +41,106 @@ class LedgerService(LedgerServiceServicer):
 
         def fenced(connection: sa.Connection) -> T:
             if fence:
-                fences.require_newest(connection, fence)
+                session_store.check_fencing_token(connection, fence)
             return work(connection)
 
         return await self._database.write(fenced)
 
-    async def Authorize(self, request: pb.AuthorizeRequest, context: Context) -> pb.AuthorizeResponse:
-        return pb.AuthorizeResponse(balance=await self._write(lambda c: decisions.authorize(c, request)))
-
-    async def GetBalances(self, request: pb.GetBalancesRequest, context: Context) -> pb.GetBalancesResponse:
-        def balances(connection: sa.Connection) -> list[pb.Balance]:
-            found = accounts.list_authorizations(connection, request.subject)
-            return [accounts.balance_of(connection, authorization) for authorization in found]
-
-        if request.kind:
-            return await self._read(lambda c: accounts.page_of_balances(c, request.kind, request.page))
-        return pb.GetBalancesResponse(balances=await self._read(balances))
-
-    async def GetTotals(self, request: pb.GetTotalsRequest, context: Context) -> pb.GetTotalsResponse:
-        return pb.GetTotalsResponse(totals=await self._read(lambda c: totals.of_run(c, request)))
-
-    async def GetCohort(self, request: pb.GetCohortRequest, context: Context) -> pb.GetCohortResponse:
-        return await self._read(lambda c: succession.describe(c, request.cohort_id))
-
-    async def KeepBoundary(
-        self, request: pb.KeepBoundaryRequest, context: Context
-    ) -> pb.KeepBoundaryResponse:
-        await self._require_stored("boundary", request.boundary.digest)
-        return pb.KeepBoundaryResponse(
-            boundary=await self._write(lambda c: succession.keep_boundary(c, request))
+    async def Authorize(
+        self, request: ledger_pb2.AuthorizeRequest, context: Context
+    ) -> ledger_pb2.AuthorizeResponse:
+        return ledger_pb2.AuthorizeResponse(
+            balance=await self._write(lambda c: decisions.authorize(c, request))
         )
 
-    async def OpenSession(self, request: pb.OpenSessionRequest, context: Context) -> pb.OpenSessionResponse:
-        def opened(connection: sa.Connection) -> pb.OpenSessionResponse:
-            session = opening.open_session(connection, request.session, self._hearing())
+    async def GetBalances(
+        self, request: ledger_pb2.GetBalancesRequest, context: Context
+    ) -> ledger_pb2.GetBalancesResponse:
+        def balances(connection: sa.Connection) -> list[ledger_pb2.Balance]:
+            found = account_store.list_authorizations(connection, request.subject)
+            return [account_store.balance_of(connection, authorization) for authorization in found]
+
+        if request.kind:
+            return await self._read(lambda c: account_store.page_of_balances(c, request.kind, request.page))
+        return ledger_pb2.GetBalancesResponse(balances=await self._read(balances))
+
+    async def GetTotals(
+        self, request: ledger_pb2.GetTotalsRequest, context: Context
+    ) -> ledger_pb2.GetTotalsResponse:
+        return ledger_pb2.GetTotalsResponse(
+            totals=await self._read(lambda c: statistics.run_totals(c, request))
+        )
+
+    async def GetCohort(
+        self, request: ledger_pb2.GetCohortRequest, context: Context
+    ) -> ledger_pb2.GetCohortResponse:
+        return await self._read(lambda c: cohorts.describe(c, request.cohort_id))
+
+    async def KeepBoundary(
+        self, request: ledger_pb2.KeepBoundaryRequest, context: Context
+    ) -> ledger_pb2.KeepBoundaryResponse:
+        await self._require_stored("boundary", request.boundary.digest)
+        return ledger_pb2.KeepBoundaryResponse(
+            boundary=await self._write(lambda c: cohorts.keep_boundary(c, request))
+        )
+
+    async def OpenSession(
+        self, request: ledger_pb2.OpenSessionRequest, context: Context
+    ) -> ledger_pb2.OpenSessionResponse:
+        def opened(connection: sa.Connection) -> ledger_pb2.OpenSessionResponse:
+            session = sessions.open_session(connection, request.session, self._hearing())
             if not session.token_budget.id:
-                return pb.OpenSessionResponse(session=session)
-            return pb.OpenSessionResponse(
+                return ledger_pb2.OpenSessionResponse(session=session)
+            return ledger_pb2.OpenSessionResponse(
                 session=session,
                 tokens_used=tallies.tokens(session).read(connection),
-                token_limit_lifted=not in_force.limits_tokens(connection, session),
+                token_limit_lifted=not sessions.limits_tokens(connection, session),
             )
 
         return await self._write(opened)
 
     async def CloseSession(
-        self, request: pb.CloseSessionRequest, context: Context
-    ) -> pb.CloseSessionResponse:
-        await self._write(lambda c: opening.close_session(c, request.session_id, self._hearing()))
-        return pb.CloseSessionResponse()
+        self, request: ledger_pb2.CloseSessionRequest, context: Context
+    ) -> ledger_pb2.CloseSessionResponse:
+        await self._write(lambda c: sessions.close_session(c, request.session_id, self._hearing()))
+        return ledger_pb2.CloseSessionResponse()
 
-    async def FindSession(self, request: pb.FindSessionRequest, context: Context) -> pb.FindSessionResponse:
-        session = await self._read(lambda c: opening.find_live(c, request.token_digest, self._hearing()))
-        return pb.FindSessionResponse(session=session)
+    async def FindSession(
+        self, request: ledger_pb2.FindSessionRequest, context: Context
+    ) -> ledger_pb2.FindSessionResponse:
+        session = await self._read(lambda c: sessions.find_live(c, request.token_digest, self._hearing()))
+        return ledger_pb2.FindSessionResponse(session=session)
 
-    async def GrantPermit(self, request: pb.GrantPermitRequest, context: Context) -> pb.GrantPermitResponse:
-        return pb.GrantPermitResponse(withheld=await self._write(lambda c: permits.grant(c, request.permit)))
-
-    async def AwaitAsk(self, request: pb.AwaitAskRequest, context: Context) -> pb.AwaitAskResponse:
-        ask = await self._database.until(
-            lambda c: asking.unanswered(c, request.session_id), bool, request.wait_seconds
+    async def GrantPermit(
+        self, request: ledger_pb2.GrantPermitRequest, context: Context
+    ) -> ledger_pb2.GrantPermitResponse:
+        return ledger_pb2.GrantPermitResponse(
+            withheld=await self._write(lambda c: permits.grant(c, request.permit))
         )
-        return pb.AwaitAskResponse(ask=ask)
 
-    async def DeclineAsk(self, request: pb.DeclineAskRequest, context: Context) -> pb.DeclineAskResponse:
-        await self._write(lambda c: asking.decline(c, request.ask))
-        return pb.DeclineAskResponse()
+    async def AwaitAsk(
+        self, request: ledger_pb2.AwaitAskRequest, context: Context
+    ) -> ledger_pb2.AwaitAskResponse:
+        ask = await self._database.until(
+            lambda c: unanswered_ask(c, request.session_id), bool, request.wait_seconds
+        )
+        return ledger_pb2.AwaitAskResponse(ask=ask)
+
+    async def DeclineAsk(
+        self, request: ledger_pb2.DeclineAskRequest, context: Context
+    ) -> ledger_pb2.DeclineAskResponse:
+        await self._write(lambda c: decline_ask(c, request.ask))
+        return ledger_pb2.DeclineAskResponse()
 
     async def FreezeOnSign(
-        self, request: pb.FreezeOnSignRequest, context: Context
-    ) -> pb.FreezeOnSignResponse:
-        await self._write(lambda c: freezing.freeze_on_sign(c, request))
-        return pb.FreezeOnSignResponse()
+        self, request: ledger_pb2.FreezeOnSignRequest, context: Context
+    ) -> ledger_pb2.FreezeOnSignResponse:
+        await self._write(lambda c: freezes.freeze_on_sign(c, request))
+        return ledger_pb2.FreezeOnSignResponse()
 
-    async def Transact(self, request: pb.TransactRequest, context: Context) -> pb.TransactResponse:
+    async def Transact(
+        self, request: ledger_pb2.TransactRequest, context: Context
+    ) -> ledger_pb2.TransactResponse:
         batch = request.operations
         try:
             results = await self._write(lambda c: operations.perform_all(c, batch, self._hearing()))
@@ -123,90 +149,106 @@ class LedgerService(LedgerServiceServicer):
         if telemetry.enabled():
             for operation, result in zip(batch, results, strict=True):
                 operations.trace(operation, result)
-        return pb.TransactResponse(results=results)
+        return ledger_pb2.TransactResponse(results=results)
 
     async def ResolveLinks(
-        self, request: pb.ResolveLinksRequest, context: Context
-    ) -> pb.ResolveLinksResponse:
-        links = await self._read(lambda c: traffic.known_links(c, request.scope, request.urls))
-        return pb.ResolveLinksResponse(links=links)
+        self, request: ledger_pb2.ResolveLinksRequest, context: Context
+    ) -> ledger_pb2.ResolveLinksResponse:
+        links = await self._read(lambda c: traffic_store.known_links(c, request.scope, request.urls))
+        return ledger_pb2.ResolveLinksResponse(links=links)
 
     async def GetSubmission(
-        self, request: pb.GetSubmissionRequest, context: Context
-    ) -> pb.GetSubmissionResponse:
-        def story(connection: sa.Connection) -> pb.GetSubmissionResponse:
-            submission = submissions.get_by_prefix(connection, request.id)
-            return pb.GetSubmissionResponse(
+        self, request: ledger_pb2.GetSubmissionRequest, context: Context
+    ) -> ledger_pb2.GetSubmissionResponse:
+        def story(connection: sa.Connection) -> ledger_pb2.GetSubmissionResponse:
+            submission = submission_store.get_by_prefix(connection, request.id)
+            return ledger_pb2.GetSubmissionResponse(
                 submission=submission,
-                history=accounts.history_of(connection, submission.id),
-                freezes=freezing.marked(connection, freezes.caused_by(connection, submission.id)),
+                history=account_store.history_of(connection, submission.id),
+                freezes=freezes.marked(connection, freeze_store.caused_by(connection, submission.id)),
             )
 
         return await self._read(story)
 
     async def ListSubmissions(
-        self, request: pb.ListSubmissionsRequest, context: Context
-    ) -> pb.ListSubmissionsResponse:
-        return await self._read(lambda c: submissions.listing(c, request))
+        self, request: ledger_pb2.ListSubmissionsRequest, context: Context
+    ) -> ledger_pb2.ListSubmissionsResponse:
+        return await self._read(lambda c: submission_store.listing(c, request))
 
     async def AwaitSubmissions(
-        self, request: pb.AwaitSubmissionsRequest, context: Context
-    ) -> pb.AwaitSubmissionsResponse:
+        self, request: ledger_pb2.AwaitSubmissionsRequest, context: Context
+    ) -> ledger_pb2.AwaitSubmissionsResponse:
         reached = await self._database.until(
-            lambda c: submissions.have_arrived(c, request), bool, request.wait_seconds
+            lambda c: submission_store.have_arrived(c, request), bool, request.wait_seconds
         )
-        return pb.AwaitSubmissionsResponse(reached=reached)
+        return ledger_pb2.AwaitSubmissionsResponse(reached=reached)
 
     async def ListRefusals(
-        self, request: pb.ListRefusalsRequest, context: Context
-    ) -> pb.ListRefusalsResponse:
-        return await self._read(lambda c: traffic.list_refusals(c, request))
+        self, request: ledger_pb2.ListRefusalsRequest, context: Context
+    ) -> ledger_pb2.ListRefusalsResponse:
+        return await self._read(lambda c: traffic_store.list_refusals(c, request))
 
     async def ListModelCalls(
-        self, request: pb.ListModelCallsRequest, context: Context
-    ) -> pb.ListModelCallsResponse:
-        return await self._read(lambda c: traffic.list_calls(c, request))
+        self, request: ledger_pb2.ListModelCallsRequest, context: Context
+    ) -> ledger_pb2.ListModelCallsResponse:
+        return await self._read(lambda c: model_call_store.list_calls(c, request))
 
-    async def ListVisits(self, request: pb.ListVisitsRequest, context: Context) -> pb.ListVisitsResponse:
-        return await self._read(lambda c: traffic.list_visits(c, request))
+    async def ListVisits(
+        self, request: ledger_pb2.ListVisitsRequest, context: Context
+    ) -> ledger_pb2.ListVisitsResponse:
+        return await self._read(lambda c: traffic_store.list_visits(c, request))
 
-    async def ListFreezes(self, request: pb.ListFreezesRequest, context: Context) -> pb.ListFreezesResponse:
-        return pb.ListFreezesResponse(
-            freezes=await self._read(lambda c: freezing.marked(c, freezes.listing(c, request.include_closed)))
+    async def ListFreezes(
+        self, request: ledger_pb2.ListFreezesRequest, context: Context
+    ) -> ledger_pb2.ListFreezesResponse:
+        return ledger_pb2.ListFreezesResponse(
+            freezes=await self._read(
+                lambda c: freezes.marked(c, freeze_store.listing(c, request.include_closed))
+            )
         )
 
-    async def ListEntries(self, request: pb.ListEntriesRequest, context: Context) -> pb.ListEntriesResponse:
-        return await self._read(lambda c: accounts.list_entries(c, request.page))
+    async def ListEntries(
+        self, request: ledger_pb2.ListEntriesRequest, context: Context
+    ) -> ledger_pb2.ListEntriesResponse:
+        return await self._read(lambda c: account_store.list_entries(c, request.page))
 
     async def ListDecisions(
-        self, request: pb.ListDecisionsRequest, context: Context
-    ) -> pb.ListDecisionsResponse:
+        self, request: ledger_pb2.ListDecisionsRequest, context: Context
+    ) -> ledger_pb2.ListDecisionsResponse:
         found = await self._database.until(
-            lambda c: decided.listing(c, request),
+            lambda c: decision_store.listing(c, request),
             lambda so_far: len(so_far) > request.more_than,
             request.wait_seconds,
         )
-        return pb.ListDecisionsResponse(decisions=found)
+        return ledger_pb2.ListDecisionsResponse(decisions=found)
 
     async def _require_stored(self, what: str, digest: str) -> None:
         if not await asyncio.to_thread(self._artifacts.has, digest):
             raise NotFound(f"The {what} {digest} is not in the artifact store. Store it first.")
 
     async def RecordDecision(
-        self, request: pb.RecordDecisionRequest, context: Context
-    ) -> pb.RecordDecisionResponse:
+        self, request: ledger_pb2.RecordDecisionRequest, context: Context
+    ) -> ledger_pb2.RecordDecisionResponse:
         require(request.decision, "evidence_digest")
         await self._require_stored("evidence", request.decision.evidence_digest)
-        return pb.RecordDecisionResponse(decision=await self._write(lambda c: rulings.record(c, request)))
+        return ledger_pb2.RecordDecisionResponse(
+            decision=await self._write(lambda c: decisions.record_decision(c, request))
+        )
 
-    async def Resolve(self, request: pb.ResolveRequest, context: Context) -> pb.ResolveResponse:
-        if request.resolution != pb.RESOLUTION_WRITTEN_OFF or request.decision.evidence_digest:
+    async def Resolve(
+        self, request: ledger_pb2.ResolveRequest, context: Context
+    ) -> ledger_pb2.ResolveResponse:
+        if request.resolution != ledger_pb2.RESOLUTION_WRITTEN_OFF or request.decision.evidence_digest:
             require(request.decision, "evidence_digest")
             await self._require_stored("evidence", request.decision.evidence_digest)
         if request.model_call_id:
             call = await self._write(lambda c: decisions.resolve_call(c, request, self._hearing()))
-            return pb.ResolveResponse(model_call=call)
-        return pb.ResolveResponse(submission=await self._write(lambda c: decisions.resolve(c, request)))
+            return ledger_pb2.ResolveResponse(model_call=call)
+        return ledger_pb2.ResolveResponse(
+            submission=await self._write(lambda c: decisions.resolve(c, request))
+        )
 
-    async def Unfreeze(self, request: pb.UnfreezeRequest, context: Context) -> pb.UnfreezeResponse:
+    async def Unfreeze(
+        self, request: ledger_pb2.UnfreezeRequest, context: Context
+    ) -> ledger_pb2.UnfreezeResponse:
         return await self._write(lambda c: decisions.unfreeze(c, request))

@@ -20,28 +20,25 @@ from counterfoil.v1.submitter_pb2_grpc import add_SubmitterServiceServicer_to_se
 from counterfoil_submitter import fault_points
 from counterfoil_submitter.background import Background
 from counterfoil_submitter.bindings import Bindings
-from counterfoil_submitter.certificates import Authority
-from counterfoil_submitter.gateway import Gateway, Handler
-from counterfoil_submitter.ledger import Ledger
-from counterfoil_submitter.lookup.search import Search
-from counterfoil_submitter.lookup.service import LookupService
-from counterfoil_submitter.metering.meter import Meter
-from counterfoil_submitter.network import Network
-from counterfoil_submitter.presence import Presence
-from counterfoil_submitter.proxy import Proxy, listen
-from counterfoil_submitter.purchases import Purchases
-from counterfoil_submitter.relay import Relay
-from counterfoil_submitter.retries import Retries
-from counterfoil_submitter.routing import Action
-from counterfoil_submitter.sender import Sender
+from counterfoil_submitter.heartbeat import Presence
+from counterfoil_submitter.ledger_client import Ledger
+from counterfoil_submitter.lookup.service import LookupService, Search
+from counterfoil_submitter.model_calls.handler import Meter
+from counterfoil_submitter.proxy.certificates import Authority
+from counterfoil_submitter.proxy.gateway import Gateway, Handler
+from counterfoil_submitter.proxy.relay import Relay, Visits
+from counterfoil_submitter.proxy.server import Proxy, listen
+from counterfoil_submitter.proxy.sessions import Sessions
+from counterfoil_submitter.proxy.uploads import Uploads
+from counterfoil_submitter.purchases.handler import Purchases
+from counterfoil_submitter.purchases.poller import Means, Watcher
+from counterfoil_submitter.purchases.retries import Retries
+from counterfoil_submitter.purchases.sender import Sender
+from counterfoil_submitter.purchases.spool import Spool
+from counterfoil_submitter.purchases.tasks import Tasks
+from counterfoil_submitter.requests.routing import Action
 from counterfoil_submitter.service import SubmitterService
-from counterfoil_submitter.sessions import Sessions
-from counterfoil_submitter.spool import Spool
-from counterfoil_submitter.tasks import Tasks
-from counterfoil_submitter.uploads import Uploads
-from counterfoil_submitter.visits import Visits
-from counterfoil_submitter.watch import Means
-from counterfoil_submitter.watcher import Watcher
+from counterfoil_submitter.upstream import Network
 
 _OPEN_FILES = 10_240
 

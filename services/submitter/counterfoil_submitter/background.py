@@ -6,9 +6,9 @@ from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any, TypeVar
 
-log = logging.getLogger(__name__)
-
 T = TypeVar("T")
+
+log = logging.getLogger(__name__)
 
 
 class Background:

@@ -1,13 +1,15 @@
 """The keys, upstreams and prices that commands have registered. They live in memory alone."""
 
 import asyncio
+import logging
 import re
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 
+import grpc
 from yarl import URL
 
 from counterfoil.errors import InputError, NotFound
@@ -15,8 +17,13 @@ from counterfoil.formats.services import host_of_service
 from counterfoil.identity import digest_of_bytes
 from counterfoil.providers.profile import Profile
 from counterfoil.providers.setup import Setup
+from counterfoil.rpc.channels import async_channel
+from counterfoil.serving.replicas import for_each_replica
 from counterfoil.v1.purchase_pb2 import PaidRequest
 from counterfoil.v1.submitter_pb2 import AttachRequest, Credential
+from counterfoil.v1.submitter_pb2_grpc import SubmitterServiceStub
+
+log = logging.getLogger(__name__)
 
 _UNREAD_NOTICES = 1000
 # After a restart, a program may be back at the proxy before its command has attached again.
@@ -168,3 +175,35 @@ class Bindings:
     def notify_all(self, notice: str) -> None:
         for binding_id in self._attached:
             self.notify(binding_id, notice)
+
+
+_REATTACH_SECONDS = 1.0
+
+
+async def _relay_to_replica(address: str, request: AttachRequest, binding: Binding) -> None:
+    async with async_channel(address, "submitter") as channel:
+        while True:
+            try:
+                async for message in SubmitterServiceStub(channel).Attach(request, wait_for_ready=True):
+                    if message.notice:
+                        binding.notify(message.notice)
+            except grpc.RpcError as failure:
+                log.warning("The replica at %s dropped a binding (%s)", address, failure.code().name)
+            await asyncio.sleep(_REATTACH_SECONDS)
+
+
+@asynccontextmanager
+async def shared(address: str, request: AttachRequest, binding: Binding) -> AsyncIterator[None]:
+    """With all that `address` stands for, now or later. This replica is among them, which does no harm."""
+    if not address or request.relayed:
+        yield
+        return
+    onward = AttachRequest(relayed=True)
+    onward.MergeFrom(request)
+    sharing = asyncio.create_task(
+        for_each_replica(address, lambda replica: _relay_to_replica(replica, onward, binding))
+    )
+    try:
+        yield
+    finally:
+        sharing.cancel()

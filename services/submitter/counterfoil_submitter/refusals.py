@@ -2,7 +2,7 @@
 
 from counterfoil import clock
 from counterfoil.money import format_money
-from counterfoil.v1 import purchase_pb2 as pb
+from counterfoil.v1 import purchase_pb2
 from counterfoil.v1.names import name_of
 from counterfoil_submitter.limits import spell_size
 
@@ -19,15 +19,15 @@ class Unanswered(Exception):
 class Refused(Unanswered):
     """Stopped by the submitter before the network. It goes on the ledger."""
 
-    def __init__(self, reason: pb.RefusalReason.ValueType, why: str) -> None:
+    def __init__(self, reason: purchase_pb2.RefusalReason.ValueType, why: str) -> None:
         super().__init__(code_of(reason), f"Refused: {why}")
         self.reason = reason
         # As much of it as could be read.
-        self.request = pb.PaidRequest()
+        self.request = purchase_pb2.PaidRequest()
 
 
-def code_of(reason: pb.RefusalReason.ValueType) -> str:
-    return name_of(pb.RefusalReason, reason).lower()
+def code_of(reason: purchase_pb2.RefusalReason.ValueType) -> str:
+    return name_of(purchase_pb2.RefusalReason, reason).lower()
 
 
 def plain(text: str, length: int = 500) -> str:
@@ -37,20 +37,23 @@ def plain(text: str, length: int = 500) -> str:
 
 
 def unreadable(why: str) -> Refused:
-    return Refused(pb.REFUSAL_REASON_UNREADABLE_REQUEST, f"the request cannot be read: {why}.")
+    return Refused(purchase_pb2.REFUSAL_REASON_UNREADABLE_REQUEST, f"the request cannot be read: {why}.")
 
 
 def too_large(what: str, limit: int) -> Refused:
-    return Refused(pb.REFUSAL_REASON_TOO_LARGE, f"{what} may have at most {spell_size(limit)}. Send less.")
+    return Refused(
+        purchase_pb2.REFUSAL_REASON_TOO_LARGE, f"{what} may have at most {spell_size(limit)}. Send less."
+    )
 
 
 def cannot_record(why: str) -> Refused:
     return Refused(
-        pb.REFUSAL_REASON_CANNOT_RECORD, f"{why} Nothing is sent that cannot be recorded, so this was not."
+        purchase_pb2.REFUSAL_REASON_CANNOT_RECORD,
+        f"{why} Nothing is sent that cannot be recorded, so this was not.",
     )
 
 
-def unknown_outcome(submission: pb.Submission) -> Unanswered:
+def unknown_outcome(submission: purchase_pb2.Submission) -> Unanswered:
     request = submission.request
     channel = f"{request.provider}/{request.kind}"
     return Unanswered(
@@ -63,15 +66,15 @@ def unknown_outcome(submission: pb.Submission) -> Unanswered:
     )
 
 
-def not_sent(submission: pb.Submission) -> Unanswered:
+def not_sent(submission: purchase_pb2.Submission) -> Unanswered:
     return Unanswered(
         "not_sent",
         f"Not sent: {submission.detail}. Nothing was bought ({submission.id}), so it is safe to try again.",
     )
 
 
-def no_reply_to_show(submission: pb.Submission, why: str) -> Unanswered:
-    state = name_of(pb.SubmissionState, submission.state)
+def no_reply_to_show(submission: purchase_pb2.Submission, why: str) -> Unanswered:
+    state = name_of(purchase_pb2.SubmissionState, submission.state)
     return Unanswered(
         "no_reply",
         f"Submission {submission.id} is {state}: {why.rstrip('.')}.\n"

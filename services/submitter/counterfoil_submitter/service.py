@@ -7,22 +7,19 @@ from counterfoil.artifacts.store import ArtifactStore
 from counterfoil.errors import Conflict, InputError
 from counterfoil.rpc.channels import LONG_POLL_SECONDS
 from counterfoil.rpc.errors import Context
-from counterfoil.v1 import submitter_pb2 as pb
+from counterfoil.v1 import submitter_pb2
 from counterfoil.v1.ledger_pb2 import BindingEnded, Operation
 from counterfoil.v1.submitter_pb2_grpc import SubmitterServiceServicer
-from counterfoil_submitter.access import access_for
-from counterfoil_submitter.bindings import Account, Binding
-from counterfoil_submitter.hosting.completing import complete_plan
-from counterfoil_submitter.hosting.submitting import Host
-from counterfoil_submitter.plans import as_problem, check_plan, load_plan
-from counterfoil_submitter.presence import Presence
-from counterfoil_submitter.probing.prober import Prober
-from counterfoil_submitter.proxy import Proxy
+from counterfoil_submitter.bindings import Account, Binding, shared
+from counterfoil_submitter.heartbeat import Presence
+from counterfoil_submitter.host_mode.handler import Host
+from counterfoil_submitter.host_mode.plans import as_problem, check_plan, complete_plan, load_plan
+from counterfoil_submitter.probe import Prober
+from counterfoil_submitter.proxy.server import Proxy
+from counterfoil_submitter.proxy.sessions import Sessions, access_for
+from counterfoil_submitter.purchases.retries import Retries
+from counterfoil_submitter.purchases.terms import load_setup
 from counterfoil_submitter.refusals import Refused
-from counterfoil_submitter.replicas import shared
-from counterfoil_submitter.retries import Retries
-from counterfoil_submitter.sessions import Sessions
-from counterfoil_submitter.terms import load_setup
 
 
 class SubmitterService(SubmitterServiceServicer):
@@ -43,7 +40,9 @@ class SubmitterService(SubmitterServiceServicer):
             return account
         raise InputError(f"There is no provider {provider!r}. Add it to counterfoil.yaml.")
 
-    async def Attach(self, request: pb.AttachRequest, context: Context) -> AsyncIterator[pb.AttachResponse]:
+    async def Attach(
+        self, request: submitter_pb2.AttachRequest, context: Context
+    ) -> AsyncIterator[submitter_pb2.AttachResponse]:
         if not request.binding_id:
             raise InputError("A binding needs an id.")
         binding = Binding(request, await asyncio.to_thread(load_setup, self._store, request.setup_digest))
@@ -51,54 +50,66 @@ class SubmitterService(SubmitterServiceServicer):
             with self._bindings.attached(binding):
                 async with shared(self._bindings.replicas, request, binding):
                     await self._sender.ledger.submit(self._presence.heartbeat())
-                    yield pb.AttachResponse(warnings=self._sender.spool.warnings())
+                    yield submitter_pb2.AttachResponse(warnings=self._sender.spool.warnings())
                     while True:
-                        yield pb.AttachResponse(notice=await binding.notices.get())
+                        yield submitter_pb2.AttachResponse(notice=await binding.notices.get())
         finally:
             # When it is the submitter that goes, the command lives on and will attach again. Among replicas
             # it may have done so elsewhere, so there its sessions end once none of them vouches for it.
             if not (self._presence.stopping or self._bindings.replicas or self._bindings.find(binding.id)):
                 self._sender.ledger.submit(Operation(binding_ended=BindingEnded(binding_id=binding.id)))
 
-    async def GetAccess(self, request: pb.GetAccessRequest, context: Context) -> pb.GetAccessResponse:
+    async def GetAccess(
+        self, request: submitter_pb2.GetAccessRequest, context: Context
+    ) -> submitter_pb2.GetAccessResponse:
         if not request.session_token:
             raise InputError("Access needs a session's token.")
         binding, proxy = self._bindings.get(request.binding_id), self._proxy
         await self._sessions.meet(request.session_token, request.session_id)
-        return pb.GetAccessResponse(
+        return submitter_pb2.GetAccessResponse(
             access=access_for(
                 binding, request.session_token, binding.proxy_address or proxy.address, proxy.authority.pem
             )
         )
 
-    async def CheckPlan(self, request: pb.CheckPlanRequest, context: Context) -> pb.CheckPlanResponse:
+    async def CheckPlan(
+        self, request: submitter_pb2.CheckPlanRequest, context: Context
+    ) -> submitter_pb2.CheckPlanResponse:
         account = self._account(request.binding_id, request.provider)
         try:
             plan = await asyncio.to_thread(load_plan, request.plan_digest, self._store)
             paid = await asyncio.to_thread(check_plan, account, plan, request.inputs, self._store)
         except Refused as refused:
-            return pb.CheckPlanResponse(problem=as_problem(refused))
-        return pb.CheckPlanResponse(request=paid)
+            return submitter_pb2.CheckPlanResponse(problem=as_problem(refused))
+        return submitter_pb2.CheckPlanResponse(request=paid)
 
     async def CompletePlan(
-        self, request: pb.CompletePlanRequest, context: Context
-    ) -> pb.CompletePlanResponse:
+        self, request: submitter_pb2.CompletePlanRequest, context: Context
+    ) -> submitter_pb2.CompletePlanResponse:
         account = self._account(request.binding_id, request.provider)
         return await asyncio.to_thread(complete_plan, account, request, self._store)
 
-    async def SubmitPlan(self, request: pb.SubmitPlanRequest, context: Context) -> pb.SubmitPlanResponse:
+    async def SubmitPlan(
+        self, request: submitter_pb2.SubmitPlanRequest, context: Context
+    ) -> submitter_pb2.SubmitPlanResponse:
         await self._bindings.expect(request.binding_id)
         return await self._host.submit(self._account(request.binding_id, request.provider), request)
 
-    async def Generate(self, request: pb.GenerateRequest, context: Context) -> pb.GenerateResponse:
+    async def Generate(
+        self, request: submitter_pb2.GenerateRequest, context: Context
+    ) -> submitter_pb2.GenerateResponse:
         await self._bindings.expect(request.binding_id)
         return await self._host.generate(self._account(request.binding_id, request.provider), request)
 
-    async def Probe(self, request: pb.ProbeRequest, context: Context) -> pb.ProbeResponse:
+    async def Probe(
+        self, request: submitter_pb2.ProbeRequest, context: Context
+    ) -> submitter_pb2.ProbeResponse:
         account = self._account(request.binding_id, request.provider)
         return await Prober(self._sender.network, self._store, account).report(request.models)
 
-    async def Fetch(self, request: pb.FetchRequest, context: Context) -> pb.FetchResponse:
+    async def Fetch(
+        self, request: submitter_pb2.FetchRequest, context: Context
+    ) -> submitter_pb2.FetchResponse:
         ledger, watcher = self._sender.ledger, self._sender.watcher
         submission = await ledger.submission(request.submission_id)
         account = self._account(request.binding_id, submission.request.provider)
@@ -107,16 +118,18 @@ class SubmitterService(SubmitterServiceServicer):
                 f"{submission.id} was sent with another key or upstream, and is fetched with those alone."
             )
         if (watch := watcher.fetch(submission, account)) is None:
-            return pb.FetchResponse(submission=submission)
+            return submitter_pb2.FetchResponse(submission=submission)
         seconds = min(request.wait_seconds, LONG_POLL_SECONDS)
         _, under_way = await asyncio.wait([watcher.tasks[submission.id]], timeout=seconds)
-        return pb.FetchResponse(
+        return submitter_pb2.FetchResponse(
             submission=await ledger.submission(submission.id),
             under_way=bool(under_way),
             failure=watch.failure,
         )
 
-    async def Drain(self, request: pb.DrainRequest, context: Context) -> pb.DrainResponse:
+    async def Drain(
+        self, request: submitter_pb2.DrainRequest, context: Context
+    ) -> submitter_pb2.DrainResponse:
         await self._sender.watcher.pick_up()
         await self._sender.background.until(
             lambda: not self._presence.open_for(request.binding_id),
@@ -124,13 +137,17 @@ class SubmitterService(SubmitterServiceServicer):
         )
         # What callers were shown, and what they were refused, is on the ledger by the time this returns.
         await self._sender.ledger.transact(self._presence.heartbeat())
-        return pb.DrainResponse(open_submission_ids=filter(None, self._presence.open_for(request.binding_id)))
+        return submitter_pb2.DrainResponse(
+            open_submission_ids=filter(None, self._presence.open_for(request.binding_id))
+        )
 
-    async def CountPolls(self, request: pb.CountPollsRequest, context: Context) -> pb.CountPollsResponse:
+    async def CountPolls(
+        self, request: submitter_pb2.CountPollsRequest, context: Context
+    ) -> submitter_pb2.CountPollsResponse:
         return self._retries.count_polls(request.requests)
 
     async def FindLeftTask(
-        self, request: pb.FindLeftTaskRequest, context: Context
-    ) -> pb.FindLeftTaskResponse:
+        self, request: submitter_pb2.FindLeftTaskRequest, context: Context
+    ) -> submitter_pb2.FindLeftTaskResponse:
         left = await self._retries.followers.left_behind(request.requests)
-        return pb.FindLeftTaskResponse(submission_id=left or "")
+        return submitter_pb2.FindLeftTaskResponse(submission_id=left or "")

@@ -7,7 +7,7 @@ import grpc
 import pytest
 import yaml
 
-from counterfoil.providers.setup import builtin_profiles
+from counterfoil.providers.profile import builtin_profiles
 from counterfoil.rpc.channels import blocking_channel
 from counterfoil.v1.lookup_pb2 import SearchTasksRequest
 from counterfoil.v1.lookup_pb2_grpc import LookupServiceStub

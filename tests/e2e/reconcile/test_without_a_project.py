@@ -6,7 +6,7 @@ from contextlib import suppress
 import pytest
 from yarl import URL
 
-from counterfoil_submitter.certificates import Authority
+from counterfoil_submitter.proxy.certificates import Authority
 from tests.support.cli import counterfoil
 from tests.support.purchasing import REAL_KEY
 

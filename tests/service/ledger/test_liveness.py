@@ -6,7 +6,7 @@ from counterfoil.errors import Conflict, NotFound
 from counterfoil.serving.db.database import Database
 from counterfoil.v1 import ledger_pb2 as pb
 from counterfoil_ledger import liveness
-from counterfoil_ledger.standing import Hearing
+from counterfoil_ledger.rules.session_state import Hearing
 from tests.support.ledger import LedgerClient, said, state
 from tests.support.services import ServiceProcess
 from tests.unit.ledger.simulation import MIGRATIONS

@@ -16,9 +16,9 @@ from counterfoil.v1 import ledger_pb2 as book
 from counterfoil.v1 import purchase_pb2 as pb
 from counterfoil_submitter import limits
 from counterfoil_submitter.fault_points import VARIABLE, Point
+from counterfoil_submitter.purchases.sender import Sender
+from counterfoil_submitter.purchases.spool import undelivered_in
 from counterfoil_submitter.refusals import Refused
-from counterfoil_submitter.sender import Sender
-from counterfoil_submitter.spool_files import undelivered_in
 from tests.support.provider_requests import ask_and_hold_on, buy_image, buy_video, eventually, reason
 from tests.support.purchasing import PurchaseServices
 from tests.support.services import ServiceProcess

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from counterfoil.v1 import purchase_pb2, submitter_pb2
-from counterfoil_submitter.poll_schedule import PollSchedule
+from counterfoil_submitter.purchases.poller import PollSchedule
 from tests.service.submitter.test_host_plans import noise
 
 PROMPT = "a hill {model}"

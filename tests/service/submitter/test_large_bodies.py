@@ -12,8 +12,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from counterfoil_submitter.bodies import PIECE_BYTES, Body
-from counterfoil_submitter.json_bodies import LongText, read_data_uri, read_json
+from counterfoil_submitter.requests.bodies import PIECE_BYTES, Body
+from counterfoil_submitter.requests.json_bodies import LongText, read_data_uri, read_json
 from tests.support.provider_requests import IMAGES, buy_image, buy_video
 from tests.support.purchasing import PurchaseServices
 

@@ -6,8 +6,8 @@ import httpx
 
 from counterfoil.identity import digest_of_bytes, random_id
 from counterfoil.v1.ledger_pb2 import CloseSessionRequest
-from counterfoil_submitter.bodies import PIECE_BYTES, Body
-from counterfoil_submitter.detours import without_detours
+from counterfoil_submitter.proxy.output_url_rewrite import without_detours
+from counterfoil_submitter.requests.bodies import PIECE_BYTES, Body
 from tests.support.provider_requests import buy_video, reason
 
 LINK = "https://replicate.delivery/x/out.png"

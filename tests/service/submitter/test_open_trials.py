@@ -8,7 +8,7 @@ import httpx
 import pytest
 
 from counterfoil.v1 import ledger_pb2, purchase_pb2, submitter_pb2
-from counterfoil_submitter import backoff
+from counterfoil_submitter.purchases import sender
 from tests.service.submitter.test_model_calls import ANSWER, CHAT, attach, calls_of, chat, every_dialect
 from tests.support.provider_requests import ask_and_hold_on, buy_image, buy_video, eventually
 from tests.support.purchasing import REAL_KEY
@@ -67,17 +67,17 @@ def test_the_wait_honours_retry_after_grows_and_is_bounded(monkeypatch):
         pauses.append(seconds)
 
     async def wait_in_vain():
-        waiting = backoff.Backoff()
+        waiting = sender.Backoff()
         await waiting.wait_out_rate_limit({"retry-after": "90"})
         while await waiting.wait_out_rate_limit({}):
             pass
 
-    monkeypatch.setattr(backoff.asyncio, "sleep", sleep)
+    monkeypatch.setattr(sender.asyncio, "sleep", sleep)
     asyncio.run(wait_in_vain())
     assert 90 <= pauses[0] <= 91
     assert pauses[1] <= pauses[2] <= pauses[3] <= pauses[-1] <= 60
     assert len(set(pauses)) == len(pauses)
-    assert backoff.RATE_LIMIT_SECONDS - 60 < sum(pauses) <= backoff.RATE_LIMIT_SECONDS
+    assert sender.RATE_LIMIT_SECONDS - 60 < sum(pauses) <= sender.RATE_LIMIT_SECONDS
 
 
 def test_a_rate_limited_model_call_is_waited_out_but_an_empty_account_is_not(services):

@@ -7,8 +7,7 @@ import pytest
 
 from counterfoil.errors import Conflict
 from counterfoil.v1 import ledger_pb2, purchase_pb2
-from counterfoil_submitter.spool import Spool
-from counterfoil_submitter.spool_files import undelivered_in
+from counterfoil_submitter.purchases.spool import Spool, undelivered_in
 from tests.support.provider_requests import eventually
 
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from counterfoil_submitter.request_secrets import without_echoes, without_secrets
+from counterfoil_submitter.requests.redaction import without_echoes, without_secrets
 
 SECRET = "Zq81kT0pLmN4x7Vw2RbC9d"
 PREDICTIONS = "https://api.replicate.com/v1/predictions"

@@ -7,14 +7,15 @@ import yaml
 
 from counterfoil.artifacts.store import ArtifactStore
 from counterfoil.identity import digest_of_bytes
-from counterfoil.providers.setup import ProviderSetup, Setup, builtin_profiles
+from counterfoil.providers.profile import builtin_profiles
+from counterfoil.providers.setup import ProviderSetup, Setup
 from counterfoil.v1 import ledger_pb2 as book
 from counterfoil.v1 import purchase_pb2 as pb
-from counterfoil_submitter import downloads
 from counterfoil_submitter.bindings import Account
-from counterfoil_submitter.certificates import Authority
-from counterfoil_submitter.downloads import Downloads, Failed, is_public
-from counterfoil_submitter.network import Network
+from counterfoil_submitter.proxy.certificates import Authority
+from counterfoil_submitter.purchases import downloads
+from counterfoil_submitter.purchases.downloads import Downloads, Failed, is_public
+from counterfoil_submitter.upstream import Network
 from tests.support.practice_media import photo
 from tests.support.provider_requests import buy_image, buy_video, eventually, reason
 from tests.support.purchasing import PRICES, PurchaseServices, with_limits

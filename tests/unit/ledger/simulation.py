@@ -11,9 +11,15 @@ import counterfoil_ledger
 from counterfoil.errors import Conflict
 from counterfoil.v1 import ledger_pb2 as pb
 from counterfoil.v1 import purchase_pb2 as purchase
-from counterfoil_ledger import decisions, liveness, opening, operations, permits
-from counterfoil_ledger.standing import Hearing
-from counterfoil_ledger.store import accounts, cohorts, freezes, submissions, traffic
+from counterfoil_ledger import decisions, liveness, operations, permits, sessions
+from counterfoil_ledger.rules.session_state import Hearing
+from counterfoil_ledger.store import (
+    account_store,
+    cohort_store,
+    freeze_store,
+    model_call_store,
+    submission_store,
+)
 from tests.support.ledger_auditor import Auditor
 
 MIGRATIONS = Path(counterfoil_ledger.__file__).with_name("migrations")
@@ -44,7 +50,7 @@ class Simulation(RuleBasedStateMachine):
         self.now, self.sender = 1000.0, "first"
         self.sessions, self.authorizations = {}, {}
         self.posted, self.sent, self.calls, self.granted = [], [], [], {}
-        cohorts.ensure_first(connection)
+        cohort_store.ensure_first(connection)
         for caller in (*AGENTS, "guard"):
             self.authorize(caller, 300, None, None)
             self.open_session(caller, "run")
@@ -108,7 +114,7 @@ class Simulation(RuleBasedStateMachine):
     @rule(caller=callers, run=st.sampled_from(["run", "rerun"]))
     def open_session(self, caller, run):
         if caller in self.sessions:
-            opening.close_session(self.connection, self.sessions[caller].id, self.hearing)
+            sessions.close_session(self.connection, self.sessions[caller].id, self.hearing)
         session = self.sessions[caller] = pb.Session(
             id=self.name("session"),
             kind=pb.SESSION_KIND_GUARD if caller == "guard" else pb.SESSION_KIND_AGENT,
@@ -120,7 +126,7 @@ class Simulation(RuleBasedStateMachine):
             guard=pb.GuardPolicy(resumable=caller == "guard" and run == "rerun"),
             ack_drain_seconds=5,
         )
-        opening.open_session(self.connection, session, self.hearing)
+        sessions.open_session(self.connection, session, self.hearing)
 
     @rule(
         caller=callers,
@@ -149,7 +155,7 @@ class Simulation(RuleBasedStateMachine):
     @precondition(lambda self: self.sent)
     @rule(back=recent, caller=callers, item=st.sampled_from("abc"), marked=st.booleans())
     def ask_for_the_same(self, back, caller, item, marked):
-        earlier = submissions.get(self.connection, pick(self.sent, back)).request
+        earlier = submission_store.get(self.connection, pick(self.sent, back)).request
         self.claim(caller, item, earlier.fingerprint, earlier.hold_micros, marked, now=True)
 
     @precondition(lambda self: self.sent)
@@ -192,7 +198,7 @@ class Simulation(RuleBasedStateMachine):
         ending = {"submission_id": pick(self.sent, back), "resolution": how, "charge_micros": charge}
         resolve = pb.ResolveRequest(decision=self.decision(), task_id="task", **ending)
         self.post(now, lambda: decisions.resolve(self.connection, resolve))
-        causes = [freeze.id for freeze in freezes.listing(self.connection, include_closed=False)]
+        causes = [freeze.id for freeze in freeze_store.listing(self.connection, include_closed=False)]
         unfreeze = pb.UnfreezeRequest(decision=self.decision(), freeze_ids=causes)
         self.post(now, lambda: decisions.unfreeze(self.connection, unfreeze))
 
@@ -200,12 +206,12 @@ class Simulation(RuleBasedStateMachine):
     def the_books_are_sound(self):
         connection = self.connection
         self.auditor.audit(
-            list(accounts.list_entries(connection, pb.Page()).entries),
-            submissions.listing(connection, pb.ListSubmissionsRequest()).submissions,
-            traffic.list_calls(connection, pb.ListModelCallsRequest()).model_calls,
+            list(account_store.list_entries(connection, pb.Page()).entries),
+            submission_store.listing(connection, pb.ListSubmissionsRequest()).submissions,
+            model_call_store.list_calls(connection, pb.ListModelCallsRequest()).model_calls,
             [
-                accounts.balance_of(connection, terms)
-                for terms in accounts.list_authorizations(connection, "")
+                account_store.balance_of(connection, terms)
+                for terms in account_store.list_authorizations(connection, "")
             ],
-            freezes.listing(connection, include_closed=False),
+            freeze_store.listing(connection, include_closed=False),
         )

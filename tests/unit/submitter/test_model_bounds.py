@@ -12,16 +12,15 @@ import yaml
 from counterfoil.artifacts.trees import Folder
 from counterfoil.errors import InputError
 from counterfoil.formats.config import parse_config
+from counterfoil.formats.provider_setup import resolve_setup
 from counterfoil.providers.model_routes import AssumedTokens
 from counterfoil.providers.pricing import NoPrice
 from counterfoil.providers.profile import Profile
-from counterfoil.providers.setup import Setup, resolve_setup
-from counterfoil_submitter.metering.bounds import Bound, bound_of
-from counterfoil_submitter.metering.default_prices import Listing
-from counterfoil_submitter.metering.model_limits import limits_of
-from counterfoil_submitter.metering.paid_tools import paid_feature
-from counterfoil_submitter.metering.tariffs import Tariff
-from counterfoil_submitter.metering.usage import reading_for
+from counterfoil.providers.setup import Setup
+from counterfoil_submitter.model_calls.pricing import Listing, Tariff
+from counterfoil_submitter.model_calls.provider_tools import paid_feature
+from counterfoil_submitter.model_calls.token_bounds import Bound, bound_of, limits_of
+from counterfoil_submitter.model_calls.usage import reading_for
 from tests.support.paths import ROOT
 
 ASSUMED = AssumedTokens(output=700, context=9000, media=2000)

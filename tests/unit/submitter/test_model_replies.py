@@ -6,9 +6,9 @@ from decimal import Decimal
 
 import pytest
 
-from counterfoil_submitter.metering import framing
-from counterfoil_submitter.metering.answers import Tap
-from counterfoil_submitter.metering.usage import Usage, reading_for
+from counterfoil_submitter.model_calls import framing
+from counterfoil_submitter.model_calls.framing import Tap
+from counterfoil_submitter.model_calls.usage import Usage, reading_for
 
 EVENTS, JSON = "text/event-stream; charset=utf-8", "application/json"
 TEXT = {"model": "m-1", "choices": [{"delta": {"content": 'a "usage": {}, \\'}}]}

@@ -9,8 +9,10 @@ import yaml
 from counterfoil.artifacts.trees import Folder
 from counterfoil.errors import InputError
 from counterfoil.formats.config import parse_config
+from counterfoil.formats.provider_setup import resolve_setup
 from counterfoil.providers.pricing import Price
-from counterfoil.providers.setup import Setup, builtin_profiles, resolve_setup
+from counterfoil.providers.profile import builtin_profiles
+from counterfoil.providers.setup import Setup
 from tests.support.paths import ROOT
 
 

@@ -5,8 +5,8 @@ import pytest
 
 from counterfoil.identity import record_from_json
 from counterfoil.v1.ledger_pb2 import Operation, Receipt
-from counterfoil_submitter import spool_files
-from counterfoil_submitter.spool_files import SpoolFiles, undelivered_in
+from counterfoil_submitter.purchases import spool
+from counterfoil_submitter.purchases.spool import SpoolFiles, undelivered_in
 
 
 def receipt(number):
@@ -18,7 +18,7 @@ def left(folder):
 
 
 async def test_what_is_not_struck_is_read_back_in_order_across_files(tmp_path, monkeypatch):
-    monkeypatch.setattr(spool_files, "FILE_BYTES", 1000)
+    monkeypatch.setattr(spool, "FILE_BYTES", 1000)
     files = SpoolFiles(tmp_path)
     for number in range(60):
         line = await files.write(receipt(number))

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from counterfoil.errors import InputError
 from counterfoil.identity import Record
-from counterfoil.v1 import ledger_pb2 as pb
+from counterfoil.v1 import ledger_pb2, purchase_pb2
 
 MAX_PAGE = 500
 # A page also ends here, so that unusually large records never make it too big to send.
@@ -57,7 +57,7 @@ def every(
     return [kind.FromString(record) for record in connection.scalars(query, values)]
 
 
-def conditions(table: sa.Table, wanted: pb.Filter) -> list[sa.ColumnElement[bool]]:
+def conditions(table: sa.Table, wanted: ledger_pb2.Filter) -> list[sa.ColumnElement[bool]]:
     found: list[sa.ColumnElement[bool]] = []
     for field, value in wanted.ListFields():
         column = table.c.get({"states": "state", "holding": "held"}.get(field.name, field.name))
@@ -75,7 +75,7 @@ def page_of(
     connection: sa.Connection,
     table: sa.Table,
     where: Sequence[sa.ColumnElement[bool]],
-    page: pb.Page,
+    page: ledger_pb2.Page,
     *,
     few: bool = False,
 ) -> tuple[list[tuple[int, bytes]], str]:
@@ -106,10 +106,15 @@ def filtered(
     connection: sa.Connection,
     kind: type[Record],
     table: sa.Table,
-    wanted: pb.Filter,
-    page: pb.Page,
+    wanted: ledger_pb2.Filter,
+    page: ledger_pb2.Page,
     *more: sa.ColumnElement[bool],
 ) -> tuple[list[Record], str]:
     few = bool(wanted.run_id and wanted.agent_id and wanted.case_id)
     rows, token = page_of(connection, table, [*conditions(table, wanted), *more], page, few=few)
     return [kind.FromString(record) for _, record in rows], token
+
+
+def lane_row(record: purchase_pb2.Refusal | purchase_pb2.ModelCall | purchase_pb2.Visit) -> dict[str, object]:
+    names = ("id", "run_id", "agent_id", "repetition", "case_id", "session_id")
+    return {name: getattr(record, name) for name in names} | {"record": record.SerializeToString()}

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
-from counterfoil.v1 import ledger_pb2
-from counterfoil.v1 import purchase_pb2 as pb
+from counterfoil.v1 import ledger_pb2, purchase_pb2
 from counterfoil_ledger.store import batch, queries
 from counterfoil_ledger.store.tables import tallies
 
@@ -36,7 +35,7 @@ class Tally:
             connection.execute(_RESET, {"id": self.id})
 
 
-def slots(lane: ledger_pb2.Session | pb.Submission, kind: str, pool: int) -> Tally:
+def slots(lane: ledger_pb2.Session | purchase_pb2.Submission, kind: str, pool: int) -> Tally:
     return Tally(json.dumps(["slots", lane.run_id, lane.agent_id, lane.repetition, kind, pool]))
 
 
@@ -58,7 +57,7 @@ def outage_reviewed_at(scope: str, provider: str, kind: str) -> Tally:
     return Tally(json.dumps(["reviewed", scope, provider, kind]))
 
 
-def underpriced(request: pb.PaidRequest) -> Tally:
+def underpriced(request: purchase_pb2.PaidRequest) -> Tally:
     """Purchases of one model that were billed as more units than their price counts."""
     return Tally(
         json.dumps(["underpriced", request.provider, request.upstream, request.model, request.price_digest])

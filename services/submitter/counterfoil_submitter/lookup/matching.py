@@ -8,16 +8,19 @@ from counterfoil import clock
 from counterfoil.providers.lookup import Echo, Lookup
 from counterfoil.providers.plan import INPUT
 from counterfoil.providers.selectors import Message, read_all, read_first, select, spell
-from counterfoil.v1 import lookup_pb2 as pb
-from counterfoil_submitter.bodies import TooLong
-from counterfoil_submitter.json_bodies import LongText, pieces_of, read_data_uri
-from counterfoil_submitter.lookup.listing import Listed
-from counterfoil_submitter.lookup.markers import is_free_to_mark
-from counterfoil_submitter.lookup.sought import Sought
+from counterfoil.v1 import lookup_pb2
+from counterfoil_submitter.lookup.task_list import Listed, Sought
+from counterfoil_submitter.purchases.markers import is_free_to_mark
 from counterfoil_submitter.refusals import plain
-from counterfoil_submitter.request_secrets import without_secrets
+from counterfoil_submitter.requests.bodies import TooLong
+from counterfoil_submitter.requests.json_bodies import LongText, pieces_of, read_data_uri
+from counterfoil_submitter.requests.redaction import without_secrets
 
-SAME, DIFFERENT, NOT_SHOWN = pb.AGREEMENT_SAME, pb.AGREEMENT_DIFFERENT, pb.AGREEMENT_NOT_SHOWN
+SAME, DIFFERENT, NOT_SHOWN = (
+    lookup_pb2.AGREEMENT_SAME,
+    lookup_pb2.AGREEMENT_DIFFERENT,
+    lookup_pb2.AGREEMENT_NOT_SHOWN,
+)
 _MARKER = "marker"
 _LONG_TEXT = "$text"
 _SHOWN_CHARACTERS = 200
@@ -69,7 +72,7 @@ def _digest_behind(listed: object, sent: _Hashed, links: Mapping[str, str]) -> s
     return _digest(inline[1]) if inline else links.get(listed) if isinstance(listed, str) else None
 
 
-def _agreement(sent: object, listed: object, links: Mapping[str, str]) -> pb.Agreement.ValueType:
+def _agreement(sent: object, listed: object, links: Mapping[str, str]) -> lookup_pb2.Agreement.ValueType:
     try:
         if isinstance(sent, _Hashed):
             digest = _digest_behind(listed, sent, links)
@@ -82,15 +85,21 @@ def _agreement(sent: object, listed: object, links: Mapping[str, str]) -> pb.Agr
     return SAME if spell(sent) == spell(listed) else DIFFERENT
 
 
-def _field(name: str, agreement: pb.Agreement.ValueType, sent: object, listed: object) -> pb.FieldMatch:
+def _field(
+    name: str, agreement: lookup_pb2.Agreement.ValueType, sent: object, listed: object
+) -> lookup_pb2.FieldMatch:
     def shown(value: object) -> str:
         text = value.digest if isinstance(value, _Hashed) else spell(value)
         return "(a long text)" if isinstance(value, LongText) else plain(text or "", _SHOWN_CHARACTERS)
 
-    return pb.FieldMatch(name=shown(name), agreement=agreement, sent=shown(sent), listed=shown(listed))
+    return lookup_pb2.FieldMatch(
+        name=shown(name), agreement=agreement, sent=shown(sent), listed=shown(listed)
+    )
 
 
-def _inputs(echo: Echo, sought: Sought, task: Listed, links: Mapping[str, str]) -> Iterator[pb.FieldMatch]:
+def _inputs(
+    echo: Echo, sought: Sought, task: Listed, links: Mapping[str, str]
+) -> Iterator[lookup_pb2.FieldMatch]:
     sent, listed = _fields_at(echo.sent, sought.sent), _fields_at(echo.listed, task.message)
     # A task whose inputs have been erased shows none, which is no difference.
     whole = echo.whole and bool(listed)
@@ -104,7 +113,7 @@ def _inputs(echo: Echo, sought: Sought, task: Listed, links: Mapping[str, str]) 
         yield _field(name, agreement, ours, theirs)
 
 
-def _marker(lookup: Lookup, sought: Sought, task: Listed) -> pb.FieldMatch | None:
+def _marker(lookup: Lookup, sought: Sought, task: Listed) -> lookup_pb2.FieldMatch | None:
     """None if the request went without ours. A value that its caller chose proves nothing."""
     if not (lookup.marker and is_free_to_mark(sought.sent.get("body"), lookup.marker)):
         return None
@@ -118,7 +127,7 @@ def bears_marker(lookup: Lookup, sought: Sought, task: Listed) -> bool:
     return marker is not None and marker.agreement == SAME
 
 
-def _particulars(lookup: Lookup, sought: Sought, task: Listed) -> Iterator[pb.FieldMatch]:
+def _particulars(lookup: Lookup, sought: Sought, task: Listed) -> Iterator[lookup_pb2.FieldMatch]:
     submission, model = sought.submission, sought.submission.request.model
     created = task.created and clock.spell_time(clock.stamp(task.created))
     yield _field("time", SAME if created else NOT_SHOWN, clock.spell_time(submission.created_at), created)
@@ -134,13 +143,15 @@ def _particulars(lookup: Lookup, sought: Sought, task: Listed) -> Iterator[pb.Fi
         yield marker
 
 
-def candidate(lookup: Lookup, sought: Sought, task: Listed, links: Mapping[str, str]) -> pb.TaskCandidate:
+def candidate(
+    lookup: Lookup, sought: Sought, task: Listed, links: Mapping[str, str]
+) -> lookup_pb2.TaskCandidate:
     """`links` has the digests behind the URLs that the purchase's caller was shown. It blocks."""
     fields = list(_particulars(lookup, sought, task))
     if lookup.inputs:
         inputs = [each for each in _inputs(lookup.inputs, sought, task, links) if each.name != "model"]
         fields += sorted(inputs, key=lambda each: each.agreement != DIFFERENT)[:_SHOWN_FIELDS]
-    return pb.TaskCandidate(
+    return lookup_pb2.TaskCandidate(
         task_id=task.task_id,
         created_at=clock.stamp(task.created) if task.created else None,
         status=plain(read_first(lookup.status, task.message), _SHOWN_CHARACTERS),
@@ -148,7 +159,7 @@ def candidate(lookup: Lookup, sought: Sought, task: Listed, links: Mapping[str, 
     )
 
 
-def unlikeliness(sought: Sought, found: pb.TaskCandidate) -> tuple[int, int]:
+def unlikeliness(sought: Sought, found: lookup_pb2.TaskCandidate) -> tuple[int, int]:
     """Its differences, and then how far it is in time."""
     apart = found.created_at.ToMilliseconds() - sought.submission.created_at.ToMilliseconds()
     return sum(each.agreement == DIFFERENT for each in found.fields), abs(apart)

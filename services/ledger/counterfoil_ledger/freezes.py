@@ -1,0 +1,299 @@
+"""When a channel freezes, who inherits that, and when it thaws."""
+
+from collections.abc import Iterable
+from itertools import takewhile
+
+import sqlalchemy as sa
+
+from counterfoil import clock
+from counterfoil.formats.decisions import scope_of
+from counterfoil.identity import derived_id
+from counterfoil.money import format_money
+from counterfoil.v1 import ledger_pb2, purchase_pb2
+from counterfoil_ledger import history
+from counterfoil_ledger.rules import states
+from counterfoil_ledger.rules.admission import refusal
+from counterfoil_ledger.rules.session_state import is_open_trial
+from counterfoil_ledger.rules.states import Freezes
+from counterfoil_ledger.rules.validation import clipped, require
+from counterfoil_ledger.store import (
+    account_store,
+    cohort_store,
+    freeze_store,
+    session_store,
+    submission_store,
+    tallies,
+)
+
+GUARD_SCOPE = "guard"
+UNKNOWNS_IN_A_ROW = 3
+# In a run, counted in the order of sending: failures come back sooner than results, so among trials
+# that run at once they arrive in a row even when the provider is well.
+UNANSWERED_IN_A_ROW = 5
+
+
+def run_scope(run_id: str) -> str:
+    return f"run:{run_id}"
+
+
+def _open(
+    connection: sa.Connection, submission: purchase_pb2.Submission, freeze: purchase_pb2.Freeze
+) -> None:
+    freeze.id = derived_id("frz", submission.id, freeze.cause, freeze.scope)
+    freeze.submission_id = submission.id
+    freeze.provider, freeze.kind = submission.request.provider, submission.request.kind
+    freeze.opened_at.CopyFrom(clock.stamp())
+    if freeze_store.add(connection, freeze):
+        history.note(connection, submission, "frozen", f"{_channel(freeze)}: {freeze.detail}")
+
+
+def _channel(freeze: purchase_pb2.Freeze) -> str:
+    whom = "guard jobs" if freeze.scope == GUARD_SCOPE else f'agent "{freeze.agent_id}"'
+    if freeze.run_id:
+        whom = f"run {freeze.run_id}"
+    return f"{freeze.provider}/{freeze.kind} is frozen for {whom}"
+
+
+def freeze(
+    connection: sa.Connection,
+    submission: purchase_pb2.Submission,
+    cause: purchase_pb2.FreezeCause.ValueType,
+    detail: str,
+) -> None:
+    """Each cause opens once, so a repeated receipt does not undo a person's review."""
+    own = purchase_pb2.Freeze(
+        scope=submission.scope, agent_id=submission.agent_id, cause=cause, detail=detail
+    )
+    if submission.open_trial:
+        own.scope, own.run_id = run_scope(submission.run_id), submission.run_id
+    _open(connection, submission, own)
+
+
+def freeze_on_sign(connection: sa.Connection, sign: ledger_pb2.FreezeOnSignRequest) -> None:
+    """The one cause that has no submission behind it."""
+    require(sign, "key", "session_id", "provider", "kind", "detail")
+    session = session_store.get(connection, sign.session_id).session
+    cause = purchase_pb2.Freeze(
+        id=derived_id("frz", sign.key, sign.provider, sign.kind),
+        scope=session.scope,
+        agent_id=session.agent_id,
+        provider=sign.provider,
+        kind=sign.kind,
+        cause=purchase_pb2.FREEZE_CAUSE_CROSS_CHECK,
+        detail=clipped(sign.detail, 500),
+        opened_at=clock.stamp(),
+    )
+    if is_open_trial(session):
+        cause.scope, cause.run_id = run_scope(session.run_id), session.run_id
+    if freeze_store.add(connection, cause):
+        history.note(
+            connection, subject_of(connection, cause), "frozen", f"{_channel(cause)}: {cause.detail}"
+        )
+
+
+def subject_of(connection: sa.Connection, cause: purchase_pb2.Freeze) -> purchase_pb2.Submission:
+    """What the history books a cause to: its submission or, with none, the cause itself."""
+    if cause.submission_id:
+        return submission_store.get(connection, cause.submission_id)
+    return purchase_pb2.Submission(id=cause.id, agent_id=cause.agent_id)
+
+
+def close(
+    connection: sa.Connection,
+    submission: purchase_pb2.Submission,
+    cause: purchase_pb2.Freeze,
+    why: str,
+    decision_id: str = "",
+) -> None:
+    cause.closed_at.CopyFrom(clock.stamp())
+    freeze_store.save_closed(connection, cause)
+    history.decided(connection, submission, "unfrozen", f"{cause.id}: {why}", decision_id)
+    if cause.cause == purchase_pb2.FREEZE_CAUSE_UNKNOWNS_IN_A_ROW:
+        _streak(submission).reset(connection)
+        reviewed = tallies.outage_reviewed_at(cause.scope, cause.provider, cause.kind)
+        reviewed.add(connection, cause.closed_at.ToMicroseconds() - reviewed.read(connection))
+
+
+def end_doubt(
+    connection: sa.Connection, submission: purchase_pb2.Submission, why: str = "the outcome is known"
+) -> None:
+    """The submission is no longer UNKNOWN, which frees its own scope and all that inherited from it."""
+    for cause in freeze_store.caused_by(connection, submission.id):
+        if cause.cause == purchase_pb2.FREEZE_CAUSE_UNKNOWN_OUTCOME:
+            close(connection, submission, cause, why)
+
+
+def meet(connection: sa.Connection, cohort_id: str, agent_id: str) -> None:
+    """A participant first seen after an open UNKNOWN inherits its freeze, so a new name escapes nothing."""
+    if not cohort_store.see_participant(connection, cohort_id, agent_id):
+        return
+    for cause in freeze_store.listing(connection, include_closed=False):
+        if cause.cause == purchase_pb2.FREEZE_CAUSE_UNKNOWN_OUTCOME and cause.scope == scope_of(
+            cohort_id, cause.agent_id
+        ):
+            submission = submission_store.get(connection, cause.submission_id)
+            detail = f'inherited from agent "{submission.agent_id}"'
+            inherited = purchase_pb2.Freeze(
+                scope=scope_of(cohort_id, agent_id), agent_id=agent_id, cause=cause.cause, detail=detail
+            )
+            _open(connection, submission, inherited)
+
+
+def marked(connection: sa.Connection, causes: list[purchase_pb2.Freeze]) -> list[purchase_pb2.Freeze]:
+    """For a reader, who must be able to tell which of them still stop a new run."""
+    current = cohort_store.current(connection)
+    for cause in causes:
+        of_cohort = cause.scope != GUARD_SCOPE and not cause.run_id
+        cause.left_behind = of_cohort and not cause.scope.endswith(scope_of(current, cause.agent_id))
+    return causes
+
+
+def _streak(submission: purchase_pb2.Submission) -> tallies.Tally:
+    return tallies.unknowns_in_a_row(submission.scope, submission.request.provider, submission.request.kind)
+
+
+def _is_narrow(connection: sa.Connection, submission: purchase_pb2.Submission) -> bool:
+    session = session_store.get(connection, submission.session_id).session
+    if submission.scope == GUARD_SCOPE:
+        return not session.guard.freeze_channel
+    return submission.open_trial or session.freeze_request
+
+
+def _is_unanswered(submission: purchase_pb2.Submission) -> bool:
+    return submission.state in (states.UNKNOWN, states.NOT_SENT)
+
+
+def _unanswered_in_a_row(sides: Iterable[list[purchase_pb2.Submission]]) -> int:
+    """Counts outwards from a request that got no answer."""
+    return 1 + sum(len(list(takewhile(_is_unanswered, side))) for side in sides)
+
+
+def check_outage(connection: sa.Connection, submission: purchase_pb2.Submission) -> None:
+    """Under the narrow rule, a provider or one of its models that is down must not use up a run's trials."""
+    if submission.scope == GUARD_SCOPE or not _is_narrow(connection, submission):
+        return
+    request = submission.request
+    scope = run_scope(submission.run_id) if submission.open_trial else submission.scope
+    since = tallies.outage_reviewed_at(scope, request.provider, request.kind).read(connection)
+    if submission.created_at.ToMicroseconds() <= since or freeze_store.open_on(
+        connection, scope, request.provider, request.kind
+    ):
+        return
+
+    def counts(other: purchase_pb2.Submission) -> bool:
+        same_buyer = submission.open_trial or other.scope == scope
+        return same_buyer and other.request.kind == request.kind and other.created_at.ToMicroseconds() > since
+
+    on_channel = [list(filter(counts, side)) for side in submission_store.neighbours(connection, submission)]
+    of_model = [[other for other in side if other.request.model == request.model] for side in on_channel]
+    if max(_unanswered_in_a_row(on_channel), _unanswered_in_a_row(of_model)) >= UNANSWERED_IN_A_ROW:
+        last = clipped(f"{request.model}: {submission.detail or 'no reason'}", 300)
+        detail = f"{UNANSWERED_IN_A_ROW} requests in a row got no clear answer ({last})"
+        freeze(connection, submission, purchase_pb2.FREEZE_CAUSE_UNKNOWNS_IN_A_ROW, detail)
+
+
+def _count_unknown(connection: sa.Connection, submission: purchase_pb2.Submission) -> None:
+    streak = _streak(submission)
+    streak.add(connection, 1)
+    if streak.read(connection) == UNKNOWNS_IN_A_ROW:
+        detail = f"{UNKNOWNS_IN_A_ROW} requests in a row got no clear answer"
+        freeze(connection, submission, purchase_pb2.FREEZE_CAUSE_UNKNOWNS_IN_A_ROW, detail)
+
+
+def note_answer(connection: sa.Connection, submission: purchase_pb2.Submission) -> None:
+    """The provider answered a request clearly, which breaks a run of unknown outcomes."""
+    if submission.scope == GUARD_SCOPE:
+        _streak(submission).reset(connection)
+
+
+def _was_reviewed(connection: sa.Connection, submission: purchase_pb2.Submission) -> bool:
+    terms = account_store.find_authorization(connection, submission.authorization_id)
+    return bool(terms and submission.error_code and submission.error_code in terms.reviewed_codes)
+
+
+def apply(connection: sa.Connection, submission: purchase_pb2.Submission, effect: Freezes) -> None:
+    """Carries out the last column of the state table."""
+    if effect is Freezes.UNTIL_EVIDENCE:
+        if not _is_narrow(connection, submission):
+            freeze(
+                connection,
+                submission,
+                purchase_pb2.FREEZE_CAUSE_UNKNOWN_OUTCOME,
+                "no clear receipt came back",
+            )
+        elif submission.scope == GUARD_SCOPE:
+            _count_unknown(connection, submission)
+    elif effect is Freezes.UNTIL_ACCOUNT_REVIEWED or (
+        effect is Freezes.UNTIL_REQUEST_REVIEWED
+        and not (_is_narrow(connection, submission) or _was_reviewed(connection, submission))
+    ):
+        words = clipped(": ".join(filter(None, (submission.error_code, submission.detail))), 300)
+        freeze(
+            connection,
+            submission,
+            purchase_pb2.FREEZE_CAUSE_REJECTION,
+            f"the provider rejected it ({words or 'no reason'})",
+        )
+
+
+def check_charge(connection: sa.Connection, submission: purchase_pb2.Submission, micros: int) -> None:
+    request = submission.request
+    if micros > request.hold_micros:
+        cost, hold = (format_money(amount, request.currency) for amount in (micros, request.hold_micros))
+        detail = f"it cost {cost}, above its hold of {hold}"
+        freeze(connection, submission, purchase_pb2.FREEZE_CAUSE_OVERCHARGE, detail)
+
+
+def _doubt(submission: purchase_pb2.Submission) -> tuple[str, str]:
+    held = format_money(submission.held_micros, submission.request.currency)
+    sent = clock.spell_time(submission.created_at)
+    return (
+        f"Submission {submission.id} was sent at {sent} and no receipt came back ({held} held).",
+        f"Look it up with: counterfoil ledger reconcile {submission.id}",
+    )
+
+
+def _blaming(
+    refused: purchase_pb2.Refusal, cause: purchase_pb2.Submission, session: ledger_pb2.Session, case_id: str
+) -> purchase_pb2.Refusal:
+    refused.cause_submission_id = cause.id
+    same_run = (cause.run_id, cause.agent_id) == (session.run_id, session.agent_id)
+    same_trial = not cause.permit_id or (cause.repetition, cause.case_id) == (session.repetition, case_id)
+    if cause.open_trial:
+        same_trial = cause.session_id == session.id
+    refused.caused_elsewhere = not (same_run and same_trial)
+    return refused
+
+
+def repeats_unknown(
+    twin: purchase_pb2.Submission, session: ledger_pb2.Session, case_id: str
+) -> purchase_pb2.Refusal:
+    why = "this request is identical to one that may already have been bought."
+    lines = [why, *_doubt(twin)]
+    if twin.scope == GUARD_SCOPE or twin.open_trial:
+        lines.insert(-1, f"To risk paying for it twice: counterfoil ledger write-off {twin.id}")
+    return _blaming(refusal(purchase_pb2.REFUSAL_REASON_REPEATS_UNKNOWN, *lines), twin, session, case_id)
+
+
+def check_channel(
+    connection: sa.Connection,
+    session: ledger_pb2.Session,
+    case_id: str,
+    wanted: purchase_pb2.PaidRequest | ledger_pb2.Permit,
+) -> purchase_pb2.Refusal | None:
+    causes = freeze_store.open_on(connection, session.scope, wanted.provider, wanted.kind)
+    if not causes and is_open_trial(session):
+        causes = freeze_store.open_on(connection, run_scope(session.run_id), wanted.provider, wanted.kind)
+    if not causes:
+        return None
+    cause, submission = causes[0], subject_of(connection, causes[0])
+    if cause.cause == purchase_pb2.FREEZE_CAUSE_UNKNOWN_OUTCOME:
+        why, advice = _doubt(submission)
+    else:
+        where = f"At submission {submission.id}" if cause.submission_id else "At a cross-check"
+        why = f"{where}, {cause.detail}."
+        advice = "When you have reviewed that, go on with: counterfoil ledger unfreeze"
+        if cause.run_id:
+            advice = f"When you have mended that, go on with: counterfoil resume {cause.run_id}"
+    refused = refusal(purchase_pb2.REFUSAL_REASON_CHANNEL_FROZEN, f"{_channel(cause)}.", why, advice)
+    return _blaming(refused, submission, session, case_id) if cause.submission_id else refused

@@ -1,0 +1,1 @@
+"""The ledger's pure rules. They see records, and never the database."""

@@ -1,0 +1,145 @@
+"""Opens, finds and closes sessions, and applies the decisions that restrict them."""
+
+import sqlalchemy as sa
+
+from counterfoil import clock
+from counterfoil.errors import Conflict, InputError, NotFound
+from counterfoil.formats.decisions import LIFT_TOKEN_LIMIT, WITHDRAW, scope_of
+from counterfoil.v1 import ledger_pb2, purchase_pb2
+from counterfoil.v1.ledger_pb2 import SESSION_KIND_AGENT, Decision, Session
+from counterfoil.v1.names import name_of
+from counterfoil_ledger import freezes
+from counterfoil_ledger.rules.admission import refusal
+from counterfoil_ledger.rules.session_state import Hearing, is_open_trial
+from counterfoil_ledger.rules.validation import require
+from counterfoil_ledger.store import account_store, cohort_store, decision_store, session_store
+from counterfoil_ledger.store.session_store import remove_ask
+
+
+def withdrawal(connection: sa.Connection, run_id: str, agent_id: str) -> Decision | None:
+    of_run = decision_store.bearing_on(connection, WITHDRAW, run_id)
+    return next((each for each in of_run if each.withdrawal.agent_id == agent_id), None)
+
+
+def bar(connection: sa.Connection, session: Session) -> purchase_pb2.Refusal | None:
+    """What stops all that a participant asks for. What it already made may still be reviewed."""
+    if session.kind != SESSION_KIND_AGENT:
+        return None
+    if decision := withdrawal(connection, session.run_id, session.agent_id):
+        return refusal(
+            purchase_pb2.REFUSAL_REASON_WITHDRAWN,
+            f'agent "{session.agent_id}" was withdrawn from this run at '
+            f"{clock.spell_time(decision.decided_at)}, by decision {decision.id}.",
+            "Nothing more is bought or called for it. Stop here.",
+        )
+    if session.cohort_id != cohort_store.current(connection):
+        return refusal(
+            purchase_pb2.REFUSAL_REASON_COHORT_CLOSED,
+            f"this run belongs to {session.cohort_id}, which a decision has left behind.",
+            "Start afresh with: counterfoil run SUITE",
+        )
+    return None
+
+
+def limits_tokens(connection: sa.Connection, session: Session) -> bool:
+    """Whether it has a token budget that no decision has lifted for its participant and present step."""
+    if not session.token_budget.id:
+        return False
+    # A suite's lift and its file's null each do nothing without the other.
+    suite_id = session.suite_id if session.token_budget.declared_null else ""
+    lifts = decision_store.bearing_on(connection, LIFT_TOKEN_LIMIT, session.run_id, suite_id)
+    return not any(
+        session.agent_id in terms.agent_ids and session.case_id in terms.old_limits
+        for terms in (each.token_limit_lift for each in lifts)
+    )
+
+
+def _first_opening(connection: sa.Connection, asked: ledger_pb2.Session) -> ledger_pb2.Session:
+    session = ledger_pb2.Session()
+    session.CopyFrom(asked)
+    if session.kind == ledger_pb2.SESSION_KIND_GUARD:
+        session.agent_id, session.cohort_id, session.scope = (
+            session.agent_id or "guard",
+            "",
+            freezes.GUARD_SCOPE,
+        )
+        return session
+    session.cohort_id = cohort_store.get(connection, session.cohort_id).id
+    session.scope = scope_of(session.cohort_id, session.agent_id)
+    if session.kind == ledger_pb2.SESSION_KIND_AGENT:
+        require(session, "agent_id")
+        # An UNKNOWN stops only its own request in an open trial, so there is no freeze to inherit.
+        if not is_open_trial(session):
+            freezes.meet(connection, session.cohort_id, session.agent_id)
+    else:
+        session.scope = f"{name_of(ledger_pb2.SessionKind, session.kind).lower()}:{session.scope}"
+    return session
+
+
+def _next_turn(session: ledger_pb2.Session, asked: ledger_pb2.Session) -> ledger_pb2.Session:
+    if (session.kind, session.run_id) != (asked.kind, asked.run_id) or asked.agent_id not in (
+        "",
+        session.agent_id,
+    ):
+        raise Conflict(f'Session {session.id} belongs to agent "{session.agent_id}" in {session.run_id}.')
+    session.case_id, session.binding_id = asked.case_id, asked.binding_id
+    session.authorization_id, session.traceparent = asked.authorization_id, asked.traceparent
+    session.asks_first, session.start = asked.asks_first, asked.start or session.start
+    session.turn = asked.turn
+    if is_open_trial(asked):
+        if not is_open_trial(session):
+            raise Conflict(f"Session {session.id} was opened with no allowance, so it cannot be given one.")
+        session.allowance.CopyFrom(asked.allowance)
+    session.token_digest = asked.token_digest or session.token_digest
+    return session
+
+
+def _take_over_job(connection: sa.Connection, session: ledger_pb2.Session, hearing: Hearing) -> None:
+    for other in session_store.open_in_run(connection, session.run_id):
+        if other.session.id == session.id or other.session.kind != ledger_pb2.SESSION_KIND_GUARD:
+            continue
+        if other.is_present(hearing):
+            raise Conflict(
+                f'Job "{session.run_id}" is already running. Wait for it to end, or give this one another '
+                f"--job name. A job that was killed is free again within {hearing.silence:g} seconds."
+            )
+        # Ended for good, or a late heartbeat would bring it back beside its successor.
+        session_store.end(connection, other.session, hearing.now)
+
+
+def open_session(
+    connection: sa.Connection, asked: ledger_pb2.Session, hearing: Hearing
+) -> ledger_pb2.Session:
+    require(asked, "id", "kind")
+    if asked.kind != ledger_pb2.SESSION_KIND_PROBE:
+        require(asked, "run_id")
+    if asked.kind not in ledger_pb2.SessionKind.values() or not asked.ack_drain_seconds >= 0:
+        raise InputError(f"Session {asked.id} needs a known kind, and ack_drain_seconds of 0 or more.")
+    if is_open_trial(asked) and (asked.kind != ledger_pb2.SESSION_KIND_AGENT or asked.allowance.micros < 0):
+        raise InputError(f"Session {asked.id} has an allowance, which must be an agent's, and 0 or more.")
+    if asked.authorization_id and not account_store.find_authorization(connection, asked.authorization_id):
+        raise NotFound(f"There is no authorization {asked.authorization_id!r}.")
+    holder = session_store.with_token(connection, asked.token_digest)
+    if holder and holder.session.id != asked.id:
+        raise Conflict(f"That token already names session {holder.session.id}.")
+    earlier = session_store.find(connection, asked.id)
+    session = _next_turn(earlier.session, asked) if earlier else _first_opening(connection, asked)
+    if session.guard.resumable:
+        _take_over_job(connection, session, hearing)
+    remove_ask(connection, session.id)
+    session_store.save_open(connection, session, hearing.now)
+    return session
+
+
+def close_session(connection: sa.Connection, session_id: str, hearing: Hearing) -> None:
+    """One that was never opened is as closed as it can be, so clean-up may always call this."""
+    standing = session_store.find(connection, session_id)
+    if standing and not standing.ended:
+        session_store.end(connection, standing.session, hearing.now)
+
+
+def find_live(connection: sa.Connection, token_digest: str, hearing: Hearing) -> ledger_pb2.Session:
+    standing = session_store.with_token(connection, token_digest)
+    if standing is None or not standing.is_live(hearing):
+        raise NotFound("No live session has that token.")
+    return standing.session

@@ -1,0 +1,155 @@
+"""Authorizations, their running totals, and the history that explains those."""
+
+import sqlalchemy as sa
+
+from counterfoil import clock
+from counterfoil.v1 import ledger_pb2
+from counterfoil_ledger.rules.admission import Funds, agent_cap
+from counterfoil_ledger.rules.session_state import is_open_trial
+from counterfoil_ledger.store import batch, queries, tallies
+from counterfoil_ledger.store.tables import accounts, authorizations, entries
+
+_WHOLE = ""
+_BOTH = sa.and_(
+    accounts.c.authorization_id == sa.bindparam("authorization"),
+    accounts.c.agent_id.in_([sa.literal_column("''"), sa.bindparam("agent", type_=accounts.c.agent_id.type)]),
+)
+_FUNDS = (
+    sa.select(authorizations.c.record, accounts.c.held, accounts.c.charged)
+    .join_from(accounts, authorizations, authorizations.c.id == accounts.c.authorization_id)
+    .where(_BOTH)
+    .order_by(accounts.c.agent_id)
+)
+_BOOK = (
+    accounts.update()
+    .where(_BOTH)
+    .values(
+        held=accounts.c.held + sa.bindparam("to_hold"), charged=accounts.c.charged + sa.bindparam("to_charge")
+    )
+)
+_ACCOUNT = sa.select(accounts.c.held, accounts.c.charged).where(
+    queries.matches(accounts, "authorization_id", "agent_id")
+)
+_OPEN_ACCOUNT = queries.upsert(accounts)
+_AUTHORIZATION = queries.records(authorizations, "id")
+_ENTER = entries.insert().inline()
+
+
+def find_authorization(connection: sa.Connection, authorization_id: str) -> ledger_pb2.Authorization | None:
+    return queries.one(connection, ledger_pb2.Authorization, _AUTHORIZATION, id=authorization_id)
+
+
+def list_authorizations(connection: sa.Connection, subject: str) -> list[ledger_pb2.Authorization]:
+    query = sa.select(authorizations.c.record).order_by(authorizations.c.sequence)
+    if subject:
+        query = query.where(authorizations.c.subject == subject)
+    return queries.every(connection, ledger_pb2.Authorization, query)
+
+
+def page_of_balances(
+    connection: sa.Connection, kind: str, page: ledger_pb2.Page
+) -> ledger_pb2.GetBalancesResponse:
+    of_kind = sa.type_coerce(authorizations.c.subject, sa.Text).startswith(f"{kind}:", autoescape=True)
+    rows, token = queries.page_of(connection, authorizations, [of_kind], page)
+    balances = [balance_of(connection, ledger_pb2.Authorization.FromString(record)) for _, record in rows]
+    return ledger_pb2.GetBalancesResponse(balances=balances, next_token=token)
+
+
+def save_authorization(connection: sa.Connection, authorization: ledger_pb2.Authorization) -> None:
+    record = authorization.SerializeToString()
+    changed = connection.execute(
+        queries.update_by_id(authorizations), {"which": authorization.id, "record": record}
+    )
+    if not changed.rowcount:
+        connection.execute(
+            authorizations.insert().values(id=authorization.id, subject=authorization.subject, record=record)
+        )
+    empty = {"authorization_id": authorization.id, "held": 0, "charged": 0}
+    connection.execute(
+        _OPEN_ACCOUNT, [empty | {"agent_id": a} for a in (_WHOLE, *authorization.participants)]
+    )
+
+
+def _unbooked(connection: sa.Connection, authorization_id: str, agent_id: str) -> ledger_pb2.Account:
+    """What this batch has entered so far. It reaches the account's row when the batch ends."""
+    return batch.remembered(connection, entries, (authorization_id, agent_id), ledger_pb2.Account)
+
+
+def _standing(
+    connection: sa.Connection, authorization_id: str, agent_id: str
+) -> tuple[ledger_pb2.Authorization | None, list[ledger_pb2.Account]]:
+    """With the whole authorization's account and then the agent's, as far as they exist."""
+    whose = {"authorization": authorization_id, "agent": agent_id}
+    rows = batch.remembered(
+        connection, accounts, (authorization_id, agent_id), lambda: connection.execute(_FUNDS, whose).all()
+    )
+    found = []
+    for owner, (_, held, charged) in zip((_WHOLE, agent_id), rows, strict=False):
+        more = _unbooked(connection, authorization_id, owner)
+        held, charged = held + more.held_micros, charged + more.charged_micros
+        found.append(ledger_pb2.Account(agent_id=owner, held_micros=held, charged_micros=charged))
+    return ledger_pb2.Authorization.FromString(rows[0].record) if rows else None, found
+
+
+def funds_of(connection: sa.Connection, session: ledger_pb2.Session) -> Funds | None:
+    """None unless the session's agent is a participant of its authorization."""
+    authorization, found = _standing(connection, session.authorization_id, session.agent_id)
+    if authorization is None or len(found) != 2:
+        return None
+    in_trial = tallies.trial_micros(session.id).read(connection) if is_open_trial(session) else 0
+    return Funds(authorization, total=found[0], own=found[1], trial_micros=in_trial)
+
+
+def common_funds(connection: sa.Connection, authorization_id: str) -> Funds | None:
+    """For a caller that has no share."""
+    authorization, found = _standing(connection, authorization_id, _WHOLE)
+    return Funds(authorization, found[0], own=None) if authorization else None
+
+
+def balance_of(connection: sa.Connection, authorization: ledger_pb2.Authorization) -> ledger_pb2.Balance:
+    def account(agent_id: str, cap: int) -> ledger_pb2.Account:
+        row = connection.execute(_ACCOUNT, {"authorization_id": authorization.id, "agent_id": agent_id}).one()
+        return ledger_pb2.Account(
+            agent_id=agent_id, cap_micros=cap, held_micros=row.held, charged_micros=row.charged
+        )
+
+    return ledger_pb2.Balance(
+        authorization=authorization,
+        total=account(_WHOLE, authorization.total_micros),
+        agents=[account(agent_id, agent_cap(authorization)) for agent_id in authorization.participants],
+    )
+
+
+def enter(connection: sa.Connection, entry: ledger_pb2.Entry, trial_id: str = "") -> None:
+    """Appends to the history. It is the only way to change a balance, so the two always agree.
+
+    `trial_id` is the session of the open trial whose allowance the amounts count toward.
+    """
+    if trial_id:
+        tallies.trial_micros(trial_id).add(connection, entry.held_micros + entry.charged_micros)
+    entry.at.CopyFrom(clock.stamp())
+    batch.put_off(connection, _ENTER, {"subject_id": entry.subject_id, "record": entry.SerializeToString()})
+    if entry.held_micros or entry.charged_micros:
+        whose = {"authorization": entry.authorization_id, "agent": entry.agent_id}
+        amounts = {"to_hold": entry.held_micros, "to_charge": entry.charged_micros}
+        batch.put_off_sum(connection, _BOOK, whose, amounts)
+        for owner in {_WHOLE, entry.agent_id}:
+            unbooked = _unbooked(connection, entry.authorization_id, owner)
+            unbooked.held_micros += entry.held_micros
+            unbooked.charged_micros += entry.charged_micros
+
+
+def _entry(sequence: int, record: bytes) -> ledger_pb2.Entry:
+    entry = ledger_pb2.Entry.FromString(record)
+    entry.sequence = sequence
+    return entry
+
+
+def history_of(connection: sa.Connection, subject_id: str) -> list[ledger_pb2.Entry]:
+    query = sa.select(entries.c.sequence, entries.c.record).where(entries.c.subject_id == subject_id)
+    return [_entry(*row) for row in connection.execute(query.order_by(entries.c.sequence))]
+
+
+def list_entries(connection: sa.Connection, page: ledger_pb2.Page) -> ledger_pb2.ListEntriesResponse:
+    rows, token = queries.page_of(connection, entries, [], page)
+    return ledger_pb2.ListEntriesResponse(entries=[_entry(*row) for row in rows], next_token=token)

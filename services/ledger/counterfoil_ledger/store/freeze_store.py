@@ -1,0 +1,54 @@
+"""The causes of freezes, open and closed."""
+
+import sqlalchemy as sa
+
+from counterfoil.errors import NotFound
+from counterfoil.v1 import purchase_pb2
+from counterfoil_ledger.store import batch, queries
+from counterfoil_ledger.store.tables import freezes
+
+_ALL = sa.select(freezes.c.record).order_by(freezes.c.sequence)
+_OPEN = _ALL.where(freezes.c.is_open == sa.true())
+_ON_CHANNEL = _OPEN.where(queries.matches(freezes, "scope", "provider", "kind"))
+_OF_SUBMISSION = _ALL.where(queries.matches(freezes, "submission_id"))
+_BY_ID = queries.records(freezes, "id")
+_ADD = queries.upsert(freezes)
+_UPDATE = queries.update_by_id(freezes)
+
+
+def add(connection: sa.Connection, freeze: purchase_pb2.Freeze) -> bool:
+    """False if this cause is on record already, open or closed."""
+    batch.forget(connection, freezes)
+    row = {name: getattr(freeze, name) for name in ("id", "scope", "provider", "kind", "submission_id")}
+    return bool(
+        connection.execute(_ADD, row | {"is_open": True, "record": freeze.SerializeToString()}).rowcount
+    )
+
+
+def save_closed(connection: sa.Connection, freeze: purchase_pb2.Freeze) -> None:
+    batch.forget(connection, freezes)
+    connection.execute(_UPDATE, {"which": freeze.id, "is_open": False, "record": freeze.SerializeToString()})
+
+
+def get(connection: sa.Connection, freeze_id: str) -> purchase_pb2.Freeze:
+    freeze = queries.one(connection, purchase_pb2.Freeze, _BY_ID, id=freeze_id)
+    if freeze is None:
+        raise NotFound(f"There is no freeze {freeze_id!r}.")
+    return freeze
+
+
+def open_on(connection: sa.Connection, scope: str, provider: str, kind: str) -> list[purchase_pb2.Freeze]:
+    def read() -> list[purchase_pb2.Freeze]:
+        return queries.every(
+            connection, purchase_pb2.Freeze, _ON_CHANNEL, scope=scope, provider=provider, kind=kind
+        )
+
+    return batch.remembered(connection, freezes, (scope, provider, kind), read)
+
+
+def caused_by(connection: sa.Connection, submission_id: str) -> list[purchase_pb2.Freeze]:
+    return queries.every(connection, purchase_pb2.Freeze, _OF_SUBMISSION, submission_id=submission_id)
+
+
+def listing(connection: sa.Connection, include_closed: bool) -> list[purchase_pb2.Freeze]:
+    return queries.every(connection, purchase_pb2.Freeze, _ALL if include_closed else _OPEN)

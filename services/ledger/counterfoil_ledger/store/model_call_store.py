@@ -1,0 +1,116 @@
+"""Model calls, and the recordings from which a restarted trial is answered."""
+
+import json
+
+import sqlalchemy as sa
+
+from counterfoil.v1 import ledger_pb2, purchase_pb2
+from counterfoil.v1.ledger_pb2 import RecordedRequest, Session
+from counterfoil_ledger.store import queries
+from counterfoil_ledger.store.tables import model_calls, recorded_calls
+
+_c = recorded_calls.c
+_ADD_RECORDING = recorded_calls.insert().inline()
+_UPDATE_RECORDING = queries.update_by_id(recorded_calls)
+_BY_NONCE = sa.select(_c.id).where(queries.matches(recorded_calls, "nonce"))
+_EARLIER = (
+    sa.select(_c.id)
+    .where(queries.matches(recorded_calls, "trial"), _c.start < sa.bindparam("present"))
+    .order_by(_c.sequence)
+    .limit(1)
+)
+_IDENTICAL = _EARLIER.where(queries.matches(recorded_calls, "fingerprint"))
+_IDENTICAL_ANSWER = _IDENTICAL.where(_c.is_answer == sa.true())
+_NEXT_ANSWER = _EARLIER.where(queries.matches(recorded_calls, "route"), _c.is_answer == sa.true())
+
+
+def _trial(session: Session) -> str:
+    """A staged workflow's session goes through several cases."""
+    return json.dumps([session.id, session.case_id])
+
+
+def add_recording(
+    connection: sa.Connection, session: Session, request: RecordedRequest, call_id: str
+) -> None:
+    row = {"id": call_id, "trial": _trial(session), "start": session.start, "is_answer": False}
+    connection.execute(_ADD_RECORDING, row | {"fingerprint": request.fingerprint, "route": request.route})
+
+
+def mark_answered(connection: sa.Connection, call_id: str) -> None:
+    connection.execute(_UPDATE_RECORDING, {"which": call_id, "is_answer": True})
+
+
+def given_to(connection: sa.Connection, nonce: str) -> str | None:
+    call_id: str | None = connection.scalar(_BY_NONCE, {"nonce": nonce})
+    return call_id
+
+
+def take_answer(
+    connection: sa.Connection, session: Session, request: RecordedRequest, nonce: str
+) -> str | None:
+    """The id of the earlier start's call that answers this request, which this start cannot get twice."""
+    trial = {"trial": _trial(session), "present": session.start}
+    identical = trial | {"fingerprint": request.fingerprint}
+    call_id: str | None = connection.scalar(_IDENTICAL_ANSWER, identical)
+    # A request that was made before and got no answer must not take that of a call beside it.
+    if call_id is None and connection.scalar(_IDENTICAL, identical) is None:
+        call_id = connection.scalar(_NEXT_ANSWER, trial | {"route": request.route})
+    if call_id:
+        connection.execute(_UPDATE_RECORDING, {"which": call_id, "start": session.start, "nonce": nonce})
+    return call_id
+
+
+_CALL = queries.records(model_calls, "id")
+_CALLS_OF_SESSION = queries.records(model_calls, "session_id")
+_CALLS_IN_FLIGHT_FOR = queries.records(model_calls, "in_flight_for")
+_CALLS_IN_FLIGHT = sa.select(model_calls.c.record).where(model_calls.c.in_flight_for.is_not(None))
+_ADD_CALL = model_calls.insert().inline()
+_UPDATE_CALL = queries.update_by_id(model_calls)
+
+
+def _amounts(call: purchase_pb2.ModelCall) -> dict[str, object]:
+    tokens = max(call.held_tokens, call.usage.input_tokens + call.usage.output_tokens)
+    own = tokens if call.booked_to == "participant" else None
+    in_flight_for = None if call.ended else call.authorization_id
+    return {
+        "charged": call.charge_micros,
+        "held": call.held_micros,
+        "tokens": own,
+        "in_flight_for": in_flight_for,
+    }
+
+
+def find_call(connection: sa.Connection, call_id: str) -> purchase_pb2.ModelCall | None:
+    return queries.one(connection, purchase_pb2.ModelCall, _CALL, id=call_id)
+
+
+def calls_in_flight(connection: sa.Connection, authorization_id: str = "") -> list[purchase_pb2.ModelCall]:
+    """Of one authorization, or of all."""
+    if authorization_id:
+        return queries.every(
+            connection, purchase_pb2.ModelCall, _CALLS_IN_FLIGHT_FOR, in_flight_for=authorization_id
+        )
+    return queries.every(connection, purchase_pb2.ModelCall, _CALLS_IN_FLIGHT)
+
+
+def unmetered_calls(connection: sa.Connection, session_id: str) -> list[purchase_pb2.ModelCall]:
+    """Those that have ended and still hold money or tokens."""
+    calls = queries.every(connection, purchase_pb2.ModelCall, _CALLS_OF_SESSION, session_id=session_id)
+    return [call for call in calls if call.ended and (call.held_micros or call.held_tokens)]
+
+
+def add_call(connection: sa.Connection, call: purchase_pb2.ModelCall) -> None:
+    connection.execute(_ADD_CALL, queries.lane_row(call) | _amounts(call))
+
+
+def save_call(connection: sa.Connection, call: purchase_pb2.ModelCall) -> None:
+    connection.execute(_UPDATE_CALL, {"which": call.id, "record": call.SerializeToString()} | _amounts(call))
+
+
+def list_calls(
+    connection: sa.Connection, request: ledger_pb2.ListModelCallsRequest
+) -> ledger_pb2.ListModelCallsResponse:
+    found, token = queries.filtered(
+        connection, purchase_pb2.ModelCall, model_calls, request.filter, request.page
+    )
+    return ledger_pb2.ListModelCallsResponse(model_calls=found, next_token=token)

@@ -1,0 +1,150 @@
+"""Sessions with their permits and pending asks, the bindings and senders behind them, and fencing tokens."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import sqlalchemy as sa
+
+from counterfoil.errors import Conflict, NotFound
+from counterfoil.rpc.fencing import Fence
+from counterfoil.v1 import ledger_pb2
+from counterfoil.v1.purchase_pb2 import Ask
+from counterfoil_ledger.rules.session_state import Standing
+from counterfoil_ledger.store import batch, queries
+from counterfoil_ledger.store.tables import asks, bindings, ended_senders, fences, sessions
+
+_STANDINGS = sa.select(
+    sessions.c.record,
+    sessions.c.permit,
+    sessions.c.drained_at,
+    sa.func.coalesce(bindings.c.heard_at, sessions.c.opened_at),
+).outerjoin_from(sessions, bindings, bindings.c.id == sessions.c.binding_id)
+_OPEN = _STANDINGS.where(sessions.c.drained_at.is_(None))
+_BY_ID = _STANDINGS.where(queries.matches(sessions, "id"))
+_BY_TOKEN = _STANDINGS.where(queries.matches(sessions, "token_digest"))
+_OPEN_OF_RUN = _OPEN.where(queries.matches(sessions, "run_id"))
+_OPEN_OF_BINDING = _OPEN.where(queries.matches(sessions, "binding_id"))
+_UPDATE = queries.update_by_id(sessions)
+_HEAR = queries.upsert(bindings, "heard_at = excluded.heard_at")
+_END_SENDER = queries.upsert(ended_senders)
+
+
+def _standings(connection: sa.Connection, query: sa.Executable, **values: str) -> list[Standing]:
+    return [
+        Standing(
+            ledger_pb2.Session.FromString(record),
+            None if permit is None else ledger_pb2.Permit.FromString(permit),
+            ended=drained_at is not None,
+            heard_at=heard_at,
+        )
+        for record, permit, drained_at, heard_at in connection.execute(query, values)
+    ]
+
+
+def _change(connection: sa.Connection, statement: sa.Executable, values: Any = None) -> int:
+    batch.forget(connection, sessions)
+    return connection.execute(statement, values).rowcount
+
+
+def find(connection: sa.Connection, session_id: str) -> Standing | None:
+    found = batch.remembered(
+        connection, sessions, session_id, lambda: _standings(connection, _BY_ID, id=session_id)
+    )
+    return next(iter(found), None)
+
+
+def get(connection: sa.Connection, session_id: str) -> Standing:
+    standing = find(connection, session_id)
+    if standing is None:
+        raise NotFound(f"There is no session {session_id!r}.")
+    return standing
+
+
+def with_token(connection: sa.Connection, token_digest: str) -> Standing | None:
+    return next(iter(_standings(connection, _BY_TOKEN, token_digest=token_digest)), None)
+
+
+def open_in_run(connection: sa.Connection, run_id: str) -> list[Standing]:
+    return _standings(connection, _OPEN_OF_RUN, run_id=run_id)
+
+
+def open_on_binding(connection: sa.Connection, binding_id: str) -> list[Standing]:
+    return _standings(connection, _OPEN_OF_BINDING, binding_id=binding_id)
+
+
+def save_open(connection: sa.Connection, session: ledger_pb2.Session, now: float) -> None:
+    row = {
+        "token_digest": session.token_digest or None,
+        "binding_id": session.binding_id,
+        "run_id": session.run_id,
+        "opened_at": now,
+        "drained_at": None,
+        "permit": None,
+        "record": session.SerializeToString(),
+    }
+    if not _change(connection, _UPDATE, row | {"which": session.id}):
+        _change(connection, sessions.insert(), row | {"id": session.id})
+
+
+def end(connection: sa.Connection, session: ledger_pb2.Session, now: float) -> None:
+    _change(
+        connection,
+        _UPDATE,
+        {"which": session.id, "permit": None, "drained_at": now + session.ack_drain_seconds},
+    )
+
+
+def set_permit(connection: sa.Connection, session_id: str, permit: ledger_pb2.Permit | None) -> None:
+    _change(
+        connection, _UPDATE, {"which": session_id, "permit": permit.SerializeToString() if permit else None}
+    )
+
+
+def hear_bindings(connection: sa.Connection, binding_ids: Iterable[str], now: float) -> None:
+    if rows := [{"id": binding_id, "heard_at": now} for binding_id in binding_ids]:
+        _change(connection, _HEAR, rows)
+
+
+def forget_binding(connection: sa.Connection, binding_id: str) -> None:
+    _change(connection, bindings.delete().where(bindings.c.id == binding_id))
+
+
+def end_sender(connection: sa.Connection, sender_id: str) -> None:
+    connection.execute(_END_SENDER, {"id": sender_id})
+
+
+def sender_has_ended(connection: sa.Connection, sender_id: str) -> bool:
+    return connection.scalar(sa.select(ended_senders.c.id).where(ended_senders.c.id == sender_id)) is not None
+
+
+_ASK_OF_SESSION = queries.matches(asks, "session_id")
+_FIND_ASK = sa.select(asks.c.record, asks.c.heard_at).where(_ASK_OF_SESSION)
+_SAVE_ASK = queries.upsert(asks, "heard_at = excluded.heard_at, record = excluded.record")
+_REMOVE_ASK = asks.delete().where(_ASK_OF_SESSION)
+
+
+def find_ask(connection: sa.Connection, session_id: str) -> tuple[Ask | None, float]:
+    """It, and when its caller last claimed."""
+    row = connection.execute(_FIND_ASK, {"session_id": session_id}).first()
+    return (Ask.FromString(row.record), row.heard_at) if row else (None, 0.0)
+
+
+def save_ask(connection: sa.Connection, ask: Ask, heard_at: float) -> None:
+    connection.execute(
+        _SAVE_ASK, {"session_id": ask.session_id, "heard_at": heard_at, "record": ask.SerializeToString()}
+    )
+
+
+def remove_ask(connection: sa.Connection, session_id: str) -> None:
+    connection.execute(_REMOVE_ASK, {"session_id": session_id})
+
+
+def check_fencing_token(connection: sa.Connection, fence: Fence) -> None:
+    of_run = fences.c.run_id == fence.run_id
+    newest = connection.scalar(sa.select(fences.c.epoch).where(of_run))
+    if newest is None:
+        connection.execute(fences.insert().values(run_id=fence.run_id, epoch=fence.epoch))
+    elif fence.epoch > newest:
+        connection.execute(fences.update().where(of_run).values(epoch=fence.epoch))
+    elif fence.epoch < newest:
+        raise Conflict(f"Run {fence.run_id} has been taken over by another dispatcher.")

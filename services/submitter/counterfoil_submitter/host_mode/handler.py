@@ -1,0 +1,153 @@
+"""Sends a plan or a prompt, by the claim, send, spool and watch of any other purchase."""
+
+import asyncio
+from dataclasses import dataclass, field
+from functools import partial
+
+from counterfoil import telemetry
+from counterfoil.errors import CounterfoilError, InputError
+from counterfoil.identity import derived_id, random_id
+from counterfoil.v1 import ledger_pb2, purchase_pb2, submitter_pb2
+from counterfoil_submitter.bindings import Account
+from counterfoil_submitter.host_mode.generate import generate_draft
+from counterfoil_submitter.host_mode.plans import Draft, as_problem, draft_of, load_plan, outgoing_of
+from counterfoil_submitter.purchases.input_uploads import upload_inputs
+from counterfoil_submitter.purchases.sender import Order, Sender
+from counterfoil_submitter.purchases.terms import Terms
+from counterfoil_submitter.refusals import Refused
+from counterfoil_submitter.upstream import NoReply, Outgoing
+
+# After these the provider has made and billed nothing, so a later start may ask again.
+_NOTHING_BOUGHT = (
+    purchase_pb2.OUTCOME_NOT_SENT,
+    purchase_pb2.OUTCOME_RATE_LIMITED,
+    purchase_pb2.OUTCOME_ACCOUNT_REJECTED,
+)
+
+
+def _require_key(account: Account) -> None:
+    if account.credential is None:
+        raise InputError(f"The binding has no key for {account.provider}, so nothing can be sent to it.")
+
+
+@dataclass(frozen=True)
+class Host:
+    sender: Sender
+    # By session. A call that is repeated while the first goes on shares its answer.
+    _generating: dict[str, "asyncio.Task[submitter_pb2.GenerateResponse]"] = field(default_factory=dict)
+
+    async def submit(
+        self, account: Account, request: submitter_pb2.SubmitPlanRequest
+    ) -> submitter_pb2.SubmitPlanResponse:
+        if not request.session_id or request.host.try_number < 1:
+            raise InputError("A plan is sent in a session, as a try with a number from 1.")
+        _require_key(account)
+        # A caller that gives up mid-claim would leave this try withdrawn, and its repeat with nothing sent.
+        return await asyncio.shield(self.sender.background.start(self._submit(account, request)))
+
+    async def _submit(
+        self, account: Account, request: submitter_pb2.SubmitPlanRequest
+    ) -> submitter_pb2.SubmitPlanResponse:
+        store = self.sender.store
+        with telemetry.span("purchase", provider=account.provider):
+            try:
+                plan = await asyncio.to_thread(load_plan, request.plan_digest, store)
+                draft = await asyncio.to_thread(draft_of, account, plan, request.inputs, store)
+                order = self._order(draft, request.session_id)
+                order.host = request.host
+                result = await self.sender.claim(order)
+            except Refused as refused:
+                key = (request.plan_digest, request.host.try_number)
+                return submitter_pb2.SubmitPlanResponse(
+                    refused=await self._record(refused, account, request.session_id, *key)
+                )
+            if result.HasField("refused"):
+                return submitter_pb2.SubmitPlanResponse(refused=result.refused)
+            if result.waiting:
+                raise InputError(f"Session {request.session_id} has no permit to send a plan under.")
+            submission = result.granted if result.HasField("granted") else result.shared.submission
+            telemetry.annotate(submission_id=submission.id)
+            return submitter_pb2.SubmitPlanResponse(submission_id=submission.id)
+
+    async def generate(
+        self, account: Account, request: submitter_pb2.GenerateRequest
+    ) -> submitter_pb2.GenerateResponse:
+        if request.check_only:
+            try:
+                draft = await asyncio.to_thread(generate_draft, account, request, self.sender.store)
+            except Refused as refused:
+                return submitter_pb2.GenerateResponse(refused=as_problem(refused))
+            return submitter_pb2.GenerateResponse(request=draft.request)
+        if not (session_id := request.session_id):
+            raise InputError("A prompt is sent in a session. To build its request only, set check_only.")
+        _require_key(account)
+        if session_id in self._generating:
+            shared = await asyncio.shield(self._generating[session_id])
+            # An earlier start's wait for a rate limit ends so, and this start has yet to ask.
+            if shared.refused.reason != purchase_pb2.REFUSAL_REASON_SESSION_ENDED:
+                return shared
+        if session_id not in self._generating:
+            work = self._generating[session_id] = self.sender.background.start(
+                self._generate(account, request)
+            )
+            work.add_done_callback(lambda _: self._generating.pop(session_id))
+        return await asyncio.shield(self._generating[session_id])
+
+    async def _generate(
+        self, account: Account, request: submitter_pb2.GenerateRequest
+    ) -> submitter_pb2.GenerateResponse:
+        ledger = self.sender.ledger
+        # By session and not by request, so that no change of key, profile or params buys it again.
+        for earlier in await ledger.submissions(ledger_pb2.Filter(session_id=request.session_id)):
+            submission = await ledger.once_sent(earlier)
+            if submission.outcome not in _NOTHING_BOUGHT:
+                # After a change of key, nothing else would watch its task.
+                self.sender.watcher.follow(submission, account)
+                report = ledger_pb2.DeliveryReport(
+                    submission_id=submission.id, delivery=purchase_pb2.DELIVERY_RESULT, to_present_start=True
+                )
+                await ledger.transact(ledger_pb2.Operation(delivery=report))
+                return submitter_pb2.GenerateResponse(submission_id=submission.id)
+        with telemetry.span("purchase", provider=account.provider):
+            try:
+                draft = await asyncio.to_thread(generate_draft, account, request, self.sender.store)
+                order = self._order(draft, request.session_id)
+                # Another replica may be at work on the same call.
+                order.marked_retry = True
+                outcome = await self.sender.purchase(order)
+            except Refused as refused:
+                refusal = await self._record(refused, account, request.session_id, random_id("try"))
+                return submitter_pb2.GenerateResponse(refused=refusal)
+            if isinstance(outcome, purchase_pb2.Refusal):
+                return submitter_pb2.GenerateResponse(refused=outcome)
+            # Its trial reads the result from the ledger, so no other may adopt it.
+            ledger.report_delivery(outcome.id, purchase_pb2.DELIVERY_RESULT)
+            return submitter_pb2.GenerateResponse(submission_id=outcome.id)
+
+    def _order(self, draft: Draft, session_id: str) -> Order:
+        account = draft.match.account
+        return Order(
+            ledger_pb2.Session(id=session_id, binding_id=account.binding_id),
+            draft.request,
+            Terms.of(draft.request, account.setup, draft.match.target.path),
+            draft.outgoing,
+            marked_retry=False,
+            prepare=partial(self._with_uploads, draft) if draft.uploads else None,
+        )
+
+    async def _record(
+        self, refused: Refused, account: Account, session_id: str, *key: str | int
+    ) -> purchase_pb2.Refusal:
+        refusal = as_problem(refused)
+        refusal.id, refusal.session_id = derived_id("ref", session_id, *key, refusal.reason), session_id
+        refusal.request.provider = account.provider
+        await self.sender.ledger.transact(ledger_pb2.Operation(refusal=refusal))
+        return refusal
+
+    async def _with_uploads(self, draft: Draft, granted: purchase_pb2.Submission) -> Outgoing:
+        """Only now, so that no input leaves for a purchase that is refused or was made already."""
+        urls = await upload_inputs(self.sender, draft.match.account, granted.scope, draft.uploads)
+        try:
+            return await asyncio.to_thread(outgoing_of, draft.match, draft.fields, self.sender.store, urls)
+        except (CounterfoilError, ValueError, OSError) as error:
+            raise NoReply(f"an input could not be read: {error}", sent=False) from error

@@ -1,0 +1,192 @@
+"""Checks a participant's plan, fills in its frozen fields, and builds the request that it describes."""
+
+import copy
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from urllib.parse import quote
+
+from counterfoil.artifacts.store import ArtifactStore
+from counterfoil.documents.document import MAX_FILE_BYTES
+from counterfoil.errors import InputError
+from counterfoil.identity import short
+from counterfoil.providers.patterns import fill_path
+from counterfoil.providers.plan import INPUT, Plan, parse_plan
+from counterfoil.providers.plan_fields import Completion, shown
+from counterfoil.providers.routes import PurchaseRoute
+from counterfoil.v1 import purchase_pb2, submitter_pb2
+from counterfoil_submitter import limits
+from counterfoil_submitter.bindings import Account
+from counterfoil_submitter.purchases.input_uploads import to_upload
+from counterfoil_submitter.refusals import Refused, too_large, unreadable
+from counterfoil_submitter.requests.encoding import as_form, as_json
+from counterfoil_submitter.requests.fingerprints import describe
+from counterfoil_submitter.requests.forms import Input
+from counterfoil_submitter.requests.inputs import Inputs, read_fields, reading
+from counterfoil_submitter.requests.routing import Action, Match, Target, find_route
+from counterfoil_submitter.upstream import USER_AGENT, Outgoing
+
+
+def with_inputs(value: object, digests: Mapping[str, str], depth: int = 0) -> object:
+    if depth > limits.NESTING:
+        raise unreadable(f"it nests more than {limits.NESTING} deep")
+    if isinstance(value, list):
+        return [with_inputs(child, digests, depth + 1) for child in value]
+    if not isinstance(value, dict):
+        return value
+    if INPUT not in value:
+        return {name: with_inputs(child, digests, depth + 1) for name, child in value.items()}
+    name = value[INPUT]
+    if len(value) > 1 or not isinstance(name, str):
+        raise unreadable(f'an input is written {{"{INPUT}": "its name"}}, with nothing beside it')
+    if name not in digests:
+        raise Refused(
+            purchase_pb2.REFUSAL_REASON_UNAPPROVED_INPUT,
+            f"the plan uses the input {name[:80]!r}. It may use: {', '.join(sorted(digests)) or 'none'}.",
+        )
+    return Input(digests[name])
+
+
+def route_of(account: Account, route: str) -> Match:
+    profile = account.profile
+    host, _, base = (profile.plan_base or profile.hosts[0]).partition("/")
+    path = quote(route.strip("/"), errors="replace")
+    for whole in (f"/{base}/{path}" if base else f"/{path}", f"/{path}"):
+        match = find_route([account], Target("POST", host, whole))
+        if match and match.action is Action.BUY:
+            return match
+    raise Refused(
+        purchase_pb2.REFUSAL_REASON_UNKNOWN_ROUTE,
+        f"{account.provider} sells nothing at {route!r}. A plan's route is what follows {host}/{base}.",
+    )
+
+
+def load_plan(digest: str, store: ArtifactStore) -> Plan:
+    with store.open(digest) as file:
+        try:
+            return parse_plan(file.read(MAX_FILE_BYTES + 1), "plan")
+        except InputError as error:
+            raise unreadable(str(error).rstrip(".")) from None
+
+
+def as_problem(refused: Refused) -> purchase_pb2.Refusal:
+    return purchase_pb2.Refusal(reason=refused.reason, message=refused.message, request=refused.request)
+
+
+def check_plan(
+    account: Account, plan: Plan, given: Mapping[str, str], store: ArtifactStore
+) -> purchase_pb2.PaidRequest:
+    """Raises Refused. It blocks."""
+    match = route_of(account, plan.route)
+    inputs = Inputs(account.profile, store)
+    with reading():
+        fields = inputs.resolve(inputs.find({"body": with_inputs(plan.body, given), "query": {}}), {})
+    described = describe(match, fields, inputs, {})
+    store.put(described.stored)
+    return described.request
+
+
+@dataclass(frozen=True)
+class Draft:
+    match: Match
+    # The plan's body, with an Input for each file.
+    fields: object
+    request: purchase_pb2.PaidRequest
+    outgoing: Outgoing
+    # The digests of the inputs that must be uploaded first. `outgoing` has stand-ins for their links.
+    uploads: list[str]
+
+
+def outgoing_of(match: Match, fields: object, store: ArtifactStore, urls: Mapping[str, str]) -> Outgoing:
+    """It blocks."""
+    route = match.route
+    assert isinstance(route, PurchaseRoute)
+    if route.sending.encoding == "multipart":
+        encoded = as_form(fields, store)
+    else:
+        encoded = as_json(fields, match.account.profile, store, urls)
+    headers = [USER_AGENT, ("content-type", encoded.content_type), *route.sending.headers.items()]
+    return Outgoing(match.account, match.target, route.auth, headers, encoded.body)
+
+
+def draft_of(account: Account, plan: Plan, given: Mapping[str, str], store: ArtifactStore) -> Draft:
+    """Raises Refused. It blocks."""
+    planned = check_plan(account, plan, given, store)
+    match, fields = route_of(account, plan.route), with_inputs(plan.body, given)
+    uploads = to_upload(match, list(planned.inputs), store)
+    stand_ins = {each: f"https://upload.invalid/{short(each, 64)}" for each in uploads}
+    inputs = Inputs(account.profile, store)
+    with reading():
+        outgoing = outgoing_of(match, fields, store, stand_ins)
+        if outgoing.body.size > limits.REQUEST_BYTES:
+            raise too_large("a request", limits.REQUEST_BYTES)
+        headers = {name.lower(): value for name, value in outgoing.headers}
+        body = read_fields(outgoing.body, headers["content-type"], store)
+        links = {url: each for each, url in stand_ins.items()}
+        described = describe(
+            match, inputs.resolve(inputs.find({"body": body, "query": {}}), links), inputs, headers
+        )
+    if described.request.content_sha256 != planned.content_sha256:
+        refused = unreadable(
+            "it would not arrive as it is planned. An input cannot stand in a prompt, "
+            "and a form carries no empty list or object and no list of them"
+        )
+        refused.request = planned
+        raise refused
+    outgoing.build()
+    store.put(described.stored)
+    return Draft(match, fields, described.request, outgoing, uploads)
+
+
+def _input_lines(value: object, digests: Mapping[str, str], at: str = "body") -> Iterator[str]:
+    if isinstance(value, dict) and INPUT in value:
+        yield f"{at}: {shown(value)} -> {digests[value[INPUT]]}"
+    elif isinstance(value, dict | list):
+        for step, child in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _input_lines(child, digests, f"{at}.{shown(str(step))[1:-1]}")
+
+
+def _route_for(model: str, plan: Plan, match: Match) -> str:
+    """The plan's route, with the model in it where the provider has it there."""
+    assert isinstance(match.route, PurchaseRoute)
+    for source in match.route.model:
+        root, _, place = source.at.partition(".")
+        if root == "path" and match.target.path.strip("/") != model:
+            return model
+        if root == "route" and match.values.get(place, model) != model:
+            before = match.target.path.removesuffix(plan.route.strip("/"))
+            return fill_path(match.route.path, match.values | {place: model}).removeprefix(before)
+    return plan.route
+
+
+def complete_plan(
+    account: Account, request: submitter_pb2.CompletePlanRequest, store: ArtifactStore
+) -> submitter_pb2.CompletePlanResponse:
+    """It blocks."""
+    response = submitter_pb2.CompletePlanResponse(plan_digest=request.plan_digest)
+    try:
+        plan = load_plan(request.plan_digest, store)
+        # A plan that nests too deep, or names an input that it may not use, is turned down as it stands.
+        with_inputs(plan.body, request.inputs)
+        route = plan.route
+        if request.model and request.overrule:
+            route = _route_for(request.model, plan, route_of(account, route))
+        purchase = route_of(account, route).route
+        assert isinstance(purchase, PurchaseRoute)
+        completion = Completion(copy.deepcopy(plan.body), account.profile.text_fields, request.overrule)
+        if route != plan.route:
+            completion.assistance.append(f"route: {shown(plan.route)} -> {shown(route)}")
+        if request.model:
+            completion.fix_model(purchase, request.model)
+        completion.fix_params(purchase, request.params)
+        if completion.filled_in or completion.assistance:
+            completed = json.dumps({"route": route, "body": completion.body}, indent=2)
+            response.plan_digest = store.put(completed.encode())
+        response.filled_in.extend([*completion.filled_in, *_input_lines(completion.body, request.inputs)])
+        response.assistance.extend(completion.assistance)
+        response.checked.request.CopyFrom(
+            draft_of(account, load_plan(response.plan_digest, store), request.inputs, store).request
+        )
+    except Refused as refused:
+        response.checked.problem.CopyFrom(as_problem(refused))
+    return response

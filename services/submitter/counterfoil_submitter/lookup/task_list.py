@@ -1,0 +1,145 @@
+"""Walks a provider's task list around the time of a purchase, page by page and within bounds."""
+
+import json
+import time
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Self
+from urllib.parse import parse_qs, urlencode
+
+from counterfoil import clock
+from counterfoil.artifacts.store import ArtifactStore
+from counterfoil.providers.lookup import Lookup, Paging, is_task_id
+from counterfoil.providers.patterns import fill_path
+from counterfoil.providers.selectors import Message, read_first, select
+from counterfoil.v1.lookup_pb2 import SearchTasksResponse
+from counterfoil.v1.purchase_pb2 import Submission
+from counterfoil_submitter.bindings import Account
+from counterfoil_submitter.purchases.terms import Terms, load_terms
+from counterfoil_submitter.requests.routing import Target
+from counterfoil_submitter.upstream import JsonReply, Network, NoReply, Outgoing, ask
+
+# The provider's clock is not ours, and it may take a while to enter a task.
+_SLACK = timedelta(minutes=5)
+
+
+@dataclass(frozen=True)
+class Sought:
+    submission: Submission
+    account: Account
+    terms: Terms
+    # The stored request: its `body` and `query`, with inputs as digests.
+    sent: Message
+    # When the provider can have taken it.
+    start: datetime
+    end: datetime
+
+    @classmethod
+    def load(cls, store: ArtifactStore, submission: Submission, account: Account) -> Self:
+        """It blocks."""
+        last_chance = clock.moment_of(submission.updated_at) if submission.sender_done else clock.now()
+        return cls(
+            submission,
+            account,
+            load_terms(store, submission.request),
+            json.loads(store.read(submission.request.stored_digest)),
+            clock.moment_of(submission.created_at) - _SLACK,
+            last_chance + _SLACK,
+        )
+
+    async def get(self, network: Network, target: Target, seconds: float) -> JsonReply:
+        """Raises NoReply."""
+        return await ask(network, Outgoing(self.account, target, self.terms.route.auth), seconds)
+
+
+# For all the pages together, so that the answer comes within the call's deadline.
+SEARCH_SECONDS = 24.0
+
+
+@dataclass(frozen=True)
+class Listed:
+    task_id: str
+    created: datetime | None
+    # The task is its `body`.
+    message: Message
+
+
+def _target(sought: Sought, lookup: Lookup, page: str) -> Target:
+    request = sought.submission.request
+    places = {
+        "model": request.model,
+        "start": lookup.times.spell(sought.start),
+        "end": lookup.times.spell(sought.end),
+    }
+    query = {name: text.format_map(places) for name, text in lookup.query.items()}
+    for name, sources in lookup.query_from.items():
+        if value := read_first(sources, sought.sent):
+            query[name] = value
+    if lookup.paging and page:
+        query[lookup.paging.param] = page
+    path = fill_path(lookup.path, sought.terms.values)
+    return Target("GET", lookup.host or request.host, path, urlencode(query, errors="replace"))
+
+
+def _is_numbered(paging: Paging) -> bool:
+    return not (paging.cursor or paging.next_url)
+
+
+def _tasks_in(lookup: Lookup, answer: JsonReply) -> list[Listed]:
+    items = next(select(lookup.tasks, answer.message), None)
+    if not answer.reply.ok:
+        raise NoReply(answer.words, sent=True)
+    if not isinstance(items, list):
+        raise NoReply(f"the reply has no list of tasks that can be read ({answer.words})", sent=True)
+    tasks = []
+    for item in items:
+        message = {"body": item}
+        task_id = read_first(lookup.id, message)
+        if not is_task_id(task_id):
+            raise NoReply("a task in the list has no id that can be used", sent=True)
+        tasks.append(Listed(task_id, lookup.times.read(read_first(lookup.created, message)), message))
+    return tasks
+
+
+def _next_page(paging: Paging, page: str, answer: JsonReply, tasks: list[Listed]) -> str:
+    """Empty at the list's end."""
+    if _is_numbered(paging):
+        return str(int(page) + 1) if tasks else ""
+    if url := read_first(paging.next_url, answer.message):
+        values = parse_qs(url.partition("?")[2]).get(paging.param)
+        if not values:
+            raise NoReply(f"the link to the next page has no {paging.param}", sent=True)
+        return values[0]
+    return read_first(paging.cursor, answer.message)
+
+
+async def pages(
+    network: Network, sought: Sought, lookup: Lookup, report: SearchTasksResponse
+) -> AsyncIterator[list[Listed]]:
+    """Each page's new tasks of the right time. `report` learns how far the search got, and why."""
+    paging, deadline = lookup.paging, time.monotonic() + SEARCH_SECONDS
+    page = "1" if paging and _is_numbered(paging) else ""
+    # A task bought during the search pushes others onto the next page, where they are seen again.
+    seen: set[str] = set()
+    try:
+        while True:
+            answer = await sought.get(network, _target(sought, lookup, page), deadline - time.monotonic())
+            tasks = _tasks_in(lookup, answer)
+            new = {task.task_id: task for task in tasks if task.task_id not in seen}
+            seen.update(new)
+            report.pages, report.tasks_listed = report.pages + 1, len(seen)
+            yield [t for t in new.values() if not t.created or sought.start <= t.created <= sought.end]
+            oldest = tasks[-1].created if tasks else None
+            if not paging or (paging.newest_first and oldest and oldest < sought.start):
+                return
+            if not (page := _next_page(paging, page, answer, tasks)):
+                return
+            if report.pages >= paging.most_pages:
+                report.cut_short = f"it reached its limit of pages, {paging.most_pages}"
+                return
+    except NoReply as failure:
+        if report.pages and time.monotonic() >= deadline:
+            report.cut_short = f"it reached its limit of {SEARCH_SECONDS:.0f} seconds"
+        else:
+            report.failure = str(failure)

@@ -1,0 +1,161 @@
+"""Cuts a reply into documents as its bytes arrive, in bounded memory. No I/O."""
+
+import json
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+
+from counterfoil_submitter.limits import KIB, MIB
+from counterfoil_submitter.model_calls.json_values import Json, object_in
+from counterfoil_submitter.model_calls.usage import Reading, is_usage_chunk
+from counterfoil_submitter.requests.bodies import media_type_in
+
+# Anything longer passes unread.
+EVENT_BYTES = 16 * MIB
+MEMBER_BYTES = 256 * KIB
+_MEMBERS = 100
+
+# The last byte of one line's end, and the whole of the next. A line ends with CRLF, LF or CR.
+_BLANK_LINE = re.compile(rb"\n\n|\n\r\n?|\r\r\n?")
+_IN_STRING = re.compile(rb'(?:[^"\\]++|\\.)*+', re.DOTALL)
+_BETWEEN_MEMBERS = re.compile(rb'["{}\[\],]')
+_INSIDE_MEMBER = re.compile(rb'["{}\[\]]')
+
+
+@dataclass(frozen=True)
+class Frame:
+    """Bytes of the reply, as they came, with the documents that end in them."""
+
+    raw: bytes
+    documents: tuple[Json, ...] = ()
+    # The reply says that nothing follows.
+    last: bool = False
+
+
+def _parsed(text: bytes) -> Json:
+    """What is not a JSON object says nothing about usage, and is the caller's to judge."""
+    with suppress(ValueError, RecursionError):
+        return object_in(json.loads(text.decode(errors="replace")))
+    return {}
+
+
+def _event(raw: bytes) -> Frame:
+    lines = raw.removeprefix(b"\xef\xbb\xbf").splitlines()
+    data = b"\n".join(line[5:] for line in lines if line.startswith(b"data:")).strip()
+    return Frame(raw, last=True) if data == b"[DONE]" else Frame(raw, (_parsed(data),))
+
+
+class EventFrames:
+    """Server-sent events. A frame is one whole event."""
+
+    def __init__(self) -> None:
+        self._waiting = bytearray()
+        self._overlong = False
+
+    def feed(self, piece: bytes) -> list[Frame]:
+        # A blank line is three bytes at most, so two may have come already.
+        start, searched, frames = 0, max(0, len(self._waiting) - 2), []
+        self._waiting += piece
+        for blank in _BLANK_LINE.finditer(self._waiting, searched):
+            raw, start = bytes(self._waiting[start : blank.end()]), blank.end()
+            frames.append(Frame(raw) if self._overlong else _event(raw))
+            self._overlong = False
+        if self._overlong or len(self._waiting) - start > EVENT_BYTES:
+            end = max(start, len(self._waiting) - 2)
+            frames.append(Frame(bytes(self._waiting[start:end])))
+            start, self._overlong = end, True
+        self._waiting = self._waiting[start:] if start else self._waiting
+        return frames
+
+    def finish(self) -> list[Frame]:
+        raw = bytes(self._waiting)
+        return [Frame(raw) if self._overlong else _event(raw)]
+
+
+class JsonFrames:
+    """One JSON object, or a list of them. A member too long to keep is left out of its document."""
+
+    def __init__(self) -> None:
+        self._depth = 0
+        # The depth of a document's own members: 1, or 2 in a list.
+        self._level = 0
+        self._in_string = False
+        self._escaped = False
+        self._member = bytearray()
+        self._document: dict[str, object] = {}
+
+    def feed(self, piece: bytes) -> list[Frame]:
+        documents, at, kept, last = [], 0, 0, False
+        while at < len(piece):
+            if self._in_string:
+                at = self._past_string(piece, at)
+                continue
+            mark = (_BETWEEN_MEMBERS if self._depth == self._level else _INSIDE_MEMBER).search(piece, at)
+            if not mark:
+                break
+            at, sign = mark.end(), mark[0]
+            if sign == b'"':
+                self._in_string = True
+            elif sign in b"{[":
+                self._level = self._level or (1 if sign == b"{" else 2)
+                self._depth += 1
+                kept = at if self._depth == self._level else kept
+            else:
+                if self._depth == self._level:
+                    documents += self._end_member(piece[kept : at - 1], closing=sign != b",")
+                    kept = at
+                self._depth -= sign != b","
+                last = last or (self._depth == 0 and self._level > 0)
+        if self._depth >= self._level and len(self._member) <= MEMBER_BYTES:
+            self._member += piece[kept:] if self._level else b""
+        return [Frame(piece, tuple(documents), last)]
+
+    def finish(self) -> list[Frame]:
+        return []
+
+    def _past_string(self, piece: bytes, at: int) -> int:
+        run = _IN_STRING.match(piece, at + self._escaped)
+        assert run
+        stop = piece[run.end() : run.end() + 1]
+        self._in_string, self._escaped = stop != b'"', stop == b"\\"
+        return run.end() + 1
+
+    def _end_member(self, rest: bytes, *, closing: bool) -> list[Json]:
+        if len(self._member) + len(rest) <= MEMBER_BYTES and len(self._document) < _MEMBERS:
+            self._document |= _parsed(b"".join((b"{", self._member, rest, b"}")))
+        self._member.clear()
+        if not closing:
+            return []
+        document, self._document = self._document, {}
+        return [document]
+
+
+class Tap:
+    """Reads a reply's usage as it passes. No I/O."""
+
+    def __init__(self, reading: Reading, content_type: str, *, hides_usage: bool) -> None:
+        self._reading = reading
+        self.is_event_stream = media_type_in(content_type) == "text/event-stream"
+        self._frames = EventFrames() if self.is_event_stream else JsonFrames()
+        self._hides_usage = hides_usage and self.is_event_stream
+
+    def _split(self, frames: list[Frame]) -> tuple[bytes, bytes]:
+        early: list[bytes] = []
+        late: list[bytes] = []
+        for frame in frames:
+            for document in frame.documents:
+                self._reading.take(document)
+            if frame.last:
+                self._reading.end()
+            if not (self._hides_usage and any(map(is_usage_chunk, frame.documents))):
+                (late if self._reading.ended else early).append(frame.raw)
+        return b"".join(early), b"".join(late)
+
+    def feed(self, piece: bytes) -> tuple[bytes, bytes]:
+        """What the caller gets at once, and what tells it that the reply is over."""
+        return self._split(self._frames.feed(piece))
+
+    def finish(self) -> bytes:
+        rest = b"".join(self._split(self._frames.finish()))
+        self._reading.close()
+        return rest

@@ -1,0 +1,277 @@
+"""What a model call holds and costs, by the configured price or else by genai-prices. It may block."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import astuple, dataclass, field, replace
+from datetime import datetime
+from decimal import Decimal
+from typing import TYPE_CHECKING
+
+from counterfoil.money import to_micros
+from counterfoil.providers.model_prices import ModelPrice
+from counterfoil.providers.patterns import matches
+from counterfoil.providers.pricing import NoPrice
+from counterfoil.providers.setup import Setup
+from counterfoil_submitter.model_calls.token_bounds import Bound
+from counterfoil_submitter.model_calls.usage import Reading, Usage
+
+_MILLION = 1_000_000
+
+
+@dataclass(frozen=True)
+class Rates:
+    """For a million tokens, in the project's currency."""
+
+    input: Decimal
+    output: Decimal
+    cache_read: Decimal
+    cache_write: Decimal
+    hour_cache_write: Decimal
+    audio_input: Decimal
+
+    @classmethod
+    def configured(cls, price: ModelPrice) -> "Rates":
+        def converted(amount: Decimal | None) -> Decimal:
+            return (price.per_million_input_tokens if amount is None else amount) * (price.rate or 1)
+
+        plain, write = converted(None), converted(price.per_million_cache_write_tokens)
+        return cls(
+            input=plain,
+            output=converted(price.per_million_output_tokens),
+            cache_read=converted(price.per_million_cache_read_tokens),
+            cache_write=write,
+            hour_cache_write=write,
+            audio_input=plain,
+        )
+
+    def times(self, factor: Decimal) -> "Rates":
+        return Rates(*(rate * factor for rate in astuple(self)))
+
+    def greatest_cost(self, bound: Bound) -> int:
+        """In micros, with all input at the dearest rate that it could have."""
+        audio = self.audio_input if bound.may_have_audio else self.input
+        dearest = max(self.input, self.cache_read, self.cache_write, self.hour_cache_write, audio)
+        one_pass = dearest * bound.most_input_tokens + self.output * bound.output_tokens
+        return to_micros(one_pass * bound.passes / _MILLION)
+
+    def cost(self, usage: Usage) -> int | None:
+        """In micros. None unless the usage is whole and its parts fit into it."""
+        if usage.input_tokens is None or usage.output_tokens is None:
+            return None
+        read, written = usage.cache_read_tokens or 0, usage.cache_write_tokens or 0
+        uncached = usage.input_tokens - read - written
+        if uncached < 0:
+            return None
+        for_an_hour = min(usage.hour_cache_write_tokens or 0, written)
+        audio = min(usage.audio_input_tokens or 0, uncached)
+        parts = (
+            self.input * (uncached - audio),
+            self.audio_input * audio,
+            self.cache_read * read,
+            self.cache_write * (written - for_an_hour),
+            self.hour_cache_write * for_an_hour,
+            self.output * usage.output_tokens,
+        )
+        return to_micros(sum(parts, Decimal()) / _MILLION)
+
+
+if TYPE_CHECKING:
+    from genai_prices.types import ModelInfo
+
+# A model with one of these sells more than Rates can express.
+_OTHER_CHARGES = (
+    "requests_kcount",
+    "input_image_mtok",
+    "input_video_mtok",
+    "output_image_mtok",
+    "output_video_mtok",
+    "output_reasoning_mtok",
+)
+
+
+@dataclass(frozen=True)
+class Listing:
+    """Where and when a call is made, and the options that change its price."""
+
+    # The first that belongs to a known provider stands.
+    urls: Sequence[str]
+    at: datetime
+    options: Mapping[str, str]
+
+
+def _entry(urls: Sequence[str], model: str) -> "ModelInfo | None":
+    from genai_prices.data import providers
+    from genai_prices.data_snapshot import DataSnapshot
+
+    for url in urls:
+        try:
+            # A snapshot remembers every look-up, and these come from agents, so none is kept.
+            provider = DataSnapshot(providers, from_auto_update=False).find_provider(None, None, url)
+        except LookupError:
+            continue
+        return provider.find_model(model.lower(), all_providers=providers)
+    return None
+
+
+def context_window(listing: Listing, model: str) -> int | None:
+    entry = _entry(listing.urls, model)
+    return entry.context_window if entry else None
+
+
+def has_default_price(listing: Listing, model: str, option: str, value: str) -> bool:
+    """For that option. Without one, genai-prices would give the standard price."""
+    entry = _entry(listing.urls, model)
+    return any(
+        variant.when == {option: value} and (not variant.constraint or variant.constraint.active(listing.at))
+        for variant in (entry and entry.price_variants) or ()
+    )
+
+
+def default_rates(listing: Listing, model: str, input_tokens: int) -> Rates | None:
+    """Some models cost more a token once the input is long."""
+    entry = _entry(listing.urls, model)
+    if entry is None:
+        return None
+    prices = entry.get_prices(listing.at, dict(listing.options))
+
+    def rate(name: str, otherwise: Decimal) -> Decimal:
+        price = getattr(prices, name)
+        if price is None or isinstance(price, Decimal):
+            return otherwise if price is None else price
+        return Decimal([price.base, *(tier.price for tier in price.tiers if input_tokens > tier.start)][-1])
+
+    # An entry with no price may be free or may be unknown. Only the name can tell.
+    unpriced = prices.input_mtok is None and not model.endswith(":free")
+    if unpriced or any(getattr(prices, name, None) is not None for name in _OTHER_CHARGES):
+        return None
+    plain = rate("input_mtok", Decimal())
+    write = rate("cache_write_mtok", plain)
+    return Rates(
+        input=plain,
+        output=rate("output_mtok", Decimal()),
+        cache_read=rate("cache_read_mtok", plain),
+        cache_write=write,
+        hour_cache_write=rate("cache_write_1h_mtok", write),
+        audio_input=rate("input_audio_mtok", plain),
+    )
+
+
+_USD = "USD"
+# The options that can change a price, each with the values that make it no dearer.
+STANDARD_OPTIONS = {
+    "service_tier": ("auto", "default", "standard", "standard_only", "unspecified", "flex"),
+    "speed": ("standard",),
+    "inference_geo": ("global", "not_available"),
+}
+# What the makers publish and genai-prices may lack: models, option, value, and times the standard price.
+_SURCHARGES = (
+    ("gemini-*", "service_tier", "priority", Decimal("1.8")),
+    ("claude-*", "inference_geo", "us", Decimal("1.1")),
+)
+
+
+def _surcharge(model: str, option: str, value: str) -> Decimal | None:
+    for models, *wanted, factor in _SURCHARGES:
+        if wanted == [option, value] and matches(model.lower(), [models]):
+            return factor
+    return None
+
+
+@dataclass(frozen=True)
+class Tariff:
+    setup: Setup
+    provider: str
+    # The one that was asked for, and then those that the provider may fall back on.
+    models: tuple[str, ...]
+    listing: Listing
+    reports_cost: bool = False
+    # Options that the request leaves open, and that the account's own settings may turn on.
+    possible_options: Mapping[str, str] = field(default_factory=dict)
+
+    def _configured(self, model: str) -> ModelPrice | None:
+        prices = self.setup.providers[self.provider].model_prices
+        return next((price for price in prices if matches(model, [price.model])), None)
+
+    @property
+    def _in_usd(self) -> bool:
+        return self.setup.currency.upper() == _USD
+
+    def _factor(self, model: str, option: str, value: str) -> Decimal | None:
+        """How many times the standard rates that option costs. None if it has no price."""
+        if price := self._configured(model):
+            if value in price.tiers:
+                return price.tiers[value]
+            if not (price.per_million_input_tokens or price.per_million_output_tokens):
+                return Decimal(1)
+        elif has_default_price(self.listing, model, option, value):
+            # The default rates are looked up with it.
+            return Decimal(1)
+        return Decimal(1) if value in STANDARD_OPTIONS[option] else _surcharge(model, option, value)
+
+    def _rates(self, model: str, input_tokens: int) -> Rates:
+        """Raises NoPrice."""
+        if price := self._configured(model):
+            rates: Rates | None = Rates.configured(price)
+        else:
+            rates = default_rates(self.listing, model, input_tokens) if self._in_usd else None
+        if rates is None:
+            raise self._no_price(model)
+        for option, value in self.listing.options.items():
+            if (factor := self._factor(model, option, value)) is None:
+                raise NoPrice(
+                    f"{self.provider} has no price for the model {model!r} with {option} {value[:40]!r}. Ask "
+                    f"without it, or give the model a price under providers.{self.provider}.prices in "
+                    f"counterfoil.yaml that says how many times dearer it is: tiers: {{{value[:40]}: 2}}"
+                )
+            rates = rates.times(factor)
+        return rates
+
+    def _with(self, options: Mapping[str, str]) -> "Tariff":
+        return replace(self, listing=replace(self.listing, options={**self.listing.options, **options}))
+
+    def _no_price(self, model: str) -> NoPrice:
+        why = "" if self._in_usd else f" The default prices are in USD, not {self.setup.currency}."
+        return NoPrice(
+            f"{self.provider} has no price for the model {model!r}.{why} Add one under "
+            f"providers.{self.provider}.prices in counterfoil.yaml, with 0 for a model that is free: "
+            f"{{model: {model!r}, kind: model, per_million_input_tokens: 1, per_million_output_tokens: 4}}"
+        )
+
+    def hold(self, bound: Bound) -> int:
+        """In micros. Raises NoPrice."""
+        costs = []
+        for model in self.models:
+            possible = {
+                option: value
+                for option, value in self.possible_options.items()
+                if self._factor(model, option, value) is not None
+            }
+            for tariff in (self, self._with(possible)) if possible else (self,):
+                costs.append(tariff._rates(model, bound.most_input_tokens).greatest_cost(bound))
+        return max(costs)
+
+    def _reported(self, usd: Decimal) -> int | None:
+        if self._in_usd:
+            return to_micros(usd)
+        price = self._configured(self.models[0])
+        in_usd = price and (price.currency or "").upper() == _USD
+        return to_micros(usd * price.rate) if price and price.rate and in_usd else None
+
+    def _cost(self, model: str, reading: Reading) -> int | None:
+        usage = reading.usage
+        try:
+            return self._rates(model, usage.input_tokens or 0).cost(usage)
+        except NoPrice:
+            return None
+
+    def charge(self, reading: Reading) -> int | None:
+        """In micros. None is unknown."""
+        reported = self._reported(reading.cost) if self.reports_cost and reading.cost is not None else None
+        if reported is not None:
+            return reported
+        served = self._with(reading.options)
+        # A price configured for the name that was asked for holds, whichever version answers to it.
+        named = len(self.models) == 1 and self._configured(self.models[0])
+        if reading.model and not named and (cost := served._cost(reading.model, reading)) is not None:
+            return cost
+        costs = [served._cost(model, reading) for model in self.models]
+        return None if None in costs else max(cost or 0 for cost in costs)

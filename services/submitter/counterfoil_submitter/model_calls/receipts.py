@@ -1,0 +1,82 @@
+"""What the ledger is told about a model call that has ended. It may block."""
+
+from counterfoil.money import format_money
+from counterfoil.v1.ledger_pb2 import ModelReceipt
+from counterfoil.v1.purchase_pb2 import ModelCall, TokenUsage
+from counterfoil_submitter.model_calls.pricing import STANDARD_OPTIONS
+from counterfoil_submitter.model_calls.request import Question
+from counterfoil_submitter.model_calls.usage import Reading, Usage
+from counterfoil_submitter.refusals import plain
+from counterfoil_submitter.upstream import NoReply
+
+_GATEWAY_ERRORS = (502, 504, 520, 524)
+
+
+def _free(detail: str) -> ModelReceipt:
+    return ModelReceipt(usage=TokenUsage(input_tokens=0, output_tokens=0), charge_micros=0, detail=detail)
+
+
+def _tokens(usage: Usage) -> TokenUsage:
+    return TokenUsage(**{name: getattr(usage, name) for name in TokenUsage.DESCRIPTOR.fields_by_name})
+
+
+def _overruns(question: Question, granted: ModelCall, usage: Usage, charge: int | None) -> list[str]:
+    tokens = (usage.input_tokens or 0) + (usage.output_tokens or 0) - granted.held_tokens
+    micros = (charge or 0) - granted.held_micros
+    over = []
+    if tokens > 0:
+        over.append(f"{tokens:,} tokens")
+    if micros > 0:
+        over.append(format_money(micros, question.tariff.setup.currency))
+    return [f"It overran its hold by {' and '.join(over)}."] if over else []
+
+
+def _metered(question: Question, granted: ModelCall, reading: Reading, problem: str) -> ModelReceipt:
+    usage, charge, notes = reading.usage, question.tariff.charge(reading), []
+    if not usage.is_whole:
+        kept = "its tokens stay held" if charge is not None else "its hold is kept"
+        notes.append(f"Its usage is unknown, so {kept}: {problem or 'the reply does not give it'}.")
+    elif charge is None:
+        why = "the reply counts more cache than input"
+        if dearer := [
+            value for name, value in reading.options.items() if value not in STANDARD_OPTIONS[name]
+        ]:
+            why = f"it was served as {plain(dearer[0], 40)!r}, which needs a price under `tiers`"
+        notes.append(f"Its cost is unknown, so that stays held: {why}.")
+    if question.bound.guesses:
+        notes.append(f"Its hold of tokens was an estimate: {'; '.join(question.bound.guesses)}.")
+    notes += _overruns(question, granted, usage, charge)
+    return ModelReceipt(usage=_tokens(usage), charge_micros=charge, detail=" ".join(notes))
+
+
+def _failed_before_output(status: int | None, reading: Reading) -> bool:
+    """By the provider's own word. After a gateway's error, the model may have run to its end."""
+    if status is None or status in _GATEWAY_ERRORS or reading.usage.is_whole:
+        return False
+    return status >= 500 or (reading.failed and not reading.has_output)
+
+
+def receipt_for(
+    question: Question, granted: ModelCall, reading: Reading, status: int | None, failure: NoReply | None
+) -> ModelReceipt:
+    if failure and not failure.sent:
+        return _free(f"Not sent: {failure}.")
+    account = question.outgoing.account
+    refused = status is not None and (400 <= status < 500 or status in account.profile.errors.free_statuses)
+    if refused and reading.usage == Usage() and not reading.cost:
+        receipt = _free(f"The provider refused it with {status}.")
+    elif _failed_before_output(status, reading):
+        detail = f"The provider failed before any output (HTTP {status}), so only its input stays held."
+        receipt = ModelReceipt(input_hold_micros=question.input_micros, detail=detail)
+    else:
+        failed = f"the provider answered {status}" if status and status >= 300 else ""
+        receipt = _metered(question, granted, reading, failed or str(failure or ""))
+    if status is not None:
+        receipt.http_status, receipt.resolved_model = status, plain(reading.model)
+        receipt.resolved_upstream = plain(
+            reading.upstream
+            or account.upstream_name
+            or account.profile.origin
+            or question.outgoing.target.host
+        )
+    return receipt

@@ -1,0 +1,274 @@
+"""Reads what a reply says that it used. Input includes cache, and output includes reasoning. No I/O."""
+
+from dataclasses import dataclass, replace
+from decimal import Decimal
+
+from counterfoil.money import MAX_UNITS
+from counterfoil.providers.model_routes import Dialect
+from counterfoil_submitter.model_calls.json_values import Json, count_in, object_in, objects_in, text_in
+
+_ID_LENGTH = 200
+_ITEMS = 1000
+
+
+@dataclass(frozen=True)
+class Usage:
+    """None is unknown."""
+
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cache_read_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    reasoning_tokens: int | None = None
+    # Parts of the above that have prices of their own.
+    hour_cache_write_tokens: int | None = None
+    audio_input_tokens: int | None = None
+
+    @property
+    def is_whole(self) -> bool:
+        return self.input_tokens is not None and self.output_tokens is not None
+
+
+def _sum(*values: object) -> int | None:
+    """None if nothing is there, or if anything that is there is not a count."""
+    counts = [count_in(value) for value in values if value is not None]
+    return sum(count or 0 for count in counts) if counts and None not in counts else None
+
+
+def _amount(value: object) -> Decimal | None:
+    is_number = isinstance(value, int | float) and not isinstance(value, bool)
+    return Decimal(str(value)) if is_number and 0 <= value <= MAX_UNITS else None  # type: ignore[operator]
+
+
+class Reading:
+    """Takes a reply's documents in order: the one of a plain reply, or each event of a stream."""
+
+    def __init__(self) -> None:
+        self.model = ""
+        self.upstream = ""
+        # How it was served, where that can change its price.
+        self.options: dict[str, str] = {}
+        # Of a response that the provider may keep, and of its output.
+        self.response_id = ""
+        self.item_ids: list[str] = []
+        # An answer ended because it had reached its limit.
+        self.reached_limit = False
+        # The reply has said that nothing follows.
+        self.ended = False
+        # The model has said all that it will, though its usage may be still to come.
+        self.finished = False
+        # The reply reports an error, whatever its status.
+        self.failed = False
+        self.has_output = False
+        self._reported: dict[str, object] = {}
+        # The numbers are the last, and not a running count.
+        self._final = False
+
+    def take(self, document: Json) -> None:
+        raise NotImplementedError
+
+    def _counted(self) -> Usage:
+        raise NotImplementedError
+
+    def end(self) -> None:
+        """The reply's own syntax has closed it."""
+        self.ended = self.finished = self._final = True
+
+    def close(self) -> None:
+        """The connection has ended in good order, which a cut one can seem to do."""
+
+    @property
+    def usage(self) -> Usage:
+        usage = self._counted()
+        if not usage.input_tokens:
+            # Every request has input. Some servers send zeros for what they did not count.
+            return Usage()
+        return usage if self._final else replace(usage, output_tokens=None, reasoning_tokens=None)
+
+    @property
+    def cost(self) -> Decimal | None:
+        cost = _amount(self._reported.get("cost")) if self._final else None
+        if cost is None or not self._reported.get("is_byok"):
+            return cost
+        # With the user's own key for the upstream, `cost` is only the router's fee.
+        upstream = _amount(object_in(self._reported.get("cost_details")).get("upstream_inference_cost"))
+        return None if upstream is None else cost + upstream
+
+    def _note(self, document: Json) -> None:
+        self.failed |= bool(document.get("error")) or document.get("type") == "error"
+        self.model = text_in(document.get("model")) or self.model
+        self.upstream = text_in(document.get("provider")) or self.upstream
+        self._note_option("service_tier", document.get("service_tier"))
+
+    def _note_option(self, name: str, value: object) -> None:
+        if text := text_in(value).lower():
+            self.options[name] = text
+
+
+def _openai_usage(reported: Json, input_name: str, output_name: str) -> Usage:
+    inputs, outputs = count_in(reported.get(input_name)), count_in(reported.get(output_name))
+    if inputs is not None and (total := count_in(reported.get("total_tokens"))) and total >= inputs:
+        # Some compatible servers count reasoning in the total alone.
+        outputs = max(outputs or 0, total - inputs)
+    details = object_in(reported.get(f"{input_name}_details"))
+    return Usage(
+        input_tokens=inputs,
+        output_tokens=outputs,
+        cache_read_tokens=count_in(details.get("cached_tokens")),
+        cache_write_tokens=count_in(details.get("cache_write_tokens")),
+        reasoning_tokens=count_in(object_in(reported.get(f"{output_name}_details")).get("reasoning_tokens")),
+        audio_input_tokens=count_in(details.get("audio_tokens")),
+    )
+
+
+def is_usage_chunk(document: Json) -> bool:
+    return bool(document.get("usage")) and not (document.get("choices") or document.get("error"))
+
+
+class _Chat(Reading):
+    def take(self, document: Json) -> None:
+        self._note(document)
+        reasons = [choice.get("finish_reason") for choice in objects_in(document.get("choices"))]
+        self.finished |= any(reasons)
+        self.reached_limit |= "length" in reasons
+        self.has_output |= bool(reasons) and not document.get("error")
+        if usage := object_in(document.get("usage")):
+            self._reported, self._final = dict(usage), self.finished and is_usage_chunk(document)
+
+    def close(self) -> None:
+        self._final |= self.finished
+
+    def _counted(self) -> Usage:
+        return _openai_usage(self._reported, "prompt_tokens", "completion_tokens")
+
+
+class _Embeddings(_Chat):
+    def _counted(self) -> Usage:
+        reported = self._reported
+        return Usage(count_in(reported.get("prompt_tokens", reported.get("total_tokens"))), output_tokens=0)
+
+
+class _Responses(Reading):
+    def take(self, document: Json) -> None:
+        response = object_in(document.get("response")) or document
+        self._note(response)
+        self.has_output |= "output_index" in document or bool(response.get("output"))
+        last = document.get("type") in ("response.completed", "response.incomplete", "response.failed")
+        if last or response is document:
+            self._reported = dict(object_in(response.get("usage"))) or self._reported
+            self.response_id = text_in(response.get("id"))[:_ID_LENGTH]
+            items = objects_in(response.get("output"))[:_ITEMS]
+            self.item_ids = [text_in(item["id"])[:_ID_LENGTH] for item in items if item.get("id")]
+            reason = object_in(response.get("incomplete_details")).get("reason")
+            self.reached_limit |= response.get("status") == "incomplete" and reason != "content_filter"
+        if last:
+            self.end()
+
+    def _counted(self) -> Usage:
+        return _openai_usage(self._reported, "input_tokens", "output_tokens")
+
+
+class _Anthropic(Reading):
+    def take(self, document: Json) -> None:
+        kind = document.get("type")
+        message = object_in(document.get("message")) if kind == "message_start" else document
+        self._note(message)
+        usage = {name: value for name, value in object_in(message.get("usage")).items() if value is not None}
+        self._reported |= usage
+        for name in ("speed", "inference_geo"):
+            self._note_option(name, usage.get(name))
+        stops = (message.get("stop_reason"), object_in(document.get("delta")).get("stop_reason"))
+        self.reached_limit |= "max_tokens" in stops
+        self.has_output |= kind == "content_block_start" or bool(message.get("content"))
+        if kind == "message_delta" and object_in(document.get("delta")).get("stop_reason"):
+            self.finished, self._final = True, "output_tokens" in usage
+        self.ended |= kind == "message_stop"
+
+    def _counted(self) -> Usage:
+        top = self._reported
+        passes = [
+            top,
+            *(each for each in objects_in(top.get("iterations")) if each.get("type") == "compaction"),
+        ]
+
+        def total(*names: str) -> int | None:
+            return _sum(*(each.get(name) for each in passes for name in names))
+
+        inputs = total("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
+        return Usage(
+            input_tokens=inputs if "input_tokens" in top else None,
+            output_tokens=total("output_tokens") if "output_tokens" in top else None,
+            cache_read_tokens=total("cache_read_input_tokens"),
+            cache_write_tokens=total("cache_creation_input_tokens"),
+            reasoning_tokens=count_in(object_in(top.get("output_tokens_details")).get("thinking_tokens")),
+            hour_cache_write_tokens=_sum(
+                *(object_in(each.get("cache_creation")).get("ephemeral_1h_input_tokens") for each in passes)
+            ),
+        )
+
+
+class _Gemini(Reading):
+    def take(self, document: Json) -> None:
+        self.failed |= bool(document.get("error"))
+        self.model = text_in(document.get("modelVersion")) or self.model
+        self._reported |= object_in(document.get("usageMetadata"))
+        self._note_option("service_tier", self._reported.get("serviceTier"))
+        reasons = [candidate.get("finishReason") for candidate in objects_in(document.get("candidates"))]
+        self.finished |= bool(object_in(document.get("promptFeedback")).get("blockReason")) or any(reasons)
+        self.reached_limit |= "MAX_TOKENS" in reasons
+        self.has_output |= bool(reasons)
+
+    def close(self) -> None:
+        self._final |= self.finished
+
+    def _counted(self) -> Usage:
+        get = self._reported.get
+        inputs = _sum(get("promptTokenCount"), get("toolUsePromptTokenCount"))
+        outputs = _sum(get("candidatesTokenCount"), get("thoughtsTokenCount"))
+        if inputs is not None and (total := count_in(get("totalTokenCount"))) and total >= inputs:
+            # Gemini leaves out a count of 0, which the total then shows.
+            outputs = max(outputs or 0, total - inputs)
+        heard = (each for each in objects_in(get("promptTokensDetails")) if each.get("modality") == "AUDIO")
+        return Usage(
+            input_tokens=inputs,
+            output_tokens=outputs,
+            cache_read_tokens=count_in(get("cachedContentTokenCount")),
+            reasoning_tokens=count_in(get("thoughtsTokenCount")),
+            audio_input_tokens=_sum(*(each.get("tokenCount") for each in heard)),
+        )
+
+
+_READINGS: dict[Dialect, type[Reading]] = {
+    "chat": _Chat,
+    "responses": _Responses,
+    "embeddings": _Embeddings,
+    "anthropic": _Anthropic,
+    "gemini": _Gemini,
+}
+
+
+def reading_for(dialect: Dialect) -> Reading:
+    return _READINGS[dialect]()
+
+
+_MAX_STORED_RESPONSES = 100_000
+
+
+class KeptResponses:
+    def __init__(self) -> None:
+        self._tokens: dict[tuple[str, str], int] = {}
+
+    def note(self, provider: str, reading: Reading) -> None:
+        usage = reading.usage
+        if not reading.response_id or usage.input_tokens is None or usage.output_tokens is None:
+            return
+        sizes = dict.fromkeys(reading.item_ids, usage.output_tokens)
+        sizes[reading.response_id] = usage.input_tokens + usage.output_tokens
+        for name, tokens in sizes.items():
+            self._tokens[provider, name] = max(tokens, self._tokens.get((provider, name), 0))
+        while len(self._tokens) > _MAX_STORED_RESPONSES:
+            del self._tokens[next(iter(self._tokens))]
+
+    def tokens_of(self, provider: str, name: str) -> int | None:
+        """Of a response or one of its items."""
+        return self._tokens.get((provider, name))

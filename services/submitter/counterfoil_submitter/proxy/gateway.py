@@ -1,0 +1,217 @@
+"""Decides what each HTTP request is, and answers for whatever goes wrong with it."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from http import HTTPStatus
+from urllib.parse import unquote
+
+from aiohttp import web
+
+from counterfoil.artifacts.store import ArtifactStore
+from counterfoil.errors import CounterfoilError
+from counterfoil.identity import random_id
+from counterfoil.providers.patterns import match_path
+from counterfoil.v1 import purchase_pb2
+from counterfoil.v1.ledger_pb2 import Operation
+from counterfoil_submitter.bindings import Account
+from counterfoil_submitter.ledger_client import Ledger
+from counterfoil_submitter.proxy.calls import Call, Tunnel, addressed, refusal_response
+from counterfoil_submitter.proxy.relay import Relay
+from counterfoil_submitter.proxy.sessions import Sessions, placeholder
+from counterfoil_submitter.proxy.uploads import Uploads
+from counterfoil_submitter.refusals import Refused, Unanswered, cannot_record
+from counterfoil_submitter.requests import routing
+from counterfoil_submitter.requests.routing import Action, Match
+from counterfoil_submitter.upstream import NoReply
+
+log = logging.getLogger(__name__)
+
+
+# A refusal is on the ledger before its caller hears of it, unless the ledger is slower than this.
+_RECORD_SECONDS = 2.0
+
+Handler = Callable[[Call, Match], Awaitable[None]]
+
+
+def _require_placeholder(call: Call, match: Match) -> Match:
+    """Gives the match with no key left in its URL."""
+    auth = match.account.profile.auth
+    if not auth or match.route.auth != "key":
+        return match
+    own = ("", auth.scheme, placeholder(call.caller.session.token_digest))
+    target, given = match.target.without(auth.query)
+    for header in (auth.header, *auth.other_headers):
+        given += call.request.headers.getall(header, [])
+    if any(value.strip().rpartition(" ")[2] not in own for value in given):
+        raise Refused(
+            purchase_pb2.REFUSAL_REASON_FOREIGN_KEY,
+            f"the request to {match.account.provider} carries a key that is not this session's placeholder. "
+            f"Have the program read {auth.key_env} from its environment. If it loads the key from a file, "
+            "give that file to `counterfoil guard --env-file`, and do not let it override the environment.",
+        )
+    return replace(match, target=target)
+
+
+def _declined_with(call: Call, accounts: list[Account]) -> int | None:
+    """The status after which a program goes on at once without what it asked for."""
+    target = call.target
+    # Codex tries a WebSocket first, and takes this status to mean that it should use HTTP.
+    is_upgrade = call.request.headers.get("Upgrade", "").lower() == "websocket"
+    if is_upgrade and (match := routing.find_route(accounts, replace(target, method="POST"))):
+        return HTTPStatus.UPGRADE_REQUIRED if match.action is Action.ASK_MODEL else None
+    method = "GET" if target.method == "HEAD" else target.method
+    for account in accounts:
+        for route in account.profile.declined:
+            if route.method == method and match_path(route.path, target.path) is not None:
+                return HTTPStatus.NOT_FOUND
+    return None
+
+
+def _not_set_up(provider: str, host: str) -> Refused:
+    return Refused(
+        purchase_pb2.REFUSAL_REASON_HOST_NOT_ALLOWED,
+        f"{host} sells things, and {provider} is not set up for this command. Set its key variable before "
+        "`counterfoil guard` (or use --env-file), or add it to the providers in counterfoil.yaml.",
+    )
+
+
+@dataclass(frozen=True)
+class Gateway:
+    ledger: Ledger
+    store: ArtifactStore
+    sessions: Sessions
+    uploads: Uploads
+    relay: Relay
+    # What answers each kind of route.
+    handlers: dict[Action, Handler]
+
+    async def handle(self, tunnel: Tunnel | None, request: web.BaseRequest) -> web.StreamResponse:
+        call = None
+        try:
+            token, target = addressed(tunnel, request)
+            if not token:
+                return web.Response(status=407, headers={"Proxy-Authenticate": 'Basic realm="counterfoil"'})
+            call = Call(request, await self.sessions.caller(token), target)
+            await self._dispatch(call)
+            assert call.response is not None
+            return call.response
+        except Exception as error:  # noqa: BLE001 - a 500 would make an SDK buy again
+            if call and call.response is not None:
+                # Part of the reply has gone. A cut connection is all that can still be said.
+                if request.transport:
+                    request.transport.abort()
+                return call.response
+            return await self._explain(call, error)
+
+    async def _explain(self, call: Call | None, error: Exception) -> web.Response:
+        if isinstance(error, NoReply):
+            # Never a purchase, so the caller is welcome to try again.
+            return web.json_response({"error": {"message": str(error)}, "detail": str(error)}, status=502)
+        if isinstance(error, CounterfoilError):
+            error = cannot_record(str(error)[:1].lower() + str(error)[1:])
+        elif isinstance(error, OSError) and not isinstance(error, ConnectionError):
+            error = cannot_record(
+                f"the disk of Counterfoil's home is full or cannot be written ({error.strerror})."
+            )
+        if not isinstance(error, Unanswered):
+            if not isinstance(error, ConnectionError):
+                log.error("A request could not be handled", exc_info=error)
+            why = f"The submitter met a {type(error).__name__}. See its log, and `counterfoil ledger list`."
+            error = Unanswered("internal_error", why)
+        if call and isinstance(error, Refused):
+            await self._record(call, error)
+        return refusal_response(error)
+
+    async def _record(self, call: Call, refused: Refused) -> None:
+        call.caller.binding.notify(refused.message)
+        refused.request.host = refused.request.host or call.target.host
+        if not refused.request.provider and (
+            accounts := routing.accounts_at(call.caller.binding, call.target.host)
+        ):
+            refused.request.provider = accounts[0].provider
+        refusal = purchase_pb2.Refusal(
+            id=random_id("ref"),
+            reason=refused.reason,
+            message=refused.message,
+            session_id=call.caller.session.id,
+            request=refused.request,
+        )
+        recorded = self.ledger.submit(Operation(refusal=refusal))
+        if self.ledger.reachable:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(recorded, _RECORD_SECONDS)
+
+    async def _dispatch(self, call: Call) -> None:
+        binding, target = call.caller.binding, call.target
+        if service := binding.services.get(target.host):
+            return await self.relay.to_service(call, service)
+        accounts = routing.accounts_at(binding, target.host)
+        if not routing.is_intercepted(binding, target.host) and routing.may_reach(
+            call.caller.session, target.host
+        ):
+            return await self.relay.untouched(call)
+        if self.uploads.is_announced(call):
+            return await self.uploads.put(call)
+        match = routing.find_route(accounts, target) if accounts else None
+        # On an upstream's own host, an output's path may look like any route.
+        on_api_host = match and routing.is_api_host(match.account.profile, target.host)
+        if not on_api_host and await self._serve_link(call):
+            return None
+        if match is None or (not on_api_host and match.action is Action.BUY and target.method == "GET"):
+            return await self._unlisted(call, accounts)
+        if match.account.credential is None:
+            raise _not_set_up(match.account.provider, target.host)
+        match = _require_placeholder(call, match)
+        return await self.handlers[match.action](call, match)
+
+    async def _serve_link(self, call: Call) -> bool:
+        """An output or an upload that this scope has been shown comes from the store."""
+        if call.target.method not in ("GET", "HEAD") or not call.target.url.isascii():
+            return False
+        urls = [replace(call.target, scheme=scheme).url for scheme in ("https", "http")]
+        links = await self.ledger.links(call.caller.session.scope, [*urls, *(unquote(url) for url in urls)])
+        if not links:
+            return False
+        headers = {"content-type": links[0].media_type or "application/octet-stream"}
+        await call.answer_stored(
+            self.store, purchase_pb2.StoredReply(status=200, headers=headers, body_digest=links[0].digest)
+        )
+        return True
+
+    async def _unlisted(self, call: Call, accounts: list[Account]) -> None:
+        target = call.target
+        allowed = routing.may_reach(call.caller.session, target.host)
+        if not accounts:
+            if provider := routing.builtin_at(target.host):
+                raise _not_set_up(provider, target.host)
+            if allowed:
+                return await self.relay.untouched(call)
+            raise Refused(
+                purchase_pb2.REFUSAL_REASON_HOST_NOT_ALLOWED,
+                f"this agent may not reach {target.host}. To let it, add the host to its `allow_hosts`.",
+            )
+        if status := _declined_with(call, accounts):
+            await call.begin(web.Response(status=status, headers={"x-should-retry": "false"}))
+            return None
+        account, place = accounts[0], target.host + target.raw_path[:200]
+        if target.method not in ("GET", "HEAD") or any(
+            routing.is_api_host(a.profile, target.host) for a in accounts
+        ):
+            raise Refused(
+                purchase_pb2.REFUSAL_REASON_UNKNOWN_ROUTE,
+                f"{account.provider}'s profile does not know {target.method} {place}, so it cannot say "
+                "what that costs. Use a route that it knows, or add this one in a profile file.",
+            )
+        if not allowed:
+            raise Refused(
+                purchase_pb2.REFUSAL_REASON_FOREIGN_TASK,
+                f"{place} is not a stored output or upload of this participant.",
+            )
+        if account.upstream and routing.is_upstream(account, target.host):
+            # The direct form of a URL has no room for its scheme.
+            call.target = replace(target, scheme=account.upstream.scheme)
+            return await self.relay.untouched(call)
+        return await self.relay.to_file_host(call, account)

@@ -1,0 +1,75 @@
+"""Keeps a provider's reply without the files inside it, which are stored once, as outputs. It blocks."""
+
+import base64
+import json
+import secrets
+from collections.abc import Generator, Mapping
+from dataclasses import dataclass
+from functools import partial
+
+from counterfoil.artifacts.store import ArtifactStore
+from counterfoil.v1.purchase_pb2 import InlineFile, StoredReply
+from counterfoil_submitter.requests.bodies import PIECE_BYTES, Body, Reply, keep
+from counterfoil_submitter.requests.json_bodies import json_pieces
+
+
+@dataclass(frozen=True)
+class StoredFile:
+    """What a string of a reply held."""
+
+    digest: str
+    # The head of a data URI.
+    prefix: str = ""
+
+
+def _with_stand_ins(value: object, stand_ins: Mapping[int, str]) -> object:
+    if isinstance(value, dict):
+        return {name: _with_stand_ins(child, stand_ins) for name, child in value.items()}
+    if isinstance(value, list):
+        return [_with_stand_ins(child, stand_ins) for child in value]
+    return stand_ins.get(id(value), value)
+
+
+def keep_reply(store: ArtifactStore, reply: Reply, body: Body | None = None) -> StoredReply:
+    digest, _ = keep(store, (body or reply.body).pieces())
+    return StoredReply(status=reply.status, headers=reply.headers, body_digest=digest)
+
+
+def keep_document(
+    store: ArtifactStore, reply: Reply, document: object, files: Mapping[int, StoredFile]
+) -> StoredReply:
+    """`files` are by the identity of the document's strings."""
+    stand_ins = {key: secrets.token_hex(16) for key in files}
+    by_piece = {json.dumps(stand_ins[key]).encode(): file for key, file in files.items()}
+    body, inline = Body(), []
+    for piece in json_pieces(_with_stand_ins(document, stand_ins)):
+        if file := by_piece.get(piece):
+            body.append(json.dumps(file.prefix).encode()[:-1])
+            inline.append(InlineFile(offset=body.size, digest=file.digest))
+            piece = f'{file.digest}"'.encode()
+        body.append(piece)
+    stored = keep_reply(store, reply, body)
+    stored.inline_files.extend(inline)
+    return stored
+
+
+def size_of(store: ArtifactStore, reply: StoredReply) -> int:
+    grown = ((store.size(file.digest) + 2) // 3 * 4 - len(file.digest) for file in reply.inline_files)
+    return store.size(reply.body_digest) + sum(grown)
+
+
+def body_of(store: ArtifactStore, reply: StoredReply) -> Generator[bytes, None, None]:
+    """With its files in it again."""
+    with store.open(reply.body_digest) as body:
+        for file in reply.inline_files:
+            while (left := file.offset - body.tell()) > 0 and (piece := body.read(min(left, PIECE_BYTES))):
+                yield piece
+            body.read(len(file.digest))
+            with store.open(file.digest) as content:
+                # Three bytes make four characters, so these pieces join without padding.
+                yield from map(base64.b64encode, iter(partial(content.read, 3 * PIECE_BYTES), b""))
+        yield from iter(partial(body.read, PIECE_BYTES), b"")
+
+
+def document_of(store: ArtifactStore, reply: StoredReply) -> object:
+    return json.loads(b"".join(body_of(store, reply)))

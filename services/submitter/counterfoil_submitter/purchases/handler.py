@@ -1,0 +1,169 @@
+"""A caller's paid request: read it, claim it, and answer with its outcome or an earlier one's."""
+
+import asyncio
+from dataclasses import dataclass, replace
+from functools import partial
+
+from counterfoil import telemetry
+from counterfoil.artifacts.store import ArtifactStore
+from counterfoil.errors import CounterfoilError
+from counterfoil.providers.patterns import fill_path
+from counterfoil.v1 import purchase_pb2
+from counterfoil_submitter import limits, refusals
+from counterfoil_submitter.fault_points import Point, reach
+from counterfoil_submitter.ledger_client import Ledger
+from counterfoil_submitter.proxy import output_url_rewrite
+from counterfoil_submitter.proxy.calls import Call, json_reply
+from counterfoil_submitter.proxy.stored_replies import document_of
+from counterfoil_submitter.purchases.input_uploads import with_live_inputs
+from counterfoil_submitter.purchases.poller import Watcher
+from counterfoil_submitter.purchases.retries import Retries
+from counterfoil_submitter.purchases.sender import Order, Sender
+from counterfoil_submitter.purchases.tasks import names_outputs
+from counterfoil_submitter.purchases.terms import Terms
+from counterfoil_submitter.refusals import Unanswered
+from counterfoil_submitter.requests.fingerprints import describe
+from counterfoil_submitter.requests.inputs import Inputs, read_fields, read_query, reading
+from counterfoil_submitter.requests.routing import Match
+from counterfoil_submitter.upstream import Outgoing
+
+# SDKs send a request again when they see these, so they pass only as a free rate limit.
+_RETRIED_STATUSES = (408, 409, 429)
+
+
+@dataclass
+class _Delivery:
+    """Tells the ledger, once, what the caller got."""
+
+    ledger: Ledger
+    order: Order
+    reported: bool = False
+
+    def report(self, delivery: purchase_pb2.Delivery.ValueType) -> None:
+        if self.order.claimed and not self.reported:
+            self.reported = True
+            self.ledger.report_delivery(self.order.claimed.id, delivery)
+
+
+@dataclass(frozen=True)
+class Purchases:
+    ledger: Ledger
+    store: ArtifactStore
+    sender: Sender
+    watcher: Watcher
+    retries: Retries
+
+    async def buy(self, call: Call, match: Match) -> None:
+        with telemetry.span("purchase", call.caller.session.traceparent, provider=match.account.provider):
+            self.sender.require_room()
+            order = await self._order(call, match)
+            order.consulted_sender_ids = await self.retries.note(order)
+            order.judge_inherited = self.retries.note
+            delivery = _Delivery(self.ledger, order)
+            try:
+                outcome = await self.sender.purchase(order)
+                if isinstance(outcome, purchase_pb2.Refusal):
+                    call.caller.binding.notify(outcome.message)
+                    raise Unanswered(refusals.code_of(outcome.reason), outcome.message)
+                order.claimed = outcome
+                await self._answer(call, order, outcome, delivery)
+            except (CounterfoilError, OSError) as error:
+                if call.response or order.claimed is None:
+                    raise
+                # By now it may have been sent, so this must not read as a refusal.
+                raise refusals.no_reply_to_show(order.claimed, str(error)) from error
+            finally:
+                delivery.report(purchase_pb2.DELIVERY_ABANDONED)
+
+    async def _order(self, call: Call, match: Match) -> Order:
+        outgoing = await call.outgoing(match)
+        # What cannot be sent is refused before any money is held.
+        outgoing.url()
+        headers = {name.lower(): value for name, value in call.request.headers.items()}
+
+        def described(fields: object, inputs: Inputs, links: dict[str, str]) -> purchase_pb2.PaidRequest:
+            with reading():
+                found = describe(match, inputs.resolve(fields, links), inputs, headers)
+            self.store.put(found.stored)
+            return found.request
+
+        def read(sent: Outgoing) -> tuple[object, Inputs, purchase_pb2.PaidRequest | None]:
+            """A request with no inputs is described at once, which saves a change of threads."""
+            fields, inputs = self._read(sent, headers.get("content-type", ""))
+            return fields, inputs, None if inputs.count else described(fields, inputs, {})
+
+        fields, inputs, request = await self.sender.storing.run(partial(read, outgoing), outgoing.body)
+        if any(map(output_url_rewrite.is_detour, inputs.urls)):
+            outgoing = replace(
+                outgoing, body=await asyncio.to_thread(output_url_rewrite.without_detours, outgoing.body)
+            )
+            fields, inputs, request = await asyncio.to_thread(read, outgoing)
+        links = {
+            each.url: each.digest for each in await self.ledger.links(call.caller.session.scope, inputs.urls)
+        }
+        if request is None:
+            request = await asyncio.to_thread(described, fields, inputs, links)
+        terms = Terms.of(request, match.account.setup, match.target.path)
+        marked_retry = headers.get("x-stainless-retry-count", "0") != "0"
+        order = Order(call.caller.session, request, terms, outgoing, marked_retry)
+        older = {url: digest for url, digest in links.items() if url not in call.caller.binding.uploaded}
+        if older and outgoing.body.read(0, limits.KIB).lstrip().startswith(b"{"):
+            order.prepare = partial(with_live_inputs, self.sender, match, outgoing, older)
+        return order
+
+    def _read(self, outgoing: Outgoing, content_type: str) -> tuple[object, Inputs]:
+        inputs = Inputs(outgoing.account.profile, self.store)
+        with reading():
+            body = read_fields(outgoing.body, content_type, self.store)
+            return inputs.find({"body": body, "query": read_query(outgoing.target.query)}), inputs
+
+    async def _answer(
+        self, call: Call, order: Order, submission: purchase_pb2.Submission, delivery: _Delivery
+    ) -> None:
+        if submission.state == purchase_pb2.SUBMISSION_STATE_UNKNOWN:
+            raise refusals.unknown_outcome(submission)
+        if submission.state == purchase_pb2.SUBMISSION_STATE_NOT_SENT:
+            raise refusals.not_sent(submission)
+        first = submission.replies.get("create")
+        is_result = not submission.task_id or bool(first and first == submission.replies.get("status"))
+        name, task = "create", order.terms.route.task
+        if first and task and not is_result and await names_outputs(self.store, order.terms.route, first):
+            # Its caller would take it for the end, and fetch what is not stored yet.
+            is_result, name = True, "status"
+        follow = self.watcher.fetch if is_result and not order.recorded else self.watcher.follow
+        watch = follow(submission, order.outgoing.account)
+        if watch and is_result:
+            await watch.ended.wait()
+            submission = watch.submission
+        reach(Point.BEFORE_REPLY)
+
+        def delivered() -> None:
+            delivery.report(purchase_pb2.DELIVERY_RESULT if is_result else purchase_pb2.DELIVERY_RECEIPT)
+
+        status = first.status if first else order.reply.status if order.reply else 0
+        if status in _RETRIED_STATUSES and submission.outcome != purchase_pb2.OUTCOME_RATE_LIMITED:
+            delivered()
+            raise refusals.no_reply_to_show(submission, f"the provider refused it with {submission.detail}")
+        if first:
+            await call.answer_with_outputs(
+                self.store, submission, name if name in submission.replies else "create", delivered
+            )
+        elif order.reply:
+            call.expect_outputs(submission)
+            await call.answer(order.reply, delivered)
+        else:
+            await call.answer(json_reply(await self._stand_in(call, order, submission)), delivered)
+
+    async def _stand_in(self, call: Call, order: Order, submission: purchase_pb2.Submission) -> object:
+        """A first reply for a task that was found after its own was lost."""
+        task = order.terms.route.task
+        if watch := self.watcher.follow(submission, order.outgoing.account):
+            await watch.ended.wait()
+            submission = watch.submission
+        if not task or "status" not in submission.replies:
+            raise refusals.no_reply_to_show(submission, submission.detail or "its reply was lost")
+        call.expect_outputs(submission)
+        status = await asyncio.to_thread(document_of, self.store, submission.replies["status"])
+        assert isinstance(status, dict)
+        values = order.terms.values | {"task": submission.task_id}
+        return status | {name: fill_path(text, values) for name, text in task.receipt.items()}

@@ -1,0 +1,490 @@
+"""Follows each purchase to its end: polls its task, and downloads its outputs."""
+
+import asyncio
+import logging
+import math
+import time
+from collections import defaultdict, deque
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+
+from counterfoil import clock, telemetry
+from counterfoil.artifacts.store import ArtifactStore
+from counterfoil.providers.patterns import fill_path
+from counterfoil.providers.routes import Task
+from counterfoil.providers.selectors import read_first
+from counterfoil.v1 import ledger_pb2, purchase_pb2
+from counterfoil.v1.outputs import is_error_page
+from counterfoil_submitter import limits
+from counterfoil_submitter.background import Background
+from counterfoil_submitter.bindings import Account, Bindings
+from counterfoil_submitter.fault_points import Point, reach
+from counterfoil_submitter.ledger_client import Ledger
+from counterfoil_submitter.purchases.downloads import Downloads, Failed, Forbidden
+from counterfoil_submitter.purchases.receipts import (
+    ParsedReply,
+    Progress,
+    last_receipt,
+    progress_in,
+    read_reply,
+)
+from counterfoil_submitter.purchases.spool import Spool
+from counterfoil_submitter.purchases.terms import Terms, load_terms
+from counterfoil_submitter.refusals import plain
+from counterfoil_submitter.requests.bodies import Reply, is_disk_full
+from counterfoil_submitter.requests.routing import Target
+from counterfoil_submitter.upstream import Network, NoReply, Outgoing, exchange, retry_after
+
+log = logging.getLogger(__name__)
+
+
+_SHORTEST_SECONDS, _LONGEST_SECONDS = 0.05, 10.0
+_REMEMBERED_TASKS = 20
+
+
+class PollSchedule:
+    """For the tasks of one model. It learns from those that have ended how soon the next can."""
+
+    def __init__(self) -> None:
+        self._durations: deque[float] = deque(maxlen=_REMEMBERED_TASKS)
+
+    def task_took(self, seconds: float) -> None:
+        self._durations.append(seconds)
+
+    def pause(self, age: float) -> float:
+        """A short task is seen to end within 0.1 s, and a long one within a tenth of its time."""
+        pause = max(min(age / 5, 0.1), age / 30, (age - 5) / 10)
+        # A little before the quickest, so that the schedule follows a provider that gets faster.
+        until_likely = 0.9 * min(self._durations, default=0.0) - age
+        if until_likely > pause:
+            pause = min(until_likely, max(age, until_likely / 3))
+        return min(max(pause, _SHORTEST_SECONDS), _LONGEST_SECONDS)
+
+
+_POLL_GAP_SECONDS = 0.05
+# A reply this small is read in less time than a change of threads takes.
+_QUICK_BYTES = 16 * limits.KIB
+
+
+def back_off(failures: int) -> float:
+    return min(0.1 * 2.0 ** min(failures, 10), 30.0)
+
+
+def waiting_for_key(submission: purchase_pb2.Submission) -> str:
+    return f"a command with the key and upstream for {submission.request.provider} that it was sent with"
+
+
+def to_fetch(outputs: Iterable[purchase_pb2.Output]) -> list[purchase_pb2.Output]:
+    return [output for output in outputs if not (output.digest or output.lost)]
+
+
+def _may_yet_be_had(submission: purchase_pb2.Submission, output: purchase_pb2.Output) -> bool:
+    return bool(output.lost and output.url) or is_error_page(submission, output)
+
+
+def is_given_up(submission: purchase_pb2.Submission) -> bool:
+    """Whether a task or an output that may still be had is no longer tried for."""
+    return submission.given_up or any(_may_yet_be_had(submission, output) for output in submission.outputs)
+
+
+class _NotFound(NoReply):
+    """The provider itself answered, and has no such task."""
+
+
+class _Orphaned(Exception):
+    """Its command has gone, and its upstream does not answer."""
+
+
+def _unreadable(what: str, reading: ParsedReply) -> NoReply:
+    status = reading.reply.status
+    is_final = status in (400, 404, 410) or (reading.reply.ok and "body" in reading.message)
+    return (_NotFound if is_final else NoReply)(f"its {what} cannot be read (HTTP {status})", sent=True)
+
+
+@dataclass(frozen=True)
+class Means:
+    ledger: Ledger
+    spool: Spool
+    network: Network
+    store: ArtifactStore
+    bindings: Bindings
+
+
+class Watch:
+    def __init__(
+        self, means: Means, submission: purchase_pb2.Submission, account: Account, schedule: PollSchedule
+    ) -> None:
+        self._schedule = schedule
+        # What was given up is tried once more whenever somebody asks for it.
+        self._once = submission.settled
+        self._missing_since: float | None = None
+        # The links that a later poll gave, by those that they replace.
+        self._renewed: dict[str, str] | None = None
+        self._means = means
+        self._account = account
+        self._failures = 0
+        self._failing_since = 0.0
+        self._wait = 0.0
+        # Receipts that are spooled, and on their way to the ledger. The work does not wait for them.
+        self._recordings: list[asyncio.Task[purchase_pb2.Submission]] = []
+        self._outputs: Sequence[purchase_pb2.Output] = submission.outputs
+        self.submission = submission
+        # The last reply to say that the task goes on.
+        self.latest: Reply | None = None
+        self.is_queued = False
+        self.failure = ""
+        # Set when a caller may be shown the end: the outputs are stored, or are slow to come.
+        self.ended = asyncio.Event()
+        # When a caller was last told that the task goes on.
+        self.pending_shown_at = -math.inf
+        self._poll_wanted = asyncio.Event()
+        self._renewing = asyncio.Lock()
+        self._news = asyncio.Event()
+
+    @property
+    def binding_id(self) -> str:
+        return self._account.binding_id
+
+    @property
+    def failing_for(self) -> float:
+        return time.monotonic() - self._failing_since if self._failures else 0.0
+
+    @property
+    def _age(self) -> float:
+        return (clock.now() - clock.moment_of(self.submission.created_at)).total_seconds()
+
+    async def run(self, parent: str) -> None:
+        try:
+            terms = await asyncio.to_thread(load_terms, self._means.store, self.submission.request)
+            if self.submission.waiting_for and not self._once:
+                await self._report()
+            if self.submission.state == purchase_pb2.SUBMISSION_STATE_ACKED:
+                with telemetry.span("poll", parent, submission_id=self.submission.id):
+                    await self._poll_to_end(terms)
+            if self._once:
+                self._outputs = [
+                    purchase_pb2.Output(url=each.url) if _may_yet_be_had(self.submission, each) else each
+                    for each in self._outputs
+                ]
+            if to_fetch(self._outputs):
+                with telemetry.span("download", parent, submission_id=self.submission.id):
+                    await self._download(terms)
+            await self._catch_up()
+        except _Orphaned:
+            await self._catch_up()
+            await self._report(waiting_for=waiting_for_key(self.submission))
+        finally:
+            self._end()
+
+    def _end(self) -> None:
+        self.ended.set()
+        self._news.set()
+
+    def poll_soon(self) -> asyncio.Event:
+        """The event is set when a poll finds the task still running, or at the end."""
+        self._poll_wanted.set()
+        return self._news
+
+    async def _pause(self) -> None:
+        """A caller's question cuts it short, though never what the provider asked for."""
+        news, self._news = self._news, asyncio.Event()
+        news.set()
+        self._poll_wanted.clear()
+        least = max(self._wait, _POLL_GAP_SECONDS)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(max(self._schedule.pause(self._age), least)):
+                await asyncio.sleep(least)
+                await self._poll_wanted.wait()
+
+    async def _report(self, waiting_for: str = "", given_up: bool = False) -> None:
+        report = ledger_pb2.WatchReport(
+            submission_id=self.submission.id, waiting_for=waiting_for, given_up=given_up
+        )
+        result = await self._means.ledger.submit(ledger_pb2.Operation(watch=report))
+        if result.HasField("recorded"):
+            self.submission = result.recorded
+
+    async def _record(self, receipt: ledger_pb2.Receipt) -> None:
+        receipt.submission_id, receipt.task_id = self.submission.id, self.submission.task_id
+        self._recordings.append(await self._means.spool.post(receipt))
+        self._outputs = receipt.outputs
+
+    async def _catch_up(self) -> None:
+        """A caller is shown only what the ledger has."""
+        while self._recordings:
+            self.submission = await self._recordings.pop(0)
+
+    async def _after_failure(self, why: str, pause: float) -> None:
+        if not self._failures:
+            self._failing_since = time.monotonic()
+        self._failures += 1
+        self.failure = why
+        # A later command may have the same upstream on another port.
+        if account := self._means.bindings.account_for(self.submission.request, self._account.binding_id):
+            self._account = account
+        elif self._account.upstream_ends_with_command or self.failing_for > limits.ORPHAN_SECONDS:
+            raise _Orphaned
+        await asyncio.sleep(max(pause, self._wait))
+
+    async def _get(self, terms: Terms, template: str) -> ParsedReply:
+        path = fill_path(template, terms.values | {"task": self.submission.task_id})
+        target = Target("GET", self.submission.request.host, path)
+        outgoing = Outgoing(self._account, target, terms.route.auth, [("user-agent", "counterfoil")])
+        self._wait = 0.0
+        reply = await exchange(self._means.network, outgoing, limits.READ_SECONDS)
+        self._wait = retry_after(reply.headers.get("retry-after"))
+        if reply.body.size <= _QUICK_BYTES:
+            return read_reply(terms, reply)
+        return await asyncio.to_thread(read_reply, terms, reply)
+
+    async def _result(self, terms: Terms, task: Task, progress: Progress) -> ParsedReply | None:
+        if not task.result_path:
+            return None
+        try:
+            result = await self._get(terms, task.result_path)
+            whole = result.reply.ok and result.reply.status != 202 and "body" in result.message
+            # A gateway's error is not the task's. The task's own says what it was billed, or why it failed.
+            billed = read_first(terms.route.result.usage.get("units", []), result.message)
+            explained = result.reply.status == 500 and read_first(terms.profile.errors.code, result.message)
+            failed = result.reply.status >= 400 and bool(
+                billed or (explained and progress is Progress.FAILED)
+            )
+            if whole or failed or result.reply.status in task.result_failures:
+                return result
+            raise _unreadable("result", result)
+        except NoReply:
+            if progress is Progress.FAILED:
+                return None
+            raise
+
+    async def _poll(self, terms: Terms, task: Task) -> ledger_pb2.Receipt | None:
+        status = await self._get(terms, task.status_path)
+        progress = progress_in(task, status.message) if status.reply.ok else Progress.UNREADABLE
+        if progress is Progress.UNREADABLE:
+            raise _unreadable("status", status)
+        if progress is Progress.RUNNING:
+            self.is_queued = read_first(task.status, status.message) in task.queued
+            # A caller would fetch the outputs that it names, and they are not stored yet.
+            if task.result_path or not status.outputs:
+                self.latest = status.reply
+            return None
+        result = await self._result(terms, task, progress)
+        return await asyncio.to_thread(last_receipt, self._means.store, terms, status, result)
+
+    def _missing_for(self, is_missing: bool) -> float:
+        """How long the provider has said so, by a clock that stops while the machine sleeps."""
+        now = time.monotonic()
+        self._missing_since = (self._missing_since or now) if is_missing else None
+        return now - (self._missing_since or now)
+
+    async def _poll_to_end(self, terms: Terms) -> None:
+        """A poll that gets no answer says nothing of the task, so it never ends the watch."""
+        task = terms.route.task
+        if task is None:
+            return await self._report("a route that has a task to poll", given_up=True)
+        while True:
+            try:
+                receipt = await self._poll(terms, task)
+            except (NoReply, OSError) as failure:
+                self.failure = str(failure)
+                missing_for = self._missing_for(isinstance(failure, _NotFound))
+                if self._once:
+                    return None
+                if self._age > task.watch_seconds and missing_for > min(
+                    task.watch_seconds, limits.MISSING_RETRY_SECONDS
+                ):
+                    return await self._report(given_up=True)
+                await self._after_failure(str(failure), back_off(self._failures + 1))
+                continue
+            self._failures, self._missing_since, self.failure = 0, None, ""
+            if receipt:
+                if receipt.outcome == purchase_pb2.OUTCOME_COMPLETED:
+                    self._schedule.task_took(self._age)
+                return await self._record(receipt)
+            if self._once:
+                self.failure = "the provider says that its task still runs"
+                return None
+            if self._age > task.watch_seconds:
+                return await self._report(given_up=True)
+            await self._pause()
+
+    async def _renewed_link(self, terms: Terms, url: str) -> str:
+        """Some providers sign a task's links afresh at each poll. It is asked once."""
+        task = terms.route.task
+        if self._renewed is None and task:
+            self._renewed = {}
+            try:
+                found = (await self._get(terms, task.result_path or task.status_path)).outputs
+            except NoReply as failure:
+                log.info("The links of %s could not be renewed: %s", self.submission.id, failure)
+                return url
+            if len(found) == len(self._outputs):
+                self._renewed = {old.url: new.url for old, new in zip(self._outputs, found, strict=True)}
+        return (self._renewed or {}).get(url) or url
+
+    async def _fetch_link(self, terms: Terms, url: str) -> purchase_pb2.Output:
+        downloads = Downloads(self._means.network, self._means.store)
+        fetch = partial(
+            downloads.fetch,
+            self._account,
+            keyed=terms.route.result.urls_need_key,
+            is_medium=terms.price.kind != "analysis",
+        )
+        try:
+            return await fetch(url)
+        except Failed as failure:
+            if not failure.gone:
+                raise
+            async with self._renewing:
+                renewed = await self._renewed_link(terms, url)
+            if renewed == url:
+                raise
+        return await fetch(renewed)
+
+    async def _fetch(self, terms: Terms, output: purchase_pb2.Output) -> Failed | None:
+        """Fills in the output, or says why it must be tried again."""
+        url = output.url
+        try:
+            output.MergeFrom(await self._fetch_link(terms, url))
+            # Callers know it by the link of the stored reply.
+            output.url = url
+        except Forbidden as refusal:
+            output.lost = plain(f"it was not fetched: {refusal}")
+        except Failed as failure:
+            patience = limits.MISSING_RETRY_SECONDS if failure.gone else limits.DOWNLOAD_RETRY_SECONDS
+            no_room = isinstance(failure.__cause__, OSError) and is_disk_full(failure.__cause__)
+            if not (self._once or failure.for_good) and (no_room or self.failing_for < patience):
+                self._wait = max(self._wait, failure.wait)
+                return failure
+            output.lost = f"it could not be downloaded: {failure}"
+        if output.lost:
+            self.failure = output.lost
+        if output.lost and not self._once:
+            self._means.bindings.notify(
+                self.binding_id,
+                f"An output of {self.submission.id} is lost: {output.lost}.\n"
+                f"Try for it again with: counterfoil ledger fetch {self.submission.id}",
+            )
+        return None
+
+    async def _download(self, terms: Terms) -> None:
+        reach(Point.BEFORE_DOWNLOAD)
+        receipt = ledger_pb2.Receipt(outcome=purchase_pb2.OUTCOME_COMPLETED, outputs=self._outputs)
+        while True:
+            self._wait = 0.0
+            missing = to_fetch(receipt.outputs)
+            failures = list(
+                filter(None, await asyncio.gather(*(self._fetch(terms, each) for each in missing)))
+            )
+            if len(failures) < len(missing):
+                await self._record(ledger_pb2.Receipt(outcome=receipt.outcome, outputs=receipt.outputs))
+            if not failures:
+                return
+            is_slow = self.failing_for >= limits.DOWNLOAD_PATIENCE_SECONDS
+            if is_slow and all(each.done() for each in self._recordings):
+                await self._catch_up()
+                self._end()
+            await self._after_failure(str(failures[0]), min(max(self.failing_for / 4, 0.1), 30.0))
+
+
+_FOLLOWED = (purchase_pb2.SUBMISSION_STATE_ACKED, purchase_pb2.SUBMISSION_STATE_SUCCEEDED)
+
+
+class Watcher:
+    def __init__(self, means: Means, background: Background) -> None:
+        self._means = means
+        self._background = background
+        self._picking_up = asyncio.Lock()
+        self._schedules: defaultdict[tuple[str, str, str], PollSchedule] = defaultdict(PollSchedule)
+        self.watches: dict[str, Watch] = {}
+        self.tasks: dict[str, asyncio.Task[None]] = {}
+
+    def follow(self, submission: purchase_pb2.Submission, account: Account) -> Watch | None:
+        """Its watch, begun now if need be. None if nothing more is expected."""
+        if submission.id in self.watches:
+            return self.watches[submission.id]
+        if submission.settled or submission.state not in _FOLLOWED:
+            return None
+        return self._begin(submission, account)
+
+    def fetch(self, submission: purchase_pb2.Submission, account: Account) -> Watch | None:
+        """As `follow`, for somebody who asks for the result: what was given up is tried once more."""
+        watch = self.follow(submission, account)
+        if watch is None and is_given_up(submission):
+            return self._begin(submission, account)
+        return watch
+
+    def _begin(self, submission: purchase_pb2.Submission, account: Account) -> Watch:
+        request = submission.request
+        schedule = self._schedules[request.provider, request.upstream, request.model]
+        watch = self.watches[submission.id] = Watch(self._means, submission, account, schedule)
+        parent = telemetry.traceparent() or submission.traceparent
+        self.tasks[submission.id] = self._background.start(self._run(watch, parent))
+        return watch
+
+    def follow_ahead(
+        self, granted: purchase_pb2.Submission, receipt: ledger_pb2.Receipt, account: Account
+    ) -> None:
+        """From a receipt that the ledger has yet to take, since a link can expire before it does."""
+        foreseen = purchase_pb2.Submission(
+            task_id=receipt.task_id, outputs=receipt.outputs, replies=receipt.replies
+        )
+        foreseen.MergeFrom(granted)
+        if receipt.outcome == purchase_pb2.OUTCOME_ACCEPTED:
+            foreseen.state = purchase_pb2.SUBMISSION_STATE_ACKED
+        elif receipt.outcome == purchase_pb2.OUTCOME_COMPLETED and to_fetch(receipt.outputs):
+            foreseen.state = purchase_pb2.SUBMISSION_STATE_SUCCEEDED
+        self.follow(foreseen, account)
+
+    async def _run(self, watch: Watch, parent: str) -> None:
+        try:
+            await watch.run(parent)
+        finally:
+            del self.watches[watch.submission.id], self.tasks[watch.submission.id]
+
+    async def find_task(
+        self, session: ledger_pb2.Session, account: Account, task_id: str
+    ) -> purchase_pb2.Submission | None:
+        """One that this scope bought with this key and upstream, or that the ledger gave to this session."""
+        scope = session.scope
+
+        def own(submission: purchase_pb2.Submission) -> bool:
+            request = submission.request
+            is_given = submission.caller_session_id == session.id and (
+                request.provider,
+                request.upstream,
+            ) == (
+                account.provider,
+                account.upstream_name,
+            )
+            return (
+                submission.task_id == task_id
+                and submission.scope == scope
+                and (is_given or account.made(request))
+            )
+
+        if watched := [watch.submission for watch in self.watches.values() if own(watch.submission)]:
+            return watched[-1]
+        wanted = ledger_pb2.Filter(scope=scope, provider=account.provider, task_id=task_id)
+        return next(filter(own, reversed(await self._means.ledger.submissions(wanted))), None)
+
+    async def pick_up(self) -> None:
+        """Follows what a restart or a person's decision left unsettled, or says what it waits for."""
+        ledger = self._means.ledger
+        async with self._picking_up:
+            followed = set(self.watches)
+            for listed in await ledger.submissions(ledger_pb2.Filter(states=_FOLLOWED, settled=False)):
+                if listed.id in followed or listed.id in self.watches:
+                    continue
+                if listed.id in self._means.spool.delivering:
+                    # Its sender is about to follow it, with the account that sent it.
+                    continue
+                if account := self._means.bindings.account_for(listed.request):
+                    self.follow(await ledger.submission(listed.id), account)
+                elif not listed.waiting_for:
+                    report = ledger_pb2.WatchReport(
+                        submission_id=listed.id, waiting_for=waiting_for_key(listed)
+                    )
+                    await ledger.transact(ledger_pb2.Operation(watch=report))

@@ -1,0 +1,167 @@
+"""A caller's questions about its task. They are answered from the watch and the store."""
+
+import asyncio
+import json
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+
+from aiohttp import web
+
+from counterfoil.artifacts.store import ArtifactStore
+from counterfoil.providers.routes import PurchaseRoute
+from counterfoil.v1 import purchase_pb2
+from counterfoil.v1.ledger_pb2 import DeliveryReport, Operation
+from counterfoil_submitter import limits
+from counterfoil_submitter.ledger_client import Ledger
+from counterfoil_submitter.proxy.calls import Call, json_reply
+from counterfoil_submitter.proxy.relay import Relay
+from counterfoil_submitter.proxy.stored_replies import document_of
+from counterfoil_submitter.purchases.poller import Watch, Watcher
+from counterfoil_submitter.purchases.receipts import outputs_in
+from counterfoil_submitter.purchases.retries import Followers
+from counterfoil_submitter.refusals import Refused, no_reply_to_show, plain
+from counterfoil_submitter.requests.bodies import Reply
+from counterfoil_submitter.requests.routing import Action, Match
+
+# The longest that a caller's poll waits for news.
+_POLL_SECONDS = 0.5
+# A caller that asks again within this time does nothing but wait, so its poll is kept open for the end.
+# It hears of the end no later for that, and the provider is spared ten polls a second.
+_BUSY_SECONDS = 0.3
+
+
+def _require_reply(submission: purchase_pb2.Submission, name: str) -> None:
+    if name not in submission.replies:
+        why = submission.detail or submission.waiting_for or "it is no longer watched"
+        raise no_reply_to_show(submission, why)
+
+
+async def names_outputs(store: ArtifactStore, route: PurchaseRoute, first: purchase_pb2.StoredReply) -> bool:
+    """Whether a task's first reply does. Where the result has a call of its own, no other reply is one."""
+    if route.task is None or route.task.result_path:
+        return False
+    document = await asyncio.to_thread(document_of, store, first)
+    return bool(outputs_in(route.result, {"body": document}))
+
+
+@dataclass(frozen=True)
+class Tasks:
+    ledger: Ledger
+    store: ArtifactStore
+    watcher: Watcher
+    relay: Relay
+    followers: Followers
+
+    async def _own(self, call: Call, match: Match) -> purchase_pb2.Submission:
+        task_id = plain(match.values["task"], 300)
+        if submission := await self.watcher.find_task(call.caller.session, match.account, task_id):
+            return submission
+        raise Refused(
+            purchase_pb2.REFUSAL_REASON_FOREIGN_TASK,
+            f"the task {task_id} was not bought here by this participant or job, with this key. "
+            "See what was with: counterfoil ledger list",
+        )
+
+    async def _is_queued(self, watch: Watch) -> bool:
+        # The first poll may have begun before the caller asked.
+        for _ in range(2):
+            await watch.poll_soon().wait()
+        return watch.is_queued and not watch.ended.is_set()
+
+    async def change(self, call: Call, match: Match) -> None:
+        """A cancel passes at once. A delete could erase the result, so it waits for the download
+        unless the task has not begun."""
+        submission = await self._own(call, match)
+        watch = self.watcher.follow(submission, match.account) if match.action is Action.DELETE else None
+        cancels = match.action is Action.CANCEL or bool(watch and await self._is_queued(watch))
+        if watch and not cancels:
+            if work := self.watcher.tasks.get(submission.id):
+                await asyncio.wait([work])
+            if not watch.submission.settled:
+                raise no_reply_to_show(
+                    watch.submission, "it is not deleted, because its outputs are not stored"
+                )
+        if cancels:
+            self.followers.cancelled(call.caller.session, submission)
+        await self.relay.to_provider(call, match)
+
+    async def ask(self, call: Call, match: Match) -> None:
+        submission = await self._own(call, match)
+        with self.followers.polling(call.caller.session, submission):
+            await self._answer(call, match, submission)
+
+    async def _answer(self, call: Call, match: Match, submission: purchase_pb2.Submission) -> None:
+        assert isinstance(match.route, PurchaseRoute)
+        task = match.route.task
+        assert task
+        name = "status" if match.action is Action.STATUS else "result"
+        if watch := self.watcher.fetch(submission, match.account):
+            is_busy = time.monotonic() - watch.pending_shown_at < _BUSY_SECONDS
+            wants_end = is_busy or name != "status"
+            while not await self._has_ended(watch, watch.ended if wants_end else watch.poll_soon()):
+                if name == "status" and (pending := await self._pending(watch, match.route)):
+                    watch.pending_shown_at = time.monotonic()
+                    return await call.answer(pending)
+            submission = watch.submission
+            if name == "status" and name not in submission.replies and submission.given_up and watch.latest:
+                return await call.answer(watch.latest)
+        _require_reply(submission, name)
+
+        def delivered() -> None:
+            self.followers.saw_end(call.caller.session, submission, by_status=name == "status")
+            if name == "result" or not task.result_path:
+                self.ledger.report_delivery(submission.id, purchase_pb2.DELIVERY_RESULT)
+
+        return await call.answer_with_outputs(self.store, submission, name, delivered)
+
+    async def stream(self, call: Call, match: Match) -> None:
+        """The statuses as server-sent events, of which the last is the task's end."""
+        submission = await self._own(call, match)
+        with self.followers.polling(call.caller.session, submission):
+            await self._stream(call, match, submission)
+
+    async def _stream(self, call: Call, match: Match, submission: purchase_pb2.Submission) -> None:
+        assert isinstance(match.route, PurchaseRoute)
+
+        async def send(status: object) -> None:
+            events = call.response
+            if events is None:
+                events = await call.begin(web.StreamResponse(headers={"content-type": "text/event-stream"}))
+            await events.write(f"data: {json.dumps(status)}\n\n".encode())
+
+        if watch := self.watcher.fetch(submission, match.account):
+            while not await self._has_ended(watch, watch.ended):
+                if pending := await self._pending(watch, match.route):
+                    await send(json.loads(pending.body.read(0, pending.body.size)))
+            submission = watch.submission
+        _require_reply(submission, "status")
+        call.expect_outputs(submission)
+        self.followers.saw_end(call.caller.session, submission, by_status=True)
+        await send(await asyncio.to_thread(document_of, self.store, submission.replies["status"]))
+        assert call.response is not None
+        await call.response.write_eof()
+
+    async def _has_ended(self, watch: Watch, news: asyncio.Event) -> bool:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(news.wait(), _POLL_SECONDS)
+        if not watch.ended.is_set() and watch.failing_for > limits.POLL_PATIENCE_SECONDS:
+            report = DeliveryReport(
+                submission_id=watch.submission.id, delivery=purchase_pb2.DELIVERY_ABANDONED, turned_away=True
+            )
+            self.ledger.submit(Operation(delivery=report))
+            why = f"its task has not failed, and is still watched, but polls of it fail: {watch.failure}"
+            raise no_reply_to_show(watch.submission, why)
+        return watch.ended.is_set()
+
+    async def _pending(self, watch: Watch, route: PurchaseRoute) -> Reply | None:
+        """A caller never sees a failed poll, which it might take for a failed task."""
+        if watch.latest:
+            return watch.latest
+        first = watch.submission.replies.get("create")
+        if not (first and route.task) or first == watch.submission.replies.get("status"):
+            return None
+        if await names_outputs(self.store, route, first):
+            return None
+        document = await asyncio.to_thread(document_of, self.store, first)
+        return json_reply(document | route.task.pending) if isinstance(document, dict) else None

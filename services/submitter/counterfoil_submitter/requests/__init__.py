@@ -1,0 +1,1 @@
+"""Reads a request: its route, its body, its input files and its fingerprint."""

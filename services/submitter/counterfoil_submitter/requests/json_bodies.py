@@ -1,0 +1,168 @@
+"""Reads JSON of any size in little memory: a long string stays in the body, and is read in pieces."""
+
+import base64
+import json
+import re
+import secrets
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain
+from urllib.parse import unquote_to_bytes
+
+from counterfoil_submitter import limits
+from counterfoil_submitter.requests.bodies import PIECE_BYTES, Body, TooLong
+
+_LONG_BYTES = 16 * limits.KIB
+_STRING_RUN = re.compile(rb'(?:[^"\\]++|\\.)*+', re.DOTALL)
+# The two escapes of a surrogate pair stay together.
+_WHOLE_CHARACTERS = re.compile(rb"(?i)(?:[^\\]++|(?:\\ud[89ab]..)?+\\u(?!d[89ab])[0-9a-f]{4}|\\[^u])*+")
+_DATA_URI = re.compile(rb"\s*data:([\w.+-]+/[\w.+-]+)?((?:;[^;,]*)*),", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class LongText:
+    body: Body
+    start: int
+    end: int
+
+    def pieces(self) -> Iterator[bytes]:
+        """Its UTF-8, with the escapes undone."""
+        at = self.start
+        while at < self.end:
+            piece = self.body.read(at, min(at + PIECE_BYTES, self.end))
+            if b"\\" not in piece:
+                at += len(piece)
+                yield piece
+                continue
+            whole = _WHOLE_CHARACTERS.match(piece)
+            if not whole or not whole[0]:
+                raise ValueError("a string has a broken escape")
+            at += whole.end()
+            yield json.loads(f'"{whole[0].decode(errors="surrogateescape")}"').encode(
+                errors="surrogateescape"
+            )
+
+    def whole(self) -> str:
+        return str(json.loads(self.body.read(self.start - 1, self.end + 1)))
+
+
+def _string_spans(body: Body) -> Iterator[tuple[int, int]]:
+    """Where each string's content starts and ends."""
+    offset, start = 0, None
+    while piece := body.read(offset, offset + PIECE_BYTES):
+        at = 0
+        while True:
+            if start is None:
+                at = piece.find(b'"', at) + 1
+                if not at:
+                    at = len(piece)
+                    break
+                start = offset + at
+            run = _STRING_RUN.match(piece, at)
+            at = run.end() if run else at
+            if piece[at : at + 1] != b'"':
+                break
+            yield start, offset + at
+            at, start = at + 1, None
+        if not at:
+            return
+        # A backslash at the end is read again, with what it escapes.
+        offset += at
+
+
+def _members(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    members = dict(pairs)
+    if len(members) < len(pairs):
+        # The provider might read the other one.
+        raise ValueError("an object has one field twice")
+    return members
+
+
+def _no_constant(name: str) -> object:
+    raise ValueError(f"{name} is not JSON")
+
+
+def _restore(value: object, lifted: dict[str, LongText], depth: int = 0) -> object:
+    if depth > limits.NESTING:
+        raise ValueError(f"it nests more than {limits.NESTING} deep")
+    if isinstance(value, dict):
+        if lifted and not lifted.keys().isdisjoint(value):
+            raise ValueError("a field's name is too long")
+        return {name: _restore(child, lifted, depth + 1) for name, child in value.items()}
+    if isinstance(value, list):
+        return [_restore(child, lifted, depth + 1) for child in value]
+    return lifted.get(value, value) if isinstance(value, str) else value
+
+
+def read_json(body: Body, *, strict: bool, most: int = limits.FIELDS_BYTES) -> object:
+    """Raises ValueError or TooLong. With `strict`, what two parsers could read differently is an error."""
+    lifted: dict[str, LongText] = {}
+    parts, copied, kept = [], 0, 0
+    for start, end in _string_spans(body) if body.size > PIECE_BYTES else ():
+        if kept + start - copied > most:
+            raise TooLong
+        if end - start > _LONG_BYTES:
+            marker = secrets.token_hex(16)
+            lifted[marker] = LongText(body, start, end)
+            parts += [body.read(copied, start), marker.encode()]
+            kept, copied = kept + start - copied, end
+    if kept + body.size - copied > most:
+        raise TooLong
+    text = b"".join([*parts, body.read(copied, body.size)])
+    try:
+        if strict:
+            return _restore(json.loads(text, object_pairs_hook=_members, parse_constant=_no_constant), lifted)
+        return _restore(json.loads(text), lifted)
+    except RecursionError:
+        raise ValueError(f"it nests more than {limits.NESTING} deep") from None
+
+
+def json_pieces(value: object) -> Iterator[bytes]:
+    """What `read_json` read, as JSON again. A long string is copied in pieces."""
+    if isinstance(value, LongText):
+        for start in range(value.start - 1, value.end + 1, PIECE_BYTES):
+            yield value.body.read(start, min(start + PIECE_BYTES, value.end + 1))
+    elif isinstance(value, dict):
+        yield b"{"
+        for index, (name, child) in enumerate(value.items()):
+            yield b"," * bool(index) + json.dumps(name).encode() + b":"
+            yield from json_pieces(child)
+        yield b"}"
+    elif isinstance(value, list):
+        yield b"["
+        for index, child in enumerate(value):
+            yield b"," * bool(index)
+            yield from json_pieces(child)
+        yield b"]"
+    else:
+        yield json.dumps(value).encode()
+
+
+def pieces_of(text: str | LongText) -> Iterator[bytes]:
+    return text.pieces() if isinstance(text, LongText) else iter([text.encode(errors="replace")])
+
+
+def decode_base64(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    rest = b""
+    for piece in pieces:
+        rest += piece.translate(None, b" \t\r\n")
+        whole = len(rest) - len(rest) % 4
+        yield base64.b64decode(rest[:whole], altchars=b"-_", validate=True)
+        rest = rest[whole:]
+    if rest:
+        yield base64.b64decode(rest + b"=" * (-len(rest) % 4), altchars=b"-_", validate=True)
+
+
+def read_data_uri(text: str | LongText) -> tuple[str, Iterator[bytes]] | None:
+    """Its media type and its bytes, if it is a data URI."""
+    pieces = pieces_of(text)
+    first = next(pieces, b"")
+    head = _DATA_URI.match(first, endpos=1000)
+    if not head:
+        return None
+    media_type, payload = (head[1] or b"").decode().lower(), chain([first[head.end() :]], pieces)
+    if head[2].lower().endswith(b";base64"):
+        return media_type, decode_base64(payload)
+    if isinstance(text, LongText) and text.end - text.start > limits.FIELDS_BYTES:
+        raise TooLong
+    return media_type, iter([unquote_to_bytes(b"".join(payload))])
