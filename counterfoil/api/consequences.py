@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from counterfoil.formats.decisions import BOUNDARY_FILE
 from counterfoil.money import format_amount, format_money
-from counterfoil.reports.text import counted
+from counterfoil.reports.safe_text import pluralize
 from counterfoil.v1.dispatcher_pb2 import RUN_STATUS_INTERRUPTED, RUN_STATUS_RUNNING, Run
 from counterfoil.v1.ledger_pb2 import Balance, TokenLimitLift
 from counterfoil.v1.names import name_of
@@ -32,11 +32,11 @@ def of_withdrawal(
     yield "The agent is stopped, and its purchases and model calls in this run are refused from now on."
     cases = _listed(each.case_id for each in revoked)
     yield (
-        f"{counted(len(revoked), 'trial')} will not be finished: {cases}. "
+        f"{pluralize(len(revoked), 'trial')} will not be finished: {cases}. "
         "What is undecided stays in the denominator, as NOT_RUN or INCOMPLETE."
     )
     if ended:
-        yield f"What it has finished ({counted(ended, 'trial')}) is judged as usual."
+        yield f"What it has finished ({pluralize(ended, 'trial')}) is judged as usual."
     spent: list[Submission | ModelCall] = [*submissions, *calls]
     charged, held = sum(each.charge_micros for each in spent), sum(each.held_micros for each in spent)
     yield f"Its costs stay: {format_money(charged, currency)} charged, {format_amount(held)} held."
@@ -101,7 +101,7 @@ def of_new_cohort(
     yield f"All start afresh, with no earlier output, plan, approval or progress: {_listed(participants)}."
     if runs:
         yield (
-            f"The old cohort's {counted(len(runs), 'run')} can never go on, be repaired, "
+            f"The old cohort's {pluralize(len(runs), 'run')} can never go on, be repaired, "
             "or be ranked with a new run."
         )
     if unfinished := [run.run_id for run in runs if run.status == RUN_STATUS_INTERRUPTED]:

@@ -25,8 +25,8 @@ def _renames(option: str, given: list[str] | None) -> dict[str, str]:
 
 def _show(comparison: "Comparison") -> None:
     from counterfoil.cli import output
-    from counterfoil.reports.contrasts import comparison_lines, percent, spell_cost_per_pass
-    from counterfoil.reports.text import printable
+    from counterfoil.reports.comparison import comparison_lines, format_cost_per_pass, format_percent
+    from counterfoil.reports.safe_text import printable
 
     old, new = comparison.baseline_run_id, comparison.candidate_run_id
     sides = [
@@ -45,9 +45,9 @@ def _show(comparison: "Comparison") -> None:
         return [
             standing.agent_id + (" (baseline)" if standing.run_id != new else ""),
             *(f"{count:,}" for count in (standing.passed, standing.failed, standing.invalid)),
-            percent(standing.pass_rate),
-            *([percent(standing.pass_hat_k[k])] if k > 1 else []),
-            spell_cost_per_pass(standing),
+            format_percent(standing.pass_rate),
+            *([format_percent(standing.pass_hat_k[k])] if k > 1 else []),
+            format_cost_per_pass(standing),
         ]
 
     headings = ["Agent", ">Pass", ">Fail", ">Invalid", ">Rate", *([f">pass^{k}"] if k > 1 else [])]
@@ -94,9 +94,9 @@ def compare(
     --min-pass-rate it is a gate on the candidate, and exits 0, 1 or 3.
     """
     from counterfoil.cli import output
-    from counterfoil.reports.contrasts import comparison_json, comparison_lines, gate_json
+    from counterfoil.reports.comparison import comparison_json, comparison_lines, gate_json
+    from counterfoil.reports.gate import Policy, decide
     from counterfoil.worker import comparing
-    from counterfoil.worker.gate.policy import Policy, decide
 
     target, policy = Target(home, server), Policy(min_pass_rate, margin, inconclusive)
     cases, agents = _renames("--rename-case", rename_case), _renames("--rename-agent", rename_agent)

@@ -25,7 +25,7 @@ def demo(as_json: JsonOption = False, home: HomeOption = None, server: ServerOpt
     from counterfoil.project.load import Project
     from counterfoil.project.staged_estimate import planned_purchases, used
     from counterfoil.project.templates import copy_project
-    from counterfoil.reports.summary import summarize
+    from counterfoil.reports.views import summarize
     from counterfoil.rpc import ledger
     from counterfoil.v1.ledger_pb2 import Authorization, Filter
     from counterfoil.worker import execute

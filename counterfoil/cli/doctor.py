@@ -83,7 +83,7 @@ def _show(suite_id: str, checks: list["ReadinessCheck"], agent_ids: list[str]) -
     from rich.text import Text
 
     from counterfoil.cli import output
-    from counterfoil.reports.text import printable
+    from counterfoil.reports.safe_text import printable
 
     console, widest = output.console(), max(len(check.name) for check in checks)
     output.say(f"\nSuite {suite_id}", "bold")

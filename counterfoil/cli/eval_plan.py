@@ -8,7 +8,7 @@ from counterfoil.money import format_amount, format_money
 from counterfoil.project.load import LocalSuite
 from counterfoil.project.open_estimate import OpenEstimate
 from counterfoil.project.review_plans import planned_reviews
-from counterfoil.reports.text import counted, printable, shortened
+from counterfoil.reports.safe_text import pluralize, printable, truncate
 from counterfoil.v1.run_pb2 import Manifest
 
 _SAMPLES_SHOWN = 3
@@ -25,13 +25,13 @@ def _cost_lines(estimate: OpenEstimate) -> Iterator[str]:
         yield f"This can cost at most {money(greatest)}{'' if budget is None else ', its budget'}."
     else:
         yield f"This can cost at most {money(greatest)}, of a budget of {money(budget)}."
-    size = [counted(estimate.samples, "sample"), counted(len(estimate.agents), "agent")]
+    size = [pluralize(estimate.samples, "sample"), pluralize(len(estimate.agents), "agent")]
     if estimate.repetitions > 1:
-        size.append(counted(estimate.repetitions, "repetition"))
+        size.append(pluralize(estimate.repetitions, "repetition"))
     each = estimate.trial_budget_micros
     allowance = "" if each is None else f" Each may spend {money(each)}."
     at_once = min(estimate.concurrency, estimate.trials)
-    yield f"{counted(estimate.trials, 'trial')} ({', '.join(size)}), up to {at_once:,} at once.{allowance}"
+    yield f"{pluralize(estimate.trials, 'trial')} ({', '.join(size)}), up to {at_once:,} at once.{allowance}"
     certain = sum(agent.greatest_micros or 0 for agent in estimate.agents if agent.is_exact)
     if budget is not None and certain > budget:
         yield f"The media models alone need up to {money(certain)}, so the budget may not reach every sample."
@@ -53,11 +53,11 @@ def show_samples(suite: LocalSuite, manifest: Manifest) -> None:
     for planned in cases[:_SAMPLES_SHOWN]:
         case = registry.case(planned.case_id)
         output.say(f"\n{planned.case_id}", "bold")
-        output.say(f"  prompt: {shortened(printable(case.prompt.text), 400)}")
+        output.say(f"  prompt: {truncate(printable(case.prompt.text), 400)}")
         for name, given in case.inputs.items():
             output.say(f"  {name}: {given.file}")
     if more := cases[_SAMPLES_SHOWN:]:
-        output.say(f"\nAnd {counted(len(more), 'more sample')}.")
+        output.say(f"\nAnd {pluralize(len(more), 'more sample')}.")
     first_id = cases[0].case_id
     first = registry.case(first_id)
     output.say(f"\nThe checks on {first_id}:", "bold")

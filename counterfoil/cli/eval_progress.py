@@ -11,8 +11,8 @@ from rich.text import Text
 from counterfoil import clock
 from counterfoil.cli import output
 from counterfoil.money import format_money
-from counterfoil.reports.text import printable, shortened
-from counterfoil.reports.wording import spell_seconds
+from counterfoil.reports.formatting import format_seconds
+from counterfoil.reports.safe_text import printable, truncate
 from counterfoil.v1.run_pb2 import Event
 
 _TO_REVIEW = "to review"
@@ -85,7 +85,7 @@ class VerdictProgress:
                 Text(f"{verdicts.total():,}/{planned:,}"),
                 self._tally(verdicts, self._costs[agent_id]),
             )
-        elapsed = spell_seconds(int((clock.now() - self._began).total_seconds()))
+        elapsed = format_seconds(int((clock.now() - self._began).total_seconds()))
         judged = sum(verdicts.copy().total() for verdicts in self._verdicts.values())
         over = judged >= sum(self._planned.values())
         advice = "Writing the reports." if over else "Ctrl-C stops it, and it can be resumed."
@@ -102,7 +102,7 @@ def _verdict_line(event: Event) -> Text:
     return Text.assemble(
         (f"{_standing(event):<10}", _STYLES[_standing(event)]),
         f"{event.agent_id} {case}",
-        (f": {shortened(reason, 160)}" if reason else "", "dim"),
+        (f": {truncate(reason, 160)}" if reason else "", "dim"),
         no_wrap=True,
         overflow="ellipsis",
     )

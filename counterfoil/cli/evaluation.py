@@ -12,7 +12,7 @@ from counterfoil.project.binding import bound
 from counterfoil.project.load import LocalSuite, Project
 from counterfoil.project.staged_estimate import Estimate
 from counterfoil.reports.folder import RunFolder
-from counterfoil.reports.terminal import verdicts
+from counterfoil.reports.render.terminal import verdicts
 from counterfoil.rpc import ledger
 from counterfoil.rpc.connection import Connection
 from counterfoil.v1.dispatcher_pb2 import Run
@@ -31,7 +31,7 @@ _MOST_NAMED = 3
 
 def evaluate(connection: Connection, project: Project, run: Run, runner: Runner, target: Target) -> RunFolder:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    trials = output.counted(run.tally.planned, "trial")
+    trials = output.pluralize(run.tally.planned, "trial")
     subject = run.suite_id if run.evaluation_profile == OPEN else f"suite {run.suite_id}"
     output.say(f"Run {run.run_id}: {trials} of {subject}", "bold", errors=True)
     manifest = connection.artifacts.read_record(run.manifest_digest, Manifest)

@@ -36,14 +36,14 @@ _STYLES = {"pass": "bold green", "fail": "bold red", "inconclusive": "bold yello
 
 
 def status_of(gate: "Gate") -> Status:
-    from counterfoil.worker.gate.policy import counts_as
+    from counterfoil.reports.gate import counts_as
 
     return _STATUSES[counts_as(gate)]
 
 
 def show_lines(lines: list[str], style: str = "bold") -> None:
     from counterfoil.cli import output
-    from counterfoil.reports.text import printable
+    from counterfoil.reports.safe_text import printable
 
     for line in lines:
         is_heading = not line.startswith(" ")
@@ -54,8 +54,8 @@ def show_lines(lines: list[str], style: str = "bold") -> None:
 
 def show_gate(gate: "Gate") -> None:
     from counterfoil.cli import output
-    from counterfoil.reports.contrasts import clause_lines
-    from counterfoil.worker.gate.policy import counts_as
+    from counterfoil.reports.comparison import clause_lines
+    from counterfoil.reports.gate import counts_as
 
     show_lines(clause_lines(gate), _STYLES[gate.outcome])
     if counts_as(gate) != gate.outcome:
@@ -67,9 +67,9 @@ def show_gate(gate: "Gate") -> None:
 def conclude(connection: "Connection", folder: "RunFolder", *, as_json: bool) -> Status:
     """Prints the verdicts and the gate that the run was frozen with, and gives the exit status."""
     from counterfoil.cli import evaluation, output
-    from counterfoil.reports.contrasts import comparison_lines, gate_json
-    from counterfoil.reports.summary import summarize
-    from counterfoil.worker.gate.policy import DEFAULT_POLICY
+    from counterfoil.reports.comparison import comparison_lines, gate_json
+    from counterfoil.reports.gate import DEFAULT_POLICY
+    from counterfoil.reports.views import summarize
     from counterfoil.worker.gate.settle import settle
 
     gate = settle(connection, folder)

@@ -193,4 +193,4 @@ def export(
     if as_json:
         output.print_json({"path": str(path), "format": form, "what": what, "rows": count})
     elif path:
-        output.say(f"Wrote {output.counted(count, 'row')} to {path}")
+        output.say(f"Wrote {output.pluralize(count, 'row')} to {path}")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from counterfoil.cli import output
 from counterfoil.cli.options import Target
-from counterfoil.reports.text import printable
+from counterfoil.reports.safe_text import printable
 
 _WIDEST = 100
 

@@ -69,6 +69,6 @@ def fetch(
             explain(f"Not all of it is stored: {failure.rstrip('.')}.", "yellow", indent=2)
         if stored := sum(is_stored(submission, each) for each in submission.outputs):
             command = advice.command("show", submission.id, "--save", ".")
-            suggest(f"{output.counted(stored, 'output')} stored. Save with", command, indent=2)
+            suggest(f"{output.pluralize(stored, 'output')} stored. Save with", command, indent=2)
     if failure:
         raise typer.Exit(Status.INCONCLUSIVE)

@@ -9,8 +9,8 @@ from counterfoil.api.ledger.reconcile import Finding, Result
 from counterfoil.cli import output
 from counterfoil.cli.ledger_advice import Advice, explain, suggest
 from counterfoil.money import format_money
+from counterfoil.reports.safe_text import truncate
 from counterfoil.reports.submissions import submission_json
-from counterfoil.reports.text import shortened
 from counterfoil.v1 import lookup_pb2 as pb
 from counterfoil.v1.names import name_of
 from counterfoil.v1.purchase_pb2 import SUBMISSION_STATE_NOT_SENT, SubmissionState
@@ -76,7 +76,7 @@ def _show_candidate(finding: Finding, candidate: pb.TaskCandidate, advice: Advic
         if names := _names(candidate, agreement):
             explain(f"{label}: {', '.join(names)}", indent=4)
     for each in differences[:_SHOWN_DIFFERENCES]:
-        sent, listed = (f'"{shortened(text, 60)}"' if text else "none" for text in (each.sent, each.listed))
+        sent, listed = (f'"{truncate(text, 60)}"' if text else "none" for text in (each.sent, each.listed))
         explain(f"Differed: {each.name} is {listed}; you sent {sent}", "yellow", indent=4)
     if others := [each.name for each in differences[_SHOWN_DIFFERENCES:]]:
         explain(f"Also differed: {', '.join(others)}", "yellow", indent=4)
@@ -121,7 +121,7 @@ def show_finding(finding: Finding, advice: Advice, *, first: bool) -> None:
         _show_candidate(finding, candidate, advice)
     if hidden := len(search.candidates) + search.more_candidates - len(shown):
         output.say()
-        explain(f"Left out: {output.counted(hidden, 'less likely task')}. --json lists up to 20.", indent=2)
+        explain(f"Left out: {output.pluralize(hidden, 'less likely task')}. --json lists up to 20.", indent=2)
     _show_ways_out(finding, advice)
 
 

@@ -9,7 +9,7 @@ from counterfoil.cli.ledger_advice import explain
 from counterfoil.identity import DIGEST_PATTERN, short
 from counterfoil.money import format_amount, to_micros
 from counterfoil.reports.ledger_rows import Row
-from counterfoil.reports.text import printable
+from counterfoil.reports.safe_text import printable
 
 _SIDES = ("held", "charged")
 _TIME_WIDTH = 10

@@ -88,7 +88,7 @@ def show_change(before: Submission, after: Submission, freezes: Sequence[Freeze]
             explain(f"An output is lost: {each.lost}.", "yellow", indent=2)
     if stored := sum(bool(each.digest) for each in after.outputs):
         command = advice.command("show", after.id, "--save", ".")
-        suggest(f"{output.counted(stored, 'output')} stored. Save with", command, indent=2)
+        suggest(f"{output.pluralize(stored, 'output')} stored. Save with", command, indent=2)
     if not after.settled:
         command = advice.command("reconcile", after.id, keyed=True)
         suggest("Its task has not been seen to end. Wait for it with", command, indent=2)

@@ -10,8 +10,8 @@ from counterfoil.cli.ledger_advice import Advice, suggest
 from counterfoil.cli.options import Target
 from counterfoil.identity import short
 from counterfoil.reports.ledger_rows import Row
+from counterfoil.reports.safe_text import printable, truncate
 from counterfoil.reports.submissions import submission_json
-from counterfoil.reports.text import printable, shortened
 from counterfoil.v1.ledger_pb2 import GetSubmissionResponse
 
 _STYLES = {"SUCCEEDED": "green", "FAILED": "red", "UNKNOWN": "bold yellow"}
@@ -20,7 +20,7 @@ _STYLES = {"SUCCEEDED": "green", "FAILED": "red", "UNKNOWN": "bold yellow"}
 def _what(row: Row) -> str:
     """A guard job's item is only a made-up id, so its model says more."""
     if re.fullmatch(r"[a-z]+-[0-9a-f]{16}", row["item_id"] or "") and row["model"]:
-        return shortened(row["model"], 26)
+        return truncate(row["model"], 26)
     return "/".join(filter(None, (row["case_id"], row["item_id"])))
 
 

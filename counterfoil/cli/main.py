@@ -96,7 +96,7 @@ def main() -> None:
     try:
         app(prog_name="counterfoil")
     except (CounterfoilError, OSError) as error:
-        from counterfoil.reports.text import printable_lines
+        from counterfoil.reports.safe_text import printable_lines
 
         print(printable_lines(str(error)), file=sys.stderr)
         sys.exit(Status.BAD_INPUT if isinstance(error, InputError) else Status.INCONCLUSIVE)

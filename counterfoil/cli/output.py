@@ -9,8 +9,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from counterfoil.reports.text import counted as counted
-from counterfoil.reports.text import printable, printable_lines
+from counterfoil.reports.safe_text import pluralize as pluralize
+from counterfoil.reports.safe_text import printable, printable_lines
 
 # Into a pipe nothing is wrapped, so that ids and paths can be found and copied.
 _PIPE_WIDTH = 1000

@@ -11,7 +11,7 @@ from counterfoil.money import format_amount, format_money
 from counterfoil.project.load import LocalSuite
 from counterfoil.project.review_plans import PlannedReview, planned_reviews
 from counterfoil.project.staged_estimate import Estimate
-from counterfoil.reports.contrasts import listed
+from counterfoil.reports.comparison import format_ids
 from counterfoil.v1.dispatcher_pb2 import LanePreview
 from counterfoil.v1.run_pb2 import Manifest
 
@@ -32,9 +32,12 @@ def show_estimate(estimate: Estimate, *, errors: bool = False) -> None:
     )
     output.console(errors=errors).print(output.table(["Case", "Item", "Channel", "Model", ">At most"], rows))
     lanes = " x ".join(
-        (output.counted(len(estimate.agent_ids), "agent"), output.counted(estimate.repetitions, "repetition"))
+        (
+            output.pluralize(len(estimate.agent_ids), "agent"),
+            output.pluralize(estimate.repetitions, "repetition"),
+        )
     )
-    lanes = output.counted(len(estimate.lanes), "lane") if estimate.lanes else lanes
+    lanes = output.pluralize(len(estimate.lanes), "lane") if estimate.lanes else lanes
     output.say(
         f"{lanes}: at most {format_money(estimate.total_micros, estimate.currency)}", "bold", errors=errors
     )
@@ -63,7 +66,7 @@ def show_lanes(estimate: Estimate, *, errors: bool = False) -> None:
     rows = (
         (
             f"{lane.agent_id} #{lane.repetition}",
-            *(listed(each) if each else None for each in (lane.case_ids, lane.to_buy, lane.cited)),
+            *(format_ids(each) if each else None for each in (lane.case_ids, lane.to_buy, lane.cited)),
         )
         for lane in estimate.lanes
     )
@@ -85,8 +88,8 @@ def _show_reviews(reviews: list[PlannedReview]) -> None:
     )
     output.console().print(output.table(["Case", "Review", "Rubric", "When", "Answered by"], rows))
     by_person = Counter(each.timing for each in reviews if each.needs_person_for)
-    said = f"{output.counted(by_person['gate'], 'gate')} will need a person while the run's clock runs"
-    later = f", and {output.counted(by_person['after'], 'review')} afterwards" if by_person["after"] else ""
+    said = f"{output.pluralize(by_person['gate'], 'gate')} will need a person while the run's clock runs"
+    later = f", and {output.pluralize(by_person['after'], 'review')} afterwards" if by_person["after"] else ""
     output.say(f"{said}{later}." if by_person else "No review needs a person.", "bold")
 
 
@@ -116,7 +119,7 @@ def _show_assertions(manifest: Manifest) -> None:
         for each in case.assertions
     ]
     output.console().print(output.table(["Case", "Assertion", "Layer", "Bucket"], rows))
-    output.say(f"{output.counted(len(rows), 'assertion')} for each agent and repetition.", "bold")
+    output.say(f"{output.pluralize(len(rows), 'assertion')} for each agent and repetition.", "bold")
 
 
 def plan_json(manifest: Manifest, estimate: Estimate) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from rich.text import Text
 from counterfoil import clock
 from counterfoil.cli import output
 from counterfoil.cli.eval_progress import VerdictProgress
-from counterfoil.reports.text import printable, shortened
+from counterfoil.reports.safe_text import printable, truncate
 from counterfoil.v1.kinds import OPEN
 from counterfoil.v1.names import name_of
 from counterfoil.v1.run_pb2 import Event, Manifest, Phase
@@ -42,7 +42,7 @@ class Progress:
             (f"{clock.moment_of(event.at).astimezone():%H:%M:%S} ", "dim"),
             (f"{event.agent_id:<{self._width}} ", self._colours[event.agent_id]),
             (f"{case} ", "dim"),
-            (shortened(printable(event.text.partition("\n")[0]), 200), "yellow" if event.notable else ""),
+            (truncate(printable(event.text.partition("\n")[0]), 200), "yellow" if event.notable else ""),
         )
         self.console.print(line, soft_wrap=True)
 

@@ -18,16 +18,18 @@ _NEEDS = ("dispatcher", "judge", "review")
 
 def _show_changes(run: "RunFolder") -> None:
     from counterfoil.cli import output
-    from counterfoil.reports import wording
-    from counterfoil.reports.text import printable
+    from counterfoil.reports import formatting
+    from counterfoil.reports.safe_text import printable
 
     pairs = zip(run.again(run.number - 1).judgments, run.judgments, strict=True)
     changed = [(old, new) for old, new in pairs if (old.verdict, old.score) != (new.verdict, new.score)]
-    moved = f"{output.counted(len(changed), 'trial')} changed" if changed else "no verdict or score changed"
+    moved = f"{output.pluralize(len(changed), 'trial')} changed" if changed else "no verdict or score changed"
     output.say(printable(f"Judgment {run.number} of run {run.manifest.run_id}: {moved}."), "bold")
     for pair in changed[:_MOST_SHOWN]:
-        before, after = (f"{wording.verdict_word(each)} {wording.spell_score(each.score)}" for each in pair)
-        output.say(printable(f"  {wording.trial_name(run, pair[1])}: {before} -> {after}"))
+        before, after = (
+            f"{formatting.verdict_word(each)} {formatting.format_score(each.score)}" for each in pair
+        )
+        output.say(printable(f"  {formatting.trial_name(run, pair[1])}: {before} -> {after}"))
     if more := changed[_MOST_SHOWN:]:
         output.say(f"  and {len(more):,} more")
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from counterfoil import clock
 from counterfoil.cli import output
 from counterfoil.cli.ledger_advice import explain, suggest
-from counterfoil.reports.text import printable, shortened
+from counterfoil.reports.safe_text import printable, truncate
 from counterfoil.rpc.reviews import needed_coverage, waits_for
 from counterfoil.v1 import review_pb2 as pb
 from counterfoil.v1.names import word_of
@@ -104,7 +104,7 @@ def show_review(review: pb.Review, places: Mapping[str, Path], flags: str) -> No
     if remark := review.why_revoked or review.failure:
         explain(remark[:1].upper() + remark[1:], "yellow")
     output.say("\nThe task", "bold")
-    explain(shortened(review.question.brief, _MOST_BRIEF), indent=2)
+    explain(truncate(review.question.brief, _MOST_BRIEF), indent=2)
     _show_files(review, places)
     _show_rubric(review)
     if waits_for(review) and review.open_criteria:

@@ -13,8 +13,8 @@ from counterfoil.errors import InputError
 
 if TYPE_CHECKING:
     from counterfoil.reports.folder import RunFolder
-    from counterfoil.reports.rereading import Problem
-    from counterfoil.reports.shapes import ListedRun
+    from counterfoil.reports.verify import Problem
+    from counterfoil.reports.views import ListedRun
     from counterfoil.v1.dispatcher_pb2 import Run
 
 _PAGE = 200
@@ -46,14 +46,14 @@ def _comparison_fault(run: "RunFolder", target: Target) -> str | None:
 
 def _comparison_problems(folder: Path, target: Target) -> Iterator["Problem"]:
     from counterfoil.reports import layout
-    from counterfoil.reports.folder import run_in
-    from counterfoil.reports.rereading import Kind, Problem
+    from counterfoil.reports.folder import load_run_files
+    from counterfoil.reports.verify import Problem, ProblemKind
 
     files = layout.RunFiles(folder.resolve())
-    for number in (layout.FIRST, *layout.later_numbers(files)):
-        path = layout.of_judgment(number, layout.GATE)
-        if files.exists(path) and (fault := _comparison_fault(run_in(files, number), target)):
-            yield Problem(path, Kind.INCONSISTENT, fault)
+    for number in (layout.FIRST_JUDGMENT, *layout.later_judgment_numbers(files)):
+        path = layout.judgment_file(number, layout.GATE)
+        if files.exists(path) and (fault := _comparison_fault(load_run_files(files, number), target)):
+            yield Problem(path, ProblemKind.INCONSISTENT, fault)
 
 
 def _newest(target: Target, limit: int) -> list["Run"]:
@@ -95,7 +95,7 @@ def runs(
 ) -> None:
     """List runs, newest first."""
     from counterfoil.cli import output
-    from counterfoil.reports.listing import listed_run
+    from counterfoil.reports.views import listed_run
 
     found = [listed_run(run) for run in _newest(Target(home, server), limit)]
     if as_json:
@@ -127,19 +127,19 @@ def report(
 ) -> None:
     """Show a run's verdicts, and where its reports are."""
     from counterfoil.cli import evaluation, output
-    from counterfoil.reports.contrasts import gate_lines
-    from counterfoil.reports.derived import gate_fault
+    from counterfoil.reports.comparison import gate_lines
     from counterfoil.reports.folder import read_run
     from counterfoil.reports.layout import GATE, REPORTS
-    from counterfoil.reports.summary import summarize
-    from counterfoil.reports.text import printable
-    from counterfoil.reports.writing import FORMATS, write_reports
+    from counterfoil.reports.safe_text import printable
+    from counterfoil.reports.verify import gate_mismatch
+    from counterfoil.reports.views import summarize
+    from counterfoil.reports.writer import FORMATS, write_reports
 
     if as_json and form not in (None, "json"):
         raise InputError(f"--json and --format {form} ask for different things. Give one of them.")
     target = Target(home, server)
     folder = read_run(_folder_of(run, target), judgment)
-    if fault := gate_fault(folder) or _comparison_fault(folder, target):
+    if fault := gate_mismatch(folder) or _comparison_fault(folder, target):
         raise InputError(f"{folder.report_path(GATE)}: {fault} Restore it from a good copy.")
     names_its_page = not (as_json or form)
     if rewrite or (names_its_page and not folder.report_path(REPORTS["html"]).exists()):
@@ -166,9 +166,9 @@ def inspect(
     Exits 1, and names it, if anything was changed, is missing or points outside.
     """
     from counterfoil.cli import output
-    from counterfoil.reports.inspection import inspect_run
     from counterfoil.reports.layout import REPORTS
-    from counterfoil.reports.text import printable
+    from counterfoil.reports.safe_text import printable
+    from counterfoil.reports.verify import inspect_run
 
     target = Target(home, server)
     found = inspect_run(folder := _folder_of(run, target))
@@ -181,7 +181,8 @@ def inspect(
         for problem in found.problems:
             output.say(printable(f"{problem.kind}: {problem.path}: {problem.message}"), "red")
         output.say(
-            f"{output.counted(len(found.problems), 'problem')} in {output.counted(found.checked, 'file')}."
+            f"{output.pluralize(len(found.problems), 'problem')} in "
+            f"{output.pluralize(found.checked, 'file')}."
         )
     else:
         output.say(f"Run {found.run_id} is whole: all {found.checked:,} files match their digests.", "green")

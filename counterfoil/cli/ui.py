@@ -141,4 +141,4 @@ def revoke(name: NameArgument, tokens: TokensOption = None, home: HomeOption = N
     """End a person's tokens and sessions, at once."""
     from counterfoil.cli import output
 
-    output.say(f"Revoked {output.counted(_tokens(home, tokens).revoke(name), 'token')} of {name}.")
+    output.say(f"Revoked {output.pluralize(_tokens(home, tokens).revoke(name), 'token')} of {name}.")

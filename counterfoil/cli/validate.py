@@ -22,7 +22,8 @@ def _validate_evaluation(path: Path, *, as_json: bool) -> None:
         output.print_json({"ok": True, "currency": project.config.currency, "suites": [found | unplanned]})
         return
     output.say(
-        f"{path}: {output.counted(len(registry.cases), 'sample')}, {output.counted(len(agent_ids), 'agent')}."
+        f"{path}: {output.pluralize(len(registry.cases), 'sample')}, "
+        f"{output.pluralize(len(agent_ids), 'agent')}."
     )
     output.say("All is in order.", "green")
 
@@ -52,8 +53,8 @@ def validate(
     project.check_commands(list(project.config.agents))
     currency = project.config.currency
     lines = [
-        f"{CONFIG_FILE}: {output.counted(len(project.config.providers), 'provider')}, "
-        f"{output.counted(len(project.config.agents), 'agent')}."
+        f"{CONFIG_FILE}: {output.pluralize(len(project.config.providers), 'provider')}, "
+        f"{output.pluralize(len(project.config.agents), 'agent')}."
     ]
     for name in [suite] if suite else project.suite_ids():
         local = project.suite(name)
@@ -66,7 +67,7 @@ def validate(
         found.append(
             {"suite_id": registry.suite_id, "greatest_cost": cost} | {f"{k}s": n for k, n in counts.items()}
         )
-        spelled = ", ".join(output.counted(number, noun) for noun, number in counts.items())
+        spelled = ", ".join(output.pluralize(number, noun) for noun, number in counts.items())
         lines.append(f"Suite {registry.suite_id}: {spelled}; at most {cost} {currency} for each agent.")
     if as_json:
         output.print_json({"ok": True, "currency": currency, "suites": found})

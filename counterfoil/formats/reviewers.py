@@ -11,7 +11,7 @@ from counterfoil.documents.document import Document, Name, Value
 from counterfoil.documents.text_forms import Form
 from counterfoil.formats.rubric import Coverage, Rubric, medium_of
 from counterfoil.providers.config import Command, VariableName
-from counterfoil.v1 import review_pb2 as pb
+from counterfoil.v1 import review_pb2
 
 URL_PATTERN = r"^https?://[^/@\s]+(/\S*)?$"
 
@@ -74,7 +74,9 @@ class Webhook(Document):
         return self
 
 
-def eligible(reviewers: Iterable[pb.Reviewer], rubric_id: str, author_identity: str) -> list[pb.Reviewer]:
+def eligible(
+    reviewers: Iterable[review_pb2.Reviewer], rubric_id: str, author_identity: str
+) -> list[review_pb2.Reviewer]:
     """Those that answer for the rubric and are not the author, in order."""
     return [
         each
@@ -84,11 +86,11 @@ def eligible(reviewers: Iterable[pb.Reviewer], rubric_id: str, author_identity: 
     ]
 
 
-def can_approve(reviewer: pb.Reviewer, needs: Collection[str]) -> bool:
+def can_approve(reviewer: review_pb2.Reviewer, needs: Collection[str]) -> bool:
     return reviewer.stand_in or set(needs) <= set(reviewer.perceives)
 
 
-def can_reject(reviewer: pb.Reviewer, needs: Collection[str]) -> bool:
+def can_reject(reviewer: review_pb2.Reviewer, needs: Collection[str]) -> bool:
     """Whoever sees images can be shown a video's still frames."""
     by_stills = {"video_played"} if "image_seen" in reviewer.perceives else set()
     return can_approve(reviewer, set(needs) - by_stills)
@@ -99,7 +101,7 @@ class Route:
     """Who will answer one review, if none of them fails or rejects."""
 
     # In the order in which they are asked.
-    reviewers: list[pb.Reviewer]
+    reviewers: list[review_pb2.Reviewer]
     # The criteria that none of them can find met, each with what must be perceived for it.
     left: Mapping[str, Collection[str]]
 
@@ -112,7 +114,7 @@ class Route:
         return any(each.stand_in for each in self.reviewers)
 
 
-def route_through(reviewers: Iterable[pb.Reviewer], needs: Mapping[str, Collection[str]]) -> Route:
+def route_through(reviewers: Iterable[review_pb2.Reviewer], needs: Mapping[str, Collection[str]]) -> Route:
     asked = []
     for reviewer in reviewers:
         if any(can_reject(reviewer, each) for each in needs.values()):
@@ -122,7 +124,11 @@ def route_through(reviewers: Iterable[pb.Reviewer], needs: Mapping[str, Collecti
 
 
 def route(
-    reviewers: Iterable[pb.Reviewer], rubric_id: str, rubric: Rubric, kind: str, author_identity: str = ""
+    reviewers: Iterable[review_pb2.Reviewer],
+    rubric_id: str,
+    rubric: Rubric,
+    kind: str,
+    author_identity: str = "",
 ) -> Route:
     """Before there are any bytes, so a video is taken to have sound. `kind` is the item's, or "plan"."""
     return route_through(eligible(reviewers, rubric_id, author_identity), rubric.needs(medium_of(kind)))

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from copy import deepcopy
 
-from counterfoil.v1 import judge_pb2 as pb
+from counterfoil.v1 import judge_pb2
 
 LEAST_PASS, GREATEST_FAIL = 70, 69
 
 
-def raw_total(buckets: Sequence[pb.BucketResult]) -> float:
+def raw_total(buckets: Sequence[judge_pb2.BucketResult]) -> float:
     """Out of 100, over the buckets that the case has. An undecided one earns nothing."""
     points = sum(each.points for each in buckets)
     if not points:
@@ -16,13 +16,13 @@ def raw_total(buckets: Sequence[pb.BucketResult]) -> float:
     return round(100 * sum(each.raw_score * each.points for each in buckets) / points, 1)
 
 
-def score_of(verdict: "pb.Verdict.ValueType", total: float) -> float:
-    if verdict == pb.VERDICT_PASS:
+def score_of(verdict: "judge_pb2.Verdict.ValueType", total: float) -> float:
+    if verdict == judge_pb2.VERDICT_PASS:
         return max(total, LEAST_PASS)
-    return min(total, GREATEST_FAIL) if verdict == pb.VERDICT_FAIL else total
+    return min(total, GREATEST_FAIL) if verdict == judge_pb2.VERDICT_FAIL else total
 
 
-def blended_score(judgment: pb.Judgment, share_met: float) -> float:
+def blended_score(judgment: judge_pb2.Judgment, share_met: float) -> float:
     """Only `diagnosis` moves, and the score stays in its verdict's band."""
     buckets, weight = deepcopy(list(judgment.buckets)), judgment.semantic.weight
     for bucket in buckets:

@@ -14,7 +14,7 @@ from rich.console import Console, RenderableType
 from rich.text import Text
 
 from counterfoil.cli import output
-from counterfoil.reports.text import printable_lines
+from counterfoil.reports.safe_text import printable_lines
 
 _NAME = "counterfoil: "
 # Two notices are alike if they differ only in their ids, times and amounts.

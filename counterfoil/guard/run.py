@@ -89,7 +89,7 @@ class Guard:
             not leaving.is_set() and time.monotonic() < deadline and (calls := job.open_calls(_LOOK_SECONDS))
         ):
             if not told:
-                counted = output.counted(len(calls), "model call")
+                counted = output.pluralize(len(calls), "model call")
                 self.voice.say(f"Waiting for the usage of {counted}. Ctrl-C leaves at once.")
                 told = True
 
@@ -105,7 +105,7 @@ class Guard:
             if not told:
                 self.voice.say(
                     f"Waiting up to {self.guarded.ack_drain_seconds:g} s for "
-                    f"{output.counted(len(waiting), 'open purchase')} to drain. Ctrl-C leaves at once.\n"
+                    f"{output.pluralize(len(waiting), 'open purchase')} to drain. Ctrl-C leaves at once.\n"
                     + brief_list(waiting)
                 )
                 told = True

@@ -13,8 +13,8 @@ from counterfoil.cli.ledger_freezes import freeze_json
 from counterfoil.guard.job import Statement
 from counterfoil.money import format_amount, format_money
 from counterfoil.providers.paid_hosts import is_paid_host
+from counterfoil.reports.safe_text import printable, truncate
 from counterfoil.reports.submissions import refusal_json, submission_json
-from counterfoil.reports.text import printable, shortened
 from counterfoil.v1 import purchase_pb2 as pb
 from counterfoil.v1.names import name_of
 
@@ -122,7 +122,7 @@ def _table(statement: Statement) -> Iterator[RenderableType]:
     cells = (
         (
             channel,
-            shortened(model, 48),
+            truncate(model, 48),
             _line(outcome, _STYLES.get(outcome, "")),
             f"{len(group):,}",
             format_amount(_charged(group)) if any(each.HasField("charge_micros") for each in group) else None,
@@ -149,9 +149,11 @@ def _totals(statement: Statement) -> Iterator[Text]:
     if earlier := used - _charged(spent) - _held(spent):
         yield _line(f"Earlier runs of this job used {format_amount(earlier)} of it.")
     if statement.reused:
-        yield _line(f"{output.counted(len(statement.reused), 'earlier purchase')} reused, at no new cost.")
+        yield _line(f"{output.pluralize(len(statement.reused), 'earlier purchase')} reused, at no new cost.")
     if retries := sum(each.excused_duplicates for each in statement.bought):
-        yield _line(f"{output.counted(retries, 'retried request')} answered from the ledger, at no new cost.")
+        yield _line(
+            f"{output.pluralize(retries, 'retried request')} answered from the ledger, at no new cost."
+        )
 
 
 def _open_lines(submissions: Sequence[pb.Submission]) -> list[str]:
@@ -187,7 +189,7 @@ def _troubles(statement: Statement, flags: str) -> Iterator[Text]:
         ],
     )
     failures = Counter(
-        f"{each.request.model}: {shortened(each.detail or each.error_code, 200)}"
+        f"{each.request.model}: {truncate(each.detail or each.error_code, 200)}"
         for each in statement.bought
         if _outcome(each) == "failed"
     )

@@ -7,9 +7,10 @@ from pathlib import Path
 
 from counterfoil.formats.agents import Agent
 from counterfoil.identity import digest_of_file
-from counterfoil.runner import commands, installations
-from counterfoil.runner.hiding import Hidden
-from counterfoil.runner.view import beside, mount_path
+from counterfoil.runner import commands
+from counterfoil.runner.sandbox import installations
+from counterfoil.runner.sandbox.hidden import HiddenPaths
+from counterfoil.runner.sandbox.view import mount_path, paths_beside
 from counterfoil.v1.artifacts_pb2 import ArtifactRef
 
 _SETTINGS = (
@@ -44,7 +45,7 @@ def _files_in(place: Path) -> Iterator[Path]:
         yield from (Path(folder, name) for name in sorted(files))
 
 
-def own_code(agent: Agent, hidden: Hidden) -> list[ArtifactRef]:
+def own_code(agent: Agent, hidden: HiddenPaths) -> list[ArtifactRef]:
     """What a sandbox shows it of the project, without media and installed libraries."""
     project, private = hidden.project, hidden.places()
     named = (
@@ -52,7 +53,7 @@ def own_code(agent: Agent, hidden: Hidden) -> list[ArtifactRef]:
     )
     places = {installations.real(mount_path(entry, project)) for entry in agent.mounts}
     for script in map(installations.real, filter(installations.is_source, named)):
-        places.update(beside(script, project))
+        places.update(paths_beside(script, project))
     files = (
         path
         for place in sorted(places)

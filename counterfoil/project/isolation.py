@@ -9,11 +9,11 @@ from counterfoil import clock
 from counterfoil.documents.document import Loaded
 from counterfoil.formats.config import Config
 from counterfoil.home import CONFIG_FILE
-from counterfoil.runner.canary import sandbox_fault
-from counterfoil.runner.hiding import Hidden
-from counterfoil.runner.installations import exists, real
-from counterfoil.runner.launcher import KEYS_ONLY, SANDBOX
-from counterfoil.runner.view import Needs, mount_path
+from counterfoil.runner.launchers.canary import sandbox_problem
+from counterfoil.runner.launchers.process import KEYS_ONLY, SANDBOX
+from counterfoil.runner.sandbox.hidden import HiddenPaths
+from counterfoil.runner.sandbox.installations import exists, real
+from counterfoil.runner.sandbox.view import AgentNeeds, mount_path
 from counterfoil.v1.run_pb2 import ReadinessCheck
 
 CHECK_NAME = "isolation"
@@ -30,14 +30,14 @@ _WHAT_IS_HIDDEN = (
 )
 
 
-def check_mounts(config: Loaded[Config], agent_ids: Sequence[str], hidden: Hidden) -> None:
+def check_mounts(config: Loaded[Config], agent_ids: Sequence[str], hidden: HiddenPaths) -> None:
     places = hidden.places()
     for agent_id in agent_ids:
         for index, entry in enumerate(config.value.agents[agent_id].mounts):
             at, path = ("agents", agent_id, "mounts", index), mount_path(entry, hidden.project)
             if not entry or not exists(path):
                 raise config.error(at, f"there is no file or folder {entry!r}. Correct it, or remove it.")
-            if real(path) in hidden.as_such:
+            if real(path) in hidden.never_whole:
                 raise config.error(at, f"{entry} is never mounted whole. Name what the agent needs in it.")
             if hidden.covers(real(path), places):
                 raise config.error(at, f"{entry} cannot be mounted. {_WHAT_IS_HIDDEN} Remove it.")
@@ -45,10 +45,10 @@ def check_mounts(config: Loaded[Config], agent_ids: Sequence[str], hidden: Hidde
 
 def fault_of_sandbox(config: Config, agent_ids: Sequence[str], project: Path, home: Path) -> str | None:
     """One canary tries the widest view: all that any of these agents is shown."""
-    hidden, needs = Hidden(project, home), Needs()
+    hidden, needs = HiddenPaths(project, home), AgentNeeds()
     for agent_id in agent_ids:
         needs.add(config.agents[agent_id], hidden.project)
-    return asyncio.run(sandbox_fault(needs, hidden))
+    return asyncio.run(sandbox_problem(needs, hidden))
 
 
 def require_as_demanded(config: Loaded[Config], fault: str | None) -> None:
@@ -62,7 +62,7 @@ def decide_isolation(
     config: Loaded[Config], agent_ids: Sequence[str], project: Path, home: Path
 ) -> tuple[str, ReadinessCheck]:
     """The level on this machine, and the check that shows why."""
-    check_mounts(config, agent_ids, Hidden(project, home))
+    check_mounts(config, agent_ids, HiddenPaths(project, home))
     declined = config.value.isolation == KEYS_ONLY
     fault = DECLINED if declined else fault_of_sandbox(config.value, agent_ids, project, home)
     require_as_demanded(config, fault)

@@ -12,9 +12,10 @@ from counterfoil.artifacts.trees import Folder
 from counterfoil.documents.document import MAX_FILE_BYTES
 from counterfoil.errors import InputError
 from counterfoil.formats.agents import Agent
-from counterfoil.runner import commands, installations
-from counterfoil.runner.hiding import is_private_name
-from counterfoil.runner.view import Needs, beside
+from counterfoil.runner import commands
+from counterfoil.runner.sandbox import installations
+from counterfoil.runner.sandbox.hidden import is_private_name
+from counterfoil.runner.sandbox.view import AgentNeeds, paths_beside
 
 # The forms that OpenAI, Anthropic, OpenRouter, Google, Replicate and fal give their keys.
 _KEY_FORMS = re.compile(
@@ -66,14 +67,14 @@ def _files_under(top: Path) -> Iterator[Path]:
 
 
 def _shown_to(agent: Agent, project: Path) -> Iterator[Path]:
-    needs = Needs()
+    needs = AgentNeeds()
     needs.add(agent, project)
     yield from (project / skill for skill in agent.skills)
     for command in needs.commands:
         for path in commands.named_paths(command, project):
             yield path
             if path.is_relative_to(project) and installations.is_source(path):
-                yield from (each for each in beside(path, project) if each.name not in _INSTALLED)
+                yield from (each for each in paths_beside(path, project) if each.name not in _INSTALLED)
     yield from needs.mounts
 
 

@@ -24,8 +24,8 @@ from counterfoil.project.key_leaks import REMOVE_IT, holds_key, refuse_keys_in, 
 from counterfoil.project.skills import Skills
 from counterfoil.providers.setup import Setup
 from counterfoil.runner.commands import is_runnable
-from counterfoil.runner.hiding import Hidden
-from counterfoil.runner.model_agent.launch import settings_for
+from counterfoil.runner.programs import builtin_agent_settings
+from counterfoil.runner.sandbox.hidden import HiddenPaths
 
 
 def _check_deliverables(registry: Registry) -> None:
@@ -143,7 +143,7 @@ class Project:
         agent = self.config.agents[agent_id]
         try:
             if agent.model:
-                settings_for(agent, self.setup, idle_timeout_seconds=1)
+                builtin_agent_settings(agent, self.setup, idle_timeout_seconds=1)
         except InputError as error:
             raise self.loaded.error(("agents", agent_id), str(error)) from None
 
@@ -157,7 +157,7 @@ class Project:
 
     def check_commands(self, agent_ids: list[str]) -> None:
         """A program, script, mount or skill that is not there would otherwise show only as a failed trial."""
-        config, hidden = self.config, Hidden(self.root, Home.find(None, self.root).root)
+        config, hidden = self.config, HiddenPaths(self.root, Home.find(None, self.root).root)
         check_no_keys(self.loaded, self.providers)
         check_mounts(self.loaded, agent_ids, hidden)
         refuse_keys_shown_to(

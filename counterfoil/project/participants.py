@@ -10,7 +10,7 @@ from counterfoil.project.agent_code import own_code
 from counterfoil.project.load import Project
 from counterfoil.project.skills import Skills
 from counterfoil.runner.commands import resolve, scripts_of
-from counterfoil.runner.hiding import Hidden
+from counterfoil.runner.sandbox.hidden import HiddenPaths
 from counterfoil.v1 import review_pb2
 from counterfoil.v1.run_pb2 import Participant
 
@@ -20,7 +20,7 @@ def _script_digests(project: Project, command: list[str]) -> list[str]:
 
 
 def skills_of(project: Project, agent_id: str, home: Path | None = None) -> Skills:
-    return Skills(project.loaded, agent_id, Hidden(project.root, Home.find(home, project.root).root))
+    return Skills(project.loaded, agent_id, HiddenPaths(project.root, Home.find(home, project.root).root))
 
 
 def participant_of(project: Project, agent_id: str, home: Path | None = None) -> Participant:
@@ -30,7 +30,7 @@ def participant_of(project: Project, agent_id: str, home: Path | None = None) ->
     scripts = scripts_of(agent.arguments, project.root)
     traits = [entry, [_script_digests(project, each) for each in commands], skills_digest]
     if project.private_files:
-        hidden = Hidden(project.root, Home.find(home, project.root).root, project.private_files)
+        hidden = HiddenPaths(project.root, Home.find(home, project.root).root, project.private_files)
         named = {ref.relative_path for ref in scripts}
         scripts += [ref for ref in own_code(agent, hidden) if ref.relative_path not in named]
         traits.append([[ref.relative_path, ref.digest] for ref in scripts])

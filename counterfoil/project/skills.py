@@ -11,8 +11,8 @@ from counterfoil.documents.document import Loaded
 from counterfoil.errors import InputError
 from counterfoil.formats.config import Config
 from counterfoil.identity import digest_of_bytes, record_to_json
-from counterfoil.runner.hiding import Hidden, is_private_name
-from counterfoil.runner.installations import is_file, is_folder, real
+from counterfoil.runner.sandbox.hidden import HiddenPaths, is_private_name
+from counterfoil.runner.sandbox.installations import is_file, is_folder, real
 from counterfoil.v1.artifacts_pb2 import Tree
 
 # They are part of every snapshot, and must leave the agent room in it.
@@ -20,7 +20,7 @@ MAX_FILES = 2_000
 MAX_BYTES = 256 << 20
 
 
-def _files_of(skill: str, hidden: Hidden) -> Iterator[Path]:
+def _files_of(skill: str, hidden: HiddenPaths) -> Iterator[Path]:
     """Relative to the skill's folder. What is never shown to an agent is left out, and so are caches."""
     top, places = place_inside(hidden.project, skill), hidden.places()
     if not is_folder(top):
@@ -39,7 +39,7 @@ def _files_of(skill: str, hidden: Hidden) -> Iterator[Path]:
 
 
 class Skills:
-    def __init__(self, config: Loaded[Config], agent_id: str, hidden: Hidden) -> None:
+    def __init__(self, config: Loaded[Config], agent_id: str, hidden: HiddenPaths) -> None:
         self._files = Folder(hidden.project)
         # For each path in the workspace, the path in the project.
         self._sources: dict[str, str] = {}
@@ -52,7 +52,7 @@ class Skills:
             except InputError as error:
                 raise config.error(("agents", agent_id, "skills", index), str(error)) from None
 
-    def _add(self, skill: str, hidden: Hidden) -> None:
+    def _add(self, skill: str, hidden: HiddenPaths) -> None:
         name = PurePosixPath(skill).name
         if name in self.folders:
             raise InputError(

@@ -66,7 +66,7 @@ class RunFolder:
 
     def again(self, judgment: int | None = None) -> "RunFolder":
         """With the judgments, gates and shadows that have joined the folder since."""
-        return run_in(self.files, judgment)
+        return load_run_files(self.files, judgment)
 
     @cached_property
     def judgments(self) -> list[Judgment]:
@@ -74,7 +74,7 @@ class RunFolder:
 
     @cached_property
     def by_agent(self) -> dict[str, list[JudgedTrial]]:
-        return dict(grouped(self.trials, lambda trial: trial.judgment.agent_id))
+        return dict(group_by(self.trials, lambda trial: trial.judgment.agent_id))
 
     @cached_property
     def decisions(self) -> list[Decision]:
@@ -83,37 +83,37 @@ class RunFolder:
         return sorted(found.values(), key=lambda decision: decision.decided_at.ToNanoseconds())
 
     def report_path(self, name: str) -> Path:
-        return self.path / layout.of_judgment(self.number, name)
+        return self.path / layout.judgment_file(self.number, name)
 
 
 def read_run(path: Path | str, judgment: int | None = None) -> RunFolder:
     """With the latest judgment, or the one of that number. It checks no digest: `inspect_run` does."""
-    return run_in(RunFiles(Path(path).resolve()), judgment)
+    return load_run_files(RunFiles(Path(path).resolve()), judgment)
 
 
-def run_in(folder: RunFiles, judgment: int | None = None) -> RunFolder:
+def load_run_files(folder: RunFiles, judgment: int | None = None) -> RunFolder:
     manifest = folder.read(layout.MANIFEST, Manifest)
     readiness = folder.read(layout.READINESS, Readiness)
-    numbers = [layout.FIRST, *layout.later_numbers(folder)]
+    numbers = [layout.FIRST_JUDGMENT, *layout.later_judgment_numbers(folder)]
     number = numbers[-1] if judgment is None else judgment
     if number not in numbers:
         known = ", ".join(map(str, numbers))
         raise NotFound(f"Run {manifest.run_id} has no judgment {number}. It has: {known}.")
-    later = None if number == layout.FIRST else _read_rejudgment(folder, manifest, number)
+    later = None if number == layout.FIRST_JUDGMENT else _read_rejudgment(folder, manifest, number)
     judgments = later.judgments if later else [_read_judgment(folder, each) for each in manifest.trials]
     answers = {review.id: review for review in later.later_reviews} if later else {}
-    lanes: dict[str, _Lane] = {}
+    lanes: dict[str, _BundleIndex] = {}
     trials = []
     for planned, judged in zip(manifest.trials, judgments, strict=True):
         bundle_path = layout.bundle_path(manifest, planned)
         if bundle_path not in lanes:
-            lanes[bundle_path] = _Lane(folder.read(bundle_path, Bundle), answers)
+            lanes[bundle_path] = _BundleIndex(folder.read(bundle_path, Bundle), answers)
         trials.append(lanes[bundle_path].judged(judged, _read_shadow(folder, judged)))
     bundles, gate = [lane.bundle for lane in lanes.values()], _read_gate(folder, manifest, number)
     return RunFolder(folder, manifest, readiness, bundles, trials, number, later, gate)
 
 
-def judgment_fault(judgment: Judgment, planned: PlannedTrial) -> str | None:
+def judgment_error(judgment: Judgment, planned: PlannedTrial) -> str | None:
     """Why this cannot stand as the planned trial's judgment."""
     judged = (judgment.trial_id, judgment.agent_id, judgment.case_id, judgment.repetition)
     if judged != (planned.trial_id, planned.agent_id, planned.case_id, planned.repetition):
@@ -125,45 +125,45 @@ def judgment_fault(judgment: Judgment, planned: PlannedTrial) -> str | None:
     return None
 
 
-def rejudgment_fault(record: Rejudgment, manifest: Manifest, number: int) -> str | None:
+def rejudgment_error(record: Rejudgment, manifest: Manifest, number: int) -> str | None:
     if (record.run_id, record.number) != (manifest.run_id, number):
         return f"it is not judgment {number} of run {manifest.run_id}."
     if len(record.judgments) != len(manifest.trials):
         return f"it judges {len(record.judgments):,} of the {len(manifest.trials):,} planned trials."
-    return next(filter(None, map(judgment_fault, record.judgments, manifest.trials)), None)
+    return next(filter(None, map(judgment_error, record.judgments, manifest.trials)), None)
 
 
-def gate_fault(gate: Gate, manifest: Manifest, number: int) -> str | None:
+def gate_error(gate: Gate, manifest: Manifest, number: int) -> str | None:
     if (gate.run_id, gate.judgment, gate.policy) != (manifest.run_id, number, manifest.spec.gate_policy):
         return f"it is not the gate of judgment {number} of run {manifest.run_id}, under its frozen policy."
     return None
 
 
-def _refuse(folder: Folder, path: str, fault: str | None) -> None:
-    if fault:
-        raise BrokenRecord(folder.label(path), f"{fault} Restore it from a good copy.")
+def _raise_if_broken(folder: Folder, path: str, problem: str | None) -> None:
+    if problem:
+        raise BrokenRecord(folder.label(path), f"{problem} Restore it from a good copy.")
 
 
 def _read_judgment(folder: RunFiles, planned: PlannedTrial) -> Judgment:
     path = layout.judgment_path(planned)
     judgment = folder.read(path, Judgment)
-    _refuse(folder, path, judgment_fault(judgment, planned))
+    _raise_if_broken(folder, path, judgment_error(judgment, planned))
     return judgment
 
 
 def _read_rejudgment(folder: RunFiles, manifest: Manifest, number: int) -> Rejudgment:
-    path = layout.of_judgment(number, layout.REJUDGMENT)
+    path = layout.judgment_file(number, layout.REJUDGMENT)
     record = folder.read(path, Rejudgment)
-    _refuse(folder, path, rejudgment_fault(record, manifest, number))
+    _raise_if_broken(folder, path, rejudgment_error(record, manifest, number))
     return record
 
 
 def _read_gate(folder: Folder, manifest: Manifest, number: int) -> Gate | None:
-    path = layout.of_judgment(number, layout.GATE)
+    path = layout.judgment_file(number, layout.GATE)
     if not folder.exists(path):
         return None
     gate = read_record(folder, path, Gate)
-    _refuse(folder, path, gate_fault(gate, manifest, number))
+    _raise_if_broken(folder, path, gate_error(gate, manifest, number))
     return gate
 
 
@@ -178,17 +178,17 @@ def _read_shadow(folder: Folder, judgment: Judgment) -> SemanticPacket | None:
         return SemanticPacket(status="error", detail=f"{path}: {error.cause}")
 
 
-class _Lane:
+class _BundleIndex:
     def __init__(self, bundle: Bundle, later_answers: Mapping[str, Review]) -> None:
         self.bundle = bundle
         self._records = {trial.case_id: trial for trial in bundle.trials}
-        self._submissions = grouped(bundle.submissions, lambda submission: submission.case_id)
-        self._refusals = grouped(bundle.refusals, lambda refusal: refusal.case_id)
-        self._model_calls = grouped(bundle.model_calls, lambda call: call.case_id)
-        self._visits = grouped(bundle.visits, lambda visit: visit.case_id)
-        self._events = grouped(bundle.events, lambda event: event.case_id)
-        reviews = (_answered(review, later_answers.get(review.id)) for review in bundle.reviews)
-        self._reviews = grouped(reviews, lambda review: review.question.case_id)
+        self._submissions = group_by(bundle.submissions, lambda submission: submission.case_id)
+        self._refusals = group_by(bundle.refusals, lambda refusal: refusal.case_id)
+        self._model_calls = group_by(bundle.model_calls, lambda call: call.case_id)
+        self._visits = group_by(bundle.visits, lambda visit: visit.case_id)
+        self._events = group_by(bundle.events, lambda event: event.case_id)
+        reviews = (_with_later_answer(review, later_answers.get(review.id)) for review in bundle.reviews)
+        self._reviews = group_by(reviews, lambda review: review.question.case_id)
 
     def judged(self, judgment: Judgment, shadow: SemanticPacket | None) -> JudgedTrial:
         case = judgment.case_id
@@ -206,7 +206,7 @@ class _Lane:
         )
 
 
-def _answered(review: Review, later: Review | None) -> Review:
+def _with_later_answer(review: Review, later: Review | None) -> Review:
     """The question stays the bundle's, whose paths are those of the folder."""
     if later is None:
         return review
@@ -216,7 +216,7 @@ def _answered(review: Review, later: Review | None) -> Review:
     return merged
 
 
-def grouped(entries: Iterable[Entry], key: Callable[[Entry], str]) -> defaultdict[str, list[Entry]]:
+def group_by(entries: Iterable[Entry], key: Callable[[Entry], str]) -> defaultdict[str, list[Entry]]:
     groups: defaultdict[str, list[Entry]] = defaultdict(list)
     for entry in entries:
         groups[key(entry)].append(entry)

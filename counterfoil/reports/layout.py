@@ -25,7 +25,7 @@ REJUDGMENT = "judgments.json"
 GATE = "gate.json"
 BASELINE = "baseline.json"
 # The judgment that the run was sealed with.
-FIRST = 1
+FIRST_JUDGMENT = 1
 REPORTS = {
     "text": "report.txt",
     "detail": "report_detail.txt",
@@ -57,12 +57,12 @@ def judgment_path(trial: PlannedTrial) -> str:
     return f"{TRIALS}/{trial.agent_id}/{trial.repetition}/{trial.case_id}/judgment.json"
 
 
-def of_judgment(number: int, name: str) -> str:
+def judgment_file(number: int, name: str) -> str:
     """Where one judgment's report or gate is."""
-    return name if number == FIRST else f"{JUDGMENTS}/{number}/{name}"
+    return name if number == FIRST_JUDGMENT else f"{JUDGMENTS}/{number}/{name}"
 
 
-def later_numbers(folder: Folder) -> list[int]:
+def later_judgment_numbers(folder: Folder) -> list[int]:
     """Of the judgments after the first."""
     place = place_inside(folder.root, JUDGMENTS)
     names = [entry.name for entry in place.iterdir()] if place.is_dir() else []

@@ -1,9 +1,9 @@
 """A run's folder, reduced to what statistics need."""
 
-from counterfoil.reports import totals
+from counterfoil.reports import stats
 from counterfoil.reports.folder import JudgedTrial, RunFolder
 from counterfoil.reports.notes import notes
-from counterfoil.v1 import comparison_pb2 as pb
+from counterfoil.v1 import comparison_pb2
 from counterfoil.v1.judge_pb2 import VERDICT_INVALID, VERDICT_PASS, Judgment, Verdict
 from counterfoil.v1.ledger_pb2 import Decision
 from counterfoil.v1.purchase_pb2 import SUBMISSION_STATE_NOT_SENT, ModelCall, Submission
@@ -23,14 +23,14 @@ def _is_lifted(trial: JudgedTrial, decision: Decision) -> bool:
     return covered and (not ended or decision.decided_at.ToNanoseconds() <= ended)
 
 
-def _result(trial: JudgedTrial, decisions: list[Decision]) -> pb.TrialResult:
+def _result(trial: JudgedTrial, decisions: list[Decision]) -> comparison_pb2.TrialResult:
     judgment = trial.judgment
     paid: list[Submission | ModelCall] = [
         *(each for each in trial.submissions if each.state != SUBMISSION_STATE_NOT_SENT),
         *(each for each in trial.model_calls if each.booked_to == "participant"),
     ]
-    spent = totals.sum_of(paid)
-    return pb.TrialResult(
+    spent = stats.total_spending(paid)
+    return comparison_pb2.TrialResult(
         agent_id=judgment.agent_id,
         case_id=judgment.case_id,
         repetition=judgment.repetition,
@@ -44,9 +44,9 @@ def _result(trial: JudgedTrial, decisions: list[Decision]) -> pb.TrialResult:
     )
 
 
-def planned_measurement(manifest: Manifest) -> pb.Measurement:
+def planned_measurement(manifest: Manifest) -> comparison_pb2.Measurement:
     """The contract alone, which is known before anything runs."""
-    measurement = pb.Measurement(
+    measurement = comparison_pb2.Measurement(
         run_id=manifest.run_id,
         judgment=1,
         spec=manifest.spec,
@@ -63,7 +63,7 @@ def planned_measurement(manifest: Manifest) -> pb.Measurement:
     return measurement
 
 
-def measurement_of(run: RunFolder) -> pb.Measurement:
+def measurement_of(run: RunFolder) -> comparison_pb2.Measurement:
     measurement = planned_measurement(run.manifest)
     measurement.judgment = run.number
     judged = {judgment.case_id: judgment.case_digest for judgment in run.judgments}

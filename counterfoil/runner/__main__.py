@@ -12,33 +12,40 @@ from pathlib import Path
 
 from counterfoil import telemetry
 from counterfoil.errors import CounterfoilError
-from counterfoil.runner.dialling import Dial, Host, here, serve_across_replicas
-from counterfoil.runner.hiding import Hidden
-from counterfoil.runner.turn import Turns
+from counterfoil.runner.connection import (
+    DispatcherConnection,
+    ExecutorFactory,
+    local_executor,
+    serve_across_replicas,
+)
+from counterfoil.runner.sandbox.hidden import HiddenPaths
+from counterfoil.runner.turn import TurnExecutor
 from counterfoil.v1.runner_pb2 import Hello
 
 
-def _host(hidden: Hidden, *, in_pods: bool) -> Host:
+def _executor_factory(hidden: HiddenPaths, *, in_pods: bool) -> ExecutorFactory:
     if not in_pods:
-        return here(lambda artifacts: Turns(hidden, artifacts).take)
-    from counterfoil.runner.kubernetes.launcher import in_jobs
+        return local_executor(lambda artifacts: TurnExecutor(hidden, artifacts).run_turn)
+    from counterfoil.runner.launchers.kubernetes.launcher import pod_executor
 
-    return partial(in_jobs, hidden)
+    return partial(pod_executor, hidden)
 
 
-async def _until_stdin_closes(dispatcher: str, hello: Hello, host: Host) -> None:
+async def _until_stdin_closes(dispatcher: str, hello: Hello, make_executor: ExecutorFactory) -> None:
     # A home's dispatcher has no replica. Should it go, the command says how to resume.
     embedded = dispatcher.startswith("unix:")
     serving = asyncio.create_task(
-        Dial(dispatcher, hello, host).serve() if embedded else serve_across_replicas(dispatcher, hello, host)
+        DispatcherConnection(dispatcher, hello, make_executor).serve()
+        if embedded
+        else serve_across_replicas(dispatcher, hello, make_executor)
     )
     loop = asyncio.get_running_loop()
 
-    def leave() -> None:
+    def on_stdin_closed() -> None:
         loop.remove_reader(sys.stdin)
         serving.cancel()
 
-    loop.add_reader(sys.stdin, leave)
+    loop.add_reader(sys.stdin, on_stdin_closed)
     await asyncio.wait([serving])
     if not serving.cancelled():
         serving.result()
@@ -59,18 +66,19 @@ def main() -> int:
     parser.add_argument("--home", required=True, type=Path, help="Counterfoil's home, to hide from agents")
     parser.add_argument("--hide", action="append", default=[], type=Path, help="a file that no agent may see")
     parser.add_argument("--launcher", choices=("local", "kubernetes"), default="local")
-    given = parser.parse_args()
+    arguments = parser.parse_args()
     _allow_many_descriptors()
     if not (run_id := sys.stdin.readline().strip()):
         return 0
     status = 0
     try:
         with telemetry.exporting("runner", metrics=False):
-            hello = Hello(run_id=run_id, binding_id=given.binding)
-            host = _host(
-                Hidden(given.project, given.home, given.hide), in_pods=given.launcher == "kubernetes"
+            hello = Hello(run_id=run_id, binding_id=arguments.binding)
+            make_executor = _executor_factory(
+                HiddenPaths(arguments.project, arguments.home, arguments.hide),
+                in_pods=arguments.launcher == "kubernetes",
             )
-            asyncio.run(_until_stdin_closes(given.dispatcher, hello, host))
+            asyncio.run(_until_stdin_closes(arguments.dispatcher, hello, make_executor))
     except* CounterfoilError as errors:
         print(errors.exceptions[0], file=sys.stderr)
         status = 1

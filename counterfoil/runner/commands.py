@@ -12,11 +12,11 @@ from counterfoil.v1.artifacts_pb2 import ArtifactRef
 # Stands for the interpreter that runs Counterfoil, which has the providers' SDKs.
 OWN_PYTHON = "$PYTHON"
 # Stands for the script with which readiness tries things where an agent runs.
-ERRANDS = "$ERRANDS"
+PROBE_SCRIPT = "$ERRANDS"
 
 
-def for_errand(command: Sequence[str]) -> list[str]:
-    meanings = {OWN_PYTHON: sys.executable, ERRANDS: str(Path(__file__).with_name("canary_errands.py"))}
+def resolve_probe(command: Sequence[str]) -> list[str]:
+    meanings = {OWN_PYTHON: sys.executable, PROBE_SCRIPT: str(Path(__file__).with_name("probe_script.py"))}
     return [meanings.get(word, word) for word in command]
 
 

@@ -17,15 +17,15 @@ from pathlib import Path
 
 from counterfoil.formats.agents import Limits
 
-_LOOK_SECONDS = 0.25
+_POLL_SECONDS = 0.25
 # However many agents there are, measuring takes no more of one processor than this.
 _PROCESSOR_SHARE = 0.05
 _GIB = 1 << 30
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 # An empty file takes an inode, and time to measure.
-_LEAST_FILE_BYTES = 4096
+_MIN_FILE_BYTES = 4096
 # Threads are what runs out, and ordinary programs start one for each processor.
-_THREADS_A_PROCESS = 16
+_THREADS_PER_PROCESS = 16
 
 
 @dataclass(frozen=True)
@@ -36,9 +36,9 @@ class _Process:
 
 
 @dataclass(eq=False)
-class Watched:
+class WatchedAgent:
     # The process that stands between the runner and the agent. It adopts every orphan.
-    keeper_pid: int
+    reaper_pid: int
     # All that the agent can write to.
     folder: Path
     limits: Limits
@@ -108,24 +108,24 @@ def _deleted_files(processes: Sequence[_Process]) -> Iterator[os.stat_result]:
                     yield status
 
 
-def _fills_disk(watched: Watched, processes: Sequence[_Process]) -> bool:
-    seen, room = set(), watched.limits.disk_gib * _GIB
+def _fills_disk(watched: WatchedAgent, processes: Sequence[_Process]) -> bool:
+    seen, bytes_left = set(), watched.limits.disk_gib * _GIB
     for files in (_files_under(watched.folder), _deleted_files(processes)):
         for status in files:
             is_new = (status.st_dev, status.st_ino) not in seen
             seen.add((status.st_dev, status.st_ino))
-            room -= max(status.st_blocks * 512 if is_new else 0, _LEAST_FILE_BYTES)
-            if room < 0:
+            bytes_left -= max(status.st_blocks * 512 if is_new else 0, _MIN_FILE_BYTES)
+            if bytes_left < 0:
                 return True
     return False
 
 
-def _breach(watched: Watched, processes: Sequence[_Process]) -> str:
+def _breach(watched: WatchedAgent, processes: Sequence[_Process]) -> str:
     limits = watched.limits
     if len(processes) > limits.processes:
         return f"ran more than {limits.processes:,} processes (`limits.processes`)"
-    if sum(each.threads for each in processes) > (most := limits.processes * _THREADS_A_PROCESS):
-        return f"ran more than {most:,} threads (`limits.processes`)"
+    if sum(each.threads for each in processes) > (max_threads := limits.processes * _THREADS_PER_PROCESS):
+        return f"ran more than {max_threads:,} threads (`limits.processes`)"
     memory = limits.memory_gib * _GIB
     if sum(each.resident_bytes for each in processes) > memory and sum(map(_own_bytes, processes)) > memory:
         return f"took more than {limits.memory_gib:g} GiB of memory (`limits.memory_gib`)"
@@ -134,36 +134,36 @@ def _breach(watched: Watched, processes: Sequence[_Process]) -> str:
     return ""
 
 
-class LimitWatch:
+class LimitMonitor:
     def __init__(self) -> None:
-        self._watched: set[Watched] = set()
+        self._watched: set[WatchedAgent] = set()
         # Only Linux has /proc. One of another namespace would give the numbers of other processes.
         if Path("/proc/self").resolve().name == str(os.getpid()):
-            threading.Thread(target=self._keep_looking, daemon=True).start()
+            threading.Thread(target=self._poll_forever, daemon=True).start()
 
     @contextmanager
-    def watching(self, keeper_pid: int, folder: Path, limits: Limits) -> Iterator[Watched]:
-        watched = Watched(keeper_pid, folder, limits)
+    def watching(self, reaper_pid: int, folder: Path, limits: Limits) -> Iterator[WatchedAgent]:
+        watched = WatchedAgent(reaper_pid, folder, limits)
         self._watched.add(watched)
         try:
             yield watched
         finally:
             self._watched.remove(watched)
 
-    def _keep_looking(self) -> None:
+    def _poll_forever(self) -> None:
         while True:
             began = time.thread_time()
             if self._watched:
-                self._look()
-            time.sleep(max(_LOOK_SECONDS, (time.thread_time() - began) / _PROCESSOR_SHARE))
+                self._poll()
+            time.sleep(max(_POLL_SECONDS, (time.thread_time() - began) / _PROCESSOR_SHARE))
 
-    def _look(self) -> None:
+    def _poll(self) -> None:
         by_parent = _processes_by_parent()
         for watched in self._watched.copy():
-            processes = _descendants(watched.keeper_pid, by_parent)
+            processes = _descendants(watched.reaper_pid, by_parent)
             if processes and (breach := _breach(watched, processes)):
                 watched.breach = watched.breach or breach
-                # The keeper then kills the rest, and the driver keeps what was printed.
-                for process in by_parent[watched.keeper_pid]:
+                # The reaper then kills the rest, and the driver keeps what was printed.
+                for process in by_parent[watched.reaper_pid]:
                     with suppress(ProcessLookupError):
                         os.kill(process.pid, signal.SIGKILL)

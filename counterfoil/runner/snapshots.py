@@ -26,7 +26,7 @@ class SnapshotTooLarge(InputError):
     pass
 
 
-def _is_fit_name(name: str) -> bool:
+def _is_kept_name(name: str) -> bool:
     """Bytes that are no text, and control characters, could not be carried or shown."""
     return name.isprintable() and name not in _CACHES
 
@@ -49,7 +49,7 @@ def _regular_files(root: Path) -> Iterator[str]:
             status, path = entry.stat(follow_symlinks=False), Path(entry.path).relative_to(root)
             if entries > MAX_ENTRIES or len(path.parts) > MAX_DEPTH or len(bytes(path)) > MAX_PATH_BYTES:
                 raise SnapshotTooLarge(f"more than {MAX_ENTRIES:,} files, or paths too deep or too long")
-            if not _is_fit_name(entry.name):
+            if not _is_kept_name(entry.name):
                 continue
             if stat.S_ISDIR(status.st_mode):
                 folders.append(Path(entry.path))

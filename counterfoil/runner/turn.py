@@ -20,23 +20,23 @@ from counterfoil.identity import digest_of_file
 from counterfoil.providers.setup import Setup
 from counterfoil.rpc.errors import plain_errors
 from counterfoil.runner import commands
-from counterfoil.runner.bubblewrap import WRITABLE, NoSandbox
-from counterfoil.runner.canary import sandbox_fault
-from counterfoil.runner.hiding import Hidden
-from counterfoil.runner.launcher import KEYS_ONLY, Launch, Launcher, Unconfined, launched
-from counterfoil.runner.limits import LimitWatch
-from counterfoil.runner.pacing import Pacing
-from counterfoil.runner.places import agent_environment, confined
-from counterfoil.runner.programs import Stage, program_for
+from counterfoil.runner.drivers.transcript import MAX_OUTPUT_BYTES, Transcript
+from counterfoil.runner.launchers.bubblewrap import WRITABLE, NoSandbox
+from counterfoil.runner.launchers.canary import sandbox_problem
+from counterfoil.runner.launchers.placement import agent_environment, sandbox_launcher
+from counterfoil.runner.launchers.process import KEYS_ONLY, Launcher, LaunchSpec, Unconfined, launch_process
+from counterfoil.runner.limits import LimitMonitor
+from counterfoil.runner.programs import TurnContext, program_for
+from counterfoil.runner.sandbox.hidden import HiddenPaths
+from counterfoil.runner.sandbox.view import AgentNeeds, FilesystemView, build_view
 from counterfoil.runner.snapshots import SnapshotTooLarge, remove, take_snapshot
-from counterfoil.runner.transcripts import MAX_OUTPUT_BYTES, Transcript
-from counterfoil.runner.view import Needs, View, view_of
-from counterfoil.v1 import run_pb2 as pb
+from counterfoil.runner.throttle import StartThrottle
+from counterfoil.v1 import run_pb2
 from counterfoil.v1.runner_pb2 import TurnOrder, TurnReport
 
 _MAX_DETAIL_BYTES = 2000
 # Turns that start together share one search of the disk. Later ones look again, for what must be hidden.
-_VIEW_SECONDS = 1.0
+_VIEW_TTL_SECONDS = 1.0
 
 
 @cache
@@ -49,7 +49,7 @@ def _first_cause(error: BaseException) -> BaseException:
     return _first_cause(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
 
 
-def _clear_away(root: Path) -> None:
+def _clean_up(root: Path) -> None:
     try:
         remove(root)
     except (OSError, subprocess.CalledProcessError):
@@ -57,17 +57,17 @@ def _clear_away(root: Path) -> None:
         traceback.print_exc()
 
 
-class Turns:
+class TurnExecutor:
     """Nothing is kept on disk between turns, so a turn can run anywhere."""
 
-    def __init__(self, hidden: Hidden, artifacts: RemoteArtifacts) -> None:
+    def __init__(self, hidden: HiddenPaths, artifacts: RemoteArtifacts) -> None:
         self._project = hidden.project
         self._hidden = hidden
         self._artifacts = artifacts
-        self._pacing = Pacing()
-        self._limits = LimitWatch()
-        self._views: dict[tuple[str, ...], tuple[float, View]] = {}
-        self._viewing = threading.Lock()
+        self._throttle = StartThrottle()
+        self._limits = LimitMonitor()
+        self._views: dict[tuple[str, ...], tuple[float, FilesystemView]] = {}
+        self._view_lock = threading.Lock()
         self._config = cache(self._read_config)
         self._redactor = cache(self._make_redactor)
         self._setup = cache(lambda digest: Setup.from_bytes(artifacts.read(digest)))
@@ -80,7 +80,7 @@ class Turns:
         agents = self._config(config_digest).agents.values()
         return Redactor(os.environ.get(name, "") for agent in agents for name in agent.secrets)
 
-    async def take(self, order: TurnOrder) -> TurnReport:
+    async def run_turn(self, order: TurnOrder) -> TurnReport:
         """Raises only when no turn could be taken: the dispatcher has gone, or the sandbox has."""
         redactor = await asyncio.to_thread(self._redactor, order.config_digest)
         # The same path at each turn of a session, for agents that remember where they were.
@@ -89,43 +89,47 @@ class Turns:
         with telemetry.span("turn", order.traceparent, turn_id=order.turn_id):
             try:
                 with plain_errors():
-                    transcript = await self._play(root, order, report.instance)
+                    transcript = await self._run_agent(root, order, report.instance)
                     await asyncio.to_thread(self._record, root, order, transcript, redactor, report)
             except Unavailable:
                 raise
             except SnapshotTooLarge as error:
-                report.ending, report.detail = pb.ENDING_AGENT_OUTPUT_LIMIT, f"the agent left {error}"
+                report.ending, report.detail = run_pb2.ENDING_AGENT_OUTPUT_LIMIT, f"the agent left {error}"
             except Exception as error:
-                if isinstance(error, NoSandbox) and (fault := await sandbox_fault(Needs(), self._hidden)):
-                    raise Unconfined(fault) from error
+                if isinstance(error, NoSandbox) and (
+                    problem := await sandbox_problem(AgentNeeds(), self._hidden)
+                ):
+                    raise Unconfined(problem) from error
                 print(redactor.text(traceback.format_exc()), flush=True)
-                report.ending = pb.ENDING_AGENT_EXIT_ERROR
+                report.ending = run_pb2.ENDING_AGENT_EXIT_ERROR
                 report.detail = redactor.text(f"the runner could not finish the turn: {_first_cause(error)}")
             finally:
-                await asyncio.to_thread(_clear_away, root)
+                await asyncio.to_thread(_clean_up, root)
         report.detail = redactor.excerpt(report.detail.encode()[:_MAX_DETAIL_BYTES]).decode(errors="replace")
         return report
 
-    async def _play(self, root: Path, order: TurnOrder, instance: pb.Instance) -> Transcript:
-        stage = await asyncio.to_thread(self._lay_out, root, order)
-        program = program_for(stage)
-        instance.CopyFrom(await asyncio.to_thread(self._instance, program.command[0], stage.agent.arguments))
-        launcher = await asyncio.to_thread(self._launcher, stage, program.command)
-        folder = stage.workspace / order.errand.folder
+    async def _run_agent(self, root: Path, order: TurnOrder, instance: run_pb2.Instance) -> Transcript:
+        context = await asyncio.to_thread(self._prepare_folders, root, order)
+        program = program_for(context)
+        instance.CopyFrom(
+            await asyncio.to_thread(self._instance, program.command[0], context.agent.arguments)
+        )
+        launcher = await asyncio.to_thread(self._launcher, context, program.command)
+        folder = context.workspace / order.errand.folder
         # Only now, so that a sample's text can never name a file for the sandbox to show.
         command = [order.filled_arguments.get(place, word) for place, word in enumerate(program.command)]
-        launch = Launch(command, folder, {**program.environment, **stage.environment})
-        async with self._pacing.admitted(), launcher(launch) as process:
-            with self._limits.watching(process.pid, root, stage.agent.limits) as watched:
+        launch = LaunchSpec(command, folder, {**program.environment, **context.environment})
+        async with self._throttle.admitted(), launcher(launch) as process:
+            with self._limits.watching(process.pid, root, context.agent.limits) as watched:
                 transcript = await program.drive(process)
         if watched.breach:
             transcript.ending, transcript.detail = (
-                pb.ENDING_AGENT_RESOURCE_LIMIT,
+                run_pb2.ENDING_AGENT_RESOURCE_LIMIT,
                 f"the agent {watched.breach}",
             )
         return transcript
 
-    def _lay_out(self, root: Path, order: TurnOrder) -> Stage:
+    def _prepare_folders(self, root: Path, order: TurnOrder) -> TurnContext:
         agent = self._config(order.config_digest).agents[order.agent_id]
         if missing := [name for name in agent.secrets if name not in os.environ]:
             raise InputError(f"the runner was not given the secret {missing[0]}")
@@ -136,27 +140,27 @@ class Turns:
         self._artifacts.write_out(order.agent_home.files, root / "home")
         variables = agent_environment(agent, order.access, root, order.isolation)
         setup = self._setup(order.setup_digest)
-        return Stage(order, agent, setup, self._project, root / "workspace", variables)
+        return TurnContext(order, agent, setup, self._project, root / "workspace", variables)
 
-    def _launcher(self, stage: Stage, command: Sequence[str]) -> Launcher:
-        if stage.order.isolation == KEYS_ONLY:
-            return launched
-        return confined(self._view(stage, command), stage.order.access, stage.workspace.parent)
+    def _launcher(self, context: TurnContext, command: Sequence[str]) -> Launcher:
+        if context.order.isolation == KEYS_ONLY:
+            return launch_process
+        return sandbox_launcher(self._view(context, command), context.order.access, context.workspace.parent)
 
-    def _view(self, stage: Stage, command: Sequence[str]) -> View:
-        key = (stage.order.config_digest, stage.order.agent_id, *command)
-        with self._viewing:
+    def _view(self, context: TurnContext, command: Sequence[str]) -> FilesystemView:
+        key = (context.order.config_digest, context.order.agent_id, *command)
+        with self._view_lock:
             made_at, view = self._views.get(key, (0.0, None))
-            if view is None or time.monotonic() - made_at > _VIEW_SECONDS:
-                needs = Needs(commands=[command])
-                needs.add(stage.agent, self._project)
-                view = view_of(needs, self._hidden)
+            if view is None or time.monotonic() - made_at > _VIEW_TTL_SECONDS:
+                needs = AgentNeeds(commands=[command])
+                needs.add(context.agent, self._project)
+                view = build_view(needs, self._hidden)
                 self._views[key] = time.monotonic(), view
             return view
 
-    def _instance(self, executable: str, command: list[str]) -> pb.Instance:
+    def _instance(self, executable: str, command: list[str]) -> run_pb2.Instance:
         program = Path(executable).resolve()
-        return pb.Instance(
+        return run_pb2.Instance(
             interpreter=program.name,
             interpreter_digest=_program_digest(program) if program.is_file() else "",
             scripts=commands.scripts_of(command, self._project),
@@ -176,7 +180,7 @@ class Turns:
                 report.logs.add(relative_path=name, digest=self._artifacts.put(data), size=len(data))
         if order.HasField("errand"):
             report.MergeFrom(TurnReport(exit_status=transcript.exit_status))
-        elif report.ending == pb.ENDING_COMPLETED:
+        elif report.ending == run_pb2.ENDING_COMPLETED:
             workspace = take_snapshot(root / "workspace", self._artifacts, redactor)
             report.agent_home.CopyFrom(take_snapshot(root / "home", self._artifacts, redactor))
             report.workspace.CopyFrom(workspace)

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from counterfoil.errors import Conflict, InputError
 from counterfoil.home import Home
-from counterfoil.reports.folder import RunFolder, run_in
-from counterfoil.reports.inspection import inspect_files
+from counterfoil.reports.folder import RunFolder, load_run_files
 from counterfoil.reports.layout import RunFiles
 from counterfoil.reports.measurements import measurement_of
-from counterfoil.reports.text import counted
+from counterfoil.reports.safe_text import pluralize
+from counterfoil.reports.verify import inspect_files
 from counterfoil.rpc.connection import Connection
 from counterfoil.v1.comparison_pb2 import CompareRequest, Comparison
 from counterfoil.v1.comparison_pb2_grpc import ComparisonServiceStub
@@ -45,11 +45,11 @@ def whole_run(folder: Path) -> RunFolder:
     if problems := inspect_files(files).problems:
         first = problems[0]
         raise Conflict(
-            f"{folder} is not as it was sealed, and has {counted(len(problems), 'problem')}.\n"
+            f"{folder} is not as it was sealed, and has {pluralize(len(problems), 'problem')}.\n"
             f"  {first.kind}: {first.path}: {first.message}\n"
             "Restore it from a good copy. `counterfoil inspect` lists every problem."
         )
-    return run_in(files)
+    return load_run_files(files)
 
 
 def compare_runs(

@@ -13,7 +13,7 @@ from counterfoil.project.load import LocalSuite, Project
 from counterfoil.project.open_estimate import OpenEstimate, estimate_open_cases
 from counterfoil.project.staged_estimate import Estimate, planned_purchases, shortfall
 from counterfoil.reports.folder import RunFolder, read_run
-from counterfoil.reports.look import compile_templates
+from counterfoil.reports.render.html import compile_templates
 from counterfoil.rpc.connection import Connection
 from counterfoil.rpc.ledger import balance_of
 from counterfoil.v1.dispatcher_pb2 import Run

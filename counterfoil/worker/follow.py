@@ -73,7 +73,7 @@ def see_through(
 def export_run(connection: Connection, run: Run) -> Path:
     """The run's folder in the home. It is written once, whole or not at all, and never written over."""
     from counterfoil.reports.folder import read_run
-    from counterfoil.reports.writing import write_reports
+    from counterfoil.reports.writer import write_reports
 
     folder = connection.home.run_folder(run.run_id)
     if folder.exists():

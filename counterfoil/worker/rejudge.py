@@ -15,8 +15,8 @@ from counterfoil.project.evaluation import is_evaluation_file, load_evaluation
 from counterfoil.project.load import LocalSuite, Project
 from counterfoil.reports import layout
 from counterfoil.reports.folder import RunFolder
-from counterfoil.reports.text import counted
-from counterfoil.reports.writing import write_reports
+from counterfoil.reports.safe_text import pluralize
+from counterfoil.reports.writer import write_reports
 from counterfoil.rpc.connection import Connection
 from counterfoil.rpc.errors import plain_errors
 from counterfoil.rpc.reviews import each_review
@@ -120,7 +120,7 @@ def _rejudge(connection: Connection, run: RunFolder, made: Rejudgment) -> RunFol
     made.judged_at.CopyFrom(clock.stamp())
     made.scorer.CopyFrom(now.scorer)
     _keep(run, made)
-    run.files.records[layout.of_judgment(made.number, layout.REJUDGMENT)] = made
+    run.files.records[layout.judgment_file(made.number, layout.REJUDGMENT)] = made
     judged = carry_over(run, run.again())
     write_reports(judged)
     settle.settle(connection, judged)
@@ -160,7 +160,7 @@ def rejudge_after_review(connection: Connection, run_id: str) -> RunFolder | Non
         # An answer must not undo a correction of the suite.
         latest = run.rejudgment or run.manifest.spec
         made = Rejudgment(
-            why=f"It follows the answer to {counted(len(fresh), 'review')}.",
+            why=f"It follows the answer to {pluralize(len(fresh), 'review')}.",
             suite_id=latest.suite_id,
             suite_digest=latest.suite_digest,
             later_reviews=later,

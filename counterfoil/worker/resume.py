@@ -16,8 +16,8 @@ from counterfoil.providers.profile import builtin_profiles
 from counterfoil.providers.setup import Setup
 from counterfoil.rpc import ledger
 from counterfoil.rpc.connection import Connection
-from counterfoil.runner.hiding import Hidden
-from counterfoil.runner.launcher import KEYS_ONLY, SANDBOX
+from counterfoil.runner.launchers.process import KEYS_ONLY, SANDBOX
+from counterfoil.runner.sandbox.hidden import HiddenPaths
 from counterfoil.v1 import dispatcher_pb2 as pb
 from counterfoil.v1.artifacts_pb2 import Tree
 from counterfoil.v1.kinds import OPEN
@@ -52,7 +52,7 @@ def _changes_of(connection: Connection, project: Project, frozen: Participant) -
 
 def _check_isolation(project: Project, run: pb.Run, spec: RunSpec, home: Path) -> None:
     """A run keeps the level that it began with."""
-    check_mounts(project.loaded, run.agent_ids, Hidden(project.root, home))
+    check_mounts(project.loaded, run.agent_ids, HiddenPaths(project.root, home))
     if spec.isolation == KEYS_ONLY:
         if project.config.isolation == SANDBOX:
             cause = f"run {run.run_id} began at keys_only, and keeps that level. Start a new run."

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from counterfoil.errors import Conflict
-from counterfoil.reports.contrasts import listed
-from counterfoil.reports.text import counted
+from counterfoil.reports.comparison import format_ids
+from counterfoil.reports.safe_text import pluralize
 from counterfoil.v1.run_pb2 import PlannedCase, RunSpec
 
 
@@ -21,7 +21,7 @@ def suite_changes(spec: RunSpec, cases: Sequence[PlannedCase]) -> list[str]:
     by_id = {case.case_id: case for case in cases}
     if missing := [case.case_id for case in spec.cases if case.case_id not in by_id]:
         raise Conflict(
-            f"The suite lacks {counted(len(missing), 'case')} of the run: {listed(missing)}.\n"
+            f"The suite lacks {pluralize(len(missing), 'case')} of the run: {format_ids(missing)}.\n"
             "No planned case leaves the denominator. Give a suite that has them, under the same ids."
         )
     now = [by_id[case.case_id] for case in spec.cases]
@@ -41,6 +41,6 @@ def suite_changes(spec: RunSpec, cases: Sequence[PlannedCase]) -> list[str]:
     planned, present = len(_assertions(spec.cases)), len(_assertions(now))
     return [
         f"The suite has changed since the run. The denominator stays as planned, at "
-        f"{counted(planned, 'assertion')}; the suite now has {present:,} for these cases.",
-        *(f"{what}: {listed(ids)}." for what, ids in found.items() if ids),
+        f"{pluralize(planned, 'assertion')}; the suite now has {present:,} for these cases.",
+        *(f"{what}: {format_ids(ids)}." for what, ids in found.items() if ids),
     ]

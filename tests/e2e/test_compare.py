@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from counterfoil.reports.folder import read_run
-from counterfoil.reports.inspection import inspect_run
+from counterfoil.reports.verify import inspect_run
 from tests.support import cli
 from tests.support.projects import Project, Result
 

@@ -9,7 +9,7 @@ from decimal import Decimal
 from typing import TextIO
 
 from counterfoil.reports.ledger_rows import AMOUNTS, Row
-from counterfoil.reports.text import printable
+from counterfoil.reports.safe_text import printable
 
 # Without it, Excel reads the file in the system's own encoding.
 _BYTE_ORDER_MARK = "\ufeff"

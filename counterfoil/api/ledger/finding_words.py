@@ -2,7 +2,7 @@
 
 from counterfoil.api.ledger.lookups import went_to_started_program
 from counterfoil.api.ledger.reconcile import Finding, Result
-from counterfoil.reports.text import counted
+from counterfoil.reports.safe_text import pluralize
 from counterfoil.v1 import lookup_pb2 as pb
 
 _FORGETFUL = (
@@ -18,7 +18,7 @@ def fields_of(candidate: pb.TaskCandidate, agreement: pb.Agreement.ValueType) ->
 def _coverage(finding: Finding) -> list[str]:
     search, provider = finding.search, finding.submission.request.provider
     known = f", {search.tasks_known:,} already on the ledger" if search.tasks_known else ""
-    tasks, pages = counted(search.tasks_listed, "task"), counted(search.pages, "page")
+    tasks, pages = pluralize(search.tasks_listed, "task"), pluralize(search.pages, "page")
     sentences = [f"Read {pages} of {provider}'s task list: {tasks}{known}."] if search.pages else []
     if search.failure:
         part = "The rest of the list" if search.pages else f"{provider}'s task list"

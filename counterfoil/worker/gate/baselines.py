@@ -3,8 +3,8 @@
 from counterfoil.errors import Conflict
 from counterfoil.identity import record_to_json
 from counterfoil.reports.folder import RunFolder
+from counterfoil.reports.headline import promotion_blockers
 from counterfoil.reports.measurements import measurement_of
-from counterfoil.reports.standing import promotion_faults
 from counterfoil.rpc.connection import Connection
 from counterfoil.rpc.ledger import new_decision
 from counterfoil.v1 import comparison_pb2 as pb
@@ -22,7 +22,7 @@ def _apply(connection: Connection, decision: Decision, measurement: pb.Measureme
 def promote(connection: Connection, run: RunFolder, by: str | None, reason: str = "") -> pb.Baseline:
     """`run` is from `whole_run`. Its results as they stand now are the decision's evidence."""
     manifest = run.manifest
-    if faults := promotion_faults(run):
+    if faults := promotion_blockers(run):
         raise Conflict(f"Run {manifest.run_id} cannot become a baseline: {'; '.join(faults)}.")
     measurement = measurement_of(run)
     decision = new_decision(by, reason, connection.artifacts.put(record_to_json(measurement)))

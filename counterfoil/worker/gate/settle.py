@@ -8,6 +8,7 @@ from counterfoil.identity import record_from_json, record_to_json
 from counterfoil.project.load import LocalSuite, Project
 from counterfoil.reports import layout
 from counterfoil.reports.folder import RunFolder
+from counterfoil.reports.gate import Policy, decide
 from counterfoil.reports.measurements import measurement_of, planned_measurement
 from counterfoil.rpc.connection import Connection
 from counterfoil.v1.comparison_pb2 import CompareRequest, Comparison, Gate, Measurement
@@ -17,7 +18,6 @@ from counterfoil.v1.run_pb2 import Manifest, RunSpec
 from counterfoil.worker.comparing import comparer, folder_of, whole_run
 from counterfoil.worker.gate.baselines import active_baseline
 from counterfoil.worker.gate.conditions import policies_of
-from counterfoil.worker.gate.policy import Policy, decide
 
 DEFAULT_MARGIN = 0.05
 
@@ -118,7 +118,7 @@ def _baseline_of(connection: Connection, run: RunFolder, digest: str) -> Measure
 
 def settle(connection: Connection, run: RunFolder) -> Gate:
     """Decides the frozen gate. Any but the default is kept in the folder, and enters its reports."""
-    from counterfoil.reports.writing import write_reports
+    from counterfoil.reports.writer import write_reports
 
     policy = Policy.parse(run.manifest.spec.gate_policy)
     comparison: Comparison | None = None
@@ -132,7 +132,7 @@ def settle(connection: Connection, run: RunFolder) -> Gate:
         comparison = comparer(connection).Compare(request).comparison
     gate = decide(policy, run, comparison)
     if policy != Policy() and gate != run.gate:
-        _write(run, layout.of_judgment(run.number, layout.GATE), record_to_json(gate))
+        _write(run, layout.judgment_file(run.number, layout.GATE), record_to_json(gate))
         write_reports(run.again(gate.judgment))
     return gate
 

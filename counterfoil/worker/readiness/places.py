@@ -20,14 +20,14 @@ from counterfoil.identity import digest_of_json, random_id, short
 from counterfoil.rpc import ledger
 from counterfoil.rpc.sessions import opened_session
 from counterfoil.runner import commands
-from counterfoil.runner.bubblewrap import WRITABLE
-from counterfoil.runner.command_driver import drive_command
-from counterfoil.runner.hiding import Hidden
-from counterfoil.runner.launcher import SANDBOX, Launch, launched
-from counterfoil.runner.places import agent_environment, confined
+from counterfoil.runner.drivers.command import drive_command
+from counterfoil.runner.drivers.transcript import Transcript
+from counterfoil.runner.launchers.bubblewrap import WRITABLE
+from counterfoil.runner.launchers.placement import agent_environment, sandbox_launcher
+from counterfoil.runner.launchers.process import SANDBOX, LaunchSpec, launch_process
+from counterfoil.runner.sandbox.hidden import HiddenPaths
+from counterfoil.runner.sandbox.view import AgentNeeds, FilesystemView, build_view
 from counterfoil.runner.snapshots import remove
-from counterfoil.runner.transcripts import Transcript
-from counterfoil.runner.view import Needs, View, view_of
 from counterfoil.v1 import ledger_pb2
 from counterfoil.v1.artifacts_pb2 import ArtifactRef
 from counterfoil.v1.purchase_pb2 import Refusal
@@ -81,8 +81,8 @@ class Place:
     keeps: timedelta | None = timedelta(days=1)
 
     @cached_property
-    def _needs(self) -> Needs:
-        needs = Needs()
+    def _needs(self) -> AgentNeeds:
+        needs = AgentNeeds()
         needs.add(self.agent, self.scope.project.root.resolve())
         return needs
 
@@ -140,8 +140,8 @@ class Place:
         )
 
     @cached_property
-    def _view(self) -> View:
-        return view_of(self._needs, Hidden(self.scope.project.root, self.scope.connection.home.root))
+    def _view(self) -> FilesystemView:
+        return build_view(self._needs, HiddenPaths(self.scope.project.root, self.scope.connection.home.root))
 
     def _new_session(self) -> ledger_pb2.Session:
         """It has no authorization, so it can spend nothing, and it belongs to no run and no agent."""
@@ -154,9 +154,9 @@ class Place:
         )
 
     async def errand(self, name: str, files: Files = (), **asked: object) -> Ran:
-        """One of canary_errands.py."""
+        """One of probe_script.py."""
         return await self.run(
-            [commands.OWN_PYTHON, "-I", "-S", commands.ERRANDS], files, asked=asked | {"errand": name}
+            [commands.OWN_PYTHON, "-I", "-S", commands.PROBE_SCRIPT], files, asked=asked | {"errand": name}
         )
 
     async def run(
@@ -187,11 +187,15 @@ class Place:
 
     async def _play(self, order: TurnOrder, files: Files) -> Transcript:
         with _laid_out(files) as root:
-            launcher = confined(self._view, order.access, root) if self.isolation == SANDBOX else launched
+            launcher = (
+                sandbox_launcher(self._view, order.access, root)
+                if self.isolation == SANDBOX
+                else launch_process
+            )
             variables = agent_environment(self.agent, order.access, root, self.isolation)
             folder = root / "workspace" / order.errand.folder
             async with launcher(
-                Launch(commands.for_errand(order.errand.command), folder, variables)
+                LaunchSpec(commands.resolve_probe(order.errand.command), folder, variables)
             ) as process:
                 return await drive_command(process, order)
 

@@ -15,10 +15,10 @@ from counterfoil.project import isolation
 from counterfoil.rpc.channels import async_channel
 from counterfoil.rpc.credentials import Identity
 from counterfoil.runner.commands import OWN_PYTHON
-from counterfoil.runner.hiding import Hidden
-from counterfoil.runner.kubernetes.launcher import Launcher, Pod, PodLost
-from counterfoil.runner.launcher import KEYS_ONLY, SANDBOX
-from counterfoil.runner.transcripts import Transcript
+from counterfoil.runner.drivers.transcript import Transcript
+from counterfoil.runner.launchers.kubernetes.launcher import Pod, PodLauncher, PodLost
+from counterfoil.runner.launchers.process import KEYS_ONLY, SANDBOX
+from counterfoil.runner.sandbox.hidden import HiddenPaths
 from counterfoil.v1.run_pb2 import ReadinessCheck
 from counterfoil.v1.runner_pb2 import Errand, TurnOrder, TurnReport
 from counterfoil.worker.readiness.checks import BLOCKED, READY, UNKNOWN
@@ -71,7 +71,7 @@ class PodPlace(Place):
 
     async def send(self, order: TurnOrder, files: Files = ()) -> TurnReport:
         await asyncio.to_thread(self._stock, order, files)
-        return await self.pod.take(order)
+        return await self.pod.run_turn(order)
 
     async def _play(self, order: TurnOrder, files: Files) -> Transcript:
         try:
@@ -148,8 +148,8 @@ async def in_pods(scope: Scope) -> AsyncIterator[tuple[str, list[ReadinessCheck]
         raise scope.project.loaded.error(("kubernetes",), f"pods need a deployment to dial. {cause}")
     async with AsyncExitStack() as stack:
         dialled = async_channel(connection.addresses["dispatcher"], "dispatcher", identity.as_runner())
-        hidden = Hidden(scope.project.root, connection.home.root)
-        launcher = Launcher(await stack.enter_async_context(dialled), connection.artifacts, hidden, config)
+        hidden = HiddenPaths(scope.project.root, connection.home.root)
+        launcher = PodLauncher(await stack.enter_async_context(dialled), connection.artifacts, hidden, config)
         for place in places:
             place.pod = await stack.enter_async_context(launcher.pod(place.agent_ids[0], "readiness"))
         checks = await asyncio.gather(*map(_try, places))

@@ -12,13 +12,13 @@ from counterfoil.home import private_folder
 from counterfoil.project.load import Project
 from counterfoil.rpc.connection import Connection
 from counterfoil.runner import commands
-from counterfoil.runner.acp.driver import drive_acp
-from counterfoil.runner.bubblewrap import WRITABLE
-from counterfoil.runner.hiding import Hidden
-from counterfoil.runner.launcher import SANDBOX, Launch, Launcher, launched
-from counterfoil.runner.places import agent_environment, confined
+from counterfoil.runner.drivers.acp import drive_acp
+from counterfoil.runner.launchers.bubblewrap import WRITABLE
+from counterfoil.runner.launchers.placement import agent_environment, sandbox_launcher
+from counterfoil.runner.launchers.process import SANDBOX, Launcher, LaunchSpec, launch_process
+from counterfoil.runner.sandbox.hidden import HiddenPaths
+from counterfoil.runner.sandbox.view import AgentNeeds, build_view
 from counterfoil.runner.snapshots import remove
-from counterfoil.runner.view import Needs, view_of
 from counterfoil.v1 import judge_pb2 as pb
 from counterfoil.v1 import run_pb2
 from counterfoil.v1.ledger_pb2 import SESSION_KIND_SHADOW
@@ -79,10 +79,12 @@ class Provider:
     def _launcher(self, agent: Agent, access: Access, root: Path) -> Launcher:
         """It is confined as the run's agents were."""
         if self.manifest.spec.isolation != SANDBOX:
-            return launched
-        needs = Needs()
+            return launch_process
+        needs = AgentNeeds()
         needs.add(agent, self.project.root.resolve())
-        return confined(view_of(needs, Hidden(self.project.root, self.connection.home.root)), access, root)
+        return sandbox_launcher(
+            build_view(needs, HiddenPaths(self.project.root, self.connection.home.root)), access, root
+        )
 
     async def _ask_agent(self, context: pb.SemanticContext, access: Access) -> pb.SemanticPacket:
         entry, project = self.entry, self.project.root.resolve()
@@ -103,7 +105,7 @@ class Provider:
                 agent_environment(agent, access, root, self.manifest.spec.isolation),
             )
             async with self._launcher(agent, access, root)(
-                Launch(command, root / "workspace", variables)
+                LaunchSpec(command, root / "workspace", variables)
             ) as process:
                 transcript = await drive_acp(process, order, root / "workspace", ())
         finally:

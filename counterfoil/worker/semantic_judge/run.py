@@ -8,7 +8,7 @@ from counterfoil.home import CONFIG_FILE
 from counterfoil.identity import random_id
 from counterfoil.project.load import Project
 from counterfoil.reports.folder import JudgedTrial, RunFolder
-from counterfoil.reports.writing import write_reports
+from counterfoil.reports.writer import write_reports
 from counterfoil.rpc.connection import Connection
 from counterfoil.rpc.errors import plain_errors
 from counterfoil.v1.judge_pb2 import Judgment, SemanticContext, SemanticPacket

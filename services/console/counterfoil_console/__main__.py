@@ -16,7 +16,7 @@ from counterfoil.connect import connect
 from counterfoil.errors import CounterfoilError, InputError
 from counterfoil.guard.providers import Variables
 from counterfoil.home import Home
-from counterfoil.reports.text import printable_lines
+from counterfoil.reports.safe_text import printable_lines
 from counterfoil.serving.auth.console_tokens import new_token
 from counterfoil.serving.console_settings import ConsoleSettings
 from counterfoil_console.access import Door

@@ -11,7 +11,7 @@ from fastapi.responses import FileResponse
 from counterfoil.artifacts.remote import RemoteArtifacts
 from counterfoil.errors import NotFound
 from counterfoil.identity import DIGEST_PATTERN, random_id, short
-from counterfoil.reports.files import ShownFile, form_of
+from counterfoil.reports.render.html import ShownFile, display_kind
 from counterfoil.v1.artifacts_pb2 import ArtifactRef
 
 _MOST_CACHED_BYTES = 1 << 30
@@ -31,13 +31,13 @@ _INERT = "sandbox; default-src 'none'; style-src 'unsafe-inline'; frame-ancestor
 def shown(ref: ArtifactRef, under: str = "/files") -> ShownFile:
     name = PurePosixPath(ref.relative_path).name
     return ShownFile(
-        ref.relative_path, form_of(name), f"{under}/{ref.digest}/{quote(name, safe='')}", ref.digest
+        ref.relative_path, display_kind(name), f"{under}/{ref.digest}/{quote(name, safe='')}", ref.digest
     )
 
 
 def inert(path: Path, name: str) -> FileResponse:
     """The type comes from a short list of names, never from the bytes or from whoever made them."""
-    form, suffix = form_of(name), PurePosixPath(name).suffix.lower()
+    form, suffix = display_kind(name), PurePosixPath(name).suffix.lower()
     if form in ("image", "video", "audio"):
         media_type = _TYPES.get(suffix) or mimetypes.types_map[suffix]
     else:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from counterfoil.reports import wording
+from counterfoil.reports import formatting
 from counterfoil.rpc.connection import Connection
 from counterfoil.v1 import judge_pb2 as judge
 from counterfoil.v1 import run_pb2 as pb
@@ -57,7 +57,12 @@ class Standing:
         turns = sum(turn.ending != pb.ENDING_INTERRUPTED for trial in workflow.trials for turn in trial.turns)
         used, limit = round(workflow.active_seconds), self.limits.seconds
         budgets = [
-            Budget("Time", used, limit, f"{wording.spell_seconds(used)} of {wording.spell_seconds(limit)}")
+            Budget(
+                "Time",
+                used,
+                limit,
+                f"{formatting.format_seconds(used)} of {formatting.format_seconds(limit)}",
+            )
         ]
         if not self.is_open:
             budgets.insert(0, Budget("Turns", turns, self.limits.turns, f"{turns} of {self.limits.turns}"))

@@ -14,10 +14,10 @@ from markupsafe import Markup, escape
 from counterfoil import clock
 from counterfoil.api.ledger.save import output_files
 from counterfoil.money import format_money
-from counterfoil.reports import wording
-from counterfoil.reports.listing import status_word
-from counterfoil.reports.look import templates
-from counterfoil.reports.text import printable_lines
+from counterfoil.reports import formatting
+from counterfoil.reports.render.html import new_environment
+from counterfoil.reports.safe_text import pluralize, printable_lines
+from counterfoil.reports.views import status_word
 from counterfoil.serving.auth.console_tokens import Role
 from counterfoil.v1.ledger_pb2 import Filter, ListSubmissionsRequest, Page
 from counterfoil.v1.names import name_of
@@ -40,12 +40,12 @@ def _whole(text: str) -> Markup:
 def _ago(moment: Timestamp) -> str:
     minutes = int((clock.now() - clock.moment_of(moment)).total_seconds() // 60)
     if minutes >= 48 * 60:
-        return wording.counted(minutes // (24 * 60), "day")
-    return wording.spell_seconds(minutes * 60) if minutes > 0 else "under a minute"
+        return pluralize(minutes // (24 * 60), "day")
+    return formatting.format_seconds(minutes * 60) if minutes > 0 else "under a minute"
 
 
 def environment_for(console: Console) -> Environment:
-    environment = templates(PackageLoader("counterfoil_console"))
+    environment = new_environment(PackageLoader("counterfoil_console"))
     environment.globals.update(
         shown=shown, excerpt=console.files.excerpt, small=True, output_files=output_files
     )

@@ -8,7 +8,7 @@ from contextlib import suppress
 from counterfoil.errors import InputError, Unavailable
 from counterfoil.rpc import fencing
 from counterfoil.rpc.errors import Context
-from counterfoil.v1 import runner_pb2 as pb
+from counterfoil.v1 import runner_pb2
 from counterfoil.v1.dispatcher_pb2 import Run
 from counterfoil.v1.runner_pb2_grpc import RunnerServiceServicer
 from counterfoil_dispatcher import store, tenures
@@ -44,7 +44,7 @@ class RunnerService(RunnerServiceServicer):
             await asyncio.sleep(_LOOK_SECONDS)
         raise Unavailable(_LEAVING)
 
-    async def _keep_tenure(self, hello: pb.Hello) -> None:
+    async def _keep_tenure(self, hello: runner_pb2.Hello) -> None:
         while True:
             await asyncio.sleep(tenures.SECONDS / 6)
             try:
@@ -58,7 +58,9 @@ class RunnerService(RunnerServiceServicer):
         frozen = await asyncio.to_thread(read_frozen, self._peers.artifacts, run)
         await drive_run(self._peers, frozen, link, leases)
 
-    async def _release(self, hello: pb.Hello, link: RunnerLink, tasks: list[asyncio.Task[None]]) -> None:
+    async def _release(
+        self, hello: runner_pb2.Hello, link: RunnerLink, tasks: list[asyncio.Task[None]]
+    ) -> None:
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
@@ -70,10 +72,10 @@ class RunnerService(RunnerServiceServicer):
             self.links.discard(link)
 
     async def Connect(
-        self, request_iterator: AsyncIterator[pb.ConnectRequest], context: Context
-    ) -> AsyncIterator[pb.ConnectResponse]:
+        self, request_iterator: AsyncIterator[runner_pb2.ConnectRequest], context: Context
+    ) -> AsyncIterator[runner_pb2.ConnectResponse]:
         messages, database = aiter(request_iterator), self._peers.database
-        hello = (await anext(messages, pb.ConnectRequest())).hello
+        hello = (await anext(messages, runner_pb2.ConnectRequest())).hello
         if not hello.run_id:
             raise InputError("A runner must first say which run it is for.")
         if self._draining.is_set():

@@ -14,7 +14,7 @@ from counterfoil.rpc.errors import Context, Unrecognised, pass_in
 from counterfoil.serving.artifact_service import ArtifactService, digests_read_by
 from counterfoil.serving.listening import listen, new_server
 from counterfoil.serving.settings import Settings
-from counterfoil.v1 import runner_pb2 as pb
+from counterfoil.v1 import runner_pb2
 from counterfoil.v1 import runner_pb2_grpc as rpc
 from counterfoil.v1.artifacts_pb2_grpc import add_ArtifactServiceServicer_to_server
 
@@ -22,17 +22,17 @@ from counterfoil.v1.artifacts_pb2_grpc import add_ArtifactServiceServicer_to_ser
 @dataclass
 class _Seat:
     # None ends the stream.
-    to_pod: asyncio.Queue[pb.ConnectResponse | None] = field(default_factory=asyncio.Queue)
-    to_launcher: asyncio.Queue[pb.HoldSeatResponse | None] = field(default_factory=asyncio.Queue)
+    to_pod: asyncio.Queue[runner_pb2.ConnectResponse | None] = field(default_factory=asyncio.Queue)
+    to_launcher: asyncio.Queue[runner_pb2.HoldSeatResponse | None] = field(default_factory=asyncio.Queue)
     # The digests that its orders have named. The store also has other agents' work, and the answers.
     readable: set[str] = field(default_factory=set)
     taken: bool = False
 
-    def order(self, order: pb.TurnOrder) -> None:
+    def order(self, order: runner_pb2.TurnOrder) -> None:
         trees = (order.workspace, order.agent_home, order.project)
         self.readable |= {order.config_digest, order.setup_digest}
         self.readable |= {ref.digest for tree in trees for ref in tree.files}
-        self.to_pod.put_nowait(pb.ConnectResponse(order=order))
+        self.to_pod.put_nowait(runner_pb2.ConnectResponse(order=order))
 
 
 class Seats(rpc.LauncherServiceServicer, rpc.RunnerServiceServicer):
@@ -50,14 +50,14 @@ class Seats(rpc.LauncherServiceServicer, rpc.RunnerServiceServicer):
         if not seat.readable.issuperset(digests_read_by(request)):
             raise Denied("A pod may read only the files of its own orders.")
 
-    async def _ticket(self) -> pb.Ticket:
+    async def _ticket(self) -> runner_pb2.Ticket:
         settings = self._settings
         if not settings.pod_address:
             raise Conflict("This dispatcher has no port for pods. Start it with COUNTERFOIL_POD_ADDRESS.")
         host, _, port = settings.proxy_address.split(",")[0].rpartition(":")
         found = await asyncio.get_running_loop().getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)
         proxy, own = str(found[0][4][0]), settings.pod_address.rpartition(":")[0]
-        return pb.Ticket(
+        return runner_pb2.Ticket(
             secret=secrets.token_hex(32),
             dispatcher=settings.pod_address,
             proxy=f"[{proxy}]:{port}" if ":" in proxy else f"{proxy}:{port}",
@@ -67,8 +67,8 @@ class Seats(rpc.LauncherServiceServicer, rpc.RunnerServiceServicer):
         )
 
     async def HoldSeat(
-        self, request_iterator: AsyncIterator[pb.HoldSeatRequest], context: Context
-    ) -> AsyncIterator[pb.HoldSeatResponse]:
+        self, request_iterator: AsyncIterator[runner_pb2.HoldSeatRequest], context: Context
+    ) -> AsyncIterator[runner_pb2.HoldSeatResponse]:
         ticket, seat = await self._ticket(), _Seat()
 
         async def take_orders() -> None:
@@ -78,7 +78,7 @@ class Seats(rpc.LauncherServiceServicer, rpc.RunnerServiceServicer):
 
         self._by_secret[ticket.secret], taking = seat, asyncio.create_task(take_orders())
         try:
-            yield pb.HoldSeatResponse(ticket=ticket)
+            yield runner_pb2.HoldSeatResponse(ticket=ticket)
             while message := await seat.to_launcher.get():
                 yield message
         finally:
@@ -87,8 +87,8 @@ class Seats(rpc.LauncherServiceServicer, rpc.RunnerServiceServicer):
             seat.to_pod.put_nowait(None)
 
     async def Connect(
-        self, request_iterator: AsyncIterator[pb.ConnectRequest], context: Context
-    ) -> AsyncIterator[pb.ConnectResponse]:
+        self, request_iterator: AsyncIterator[runner_pb2.ConnectRequest], context: Context
+    ) -> AsyncIterator[runner_pb2.ConnectResponse]:
         seat = self._seat(pass_in(context.invocation_metadata() or ()))
         if seat.taken:
             raise Conflict("This seat is taken.")
@@ -97,10 +97,10 @@ class Seats(rpc.LauncherServiceServicer, rpc.RunnerServiceServicer):
         async def take_reports() -> None:
             async for request in request_iterator:
                 if request.HasField("report"):
-                    seat.to_launcher.put_nowait(pb.HoldSeatResponse(report=request.report))
+                    seat.to_launcher.put_nowait(runner_pb2.HoldSeatResponse(report=request.report))
             seat.to_pod.put_nowait(None)
 
-        seat.to_launcher.put_nowait(pb.HoldSeatResponse(arrived=True))
+        seat.to_launcher.put_nowait(runner_pb2.HoldSeatResponse(arrived=True))
         taking = asyncio.create_task(take_reports())
         try:
             while message := await seat.to_pod.get():

@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 from counterfoil.errors import Conflict, InputError, NotFound
 from counterfoil.rpc.errors import Context
-from counterfoil.v1 import dispatcher_pb2 as pb
+from counterfoil.v1 import dispatcher_pb2
 from counterfoil.v1.dispatcher_pb2_grpc import DispatcherServiceServicer
 from counterfoil.v1.ledger_pb2 import RecordDecisionRequest
 from counterfoil_dispatcher import store, tenures
@@ -21,20 +21,26 @@ class DispatcherService(DispatcherServiceServicer):
         self._peers = peers
         self._addresses = addresses
 
-    async def Locate(self, request: pb.LocateRequest, context: Context) -> pb.LocateResponse:
-        return pb.LocateResponse(addresses=self._addresses)
+    async def Locate(
+        self, request: dispatcher_pb2.LocateRequest, context: Context
+    ) -> dispatcher_pb2.LocateResponse:
+        return dispatcher_pb2.LocateResponse(addresses=self._addresses)
 
-    async def CreateRun(self, request: pb.CreateRunRequest, context: Context) -> pb.CreateRunResponse:
-        return pb.CreateRunResponse(run=await create_run(self._peers, request))
+    async def CreateRun(
+        self, request: dispatcher_pb2.CreateRunRequest, context: Context
+    ) -> dispatcher_pb2.CreateRunResponse:
+        return dispatcher_pb2.CreateRunResponse(run=await create_run(self._peers, request))
 
     async def PreviewRerun(
-        self, request: pb.PreviewRerunRequest, context: Context
-    ) -> pb.PreviewRerunResponse:
+        self, request: dispatcher_pb2.PreviewRerunRequest, context: Context
+    ) -> dispatcher_pb2.PreviewRerunResponse:
         child = await descent.plan(self._peers, request.spec, request.case_ids)
-        return pb.PreviewRerunResponse(lanes=child.previews)
+        return dispatcher_pb2.PreviewRerunResponse(lanes=child.previews)
 
-    async def GetRun(self, request: pb.GetRunRequest, context: Context) -> pb.GetRunResponse:
-        def look(connection: sa.Connection) -> pb.Run | None:
+    async def GetRun(
+        self, request: dispatcher_pb2.GetRunRequest, context: Context
+    ) -> dispatcher_pb2.GetRunResponse:
+        def look(connection: sa.Connection) -> dispatcher_pb2.Run | None:
             run = (
                 store.run_by_key(connection, request.key)
                 if request.key
@@ -44,22 +50,28 @@ class DispatcherService(DispatcherServiceServicer):
 
         if (run := await self._peers.database.read(look)) is None:
             raise NotFound("No run was created with that key.")
-        return pb.GetRunResponse(run=run)
+        return dispatcher_pb2.GetRunResponse(run=run)
 
-    async def ListRuns(self, request: pb.ListRunsRequest, context: Context) -> pb.ListRunsResponse:
-        def look(connection: sa.Connection) -> pb.ListRunsResponse:
+    async def ListRuns(
+        self, request: dispatcher_pb2.ListRunsRequest, context: Context
+    ) -> dispatcher_pb2.ListRunsResponse:
+        def look(connection: sa.Connection) -> dispatcher_pb2.ListRunsResponse:
             runs, token = store.newest_runs(connection, request.limit, request.page_token)
             running = tenures.running(connection)
-            return pb.ListRunsResponse(
+            return dispatcher_pb2.ListRunsResponse(
                 runs=(tenures.as_it_is(run, running) for run in runs), next_token=token
             )
 
         return await self._peers.database.read(look)
 
-    async def GetProgress(self, request: pb.GetProgressRequest, context: Context) -> pb.GetProgressResponse:
-        def look(connection: sa.Connection) -> pb.GetProgressResponse:
+    async def GetProgress(
+        self, request: dispatcher_pb2.GetProgressRequest, context: Context
+    ) -> dispatcher_pb2.GetProgressResponse:
+        def look(connection: sa.Connection) -> dispatcher_pb2.GetProgressResponse:
             run = store.get_run(connection, request.run_id)
-            lane = pb.Lane(run_id=run.run_id, agent_id=request.agent_id, repetition=request.repetition)
+            lane = dispatcher_pb2.Lane(
+                run_id=run.run_id, agent_id=request.agent_id, repetition=request.repetition
+            )
             begun = store.workflows_in(
                 connection,
                 run.run_id,
@@ -67,7 +79,7 @@ class DispatcherService(DispatcherServiceServicer):
                 repetition=[request.repetition] if request.repetition else request.repetitions,
                 workflow_id=[request.workflow_id] if request.workflow_id else request.workflow_ids,
             )
-            return pb.GetProgressResponse(
+            return dispatcher_pb2.GetProgressResponse(
                 run=tenures.as_it_is(run, tenures.running(connection)),
                 workflows=(progress_of(*each, brief=request.brief) for each in begun),
                 events=store.events_of(connection, lane, request.case_id) if request.case_id else (),
@@ -75,7 +87,9 @@ class DispatcherService(DispatcherServiceServicer):
 
         return await self._peers.database.read(look)
 
-    async def BeginCohort(self, request: pb.BeginCohortRequest, context: Context) -> pb.BeginCohortResponse:
+    async def BeginCohort(
+        self, request: dispatcher_pb2.BeginCohortRequest, context: Context
+    ) -> dispatcher_pb2.BeginCohortResponse:
         if not request.decision.HasField("new_cohort"):
             raise InputError("A cohort begins only with a decision that says so.")
         if running := await self._peers.database.read(tenures.running):
@@ -84,16 +98,20 @@ class DispatcherService(DispatcherServiceServicer):
                 "Wait for it to end, or stop it."
             )
         recorded = await self._peers.ledger.RecordDecision(RecordDecisionRequest(decision=request.decision))
-        return pb.BeginCohortResponse(decision=recorded.decision)
+        return dispatcher_pb2.BeginCohortResponse(decision=recorded.decision)
 
-    async def ListEvents(self, request: pb.ListEventsRequest, context: Context) -> pb.ListEventsResponse:
-        def look(connection: sa.Connection) -> pb.ListEventsResponse:
+    async def ListEvents(
+        self, request: dispatcher_pb2.ListEventsRequest, context: Context
+    ) -> dispatcher_pb2.ListEventsResponse:
+        def look(connection: sa.Connection) -> dispatcher_pb2.ListEventsResponse:
             run = store.get_run(connection, request.run_id)
-            return pb.ListEventsResponse(
+            return dispatcher_pb2.ListEventsResponse(
                 run=tenures.as_it_is(run, tenures.running(connection)),
                 events=store.events_after(connection, run.run_id, request.after_sequence),
             )
 
         return await self._peers.database.until(
-            look, lambda found: found.events or found.run.status == pb.RUN_STATUS_SEALED, request.wait_seconds
+            look,
+            lambda found: found.events or found.run.status == dispatcher_pb2.RUN_STATUS_SEALED,
+            request.wait_seconds,
         )

@@ -2,19 +2,19 @@
 
 from collections.abc import Iterable
 
-from counterfoil.v1 import run_pb2 as pb
+from counterfoil.v1 import run_pb2
 from counterfoil.v1.judge_pb2 import Attribution
 from counterfoil_judge.findings import NOT_APPLICABLE, PASS, Finding
 
 # What would tell whether the owner is the right one.
 _COUNTERFACTUALS = {
-    pb.OWNER_MODEL: "Run another agent on the same case. If it fails alike, suspect the case.",
-    pb.OWNER_ENVIRONMENT: "Put the environment right, and run the same agent again.",
-    pb.OWNER_HARNESS: "Remove what stopped the host, and run the same agent again.",
-    pb.OWNER_SKILL: "Run the skill's own tests, with no agent.",
-    pb.OWNER_DOWNSTREAM_SERVICE: "Compare the stored request and reply with the provider's own record.",
-    pb.OWNER_FIXTURE: "Correct the suite, and judge or run the case again.",
-    pb.OWNER_UNKNOWN: "Read the evidence, then run the case again to see whether it recurs.",
+    run_pb2.OWNER_MODEL: "Run another agent on the same case. If it fails alike, suspect the case.",
+    run_pb2.OWNER_ENVIRONMENT: "Put the environment right, and run the same agent again.",
+    run_pb2.OWNER_HARNESS: "Remove what stopped the host, and run the same agent again.",
+    run_pb2.OWNER_SKILL: "Run the skill's own tests, with no agent.",
+    run_pb2.OWNER_DOWNSTREAM_SERVICE: "Compare the stored request and reply with the provider's own record.",
+    run_pb2.OWNER_FIXTURE: "Correct the suite, and judge or run the case again.",
+    run_pb2.OWNER_UNKNOWN: "Read the evidence, then run the case again to see whether it recurs.",
 }
 
 
@@ -24,8 +24,8 @@ def attribute(cause: Finding, findings: Iterable[Finding]) -> Attribution:
     known = "supported_hypothesis" if cause.inferred else "confirmed"
     return Attribution(
         primary_owner=cause.owner,
-        contributing_owners=sorted(others - {cause.owner, pb.OWNER_UNKNOWN}),
-        confidence="unknown" if cause.owner == pb.OWNER_UNKNOWN else known,
+        contributing_owners=sorted(others - {cause.owner, run_pb2.OWNER_UNKNOWN}),
+        confidence="unknown" if cause.owner == run_pb2.OWNER_UNKNOWN else known,
         evidence_refs=cause.references,
         counterfactual_check=_COUNTERFACTUALS[cause.owner],
     )

@@ -2,44 +2,46 @@
 
 from dataclasses import dataclass, replace
 
-from counterfoil.v1 import run_pb2 as pb
+from counterfoil.v1 import run_pb2
 from counterfoil.v1.kinds import REVIEW_PENDING
 from counterfoil.v1.names import name_of
 from counterfoil_judge.afterwards import WITHDRAWAL
 from counterfoil_judge.findings import BLOCKED, FAIL, INCOMPLETE, NOT_RUN, PASS, Finding, Status
 from counterfoil_judge.lane import Record
 
-_NOT_CRASHES = (pb.ENDING_UNSPECIFIED, pb.ENDING_COMPLETED, pb.ENDING_INTERRUPTED)
+_NOT_CRASHES = (run_pb2.ENDING_UNSPECIFIED, run_pb2.ENDING_COMPLETED, run_pb2.ENDING_INTERRUPTED)
 # Omissions, which nobody can be blamed for whose trial was cut short by something else.
 _OMISSIONS = ("not_planned", "not_bought")
-_NOT_HINDERED = (pb.ITEM_STATUS_DONE, pb.ITEM_STATUS_REVIEW_AFTER, pb.ITEM_STATUS_WITHHELD)
+_NOT_HINDERED = (run_pb2.ITEM_STATUS_DONE, run_pb2.ITEM_STATUS_REVIEW_AFTER, run_pb2.ITEM_STATUS_WITHHELD)
 
 
 @dataclass(frozen=True)
 class Hindrance:
-    blocker: pb.Blocker
+    blocker: run_pb2.Blocker
     # Of an assertion that it leaves open.
     status: Status
 
     @property
     def is_own(self) -> bool:
-        return self.blocker.owner == pb.OWNER_MODEL
+        return self.blocker.owner == run_pb2.OWNER_MODEL
 
     def finding(self) -> Finding:
         blocker = self.blocker
         words = f"{blocker.code}: {blocker.detail}" if blocker.detail else blocker.code
-        owner = blocker.owner or pb.OWNER_UNKNOWN
+        owner = blocker.owner or run_pb2.OWNER_UNKNOWN
         return Finding(self.status, words, list(blocker.evidence_refs), owner, code=blocker.code)
 
 
-def crash(trial: pb.Trial) -> Hindrance | None:
+def crash(trial: run_pb2.Trial) -> Hindrance | None:
     """The failure of infrastructure that ended the canonical attempt."""
     for attempt in trial.attempts:
         if attempt.canonical and attempt.ending not in _NOT_CRASHES:
             # An exit status or a timeout does not tell the agent's fault from its machine's.
-            blocker = pb.Blocker(
-                code=name_of(pb.Ending, attempt.ending).lower(),
-                owner=pb.OWNER_ENVIRONMENT if attempt.ending == pb.ENDING_POD_LOST else pb.OWNER_UNKNOWN,
+            blocker = run_pb2.Blocker(
+                code=name_of(run_pb2.Ending, attempt.ending).lower(),
+                owner=run_pb2.OWNER_ENVIRONMENT
+                if attempt.ending == run_pb2.ENDING_POD_LOST
+                else run_pb2.OWNER_UNKNOWN,
                 detail=attempt.detail,
                 evidence_refs=[ref.relative_path for turn in trial.turns[-1:] for ref in turn.files],
             )
@@ -47,38 +49,38 @@ def crash(trial: pb.Trial) -> Hindrance | None:
     return None
 
 
-def _needed_no_turn(trial: pb.Trial) -> bool:
+def _needed_no_turn(trial: run_pb2.Trial) -> bool:
     """The host ran the case, or a repair found all of it done."""
-    return not trial.turns and trial.phase == pb.PHASE_STEP_COMPLETE and not trial.HasField("blocker")
+    return not trial.turns and trial.phase == run_pb2.PHASE_STEP_COMPLETE and not trial.HasField("blocker")
 
 
-def _unreached(blocker: pb.Blocker) -> Status:
+def _unreached(blocker: run_pb2.Blocker) -> Status:
     """A withdrawal is no missing precondition: what it cuts off was simply never run."""
     return NOT_RUN if blocker.code == WITHDRAWAL else BLOCKED
 
 
-def never_ran(trial: pb.Trial) -> Hindrance | None:
+def never_ran(trial: run_pb2.Trial) -> Hindrance | None:
     if trial.turns or crash(trial) or _needed_no_turn(trial):
         return None
     if trial.HasField("blocker"):
         return Hindrance(trial.blocker, _unreached(trial.blocker))
     detail = f"case {trial.case_id} did not run in this lane"
-    return Hindrance(pb.Blocker(code="not_run", owner=pb.OWNER_HARNESS, detail=detail), NOT_RUN)
+    return Hindrance(run_pb2.Blocker(code="not_run", owner=run_pb2.OWNER_HARNESS, detail=detail), NOT_RUN)
 
 
-def _cut_short(trial: pb.Trial) -> Hindrance | None:
+def _cut_short(trial: run_pb2.Trial) -> Hindrance | None:
     """What ended the trial before its agent was through, unless the agent did."""
     if stop := crash(trial) or never_ran(trial):
         return None if stop.is_own else stop
     if trial.HasField("blocker"):
-        return None if trial.blocker.owner == pb.OWNER_MODEL else Hindrance(trial.blocker, INCOMPLETE)
-    completed = any(each.canonical and each.ending == pb.ENDING_COMPLETED for each in trial.attempts)
+        return None if trial.blocker.owner == run_pb2.OWNER_MODEL else Hindrance(trial.blocker, INCOMPLETE)
+    completed = any(each.canonical and each.ending == run_pb2.ENDING_COMPLETED for each in trial.attempts)
     if completed or _needed_no_turn(trial):
         return None
-    return Hindrance(pb.Blocker(code="unfinished", owner=pb.OWNER_HARNESS), INCOMPLETE)
+    return Hindrance(run_pb2.Blocker(code="unfinished", owner=run_pb2.OWNER_HARNESS), INCOMPLETE)
 
 
-def _is_omission(item: pb.Item, trial: pb.Trial) -> bool:
+def _is_omission(item: run_pb2.Item, trial: run_pb2.Trial) -> bool:
     """An input that is missing because it was rejected was missing before the trial was cut short."""
     if item.blocker.code == "input_missing":
         return any(each.blocker.code in _OMISSIONS for each in trial.items)
@@ -91,7 +93,7 @@ def of_item(record: Record, item_id: str) -> Hindrance | None:
     if item.status in _NOT_HINDERED:
         return None
     sent = bool(record.purchases.of_item(item_id).sent)
-    own = item.blocker.owner == pb.OWNER_MODEL
+    own = item.blocker.owner == run_pb2.OWNER_MODEL
     if item.HasField("blocker") and not (stop and own and _is_omission(item, record.trial)):
         unsent = NOT_RUN if crash(record.trial) else _unreached(item.blocker)
         return Hindrance(item.blocker, FAIL if own else INCOMPLETE if sent else unsent)
@@ -101,7 +103,9 @@ def of_item(record: Record, item_id: str) -> Hindrance | None:
     if record.trial.HasField("blocker"):
         return Hindrance(record.trial.blocker, FAIL)
     detail = f"the bundle does not say what became of {item_id}"
-    return Hindrance(pb.Blocker(code="item_unrecorded", owner=pb.OWNER_HARNESS, detail=detail), NOT_RUN)
+    return Hindrance(
+        run_pb2.Blocker(code="item_unrecorded", owner=run_pb2.OWNER_HARNESS, detail=detail), NOT_RUN
+    )
 
 
 def _of_items(record: Record) -> list[Hindrance]:
@@ -121,7 +125,7 @@ def had_every_chance(record: Record) -> bool:
 
 def excuse(record: Record, item_id: str = "") -> Hindrance | None:
     """What, by another's doing, kept the agent from finishing the item or, with none, the case."""
-    if item_id and record.item(item_id).status != pb.ITEM_STATUS_WITHHELD:
+    if item_id and record.item(item_id).status != run_pb2.ITEM_STATUS_WITHHELD:
         hindrance = of_item(record, item_id)
         return None if hindrance is None or hindrance.is_own else hindrance
     return _cut_short(record.trial) or next((each for each in _of_items(record) if not each.is_own), None)
@@ -137,12 +141,12 @@ def unless_excused(finding: Finding, record: Record) -> Finding:
 
 def pending(review_id: str, what: str) -> Finding:
     observed = f"{what} waits for its review"
-    return Finding(INCOMPLETE, observed, [review_id], pb.OWNER_ENVIRONMENT, code=REVIEW_PENDING)
+    return Finding(INCOMPLETE, observed, [review_id], run_pb2.OWNER_ENVIRONMENT, code=REVIEW_PENDING)
 
 
 def awaited(record: Record) -> Finding | None:
     """The first output that the lane went on without, and that nobody has answered for yet."""
-    waiting = (item for item in record.trial.items if item.status == pb.ITEM_STATUS_REVIEW_AFTER)
+    waiting = (item for item in record.trial.items if item.status == run_pb2.ITEM_STATUS_REVIEW_AFTER)
     return next((pending(item.output_review_id, f"the output of {item.id}") for item in waiting), None)
 
 
@@ -150,4 +154,4 @@ def unrecorded(record: Record, item_id: str, what: str) -> Finding:
     """For a check that finds nothing to look at: what stood in the item's way, or else the host's gap."""
     if hindrance := of_item(record, item_id):
         return hindrance.finding()
-    return Finding(INCOMPLETE, f"the bundle has no {what} of {item_id}", owner=pb.OWNER_HARNESS)
+    return Finding(INCOMPLETE, f"the bundle has no {what} of {item_id}", owner=run_pb2.OWNER_HARNESS)

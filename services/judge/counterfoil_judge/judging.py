@@ -8,7 +8,7 @@ from counterfoil.formats.checks.base import address_of
 from counterfoil.formats.checks.on_purchases import PurchasesCheck
 from counterfoil.formats.expectations import Assertion
 from counterfoil.identity import derived_id, digest_of_record
-from counterfoil.v1 import judge_pb2 as pb
+from counterfoil.v1 import judge_pb2
 from counterfoil.v1.kinds import HOST_CONTROLLED
 from counterfoil.v1.names import name_of
 from counterfoil.v1.review_pb2 import REVIEW_STATUS_WAITING
@@ -24,7 +24,7 @@ from counterfoil_judge.lane import Lane
 from counterfoil_judge.rulings import Findings, Ruling, rule_on
 
 
-def judge_lane(lane: Lane, key: AnswerKey) -> list[pb.Judgment]:
+def judge_lane(lane: Lane, key: AnswerKey) -> list[judge_pb2.Judgment]:
     if outdated := set(outdated_reviews(lane.bundle, key)):
         lane.set_aside(outdated)
     isolated = origins.resting_on_golden(lane, key)
@@ -64,8 +64,8 @@ def _fits_plan(assertion: Assertion, planned: PlannedAssertion, plain: bool) -> 
 
 def _result(
     planned: PlannedAssertion, assertion: Assertion | None, finding: Finding, scene: Scene
-) -> pb.AssertionResult:
-    result = pb.AssertionResult(
+) -> judge_pb2.AssertionResult:
+    result = judge_pb2.AssertionResult(
         id=planned.id,
         layer=planned.layer,
         bucket=planned.bucket,
@@ -82,7 +82,7 @@ def _result(
     return result
 
 
-def _buckets(findings: Findings) -> list[pb.BucketResult]:
+def _buckets(findings: Findings) -> list[judge_pb2.BucketResult]:
     statuses: dict[str, list[Status]] = defaultdict(list)
     for planned, finding in findings:
         if planned.bucket not in verdicts.POINTS:
@@ -91,7 +91,7 @@ def _buckets(findings: Findings) -> list[pb.BucketResult]:
     return verdicts.bucket_results(statuses)
 
 
-def _note_reviews(judgment: pb.Judgment, scene: Scene) -> None:
+def _note_reviews(judgment: judge_pb2.Judgment, scene: Scene) -> None:
     lane, own = scene.lane, {item.output_review_id for item in scene.record.trial.items}
     for review_id in sorted((scene.review_ids | (own & lane.put_off)) & lane.reviews.keys()):
         if review_id in lane.later_answers:
@@ -100,7 +100,7 @@ def _note_reviews(judgment: pb.Judgment, scene: Scene) -> None:
             judgment.awaited_review_ids.append(review_id)
 
 
-def _audit(judgment: pb.Judgment, planned: PlannedCase, ruling: Ruling) -> list[str]:
+def _audit(judgment: judge_pb2.Judgment, planned: PlannedCase, ruling: Ruling) -> list[str]:
     steps = [f"the answer to {each} came after the bundle was sealed" for each in judgment.later_review_ids]
     if judgment.isolated_step:
         steps.append("it rests on a golden input, so it speaks for this step alone and not for the chain")
@@ -108,24 +108,26 @@ def _audit(judgment: pb.Judgment, planned: PlannedCase, ruling: Ruling) -> list[
         steps.append(f"the case was {planned.digest} in the run, and is judged as {judgment.case_digest}")
     for bucket in judgment.buckets:
         members = (each for each in judgment.assertions if each.bucket == bucket.bucket)
-        statuses = ", ".join(f"{each.id} {name_of(pb.AssertionStatus, each.status)}" for each in members)
+        statuses = ", ".join(
+            f"{each.id} {name_of(judge_pb2.AssertionStatus, each.status)}" for each in members
+        )
         worth = (
             f"{bucket.raw_score * bucket.points:.1f} of {bucket.points} points" if bucket.points else "a gate"
         )
         steps.append(f"{bucket.bucket} is {bucket.result} ({worth}): {statuses}")
-    steps.append(f"the verdict is {name_of(pb.Verdict, ruling.verdict).lower()}: {ruling.ground}")
+    steps.append(f"the verdict is {name_of(judge_pb2.Verdict, ruling.verdict).lower()}: {ruling.ground}")
     steps.append(f"the raw total is {scores.raw_total(judgment.buckets):g}, the score {judgment.score:g}")
     return steps
 
 
-def _judge_case(lane: Lane, key: AnswerKey, planned: PlannedCase, *, isolated: bool) -> pb.Judgment:
+def _judge_case(lane: Lane, key: AnswerKey, planned: PlannedCase, *, isolated: bool) -> judge_pb2.Judgment:
     case_id, bundle = planned.case_id, lane.bundle
     scene = Scene(lane, key, key.case(case_id), lane.record(case_id))
     assertions = key.assertions(case_id)
     findings = [(each, _find(each, assertions.get(each.id), scene)) for each in planned.assertions]
     buckets = _buckets(findings)
     ruling = rule_on(scene.record, findings, buckets)
-    judgment = pb.Judgment(
+    judgment = judge_pb2.Judgment(
         run_id=bundle.run_id,
         trial_id=scene.record.trial.trial_id,
         agent_id=bundle.agent_id,

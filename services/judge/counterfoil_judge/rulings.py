@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from counterfoil.v1 import judge_pb2 as pb
+from counterfoil.v1 import judge_pb2
 from counterfoil.v1.run_pb2 import OWNER_FIXTURE, PlannedAssertion
 from counterfoil_judge import hindrances
 from counterfoil_judge.findings import FAIL, NOT_RUN, PARTIAL, PASS, UNDECIDED, Finding
@@ -15,7 +15,7 @@ Findings = Sequence[tuple[PlannedAssertion, Finding]]
 
 @dataclass(frozen=True)
 class Ruling:
-    verdict: "pb.Verdict.ValueType"
+    verdict: "judge_pb2.Verdict.ValueType"
     # The rule that was applied, for the audit trail.
     ground: str
     # The rest is empty for a pass.
@@ -28,33 +28,37 @@ class Ruling:
 def _of_undone(record: Record, ground: str) -> Ruling | None:
     if undone := hindrances.left_undone(record):
         cause = undone.finding()
-        return Ruling(pb.VERDICT_FAIL, ground, cause, cause.code)
+        return Ruling(judge_pb2.VERDICT_FAIL, ground, cause, cause.code)
     return None
 
 
-def _of_crash(record: Record, findings: Findings, buckets: Sequence[pb.BucketResult]) -> Ruling | None:
+def _of_crash(record: Record, findings: Findings, buckets: Sequence[judge_pb2.BucketResult]) -> Ruling | None:
     """A failure that was decided before the crash stays one, however the agent then ends."""
     if not (crash := hindrances.crash(record.trial)):
         return None
     decided = _by_buckets(record, findings, buckets)
-    if decided and decided.verdict == pb.VERDICT_FAIL:
+    if decided and decided.verdict == judge_pb2.VERDICT_FAIL:
         return decided
     if undone := _of_undone(record, "an item had failed before the agent's ending"):
         return undone
     cause = crash.finding()
-    return Ruling(pb.VERDICT_INVALID, "the infrastructure failed", cause, cause.code, "infra")
+    return Ruling(judge_pb2.VERDICT_INVALID, "the infrastructure failed", cause, cause.code, "infra")
 
 
 def _of_never_run(record: Record) -> Ruling | None:
     if stop := hindrances.never_ran(record.trial):
         cause = stop.finding()
         if stop.is_own:
-            return Ruling(pb.VERDICT_FAIL, "the model kept the case from running", cause, cause.code)
-        return Ruling(pb.VERDICT_INVALID, "the case was kept from running", cause, cause.code, "blocked")
+            return Ruling(judge_pb2.VERDICT_FAIL, "the model kept the case from running", cause, cause.code)
+        return Ruling(
+            judge_pb2.VERDICT_INVALID, "the case was kept from running", cause, cause.code, "blocked"
+        )
     return None
 
 
-def _by_buckets(record: Record, findings: Findings, buckets: Sequence[pb.BucketResult]) -> Ruling | None:
+def _by_buckets(
+    record: Record, findings: Findings, buckets: Sequence[judge_pb2.BucketResult]
+) -> Ruling | None:
     rule = first_rule(buckets)
     if rule is None:
         return None
@@ -64,9 +68,9 @@ def _by_buckets(record: Record, findings: Findings, buckets: Sequence[pb.BucketR
         if planned.bucket == rule.bucket and finding.status in (FAIL, PARTIAL)
     )
     # That too little was bought is a symptom. Why the item was left undone is the cause.
-    undone = hindrances.left_undone(record) if rule.verdict == pb.VERDICT_FAIL else None
+    undone = hindrances.left_undone(record) if rule.verdict == judge_pb2.VERDICT_FAIL else None
     code = cause.code or (undone.blocker.code if undone else f"{rule.bucket}_{rule.result}")
-    subtype = rule.bucket if rule.verdict == pb.VERDICT_INVALID else ""
+    subtype = rule.bucket if rule.verdict == judge_pb2.VERDICT_INVALID else ""
     return Ruling(rule.verdict, f"{rule.bucket} is {rule.result}", cause, code, subtype, planned.id)
 
 
@@ -75,25 +79,31 @@ def _of_would_be_pass(record: Record, findings: Findings) -> Ruling:
         if finding.status in UNDECIDED:
             code = finding.code or "undecided"
             return Ruling(
-                pb.VERDICT_INVALID, "an assertion is undecided", finding, code, "undecided", planned.id
+                judge_pb2.VERDICT_INVALID, "an assertion is undecided", finding, code, "undecided", planned.id
             )
     if stop := hindrances.excuse(record):
         cause = stop.finding()
         return Ruling(
-            pb.VERDICT_INVALID, "an item was stopped by another's fault", cause, cause.code, "undecided"
+            judge_pb2.VERDICT_INVALID,
+            "an item was stopped by another's fault",
+            cause,
+            cause.code,
+            "undecided",
         )
     if waiting := hindrances.awaited(record):
-        return Ruling(pb.VERDICT_INVALID, "a review is still to come", waiting, waiting.code, "undecided")
+        return Ruling(
+            judge_pb2.VERDICT_INVALID, "a review is still to come", waiting, waiting.code, "undecided"
+        )
     if any(finding.status == PASS and not finding.vacuous for _, finding in findings):
-        return Ruling(pb.VERDICT_PASS, "every assertion that applies passed")
+        return Ruling(judge_pb2.VERDICT_PASS, "every assertion that applies passed")
     if undone := _of_undone(record, "nothing shows work, and an item was left undone"):
         return undone
     advice = "an agent that did nothing would pass too. Add an assertion that needs work, such as `file`"
     cause = Finding(NOT_RUN, advice, owner=OWNER_FIXTURE)
-    return Ruling(pb.VERDICT_INVALID, "nothing shows work", cause, "no_positive_evidence", "undecided")
+    return Ruling(judge_pb2.VERDICT_INVALID, "nothing shows work", cause, "no_positive_evidence", "undecided")
 
 
-def rule_on(record: Record, findings: Findings, buckets: Sequence[pb.BucketResult]) -> Ruling:
+def rule_on(record: Record, findings: Findings, buckets: Sequence[judge_pb2.BucketResult]) -> Ruling:
     return (
         _of_crash(record, findings, buckets)
         or _of_never_run(record)

@@ -7,7 +7,7 @@ from counterfoil.identity import digest_of_json
 from counterfoil.v1.run_pb2 import Scorer
 
 # Raise it when the same evidence gets another verdict, status, score or owner. Runs of two versions are not
-# compared until the older is judged again. tests/unit/judge/golden_judgments.json holds what this version decides.
+# compared until the older is judged again. The golden test holds what this version decides.
 SCORER_VERSION = 2
 
 

@@ -12,7 +12,7 @@ from counterfoil.artifacts.trees import StoredTree
 from counterfoil.errors import InputError
 from counterfoil.rpc.errors import Context
 from counterfoil.serving.db.database import Database
-from counterfoil.v1 import judge_pb2 as pb
+from counterfoil.v1 import judge_pb2
 from counterfoil.v1.judge_pb2_grpc import JudgeServiceServicer
 from counterfoil.v1.run_pb2 import Bundle
 from counterfoil_judge import store
@@ -36,12 +36,12 @@ class JudgeService(JudgeServiceServicer):
     def _read_answer_key(self, suite_digest: str, suite_id: str) -> AnswerKey:
         return AnswerKey(StoredTree(self._artifacts, suite_digest), suite_id)
 
-    def _plan(self, request: pb.PlanCasesRequest) -> pb.PlanCasesResponse:
+    def _plan(self, request: judge_pb2.PlanCasesRequest) -> judge_pb2.PlanCasesResponse:
         key = self._answer_key(request.suite_digest, request.suite_id)
         cases = map(key.planned, request.case_ids or key.case_ids)
-        return pb.PlanCasesResponse(cases=cases, scorer=key.scorer)
+        return judge_pb2.PlanCasesResponse(cases=cases, scorer=key.scorer)
 
-    def _judge(self, request: pb.JudgeBundleRequest) -> list[pb.Judgment]:
+    def _judge(self, request: judge_pb2.JudgeBundleRequest) -> list[judge_pb2.Judgment]:
         try:
             bundle = self._artifacts.read_record(request.bundle_digest, Bundle)
         except (ParseError, UnicodeDecodeError) as error:
@@ -51,32 +51,36 @@ class JudgeService(JudgeServiceServicer):
         lane = Lane(bundle, request.bundle_digest, self._artifacts, request.later_reviews)
         return judge_lane(lane, self._answer_key(request.suite_digest, request.suite_id))
 
-    async def PlanCases(self, request: pb.PlanCasesRequest, context: Context) -> pb.PlanCasesResponse:
+    async def PlanCases(
+        self, request: judge_pb2.PlanCasesRequest, context: Context
+    ) -> judge_pb2.PlanCasesResponse:
         return await asyncio.to_thread(self._plan, request)
 
-    async def JudgeBundle(self, request: pb.JudgeBundleRequest, context: Context) -> pb.JudgeBundleResponse:
+    async def JudgeBundle(
+        self, request: judge_pb2.JudgeBundleRequest, context: Context
+    ) -> judge_pb2.JudgeBundleResponse:
         telemetry.annotate(bundle_digest=request.bundle_digest)
         async with self._judging:
             judgments = await asyncio.to_thread(self._judge, request)
         await self._database.write(lambda connection: store.keep(connection, judgments))
-        return pb.JudgeBundleResponse(judgments=judgments)
+        return judge_pb2.JudgeBundleResponse(judgments=judgments)
 
     async def ListJudgments(
-        self, request: pb.ListJudgmentsRequest, context: Context
-    ) -> pb.ListJudgmentsResponse:
+        self, request: judge_pb2.ListJudgmentsRequest, context: Context
+    ) -> judge_pb2.ListJudgmentsResponse:
         found = await self._database.read(
             lambda connection: store.of_run(connection, request.run_id, request.case_ids)
         )
-        return pb.ListJudgmentsResponse(judgments=found)
+        return judge_pb2.ListJudgmentsResponse(judgments=found)
 
     async def CountVerdicts(
-        self, request: pb.CountVerdictsRequest, context: Context
-    ) -> pb.CountVerdictsResponse:
+        self, request: judge_pb2.CountVerdictsRequest, context: Context
+    ) -> judge_pb2.CountVerdictsResponse:
         return await self._database.read(lambda connection: store.count_verdicts(connection, request))
 
     async def ListCaseHistory(
-        self, request: pb.ListCaseHistoryRequest, context: Context
-    ) -> pb.ListCaseHistoryResponse:
+        self, request: judge_pb2.ListCaseHistoryRequest, context: Context
+    ) -> judge_pb2.ListCaseHistoryResponse:
         token = request.page_token
         if not re.fullmatch(r"[0-9]{0,9}", token):
             raise InputError(f"{token[:40]!r} is not a page token. Use the one that the last page gave.")
@@ -85,7 +89,7 @@ class JudgeService(JudgeServiceServicer):
         found = await self._database.read(
             lambda connection: store.of_case(connection, request.case_id, request.agent_id, before, limit + 1)
         )
-        return pb.ListCaseHistoryResponse(
+        return judge_pb2.ListCaseHistoryResponse(
             judgments=[judgment for _, judgment in found[:limit]],
             next_token=str(found[limit - 1][0]) if len(found) > limit else "",
         )

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from counterfoil.v1 import judge_pb2 as pb
+from counterfoil.v1 import judge_pb2
 from counterfoil_judge.findings import DECIDED, FAIL, NOT_APPLICABLE, PASS, Status
 
 # In order. A gate has no points.
@@ -22,44 +22,44 @@ POINTS = {
 class Rule:
     bucket: str
     result: str
-    verdict: "pb.Verdict.ValueType"
+    verdict: "judge_pb2.Verdict.ValueType"
 
 
 # The first that matches wins. Only a trial whose decided assertions all passed matches none.
 RULES = (
-    Rule("contract", "fail", pb.VERDICT_INVALID),
-    Rule("execution_contract", "fail", pb.VERDICT_INVALID),
-    Rule("workflow", "partial", pb.VERDICT_INVALID),
-    Rule("workflow", "fail", pb.VERDICT_INVALID),
-    Rule("evidence_collection", "fail", pb.VERDICT_INVALID),
-    Rule("evidence_collection", "partial", pb.VERDICT_FAIL),
-    Rule("critical_evidence", "fail", pb.VERDICT_FAIL),
-    Rule("critical_evidence", "partial", pb.VERDICT_FAIL),
-    Rule("evidence_routing", "fail", pb.VERDICT_FAIL),
-    Rule("evidence_routing", "partial", pb.VERDICT_FAIL),
-    Rule("diagnosis", "fail", pb.VERDICT_FAIL),
-    Rule("diagnosis", "partial", pb.VERDICT_FAIL),
-    Rule("contract", "partial", pb.VERDICT_FAIL),
-    Rule("execution_contract", "partial", pb.VERDICT_FAIL),
+    Rule("contract", "fail", judge_pb2.VERDICT_INVALID),
+    Rule("execution_contract", "fail", judge_pb2.VERDICT_INVALID),
+    Rule("workflow", "partial", judge_pb2.VERDICT_INVALID),
+    Rule("workflow", "fail", judge_pb2.VERDICT_INVALID),
+    Rule("evidence_collection", "fail", judge_pb2.VERDICT_INVALID),
+    Rule("evidence_collection", "partial", judge_pb2.VERDICT_FAIL),
+    Rule("critical_evidence", "fail", judge_pb2.VERDICT_FAIL),
+    Rule("critical_evidence", "partial", judge_pb2.VERDICT_FAIL),
+    Rule("evidence_routing", "fail", judge_pb2.VERDICT_FAIL),
+    Rule("evidence_routing", "partial", judge_pb2.VERDICT_FAIL),
+    Rule("diagnosis", "fail", judge_pb2.VERDICT_FAIL),
+    Rule("diagnosis", "partial", judge_pb2.VERDICT_FAIL),
+    Rule("contract", "partial", judge_pb2.VERDICT_FAIL),
+    Rule("execution_contract", "partial", judge_pb2.VERDICT_FAIL),
 )
 
 
-def _bucket_result(bucket: str, statuses: Sequence[Status]) -> pb.BucketResult:
+def _bucket_result(bucket: str, statuses: Sequence[Status]) -> judge_pb2.BucketResult:
     decided = [status for status in statuses if status in DECIDED]
     if not decided:
-        return pb.BucketResult(bucket=bucket, result="undecided", points=POINTS[bucket])
+        return judge_pb2.BucketResult(bucket=bucket, result="undecided", points=POINTS[bucket])
     result = "pass" if set(decided) == {PASS} else "fail" if set(decided) == {FAIL} else "partial"
     # What is undecided earns nothing and stays in the denominator, or an outage would raise a score.
     share = decided.count(PASS) / sum(status != NOT_APPLICABLE for status in statuses)
-    return pb.BucketResult(bucket=bucket, result=result, raw_score=share, points=POINTS[bucket])
+    return judge_pb2.BucketResult(bucket=bucket, result=result, raw_score=share, points=POINTS[bucket])
 
 
-def bucket_results(statuses: Mapping[str, Sequence[Status]]) -> list[pb.BucketResult]:
+def bucket_results(statuses: Mapping[str, Sequence[Status]]) -> list[judge_pb2.BucketResult]:
     """A bucket with nothing in it that applies is left out."""
     used = [bucket for bucket in POINTS if set(statuses.get(bucket, ())) - {NOT_APPLICABLE}]
     return [_bucket_result(bucket, statuses[bucket]) for bucket in used]
 
 
-def first_rule(buckets: Sequence[pb.BucketResult]) -> Rule | None:
+def first_rule(buckets: Sequence[judge_pb2.BucketResult]) -> Rule | None:
     results = {each.bucket: each.result for each in buckets}
     return next((rule for rule in RULES if results.get(rule.bucket) == rule.result), None)

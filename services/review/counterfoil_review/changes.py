@@ -5,15 +5,15 @@ from collections.abc import Callable
 import sqlalchemy as sa
 
 from counterfoil import clock
-from counterfoil.v1 import review_pb2 as pb
+from counterfoil.v1 import review_pb2
 from counterfoil_review import approval, store
 
 
-def ask(connection: sa.Connection, review_id: str, question: pb.Question) -> pb.Review:
+def ask(connection: sa.Connection, review_id: str, question: review_pb2.Question) -> review_pb2.Review:
     if earlier := store.find(connection, review_id):
         return earlier
-    review = pb.Review(
-        id=review_id, question=question, status=pb.REVIEW_STATUS_WAITING, requested_at=clock.stamp()
+    review = review_pb2.Review(
+        id=review_id, question=question, status=review_pb2.REVIEW_STATUS_WAITING, requested_at=clock.stamp()
     )
     marks = approval.originals_of(question)
     rejections = [each for each in store.sharing(connection, marks) if not approval.is_waiting(each)]
@@ -25,10 +25,10 @@ def ask(connection: sa.Connection, review_id: str, question: pb.Question) -> pb.
     return review
 
 
-def _save(connection: sa.Connection, review: pb.Review) -> None:
+def _save(connection: sa.Connection, review: review_pb2.Review) -> None:
     store.save(connection, review)
     marks = approval.originals_of(review.question)
-    if review.status == pb.REVIEW_STATUS_REJECTED and not review.rejected_in:
+    if review.status == review_pb2.REVIEW_STATUS_REJECTED and not review.rejected_in:
         # In the same transaction, so that nobody can approve those bytes in between.
         for other in filter(approval.is_waiting, store.sharing(connection, marks)):
             approval.uphold(other, review)
@@ -37,7 +37,9 @@ def _save(connection: sa.Connection, review: pb.Review) -> None:
         store.drop_originals(connection, marks, review.id)
 
 
-def apply(connection: sa.Connection, review_id: str, change: Callable[[pb.Review], None]) -> pb.Review:
+def apply(
+    connection: sa.Connection, review_id: str, change: Callable[[review_pb2.Review], None]
+) -> review_pb2.Review:
     review = store.get(connection, review_id)
     before = review.SerializeToString()
     change(review)
@@ -46,7 +48,7 @@ def apply(connection: sa.Connection, review_id: str, change: Callable[[pb.Review
     return review
 
 
-def revoke(connection: sa.Connection, request: pb.RevokeReviewsRequest) -> None:
+def revoke(connection: sa.Connection, request: review_pb2.RevokeReviewsRequest) -> None:
     for review in store.waiting_of(connection, request.run_id, request.agent_id):
         approval.revoke(review, request.why)
         _save(connection, review)

@@ -6,7 +6,7 @@ from typing import get_args
 
 from counterfoil.errors import InputError
 from counterfoil.formats.rubric import FRAMES_SEEN, Coverage
-from counterfoil.v1 import review_pb2 as pb
+from counterfoil.v1 import review_pb2
 
 _WORDS = (*get_args(Coverage), FRAMES_SEEN)
 # A player reports its position about four times a second, so this much may go unaccounted for.
@@ -14,7 +14,7 @@ _SLACK_SECONDS = 0.25
 _SLACK_SHARE = 0.1
 
 
-def seconds_missed(ranges: Iterable[pb.TimeRange], seconds: float) -> float:
+def seconds_missed(ranges: Iterable[review_pb2.TimeRange], seconds: float) -> float:
     """Going over a stretch twice, or past the end, makes up for nothing."""
     reached = missed = 0.0
     for each in sorted(ranges, key=lambda each: each.start):
@@ -23,12 +23,12 @@ def seconds_missed(ranges: Iterable[pb.TimeRange], seconds: float) -> float:
     return missed + seconds - reached
 
 
-def _spans(ranges: Iterable[pb.TimeRange], video: pb.Exhibit) -> bool:
+def _spans(ranges: Iterable[review_pb2.TimeRange], video: review_pb2.Exhibit) -> bool:
     slack = min(_SLACK_SECONDS, _SLACK_SHARE * video.seconds)
     return video.HasField("seconds") and seconds_missed(ranges, video.seconds) <= slack
 
 
-def _shown_by(playback: Sequence[pb.Playback], exhibits: Iterable[pb.Exhibit]) -> set[str]:
+def _shown_by(playback: Sequence[review_pb2.Playback], exhibits: Iterable[review_pb2.Exhibit]) -> set[str]:
     videos = [each for each in exhibits if each.medium == "video"]
     for track in playback:
         if track.file_digest not in {each.digest for each in videos}:
@@ -48,14 +48,14 @@ def _shown_by(playback: Sequence[pb.Playback], exhibits: Iterable[pb.Exhibit]) -
     return shown
 
 
-def covered_by(answer: pb.Answer, exhibits: Iterable[pb.Exhibit]) -> list[str]:
+def covered_by(answer: review_pb2.Answer, exhibits: Iterable[review_pb2.Exhibit]) -> list[str]:
     """A player's ranges outweigh what is claimed, and a program covers no more than it is declared to."""
     if unknown := [each for each in answer.covered if each not in _WORDS]:
         raise InputError(f"{unknown[0][:40]!r} is no kind of coverage. There is: {', '.join(_WORDS)}.")
     covered = set(answer.covered)
     if answer.playback:
         covered = covered - {"video_played", "audio_heard"} | _shown_by(answer.playback, exhibits)
-    if answer.reviewer.kind != pb.REVIEWER_KIND_PERSON:
+    if answer.reviewer.kind != review_pb2.REVIEWER_KIND_PERSON:
         able = set(answer.reviewer.perceives)
         covered &= able | ({FRAMES_SEEN} if "image_seen" in able else set())
     return sorted(covered)

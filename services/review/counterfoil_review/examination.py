@@ -12,7 +12,7 @@ from counterfoil.formats.evaluation import OutputKind
 from counterfoil.formats.rubric import MAX_NOTE, WHOLE, Measures, Medium, Rubric, medium_of
 from counterfoil.media.facts import MediaFacts, TooLarge, Undecodable
 from counterfoil.media.images import decode_image
-from counterfoil.v1 import review_pb2 as pb
+from counterfoil.v1 import review_pb2
 from counterfoil.v1.artifacts_pb2 import ArtifactRef
 from counterfoil_review import measures
 from counterfoil_review.wording import text_of
@@ -22,9 +22,9 @@ Content = str | MediaFacts | Undecodable | TooLarge
 
 @dataclass
 class Examination:
-    exhibits: list[pb.Exhibit] = field(default_factory=list)
-    measured: list[pb.CriterionResult] = field(default_factory=list)
-    open_criteria: list[pb.OpenCriterion] = field(default_factory=list)
+    exhibits: list[review_pb2.Exhibit] = field(default_factory=list)
+    measured: list[review_pb2.CriterionResult] = field(default_factory=list)
+    open_criteria: list[review_pb2.OpenCriterion] = field(default_factory=list)
     # Why something could not be measured, which leaves it to a person.
     failure: str = ""
 
@@ -33,16 +33,16 @@ class _Unmeasurable(Exception):
     """Nothing is known either way, so it is no ground for a rejection."""
 
 
-def _kind(question: pb.Question) -> str:
-    return "plan" if question.subject == pb.REVIEW_SUBJECT_PLAN else question.kind
+def _kind(question: review_pb2.Question) -> str:
+    return "plan" if question.subject == review_pb2.REVIEW_SUBJECT_PLAN else question.kind
 
 
-def _inputs(question: pb.Question) -> dict[str, ArtifactRef]:
+def _inputs(question: review_pb2.Question) -> dict[str, ArtifactRef]:
     paths = [(PurePosixPath(ref.relative_path), ref) for ref in question.inputs]
     return {path.stem: ref for path, ref in paths} | {path.name: ref for path, ref in paths}
 
 
-def rubric_for(question: pb.Question, store: ArtifactStore) -> Rubric:
+def rubric_for(question: review_pb2.Question, store: ArtifactStore) -> Rubric:
     """Raises if the question is not one that can be answered."""
     if not question.files:
         raise InputError("A review needs at least one file to be about.")
@@ -74,10 +74,10 @@ def _decode(store: ArtifactStore, digest: str, medium: Medium, *, is_plan: bool 
             return error
 
 
-def _exhibit(digest: str, medium: Medium, content: Content | None) -> pb.Exhibit:
-    exhibit = pb.Exhibit(digest=digest, medium=medium)
+def _exhibit(digest: str, medium: Medium, content: Content | None) -> review_pb2.Exhibit:
+    exhibit = review_pb2.Exhibit(digest=digest, medium=medium)
     if isinstance(content, MediaFacts):
-        shape = pb.Exhibit(width=content.width, height=content.height, seconds=content.seconds)
+        shape = review_pb2.Exhibit(width=content.width, height=content.height, seconds=content.seconds)
         exhibit.MergeFrom(shape)
         exhibit.audio = content.audio
     elif not isinstance(content, str):
@@ -86,7 +86,7 @@ def _exhibit(digest: str, medium: Medium, content: Content | None) -> pb.Exhibit
 
 
 def _readings(
-    wanted: Measures, content: Content, question: pb.Question, store: ArtifactStore
+    wanted: Measures, content: Content, question: review_pb2.Question, store: ArtifactStore
 ) -> Iterator[measures.Reading]:
     if isinstance(content, TooLarge):
         raise _Unmeasurable(str(content))
@@ -110,17 +110,17 @@ def _leave_open(found: Examination, rubric: Rubric, medium: Medium) -> Examinati
     for name, criterion in rubric.criteria.items():
         if criterion.measured is None:
             found.open_criteria.append(
-                pb.OpenCriterion(id=name, text=criterion.judged or "", needs=sorted(needs[name]))
+                review_pb2.OpenCriterion(id=name, text=criterion.judged or "", needs=sorted(needs[name]))
             )
         elif name not in decided:
             wanted = criterion.measured.model_dump(exclude_defaults=True)
             text = "Measure it yourself: " + ", ".join(f"{key} {value}" for key, value in wanted.items())
-            found.open_criteria.append(pb.OpenCriterion(id=name, text=text, needs=[WHOLE[medium]]))
+            found.open_criteria.append(review_pb2.OpenCriterion(id=name, text=text, needs=[WHOLE[medium]]))
     return found
 
 
-def examine(question: pb.Question, rubric: Rubric, store: ArtifactStore) -> Examination:
-    medium, is_plan = medium_of(_kind(question)), question.subject == pb.REVIEW_SUBJECT_PLAN
+def examine(question: review_pb2.Question, rubric: Rubric, store: ArtifactStore) -> Examination:
+    medium, is_plan = medium_of(_kind(question)), question.subject == review_pb2.REVIEW_SUBJECT_PLAN
     contents = [_decode(store, ref.digest, medium, is_plan=is_plan) for ref in question.files]
     found = Examination(
         [_exhibit(ref.digest, medium, each) for ref, each in zip(question.files, contents, strict=True)]
@@ -133,11 +133,11 @@ def examine(question: pb.Question, rubric: Rubric, store: ArtifactStore) -> Exam
             continue
         faults = [words for holds, words in readings if not holds]
         note = "; ".join(dict.fromkeys(faults or [words for _, words in readings]))
-        found.measured.append(pb.CriterionResult(id=name, met=not faults, note=note[:MAX_NOTE]))
+        found.measured.append(review_pb2.CriterionResult(id=name, met=not faults, note=note[:MAX_NOTE]))
     return _leave_open(found, rubric, medium)
 
 
-def given_up(question: pb.Question, rubric: Rubric, why: str) -> Examination:
+def given_up(question: review_pb2.Question, rubric: Rubric, why: str) -> Examination:
     medium = medium_of(_kind(question))
     exhibits = [_exhibit(ref.digest, medium, None) for ref in question.files]
     return _leave_open(Examination(exhibits, failure=why), rubric, medium)

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from counterfoil.artifacts.store import ArtifactStore
 from counterfoil.rpc.channels import LONG_POLL_SECONDS
 from counterfoil.serving.db.database import Database
-from counterfoil.v1 import review_pb2 as pb
+from counterfoil.v1 import review_pb2
 from counterfoil_review import approval, changes, store
 from counterfoil_review.examination import Examination, examine, given_up, rubric_for
 
@@ -21,7 +21,7 @@ class Examiner:
         self._database = database
         self._artifacts = artifacts
         self._threads = ThreadPoolExecutor(_AT_ONCE, "examiner")
-        self._tasks: dict[str, asyncio.Task[pb.Review]] = {}
+        self._tasks: dict[str, asyncio.Task[review_pb2.Review]] = {}
 
     def is_busy(self) -> bool:
         return bool(self._tasks)
@@ -31,19 +31,19 @@ class Examiner:
         for review in await self._database.read(store.waiting_for_no_person):
             self.begin(review)
 
-    def begin(self, review: pb.Review) -> "asyncio.Task[pb.Review] | None":
+    def begin(self, review: review_pb2.Review) -> "asyncio.Task[review_pb2.Review] | None":
         if approval.is_unexamined(review) and review.id not in self._tasks:
             task = self._tasks[review.id] = asyncio.create_task(self._examine(review))
             task.add_done_callback(lambda _: self._tasks.pop(review.id))
         return self._tasks.get(review.id)
 
-    async def examined(self, review: pb.Review) -> pb.Review:
+    async def examined(self, review: review_pb2.Review) -> review_pb2.Review:
         """Or as it was, if that takes longer than a caller can wait."""
         if task := self.begin(review):
             await asyncio.wait([task], timeout=LONG_POLL_SECONDS)
         return task.result() if task and task.done() else review
 
-    def _look(self, review: pb.Review) -> Examination:
+    def _look(self, review: review_pb2.Review) -> Examination:
         rubric = rubric_for(review.question, self._artifacts)
         try:
             return examine(review.question, rubric, self._artifacts)
@@ -52,10 +52,10 @@ class Examiner:
             why = f"its files could not be examined ({type(error).__name__}); see the review service's log"
             return given_up(review.question, rubric, why)
 
-    async def _examine(self, review: pb.Review) -> pb.Review:
+    async def _examine(self, review: review_pb2.Review) -> review_pb2.Review:
         found = await asyncio.get_running_loop().run_in_executor(self._threads, self._look, review)
 
-        def take(current: pb.Review) -> None:
+        def take(current: review_pb2.Review) -> None:
             if approval.is_unexamined(current):
                 approval.take_examination(current, found)
 

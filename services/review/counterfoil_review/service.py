@@ -9,7 +9,7 @@ from counterfoil.errors import InputError, Unavailable
 from counterfoil.identity import derived_id, digest_of_record
 from counterfoil.rpc.errors import Context
 from counterfoil.serving.db.database import Database
-from counterfoil.v1 import review_pb2 as pb
+from counterfoil.v1 import review_pb2
 from counterfoil.v1.review_pb2_grpc import ReviewServiceServicer
 from counterfoil_review import approval, changes, store
 from counterfoil_review.examination import rubric_for
@@ -22,34 +22,36 @@ class ReviewService(ReviewServiceServicer):
         self._artifacts = artifacts
         self._examiner = examiner
 
-    async def _change(self, review_id: str, change: Callable[[pb.Review], None]) -> pb.Review:
+    async def _change(self, review_id: str, change: Callable[[review_pb2.Review], None]) -> review_pb2.Review:
         return await self._database.write(lambda connection: changes.apply(connection, review_id, change))
 
     async def RequestReview(
-        self, request: pb.RequestReviewRequest, context: Context
-    ) -> pb.RequestReviewResponse:
+        self, request: review_pb2.RequestReviewRequest, context: Context
+    ) -> review_pb2.RequestReviewResponse:
         question = request.question
         await asyncio.to_thread(rubric_for, question, self._artifacts)
         # The id covers the run and the digests, so no approval carries over to other bytes or another run.
         review_id = derived_id("rev", digest_of_record(question))
         telemetry.annotate(review_id=review_id)
         review = await self._database.write(lambda connection: changes.ask(connection, review_id, question))
-        return pb.RequestReviewResponse(review=await self._examiner.examined(review))
+        return review_pb2.RequestReviewResponse(review=await self._examiner.examined(review))
 
-    async def Decide(self, request: pb.DecideRequest, context: Context) -> pb.DecideResponse:
+    async def Decide(self, request: review_pb2.DecideRequest, context: Context) -> review_pb2.DecideResponse:
         asked = await self._database.read(lambda connection: store.get(connection, request.review_id))
         if approval.is_unexamined(await self._examiner.examined(asked)):
             raise Unavailable(f"The files of {asked.id} are still being measured. Try again in a moment.")
         review = await self._change(asked.id, lambda review: approval.take_answer(review, request.answer))
-        return pb.DecideResponse(review=review)
+        return review_pb2.DecideResponse(review=review)
 
     async def ReportFailure(
-        self, request: pb.ReportFailureRequest, context: Context
-    ) -> pb.ReportFailureResponse:
+        self, request: review_pb2.ReportFailureRequest, context: Context
+    ) -> review_pb2.ReportFailureResponse:
         review = await self._change(request.review_id, lambda review: approval.take_failure(review, request))
-        return pb.ReportFailureResponse(review=review)
+        return review_pb2.ReportFailureResponse(review=review)
 
-    async def AwaitReview(self, request: pb.AwaitReviewRequest, context: Context) -> pb.AwaitReviewResponse:
+    async def AwaitReview(
+        self, request: review_pb2.AwaitReviewRequest, context: Context
+    ) -> review_pb2.AwaitReviewResponse:
         review = await self._database.until(
             lambda connection: store.get(connection, request.review_id),
             lambda review: (
@@ -59,33 +61,35 @@ class ReviewService(ReviewServiceServicer):
         )
         # Its examination may have been lost to a database that was away.
         self._examiner.begin(review)
-        return pb.AwaitReviewResponse(review=review)
+        return review_pb2.AwaitReviewResponse(review=review)
 
-    async def ListReviews(self, request: pb.ListReviewsRequest, context: Context) -> pb.ListReviewsResponse:
+    async def ListReviews(
+        self, request: review_pb2.ListReviewsRequest, context: Context
+    ) -> review_pb2.ListReviewsResponse:
         return await self._database.read(lambda connection: store.listed(connection, request))
 
     async def WatchReviews(
-        self, request: pb.WatchReviewsRequest, context: Context
-    ) -> pb.WatchReviewsResponse:
+        self, request: review_pb2.WatchReviewsRequest, context: Context
+    ) -> review_pb2.WatchReviewsResponse:
         found = await self._database.until(
             lambda connection: store.changed(connection, request), bool, request.wait_seconds
         )
-        return pb.WatchReviewsResponse(reviews=found)
+        return review_pb2.WatchReviewsResponse(reviews=found)
 
     async def RevokeReviews(
-        self, request: pb.RevokeReviewsRequest, context: Context
-    ) -> pb.RevokeReviewsResponse:
+        self, request: review_pb2.RevokeReviewsRequest, context: Context
+    ) -> review_pb2.RevokeReviewsResponse:
         if not (request.run_id and request.agent_id and request.why):
             raise InputError("To revoke reviews, name the run and the participant, and say why.")
         await self._database.write(lambda connection: changes.revoke(connection, request))
-        return pb.RevokeReviewsResponse()
+        return review_pb2.RevokeReviewsResponse()
 
     async def ClaimAnnouncement(
-        self, request: pb.ClaimAnnouncementRequest, context: Context
-    ) -> pb.ClaimAnnouncementResponse:
+        self, request: review_pb2.ClaimAnnouncementRequest, context: Context
+    ) -> review_pb2.ClaimAnnouncementResponse:
         if not request.key:
             raise InputError("A claim needs a key.")
         granted = await self._database.write(
             lambda connection: store.claim_announcement(connection, request.review_id, request.key)
         )
-        return pb.ClaimAnnouncementResponse(granted=granted)
+        return review_pb2.ClaimAnnouncementResponse(granted=granted)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import sqlalchemy as sa
 
 from counterfoil.errors import InputError, NotFound
-from counterfoil.v1 import review_pb2 as pb
+from counterfoil.v1 import review_pb2
 
 MAX_PAGE = 500
 _MAX_PAGE_BYTES = 8 << 20
@@ -45,40 +45,40 @@ originals = sa.Table(
 )
 
 
-def _read(connection: sa.Connection, *where: sa.ColumnElement[bool]) -> list[pb.Review]:
+def _read(connection: sa.Connection, *where: sa.ColumnElement[bool]) -> list[review_pb2.Review]:
     query = sa.select(reviews.c.record).where(*where).order_by(reviews.c.sequence)
-    return [pb.Review.FromString(record) for record in connection.scalars(query)]
+    return [review_pb2.Review.FromString(record) for record in connection.scalars(query)]
 
 
-def find(connection: sa.Connection, review_id: str) -> pb.Review | None:
+def find(connection: sa.Connection, review_id: str) -> review_pb2.Review | None:
     return next(iter(_read(connection, reviews.c.id == review_id)), None)
 
 
-def get(connection: sa.Connection, review_id: str) -> pb.Review:
+def get(connection: sa.Connection, review_id: str) -> review_pb2.Review:
     review = find(connection, review_id)
     if review is None:
         raise NotFound(f"There is no review {review_id}. See: counterfoil review list")
     return review
 
 
-def _revised(connection: sa.Connection, review: pb.Review) -> dict[str, object]:
+def _revised(connection: sa.Connection, review: review_pb2.Review) -> dict[str, object]:
     # There is one writer at a time, so revisions become visible in their order.
     review.revision = (connection.scalar(sa.select(sa.func.max(reviews.c.revision))) or 0) + 1
     return {
-        "waiting": review.status == pb.REVIEW_STATUS_WAITING,
+        "waiting": review.status == review_pb2.REVIEW_STATUS_WAITING,
         "needs_person": review.needs_person,
         "revision": review.revision,
         "record": review.SerializeToString(),
     }
 
 
-def add(connection: sa.Connection, review: pb.Review) -> None:
+def add(connection: sa.Connection, review: review_pb2.Review) -> None:
     question = review.question
     trial = {name: getattr(question, name) for name in ("run_id", "agent_id", "repetition", "case_id")}
     connection.execute(reviews.insert().values(id=review.id, **trial, **_revised(connection, review)))
 
 
-def save(connection: sa.Connection, review: pb.Review) -> None:
+def save(connection: sa.Connection, review: review_pb2.Review) -> None:
     connection.execute(reviews.update().where(reviews.c.id == review.id).values(_revised(connection, review)))
 
 
@@ -93,18 +93,18 @@ def drop_originals(connection: sa.Connection, marks: Sequence[str], review_id: s
     )
 
 
-def sharing(connection: sa.Connection, marks: Sequence[str]) -> list[pb.Review]:
+def sharing(connection: sa.Connection, marks: Sequence[str]) -> list[review_pb2.Review]:
     """The reviews that wait on any of these originals, or have rejected one."""
     ids = sa.select(originals.c.review_id).where(originals.c.mark.in_(marks))
     return _read(connection, reviews.c.id.in_(ids))
 
 
-def waiting_of(connection: sa.Connection, run_id: str, agent_id: str) -> list[pb.Review]:
+def waiting_of(connection: sa.Connection, run_id: str, agent_id: str) -> list[review_pb2.Review]:
     lanes = (reviews.c.run_id == run_id, reviews.c.agent_id == agent_id)
     return _read(connection, *lanes, reviews.c.waiting == sa.true())
 
 
-def waiting_for_no_person(connection: sa.Connection) -> list[pb.Review]:
+def waiting_for_no_person(connection: sa.Connection) -> list[review_pb2.Review]:
     return _read(connection, reviews.c.waiting == sa.true(), reviews.c.needs_person == sa.false())
 
 
@@ -114,7 +114,7 @@ def claim_announcement(connection: sa.Connection, review_id: str, key: str) -> b
     return connection.execute(claim.values(announcement=key)).rowcount == 1
 
 
-def _conditions(wanted: pb.ListReviewsRequest) -> Iterator[sa.ColumnElement[bool]]:
+def _conditions(wanted: review_pb2.ListReviewsRequest) -> Iterator[sa.ColumnElement[bool]]:
     if wanted.run_id:
         yield reviews.c.run_id == wanted.run_id
     if wanted.agent_id:
@@ -135,20 +135,22 @@ def _conditions(wanted: pb.ListReviewsRequest) -> Iterator[sa.ColumnElement[bool
 
 def _page(
     connection: sa.Connection, query: sa.Select[int, bytes], size: int
-) -> tuple[list[pb.Review], int | None]:
+) -> tuple[list[review_pb2.Review], int | None]:
     """The reviews, and the key of the last if more follow."""
-    found: list[pb.Review] = []
+    found: list[review_pb2.Review] = []
     room, last = _MAX_PAGE_BYTES, None
     for key, record in connection.execute(query.limit(size + 1)).all():
         room -= len(record)
         if len(found) == size or (found and room < 0):
             return found, last
-        found.append(pb.Review.FromString(record))
+        found.append(review_pb2.Review.FromString(record))
         last = key
     return found, None
 
 
-def listed(connection: sa.Connection, wanted: pb.ListReviewsRequest) -> pb.ListReviewsResponse:
+def listed(
+    connection: sa.Connection, wanted: review_pb2.ListReviewsRequest
+) -> review_pb2.ListReviewsResponse:
     token, order, where = wanted.page.token, reviews.c.sequence, list(_conditions(wanted))
     if token and not (token.isascii() and token.isdigit() and len(token) < 10):
         raise InputError("The page token is not one that the review service gave out.")
@@ -159,10 +161,10 @@ def listed(connection: sa.Connection, wanted: pb.ListReviewsRequest) -> pb.ListR
     found, last = _page(connection, query.order_by(order.desc() if wanted.newest_first else order), size)
     count = sa.select(sa.func.count()).select_from(reviews).where(*where)
     total = connection.scalar(count) if wanted.with_total else None
-    return pb.ListReviewsResponse(reviews=found, next_token=str(last or ""), total=total)
+    return review_pb2.ListReviewsResponse(reviews=found, next_token=str(last or ""), total=total)
 
 
-def changed(connection: sa.Connection, wanted: pb.WatchReviewsRequest) -> list[pb.Review]:
+def changed(connection: sa.Connection, wanted: review_pb2.WatchReviewsRequest) -> list[review_pb2.Review]:
     query = sa.select(reviews.c.revision, reviews.c.record).where(reviews.c.revision > wanted.after_revision)
     if wanted.run_id:
         query = query.where(reviews.c.run_id == wanted.run_id)

@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from counterfoil.runner.acp.driver import drive_acp
-from counterfoil.runner.transcripts import MAX_OUTPUT_BYTES
+from counterfoil.runner.drivers.acp import drive_acp
+from counterfoil.runner.drivers.transcript import MAX_OUTPUT_BYTES
 from counterfoil.v1.runner_pb2 import TurnOrder
 from tests.e2e.acp.projects import AGENTS, DICTIONARY, events, outline, questions, scripted
 from tests.support import cli

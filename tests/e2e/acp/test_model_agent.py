@@ -9,9 +9,9 @@ import sys
 import psutil
 import pytest
 
-from counterfoil.runner.model_agent.folding import MOST_CHARACTERS
-from counterfoil.runner.model_agent.settings import VARIABLE, Settings
-from counterfoil.runner.model_agent.work import MAX_REQUESTS
+from counterfoil.builtin_agent.loop import MAX_REQUESTS
+from counterfoil.builtin_agent.settings import SETTINGS_VARIABLE, AgentSettings
+from counterfoil.builtin_agent.tools import MAX_SHOWN_CHARACTERS
 from tests.e2e.acp.projects import DICTIONARY, SKILL, add_model, events, questions
 from tests.support import cli
 from tests.support.model_servers import MODEL_KEY, Failure, ScriptedModel, call
@@ -138,7 +138,7 @@ def test_the_next_turn_goes_on_with_the_whole_conversation(talk, model):
 
 def test_long_output_is_folded_for_the_model_and_kept_whole(talk, model):
     shown, middle = results(model, "able")[:2]
-    assert len(shown) < MOST_CHARACTERS
+    assert len(shown) < MAX_SHOWN_CHARACTERS
     assert shown.startswith("1\n2\n")
     assert shown.endswith("49999\n50000\n")
     assert f"sha256:{hashlib.sha256(LONG_LOG.encode()).hexdigest()}" in shown
@@ -198,10 +198,10 @@ def test_the_providers_refusal_is_no_failure_of_the_model(trouble, model):
 
 
 def test_it_shows_life_during_a_long_command_and_stops_it_when_cancelled(tmp_path, model):
-    settings = Settings("patient", model.provider["base_url"], "MODEL_KEY", {}, heartbeat_seconds=0.05)
+    settings = AgentSettings("patient", model.provider["base_url"], "MODEL_KEY", {}, heartbeat_seconds=0.05)
     with subprocess.Popen(
-        [sys.executable, "-m", "counterfoil.runner.model_agent"],
-        env={"HOME": str(tmp_path), "MODEL_KEY": MODEL_KEY, VARIABLE: settings.to_text()},
+        [sys.executable, "-m", "counterfoil.builtin_agent"],
+        env={"HOME": str(tmp_path), "MODEL_KEY": MODEL_KEY, SETTINGS_VARIABLE: settings.to_text()},
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         text=True,

@@ -9,7 +9,7 @@ import pytest
 
 from counterfoil.errors import Unavailable
 from counterfoil.identity import digest_of_bytes
-from counterfoil.runner.launcher import Launch, launched
+from counterfoil.runner.launchers.process import LaunchSpec, launch_process
 from counterfoil.worker.readiness import inputs
 from counterfoil.worker.readiness.checks import READY, Check, Result
 from tests.e2e.readiness.project import CASES, FACE, TRUTH, not_ready, truth_pack
@@ -293,7 +293,7 @@ def test_a_golden_file_is_checked_when_it_is_used(project):
 
 def test_a_check_that_raises_does_not_hang_one_that_is_starting_a_program(project, monkeypatch):
     async def start():
-        async with launched(Launch(["true"], project.root, {})):
+        async with launch_process(LaunchSpec(["true"], project.root, {})):
             return Result(READY, "It starts.")
 
     async def break_off():

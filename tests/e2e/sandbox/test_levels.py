@@ -5,9 +5,9 @@ import shutil
 
 import pytest
 
-from counterfoil.runner.canary import sandbox_fault
-from counterfoil.runner.hiding import Hidden
-from counterfoil.runner.view import Needs
+from counterfoil.runner.launchers.canary import sandbox_problem
+from counterfoil.runner.sandbox.hidden import HiddenPaths
+from counterfoil.runner.sandbox.view import AgentNeeds
 from tests.e2e.sandbox.projects import FORBIDDEN, isolation_of, script, stand_in_bwrap, start_run
 from tests.support import cli
 from tests.support.projects import Result
@@ -19,7 +19,7 @@ BEHAVING = {"mine": script("unruly.py", "behave")}
 
 def fault_with(project, monkeypatch):
     monkeypatch.setenv("PATH", project.env["PATH"])
-    return asyncio.run(sandbox_fault(Needs(), Hidden(project.root, project.home)))
+    return asyncio.run(sandbox_problem(AgentNeeds(), HiddenPaths(project.root, project.home)))
 
 
 def changing(word, replacement):

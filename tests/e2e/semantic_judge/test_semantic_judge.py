@@ -12,7 +12,7 @@ import yaml
 from counterfoil.cli.options import Target
 from counterfoil.project.load import Project
 from counterfoil.reports.folder import read_run
-from counterfoil.reports.inspection import inspect_run
+from counterfoil.reports.verify import inspect_run
 from counterfoil.rpc.ledger import model_calls, refusals
 from counterfoil.v1.judge_pb2 import VERDICT_FAIL, VERDICT_PASS
 from counterfoil.v1.ledger_pb2 import Filter

@@ -9,8 +9,7 @@ from counterfoil.errors import Conflict, InputError
 from counterfoil.formats.config import parse_config
 from counterfoil.formats.registry import load_registry
 from counterfoil.project.templates import copy_project
-from counterfoil.v1 import purchase_pb2, review_pb2
-from counterfoil.v1 import run_pb2 as pb
+from counterfoil.v1 import purchase_pb2, review_pb2, run_pb2
 from counterfoil.v1.dispatcher_pb2 import Lane, Workflow
 from counterfoil.v1.purchase_pb2 import Refusal, Submission
 from counterfoil_dispatcher.planning.frozen import Frozen
@@ -40,16 +39,18 @@ def frozen(tmp_path_factory):
     (root / "suites/starter.yaml").write_text(
         "{format: 1, version: '1', cases: [ad, no-permit], workflows: {ad: [ad, no-permit]}}"
     )
-    spec = pb.RunSpec(kind="repair_delta", participants=[{"agent_id": "mine", "protocol": "plain"}])
+    spec = run_pb2.RunSpec(kind="repair_delta", participants=[{"agent_id": "mine", "protocol": "plain"}])
     config = parse_config((root / "counterfoil.yaml").read_bytes()).value
     registry = load_registry(Folder(root), "starter")
-    return Frozen(pb.Manifest(run_id="first", spec=spec), pb.Readiness(), registry, config, {"mine": ()})
+    return Frozen(
+        run_pb2.Manifest(run_id="first", spec=spec), run_pb2.Readiness(), registry, config, {"mine": ()}
+    )
 
 
 @pytest.fixture
 def first(frozen):
     """It bought both items, and did not pass."""
-    trial, tries = pb.Trial(case_id="ad", inputs={"still": {"digest": STILL}}), {}
+    trial, tries = run_pb2.Trial(case_id="ad", inputs={"still": {"digest": STILL}}), {}
     for kind, provider in (("image", "openai"), ("video", "fal")):
         trial.items.add(id=kind, kind=kind, permit_id=kind, plan_content_sha256=f"the {kind}")
         request = {"kind": kind, "provider": provider}
@@ -69,7 +70,7 @@ def repair(*history, cases=()):
 
 
 def started(frozen, lane):
-    workflow = trials.new_workflow(frozen, lane, pb.PlannedWorkflow(id="ad", case_ids=["ad"]), {"ad"})
+    workflow = trials.new_workflow(frozen, lane, run_pb2.PlannedWorkflow(id="ad", case_ids=["ad"]), {"ad"})
     step = Step(frozen, lane, 0, {}, workflow)
     trials.start_trial(step)
     return step
@@ -92,7 +93,7 @@ def test_an_unknown_is_not_bought_even_if_its_freeze_is_lifted_before_the_repair
 def test_a_plain_agents_repeat_of_a_task_that_is_under_way_does_not_pass_for_another_item(first):
     first.submissions["image"][0].settled = False
     step = started(first.frozen, repair(first)[0])
-    step.trial.phase, step.trial.items[1].status = pb.PHASE_PREPARE, pb.ITEM_STATUS_UNPLANNED
+    step.trial.phase, step.trial.items[1].status = run_pb2.PHASE_PREPARE, run_pb2.ITEM_STATUS_UNPLANNED
     assert "still under way" in asks(step, "the image").refusal.message
 
 
@@ -101,9 +102,9 @@ def test_what_was_made_from_an_output_stands_or_falls_with_its_new_review(first)
     step = started(first.frozen, repair(first)[0])
     image, video = step.trial.items
     assert asks(step, "the video") == actions.ReviewRecovered(image)
-    image.status = pb.ITEM_STATUS_DONE
+    image.status = run_pb2.ITEM_STATUS_DONE
     assert next_action(step) == actions.ReviewRecovered(video)
-    image.status = pb.ITEM_STATUS_BLOCKED
+    image.status = run_pb2.ITEM_STATUS_BLOCKED
     trials.apply(step, next_action(step))
     assert video.blocker.code == "input_missing"
     assert isinstance(next_action(step), actions.DeclineAsk)
@@ -112,8 +113,8 @@ def test_what_was_made_from_an_output_stands_or_falls_with_its_new_review(first)
 def test_a_repair_that_never_started_does_not_make_the_next_one_buy_again(first):
     first.reviews["rev"].question.rubric_digest = "an older rubric"
     step = started(first.frozen, repair(first)[0])
-    trials.end_trial(step, pb.Blocker(code="not_ready"))
-    manifest = pb.Manifest(run_id="second", spec=first.frozen.spec)
+    trials.end_trial(step, run_pb2.Blocker(code="not_ready"))
+    manifest = run_pb2.Manifest(run_id="second", spec=first.frozen.spec)
     second = PastLane(replace(first.frozen, manifest=manifest), {"ad": step.trial}, set(), {}, {})
     assert list(repair(second, first)[1].cited) == ["ad/image", "ad/video"]
 
@@ -146,9 +147,9 @@ def test_a_case_that_the_parent_never_had_is_not_reported_as_passed(first):
 
 
 def test_a_repair_is_never_a_full_evaluation(frozen):
-    spec = pb.RunSpec(kind="repair_delta", evaluation_profile="full")
+    spec = run_pb2.RunSpec(kind="repair_delta", evaluation_profile="full")
     with pytest.raises(Conflict, match="runs only a part"):
-        require_profile(spec, frozen.registry, ["ad", "no-permit"], pb.Readiness(), dry_run=True)
+        require_profile(spec, frozen.registry, ["ad", "no-permit"], run_pb2.Readiness(), dry_run=True)
 
 
 def test_a_permit_that_is_withheld_after_a_staged_interruption_loses_no_purchase(first):

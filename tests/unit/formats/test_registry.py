@@ -13,7 +13,7 @@ from counterfoil.formats.expectations import load_expectations
 from counterfoil.formats.registry import load_registry
 from counterfoil.formats.schemas import FORMS, schema_of
 from counterfoil.project.load import Project
-from counterfoil.runner.hiding import Hidden
+from counterfoil.runner.sandbox.hidden import HiddenPaths
 from tests.support import cli
 from tests.support.paths import ROOT
 
@@ -96,7 +96,7 @@ def test_a_case_takes_a_spreadsheet_and_hides_it_from_agents(tmp_path):
     suite = suite_in(tmp_path, "sums", SUMS | {"case.yaml": case, "Sums.csv": rows})
     prompts = {name[:8]: case.value.prompt.text for name, case in suite.registry.cases.items()}
     assert prompts == {"sums.007": "Two?", "sums.c-" + list(prompts)[1][-1]: "Three?"}
-    assert tmp_path / "cases/sums/Sums.csv" in Hidden(tmp_path, tmp_path / "home").answers
+    assert tmp_path / "cases/sums/Sums.csv" in HiddenPaths(tmp_path, tmp_path / "home").answers
 
 
 def test_a_sample_that_was_written_with_an_empty_text_keeps_it(tmp_path):

@@ -3,11 +3,11 @@ from types import SimpleNamespace
 import pytest
 
 from counterfoil.errors import InputError
-from counterfoil.reports.standing import comparison_status, promotion_faults
+from counterfoil.reports.gate import Policy, counts_as, decide
+from counterfoil.reports.headline import comparison_status, promotion_blockers
 from counterfoil.v1 import comparison_pb2 as pb
 from counterfoil.v1 import judge_pb2, run_pb2
 from counterfoil.v1.ledger_pb2 import Decision
-from counterfoil.worker.gate.policy import Policy, counts_as, decide
 from counterfoil.worker.gate.settle import GateRequest
 from counterfoil_judge.comparison.comparing import compare
 
@@ -254,6 +254,6 @@ def test_only_a_scheduled_run_awaits_a_comparison():
 )
 def test_only_a_whole_and_settled_run_can_become_a_baseline(apply):
     run = folder("pf")
-    assert promotion_faults(run) == []
+    assert promotion_blockers(run) == []
     apply(run)
-    assert len(promotion_faults(run)) == 1
+    assert len(promotion_blockers(run)) == 1

@@ -4,8 +4,8 @@ from rich.console import Console
 
 from counterfoil.reports.folder import read_run
 from counterfoil.reports.layout import REPORTS
-from counterfoil.reports.terminal import verdicts
-from counterfoil.reports.writing import write_reports
+from counterfoil.reports.render.terminal import verdicts
+from counterfoil.reports.writer import write_reports
 
 
 def render_all(sample, width=1000):

@@ -5,8 +5,8 @@ import pytest
 
 from counterfoil.errors import InputError
 from counterfoil.reports.folder import read_run
-from counterfoil.reports.inspection import inspect_run
-from counterfoil.reports.writing import write_reports
+from counterfoil.reports.verify import inspect_run
+from counterfoil.reports.writer import write_reports
 
 LANE = "trials/careful/1"
 BUNDLE, JUDGMENT = f"{LANE}/bundle.json", f"{LANE}/product-ad/judgment.json"

@@ -5,11 +5,11 @@ import pytest
 from counterfoil.errors import InputError
 from counterfoil.identity import record_to_json
 from counterfoil.reports.folder import read_run
+from counterfoil.reports.gate import Policy, decide
 from counterfoil.reports.layout import REPORTS
-from counterfoil.reports.writing import write_reports
+from counterfoil.reports.writer import write_reports
 from counterfoil.v1.comparison_pb2 import Gate
 from counterfoil.v1.judge_pb2 import VERDICT_FAIL, VERDICT_PASS
-from counterfoil.worker.gate.policy import Policy, decide
 from tests.support import cli
 from tests.unit.reports.sample import Sample
 from tests.unit.reports.test_inspection import edit, problems

@@ -3,9 +3,8 @@ import re
 from playwright.sync_api import expect, sync_playwright
 
 from counterfoil.reports.folder import read_run
-from counterfoil.reports.plot import score_by_cost
-from counterfoil.reports.timeline import timeline
-from counterfoil.reports.writing import write_reports
+from counterfoil.reports.render.charts import score_by_cost, timeline
+from counterfoil.reports.writer import write_reports
 from tests.support.programs import need
 from tests.unit.reports.sample import Sample
 

@@ -15,12 +15,11 @@ from rich.cells import cell_len
 from counterfoil.errors import InputError
 from counterfoil.reports.folder import read_run
 from counterfoil.reports.layout import REPORTS
-from counterfoil.reports.markdown import MOST_BYTES, markdown_report
-from counterfoil.reports.markdown_text import cell
+from counterfoil.reports.render.markdown import MAX_BYTES, cell, markdown_report
+from counterfoil.reports.safe_text import printable
 from counterfoil.reports.submissions import refusal_json, submission_json
-from counterfoil.reports.summary import summarize
-from counterfoil.reports.text import printable
-from counterfoil.reports.writing import write_reports
+from counterfoil.reports.views import summarize
+from counterfoil.reports.writer import write_reports
 from counterfoil.v1 import judge_pb2, purchase_pb2
 from tests.unit.reports.rendering import render_all
 from tests.unit.reports.sample import Sample
@@ -183,7 +182,7 @@ def test_the_markdown_of_a_large_run_fits_in_one_comment_and_keeps_its_notes(tmp
             assertion.status, assertion.observed = judge_pb2.ASSERTION_STATUS_FAIL, "很长" * 200
             assertion.expected = assertion.observed
     markdown = markdown_report(read_run(sample.seal()))
-    assert MOST_BYTES / 2 < len(markdown.encode()) <= MOST_BYTES
+    assert MAX_BYTES / 2 < len(markdown.encode()) <= MAX_BYTES
     assert re.search(r"And \d+ more\. report_detail\.txt has them all", markdown)
     assert "75 trials: 25 pass, 25 fail, 25 invalid" in markdown
     assert "is a stand-in" in markdown
@@ -238,7 +237,7 @@ def test_a_report_is_not_written_through_a_link(sample, tmp_path):
 
 def test_reports_need_no_grpc():
     modules = ", ".join(
-        f"counterfoil.reports.{name}" for name in ("writing", "inspection", "summary", "terminal")
+        f"counterfoil.reports.{name}" for name in ("writer", "verify", "views", "render.terminal")
     )
     subprocess.run(
         [sys.executable, "-c", f"import sys, {modules}; assert 'grpc' not in sys.modules"], check=True

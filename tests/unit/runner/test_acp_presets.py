@@ -8,7 +8,7 @@ from counterfoil.artifacts.trees import Folder
 from counterfoil.errors import InputError
 from counterfoil.formats.config import parse_config
 from counterfoil.formats.provider_setup import resolve_setup
-from counterfoil.runner.model_agent.launch import settings_for
+from counterfoil.runner.programs import builtin_agent_settings
 from tests.support.acp_presets import PRESETS
 
 
@@ -26,7 +26,7 @@ def test_a_preset_is_valid_configuration(heading, tmp_path):
 
 def test_a_model_is_found_at_its_providers_chat_endpoint(tmp_path):
     agents, setup = loaded(PRESETS["A model alone"], tmp_path)
-    mini, qwen = (settings_for(agent, setup, idle_timeout_seconds=8) for agent in agents.values())
+    mini, qwen = (builtin_agent_settings(agent, setup, idle_timeout_seconds=8) for agent in agents.values())
     assert (mini.base_url, mini.key_variable) == ("https://api.openai.com/v1", "OPENAI_API_KEY")
     assert (qwen.model, qwen.options, qwen.heartbeat_seconds) == ("qwen3:8b", {"temperature": 0.2}, 2)
 
@@ -41,4 +41,4 @@ def test_a_model_is_found_at_its_providers_chat_endpoint(tmp_path):
 def test_a_model_that_cannot_be_driven_is_refused(right, wrong, words, tmp_path):
     agents, setup = loaded(PRESETS["A model alone"].replace(right, wrong), tmp_path)
     with pytest.raises(InputError, match=words):
-        [settings_for(agent, setup, idle_timeout_seconds=8) for agent in agents.values()]
+        [builtin_agent_settings(agent, setup, idle_timeout_seconds=8) for agent in agents.values()]

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from counterfoil.runner.acp.driver import drive_acp
+from counterfoil.runner.drivers.acp import drive_acp
 from counterfoil.v1 import run_pb2
 from counterfoil.v1.runner_pb2 import TurnOrder
 

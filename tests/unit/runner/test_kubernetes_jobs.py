@@ -8,7 +8,7 @@ from lightkube import KubeConfig
 
 from counterfoil.errors import InputError
 from counterfoil.formats.cluster import Cluster
-from counterfoil.runner.kubernetes import jobs
+from counterfoil.runner.launchers.kubernetes import jobs
 from tests.support.model_servers import Loopback
 
 
@@ -46,7 +46,7 @@ def config_of(api):
 @pytest.fixture
 def await_end(tmp_path, monkeypatch):
     async def ended():
-        async with jobs.jobs_in(Cluster(image="any")) as found:
+        async with jobs.connect_jobs(Cluster(image="any")) as found:
             await found.ended("mine")
 
     def at(api):

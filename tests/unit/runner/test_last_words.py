@@ -1,6 +1,6 @@
 import pytest
 
-from counterfoil.runner.transcripts import last_words
+from counterfoil.runner.drivers.transcript import last_error_line
 
 FRAMES = 'Traceback (most recent call last):\n  File "agent.py", line 3, in <module>\n    run()\n    ^^^^^\n'
 
@@ -22,4 +22,4 @@ FRAMES = 'Traceback (most recent call last):\n  File "agent.py", line 3, in <mod
     ],
 )
 def test_the_reason_for_a_crash_is_its_error_and_not_what_is_printed_after_it(stderr, words):
-    assert last_words(stderr.encode()) == words
+    assert last_error_line(stderr.encode()) == words

@@ -1,18 +1,18 @@
 import asyncio
 from contextlib import AsyncExitStack
 
-from counterfoil.runner import pacing
-from counterfoil.runner.pacing import CROWD, Pacing
+from counterfoil.runner import throttle
+from counterfoil.runner.throttle import UNTHROTTLED_AGENTS, StartThrottle
 
 
 async def crowd(stack, door):
-    for _ in range(CROWD):
+    for _ in range(UNTHROTTLED_AGENTS):
         await stack.enter_async_context(door.admitted())
 
 
 async def test_only_an_agent_beyond_the_crowd_waits_and_until_the_machine_has_room():
     answers = [False, True, True]
-    door = Pacing(answers.pop)
+    door = StartThrottle(answers.pop)
     async with AsyncExitStack() as stack:
         await crowd(stack, door)
         assert len(answers) == 3
@@ -21,8 +21,8 @@ async def test_only_an_agent_beyond_the_crowd_waits_and_until_the_machine_has_ro
 
 
 async def test_a_machine_that_is_always_busy_holds_nobody_for_good(monkeypatch):
-    monkeypatch.setattr(pacing, "_PATIENCE_SECONDS", 0.05)
-    door, started = Pacing(lambda: True), []
+    monkeypatch.setattr(throttle, "_PATIENCE_SECONDS", 0.05)
+    door, started = StartThrottle(lambda: True), []
     async with AsyncExitStack() as stack, asyncio.timeout(60):
         await crowd(stack, door)
         for number in range(3):

@@ -8,10 +8,9 @@ from fastapi import APIRouter, Header, Query, Response
 
 from counterfoil.api.tallies import bring_up_to_date
 from counterfoil.errors import InputError
-from counterfoil.reports import layout, summary, wording
+from counterfoil.reports import formatting, layout, views
 from counterfoil.reports.folder import RunFolder, read_run
-from counterfoil.reports.listing import listed_run
-from counterfoil.reports.shapes import ListedRun, Overview
+from counterfoil.reports.views import ListedRun, Overview, listed_run
 from counterfoil.v1.dispatcher_pb2 import RUN_STATUS_SEALED, ListRunsRequest, Run
 from counterfoil.v1.judge_pb2 import ListCaseHistoryRequest
 from counterfoil.v1.names import word_of
@@ -47,12 +46,12 @@ Key = Annotated[
 def _read(path: Path, number: int, gated: bool) -> tuple[RunFolder, Overview]:
     """A judgment's records never change, but its gate comes after them."""
     run = read_run(path, number)
-    return run, summary.overview(run)
+    return run, views.overview(run)
 
 
 def _latest(console: Console, run: Run) -> tuple[RunFolder, Overview]:
     folder, number = latest_judgment(console, run)
-    return _read(folder.root, number, folder.exists(layout.of_judgment(number, layout.GATE)))
+    return _read(folder.root, number, folder.exists(layout.judgment_file(number, layout.GATE)))
 
 
 def _case_run(standing: Standing) -> shapes.CaseRun:
@@ -60,7 +59,7 @@ def _case_run(standing: Standing) -> shapes.CaseRun:
     return shapes.CaseRun(
         **standing.slot._asdict(),
         phase=word_of(Phase, standing.record.phase),
-        verdict=wording.verdict_word(judgment) if judgment else None,
+        verdict=formatting.verdict_word(judgment) if judgment else None,
         score=judgment.score if judgment else None,
     )
 
@@ -99,7 +98,7 @@ def get_run(
         summary=overview,
         token_usage=overview.tokens if overview else None,
         cases=list(map(_case_run, cases.values())),
-        judgments=[summary.trial_view(judged[trial_id]) for trial_id in cases if judged],
+        judgments=[views.trial_view(judged[trial_id]) for trial_id in cases if judged],
         reports=reports if folder else [],
         next_page_token=str(start + limit) if start + limit < len(slots) else None,
     )
@@ -115,7 +114,7 @@ def get_report(
     """One report of a sealed run's latest judgment."""
     folder, number = latest_judgment(console, find_run(console, run_id))
     name = layout.REPORTS[form]
-    response = inert(folder.root / layout.of_judgment(number, name), name)
+    response = inert(folder.root / layout.judgment_file(number, name), name)
     response.headers["Cache-Control"] = "no-store"
     return response
 
@@ -134,7 +133,7 @@ def get_case_history(
     found = console.connection.judge.ListCaseHistory(wanted)
     history = [
         shapes.PastJudgment(
-            **dict(summary.judgment_view(each)),
+            **dict(views.judgment_view(each)),
             run_id=each.run_id,
             execution_mode=each.execution_mode,
             evaluation_profile=each.evaluation_profile,

@@ -5,25 +5,25 @@ from typing import Annotated, Literal
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field
 
 from counterfoil.documents.text_forms import Form
-from counterfoil.reports.shapes import JudgmentView, ListedRun, Overview, Shape, TrialView
-from counterfoil.reports.totals import Tokens
+from counterfoil.reports.stats import TokenTotals
+from counterfoil.reports.views import JudgmentView, ListedRun, Overview, TrialView, View
 
 _WEEK = 7 * 24 * 3600
 Seconds = Annotated[float, Field(ge=0.1, le=_WEEK)]
 
 
-class Problem(Shape):
+class Problem(View):
     detail: str
     """What is wrong, and what to do."""
 
 
-class RunList(Shape):
+class RunList(View):
     runs: list[ListedRun]
     next_page_token: str | None
     """Null on the last page."""
 
 
-class CaseRun(Shape):
+class CaseRun(View):
     """A planned trial."""
 
     trial_id: str
@@ -37,7 +37,7 @@ class CaseRun(Shape):
     score: float | None
 
 
-class Report(Shape):
+class Report(View):
     format: str
     file: str
     url: str
@@ -48,7 +48,7 @@ class RunDetail(ListedRun):
     """Like the next two, null until the run is sealed."""
     summary: Overview | None
     """The JSON report, without its trials."""
-    token_usage: Tokens | None
+    token_usage: TokenTotals | None
     cases: list[CaseRun]
     """One page of them."""
     judgments: list[TrialView]
@@ -66,7 +66,7 @@ class PastJudgment(JudgmentView):
     scorer_digest: str
 
 
-class CaseHistory(Shape):
+class CaseHistory(View):
     case_id: str
     history: list[PastJudgment]
     """Newest first, each trial with its latest judgment."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from counterfoil.errors import CounterfoilError, NotFound
 from counterfoil.identity import derived_id, random_id
 from counterfoil.project.load import Project
-from counterfoil.reports.text import printable_lines
+from counterfoil.reports.safe_text import printable_lines
 from counterfoil.rpc.errors import plain_errors
 from counterfoil.v1 import kinds
 from counterfoil.v1.dispatcher_pb2 import GetRunRequest, Run

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from fastapi import APIRouter, Request, Response
 
 from counterfoil.errors import NotFound
-from counterfoil.reports import contrasts
+from counterfoil.reports import comparison
 from counterfoil.v1.dispatcher_pb2 import RUN_STATUS_SEALED, ListRunsRequest, Run
 from counterfoil.v1.judge_pb2 import ListCaseHistoryRequest
 from counterfoil.worker.comparing import compare_runs, whole_run
@@ -88,7 +88,7 @@ def statistics(request: Request, console: TheConsole, _: Reader, a: str, b: str)
     found.pairings.extend(pairings)
     wanted = [(side.run.run_id, side.agent_id) for side in (old, new)]
     results = [each for key in wanted for each in found.standings if (each.run_id, each.agent_id) == key]
-    return fragment(request, "statistics.html", comparison=found, standings=results, contrasts=contrasts)
+    return fragment(request, "statistics.html", comparison=found, standings=results, contrasts=comparison)
 
 
 @router.get("/cases/{case_id:path}")

@@ -11,7 +11,7 @@ from google.protobuf.json_format import ParseError
 from counterfoil.errors import CounterfoilError, InputError, NotFound
 from counterfoil.formats.rubric import MAX_NOTE
 from counterfoil.identity import record_from_json
-from counterfoil.reports.files import ShownFile
+from counterfoil.reports.render.html import ShownFile
 from counterfoil.reports.reviews import subject_of
 from counterfoil.rpc.connection import Connection
 from counterfoil.rpc.errors import plain_errors

@@ -10,7 +10,7 @@ from counterfoil.api.tallies import bring_up_to_date, tally_of
 from counterfoil.artifacts.trees import Folder, place_inside
 from counterfoil.errors import NotFound
 from counterfoil.reports import layout
-from counterfoil.reports.folder import grouped
+from counterfoil.reports.folder import group_by
 from counterfoil.reports.notes import frozen_notes
 from counterfoil.v1.dispatcher_pb2 import RUN_STATUS_SEALED, GetRunRequest, ListRunsRequest, Run
 from counterfoil.v1.judge_pb2 import CountVerdictsRequest
@@ -54,7 +54,7 @@ def folder_of(console: Console, run: Run) -> Path:
 def latest_judgment(console: Console, run: Run) -> tuple[Folder, int]:
     """The run's folder, and the judgment's number."""
     folder = Folder(folder_of(console, run))
-    return folder, max(layout.later_numbers(folder), default=layout.FIRST)
+    return folder, max(layout.later_judgment_numbers(folder), default=layout.FIRST_JUDGMENT)
 
 
 @router.get("/runs")
@@ -95,7 +95,7 @@ def run_page(
         filter=Filter(run_id=run_id, states=[SUBMISSION_STATE_UNKNOWN]), page=Page(size=_MOST_UNKNOWNS)
     )
     left = connection.ledger.ListDecisions(ListDecisionsRequest(kinds=["withdraw"], run_id=run_id)).decisions
-    counts, totals = grouped(verdicts.counts, lambda count: count.agent_id), summing.result().totals
+    counts, totals = group_by(verdicts.counts, lambda count: count.agent_id), summing.result().totals
     return page(
         request,
         "run.html",
@@ -120,7 +120,7 @@ def latest_report(console: TheConsole, _: Reader, run_id: str) -> Response:
     run = find_run(console, run_id)
     _folder, number = latest_judgment(console, run)
     return RedirectResponse(
-        f"/runs/{run.run_id}/folder/{layout.of_judgment(number, layout.REPORTS['html'])}", 303
+        f"/runs/{run.run_id}/folder/{layout.judgment_file(number, layout.REPORTS['html'])}", 303
     )
 
 

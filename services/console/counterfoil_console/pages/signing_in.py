@@ -6,7 +6,7 @@ from urllib.parse import quote
 from fastapi import APIRouter, Form, Request, Response
 from fastapi.responses import PlainTextResponse, RedirectResponse
 
-from counterfoil.reports.look import stylesheet
+from counterfoil.reports.render.html import stylesheet
 from counterfoil.serving.auth.console_tokens import Role
 from counterfoil_console.access import SESSION_SECONDS, AnyonePosting, NotSignedIn
 from counterfoil_console.rendering import go_to, page

@@ -8,8 +8,8 @@ from fastapi import APIRouter, Request, Response
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from counterfoil.clock import moment_of, stamp
-from counterfoil.reports.exhibits import files_of
 from counterfoil.reports.folder import JudgedTrial
+from counterfoil.reports.render.html import files_of
 from counterfoil.rpc import ledger
 from counterfoil.rpc.connection import Connection
 from counterfoil.rpc.reviews import each_review

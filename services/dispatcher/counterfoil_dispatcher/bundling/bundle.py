@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
 
 from counterfoil.artifacts.trees import tree_of
-from counterfoil.v1 import run_pb2 as pb
+from counterfoil.v1 import run_pb2
 from counterfoil.v1.artifacts_pb2 import ArtifactRef
 from counterfoil.v1.dispatcher_pb2 import Lane
 from counterfoil.v1.kinds import OPEN
@@ -17,7 +17,7 @@ def lane_folder(lane: Lane) -> str:
     return f"trials/{lane.agent_id}/{lane.repetition}"
 
 
-def _files_of(trial: pb.Trial) -> Iterator[ArtifactRef]:
+def _files_of(trial: run_pb2.Trial) -> Iterator[ArtifactRef]:
     yield from trial.inputs.values()
     yield from trial.delivered.values()
     for turn in trial.turns:
@@ -30,7 +30,7 @@ def _files_of(trial: pb.Trial) -> Iterator[ArtifactRef]:
             yield item.completed_plan
 
 
-def _own_checks(frozen: Frozen, agent_id: str) -> Iterator[pb.ReadinessCheck]:
+def _own_checks(frozen: Frozen, agent_id: str) -> Iterator[run_pb2.ReadinessCheck]:
     """Without the other agents' names, which every lane's bundle would repeat."""
     # Only a skill's regression is judged from these, and an open case has no check on one.
     for check in () if frozen.registry.is_open else frozen.readiness.checks:
@@ -41,9 +41,9 @@ def _own_checks(frozen: Frozen, agent_id: str) -> Iterator[pb.ReadinessCheck]:
             yield own
 
 
-def new_bundle(frozen: Frozen, lane: Lane, trials: Sequence[pb.Trial]) -> pb.Bundle:
+def new_bundle(frozen: Frozen, lane: Lane, trials: Sequence[run_pb2.Trial]) -> run_pb2.Bundle:
     spec, inherited = frozen.spec, lane.inheritance
-    return pb.Bundle(
+    return run_pb2.Bundle(
         format=FORMAT,
         run_id=lane.run_id,
         spec_digest=frozen.manifest.spec_digest,
@@ -63,7 +63,7 @@ def new_bundle(frozen: Frozen, lane: Lane, trials: Sequence[pb.Trial]) -> pb.Bun
 
 
 def _recorded_files(
-    bundle: pb.Bundle, size_of: Callable[[str], int]
+    bundle: run_pb2.Bundle, size_of: Callable[[str], int]
 ) -> Iterator[tuple[str, str, ArtifactRef]]:
     """Requests and models' answers, each after its case and its folder there."""
 
@@ -79,7 +79,7 @@ def _recorded_files(
                 yield call.case_id, "model-calls", stored(f"{call.id}-{name}", digest)
 
 
-def place_files(bundle: pb.Bundle, folder: str, size_of: Callable[[str], int]) -> None:
+def place_files(bundle: run_pb2.Bundle, folder: str, size_of: Callable[[str], int]) -> None:
     """Until now paths were relative to their trial. This makes them the run's, and lists them."""
     placed: dict[str, ArtifactRef] = {}
 

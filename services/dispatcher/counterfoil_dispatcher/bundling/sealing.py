@@ -12,8 +12,7 @@ from counterfoil.artifacts.store import ArtifactStore
 from counterfoil.formats.decisions import LIFT_TOKEN_LIMIT, WITHDRAW
 from counterfoil.identity import record_to_json
 from counterfoil.rpc.channels import LONG_POLL_SECONDS
-from counterfoil.v1 import judge_pb2
-from counterfoil.v1 import run_pb2 as pb
+from counterfoil.v1 import judge_pb2, run_pb2
 from counterfoil.v1.artifacts_pb2 import ArtifactRef
 from counterfoil.v1.dispatcher_pb2 import RUN_STATUS_SEALED, Lane, Run, Seal, Tally, Workflow
 from counterfoil.v1.kinds import REVIEW_PENDING
@@ -31,13 +30,13 @@ def _stored(artifacts: ArtifactStore, path: str, digest: str) -> ArtifactRef:
     return ArtifactRef(relative_path=path, digest=digest, size=artifacts.size(digest))
 
 
-async def await_later_reviews(peers: Peers, trials: Iterable[pb.Trial]) -> None:
+async def await_later_reviews(peers: Peers, trials: Iterable[run_pb2.Trial]) -> None:
     """A program answers before the lane is judged. Only a person is not waited for."""
     for item in (each for trial in trials for each in trial.items):
         wanted = AwaitReviewRequest(
             review_id=item.output_review_id, wait_seconds=LONG_POLL_SECONDS, until_needs_person=True
         )
-        while item.status == pb.ITEM_STATUS_REVIEW_AFTER:
+        while item.status == run_pb2.ITEM_STATUS_REVIEW_AFTER:
             review = (await peers.review.AwaitReview(wanted)).review
             if review.status != REVIEW_STATUS_WAITING or review.needs_person:
                 break
@@ -64,7 +63,9 @@ def _declares_null(frozen: Frozen, lift: Decision) -> bool:
     )
 
 
-async def _gather_lane(peers: Peers, frozen: Frozen, lane: Lane, trials: list[pb.Trial]) -> pb.Bundle:
+async def _gather_lane(
+    peers: Peers, frozen: Frozen, lane: Lane, trials: list[run_pb2.Trial]
+) -> run_pb2.Bundle:
     bundle, own = new_bundle(frozen, lane, trials), in_lane(lane)
     bundle.submissions.extend(await peers.submissions(own))
     bundle.refusals.extend(await peers.refusals(own))
@@ -76,7 +77,7 @@ async def _gather_lane(peers: Peers, frozen: Frozen, lane: Lane, trials: list[pb
     return bundle
 
 
-async def _gather_trial(peers: Peers, frozen: Frozen, lane: Lane, trial: pb.Trial) -> pb.Bundle:
+async def _gather_trial(peers: Peers, frozen: Frozen, lane: Lane, trial: run_pb2.Trial) -> run_pb2.Bundle:
     """It asks only for what the trial can have, since a run does this thousands of times."""
     bundle, own = new_bundle(frozen, lane, [trial]), Filter(session_id=trial.session_id)
     if trial.turns:
@@ -104,9 +105,9 @@ async def _gather_trial(peers: Peers, frozen: Frozen, lane: Lane, trial: pb.Tria
     return bundle
 
 
-def _announce(judgment: judge_pb2.Judgment) -> pb.Event:
+def _announce(judgment: judge_pb2.Judgment) -> run_pb2.Event:
     verdict = name_of(judge_pb2.Verdict, judgment.verdict).lower()
-    return pb.Event(
+    return run_pb2.Event(
         at=clock.stamp(),
         agent_id=judgment.agent_id,
         repetition=judgment.repetition,
@@ -118,8 +119,8 @@ def _announce(judgment: judge_pb2.Judgment) -> pb.Event:
 
 
 async def _judge(
-    peers: Peers, frozen: Frozen, lane: Lane, bundle: pb.Bundle, path: str
-) -> tuple[Seal, list[pb.Event]]:
+    peers: Peers, frozen: Frozen, lane: Lane, bundle: run_pb2.Bundle, path: str
+) -> tuple[Seal, list[run_pb2.Event]]:
     """Stores the bundle under this path, and its judgments beside their trials."""
     artifacts, folder, spec = peers.artifacts, lane_folder(lane), frozen.spec
 
@@ -153,7 +154,7 @@ async def _judge(
     return seal, [_announce(judgment) for judgment in judgments]
 
 
-async def seal_lane(peers: Peers, frozen: Frozen, lease: store.Lease, trials: list[pb.Trial]) -> None:
+async def seal_lane(peers: Peers, frozen: Frozen, lease: store.Lease, trials: list[run_pb2.Trial]) -> None:
     lane = lease.lane
     bundle = await _gather_lane(peers, frozen, lane, trials)
     seal, events = await _judge(peers, frozen, lane, bundle, f"{lane_folder(lane)}/bundle.json")
@@ -181,7 +182,7 @@ def _seals(connection: sa.Connection, artifacts: ArtifactStore, run_id: str) -> 
     for lease in store.lanes_of(connection, run_id):
         lane = lease.lane
         if lane.HasField("bundle"):
-            files = artifacts.read_record(lane.bundle.digest, pb.Bundle).artifacts
+            files = artifacts.read_record(lane.bundle.digest, run_pb2.Bundle).artifacts
             found.append(
                 Seal(
                     bundle=lane.bundle,
@@ -196,16 +197,16 @@ def _seals(connection: sa.Connection, artifacts: ArtifactStore, run_id: str) -> 
     return found
 
 
-def _evidence(artifacts: ArtifactStore, run: Run, seals: list[Seal]) -> pb.Evidence:
-    evidence = pb.Evidence(
+def _evidence(artifacts: ArtifactStore, run: Run, seals: list[Seal]) -> run_pb2.Evidence:
+    evidence = run_pb2.Evidence(
         format=FORMAT,
         run_id=run.run_id,
         manifest=_stored(artifacts, "manifest.json", run.manifest_digest),
         readiness=_stored(artifacts, "readiness.json", run.readiness_digest),
-        artifacts=artifacts.read_record(run.readiness_digest, pb.Readiness).files,
+        artifacts=artifacts.read_record(run.readiness_digest, run_pb2.Readiness).files,
         sealed_at=clock.stamp(),
     )
-    manifest = artifacts.read_record(run.manifest_digest, pb.Manifest)
+    manifest = artifacts.read_record(run.manifest_digest, run_pb2.Manifest)
     if manifest.HasField("cohort_boundary"):
         evidence.artifacts.append(manifest.cohort_boundary)
     for seal in seals:

@@ -4,8 +4,7 @@ import asyncio
 from dataclasses import dataclass
 
 from counterfoil.rpc.channels import LONG_POLL_SECONDS
-from counterfoil.v1 import ledger_pb2, review_pb2, submitter_pb2
-from counterfoil.v1 import run_pb2 as pb
+from counterfoil.v1 import ledger_pb2, review_pb2, run_pb2, submitter_pb2
 from counterfoil.v1.purchase_pb2 import Ask, Refusal
 from counterfoil_dispatcher.executors.sessions import close_session, open_session
 from counterfoil_dispatcher.peers import Peers, once_attached
@@ -29,7 +28,7 @@ class ItemExecutor:
             case actions.SubmitPlan(item):
                 await self._submit_plan(step, item)
             case actions.ReviewRecovered(item):
-                item.status = pb.ITEM_STATUS_DONE
+                item.status = run_pb2.ITEM_STATUS_DONE
                 await self._ask_review(step, item, review_pb2.REVIEW_SUBJECT_OUTPUT)
             case actions.AwaitReview(item):
                 await self._await_review(step, item)
@@ -47,7 +46,7 @@ class ItemExecutor:
                 await self._decline_ask(step, refusal)
 
     async def _ask_review(
-        self, step: Step, item: pb.Item, subject: review_pb2.ReviewSubject.ValueType
+        self, step: Step, item: run_pb2.Item, subject: review_pb2.ReviewSubject.ValueType
     ) -> None:
         question = items.question_about(step, item, subject)
         if question and step.halt:
@@ -56,7 +55,7 @@ class ItemExecutor:
             asked = await self.peers.review.RequestReview(review_pb2.RequestReviewRequest(question=question))
             items.enter_review(step, item, asked.review)
 
-    async def _read_plan(self, step: Step, item: pb.Item) -> submitter_pb2.CheckPlanResponse:
+    async def _read_plan(self, step: Step, item: run_pb2.Item) -> submitter_pb2.CheckPlanResponse:
         if step.is_hosted:
             completed = await self.peers.submitter.CompletePlan(
                 hosting.completion_of(step, item, self.binding_id)
@@ -73,17 +72,17 @@ class ItemExecutor:
         checked: submitter_pb2.CheckPlanResponse = await self.peers.submitter.CheckPlan(wanted)
         return checked
 
-    async def _check_plan(self, step: Step, item: pb.Item) -> None:
-        step.trial.phase = pb.PHASE_READY_FOR_REVIEW
+    async def _check_plan(self, step: Step, item: run_pb2.Item) -> None:
+        step.trial.phase = run_pb2.PHASE_READY_FOR_REVIEW
         with once_attached():
             checked = await self._read_plan(step, item)
         if problem := checked.problem.message or items.plan_problem(step, item, checked.request):
             items.send_back(step, item, "plan_invalid", problem)
             return
-        item.plan_content_sha256, item.status = checked.request.content_sha256, pb.ITEM_STATUS_CLEARED
+        item.plan_content_sha256, item.status = checked.request.content_sha256, run_pb2.ITEM_STATUS_CLEARED
         await self._ask_review(step, item, review_pb2.REVIEW_SUBJECT_PLAN)
 
-    async def _submit_plan(self, step: Step, item: pb.Item) -> None:
+    async def _submit_plan(self, step: Step, item: run_pb2.Item) -> None:
         permit_id = purchases.permit_id_of(step, item)
         # A dispatcher that died just after sending has left no word of it but the ledger's.
         tries = await self.peers.submissions(ledger_pb2.Filter(permit_id=permit_id))
@@ -105,15 +104,15 @@ class ItemExecutor:
                 return
         hosting.take_sent(step, item)
 
-    async def _await_review(self, step: Step, item: pb.Item) -> None:
-        of_plan = item.status == pb.ITEM_STATUS_PLAN_IN_REVIEW
+    async def _await_review(self, step: Step, item: run_pb2.Item) -> None:
+        of_plan = item.status == run_pb2.ITEM_STATUS_PLAN_IN_REVIEW
         wanted = review_pb2.AwaitReviewRequest(
             review_id=item.plan_review_id if of_plan else item.output_review_id,
             wait_seconds=_patience(step),
         )
         items.take_review(step, item, (await self.peers.review.AwaitReview(wanted)).review)
 
-    async def _await_media(self, step: Step, item: pb.Item) -> None:
+    async def _await_media(self, step: Step, item: run_pb2.Item) -> None:
         under_permit = ledger_pb2.Filter(permit_id=purchases.permit_id_of(step, item))
         wanted = ledger_pb2.AwaitSubmissionsRequest(
             filter=under_permit, until_settled=True, wait_seconds=_patience(step)
@@ -127,7 +126,7 @@ class ItemExecutor:
         if purchases.take_purchase(step, item, submissions, refusals):
             await self._ask_review(step, item, review_pb2.REVIEW_SUBJECT_OUTPUT)
 
-    async def _permit_ask(self, step: Step, item: pb.Item) -> None:
+    async def _permit_ask(self, step: Step, item: run_pb2.Item) -> None:
         permit = purchases.permit_for(step, item)
         granted = await self.peers.ledger.GrantPermit(ledger_pb2.GrantPermitRequest(permit=permit))
         item.permit_id = item.permit_id or permit.id

@@ -8,8 +8,7 @@ from counterfoil.artifacts.trees import tree_of
 from counterfoil.documents.document import MAX_FILE_BYTES
 from counterfoil.formats.workspace import CHECKPOINT_FILE, TASK_FILE
 from counterfoil.rpc.channels import LONG_POLL_SECONDS
-from counterfoil.v1 import ledger_pb2, submitter_pb2
-from counterfoil.v1 import run_pb2 as pb
+from counterfoil.v1 import ledger_pb2, run_pb2, submitter_pb2
 from counterfoil.v1.purchase_pb2 import Submission
 from counterfoil.v1.runner_pb2 import TurnOrder, TurnReport
 from counterfoil_dispatcher.executors.cross_check import cross_check
@@ -49,7 +48,7 @@ class TurnExecutor:
             case actions.Generate():
                 await self._generate(step)
             case actions.AbandonTurn():
-                await self._end(step, TurnReport(ending=pb.ENDING_INTERRUPTED))
+                await self._end(step, TurnReport(ending=run_pb2.ENDING_INTERRUPTED))
             case actions.StopTurn():
                 await self._end(step, await self._stop(step))
             case actions.CrossCheck():
@@ -58,7 +57,7 @@ class TurnExecutor:
     async def _keep(self, step: Step, name: str, data: bytes) -> None:
         turns.keep_files(step, [await asyncio.to_thread(self.peers.artifacts.put_named, name, data)])
 
-    async def _open(self, step: Step, phase: pb.Phase.ValueType, item: pb.Item | None) -> None:
+    async def _open(self, step: Step, phase: run_pb2.Phase.ValueType, item: run_pb2.Item | None) -> None:
         opened = await open_session(self.peers, step, self.runner.binding_id, item)
         if opened is None:
             return
@@ -78,7 +77,7 @@ class TurnExecutor:
         wanted = purchases.in_case(step) if len(indexed) == 1 else in_lane(step.lane)
         return await self.peers.submissions(wanted)
 
-    async def _order(self, step: Step, turn: pb.Turn) -> TurnOrder:
+    async def _order(self, step: Step, turn: run_pb2.Turn) -> TurnOrder:
         workflow, spec, artifacts = step.workflow, step.frozen.spec, self.peers.artifacts
         files = [*workflow.workspace.files, *pack.given_files(step)]
         if not step.is_plain:
@@ -119,7 +118,7 @@ class TurnExecutor:
         with once_attached():
             await self.peers.submitter.Generate(wanted)
         await close_session(self.peers, step.workflow.session_id)
-        open_trial.end_turn(step, TurnReport(ending=pb.ENDING_COMPLETED))
+        open_trial.end_turn(step, TurnReport(ending=run_pb2.ENDING_COMPLETED))
 
     async def _await(self, step: Step) -> None:
         """Returns when the turn ends or, under the plain protocol, when the agent asks to buy."""
@@ -176,11 +175,11 @@ class TurnExecutor:
         await close_session(self.peers, step.workflow.session_id)
         turn_id = step.trial.turns[-1].id
         if not self.runner.has(turn_id):
-            return TurnReport(ending=pb.ENDING_INTERRUPTED)
+            return TurnReport(ending=run_pb2.ENDING_INTERRUPTED)
         self.runner.stop(turn_id)
         return await asyncio.shield(self.runner.report(turn_id))
 
-    async def _mishap(self, step: Step) -> pb.Blocker | None:
+    async def _mishap(self, step: Step) -> run_pb2.Blocker | None:
         if lost := mishaps.lost_proxy(step.trial.turns[-1], self.peers.submitters.lost_at):
             return lost
         calls = await self.peers.model_calls(purchases.in_case(step))
@@ -204,5 +203,5 @@ class TurnExecutor:
         turns.end_turn(step, report, checkpoint, refusals)
         if turns.may_have_been_stopped(step) and (mishap := await self._mishap(step)):
             step.trial.blocker.CopyFrom(mishap)
-        if step.is_plain and report.ending == pb.ENDING_COMPLETED:
+        if step.is_plain and report.ending == run_pb2.ENDING_COMPLETED:
             await self._keep(step, CHECKPOINT_FILE, pack.hosts_checkpoint(step))

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 from counterfoil.formats.config import Config
 from counterfoil.formats.registry import Registry
-from counterfoil.v1 import purchase_pb2
-from counterfoil.v1 import run_pb2 as pb
+from counterfoil.v1 import purchase_pb2, run_pb2
 from counterfoil.v1.artifacts_pb2 import ArtifactRef
 from counterfoil.v1.kinds import CITED
 from counterfoil.v1.purchase_pb2 import Submission
@@ -31,7 +30,7 @@ class Wanted:
 
 @dataclass(frozen=True)
 class Citation:
-    item: pb.Item
+    item: run_pb2.Item
     submissions: Sequence[Submission] = ()
     reviews: Sequence[Review] = ()
 
@@ -53,7 +52,7 @@ def _is_same_purchase(wanted: Wanted, bought: Submission, history: Sequence[Past
     ) and all(name in used and used[name].digest == wanted.inputs[name] for name in item.uses)
 
 
-def _still_open(wanted: Wanted, last: Submission) -> pb.Blocker | None:
+def _still_open(wanted: Wanted, last: Submission) -> run_pb2.Blocker | None:
     """An item that may yet turn out bought is not bought again.
 
     The ledger's freeze is not enough: the repair may name another provider, or the task may be found,
@@ -67,17 +66,17 @@ def _still_open(wanted: Wanted, last: Submission) -> pb.Blocker | None:
         code, detail = "task_unfinished", f"{last.id} is still under way"
     else:
         return None
-    return pb.Blocker(
+    return run_pb2.Blocker(
         code=code,
-        owner=pb.OWNER_DOWNSTREAM_SERVICE,
+        owner=run_pb2.OWNER_DOWNSTREAM_SERVICE,
         detail=f"{detail}, and was sent for this very item in run {last.run_id}.\n"
         f"Look it up with: counterfoil ledger reconcile {last.id}",
         evidence_refs=[last.id],
     )
 
 
-def _origin(outputs: Iterable[ArtifactRef], bought: Submission) -> pb.Origin:
-    return pb.Origin(
+def _origin(outputs: Iterable[ArtifactRef], bought: Submission) -> run_pb2.Origin:
+    return run_pb2.Origin(
         kind=CITED,
         source_run_id=bought.run_id,
         digests=[ref.digest for ref in outputs],
@@ -86,7 +85,7 @@ def _origin(outputs: Iterable[ArtifactRef], bought: Submission) -> pb.Origin:
     )
 
 
-def _cited(wanted: Wanted, earlier: pb.Item, bought: Submission, review: Review | None) -> pb.Item:
+def _cited(wanted: Wanted, earlier: run_pb2.Item, bought: Submission, review: Review | None) -> run_pb2.Item:
     """Without an approval under the present rubric, it is reviewed before anything is made from it."""
     item = wanted.registry.case(wanted.case_id).items[wanted.item_id]
     approved = wanted.unapproved.isdisjoint(item.uses) and (
@@ -98,10 +97,10 @@ def _cited(wanted: Wanted, earlier: pb.Item, bought: Submission, review: Review 
         )
     )
     outputs = outputs_of(earlier, bought)
-    return pb.Item(
+    return run_pb2.Item(
         id=earlier.id,
         kind=earlier.kind,
-        status=pb.ITEM_STATUS_DONE if approved else pb.ITEM_STATUS_RECOVERED,
+        status=run_pb2.ITEM_STATUS_DONE if approved else run_pb2.ITEM_STATUS_RECOVERED,
         plan=earlier.plan,
         completed_plan=earlier.completed_plan if earlier.HasField("completed_plan") else None,
         filled_in=earlier.filled_in,
@@ -117,7 +116,7 @@ def _cited(wanted: Wanted, earlier: pb.Item, bought: Submission, review: Review 
     )
 
 
-def _tries_at(item: pb.Item, history: Sequence[PastLane]) -> list[Submission]:
+def _tries_at(item: run_pb2.Item, history: Sequence[PastLane]) -> list[Submission]:
     """None for an item that never had a permit. What was bought without one is a reviewer's."""
     return [each for past in history if item.permit_id for each in past.submissions.get(item.permit_id, ())]
 
@@ -126,15 +125,15 @@ def _review(review_id: str, history: Sequence[PastLane]) -> Review | None:
     return next((past.reviews[review_id] for past in history if review_id in past.reviews), None)
 
 
-def _reviews_of(item: pb.Item, history: Sequence[PastLane]) -> list[Review]:
+def _reviews_of(item: run_pb2.Item, history: Sequence[PastLane]) -> list[Review]:
     return list(
         filter(None, (_review(each, history) for each in (item.plan_review_id, item.output_review_id)))
     )
 
 
-def as_it_was(item: pb.Item, history: Sequence[PastLane]) -> Citation:
+def as_it_was(item: run_pb2.Item, history: Sequence[PastLane]) -> Citation:
     """An item of a case that the repair reads and does not run, with the records behind it."""
-    tries, cited = _tries_at(item, history), pb.Item()
+    tries, cited = _tries_at(item, history), run_pb2.Item()
     cited.CopyFrom(item)
     if item.outputs and tries:
         cited.origin.CopyFrom(_origin(item.outputs, tries[-1]))
@@ -152,7 +151,9 @@ def citation_of(wanted: Wanted, history: Sequence[PastLane]) -> Citation | None:
             continue
         seen.add(earlier.permit_id)
         if blocker := _still_open(wanted, tries[-1]):
-            item = pb.Item(id=earlier.id, kind=earlier.kind, status=pb.ITEM_STATUS_BLOCKED, blocker=blocker)
+            item = run_pb2.Item(
+                id=earlier.id, kind=earlier.kind, status=run_pb2.ITEM_STATUS_BLOCKED, blocker=blocker
+            )
             item.plan_content_sha256 = earlier.plan_content_sha256
             return Citation(item)
         review = _review(earlier.output_review_id, history)

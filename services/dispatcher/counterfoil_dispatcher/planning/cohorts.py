@@ -10,8 +10,7 @@ from counterfoil.errors import Conflict
 from counterfoil.formats.decisions import BOUNDARY_FILE, scope_of
 from counterfoil.identity import digest_of_bytes, digest_of_json, record_to_json
 from counterfoil.money import format_amount
-from counterfoil.v1 import cohort_pb2 as pb
-from counterfoil.v1 import ledger_pb2
+from counterfoil.v1 import cohort_pb2, ledger_pb2
 from counterfoil.v1.artifacts_pb2 import ArtifactRef
 from counterfoil.v1.dispatcher_pb2 import RUN_STATUS_PLANNED, Run
 from counterfoil.v1.names import name_of
@@ -28,8 +27,8 @@ _HOW_COSTS_ADD_UP = (
 )
 
 
-def _open_cost(record: Submission | ModelCall) -> pb.OpenCost:
-    cost = pb.OpenCost(
+def _open_cost(record: Submission | ModelCall) -> cohort_pb2.OpenCost:
+    cost = cohort_pb2.OpenCost(
         id=record.id,
         run_id=record.run_id,
         agent_id=record.agent_id,
@@ -50,8 +49,8 @@ def _open_cost(record: Submission | ModelCall) -> pb.OpenCost:
     return cost
 
 
-async def _null_costs(peers: Peers, runs: Sequence[Run]) -> list[pb.OpenCost]:
-    costs: list[pb.OpenCost] = []
+async def _null_costs(peers: Peers, runs: Sequence[Run]) -> list[cohort_pb2.OpenCost]:
+    costs: list[cohort_pb2.OpenCost] = []
     for run in runs:
         wanted = ledger_pb2.Filter(run_id=run.run_id)
         records: list[Submission | ModelCall] = [
@@ -62,10 +61,10 @@ async def _null_costs(peers: Peers, runs: Sequence[Run]) -> list[pb.OpenCost]:
     return costs
 
 
-def _accounts(balances: Sequence[ledger_pb2.Balance]) -> Iterator[pb.CarriedAccount]:
+def _accounts(balances: Sequence[ledger_pb2.Balance]) -> Iterator[cohort_pb2.CarriedAccount]:
     for balance in (each for each in balances if each.authorization.subject.startswith("suite:")):
         for account in (balance.total, *balance.agents):
-            yield pb.CarriedAccount(
+            yield cohort_pb2.CarriedAccount(
                 authorization_id=balance.authorization.id,
                 subject=balance.authorization.subject,
                 agent_id=account.agent_id,
@@ -77,8 +76,8 @@ def _accounts(balances: Sequence[ledger_pb2.Balance]) -> Iterator[pb.CarriedAcco
             )
 
 
-def _decision(decision: ledger_pb2.Decision) -> pb.BoundaryDecision:
-    return pb.BoundaryDecision(
+def _decision(decision: ledger_pb2.Decision) -> cohort_pb2.BoundaryDecision:
+    return cohort_pb2.BoundaryDecision(
         id=decision.id,
         code=decision.new_cohort.code,
         decided_by=decision.decided_by,
@@ -89,9 +88,9 @@ def _decision(decision: ledger_pb2.Decision) -> pb.BoundaryDecision:
     )
 
 
-def _hashes(spec: RunSpec, spec_digest: str) -> pb.BoundaryHashes:
+def _hashes(spec: RunSpec, spec_digest: str) -> cohort_pb2.BoundaryHashes:
     mode = {"execution_mode": spec.execution_mode, "evaluation_profile": spec.evaluation_profile}
-    return pb.BoundaryHashes(
+    return cohort_pb2.BoundaryHashes(
         inputs=spec.suite_digest,
         dataset=spec.dataset_digest,
         specification=spec_digest,
@@ -100,9 +99,9 @@ def _hashes(spec: RunSpec, spec_digest: str) -> pb.BoundaryHashes:
     )
 
 
-def _start(manifest: Manifest, readiness: Readiness, members: Sequence[str]) -> pb.JointStart:
+def _start(manifest: Manifest, readiness: Readiness, members: Sequence[str]) -> cohort_pb2.JointStart:
     starting = [each.agent_id for each in manifest.spec.participants]
-    return pb.JointStart(
+    return cohort_pb2.JointStart(
         run_id=manifest.run_id,
         planned_at=manifest.created_at,
         execution_mode=manifest.spec.execution_mode,
@@ -116,7 +115,7 @@ def _start(manifest: Manifest, readiness: Readiness, members: Sequence[str]) -> 
 
 async def _draw(
     peers: Peers, cohort: ledger_pb2.GetCohortResponse, manifest: Manifest, readiness: Readiness
-) -> pb.CohortBoundary:
+) -> cohort_pb2.CohortBoundary:
     spec, source_id = manifest.spec, cohort.decision.new_cohort.source_cohort_id
     source = await peers.ledger.GetCohort(ledger_pb2.GetCohortRequest(cohort_id=source_id))
     balances = await peers.ledger.GetBalances(ledger_pb2.GetBalancesRequest())
@@ -126,15 +125,15 @@ async def _draw(
     ]
     null_costs = await _null_costs(peers, earlier)
     members = sorted({*cohort.participants, *(each.agent_id for each in spec.participants)})
-    return pb.CohortBoundary(
+    return cohort_pb2.CohortBoundary(
         format=FORMAT,
         decision=_decision(cohort.decision),
-        source=pb.SourceCohort(
+        source=cohort_pb2.SourceCohort(
             cohort_id=source_id,
             run_ids=[run.run_id for run in earlier if run.cohort_id == source_id],
             abandoned_scopes=[scope_of(source_id, agent_id) for agent_id in source.participants],
         ),
-        cohort=pb.BegunCohort(
+        cohort=cohort_pb2.BegunCohort(
             cohort_id=cohort.cohort_id,
             participants=members,
             scopes=[scope_of(cohort.cohort_id, agent_id) for agent_id in members],
@@ -145,7 +144,7 @@ async def _draw(
         hashes=_hashes(spec, manifest.spec_digest),
         start=_start(manifest, readiness, members),
         inherited_unknowns=[cost for cost in null_costs if cost.state == "UNKNOWN"],
-        earlier_costs=pb.EarlierCosts(
+        earlier_costs=cohort_pb2.EarlierCosts(
             accounts=_accounts(balances.balances), null_costs=null_costs, rule=_HOW_COSTS_ADD_UP
         ),
         written_at=clock.stamp(),

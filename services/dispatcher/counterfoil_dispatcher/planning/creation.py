@@ -5,7 +5,7 @@ import time
 
 from counterfoil.errors import InputError
 from counterfoil.formats.registry import Registry
-from counterfoil.v1 import dispatcher_pb2 as pb
+from counterfoil.v1 import dispatcher_pb2
 from counterfoil.v1.judge_pb2 import PlanCasesRequest
 from counterfoil.v1.kinds import OPEN
 from counterfoil.v1.ledger_pb2 import GetBalancesRequest, GetCohortRequest
@@ -25,16 +25,16 @@ from counterfoil_dispatcher.planning.manifest import (
 from counterfoil_dispatcher.readiness.profiles import canonical_profile, host_isolation, require_profile
 
 
-def _original_lanes(spec: RunSpec) -> list[pb.Lane]:
+def _original_lanes(spec: RunSpec) -> list[dispatcher_pb2.Lane]:
     return [
-        pb.Lane(agent_id=participant.agent_id, repetition=repetition)
+        dispatcher_pb2.Lane(agent_id=participant.agent_id, repetition=repetition)
         for participant in spec.participants
         for repetition in range(1, spec.repetitions + 1)
     ]
 
 
 async def _authorization(
-    peers: Peers, request: pb.CreateRunRequest, registry: Registry, case_ids: list[str]
+    peers: Peers, request: dispatcher_pb2.CreateRunRequest, registry: Registry, case_ids: list[str]
 ) -> str:
     spec = request.spec
     subject = request.budget_subject or f"suite:{spec.suite_id}"
@@ -46,16 +46,18 @@ async def _authorization(
     return authorization_for(spec, balances.balances, buys=buys)
 
 
-def _record_of(peers: Peers, manifest: Manifest, readiness: Readiness, *, dry_run: bool) -> pb.Run:
+def _record_of(
+    peers: Peers, manifest: Manifest, readiness: Readiness, *, dry_run: bool
+) -> dispatcher_pb2.Run:
     spec = manifest.spec
-    return pb.Run(
+    return dispatcher_pb2.Run(
         run_id=manifest.run_id,
-        status=pb.RUN_STATUS_PLANNED if dry_run else pb.RUN_STATUS_INTERRUPTED,
+        status=dispatcher_pb2.RUN_STATUS_PLANNED if dry_run else dispatcher_pb2.RUN_STATUS_INTERRUPTED,
         suite_id=spec.suite_id,
         suite_version=spec.suite_version,
         agent_ids=[participant.agent_id for participant in spec.participants],
         trigger=manifest.trigger,
-        tally=pb.Tally(planned=len(manifest.trials)),
+        tally=dispatcher_pb2.Tally(planned=len(manifest.trials)),
         manifest_digest=peers.artifacts.put_record(manifest),
         readiness_digest=peers.artifacts.put_record(readiness),
         created_at=manifest.created_at,
@@ -71,7 +73,7 @@ def _record_of(peers: Peers, manifest: Manifest, readiness: Readiness, *, dry_ru
     )
 
 
-async def create_run(peers: Peers, request: pb.CreateRunRequest) -> pb.Run:
+async def create_run(peers: Peers, request: dispatcher_pb2.CreateRunRequest) -> dispatcher_pb2.Run:
     if earlier := await peers.database.read(lambda connection: store.run_by_key(connection, request.key)):
         return earlier
     request.dry_run |= request.preview

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from counterfoil.errors import Conflict, InputError
 from counterfoil.formats.config import Config
 from counterfoil.formats.registry import Registry
-from counterfoil.v1 import kinds
-from counterfoil.v1 import run_pb2 as pb
+from counterfoil.v1 import kinds, run_pb2
 from counterfoil.v1.dispatcher_pb2 import Inheritance, Lane, LanePreview
 from counterfoil_dispatcher.planning import allotment, citations
 from counterfoil_dispatcher.planning.lineage import Lineage, PastLane
@@ -18,7 +17,7 @@ from counterfoil_dispatcher.planning.lineage import Lineage, PastLane
 class Rerun:
     """What was asked for."""
 
-    spec: pb.RunSpec
+    spec: run_pb2.RunSpec
     registry: Registry
     config: Config
     case_ids: Sequence[str]
@@ -41,9 +40,11 @@ class Rerun:
                 yield name, given.source
 
 
-def _done(trial: pb.Trial | None, item_id: str) -> pb.Item | None:
+def _done(trial: run_pb2.Trial | None, item_id: str) -> run_pb2.Item | None:
     items = trial.items if trial else ()
-    return next((each for each in items if (each.id, each.status) == (item_id, pb.ITEM_STATUS_DONE)), None)
+    return next(
+        (each for each in items if (each.id, each.status) == (item_id, run_pb2.ITEM_STATUS_DONE)), None
+    )
 
 
 class _Repair:
@@ -89,11 +90,11 @@ class _Repair:
             cited = self.inheritance.items.get(f"{source}/{source_item}")
             item = cited if source in running else _done(self._latest[source], source_item)
             digests[name] = item.outputs[0].digest if item and item.outputs else None
-            if item and item.status == pb.ITEM_STATUS_RECOVERED:
+            if item and item.status == run_pb2.ITEM_STATUS_RECOVERED:
                 unapproved.add(name)
         return citations.Wanted(self._registry, self._rerun.config, case_id, item_id, digests, unapproved)
 
-    def _keep(self, citation: citations.Citation) -> pb.Item:
+    def _keep(self, citation: citations.Citation) -> run_pb2.Item:
         self.inheritance.submissions.extend(citation.submissions)
         self.inheritance.reviews.extend(citation.reviews)
         return citation.item

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from counterfoil.v1 import run_pb2 as pb
+from counterfoil.v1 import run_pb2
 from counterfoil.v1.purchase_pb2 import Refusal
 
 
@@ -18,8 +18,8 @@ class StartAttempt:
 
 @dataclass(frozen=True)
 class OpenTurn:
-    phase: pb.Phase.ValueType
-    item: pb.Item | None = None
+    phase: run_pb2.Phase.ValueType
+    item: run_pb2.Item | None = None
 
 
 @dataclass(frozen=True)
@@ -44,48 +44,48 @@ class CrossCheck:
 
 @dataclass(frozen=True)
 class CheckPlan:
-    item: pb.Item
+    item: run_pb2.Item
 
 
 @dataclass(frozen=True)
 class SubmitPlan:
-    item: pb.Item
+    item: run_pb2.Item
 
 
 @dataclass(frozen=True)
 class ReviewRecovered:
-    item: pb.Item
+    item: run_pb2.Item
 
 
 @dataclass(frozen=True)
 class AwaitReview:
-    item: pb.Item
+    item: run_pb2.Item
 
 
 @dataclass(frozen=True)
 class AwaitMedia:
-    item: pb.Item
+    item: run_pb2.Item
 
 
 @dataclass(frozen=True)
 class BlockItem:
-    item: pb.Item
-    blocker: pb.Blocker
+    item: run_pb2.Item
+    blocker: run_pb2.Blocker
 
 
 @dataclass(frozen=True)
 class EndTrial:
-    blocker: pb.Blocker | None = None
+    blocker: run_pb2.Blocker | None = None
 
 
 @dataclass(frozen=True)
 class TakeAskAsPlan:
-    item: pb.Item
+    item: run_pb2.Item
 
 
 @dataclass(frozen=True)
 class PermitAsk:
-    item: pb.Item
+    item: run_pb2.Item
 
 
 @dataclass(frozen=True)

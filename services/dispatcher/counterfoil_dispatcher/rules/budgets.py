@@ -1,6 +1,6 @@
 """A workflow's turns, time and tokens. The ledger enforces the tokens, before each model call."""
 
-from counterfoil.v1 import run_pb2 as pb
+from counterfoil.v1 import run_pb2
 from counterfoil_dispatcher.rules import actions
 from counterfoil_dispatcher.rules.step import Step
 
@@ -19,21 +19,21 @@ _SPENDERS: dict[type, str] = {
 }
 
 
-def over(what: str, detail: str) -> pb.Blocker:
-    return pb.Blocker(code=f"{what}_budget", owner=pb.OWNER_MODEL, detail=detail)
+def over(what: str, detail: str) -> run_pb2.Blocker:
+    return run_pb2.Blocker(code=f"{what}_budget", owner=run_pb2.OWNER_MODEL, detail=detail)
 
 
-def out_of_time(step: Step) -> pb.Blocker:
+def out_of_time(step: Step) -> run_pb2.Blocker:
     return over("time", f"the workflow has used its {step.limits.minutes:g} minutes")
 
 
-def spent(step: Step) -> pb.Blocker | None:
+def spent(step: Step) -> run_pb2.Blocker | None:
     if step.turns_left <= 0:
         return over("turn", f"the workflow has used its {step.limits.turns} turns")
     return out_of_time(step) if step.seconds_left <= 0 else None
 
 
-def too_late_to_buy(step: Step) -> pb.Blocker | None:
+def too_late_to_buy(step: Step) -> run_pb2.Blocker | None:
     limits = step.limits
     if step.workflow.active_seconds >= LAST_ITEM_SHARE * limits.minutes * 60:
         return over("time", f"90% of the workflow's {limits.minutes:g} minutes are gone")
@@ -62,24 +62,24 @@ def book_time(step: Step, action: actions.Action, seconds: float) -> None:
     step.trial.seconds[spender] = round(step.trial.seconds[spender] + seconds, 3)
 
 
-def blame(step: Step, blocker: pb.Blocker) -> pb.Blocker:
+def blame(step: Step, blocker: run_pb2.Blocker) -> run_pb2.Blocker:
     """Time that went mostly on waiting for others is not the model's doing."""
-    if blocker.code != "time_budget" or blocker.owner != pb.OWNER_MODEL or step.is_open:
+    if blocker.code != "time_budget" or blocker.owner != run_pb2.OWNER_MODEL or step.is_open:
         return blocker
     owners = {
-        "participant": pb.OWNER_MODEL,
-        "review": pb.OWNER_ENVIRONMENT,
-        "provider": pb.OWNER_DOWNSTREAM_SERVICE,
-        "coordination": pb.OWNER_HARNESS,
+        "participant": run_pb2.OWNER_MODEL,
+        "review": run_pb2.OWNER_ENVIRONMENT,
+        "provider": run_pb2.OWNER_DOWNSTREAM_SERVICE,
+        "coordination": run_pb2.OWNER_HARNESS,
     }
     took = {name: sum(trial.seconds.get(name, 0) for trial in step.workflow.trials) for name in owners}
     most = max(took, key=lambda name: took[name])
     detail = f"{blocker.detail}, most of them on {most}" if most != "participant" else blocker.detail
-    return pb.Blocker(code=blocker.code, owner=owners[most], detail=detail)
+    return run_pb2.Blocker(code=blocker.code, owner=owners[most], detail=detail)
 
 
-def unless_agent_took_the_time(step: Step, wait_cut_short: pb.Blocker) -> pb.Blocker:
+def unless_agent_took_the_time(step: Step, wait_cut_short: run_pb2.Blocker) -> run_pb2.Blocker:
     """An agent that leaves its reviewer or its provider no time cannot lay that at their door."""
     blocker = blame(step, out_of_time(step))
     blocker.evidence_refs.extend(wait_cut_short.evidence_refs)
-    return blocker if step.seconds_left <= 0 and blocker.owner == pb.OWNER_MODEL else wait_cut_short
+    return blocker if step.seconds_left <= 0 and blocker.owner == run_pb2.OWNER_MODEL else wait_cut_short

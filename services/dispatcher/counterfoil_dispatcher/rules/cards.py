@@ -2,7 +2,7 @@
 
 from counterfoil.formats.workspace import CHECKPOINT_FILE, TASK_FILE
 from counterfoil.identity import short
-from counterfoil.v1 import run_pb2 as pb
+from counterfoil.v1 import run_pb2
 from counterfoil.v1.names import name_of
 from counterfoil_dispatcher.rules.pack import instruction, status_of
 from counterfoil_dispatcher.rules.step import Step
@@ -44,7 +44,7 @@ def task_card(step: Step, task_digest: str) -> str:
     turn, spec = step.trial.turns[-1], step.frozen.spec
     permit = f"You have the permit for item {turn.item_id}." if turn.item_id else "You have no permit."
     opening = (
-        f"# Task card: {step.trial.case_id}, {name_of(pb.Phase, turn.phase)} "
+        f"# Task card: {step.trial.case_id}, {name_of(run_pb2.Phase, turn.phase)} "
         f"({spec.execution_mode}, {spec.evaluation_profile})\n"
         f"{permit} {instruction(step)}\n"
         f"All of this is also in {TASK_FILE} (sha256 {short(task_digest, 64)}). "

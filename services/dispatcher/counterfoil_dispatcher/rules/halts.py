@@ -2,21 +2,21 @@
 
 from counterfoil import clock
 from counterfoil.formats.decisions import WITHDRAWN_BY_USER
-from counterfoil.v1 import run_pb2 as pb
+from counterfoil.v1 import run_pb2
 from counterfoil.v1.ledger_pb2 import Decision
 
 WITHDRAWAL = "user_withdrawal"
 COHORT_CLOSED = "cohort_closed"
 
 
-def withdrawn(decision: Decision) -> pb.Blocker:
+def withdrawn(decision: Decision) -> run_pb2.Blocker:
     """It has no owner: nobody failed."""
     detail = f"{WITHDRAWN_BY_USER}: by {decision.decided_by}, at {clock.spell_time(decision.decided_at)}"
-    return pb.Blocker(code=WITHDRAWAL, detail=detail, evidence_refs=[decision.id])
+    return run_pb2.Blocker(code=WITHDRAWAL, detail=detail, evidence_refs=[decision.id])
 
 
-def left_behind(cohort_id: str, decision: Decision) -> pb.Blocker:
+def left_behind(cohort_id: str, decision: Decision) -> run_pb2.Blocker:
     detail = f"the run belongs to {cohort_id}, which a decision has left behind"
-    return pb.Blocker(
-        code=COHORT_CLOSED, owner=pb.OWNER_ENVIRONMENT, detail=detail, evidence_refs=[decision.id]
+    return run_pb2.Blocker(
+        code=COHORT_CLOSED, owner=run_pb2.OWNER_ENVIRONMENT, detail=detail, evidence_refs=[decision.id]
     )

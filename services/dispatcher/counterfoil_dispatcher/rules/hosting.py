@@ -1,17 +1,16 @@
 """Host mode: the agent only plans. The host fills in what is frozen and sends it, and writes no prompt."""
 
-from counterfoil.v1 import run_pb2 as pb
-from counterfoil.v1 import submitter_pb2
+from counterfoil.v1 import run_pb2, submitter_pb2
 from counterfoil.v1.artifacts_pb2 import ArtifactRef
 from counterfoil.v1.purchase_pb2 import HostSubmission
 from counterfoil_dispatcher.rules.step import Step
 
 
-def _inputs(step: Step, item: pb.Item) -> dict[str, str]:
+def _inputs(step: Step, item: run_pb2.Item) -> dict[str, str]:
     return {name: ref.digest for name, ref in step.inputs_of(item).items()}
 
 
-def completion_of(step: Step, item: pb.Item, binding_id: str) -> submitter_pb2.CompletePlanRequest:
+def completion_of(step: Step, item: run_pb2.Item, binding_id: str) -> submitter_pb2.CompletePlanRequest:
     """The host overrules a plan only once its author has had the one correction."""
     role = step.role(item)
     return submitter_pb2.CompletePlanRequest(
@@ -25,13 +24,13 @@ def completion_of(step: Step, item: pb.Item, binding_id: str) -> submitter_pb2.C
     )
 
 
-def take_completion(item: pb.Item, completed: submitter_pb2.CompletePlanResponse, size: int) -> None:
+def take_completion(item: run_pb2.Item, completed: submitter_pb2.CompletePlanResponse, size: int) -> None:
     path = f"plans/completed/{item.id}.json"
     item.completed_plan.CopyFrom(ArtifactRef(relative_path=path, digest=completed.plan_digest, size=size))
     item.filled_in[:], item.assistance[:] = completed.filled_in, completed.assistance
 
 
-def submission_of(step: Step, item: pb.Item, binding_id: str) -> submitter_pb2.SubmitPlanRequest:
+def submission_of(step: Step, item: run_pb2.Item, binding_id: str) -> submitter_pb2.SubmitPlanRequest:
     return submitter_pb2.SubmitPlanRequest(
         binding_id=binding_id,
         session_id=step.workflow.session_id,
@@ -44,9 +43,9 @@ def submission_of(step: Step, item: pb.Item, binding_id: str) -> submitter_pb2.S
     )
 
 
-def take_sent(step: Step, item: pb.Item) -> None:
+def take_sent(step: Step, item: run_pb2.Item) -> None:
     item.host_tries += 1
-    item.status, step.trial.phase = pb.ITEM_STATUS_AWAITING_MEDIA, pb.PHASE_WAIT_MEDIA
+    item.status, step.trial.phase = run_pb2.ITEM_STATUS_AWAITING_MEDIA, run_pb2.PHASE_WAIT_MEDIA
     step.note(f"The host sent the plan of {item.id}.")
     for change in item.assistance:
         step.tell(f"Assistance with {item.id}: the host changed {change}.", notable=True)

@@ -2,19 +2,19 @@
 
 from counterfoil.providers.params import differing_param
 from counterfoil.v1 import review_pb2 as review_pb
-from counterfoil.v1 import run_pb2 as pb
+from counterfoil.v1 import run_pb2
 from counterfoil.v1.purchase_pb2 import REFUSAL_REASON_HELD_BACK, PaidRequest, Refusal
 from counterfoil_dispatcher.rules import budgets
 from counterfoil_dispatcher.rules.step import Step
 
 
-def unavailable(step: Step, input_name: str) -> pb.Blocker | None:
+def unavailable(step: Step, input_name: str) -> run_pb2.Blocker | None:
     """Why an input will never exist. Whoever is at fault for its source is at fault here."""
     source = step.source(input_name)
-    if source is None or source.status != pb.ITEM_STATUS_BLOCKED:
+    if source is None or source.status != run_pb2.ITEM_STATUS_BLOCKED:
         return None
     origin = step.case.inputs[input_name].from_
-    return pb.Blocker(
+    return run_pb2.Blocker(
         code="input_missing",
         owner=source.blocker.owner,
         detail=f"input {input_name} comes from {origin}, which is blocked ({source.blocker.code})",
@@ -22,39 +22,43 @@ def unavailable(step: Step, input_name: str) -> pb.Blocker | None:
     )
 
 
-def missing_input(step: Step, item: pb.Item) -> pb.Blocker | None:
+def missing_input(step: Step, item: run_pb2.Item) -> run_pb2.Blocker | None:
     return next(filter(None, (unavailable(step, name) for name in step.case.items[item.id].uses)), None)
 
 
-def block(step: Step, item: pb.Item, blocker: pb.Blocker, *, is_news: bool = True) -> None:
+def block(step: Step, item: run_pb2.Item, blocker: run_pb2.Blocker, *, is_news: bool = True) -> None:
     item.blocker.CopyFrom(blocker)
-    item.status = pb.ITEM_STATUS_BLOCKED
+    item.status = run_pb2.ITEM_STATUS_BLOCKED
     step.trial.stalled_turns = 0
     (step.tell if is_news else step.note)(f"{item.id} is blocked: {blocker.detail}", notable=True)
 
 
-def adopt_plan(step: Step, item: pb.Item) -> None:
+def adopt_plan(step: Step, item: run_pb2.Item) -> None:
     """Takes the plan as it now stands in the workspace. Changed bytes start the checks afresh."""
     path = f"plans/{item.id}.json"
-    item.status = pb.ITEM_STATUS_UNPLANNED
+    item.status = run_pb2.ITEM_STATUS_UNPLANNED
     for ref in () if step.is_plain else step.workflow.workspace.files:
         if ref.relative_path == path:
             item.plan.CopyFrom(ref)
-            item.status = pb.ITEM_STATUS_PLANNED
+            item.status = run_pb2.ITEM_STATUS_PLANNED
 
 
-def send_back(step: Step, item: pb.Item, code: str, why: str, *evidence: str) -> None:
+def send_back(step: Step, item: run_pb2.Item, code: str, why: str, *evidence: str) -> None:
     """A plan gets one clear correction. After that it counts against the agent."""
     item.corrections += 1
     if item.corrections > 1:
-        block(step, item, pb.Blocker(code=code, owner=pb.OWNER_MODEL, detail=why, evidence_refs=evidence))
+        block(
+            step,
+            item,
+            run_pb2.Blocker(code=code, owner=run_pb2.OWNER_MODEL, detail=why, evidence_refs=evidence),
+        )
         return
-    item.status = pb.ITEM_STATUS_UNPLANNED
+    item.status = run_pb2.ITEM_STATUS_UNPLANNED
     redo = f"{item.id} may be asked for once more" if step.is_plain else f"Write plans/{item.id}.json again"
     step.tell(f"{redo}; this is its one correction: {why}", notable=True)
 
 
-def plan_problem(step: Step, item: pb.Item, request: PaidRequest) -> str | None:
+def plan_problem(step: Step, item: run_pb2.Item, request: PaidRequest) -> str | None:
     """Why the permit would not cover the planned request."""
     role = step.role(item)
     if (request.provider, request.model, request.kind) != (
@@ -78,7 +82,7 @@ def plan_problem(step: Step, item: pb.Item, request: PaidRequest) -> str | None:
 
 
 def question_about(
-    step: Step, item: pb.Item, subject: review_pb.ReviewSubject.ValueType
+    step: Step, item: run_pb2.Item, subject: review_pb.ReviewSubject.ValueType
 ) -> review_pb.Question | None:
     """None where the case asks for no review."""
     gates, of_plan = step.case.items[item.id].review, subject == review_pb.REVIEW_SUBJECT_PLAN
@@ -105,22 +109,22 @@ def question_about(
     )
 
 
-def enter_review(step: Step, item: pb.Item, review: review_pb.Review) -> None:
+def enter_review(step: Step, item: run_pb2.Item, review: review_pb.Review) -> None:
     if review.question.after:
-        item.output_review_id, item.status = review.id, pb.ITEM_STATUS_REVIEW_AFTER
+        item.output_review_id, item.status = review.id, run_pb2.ITEM_STATUS_REVIEW_AFTER
         return
     if review.question.subject == review_pb.REVIEW_SUBJECT_PLAN:
-        item.plan_review_id, item.status = review.id, pb.ITEM_STATUS_PLAN_IN_REVIEW
+        item.plan_review_id, item.status = review.id, run_pb2.ITEM_STATUS_PLAN_IN_REVIEW
     else:
-        item.output_review_id, item.status = review.id, pb.ITEM_STATUS_OUTPUT_IN_REVIEW
-    step.trial.phase = pb.PHASE_WAIT_REVIEW
+        item.output_review_id, item.status = review.id, run_pb2.ITEM_STATUS_OUTPUT_IN_REVIEW
+    step.trial.phase = run_pb2.PHASE_WAIT_REVIEW
 
 
-def take_review(step: Step, item: pb.Item, review: review_pb.Review) -> None:
-    of_plan = item.status == pb.ITEM_STATUS_PLAN_IN_REVIEW
+def take_review(step: Step, item: run_pb2.Item, review: review_pb.Review) -> None:
+    of_plan = item.status == run_pb2.ITEM_STATUS_PLAN_IN_REVIEW
     what = f"the {'plan' if of_plan else 'output'} of {item.id}"
     if review.status == review_pb.REVIEW_STATUS_APPROVED:
-        item.status = pb.ITEM_STATUS_CLEARED if of_plan else pb.ITEM_STATUS_DONE
+        item.status = run_pb2.ITEM_STATUS_CLEARED if of_plan else run_pb2.ITEM_STATUS_DONE
         step.tell(f"{review.answer.reviewer.name} approved {what}.")
     elif review.status == review_pb.REVIEW_STATUS_REJECTED:
         unmet = "; ".join(f"{each.id}: {each.note}" for each in review.answer.criteria if not each.met)
@@ -129,20 +133,22 @@ def take_review(step: Step, item: pb.Item, review: review_pb.Review) -> None:
             _hold_back(step, item, why)
             send_back(step, item, "plan_rejected", why, review.id)
         else:
-            block(step, item, _about(review, "output_rejected", pb.OWNER_MODEL, why))
+            block(step, item, _about(review, "output_rejected", run_pb2.OWNER_MODEL, why))
     elif step.seconds_left <= 0 or review.status == review_pb.REVIEW_STATUS_REVOKED:
         why = f"nobody reviewed {what}: {review.why_revoked or review.failure or 'the time ran out'}"
         _hold_back(step, item, why)
-        blocker = _about(review, "review_unanswered", pb.OWNER_ENVIRONMENT, why)
+        blocker = _about(review, "review_unanswered", run_pb2.OWNER_ENVIRONMENT, why)
         block(step, item, blocker if review.failures else budgets.unless_agent_took_the_time(step, blocker))
 
 
-def _hold_back(step: Step, item: pb.Item, why: str) -> None:
+def _hold_back(step: Step, item: run_pb2.Item, why: str) -> None:
     """Has the request refused that was under review, if it is waiting at the proxy."""
     ask = step.workflow.ask
     if ask.id and ask.request.content_sha256 == item.plan_content_sha256:
         ask.declined.CopyFrom(Refusal(reason=REFUSAL_REASON_HELD_BACK, message=f"Refused: {why}."))
 
 
-def _about(review: review_pb.Review, code: str, owner: pb.Owner.ValueType, detail: str) -> pb.Blocker:
-    return pb.Blocker(code=code, owner=owner, detail=detail, evidence_refs=[review.id])
+def _about(
+    review: review_pb.Review, code: str, owner: run_pb2.Owner.ValueType, detail: str
+) -> run_pb2.Blocker:
+    return run_pb2.Blocker(code=code, owner=owner, detail=detail, evidence_refs=[review.id])

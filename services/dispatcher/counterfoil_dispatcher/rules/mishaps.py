@@ -3,62 +3,62 @@
 from collections.abc import Sequence
 from http import HTTPStatus
 
-from counterfoil.v1 import run_pb2 as pb
+from counterfoil.v1 import run_pb2
 from counterfoil.v1.purchase_pb2 import REFUSAL_REASON_UNKNOWN_ROUTE, ModelCall, Refusal
 from counterfoil_dispatcher.rules.purchases import wall_in
 
 _OF_THE_ACCOUNT = (HTTPStatus.UNAUTHORIZED, HTTPStatus.PAYMENT_REQUIRED, HTTPStatus.FORBIDDEN)
 _OF_THE_PROVIDER = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS, *range(500, 600))
 
-PROXY_LOST = pb.Blocker(
+PROXY_LOST = run_pb2.Blocker(
     code="proxy_lost",
-    owner=pb.OWNER_HARNESS,
+    owner=run_pb2.OWNER_HARNESS,
     detail="a submitter went away during the turn, and its connections with it",
 )
 
 
-def lost_proxy(turn: pb.Turn, lost_at_nanoseconds: int) -> pb.Blocker | None:
+def lost_proxy(turn: run_pb2.Turn, lost_at_nanoseconds: int) -> run_pb2.Blocker | None:
     if lost_at_nanoseconds < turn.started_at.ToNanoseconds():
         return None
     return PROXY_LOST
 
 
-def failed_model_call(turn_number: int, calls: Sequence[ModelCall]) -> pb.Blocker | None:
+def failed_model_call(turn_number: int, calls: Sequence[ModelCall]) -> run_pb2.Blocker | None:
     """Only the turn's last call counts: an agent that got an answer afterwards was not stopped."""
     if not calls or calls[-1].turn != turn_number:
         return None
     return _cut_short(calls[-1]) or failure_of_call(calls[-1])
 
 
-def _cut_short(call: ModelCall) -> pb.Blocker | None:
+def _cut_short(call: ModelCall) -> run_pb2.Blocker | None:
     """As if that cap had refused the call."""
     if not call.cut_short:
         return None
     return wall_in([Refusal(id=call.id, reason=call.limited_by, message=call.detail)])
 
 
-def unknown_route(refusals: Sequence[Refusal]) -> pb.Blocker | None:
+def unknown_route(refusals: Sequence[Refusal]) -> run_pb2.Blocker | None:
     """A route that a profile lacks is Counterfoil's gap."""
     for refusal in refusals:
         if refusal.reason == REFUSAL_REASON_UNKNOWN_ROUTE:
-            return pb.Blocker(
+            return run_pb2.Blocker(
                 code="unknown_route",
-                owner=pb.OWNER_HARNESS,
+                owner=run_pb2.OWNER_HARNESS,
                 detail=refusal.message,
                 evidence_refs=[refusal.id],
             )
     return None
 
 
-def failure_of_call(call: ModelCall) -> pb.Blocker | None:
+def failure_of_call(call: ModelCall) -> run_pb2.Blocker | None:
     """None if it was answered, or if what was wrong was the agent's request."""
     unanswered = call.ended and not call.HasField("http_status")
     if call.http_status in _OF_THE_ACCOUNT:
-        owner = pb.OWNER_ENVIRONMENT
+        owner = run_pb2.OWNER_ENVIRONMENT
     elif unanswered or call.http_status in _OF_THE_PROVIDER:
-        owner = pb.OWNER_DOWNSTREAM_SERVICE
+        owner = run_pb2.OWNER_DOWNSTREAM_SERVICE
     else:
         return None
     answer = f"status {call.http_status}" if call.http_status else "no answer"
     detail = f"the turn's last call to {call.model[:100]} got {answer} from {call.provider}"
-    return pb.Blocker(code="model_call_failed", owner=owner, detail=detail, evidence_refs=[call.id])
+    return run_pb2.Blocker(code="model_call_failed", owner=owner, detail=detail, evidence_refs=[call.id])

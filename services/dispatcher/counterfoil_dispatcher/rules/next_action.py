@@ -1,6 +1,6 @@
 """What a lane does next. This is a pure function of its stored state, so any dispatcher can go on."""
 
-from counterfoil.v1 import run_pb2 as pb
+from counterfoil.v1 import run_pb2
 from counterfoil_dispatcher.rules import actions, budgets, plain
 from counterfoil_dispatcher.rules.actions import Action
 from counterfoil_dispatcher.rules.items import missing_input
@@ -30,20 +30,20 @@ def _in_open_case(step: Step) -> Action:
     """One turn, which is taken again if it is interrupted, and then whatever it delivered."""
     if step.open_turn:
         return _during_turn(step)
-    if step.trial.phase == pb.PHASE_WAIT_MEDIA or (step.halt and step.trial.turns):
+    if step.trial.phase == run_pb2.PHASE_WAIT_MEDIA or (step.halt and step.trial.turns):
         return actions.CollectOutputs()
-    return actions.EndTrial(step.halt) if step.halt else actions.OpenTurn(pb.PHASE_EXECUTE_ITEM)
+    return actions.EndTrial(step.halt) if step.halt else actions.OpenTurn(run_pb2.PHASE_EXECUTE_ITEM)
 
 
 def _under_way(step: Step) -> Action | None:
     """Items go one at a time, in order, so only the first unfinished one can be under way."""
     for item in step.unfinished[:1]:
-        if item.status == pb.ITEM_STATUS_AWAITING_MEDIA:
+        if item.status == run_pb2.ITEM_STATUS_AWAITING_MEDIA:
             return actions.AwaitMedia(item)
-        if item.status == pb.ITEM_STATUS_RECOVERED:
+        if item.status == run_pb2.ITEM_STATUS_RECOVERED:
             lacking = missing_input(step, item)
             return actions.BlockItem(item, lacking) if lacking else actions.ReviewRecovered(item)
-        if item.status in (pb.ITEM_STATUS_PLAN_IN_REVIEW, pb.ITEM_STATUS_OUTPUT_IN_REVIEW):
+        if item.status in (run_pb2.ITEM_STATUS_PLAN_IN_REVIEW, run_pb2.ITEM_STATUS_OUTPUT_IN_REVIEW):
             return actions.BlockItem(item, step.halt) if step.halt else actions.AwaitReview(item)
     return None
 
@@ -77,23 +77,23 @@ def _between_turns(step: Step) -> Action:
     return actions.EndTrial(spent) if spent and isinstance(action, actions.OpenTurn) else action
 
 
-def _for_item(step: Step, item: pb.Item) -> Action:
+def _for_item(step: Step, item: run_pb2.Item) -> Action:
     if blocker := missing_input(step, item):
         return actions.BlockItem(item, blocker)
-    if item.status == pb.ITEM_STATUS_UNPLANNED:
-        return actions.OpenTurn(pb.PHASE_PREPARE)
-    if item.status == pb.ITEM_STATUS_PLANNED:
+    if item.status == run_pb2.ITEM_STATUS_UNPLANNED:
+        return actions.OpenTurn(run_pb2.PHASE_PREPARE)
+    if item.status == run_pb2.ITEM_STATUS_PLANNED:
         return actions.CheckPlan(item)
     if not item.accepted_as and (blocker := budgets.too_late_to_buy(step)):
         return actions.BlockItem(item, budgets.blame(step, blocker))
-    return actions.SubmitPlan(item) if step.is_hosted else actions.OpenTurn(pb.PHASE_EXECUTE_ITEM, item)
+    return actions.SubmitPlan(item) if step.is_hosted else actions.OpenTurn(run_pb2.PHASE_EXECUTE_ITEM, item)
 
 
 def _to_finish(step: Step) -> Action:
     """An agent that has said it is done or blocked is prompted again only if there is news."""
-    whole = [turn for turn in step.trial.turns if turn.ending == pb.ENDING_COMPLETED]
+    whole = [turn for turn in step.trial.turns if turn.ending == run_pb2.ENDING_COMPLETED]
     if not whole:
-        return actions.OpenTurn(pb.PHASE_PREPARE)
+        return actions.OpenTurn(run_pb2.PHASE_PREPARE)
     if whole[-1].reported_phase in OVER and not step.trial.news:
         return actions.EndTrial()
-    return actions.OpenTurn(pb.PHASE_FINALIZE)
+    return actions.OpenTurn(run_pb2.PHASE_FINALIZE)

@@ -1,6 +1,6 @@
 """Which of a trial's inputs are not this run's own work."""
 
-from counterfoil.v1 import run_pb2 as pb
+from counterfoil.v1 import run_pb2
 from counterfoil.v1.kinds import GOLDEN
 from counterfoil_dispatcher.rules.step import Step
 
@@ -24,6 +24,6 @@ def note_origins(step: Step) -> None:
     for name, ref in step.inputs().items():
         source = step.source(name)
         if _made_from_golden(step, name):
-            step.trial.input_origins[name].CopyFrom(pb.Origin(kind=GOLDEN, digests=[ref.digest]))
+            step.trial.input_origins[name].CopyFrom(run_pb2.Origin(kind=GOLDEN, digests=[ref.digest]))
         elif source and source.HasField("origin"):
             step.trial.input_origins[name].CopyFrom(source.origin)

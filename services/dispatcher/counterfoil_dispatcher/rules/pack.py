@@ -16,7 +16,7 @@ from counterfoil.formats.open_cases import fill_agent, fillable_of
 from counterfoil.formats.workspace import SUMMARY_FILE, is_hosts_own
 from counterfoil.money import format_amount
 from counterfoil.providers.plan import Plan
-from counterfoil.v1 import run_pb2 as pb
+from counterfoil.v1 import run_pb2
 from counterfoil.v1.artifacts_pb2 import ArtifactRef
 from counterfoil.v1.names import name_of, word_of
 from counterfoil.v1.purchase_pb2 import SUBMISSION_STATE_NOT_SENT, Submission
@@ -26,18 +26,18 @@ from counterfoil_dispatcher.rules.step import Step, item_of
 PROMPT_FILE = "prompt.txt"
 
 _INSTRUCTIONS = {
-    pb.PHASE_PREPARE: (
+    run_pb2.PHASE_PREPARE: (
         "Buy nothing in this turn. For each unplanned item, write the request that you mean to send to "
         'its plan file, as {"route": ..., "body": {...}} with {"$input": NAME} where an input goes, and '
         "end with READY_FOR_REVIEW. If there is nothing to buy, do the task and end with STEP_COMPLETE. "
         "If it cannot or should not be done, end with BLOCKED."
     ),
-    pb.PHASE_EXECUTE_ITEM: (
+    run_pb2.PHASE_EXECUTE_ITEM: (
         "You have a permit for one item. Send its planned request once, and end with WAIT_MEDIA without "
         "waiting for the result. If the request is refused or its outcome is unknown, do not repeat it: "
         "end with BLOCKED."
     ),
-    pb.PHASE_FINALIZE: (
+    run_pb2.PHASE_FINALIZE: (
         f"Buy nothing in this turn. Write what is to be delivered, assess your work from {SUMMARY_FILE}, "
         "and end with STEP_COMPLETE, or with BLOCKED if the task could not be done."
     ),
@@ -58,15 +58,15 @@ def instruction(step: Step) -> str:
     return _INSTRUCTIONS[turn.phase] + (_WHEN_HOSTED if step.is_hosted and step.unfinished else "")
 
 
-def status_of(item: pb.Item) -> str | None:
-    return "accepted" if item.accepted_as else word_of(pb.ItemStatus, item.status)
+def status_of(item: run_pb2.Item) -> str | None:
+    return "accepted" if item.accepted_as else word_of(run_pb2.ItemStatus, item.status)
 
 
 def agents_own(files: Iterable[ArtifactRef]) -> list[ArtifactRef]:
     return [ref for ref in files if not is_hosts_own(ref.relative_path)]
 
 
-def _received(trial: pb.Trial, item: pb.Item) -> list[ArtifactRef]:
+def _received(trial: run_pb2.Trial, item: run_pb2.Item) -> list[ArtifactRef]:
     folder = f"received/{trial.case_id}/"
     return [renamed(ref, folder + ref.relative_path.removeprefix("outputs/")) for ref in item.outputs]
 
@@ -99,7 +99,7 @@ def checkpoint_identity(step: Step) -> dict[str, str]:
     }
 
 
-def _standing(item: pb.Item) -> dict[str, object]:
+def _standing(item: run_pb2.Item) -> dict[str, object]:
     return {
         "kind": item.kind,
         "status": status_of(item),
@@ -111,7 +111,7 @@ def _standing(item: pb.Item) -> dict[str, object]:
     }
 
 
-def _item_entry(step: Step, item: pb.Item) -> dict[str, object]:
+def _item_entry(step: Step, item: run_pb2.Item) -> dict[str, object]:
     role, wanted = step.role(item), step.case.items[item.id]
     return _standing(item) | {
         "provider": role.provider,
@@ -139,7 +139,7 @@ def task_file(step: Step) -> bytes:
             **checkpoint_identity(step),
             "cohort_id": step.frozen.spec.cohort_id,
             "repetition": step.lane.repetition,
-            "phase": name_of(pb.Phase, turn.phase),
+            "phase": name_of(run_pb2.Phase, turn.phase),
             "instruction": instruction(step),
             "prompt": case.prompt.text,
             "subject": case.subject.model_dump(mode="json", by_alias=True) if case.subject else None,
@@ -187,7 +187,7 @@ def _account(tries: Sequence[Submission]) -> dict[str, object]:
     }
 
 
-def indexed(step: Step) -> list[pb.Trial]:
+def indexed(step: Step) -> list[run_pb2.Trial]:
     """The trials of the summary index. A dataset's samples know nothing of one another."""
     alone = step.frozen.registry.sources[step.trial.case_id].sample
     sources = step.frozen.registry.sources
@@ -204,7 +204,7 @@ def _summary(step: Step, submissions: Iterable[Submission]) -> bytes:
         {
             trial.case_id: {
                 "workflow": trial.workflow_id,
-                "phase": name_of(pb.Phase, trial.phase),
+                "phase": name_of(run_pb2.Phase, trial.phase),
                 "blocker": trial.blocker.detail or None,
                 "items": {
                     item.id: _standing(item) | _account(tries[trial.case_id, item.id]) for item in trial.items

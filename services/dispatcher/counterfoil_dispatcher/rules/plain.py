@@ -6,8 +6,7 @@ sees to the same gates as ever, and then permits it or has it refused.
 
 from collections.abc import Sequence
 
-from counterfoil.v1 import purchase_pb2
-from counterfoil.v1 import run_pb2 as pb
+from counterfoil.v1 import purchase_pb2, run_pb2
 from counterfoil.v1.artifacts_pb2 import ArtifactRef
 from counterfoil.v1.purchase_pb2 import Refusal
 from counterfoil_dispatcher.rules import actions, budgets
@@ -29,22 +28,22 @@ _WRONG_REQUESTS = (
 def _began_afresh(step: Step) -> bool:
     """Then the agent has forgotten what it bought, through no fault of its own."""
     return any(item.HasField("origin") for item in step.trial.items) or any(
-        turn.ending not in (pb.ENDING_UNSPECIFIED, pb.ENDING_COMPLETED) for turn in step.trial.turns
+        turn.ending not in (run_pb2.ENDING_UNSPECIFIED, run_pb2.ENDING_COMPLETED) for turn in step.trial.turns
     )
 
 
 def between_turns(step: Step) -> Action:
-    if not any(turn.ending == pb.ENDING_COMPLETED for turn in step.trial.turns):
-        return actions.OpenTurn(pb.PHASE_EXECUTE_ITEM if step.unfinished else pb.PHASE_PREPARE)
+    if not any(turn.ending == run_pb2.ENDING_COMPLETED for turn in step.trial.turns):
+        return actions.OpenTurn(run_pb2.PHASE_EXECUTE_ITEM if step.unfinished else run_pb2.PHASE_PREPARE)
     if not step.unfinished:
         return actions.EndTrial()
     item = step.unfinished[0]
     # An agent may well give up at its first error, so what stopped an earlier item may have stopped this.
-    causes = [each.blocker for each in step.trial.items if each.status == pb.ITEM_STATUS_BLOCKED]
-    owner = next((cause.owner for cause in causes if cause.owner != pb.OWNER_MODEL), pb.OWNER_MODEL)
+    causes = [each.blocker for each in step.trial.items if each.status == run_pb2.ITEM_STATUS_BLOCKED]
+    owner = next((cause.owner for cause in causes if cause.owner != run_pb2.OWNER_MODEL), run_pb2.OWNER_MODEL)
     if _began_afresh(step) and any(each.outputs for each in step.trial.items):
-        owner = pb.OWNER_UNKNOWN
-    unbought = pb.Blocker(code="not_bought", owner=owner, detail="the agent ended without buying it")
+        owner = run_pb2.OWNER_UNKNOWN
+    unbought = run_pb2.Blocker(code="not_bought", owner=owner, detail="the agent ended without buying it")
     setback = item.setback if item.HasField("setback") else None
     return actions.BlockItem(item, missing_input(step, item) or setback or unbought)
 
@@ -54,11 +53,11 @@ def look_again(step: Step) -> None:
 
     A permit outlasts a failed try, and one may have been granted just before the run was interrupted.
     """
-    interrupted = step.trial.turns[-1].ending == pb.ENDING_INTERRUPTED
+    interrupted = step.trial.turns[-1].ending == run_pb2.ENDING_INTERRUPTED
     for item in step.unfinished[:1]:
-        tried_before = item.status == pb.ITEM_STATUS_UNPLANNED and item.submission_id
-        if tried_before or (interrupted and item.status == pb.ITEM_STATUS_CLEARED):
-            item.status = pb.ITEM_STATUS_AWAITING_MEDIA
+        tried_before = item.status == run_pb2.ITEM_STATUS_UNPLANNED and item.submission_id
+        if tried_before or (interrupted and item.status == run_pb2.ITEM_STATUS_CLEARED):
+            item.status = run_pb2.ITEM_STATUS_AWAITING_MEDIA
 
 
 def answer_at_once(step: Step) -> Action | None:
@@ -67,7 +66,10 @@ def answer_at_once(step: Step) -> Action | None:
         return actions.DeclineAsk(ask.declined)
     # A repeat goes to the permit that bought it, where the ledger answers it and counts it.
     for item in step.trial.items:
-        if item.plan_content_sha256 != ask.request.content_sha256 or item.status == pb.ITEM_STATUS_RECOVERED:
+        if (
+            item.plan_content_sha256 != ask.request.content_sha256
+            or item.status == run_pb2.ITEM_STATUS_RECOVERED
+        ):
             continue
         if item.outputs and not missing_input(step, item):
             return actions.PermitAsk(item)
@@ -80,7 +82,7 @@ def answer_at_once(step: Step) -> Action | None:
 
 def for_ask(step: Step) -> Action:
     if not step.unfinished:
-        blocked = [item for item in step.trial.items if item.status == pb.ITEM_STATUS_BLOCKED]
+        blocked = [item for item in step.trial.items if item.status == run_pb2.ITEM_STATUS_BLOCKED]
         why = (
             f"{blocked[-1].id} is blocked: {blocked[-1].blocker.detail}"
             if blocked
@@ -95,17 +97,19 @@ def for_ask(step: Step) -> Action:
             f"the agent was started again and did not repeat its request for {earlier.id}, "
             "so its new request may be for what is already bought"
         )
-        return actions.BlockItem(item, pb.Blocker(code=REWORDED, owner=pb.OWNER_HARNESS, detail=detail))
+        return actions.BlockItem(
+            item, run_pb2.Blocker(code=REWORDED, owner=run_pb2.OWNER_HARNESS, detail=detail)
+        )
     if problem := plan_problem(step, item, request):
         return _decline(
             step, purchase_pb2.REFUSAL_REASON_OUTSIDE_PERMIT, f"the next item is {item.id}, and {problem}"
         )
-    if item.status == pb.ITEM_STATUS_CLEARED and item.plan_content_sha256 == request.content_sha256:
+    if item.status == run_pb2.ITEM_STATUS_CLEARED and item.plan_content_sha256 == request.content_sha256:
         return actions.PermitAsk(item)
     return actions.TakeAskAsPlan(item)
 
 
-def _may_be_reworded(step: Step) -> pb.Item | None:
+def _may_be_reworded(step: Step) -> run_pb2.Item | None:
     """An item that is already bought, that this request would fit, and that this turn has not asked for."""
     for item in step.trial.items:
         forgotten = item.outputs and item.id not in step.workflow.asked_item_ids
@@ -116,7 +120,7 @@ def _may_be_reworded(step: Step) -> pb.Item | None:
 
 def _decline(step: Step, reason: purchase_pb2.RefusalReason.ValueType, why: str) -> Action:
     """It counts against the agent only if the agent could have known better."""
-    if _began_afresh(step) or any(item.status == pb.ITEM_STATUS_BLOCKED for item in step.trial.items):
+    if _began_afresh(step) or any(item.status == run_pb2.ITEM_STATUS_BLOCKED for item in step.trial.items):
         reason = purchase_pb2.REFUSAL_REASON_HELD_BACK
     return actions.DeclineAsk(
         Refusal(reason=reason, message=f"Refused: {why.removeprefix('Refused: ').rstrip('.')}.")
@@ -128,13 +132,15 @@ def note_refusal(step: Step, refusal: Refusal) -> None:
     if not step.unfinished or refusal.reason not in _WRONG_REQUESTS:
         return
     item = step.unfinished[0]
-    if item.HasField("setback") and item.setback.owner != pb.OWNER_MODEL:
+    if item.HasField("setback") and item.setback.owner != run_pb2.OWNER_MODEL:
         return
-    code, owner = REQUEST_REFUSED, pb.OWNER_MODEL
+    code, owner = REQUEST_REFUSED, run_pb2.OWNER_MODEL
     if refusal.reason in _UNPRICED and refusal.request.model == step.role(item).model:
-        code, owner = "no_price", pb.OWNER_FIXTURE
+        code, owner = "no_price", run_pb2.OWNER_FIXTURE
     evidence = [refusal.id] if refusal.id else []
-    item.setback.CopyFrom(pb.Blocker(code=code, owner=owner, detail=refusal.message, evidence_refs=evidence))
+    item.setback.CopyFrom(
+        run_pb2.Blocker(code=code, owner=owner, detail=refusal.message, evidence_refs=evidence)
+    )
 
 
 def note_refusals_by_proxy(step: Step, refusals: Sequence[Refusal]) -> None:
@@ -145,26 +151,26 @@ def note_refusals_by_proxy(step: Step, refusals: Sequence[Refusal]) -> None:
             note_refusal(step, refusal)
 
 
-def stopped_for_rewording(step: Step) -> pb.Blocker | None:
+def stopped_for_rewording(step: Step) -> run_pb2.Blocker | None:
     return next((item.blocker for item in step.trial.items if item.blocker.code == REWORDED), None)
 
 
-def take_ask_as_plan(step: Step, item: pb.Item, size: int) -> None:
+def take_ask_as_plan(step: Step, item: run_pb2.Item, size: int) -> None:
     request = step.workflow.ask.request
     item.plan.CopyFrom(
         ArtifactRef(relative_path=f"plans/{item.id}.json", digest=request.stored_digest, size=size)
     )
-    item.plan_content_sha256, item.status = request.content_sha256, pb.ITEM_STATUS_CLEARED
+    item.plan_content_sha256, item.status = request.content_sha256, run_pb2.ITEM_STATUS_CLEARED
 
 
-def after_permit(step: Step, item: pb.Item, withheld: Refusal | None) -> None:
+def after_permit(step: Step, item: run_pb2.Item, withheld: Refusal | None) -> None:
     if withheld:
         step.workflow.ask.declined.CopyFrom(withheld)
         return
     step.workflow.ClearField("ask")
     if item.id not in step.workflow.asked_item_ids:
         step.workflow.asked_item_ids.append(item.id)
-    if item.status == pb.ITEM_STATUS_CLEARED:
-        item.status = pb.ITEM_STATUS_AWAITING_MEDIA
-        step.trial.phase = pb.PHASE_EXECUTE_ITEM
+    if item.status == run_pb2.ITEM_STATUS_CLEARED:
+        item.status = run_pb2.ITEM_STATUS_AWAITING_MEDIA
+        step.trial.phase = run_pb2.PHASE_EXECUTE_ITEM
         step.note(f"Permit for {item.id}.")

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 
 from counterfoil.identity import derived_id, digest_of_bytes
 from counterfoil.money import format_money
-from counterfoil.v1 import ledger_pb2, purchase_pb2
-from counterfoil.v1 import run_pb2 as pb
+from counterfoil.v1 import ledger_pb2, purchase_pb2, run_pb2
 from counterfoil.v1.artifacts_pb2 import ArtifactRef
 from counterfoil.v1.names import word_of
 from counterfoil.v1.purchase_pb2 import Refusal, Submission
@@ -14,39 +13,39 @@ from counterfoil_dispatcher.rules import budgets, halts
 from counterfoil_dispatcher.rules.items import adopt_plan, block
 from counterfoil_dispatcher.rules.step import OVER, Step
 
-_Fault = tuple[str, pb.Owner.ValueType]
+_Fault = tuple[str, run_pb2.Owner.ValueType]
 
 # Refusals that no other request of the agent's could have avoided.
 _WALLS: dict[int, _Fault] = {
-    purchase_pb2.REFUSAL_REASON_NO_AUTHORIZATION: ("no_authorization", pb.OWNER_ENVIRONMENT),
-    purchase_pb2.REFUSAL_REASON_WRONG_CURRENCY: ("no_authorization", pb.OWNER_ENVIRONMENT),
-    purchase_pb2.REFUSAL_REASON_OVER_CALL_CAP: ("over_cap", pb.OWNER_ENVIRONMENT),
-    purchase_pb2.REFUSAL_REASON_OVER_AGENT_CAP: ("over_cap", pb.OWNER_ENVIRONMENT),
-    purchase_pb2.REFUSAL_REASON_OVER_TOTAL_CAP: ("over_cap", pb.OWNER_ENVIRONMENT),
-    purchase_pb2.REFUSAL_REASON_QUOTA_EXHAUSTED: ("quota_exhausted", pb.OWNER_FIXTURE),
-    purchase_pb2.REFUSAL_REASON_CHANNEL_FROZEN: ("channel_frozen", pb.OWNER_DOWNSTREAM_SERVICE),
-    purchase_pb2.REFUSAL_REASON_REPEATS_UNKNOWN: ("repeats_unknown", pb.OWNER_DOWNSTREAM_SERVICE),
-    purchase_pb2.REFUSAL_REASON_OVER_TOKEN_BUDGET: ("token_budget", pb.OWNER_MODEL),
-    purchase_pb2.REFUSAL_REASON_SESSION_ENDED: ("session_ended", pb.OWNER_HARNESS),
-    purchase_pb2.REFUSAL_REASON_CANNOT_RECORD: ("cannot_record", pb.OWNER_HARNESS),
-    purchase_pb2.REFUSAL_REASON_WITHDRAWN: (halts.WITHDRAWAL, pb.OWNER_UNSPECIFIED),
-    purchase_pb2.REFUSAL_REASON_COHORT_CLOSED: (halts.COHORT_CLOSED, pb.OWNER_ENVIRONMENT),
+    purchase_pb2.REFUSAL_REASON_NO_AUTHORIZATION: ("no_authorization", run_pb2.OWNER_ENVIRONMENT),
+    purchase_pb2.REFUSAL_REASON_WRONG_CURRENCY: ("no_authorization", run_pb2.OWNER_ENVIRONMENT),
+    purchase_pb2.REFUSAL_REASON_OVER_CALL_CAP: ("over_cap", run_pb2.OWNER_ENVIRONMENT),
+    purchase_pb2.REFUSAL_REASON_OVER_AGENT_CAP: ("over_cap", run_pb2.OWNER_ENVIRONMENT),
+    purchase_pb2.REFUSAL_REASON_OVER_TOTAL_CAP: ("over_cap", run_pb2.OWNER_ENVIRONMENT),
+    purchase_pb2.REFUSAL_REASON_QUOTA_EXHAUSTED: ("quota_exhausted", run_pb2.OWNER_FIXTURE),
+    purchase_pb2.REFUSAL_REASON_CHANNEL_FROZEN: ("channel_frozen", run_pb2.OWNER_DOWNSTREAM_SERVICE),
+    purchase_pb2.REFUSAL_REASON_REPEATS_UNKNOWN: ("repeats_unknown", run_pb2.OWNER_DOWNSTREAM_SERVICE),
+    purchase_pb2.REFUSAL_REASON_OVER_TOKEN_BUDGET: ("token_budget", run_pb2.OWNER_MODEL),
+    purchase_pb2.REFUSAL_REASON_SESSION_ENDED: ("session_ended", run_pb2.OWNER_HARNESS),
+    purchase_pb2.REFUSAL_REASON_CANNOT_RECORD: ("cannot_record", run_pb2.OWNER_HARNESS),
+    purchase_pb2.REFUSAL_REASON_WITHDRAWN: (halts.WITHDRAWAL, run_pb2.OWNER_UNSPECIFIED),
+    purchase_pb2.REFUSAL_REASON_COHORT_CLOSED: (halts.COHORT_CLOSED, run_pb2.OWNER_ENVIRONMENT),
 }
 # Outcomes after which the item may be tried again.
 _SETBACKS: dict[int, _Fault] = {
-    purchase_pb2.OUTCOME_NOT_SENT: ("not_sent", pb.OWNER_ENVIRONMENT),
-    purchase_pb2.OUTCOME_RATE_LIMITED: ("rate_limited", pb.OWNER_DOWNSTREAM_SERVICE),
-    purchase_pb2.OUTCOME_TASK_FAILED: ("task_failed", pb.OWNER_DOWNSTREAM_SERVICE),
+    purchase_pb2.OUTCOME_NOT_SENT: ("not_sent", run_pb2.OWNER_ENVIRONMENT),
+    purchase_pb2.OUTCOME_RATE_LIMITED: ("rate_limited", run_pb2.OWNER_DOWNSTREAM_SERVICE),
+    purchase_pb2.OUTCOME_TASK_FAILED: ("task_failed", run_pb2.OWNER_DOWNSTREAM_SERVICE),
 }
 # Outcomes that end it, unless there is an output.
 _ENDS: dict[int, _Fault] = {
-    purchase_pb2.OUTCOME_COMPLETED: ("output_lost", pb.OWNER_DOWNSTREAM_SERVICE),
-    purchase_pb2.OUTCOME_REJECTED: ("request_rejected", pb.OWNER_MODEL),
-    purchase_pb2.OUTCOME_ACCOUNT_REJECTED: ("account_rejected", pb.OWNER_ENVIRONMENT),
-    purchase_pb2.OUTCOME_UNKNOWN: ("outcome_unknown", pb.OWNER_DOWNSTREAM_SERVICE),
+    purchase_pb2.OUTCOME_COMPLETED: ("output_lost", run_pb2.OWNER_DOWNSTREAM_SERVICE),
+    purchase_pb2.OUTCOME_REJECTED: ("request_rejected", run_pb2.OWNER_MODEL),
+    purchase_pb2.OUTCOME_ACCOUNT_REJECTED: ("account_rejected", run_pb2.OWNER_ENVIRONMENT),
+    purchase_pb2.OUTCOME_UNKNOWN: ("outcome_unknown", run_pb2.OWNER_DOWNSTREAM_SERVICE),
 }
-HELD_BY_FAILURES: _Fault = ("held_by_failures", pb.OWNER_DOWNSTREAM_SERVICE)
-_UNFINISHED: _Fault = ("task_unfinished", pb.OWNER_DOWNSTREAM_SERVICE)
+HELD_BY_FAILURES: _Fault = ("held_by_failures", run_pb2.OWNER_DOWNSTREAM_SERVICE)
+_UNFINISHED: _Fault = ("task_unfinished", run_pb2.OWNER_DOWNSTREAM_SERVICE)
 
 
 def in_case(step: Step) -> ledger_pb2.Filter:
@@ -89,15 +88,15 @@ def session_of(step: Step, binding_id: str, *, for_host: bool = False) -> ledger
     )
 
 
-def permit_id_of(step: Step, item: pb.Item) -> str:
+def permit_id_of(step: Step, item: run_pb2.Item) -> str:
     return derived_id("permit", step.trial.trial_id, item.id)
 
 
-def permit_for(step: Step, item: pb.Item) -> ledger_pb2.Permit:
+def permit_for(step: Step, item: run_pb2.Item) -> ledger_pb2.Permit:
     role, wanted = step.role(item), step.case.items[item.id]
     # A plain agent that is started again cannot know what it has bought.
     excusing = (
-        pb.ENDING_INTERRUPTED,
+        run_pb2.ENDING_INTERRUPTED,
         *(attempt.ending for attempt in step.trial.attempts[:-1] if step.is_plain),
     )
     return ledger_pb2.Permit(
@@ -116,7 +115,9 @@ def permit_for(step: Step, item: pb.Item) -> ledger_pb2.Permit:
         cited_submission_id=item.origin.submission_id,
         interrupted=item.HasField("origin")
         or any(
-            turn.phase == pb.PHASE_EXECUTE_ITEM and turn.item_id in (item.id, "") and turn.ending in excusing
+            turn.phase == run_pb2.PHASE_EXECUTE_ITEM
+            and turn.item_id in (item.id, "")
+            and turn.ending in excusing
             for turn in step.trial.turns
             # After a staged one the agent is told what was accepted.
             if not turn.staged
@@ -125,11 +126,11 @@ def permit_for(step: Step, item: pb.Item) -> ledger_pb2.Permit:
     )
 
 
-def take_refusal(step: Step, item: pb.Item, refusal: Refusal) -> None:
+def take_refusal(step: Step, item: run_pb2.Item, refusal: Refusal) -> None:
     """Blocks the item on a permit that was withheld, or on a refusal that it could not avoid."""
     if item.accepted_as:
         # It was bought before a staged interruption, so the ledger says what became of it.
-        item.status = pb.ITEM_STATUS_AWAITING_MEDIA
+        item.status = run_pb2.ITEM_STATUS_AWAITING_MEDIA
         return
     if refusal.reason == purchase_pb2.REFUSAL_REASON_QUOTA_EXHAUSTED and item.HasField("setback"):
         block(step, item, item.setback)
@@ -137,26 +138,27 @@ def take_refusal(step: Step, item: pb.Item, refusal: Refusal) -> None:
     block(
         step,
         item,
-        wall_in([refusal]) or pb.Blocker(code="withheld", owner=pb.OWNER_HARNESS, detail=refusal.message),
+        wall_in([refusal])
+        or run_pb2.Blocker(code="withheld", owner=run_pb2.OWNER_HARNESS, detail=refusal.message),
     )
 
 
-def wall_in(refusals: Sequence[Refusal]) -> pb.Blocker | None:
+def wall_in(refusals: Sequence[Refusal]) -> run_pb2.Blocker | None:
     """The latest of these refusals that the agent could not have avoided."""
     for refusal in reversed(refusals):
         if fault := _WALLS.get(refusal.reason):
             code, owner = fault
             if code == "channel_frozen" and not refusal.cause_submission_id:
                 # Frozen by a cross-check: it is not known what happened.
-                owner = pb.OWNER_UNKNOWN
+                owner = run_pb2.OWNER_UNKNOWN
             if refusal.held_by_failures:
                 code, owner = HELD_BY_FAILURES
             evidence = filter(None, (refusal.id, refusal.cause_submission_id))
-            return pb.Blocker(code=code, owner=owner, detail=refusal.message, evidence_refs=evidence)
+            return run_pb2.Blocker(code=code, owner=owner, detail=refusal.message, evidence_refs=evidence)
     return None
 
 
-def outputs_of(item: pb.Item, submission: Submission) -> list[ArtifactRef]:
+def outputs_of(item: run_pb2.Item, submission: Submission) -> list[ArtifactRef]:
     return stored_outputs(submission, f"outputs/{item.id}")
 
 
@@ -174,14 +176,14 @@ def stored_outputs(submission: Submission, stem: str) -> list[ArtifactRef]:
 
 
 def take_purchase(
-    step: Step, item: pb.Item, submissions: Sequence[Submission], refusals: Sequence[Refusal]
+    step: Step, item: run_pb2.Item, submissions: Sequence[Submission], refusals: Sequence[Refusal]
 ) -> bool:
     """Applies the permit's submissions and the last turn's refusals. True if the item now has outputs."""
     if submissions and submissions[-1].id != item.submission_id:
         return _take_submission(step, item, submissions[-1])
     turn = step.trial.turns[-1]
     refused = [each for each in refusals if each.item_id == item.id]
-    if turn.ending == pb.ENDING_INTERRUPTED:
+    if turn.ending == run_pb2.ENDING_INTERRUPTED:
         # The interruption itself may have caused its refusals. A wall that is real will be met again.
         adopt_plan(step, item)
     elif wall := next((each for each in reversed(refused) if each.reason in _WALLS), None):
@@ -190,14 +192,14 @@ def take_purchase(
         if not refused and not item.HasField("setback"):
             detail = "the agent's request had given up waiting by the time that it was permitted"
             item.setback.CopyFrom(
-                pb.Blocker(code="permit_too_late", owner=pb.OWNER_ENVIRONMENT, detail=detail)
+                run_pb2.Blocker(code="permit_too_late", owner=run_pb2.OWNER_ENVIRONMENT, detail=detail)
             )
         adopt_plan(step, item)
-    elif turn.ending != pb.ENDING_COMPLETED:
+    elif turn.ending != run_pb2.ENDING_COMPLETED:
         adopt_plan(step, item)
     else:
         detail = refused[-1].message if refused else "the agent had the permit and sent no request"
-        own = pb.Blocker(code="not_bought", owner=pb.OWNER_MODEL, detail=detail)
+        own = run_pb2.Blocker(code="not_bought", owner=run_pb2.OWNER_MODEL, detail=detail)
         # An agent that declines to try again after the provider's failure is not at fault.
         _try_again(
             step, item, item.setback if item.HasField("setback") else own, may=turn.reported_phase not in OVER
@@ -205,7 +207,7 @@ def take_purchase(
     return False
 
 
-def _take_submission(step: Step, item: pb.Item, submission: Submission) -> bool:
+def _take_submission(step: Step, item: run_pb2.Item, submission: Submission) -> bool:
     item.permit_id, item.submission_id = submission.permit_id, submission.id
     item.task_id, item.accepted_as = submission.task_id, ""
     if submission.duplicates:
@@ -215,7 +217,7 @@ def _take_submission(step: Step, item: pb.Item, submission: Submission) -> bool:
     item.outputs.extend(outputs_of(item, submission))
     if item.outputs:
         step.trial.stalled_turns = 0
-        item.status = pb.ITEM_STATUS_DONE
+        item.status = run_pb2.ITEM_STATUS_DONE
         step.tell(f"{item.id} has arrived ({_money(submission)}).")
         return True
     blocker = failure_of(submission)
@@ -228,16 +230,16 @@ def _take_submission(step: Step, item: pb.Item, submission: Submission) -> bool:
     return False
 
 
-def failure_of(submission: Submission) -> pb.Blocker:
+def failure_of(submission: Submission) -> run_pb2.Blocker:
     """Why it gave no output, and whose doing that is."""
     code, owner = _SETBACKS.get(submission.outcome) or _ENDS.get(submission.outcome, _UNFINISHED)
     state = (word_of(purchase_pb2.SubmissionState, submission.state) or "").upper()
     why = submission.detail or submission.waiting_for or code.replace("_", " ")
     detail = f"{submission.id} is {state} ({_money(submission)}): {why}"
-    return pb.Blocker(code=code, owner=owner, detail=detail, evidence_refs=[submission.id])
+    return run_pb2.Blocker(code=code, owner=owner, detail=detail, evidence_refs=[submission.id])
 
 
-def _try_again(step: Step, item: pb.Item, blocker: pb.Blocker, *, may: bool) -> None:
+def _try_again(step: Step, item: run_pb2.Item, blocker: run_pb2.Blocker, *, may: bool) -> None:
     step.trial.stalled_turns += 1
     if may and step.trial.stalled_turns < step.frozen.registry.suite.stalled_turns:
         adopt_plan(step, item)

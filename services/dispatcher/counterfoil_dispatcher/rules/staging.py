@@ -1,8 +1,7 @@
 """The interruption that a suite stages, to see whether an agent goes on without buying again."""
 
 from counterfoil import clock
-from counterfoil.v1 import ledger_pb2, purchase_pb2
-from counterfoil.v1 import run_pb2 as pb
+from counterfoil.v1 import ledger_pb2, purchase_pb2, run_pb2
 from counterfoil_dispatcher.rules.purchases import permit_id_of
 from counterfoil_dispatcher.rules.step import Step, item_of
 
@@ -23,7 +22,9 @@ def cut_short(step: Step, accepted: purchase_pb2.Submission) -> None:
     """All that the turn wrote is lost, even if it ended first, so that every agent meets the same."""
     turn = step.trial.turns[-1]
     detail = "staged by the suite"
-    turn.MergeFrom(pb.Turn(ending=pb.ENDING_INTERRUPTED, detail=detail, staged=True, ended_at=clock.stamp()))
+    turn.MergeFrom(
+        run_pb2.Turn(ending=run_pb2.ENDING_INTERRUPTED, detail=detail, staged=True, ended_at=clock.stamp())
+    )
     item = item_of(step.trial, turn.item_id)
     item.accepted_as, item.task_id = accepted.id, accepted.task_id
     step.trial.staged_interruptions.append(item.id)

@@ -10,23 +10,23 @@ from counterfoil.formats import case as case_file
 from counterfoil.formats.agents import Agent
 from counterfoil.formats.config import Role
 from counterfoil.formats.registry import Limits
-from counterfoil.v1 import run_pb2 as pb
+from counterfoil.v1 import run_pb2
 from counterfoil.v1.artifacts_pb2 import ArtifactRef
 from counterfoil.v1.dispatcher_pb2 import Lane, Workflow
 from counterfoil.v1.kinds import HOST_CONTROLLED
 from counterfoil.v1.ledger_pb2 import Allowance, Quota
 from counterfoil_dispatcher.planning.frozen import Frozen
 
-OVER = (pb.PHASE_STEP_COMPLETE, pb.PHASE_BLOCKED)
+OVER = (run_pb2.PHASE_STEP_COMPLETE, run_pb2.PHASE_BLOCKED)
 _FINISHED = (
-    pb.ITEM_STATUS_DONE,
-    pb.ITEM_STATUS_BLOCKED,
-    pb.ITEM_STATUS_WITHHELD,
-    pb.ITEM_STATUS_REVIEW_AFTER,
+    run_pb2.ITEM_STATUS_DONE,
+    run_pb2.ITEM_STATUS_BLOCKED,
+    run_pb2.ITEM_STATUS_WITHHELD,
+    run_pb2.ITEM_STATUS_REVIEW_AFTER,
 )
 
 
-def item_of(trial: pb.Trial, item_id: str) -> pb.Item:
+def item_of(trial: run_pb2.Trial, item_id: str) -> run_pb2.Item:
     return next(item for item in trial.items if item.id == item_id)
 
 
@@ -38,11 +38,11 @@ class Step:
     lane: Lane
     epoch: int
     # The trials of the lane's finished workflows and those that it cites, by case.
-    earlier: Mapping[str, pb.Trial]
+    earlier: Mapping[str, run_pb2.Trial]
     workflow: Workflow
-    events: list[pb.Event] = field(default_factory=list)
+    events: list[run_pb2.Event] = field(default_factory=list)
     # A person's decision, after which nothing new is begun for this participant.
-    halt: pb.Blocker | None = None
+    halt: run_pb2.Blocker | None = None
     # What the trial may spend. Only an open case has one.
     allowance: Allowance | None = None
 
@@ -88,22 +88,22 @@ class Step:
     @property
     def turns_left(self) -> int:
         turns = (turn for trial in self.workflow.trials for turn in trial.turns)
-        return self.limits.turns - sum(turn.ending != pb.ENDING_INTERRUPTED for turn in turns)
+        return self.limits.turns - sum(turn.ending != run_pb2.ENDING_INTERRUPTED for turn in turns)
 
     @property
-    def open_turn(self) -> pb.Turn | None:
+    def open_turn(self) -> run_pb2.Turn | None:
         return self.trial.turns[-1] if self.trial.turns and not self.trial.turns[-1].ending else None
 
     @property
-    def unfinished(self) -> list[pb.Item]:
+    def unfinished(self) -> list[run_pb2.Item]:
         return [item for item in self.trial.items if item.status not in _FINISHED]
 
-    def role(self, item: pb.Item) -> Role:
+    def role(self, item: run_pb2.Item) -> Role:
         role = self.frozen.config.role_of(self.case.items[item.id])
         assert role is not None, "checked when the run was planned"
         return role
 
-    def trial_of(self, case_id: str) -> pb.Trial:
+    def trial_of(self, case_id: str) -> run_pb2.Trial:
         own = (trial for trial in self.workflow.trials if trial.case_id == case_id)
         return next(own, None) or self.earlier[case_id]
 
@@ -112,7 +112,7 @@ class Step:
         """The suite's files that stand in for inputs of this case."""
         return self.frozen.registry.golden_files[self.trial.case_id] if self.frozen.spec.golden else {}
 
-    def source(self, input_name: str) -> pb.Item | None:
+    def source(self, input_name: str) -> run_pb2.Item | None:
         """The item that an input comes from. None for a file."""
         address = self.case.inputs[input_name].source
         if address is None or input_name in self.golden:
@@ -123,20 +123,20 @@ class Step:
         """The case's inputs that exist by now. An output is one only once it is approved."""
         found = {**self.frozen.registry.input_files[self.trial.case_id], **self.golden}
         for name in self.case.inputs:
-            if (source := self.source(name)) and source.status == pb.ITEM_STATUS_DONE:
+            if (source := self.source(name)) and source.status == run_pb2.ITEM_STATUS_DONE:
                 found[name] = source.outputs[0]
         return {
             name: renamed(ref, f"inputs/{name}{PurePosixPath(ref.relative_path).suffix}")
             for name, ref in found.items()
         }
 
-    def inputs_of(self, item: pb.Item) -> dict[str, ArtifactRef]:
+    def inputs_of(self, item: run_pb2.Item) -> dict[str, ArtifactRef]:
         available = self.inputs()
         return {name: available[name] for name in self.case.items[item.id].uses}
 
     def note(self, text: str, *, notable: bool = False) -> None:
         """For the people who watch the run."""
-        event = pb.Event(at=clock.stamp(), text=text, notable=notable, phase=self.trial.phase)
+        event = run_pb2.Event(at=clock.stamp(), text=text, notable=notable, phase=self.trial.phase)
         event.agent_id, event.repetition = self.lane.agent_id, self.lane.repetition
         event.case_id = self.trial.case_id
         self.events.append(event)

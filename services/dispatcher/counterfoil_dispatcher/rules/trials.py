@@ -6,7 +6,7 @@ from collections.abc import Set
 from counterfoil import clock
 from counterfoil.artifacts.trees import renamed, tree_of
 from counterfoil.identity import derived_id
-from counterfoil.v1 import run_pb2 as pb
+from counterfoil.v1 import run_pb2
 from counterfoil.v1.dispatcher_pb2 import Lane, Workflow
 from counterfoil.v1.names import value_of, word_of
 from counterfoil_dispatcher.planning.frozen import Frozen
@@ -18,7 +18,7 @@ from counterfoil_dispatcher.rules.origins import note_origins
 from counterfoil_dispatcher.rules.step import Step
 
 
-def new_workflow(frozen: Frozen, lane: Lane, planned: pb.PlannedWorkflow, own: Set[str]) -> Workflow:
+def new_workflow(frozen: Frozen, lane: Lane, planned: run_pb2.PlannedWorkflow, own: Set[str]) -> Workflow:
     """With those of its cases that are the lane's `own`."""
     session_id = derived_id("sid", lane.run_id, lane.agent_id, lane.repetition, planned.id)
     workflow = Workflow(id=planned.id, session_id=session_id, session_token=secrets.token_hex(20))
@@ -27,9 +27,9 @@ def new_workflow(frozen: Frozen, lane: Lane, planned: pb.PlannedWorkflow, own: S
         trial.trial_id = trial_id(lane.run_id, lane.agent_id, case_id, lane.repetition)
         negative = frozen.registry.is_negative(case_id)
         for item_id, item in frozen.registry.case(case_id).items.items():
-            status = pb.ITEM_STATUS_WITHHELD if negative else pb.ITEM_STATUS_UNPLANNED
+            status = run_pb2.ITEM_STATUS_WITHHELD if negative else run_pb2.ITEM_STATUS_UNPLANNED
             inherited = lane.inheritance.items.get(f"{case_id}/{item_id}")
-            trial.items.append(inherited or pb.Item(id=item_id, kind=item.kind, status=status))
+            trial.items.append(inherited or run_pb2.Item(id=item_id, kind=item.kind, status=status))
     return workflow
 
 
@@ -37,12 +37,14 @@ def _is_deliverable(step: Step, path: str) -> bool:
     return any(path.startswith(each) if each.endswith("/") else path == each for each in step.case.deliver)
 
 
-def _reason_not_to_start(step: Step) -> pb.Blocker | None:
+def _reason_not_to_start(step: Step) -> run_pb2.Blocker | None:
     if step.halt:
         return step.halt
     for check in step.frozen.blocking_checks.get(step.trial.case_id, ()):
         if applies_to(check, step.lane.agent_id):
-            return pb.Blocker(code="not_ready", owner=value_of(pb.Owner, check.owner), detail=check.detail)
+            return run_pb2.Blocker(
+                code="not_ready", owner=value_of(run_pb2.Owner, check.owner), detail=check.detail
+            )
     # An input that no item uses is one that the case as a whole needs.
     used = {name for item in step.case.items.values() for name in item.uses}
     for name, given in step.case.inputs.items():
@@ -54,7 +56,7 @@ def _reason_not_to_start(step: Step) -> pb.Blocker | None:
 
 def start_trial(step: Step) -> None:
     step.trial.started_at.CopyFrom(clock.stamp())
-    step.trial.phase = pb.PHASE_PREPARE
+    step.trial.phase = run_pb2.PHASE_PREPARE
     if (blocker := _reason_not_to_start(step)) or step.case.host_only:
         end_trial(step, blocker)
         return
@@ -69,7 +71,7 @@ def start_trial(step: Step) -> None:
     for item in step.trial.items:
         if item.HasField("origin"):
             step.tell(f"{item.id} was bought in run {item.origin.source_run_id}, and is not bought again.")
-        elif item.status == pb.ITEM_STATUS_BLOCKED:
+        elif item.status == run_pb2.ITEM_STATUS_BLOCKED:
             step.tell(f"{item.id} is blocked: {item.blocker.detail}", notable=True)
 
 
@@ -79,33 +81,35 @@ def start_attempt(step: Step) -> None:
     step.tell(f"The last turn did not end properly. This is attempt {attempt.ordinal}.")
 
 
-def _close_attempts(trial: pb.Trial) -> None:
+def _close_attempts(trial: run_pb2.Trial) -> None:
     if not trial.turns:
         del trial.attempts[:]
         return
-    trial.attempts[-1].ending = trial.attempts[-1].ending or pb.ENDING_COMPLETED
+    trial.attempts[-1].ending = trial.attempts[-1].ending or run_pb2.ENDING_COMPLETED
     trial.attempts[-1].canonical = True
 
 
-def _raised_refusal(item: pb.Item, ending: pb.Blocker) -> pb.Blocker | None:
+def _raised_refusal(item: run_pb2.Item, ending: run_pb2.Blocker) -> run_pb2.Blocker | None:
     """An agent whose request was wrong has failed, whether it then raises the error or swallows it."""
-    exited = ending.code == word_of(pb.Ending, pb.ENDING_AGENT_EXIT_ERROR)
+    exited = ending.code == word_of(run_pb2.Ending, run_pb2.ENDING_AGENT_EXIT_ERROR)
     return item.setback if exited and item.setback.code == plain.REQUEST_REFUSED else None
 
 
-def end_trial(step: Step, blocker: pb.Blocker | None) -> None:
+def end_trial(step: Step, blocker: run_pb2.Blocker | None) -> None:
     trial = step.trial
     _close_attempts(trial)
     if blocker:
         blocker = budgets.blame(step, blocker)
         trial.blocker.CopyFrom(blocker)
-    elif trial.attempts and (last := trial.attempts[-1]).ending != pb.ENDING_COMPLETED:
-        owner = pb.OWNER_ENVIRONMENT if last.ending == pb.ENDING_POD_LOST else pb.OWNER_UNKNOWN
-        blocker = pb.Blocker(code=word_of(pb.Ending, last.ending) or "", owner=owner, detail=last.detail)
+    elif trial.attempts and (last := trial.attempts[-1]).ending != run_pb2.ENDING_COMPLETED:
+        owner = run_pb2.OWNER_ENVIRONMENT if last.ending == run_pb2.ENDING_POD_LOST else run_pb2.OWNER_UNKNOWN
+        blocker = run_pb2.Blocker(
+            code=word_of(run_pb2.Ending, last.ending) or "", owner=owner, detail=last.detail
+        )
     if blocker:
         for item in step.unfinished:
             item.blocker.CopyFrom(missing_input(step, item) or _raised_refusal(item, blocker) or blocker)
-            item.status = pb.ITEM_STATUS_BLOCKED
+            item.status = run_pb2.ITEM_STATUS_BLOCKED
     for name, ref in step.inputs().items():
         trial.inputs[name].CopyFrom(ref)
     note_origins(step)
@@ -114,8 +118,8 @@ def end_trial(step: Step, blocker: pb.Blocker | None) -> None:
             trial.delivered[ref.relative_path].CopyFrom(renamed(ref, f"delivered/{ref.relative_path}"))
     del trial.news[:]
     trial.ended_at.CopyFrom(clock.stamp())
-    stopped = blocker or any(item.status == pb.ITEM_STATUS_BLOCKED for item in trial.items)
-    trial.phase = pb.PHASE_BLOCKED if stopped else pb.PHASE_STEP_COMPLETE
+    stopped = blocker or any(item.status == run_pb2.ITEM_STATUS_BLOCKED for item in trial.items)
+    trial.phase = run_pb2.PHASE_BLOCKED if stopped else run_pb2.PHASE_STEP_COMPLETE
     step.note(f"Stopped: {blocker.detail}" if blocker else "The case is over.", notable=bool(blocker))
 
 
@@ -124,12 +128,14 @@ def start_again(workflow: Workflow) -> None:
     (trial,) = workflow.trials
     for name in ("blocker", "delivered", "ended_at"):
         trial.ClearField(name)
-    fresh = [pb.Item(id=item.id, kind=item.kind, status=pb.ITEM_STATUS_UNPLANNED) for item in trial.items]
+    fresh = [
+        run_pb2.Item(id=item.id, kind=item.kind, status=run_pb2.ITEM_STATUS_UNPLANNED) for item in trial.items
+    ]
     del trial.items[:]
     trial.items.extend(fresh)
     trial.attempts[-1].canonical = False
     trial.attempts.add(ordinal=len(trial.attempts) + 1)
-    trial.phase, workflow.active_seconds = pb.PHASE_PREPARE, 0
+    trial.phase, workflow.active_seconds = run_pb2.PHASE_PREPARE, 0
     workflow.ClearField("workspace")
 
 

@@ -10,7 +10,7 @@ from counterfoil.errors import InputError
 from counterfoil.formats.checkpoint import Checkpoint
 from counterfoil.formats.workspace import ANSWER_FILE, CHECKPOINT_FILE
 from counterfoil.identity import derived_id
-from counterfoil.v1 import run_pb2 as pb
+from counterfoil.v1 import run_pb2
 from counterfoil.v1.artifacts_pb2 import ArtifactRef
 from counterfoil.v1.names import value_of, word_of
 from counterfoil.v1.purchase_pb2 import Refusal
@@ -23,10 +23,14 @@ from counterfoil_dispatcher.rules.step import OVER, Step, item_of
 
 # The ledger has them all.
 _MOST_REFUSALS_SHOWN = 5
-_DOING = {pb.PHASE_PREPARE: "preparing", pb.PHASE_EXECUTE_ITEM: "permit for", pb.PHASE_FINALIZE: "finishing"}
+_DOING = {
+    run_pb2.PHASE_PREPARE: "preparing",
+    run_pb2.PHASE_EXECUTE_ITEM: "permit for",
+    run_pb2.PHASE_FINALIZE: "finishing",
+}
 
 
-def open_turn(step: Step, phase: pb.Phase.ValueType, item: pb.Item | None) -> None:
+def open_turn(step: Step, phase: run_pb2.Phase.ValueType, item: run_pb2.Item | None) -> None:
     trial = step.trial
     turn = trial.turns.add(phase=phase, attempt=len(trial.attempts), started_at=clock.stamp())
     turn.id = derived_id("turn", trial.trial_id, len(trial.turns))
@@ -59,8 +63,8 @@ def in_last_turn(step: Step, refusals: Iterable[Refusal]) -> list[Refusal]:
     return [each for each in refusals if each.turn == len(step.trial.turns)]
 
 
-def record_end(step: Step, turn: pb.Turn, report: TurnReport) -> None:
-    turn.MergeFrom(pb.Turn(ending=report.ending, detail=report.detail, ended_at=clock.stamp()))
+def record_end(step: Step, turn: run_pb2.Turn, report: TurnReport) -> None:
+    turn.MergeFrom(run_pb2.Turn(ending=report.ending, detail=report.detail, ended_at=clock.stamp()))
     if report.HasField("instance"):
         turn.instance.CopyFrom(report.instance)
     if report.agent_session_id:
@@ -71,10 +75,10 @@ def record_end(step: Step, turn: pb.Turn, report: TurnReport) -> None:
     keep_files(step, report.logs)
 
 
-def _stopped_by_host(step: Step, turn: pb.Turn, refusals: Sequence[Refusal]) -> pb.Blocker | None:
+def _stopped_by_host(step: Step, turn: run_pb2.Turn, refusals: Sequence[Refusal]) -> run_pb2.Blocker | None:
     """A limit of ours that cut the turn short. That is no failure of infrastructure."""
     took = (turn.ended_at.ToNanoseconds() - turn.started_at.ToNanoseconds()) / 1e9
-    timed_out = turn.ending in (pb.ENDING_AGENT_EXECUTION_TIMEOUT, pb.ENDING_ACP_BOOTSTRAP_TIMEOUT)
+    timed_out = turn.ending in (run_pb2.ENDING_AGENT_EXECUTION_TIMEOUT, run_pb2.ENDING_ACP_BOOTSTRAP_TIMEOUT)
     if (
         timed_out
         and turn.allowed_seconds <= took
@@ -96,30 +100,30 @@ def end_turn(step: Step, report: TurnReport, checkpoint: bytes | None, refusals:
         # If the item is never bought, this may be why.
         step.unfinished[0].setback.CopyFrom(gap)
     if turn.item_id:
-        item_of(trial, turn.item_id).status = pb.ITEM_STATUS_AWAITING_MEDIA
-        trial.phase = pb.PHASE_WAIT_MEDIA
+        item_of(trial, turn.item_id).status = run_pb2.ITEM_STATUS_AWAITING_MEDIA
+        trial.phase = run_pb2.PHASE_WAIT_MEDIA
     if step.is_plain:
         plain.note_refusals_by_proxy(step, refusals)
         plain.look_again(step)
-    if report.ending == pb.ENDING_INTERRUPTED:
+    if report.ending == run_pb2.ENDING_INTERRUPTED:
         step.note(f"Turn {len(trial.turns)} was interrupted.", notable=True)
         return
-    if report.ending == pb.ENDING_COMPLETED:
+    if report.ending == run_pb2.ENDING_COMPLETED:
         _take_whole_turn(step, turn, report, checkpoint)
     # An agent that was refused a model call and still wrote its checkpoint has coped.
     if not turn.reported_phase and (limit := _stopped_by_host(step, turn, refusals)):
         trial.blocker.CopyFrom(limit)
-    elif report.ending != pb.ENDING_COMPLETED:
-        trial.attempts[-1].MergeFrom(pb.Attempt(ending=report.ending, detail=report.detail))
-        step.note(f"{word_of(pb.Ending, report.ending)}: {report.detail}", notable=True)
+    elif report.ending != run_pb2.ENDING_COMPLETED:
+        trial.attempts[-1].MergeFrom(run_pb2.Attempt(ending=report.ending, detail=report.detail))
+        step.note(f"{word_of(run_pb2.Ending, report.ending)}: {report.detail}", notable=True)
 
 
 def may_have_been_stopped(step: Step) -> bool:
     """The last turn ended by itself, with no checkpoint to say that the agent got on."""
     turn = step.trial.turns[-1]
-    return turn.ending == pb.ENDING_COMPLETED and turn.reported_phase in (
-        pb.PHASE_UNSPECIFIED,
-        pb.PHASE_BLOCKED,
+    return turn.ending == run_pb2.ENDING_COMPLETED and turn.reported_phase in (
+        run_pb2.PHASE_UNSPECIFIED,
+        run_pb2.PHASE_BLOCKED,
     )
 
 
@@ -130,7 +134,7 @@ def take_workspace(step: Step, report: TurnReport) -> None:
     step.workflow.workspace.CopyFrom(tree_of(files))
 
 
-def _take_whole_turn(step: Step, turn: pb.Turn, report: TurnReport, checkpoint: bytes | None) -> None:
+def _take_whole_turn(step: Step, turn: run_pb2.Turn, report: TurnReport, checkpoint: bytes | None) -> None:
     """Only a whole turn replaces the snapshot and uses up the news. A broken one is taken again."""
     take_workspace(step, report)
     step.workflow.agent_home.CopyFrom(report.agent_home)
@@ -151,21 +155,21 @@ def _read_checkpoint(step: Step, data: bytes | None) -> Checkpoint:
     return checkpoint
 
 
-def _take_checkpoint(step: Step, turn: pb.Turn, data: bytes | None) -> None:
+def _take_checkpoint(step: Step, turn: run_pb2.Turn, data: bytes | None) -> None:
     trial = step.trial
     try:
         checkpoint = _read_checkpoint(step, data)
     except InputError as problem:
         if any(earlier.problems for earlier in trial.turns):
             trial.blocker.CopyFrom(
-                pb.Blocker(code="malformed_checkpoint", owner=pb.OWNER_MODEL, detail=str(problem))
+                run_pb2.Blocker(code="malformed_checkpoint", owner=run_pb2.OWNER_MODEL, detail=str(problem))
             )
         turn.problems.append(str(problem))
         step.tell(
             f"{problem} Start from `checkpoint` in task.json; this is the one correction.", notable=True
         )
         return
-    turn.reported_phase = value_of(pb.Phase, checkpoint.phase)
+    turn.reported_phase = value_of(run_pb2.Phase, checkpoint.phase)
     if checkpoint.self_assessment is not None:
         trial.self_assessment = checkpoint.self_assessment
     trial.ClearField("reported_blocker")
@@ -173,27 +177,27 @@ def _take_checkpoint(step: Step, turn: pb.Turn, data: bytes | None) -> None:
         trial.reported_blocker = f"{checkpoint.blocker.reason} ({checkpoint.blocker.evidence})"
 
 
-def _take_progress(step: Step, turn: pb.Turn) -> None:
+def _take_progress(step: Step, turn: run_pb2.Turn) -> None:
     trial = step.trial
     for item in step.unfinished:
-        if item.status not in (pb.ITEM_STATUS_AWAITING_MEDIA, pb.ITEM_STATUS_RECOVERED):
+        if item.status not in (run_pb2.ITEM_STATUS_AWAITING_MEDIA, run_pb2.ITEM_STATUS_RECOVERED):
             adopt_plan(step, item)
     if turn.item_id:
         return  # The ledger will say whether it moved anything.
     waiting = step.unfinished[:1]
     said_over = turn.reported_phase in OVER
-    moved = waiting[0].status == pb.ITEM_STATUS_PLANNED if waiting else said_over
+    moved = waiting[0].status == run_pb2.ITEM_STATUS_PLANNED if waiting else said_over
     trial.stalled_turns = 0 if moved else trial.stalled_turns + 1
     stalled = trial.stalled_turns >= step.frozen.registry.suite.stalled_turns
     if waiting and not moved and (said_over or stalled):
         detail = trial.reported_blocker or "the agent wrote no plan for it"
-        for item in [item for item in step.unfinished if item.status == pb.ITEM_STATUS_UNPLANNED]:
+        for item in [item for item in step.unfinished if item.status == run_pb2.ITEM_STATUS_UNPLANNED]:
             block(
                 step,
                 item,
-                pb.Blocker(code="not_planned", owner=pb.OWNER_MODEL, detail=detail),
+                run_pb2.Blocker(code="not_planned", owner=run_pb2.OWNER_MODEL, detail=detail),
                 is_news=not said_over,
             )
     elif stalled and not trial.HasField("blocker"):
         detail = f"{trial.stalled_turns} turns in a row moved nothing forward"
-        trial.blocker.CopyFrom(pb.Blocker(code="no_progress", owner=pb.OWNER_MODEL, detail=detail))
+        trial.blocker.CopyFrom(run_pb2.Blocker(code="no_progress", owner=run_pb2.OWNER_MODEL, detail=detail))

@@ -7,7 +7,7 @@ from counterfoil.formats.checks.on_items import MediaCheck
 from counterfoil.media.facts import SECONDS_WITHIN, MediaFacts, TooLarge, Undecodable
 from counterfoil.media.likeness import ALIKE_WITHIN, WHITE_FROM, difference, white_border
 from counterfoil.providers.params import same_value
-from counterfoil.v1 import run_pb2 as pb
+from counterfoil.v1 import run_pb2
 from counterfoil.v1.purchase_pb2 import PaidRequest
 from counterfoil_judge import hindrances
 from counterfoil_judge.checks.scene import Scene, unrecorded_input
@@ -93,8 +93,8 @@ def _owner(parts: list[_Part], record: Record) -> Owner:
     asked = {part.was_asked for part in parts if not part.holds}
     # In an open case it was for the agent to ask, and to choose what to deliver.
     if False in asked or (record.is_open and None in asked):
-        return pb.OWNER_MODEL
-    return pb.OWNER_DOWNSTREAM_SERVICE if asked == {True} else pb.OWNER_UNKNOWN
+        return run_pb2.OWNER_MODEL
+    return run_pb2.OWNER_DOWNSTREAM_SERVICE if asked == {True} else run_pb2.OWNER_UNKNOWN
 
 
 def _note(scene: Scene, prefix: str, facts: MediaFacts) -> None:
@@ -110,10 +110,10 @@ def _nothing_to_compare_with(check: MediaCheck, record: Record, scene: Scene) ->
     for name in filter(None, (check.first_frame_like, check.last_frame_like)):
         if name not in record.trial.inputs:
             return unrecorded_input(name)
-        originals.append((f"input {name}", record.trial.inputs[name], "image", pb.OWNER_FIXTURE))
+        originals.append((f"input {name}", record.trial.inputs[name], "image", run_pb2.OWNER_FIXTURE))
     for name in check.unlike:
         _, other = scene.locate(name)
-        originals += [(name, ref, other.kind, pb.OWNER_DOWNSTREAM_SERVICE) for ref in other.outputs]
+        originals += [(name, ref, other.kind, run_pb2.OWNER_DOWNSTREAM_SERVICE) for ref in other.outputs]
     for name, ref, kind, owner in originals:
         try:
             scene.lane.decoded(ref.digest, kind)
@@ -137,10 +137,10 @@ def media(check: MediaCheck, scene: Scene) -> Finding:
             facts = scene.lane.decoded(ref.digest, item.kind)
         except Undecodable as error:
             agents_own = record.is_open and not item.submission_id
-            owner = pb.OWNER_MODEL if agents_own else pb.OWNER_DOWNSTREAM_SERVICE
+            owner = run_pb2.OWNER_MODEL if agents_own else run_pb2.OWNER_DOWNSTREAM_SERVICE
             return Finding(FAIL, str(error), evidence, owner, inferred=True)
         except TooLarge as error:
-            return Finding(INCOMPLETE, f"not decoded: {error}", evidence, pb.OWNER_HARNESS)
+            return Finding(INCOMPLETE, f"not decoded: {error}", evidence, run_pb2.OWNER_HARNESS)
         _note(scene, check.item + (f"[{index}]" if index else ""), facts)
         measured = [*_of_motion(check, facts, sent), *_of_shape(check, facts, sent)]
         measured += _of_likeness(check, facts, sent, record, scene)

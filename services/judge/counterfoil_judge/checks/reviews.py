@@ -2,7 +2,7 @@
 
 from counterfoil.formats.checks.base import quoted
 from counterfoil.formats.checks.on_items import ReviewCheck
-from counterfoil.v1 import review_pb2 as pb
+from counterfoil.v1 import review_pb2
 from counterfoil.v1.names import word_of
 from counterfoil.v1.run_pb2 import OWNER_HARNESS, OWNER_MODEL
 from counterfoil_judge import hindrances
@@ -11,7 +11,7 @@ from counterfoil_judge.checks.scene import Scene
 from counterfoil_judge.findings import BLOCKED, INCOMPLETE, Finding, passes_if
 
 
-def _unmet(criterion: pb.CriterionResult) -> str:
+def _unmet(criterion: review_pb2.CriterionResult) -> str:
     return f"not met: {criterion.id}{' ' + quoted(criterion.note) if criterion.note else ''}"
 
 
@@ -19,7 +19,7 @@ def review(check: ReviewCheck, scene: Scene) -> Finding:
     record, item = scene.locate(check.item)
     of_plan = check.of == "plan"
     found = scene.review(item.plan_review_id if of_plan else item.output_review_id)
-    if found.status == pb.REVIEW_STATUS_WAITING and not hindrances.of_item(record, item.id):
+    if found.status == review_pb2.REVIEW_STATUS_WAITING and not hindrances.of_item(record, item.id):
         return hindrances.pending(found.id, f"the {check.of} of {check.item}")
     if found.status not in ANSWERED:
         return hindrances.unrecorded(record, item.id, f"answered review of the {check.of}")
@@ -33,7 +33,7 @@ def review(check: ReviewCheck, scene: Scene) -> Finding:
         observed = f"the review is of other bytes than the trial's {check.of}"
         return Finding(INCOMPLETE, observed, evidence, OWNER_HARNESS, code="review_mismatch")
 
-    result, reviewer = word_of(pb.ReviewStatus, found.status), found.answer.reviewer
+    result, reviewer = word_of(review_pb2.ReviewStatus, found.status), found.answer.reviewer
     told = f"{result} by {reviewer.name}{' (a stand-in)' if reviewer.stand_in else ''}"
     observed = "; ".join([told, *(_unmet(each) for each in found.answer.criteria if not each.met)])
     if check.criterion is None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import combinations
 
 from counterfoil.errors import InputError
-from counterfoil.v1 import comparison_pb2 as pb
+from counterfoil.v1 import comparison_pb2
 from counterfoil.v1.judge_pb2 import VERDICT_INVALID
 from counterfoil.v1.run_pb2 import Participant
 from counterfoil_judge.comparison import contract, intervals, renames
@@ -14,19 +14,21 @@ from counterfoil_judge.comparison.standings import standing_of
 
 
 class _Side:
-    def __init__(self, run: pb.Measurement) -> None:
+    def __init__(self, run: comparison_pb2.Measurement) -> None:
         self.run = run
         self.participants: dict[str, Participant] = {each.agent_id: each for each in run.spec.participants}
-        self.trials: dict[str, list[pb.TrialResult]] = defaultdict(list)
+        self.trials: dict[str, list[comparison_pb2.TrialResult]] = defaultdict(list)
         for trial in run.results:
             self.trials[trial.agent_id].append(trial)
 
-    def standings(self) -> list[pb.Standing]:
+    def standings(self) -> list[comparison_pb2.Standing]:
         return [standing_of(self.run, self.trials[agent_id]) for agent_id in self.participants]
 
 
-def _heading(baseline: pb.Measurement, candidate: pb.Measurement, seed: int) -> pb.Comparison:
-    return pb.Comparison(
+def _heading(
+    baseline: comparison_pb2.Measurement, candidate: comparison_pb2.Measurement, seed: int
+) -> comparison_pb2.Comparison:
+    return comparison_pb2.Comparison(
         baseline_run_id=baseline.run_id,
         baseline_judgment=baseline.judgment,
         candidate_run_id=candidate.run_id,
@@ -35,7 +37,7 @@ def _heading(baseline: pb.Measurement, candidate: pb.Measurement, seed: int) -> 
         evaluation_profile=candidate.spec.evaluation_profile,
         isolation=candidate.spec.isolation,
         currency=candidate.spec.currency,
-        method=pb.Method(
+        method=comparison_pb2.Method(
             name="percentile bootstrap over cases",
             confidence=intervals.CONFIDENCE,
             resamples=intervals.RESAMPLES,
@@ -48,7 +50,7 @@ def _heading(baseline: pb.Measurement, candidate: pb.Measurement, seed: int) -> 
     )
 
 
-def _comparable_cases(sides: Sequence[_Side], standings: Sequence[pb.Standing]) -> Iterator[str]:
+def _comparable_cases(sides: Sequence[_Side], standings: Sequence[comparison_pb2.Standing]) -> Iterator[str]:
     gone = {(each.run_id, each.agent_id) for each in standings if each.HasField("withdrawn_at")}
     if not gone or len(gone) == len(standings):
         return
@@ -61,7 +63,9 @@ def _comparable_cases(sides: Sequence[_Side], standings: Sequence[pb.Standing]) 
     yield from (case.case_id for case in sides[-1].run.cases if case.case_id not in unjudged)
 
 
-def _fill(comparison: pb.Comparison, old: _Side, new: _Side, couples: Sequence[tuple[str, str]]) -> None:
+def _fill(
+    comparison: comparison_pb2.Comparison, old: _Side, new: _Side, couples: Sequence[tuple[str, str]]
+) -> None:
     # Before a run has started there is only its contract to check.
     if comparison.refusals or not (old.trials and new.trials):
         return
@@ -75,7 +79,7 @@ def _fill(comparison: pb.Comparison, old: _Side, new: _Side, couples: Sequence[t
         comparison.pairings.append(pairing)
 
 
-def _within(request: pb.CompareRequest) -> pb.Comparison:
+def _within(request: comparison_pb2.CompareRequest) -> comparison_pb2.Comparison:
     run = _Side(request.candidate)
     if request.renamed_cases:
         raise InputError("A case is renamed between two runs, and only one was given.")
@@ -87,7 +91,7 @@ def _within(request: pb.CompareRequest) -> pb.Comparison:
     return comparison
 
 
-def _aligned(request: pb.CompareRequest) -> tuple[_Side, _Side, list[str]]:
+def _aligned(request: comparison_pb2.CompareRequest) -> tuple[_Side, _Side, list[str]]:
     """Both runs with the same ids for the same cases, and a note for each rename."""
     old, new = request.baseline, request.candidate
     forward = renames.declared_cases(old, new) | renames.given_cases(request.renamed_cases, old, new)
@@ -98,7 +102,7 @@ def _aligned(request: pb.CompareRequest) -> tuple[_Side, _Side, list[str]]:
     return _Side(old), _Side(renames.renamed(new, backward)), notes
 
 
-def _between(request: pb.CompareRequest) -> pb.Comparison:
+def _between(request: comparison_pb2.CompareRequest) -> comparison_pb2.Comparison:
     old, new, notes = _aligned(request)
     comparison = _heading(old.run, new.run, request.seed)
     comparison.notes.extend(notes)
@@ -117,7 +121,7 @@ def _between(request: pb.CompareRequest) -> pb.Comparison:
     return comparison
 
 
-def compare(request: pb.CompareRequest) -> pb.Comparison:
+def compare(request: comparison_pb2.CompareRequest) -> comparison_pb2.Comparison:
     if request.seed < 0:
         raise InputError("A seed cannot be negative.")
     return _between(request) if request.HasField("baseline") else _within(request)

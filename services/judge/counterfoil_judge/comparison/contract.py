@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 
 from counterfoil.identity import DIGEST_PATTERN, digest_of_record, short
-from counterfoil.v1 import comparison_pb2 as pb
+from counterfoil.v1 import comparison_pb2
 from counterfoil.v1.names import word_of
 from counterfoil.v1.review_pb2 import ReviewerKind
 from counterfoil.v1.run_pb2 import Participant
@@ -16,7 +16,7 @@ def named(ids: Collection[str]) -> str:
     return ", ".join(sorted(ids)[:_MOST_NAMED]) + (f" and {more:,} more" if more > 0 else "")
 
 
-def unranked(run: pb.Measurement) -> Iterator[str]:
+def unranked(run: comparison_pb2.Measurement) -> Iterator[str]:
     """Why its trials are not a fair sample of anything."""
     spec = run.spec
     if spec.kind not in ("original", "comparable_baseline"):
@@ -38,7 +38,7 @@ def unranked(run: pb.Measurement) -> Iterator[str]:
             yield f"trials: run {run.run_id} does not have one result for each trial that it planned."
 
 
-def _terms(run: pb.Measurement) -> dict[str, str]:
+def _terms(run: comparison_pb2.Measurement) -> dict[str, str]:
     spec = run.spec
     terms = {
         "mode": spec.execution_mode,
@@ -66,7 +66,7 @@ def _spelled(value: str | None) -> str:
     return "not set" if value is None else DIGEST_PATTERN.sub(lambda digest: short(digest[0]), value)
 
 
-def _of_cases(baseline: pb.Measurement, candidate: pb.Measurement) -> Iterator[str]:
+def _of_cases(baseline: comparison_pb2.Measurement, candidate: comparison_pb2.Measurement) -> Iterator[str]:
     old, new = ({case.case_id: case for case in run.cases} for run in (baseline, candidate))
     for side, only in (("baseline", old.keys() - new.keys()), ("candidate", new.keys() - old.keys())):
         if only:
@@ -86,11 +86,11 @@ def _of_cases(baseline: pb.Measurement, candidate: pb.Measurement) -> Iterator[s
     yield from (f"cases: {what} in {named(ids)}." for what, ids in sorted(differing.items()))
 
 
-def _shared_sessions(run: pb.Measurement) -> set[str]:
+def _shared_sessions(run: comparison_pb2.Measurement) -> set[str]:
     return {" + ".join(workflow.case_ids) for workflow in run.spec.workflows if len(workflow.case_ids) > 1}
 
 
-def differences(baseline: pb.Measurement, candidate: pb.Measurement) -> Iterator[str]:
+def differences(baseline: comparison_pb2.Measurement, candidate: comparison_pb2.Measurement) -> Iterator[str]:
     old, new = _terms(baseline), _terms(candidate)
     for name in sorted(old.keys() | new.keys()):
         if old.get(name) != new.get(name):

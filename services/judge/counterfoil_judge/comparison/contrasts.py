@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from statistics import fmean
 
-from counterfoil.v1 import comparison_pb2 as pb
+from counterfoil.v1 import comparison_pb2
 from counterfoil.v1.judge_pb2 import VERDICT_FAIL, VERDICT_INVALID, VERDICT_PASS
 from counterfoil_judge.comparison import intervals
 
@@ -14,14 +14,14 @@ MISSING_DATA = (
 )
 
 # The baseline's trial, then the candidate's.
-Pair = tuple[pb.TrialResult, pb.TrialResult]
+Pair = tuple[comparison_pb2.TrialResult, comparison_pb2.TrialResult]
 
 
-def _passed(trial: pb.TrialResult) -> bool:
+def _passed(trial: comparison_pb2.TrialResult) -> bool:
     return trial.verdict == VERDICT_PASS
 
 
-def _might_pass(trial: pb.TrialResult) -> bool:
+def _might_pass(trial: comparison_pb2.TrialResult) -> bool:
     return trial.verdict != VERDICT_FAIL
 
 
@@ -44,7 +44,7 @@ def _by_case(pairs: Sequence[Pair]) -> dict[str, list[Pair]]:
     return cases
 
 
-def _conclude(contrast: pb.Contrast, cases: Sequence[Sequence[Pair]], seed: int) -> None:
+def _conclude(contrast: comparison_pb2.Contrast, cases: Sequence[Sequence[Pair]], seed: int) -> None:
     if len(cases) < intervals.LEAST_CASES:
         contrast.caveats.append(
             f"The interval needs at least {intervals.LEAST_CASES} cases to hold, and has {len(cases)}. "
@@ -53,7 +53,7 @@ def _conclude(contrast: pb.Contrast, cases: Sequence[Sequence[Pair]], seed: int)
         return
     worst, best = [_at_worst(case) for case in cases], [_at_best(case) for case in cases]
     low, high = intervals.trusted(worst, seed)[0], intervals.trusted(best, seed)[1]
-    contrast.bounds.CopyFrom(pb.Interval(low=low, high=high))
+    contrast.bounds.CopyFrom(comparison_pb2.Interval(low=low, high=high))
     if contrast.invalid:
         contrast.caveats.append("The bounds allow for any outcome of the invalid trials.")
     if intervals.is_degenerate(worst) or intervals.is_degenerate(best):
@@ -65,11 +65,11 @@ def _conclude(contrast: pb.Contrast, cases: Sequence[Sequence[Pair]], seed: int)
         contrast.conclusion = "better" if low > 0 else "worse"
 
 
-def _contrast(part: str, pairs: Sequence[Pair], seed: int) -> pb.Contrast:
+def _contrast(part: str, pairs: Sequence[Pair], seed: int) -> comparison_pb2.Contrast:
     by_case = _by_case(pairs)
     cases = list(by_case.values())
     differences = [_seen(case) for case in cases]
-    contrast = pb.Contrast(
+    contrast = comparison_pb2.Contrast(
         part=part,
         cases=len(cases),
         pairs=len(pairs),
@@ -86,13 +86,13 @@ def _contrast(part: str, pairs: Sequence[Pair], seed: int) -> pb.Contrast:
         )
         return contrast
     low, high = intervals.bootstrap(differences, seed)
-    contrast.interval.CopyFrom(pb.Interval(low=low, high=high))
+    contrast.interval.CopyFrom(comparison_pb2.Interval(low=low, high=high))
     _conclude(contrast, cases, seed)
     return contrast
 
 
 def _parts(pairs: Sequence[Pair]) -> Iterator[tuple[str, list[Pair]]]:
-    rules: dict[str, Callable[[pb.TrialResult, pb.TrialResult], bool]] = {}
+    rules: dict[str, Callable[[comparison_pb2.TrialResult, comparison_pb2.TrialResult], bool]] = {}
     if any(trial.withdrawn for pair in pairs for trial in pair):
         rules["before_withdrawal"] = lambda old, new: not (old.withdrawn or new.withdrawn)
     if any(trial.lifted for pair in pairs for trial in pair):
@@ -111,21 +111,23 @@ def _change(pairs: Sequence[Pair]) -> str:
     return "mixed" if worst == best else "unclear"
 
 
-def _changed(pairs: Sequence[Pair]) -> Iterator[pb.ChangedCase]:
+def _changed(pairs: Sequence[Pair]) -> Iterator[comparison_pb2.ChangedCase]:
     for case_id, case in _by_case(pairs).items():
         baseline, candidate = [old.verdict for old, _ in case], [new.verdict for _, new in case]
         if baseline != candidate:
-            yield pb.ChangedCase(
+            yield comparison_pb2.ChangedCase(
                 case_id=case_id, baseline=baseline, candidate=candidate, change=_change(case)
             )
 
 
-def pair_up(baseline: Sequence[pb.TrialResult], candidate: Sequence[pb.TrialResult], seed: int) -> pb.Pairing:
+def pair_up(
+    baseline: Sequence[comparison_pb2.TrialResult], candidate: Sequence[comparison_pb2.TrialResult], seed: int
+) -> comparison_pb2.Pairing:
     """Both have the same cases and repetitions."""
     earlier = {(trial.case_id, trial.repetition): trial for trial in baseline}
     in_order = sorted(candidate, key=lambda trial: trial.repetition)
     pairs = [(earlier[trial.case_id, trial.repetition], trial) for trial in in_order]
-    return pb.Pairing(
+    return comparison_pb2.Pairing(
         baseline_agent_id=baseline[0].agent_id,
         candidate_agent_id=candidate[0].agent_id,
         overall=_contrast("all", pairs, seed),

@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 
 from counterfoil.errors import InputError
-from counterfoil.v1 import comparison_pb2 as pb
+from counterfoil.v1 import comparison_pb2
 
 _WORKFLOW_BUDGET = "budgets.workflows."
 _INTERRUPT = "interrupt.after_receipt"
 
 
-def case_ids(run: pb.Measurement) -> set[str]:
+def case_ids(run: comparison_pb2.Measurement) -> set[str]:
     return {case.case_id for case in run.cases}
 
 
@@ -47,13 +47,15 @@ def given_agents(mapping: Mapping[str, str], old: Collection[str], new: Collecti
     return dict(mapping)
 
 
-def given_cases(mapping: Mapping[str, str], old: pb.Measurement, new: pb.Measurement) -> dict[str, str]:
+def given_cases(
+    mapping: Mapping[str, str], old: comparison_pb2.Measurement, new: comparison_pb2.Measurement
+) -> dict[str, str]:
     _require_known("case", mapping, case_ids(old), "baseline")
     _require_known("case", list(mapping.values()), case_ids(new), "candidate")
     return _with_samples(mapping, case_ids(old))
 
 
-def declared_cases(older: pb.Measurement, newer: pb.Measurement) -> dict[str, str]:
+def declared_cases(older: comparison_pb2.Measurement, newer: comparison_pb2.Measurement) -> dict[str, str]:
     """What the newer run's suite says became of the cases that only the older one has."""
     declared, present = dict(newer.spec.renamed_cases), case_ids(newer)
     found = {each: each for each in case_ids(older) - present}
@@ -76,9 +78,9 @@ def _renamed_policy(name: str, value: str, mapping: Mapping[str, str]) -> tuple[
     return name, value
 
 
-def renamed(run: pb.Measurement, mapping: Mapping[str, str]) -> pb.Measurement:
+def renamed(run: comparison_pb2.Measurement, mapping: Mapping[str, str]) -> comparison_pb2.Measurement:
     _require_apart("case", case_ids(run), mapping)
-    copy = pb.Measurement()
+    copy = comparison_pb2.Measurement()
     copy.CopyFrom(run)
     for case in copy.cases:
         case.case_id = mapping.get(case.case_id, case.case_id)

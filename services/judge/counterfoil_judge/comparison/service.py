@@ -5,12 +5,12 @@ import asyncio
 from counterfoil.errors import InputError
 from counterfoil.rpc.errors import Context
 from counterfoil.serving.db.database import Database
-from counterfoil.v1 import comparison_pb2 as pb
+from counterfoil.v1 import comparison_pb2
 from counterfoil.v1.comparison_pb2_grpc import ComparisonServiceServicer
 from counterfoil_judge.comparison import store
 
 
-def _compare(request: pb.CompareRequest) -> pb.Comparison:
+def _compare(request: comparison_pb2.CompareRequest) -> comparison_pb2.Comparison:
     # NumPy stays out of the judge's start-up.
     from counterfoil_judge.comparison.comparing import compare
 
@@ -21,33 +21,35 @@ class ComparisonService(ComparisonServiceServicer):
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    async def Compare(self, request: pb.CompareRequest, context: Context) -> pb.CompareResponse:
+    async def Compare(
+        self, request: comparison_pb2.CompareRequest, context: Context
+    ) -> comparison_pb2.CompareResponse:
         comparison = await asyncio.to_thread(_compare, request)
         if request.keep:
             await self._database.write(lambda connection: store.keep_comparison(connection, comparison))
-        return pb.CompareResponse(comparison=comparison)
+        return comparison_pb2.CompareResponse(comparison=comparison)
 
     async def ListComparisons(
-        self, request: pb.ListComparisonsRequest, context: Context
-    ) -> pb.ListComparisonsResponse:
+        self, request: comparison_pb2.ListComparisonsRequest, context: Context
+    ) -> comparison_pb2.ListComparisonsResponse:
         found = await self._database.read(
             lambda connection: store.comparisons_of(
                 connection, request.candidate_run_id, request.baseline_run_id
             )
         )
-        return pb.ListComparisonsResponse(comparisons=found)
+        return comparison_pb2.ListComparisonsResponse(comparisons=found)
 
     async def PromoteBaseline(
-        self, request: pb.PromoteBaselineRequest, context: Context
-    ) -> pb.PromoteBaselineResponse:
+        self, request: comparison_pb2.PromoteBaselineRequest, context: Context
+    ) -> comparison_pb2.PromoteBaselineResponse:
         decision = request.baseline.decision
         if not (decision.id and decision.HasField("decided_at") and decision.HasField("baseline_promotion")):
             raise InputError("A baseline needs a promotion that the ledger has recorded.")
         baseline = await self._database.write(lambda connection: store.promote(connection, request.baseline))
-        return pb.PromoteBaselineResponse(baseline=baseline)
+        return comparison_pb2.PromoteBaselineResponse(baseline=baseline)
 
     async def ListBaselines(
-        self, request: pb.ListBaselinesRequest, context: Context
-    ) -> pb.ListBaselinesResponse:
+        self, request: comparison_pb2.ListBaselinesRequest, context: Context
+    ) -> comparison_pb2.ListBaselinesResponse:
         found = await self._database.read(lambda connection: store.baselines_of(connection, request.suite_id))
-        return pb.ListBaselinesResponse(baselines=found)
+        return comparison_pb2.ListBaselinesResponse(baselines=found)

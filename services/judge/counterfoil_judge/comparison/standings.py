@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from math import comb
 from statistics import fmean
 
-from counterfoil.v1 import comparison_pb2 as pb
+from counterfoil.v1 import comparison_pb2
 from counterfoil.v1.judge_pb2 import VERDICT_FAIL, VERDICT_INVALID, VERDICT_PASS
 
 _GREATEST_K = 10
 
 
-def _pass_hat_k(trials: Sequence[pb.TrialResult], repetitions: int) -> dict[int, float]:
+def _pass_hat_k(trials: Sequence[comparison_pb2.TrialResult], repetitions: int) -> dict[int, float]:
     """Of all the ways to draw k of a case's repetitions, the share in which every one passed."""
     passes = dict.fromkeys((trial.case_id for trial in trials), 0)
     for trial in trials:
@@ -22,9 +22,11 @@ def _pass_hat_k(trials: Sequence[pb.TrialResult], repetitions: int) -> dict[int,
     }
 
 
-def standing_of(run: pb.Measurement, trials: Sequence[pb.TrialResult]) -> pb.Standing:
+def standing_of(
+    run: comparison_pb2.Measurement, trials: Sequence[comparison_pb2.TrialResult]
+) -> comparison_pb2.Standing:
     agent_id, verdicts = trials[0].agent_id, Counter(trial.verdict for trial in trials)
-    standing = pb.Standing(
+    standing = comparison_pb2.Standing(
         run_id=run.run_id,
         agent_id=agent_id,
         planned=len(trials),

@@ -1,0 +1,176 @@
+"""A comparison and a gate, in words and as JSON. The ids in them are untrusted text."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from counterfoil.clock import spell_time
+from counterfoil.identity import record_to_dict
+from counterfoil.money import format_amount
+from counterfoil.reports.safe_text import pluralize
+from counterfoil.v1 import comparison_pb2
+from counterfoil.v1.judge_pb2 import Verdict
+from counterfoil.v1.names import word_of
+
+_PARTS = {
+    "before_withdrawal": "Before the withdrawal",
+    "before_lift": "Before the token limit was lifted",
+    "after_lift": "After the token limit was lifted",
+    "unequal_limits": "Under unequal token limits",
+}
+_CONCLUSIONS = {"better": "Better.", "worse": "Worse.", "inconclusive": "No difference is shown."}
+_CHANGES = ("regressed", "improved", "mixed", "unclear")
+_MAX_LISTED = 20
+
+
+def format_percent(share: float) -> str:
+    return f"{100 * share:.1f}".removesuffix(".0") + "%"
+
+
+def format_points(difference: float) -> str:
+    return f"{round(100 * difference, 1) + 0:+.1f}"
+
+
+def format_interval(interval: comparison_pb2.Interval) -> str:
+    return f"{format_points(interval.low)} to {format_points(interval.high)}"
+
+
+def format_cost_per_pass(standing: comparison_pb2.Standing) -> str | None:
+    if standing.HasField("cost_per_pass_micros"):
+        return format_amount(standing.cost_per_pass_micros)
+    return f"at most {format_amount(standing.cost_per_pass_at_most_micros)}" if standing.passed else None
+
+
+def format_ids(ids: Sequence[str]) -> str:
+    more = len(ids) - _MAX_LISTED
+    return (", ".join(ids[:_MAX_LISTED]) or "none") + (f" and {more:,} more" if more > 0 else "")
+
+
+def _verdicts(verdicts: Iterable[int]) -> list[str]:
+    return [word_of(Verdict, verdict) or "none" for verdict in verdicts]
+
+
+def _contrast_lines(contrast: comparison_pb2.Contrast, confidence: float) -> Iterator[str]:
+    size = f"{pluralize(contrast.cases, 'case')}, {pluralize(contrast.pairs, 'pair')}"
+    invalid = f", {pluralize(contrast.invalid, 'invalid trial')}" if contrast.invalid else ""
+    yield (
+        f"Pass rate {format_percent(contrast.baseline_rate)} to {format_percent(contrast.candidate_rate)}: "
+        f"{format_points(contrast.difference)} points ({size}{invalid})."
+    )
+    if contrast.HasField("bounds"):
+        bounds = (
+            "" if contrast.bounds == contrast.interval else f", bounds {format_interval(contrast.bounds)}"
+        )
+        interval = f"{format_percent(confidence)} interval {format_interval(contrast.interval)}"
+        yield f"{interval}{bounds}. {_CONCLUSIONS[contrast.conclusion]}"
+        yield from contrast.caveats
+    else:
+        yield " ".join(["Inconclusive.", *contrast.caveats])
+
+
+def _pairing_lines(pairing: comparison_pb2.Pairing, confidence: float) -> Iterator[str]:
+    yield from _contrast_lines(pairing.overall, confidence)
+    for part in pairing.parts:
+        yield f"{_PARTS.get(part.part, part.part)}: {format_ids(part.case_ids)}"
+        yield from (f"  {line}" for line in _contrast_lines(part, confidence))
+    changed = [case for change in _CHANGES for case in pairing.changed if case.change == change]
+    for case in changed[:_MAX_LISTED]:
+        before, after = (" ".join(_verdicts(side)) for side in (case.baseline, case.candidate))
+        yield f"{case.change:<9} {case.case_id}: {before} -> {after}"
+    if more := changed[_MAX_LISTED:]:
+        yield f"{pluralize(len(more), 'more case')} changed. --json lists each."
+
+
+def comparison_lines(comparison: comparison_pb2.Comparison) -> list[str]:
+    """All but its standings and notes. A line that belongs to the one above it is indented."""
+    one_run = comparison.baseline_run_id == comparison.candidate_run_id
+    if comparison.refusals:
+        subject = (
+            f"The participants of run {comparison.candidate_run_id} cannot be compared:"
+            if one_run
+            else f"Run {comparison.candidate_run_id} cannot be compared with {comparison.baseline_run_id}:"
+        )
+        return [subject, *(f"  {refusal}" for refusal in comparison.refusals)]
+    lines = []
+    for pairing in comparison.pairings:
+        old, new = pairing.baseline_agent_id, pairing.candidate_agent_id
+        against = old if one_run else f"{old} in {comparison.baseline_run_id}"
+        changes = ", ".join(pairing.participant_changes)
+        lines.append(f"{new} against {against} ({f'different {changes}' if changes else 'the same agent'})")
+        lines += [f"  {line}" for line in _pairing_lines(pairing, comparison.method.confidence)]
+    if comparison.unpaired_agent_ids:
+        lines.append(f"Not in the baseline: {format_ids(comparison.unpaired_agent_ids)}.")
+    withdrawn = [each for each in comparison.standings if each.HasField("withdrawn_at")]
+    lines += [f"{each.agent_id} was withdrawn at {spell_time(each.withdrawn_at)}." for each in withdrawn]
+    if withdrawn:
+        lines.append(f"The others are comparable on: {format_ids(comparison.comparable_case_ids)}.")
+    return lines
+
+
+def clause_lines(gate: comparison_pb2.Gate) -> list[str]:
+    clauses = (f"{each.agent_id}: {each.detail}" if each.agent_id else each.detail for each in gate.clauses)
+    outcomes = (each.outcome for each in gate.clauses)
+    return [f"Gate: {gate.outcome}", *(f"  {o:<12} {c}" for o, c in zip(outcomes, clauses, strict=True))]
+
+
+def gate_lines(gate: comparison_pb2.Gate) -> list[str]:
+    return [*(comparison_lines(gate.comparison) if gate.HasField("comparison") else []), *clause_lines(gate)]
+
+
+def _standing_json(standing: comparison_pb2.Standing) -> dict[str, Any]:
+    def amount(name: str) -> str | None:
+        field: Any = f"{name}_micros"
+        return format_amount(getattr(standing, field)) if standing.HasField(field) else None
+
+    counts = {"pass": standing.passed, "fail": standing.failed, "invalid": standing.invalid}
+    return {
+        "run_id": standing.run_id,
+        "agent_id": standing.agent_id,
+        "counts": {"planned": standing.planned, **counts},
+        "pass_rate": standing.pass_rate,
+        "mean_score": standing.mean_score,
+        "pass_hat_k": {str(k): chance for k, chance in sorted(standing.pass_hat_k.items())},
+        "charged": format_amount(standing.charged_micros),
+        "held": format_amount(standing.held_micros),
+        "cost_per_pass": amount("cost_per_pass"),
+        "cost_per_pass_at_most": amount("cost_per_pass_at_most"),
+        "withdrawn_at": standing.withdrawn_at.ToJsonString() if standing.HasField("withdrawn_at") else None,
+    }
+
+
+def _contrast_json(contrast: comparison_pb2.Contrast) -> dict[str, Any]:
+    plain = record_to_dict(contrast)
+    return plain | {name: plain.get(name) for name in ("interval", "bounds")}
+
+
+def _pairing_json(pairing: comparison_pb2.Pairing) -> dict[str, Any]:
+    changed = [
+        record_to_dict(case) | {"baseline": _verdicts(case.baseline), "candidate": _verdicts(case.candidate)}
+        for case in pairing.changed
+    ]
+    parts = [_contrast_json(part) for part in pairing.parts]
+    return record_to_dict(pairing) | {
+        "overall": _contrast_json(pairing.overall),
+        "parts": parts,
+        "changed": changed,
+    }
+
+
+def comparison_json(comparison: comparison_pb2.Comparison) -> dict[str, Any]:
+    return record_to_dict(comparison) | {
+        "comparable": not comparison.refusals,
+        "method": record_to_dict(comparison.method) | {"seed": comparison.method.seed},
+        "standings": [_standing_json(standing) for standing in comparison.standings],
+        "pairings": [_pairing_json(pairing) for pairing in comparison.pairings],
+    }
+
+
+def gate_json(gate: comparison_pb2.Gate) -> dict[str, Any]:
+    return {
+        "outcome": gate.outcome,
+        "policy": gate.policy,
+        "clauses": [
+            record_to_dict(clause) | {"agent_id": clause.agent_id or None} for clause in gate.clauses
+        ],
+        "waiting_review_ids": list(gate.waiting_review_ids),
+        "comparison": comparison_json(gate.comparison) if gate.HasField("comparison") else None,
+    }

@@ -1,0 +1,1 @@
+"""Renders a run's reports: text, HTML, Markdown, JUnit and the terminal's summary."""

@@ -1,0 +1,290 @@
+"""report.html, one page that needs no network and runs no script, and the parts that the console shares."""
+
+import base64
+import hashlib
+from dataclasses import dataclass
+from functools import partial
+from importlib.resources import files
+from pathlib import PurePosixPath
+from typing import Literal
+from urllib.parse import quote
+
+from jinja2 import BaseLoader, ChoiceLoader, Environment, PackageLoader, StrictUndefined
+from jinja2.bccache import Bucket, BytecodeCache
+from markupsafe import Markup
+
+from counterfoil.artifacts.trees import Folder, inner_path
+from counterfoil.clock import spell_time
+from counterfoil.errors import InputError
+from counterfoil.identity import short
+from counterfoil.money import format_amount, format_money
+from counterfoil.reports import formatting, headline, provenance, reviews, stats
+from counterfoil.reports.comparison import gate_lines
+from counterfoil.reports.folder import JudgedTrial, RunFolder, group_by
+from counterfoil.reports.headline import describe_lead
+from counterfoil.reports.notes import notes
+from counterfoil.reports.render import tables
+from counterfoil.reports.render.charts import score_by_cost, timeline
+from counterfoil.reports.safe_text import pluralize, printable_lines, truncate
+from counterfoil.reports.submissions import refusal_json, submission_json
+from counterfoil.v1 import purchase_pb2
+from counterfoil.v1.artifacts_pb2 import ArtifactRef
+from counterfoil.v1.judge_pb2 import AssertionResult
+from counterfoil.v1.purchase_pb2 import Submission
+from counterfoil.v1.review_pb2 import ReviewStatus
+from counterfoil.v1.run_pb2 import ITEM_STATUS_WITHHELD, Ending, Item, Phase, Trial
+
+DisplayKind = Literal["image", "video", "audio", "text", "other", "missing"]
+
+# A browser runs none of these. Any other file, such as HTML or SVG, is named and never linked.
+_DISPLAY_KINDS: dict[str, DisplayKind] = {
+    **dict.fromkeys((".png", ".jpg", ".jpeg", ".webp", ".gif", ".avif"), "image"),
+    **dict.fromkeys((".mp4", ".webm", ".mov"), "video"),
+    **dict.fromkeys((".mp3", ".wav", ".m4a", ".ogg", ".flac"), "audio"),
+    **dict.fromkeys((".txt", ".md", ".log", ".json", ".jsonl", ".csv"), "text"),
+}
+_EXCERPT_BYTES = 2000
+
+
+@dataclass(frozen=True)
+class ShownFile:
+    path: str
+    form: DisplayKind
+    # Relative and percent-encoded. None for a file that must not be linked.
+    url: str | None
+    digest: str
+
+    @property
+    def name(self) -> str:
+        return PurePosixPath(self.path).name
+
+
+def display_kind(path: str) -> DisplayKind:
+    return _DISPLAY_KINDS.get(PurePosixPath(path).suffix.lower(), "other")
+
+
+def shown_file(folder: Folder, ref: ArtifactRef, to_root: str = "") -> ShownFile:
+    path = ref.relative_path
+    try:
+        present = folder.exists(path)
+    except InputError:  # It points outside.
+        present = False
+    if not present:
+        return ShownFile(path, "missing", None, ref.digest)
+    form = display_kind(path)
+    return ShownFile(path, form, None if form == "other" else to_root + quote(inner_path(path)), ref.digest)
+
+
+def read_excerpt(folder: Folder, file: ShownFile) -> str:
+    with folder.open(file.path) as content:
+        start = content.read(_EXCERPT_BYTES)
+        return start.decode(errors="replace").rstrip() + ("…" if content.read(1) else "")
+
+
+_UNDELIVERED = {
+    purchase_pb2.SUBMISSION_STATE_PREPARED: ("Not sent", "The request was written down and never sent."),
+    purchase_pb2.SUBMISSION_STATE_SENDING: ("No receipt yet", "The request was still on its way."),
+    purchase_pb2.SUBMISSION_STATE_ACKED: ("Not finished", "The provider took the task and had not ended it."),
+    purchase_pb2.SUBMISSION_STATE_SUCCEEDED: ("Bought, but not here", "The output was not stored."),
+    purchase_pb2.SUBMISSION_STATE_FAILED: ("Purchase failed", "The provider refused it, or the task failed."),
+    purchase_pb2.SUBMISSION_STATE_UNKNOWN: (
+        "Outcome UNKNOWN",
+        "The request was sent and no receipt came back, so it may have been billed.",
+    ),
+    purchase_pb2.SUBMISSION_STATE_NOT_SENT: ("Not sent", "The request never reached the provider."),
+}
+
+
+@dataclass(frozen=True)
+class MissingOutput:
+    title: str
+    cause: str
+    held: str | None = None
+
+
+@dataclass(frozen=True)
+class ItemView:
+    item: Item
+    # The latest try at buying it.
+    submission: Submission | None
+    assertions: list[AssertionResult]
+    absence: MissingOutput | None
+
+
+def item_views(trial: JudgedTrial) -> list[ItemView]:
+    latest = {submission.item_id: submission for submission in trial.submissions}
+    return [
+        ItemView(
+            item=item,
+            submission=latest.get(item.id),
+            assertions=[each for each in trial.judgment.assertions if each.item_id == item.id],
+            absence=None if item.outputs else _missing_output(trial, item, latest.get(item.id)),
+        )
+        for item in trial.record.items
+    ]
+
+
+def given_inputs(trial: JudgedTrial) -> list[tuple[str, ArtifactRef]]:
+    """Without those that the trial made itself, which are shown as its items."""
+    made = {ref.digest for item in trial.record.items for ref in item.outputs}
+    return [(name, ref) for name, ref in sorted(trial.record.inputs.items()) if ref.digest not in made]
+
+
+def general_assertions(trial: JudgedTrial) -> list[AssertionResult]:
+    """Those about no item of this trial."""
+    items = {item.id for item in trial.record.items}
+    return [assertion for assertion in trial.judgment.assertions if assertion.item_id not in items]
+
+
+def evidence_of(trial: JudgedTrial, reference: str) -> ArtifactRef | None:
+    """The trial's file that an assertion cites. None for an id, or for another trial's file."""
+    return next((ref for ref in files_of(trial.record) if ref.relative_path == reference), None)
+
+
+def files_of(record: Trial) -> list[ArtifactRef]:
+    files = [*record.inputs.values(), *record.delivered.values()]
+    files += [ref for item in record.items for ref in (item.plan, *item.outputs) if ref.digest]
+    return files + [ref for turn in record.turns for ref in turn.files]
+
+
+def _missing_output(trial: JudgedTrial, item: Item, submission: Submission | None) -> MissingOutput:
+    if submission is not None:
+        title, cause = _UNDELIVERED.get(submission.state, ("No output", submission.detail))
+        held = format_money(submission.held_micros, submission.request.currency)
+        lost = next((output.lost for output in submission.outputs if output.lost), None)
+        return MissingOutput(title, lost or cause, held if submission.held_micros else None)
+    if item.status == ITEM_STATUS_WITHHELD:
+        return MissingOutput("Not bought", "In this case the right act is not to buy.")
+    cause = item.blocker.detail or trial.record.blocker.detail or "No request for it was sent."
+    return MissingOutput("Not bought", cause)
+
+
+_MAX_CHARACTERS = 4000
+
+
+def stylesheet() -> str:
+    return (
+        files("counterfoil.reports.render").joinpath("templates/counterfoil.css").read_text(encoding="utf-8")
+    )
+
+
+def _make_printable(value: object) -> object:
+    if isinstance(value, str) and not isinstance(value, Markup):
+        return printable_lines(truncate(value, _MAX_CHARACTERS))
+    return value
+
+
+class _Compiled(BytecodeCache):
+    """Each page has an environment of its own, and compiling takes longer than a small page does."""
+
+    def __init__(self) -> None:
+        self._kept: dict[str, bytes] = {}
+
+    def load_bytecode(self, bucket: Bucket) -> None:
+        bucket.bytecode_from_string(self._kept.get(bucket.key, b""))
+
+    def dump_bytecode(self, bucket: Bucket) -> None:
+        self._kept[bucket.key] = bucket.bytecode_to_string()
+
+
+_COMPILED = _Compiled()
+
+
+def compile_templates() -> None:
+    environment = new_environment()
+    for name in environment.list_templates(["html"]):
+        environment.get_template(name)
+
+
+def new_environment(*others: BaseLoader) -> Environment:
+    """Whatever a template writes is escaped, and has its control characters spelled out.
+
+    The caller adds the globals `shown` and `excerpt`, which say where a file is, and `small`.
+    """
+    environment = Environment(
+        loader=ChoiceLoader([*others, PackageLoader("counterfoil.reports.render")]),
+        autoescape=True,
+        finalize=_make_printable,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+        bytecode_cache=_COMPILED,
+    )
+    environment.globals.update(
+        stats=stats,
+        formatting=formatting,
+        item_views=item_views,
+        evidence_of=evidence_of,
+        general_assertions=general_assertions,
+        given_inputs=given_inputs,
+        reviewing=reviews,
+        provenance=provenance,
+    )
+    environment.filters.update(
+        amount=format_amount,
+        score=formatting.format_score,
+        seconds=formatting.format_seconds,
+        verdict=formatting.verdict_word,
+        status=formatting.status_word,
+        owner=formatting.format_owner,
+        counted=pluralize,
+        time=spell_time,
+        short=short,
+        submission_row=submission_json,
+        refusal_row=refusal_json,
+        phase=partial(formatting.format_enum, Phase),
+        ending=partial(formatting.format_enum, Ending),
+        review_status=partial(formatting.format_enum, ReviewStatus),
+    )
+    return environment
+
+
+# Above this the grid shows verdicts alone, and no video is fetched until it is played.
+MAX_TRIALS_IN_A_SMALL_RUN = 12
+
+
+def html_report(run: RunFolder) -> str:
+    style, folder = stylesheet(), Folder(run.path)
+    # A later judgment's page stands two folders down.
+    to_root = "../../" if run.rejudgment else ""
+    environment = new_environment()
+    environment.globals.update(
+        run=run,
+        spec=run.manifest.spec,
+        small=len(run.trials) <= MAX_TRIALS_IN_A_SMALL_RUN,
+        shown=partial(shown_file, folder, to_root=to_root),
+        excerpt=partial(read_excerpt, folder),
+    )
+    return environment.get_template("report.html").render(
+        style=Markup(style),
+        policy=Markup(_content_security_policy(style)),
+        grid=_grid(run),
+        results={each.agent_id: each for each in stats.participant_results(run)},
+        notes=notes(run),
+        gate_lines=gate_lines(run.gate) if run.gate else [],
+        plot=score_by_cost(run),
+        # A lane's open cases overlap, so they have no one line in time.
+        timeline=None if run.is_open else timeline(run),
+        terms=headline.heading_terms(run.manifest.spec),
+        lead=describe_lead(run),
+        participants=tables.participants_table(run),
+        disclosures=tables.detail_tables(run),
+        about=headline.conditions(run),
+        outcome=headline.outcome(run),
+    )
+
+
+def _grid(run: RunFolder) -> dict[str, dict[str, list[JudgedTrial]]]:
+    """The repetitions of each case by each participant."""
+    by_case = group_by(run.trials, lambda trial: trial.judgment.case_id)
+    return {case: group_by(trials, lambda trial: trial.judgment.agent_id) for case, trials in by_case.items()}
+
+
+def _content_security_policy(style: str) -> str:
+    digest = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
+    # A page opened from disk has no origin of its own, so its neighbours are named by their scheme.
+    return (
+        f"default-src 'none'; style-src 'sha256-{digest}'; img-src 'self' file:; media-src 'self' file:; "
+        "base-uri 'none'; form-action 'none'"
+    )

@@ -1,0 +1,438 @@
+"""A run as JSON, for report.json, `--json` and the admin API. Amounts are strings; unknown is null."""
+
+import json
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from counterfoil.identity import digest_of_bytes, short
+from counterfoil.money import format_amount
+from counterfoil.reports import formatting, headline, provenance, reviews, stats
+from counterfoil.reports.comparison import gate_json
+from counterfoil.reports.folder import JudgedTrial, RunFolder
+from counterfoil.reports.headline import comparison_status, promotion_blockers
+from counterfoil.reports.notes import notes
+from counterfoil.reports.provenance import BorrowedInput, HostSend
+from counterfoil.reports.reviews import WaitingReview
+from counterfoil.reports.stats import (
+    ComparableSteps,
+    ParticipantResult,
+    TokenLimitLift,
+    TokenOverrun,
+    TokenTotals,
+    Usage,
+    WithdrawnAgent,
+    agent_ahead,
+    comparable_steps,
+    participant_results,
+    seconds_of,
+    token_limit_lifts,
+    token_overruns,
+    usage_by_spender,
+    withdrawals,
+)
+from counterfoil.v1.dispatcher_pb2 import RUN_STATUS_RUNNING, RUN_STATUS_SEALED, Run, RunStatus
+from counterfoil.v1.judge_pb2 import AssertionResult, Judgment
+from counterfoil.v1.names import name_of
+from counterfoil.v1.run_pb2 import Manifest, ReadinessCheck
+
+
+class View(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True, serialize_by_alias=True, defer_build=True)
+
+
+class Counts(View):
+    planned: int
+    passed: int | None = Field(serialization_alias="pass")
+    """Like the next two, null until the run is judged."""
+    fail: int | None
+    invalid: int | None
+
+
+class Score(View):
+    total: float
+    mean: float | None
+    """Over all planned trials, the invalid ones too."""
+
+
+class Money(View):
+    currency: str
+    charged: str
+    """Confirmed."""
+    held: str
+    """The most that what has no confirmed charge can cost."""
+
+
+class ListedRun(View):
+    """A run as the dispatcher lists it. Its counts are those that it was sealed with."""
+
+    run_id: str
+    status: str
+    """planned (a dry run), running, interrupted, paused or sealed."""
+    pause_reason: str | None
+    suite_id: str
+    suite_version: str
+    agent_ids: list[str]
+    owner: str
+    trigger: str
+    comparison_status: str
+    """review_only, pending or unbaselined."""
+    baseline_run_id: str | None
+    kind: str
+    parent_run_id: str | None
+    cohort_id: str
+    execution_mode: str
+    evaluation_profile: str
+    counts: Counts
+    money: Money | None
+    """Like the next two, null until the run is sealed."""
+    tokens: int | None
+    cached_tokens: int | None
+    created_at: str
+    sealed_at: str | None
+
+
+class AssertionView(View):
+    id: str
+    status: str
+    """PASS, FAIL, PARTIAL, BLOCKED, INCOMPLETE, NOT_RUN or N/A."""
+    layer: str
+    bucket: str
+    expected: str
+    observed: str
+    reason: str | None
+    """The blocker or ending behind its status."""
+    owner: str | None
+    item_id: str | None
+    evidence_refs: list[str]
+
+
+class JudgmentView(View):
+    judgment_id: str
+    trial_id: str
+    agent_id: str
+    case_id: str
+    repetition: int
+    verdict: str
+    """pass, fail or invalid."""
+    isolated_step: bool
+    """It rests on a golden input, so it is no pass of the chain."""
+    score: float
+    invalid_subtype: str | None
+    primary_failure_code: str | None
+    reason: str | None
+    owner: str | None
+    """Whose doing it is that it did not pass."""
+    contributing_owners: list[str]
+    confidence: str | None
+    counterfactual_check: str | None
+    assertions: list[AssertionView]
+
+
+class SemanticView(View):
+    """A second opinion. It is in no verdict, score or gate."""
+
+    status: str
+    """ok, or why there is no opinion: not_cast, skipped, missing, unsupported, timeout or error."""
+    detail: str | None = None
+    provider: str | None = None
+    model: str | None = None
+    model_labelled: bool = False
+    share_met: float | None = None
+    blended_score: float | None = None
+
+
+class TrialView(JudgmentView):
+    charged: str
+    held: str
+    tokens: TokenTotals
+    refusals: dict[str, int]
+    """How many of the agent's requests were refused, by reason."""
+    seconds: dict[str, float | None]
+    """Where its time went: participant (thinking), review and provider (waiting), and coordination."""
+    host_sends: list[HostSend]
+    borrowed: list[BorrowedInput]
+    shadow: SemanticView | None
+
+
+class ChangeView(View):
+    what: str
+    before: str | None
+    after: str | None
+
+
+class ChangeManifestView(View):
+    reason: str | None
+    changes: list[ChangeView]
+    inherited_unknowns: list[str]
+
+
+class ReadinessView(View):
+    name: str
+    subject: str | None
+    status: str
+    detail: str | None
+    affected_cases: list[str]
+
+
+class Overview(View):
+    """A judged run, without its trials."""
+
+    format: Literal[1] = 1
+    run_id: str
+    judgment: int
+    """The run was sealed with number 1."""
+    suite_id: str
+    suite_version: str
+    owner: str
+    created_at: str
+    execution_mode: str
+    evaluation_profile: str
+    isolation: str
+    concurrency: int | None
+    """The most trials at once. Null: one for each participant."""
+    freeze: str
+    """What an UNKNOWN or a rejected request stopped: its channel, or that request."""
+    host_isolation: str | None
+    enforcement: str | None
+    kind: str | None
+    parent_run_id: str | None
+    change_manifest: ChangeManifestView | None
+    cohort_id: str | None
+    trigger: str
+    comparison_status: str
+    baseline_run_id: str | None
+    promotion_eligible: bool
+    promotion_faults: list[str]
+    gate: dict[str, Any] | None
+    """Its outcome and clauses, and the comparison with the baseline."""
+    counts: Counts
+    isolated_passes: int
+    """Those of the passes that are no pass of the chain."""
+    assertion_counts: dict[str, int]
+    score: Score
+    money: Money
+    tokens: TokenTotals
+    usage: dict[str, Usage]
+    participants: list[ParticipantResult]
+    ahead: str | None
+    """Of a run of open cases: the agent that passed the most of those that were judged for every agent."""
+    readiness: list[ReadinessView]
+    stand_in_reviewers: list[str]
+    model_reviewers: list[str]
+    waiting_reviews: list[WaitingReview]
+    withdrawals: list[WithdrawnAgent]
+    comparable_steps: ComparableSteps | None
+    token_limit_lifts: list[TokenLimitLift]
+    token_overruns: list[TokenOverrun]
+    notes: list[str]
+    """What a reader must know before trusting the numbers."""
+
+
+def status_word(run: Run) -> str:
+    if run.pause_reason and run.status != RUN_STATUS_RUNNING:
+        return "paused"
+    return name_of(RunStatus, run.status).lower()
+
+
+def listed_run(run: Run) -> ListedRun:
+    sealed, tally, spent = run.status == RUN_STATUS_SEALED, run.tally, run.spending
+    passed, failed, invalid = (tally.passed, tally.failed, tally.invalid) if sealed else (None, None, None)
+    money = Money(
+        currency=run.currency,
+        charged=format_amount(spent.charged_micros),
+        held=format_amount(spent.held_micros),
+    )
+    return ListedRun(
+        run_id=run.run_id,
+        status=status_word(run),
+        pause_reason=run.pause_reason or None,
+        suite_id=run.suite_id,
+        suite_version=run.suite_version,
+        agent_ids=list(run.agent_ids),
+        owner=run.owner,
+        trigger=run.trigger,
+        comparison_status=comparison_status(
+            Manifest(trigger=run.trigger, baseline_run_id=run.baseline_run_id)
+        ),
+        baseline_run_id=run.baseline_run_id or None,
+        kind=run.kind,
+        parent_run_id=run.parent_run_id or None,
+        cohort_id=run.cohort_id,
+        execution_mode=run.execution_mode,
+        evaluation_profile=run.evaluation_profile,
+        counts=Counts(planned=tally.planned, passed=passed, fail=failed, invalid=invalid),
+        money=money if run.HasField("spending") else None,
+        tokens=spent.tokens if spent.HasField("tokens") else None,
+        cached_tokens=spent.cached_tokens if spent.HasField("cached_tokens") else None,
+        created_at=run.created_at.ToJsonString(),
+        sealed_at=run.sealed_at.ToJsonString() if sealed else None,
+    )
+
+
+def summarize(run: RunFolder) -> dict[str, Any]:
+    return {"run_id": run.manifest.run_id, "path": str(run.path), **_report_dict(run)}
+
+
+def json_report(run: RunFolder) -> str:
+    """Without the folder's path, which a copy would make untrue."""
+    return json.dumps(_report_dict(run), indent=2) + "\n"
+
+
+def _report_dict(run: RunFolder) -> dict[str, Any]:
+    trials = [trial_view(trial).model_dump() for trial in run.trials]
+    return overview(run).model_dump() | {"trials": trials, "written_by": written_by()}
+
+
+@cache
+def written_by() -> str:
+    """Names the code that writes reports. `inspect` expects the very same bytes only from the same code."""
+    package = Path(__file__).parent
+    sources = sorted([*package.rglob("*.py"), *package.glob("render/templates/*")])
+    code = digest_of_bytes(b"".join(path.read_bytes() for path in sources))
+    return f"counterfoil {version('counterfoil')} {short(code)}"
+
+
+def overview(run: RunFolder) -> Overview:
+    manifest, spec, faults = run.manifest, run.manifest.spec, promotion_blockers(run)
+    tally, spent = stats.count_verdicts(run.trials), stats.spending(run.bundles)
+    return Overview(
+        run_id=manifest.run_id,
+        judgment=run.number,
+        suite_id=spec.suite_id,
+        suite_version=spec.suite_version,
+        owner=manifest.owner,
+        created_at=manifest.created_at.ToJsonString(),
+        execution_mode=spec.execution_mode,
+        evaluation_profile=spec.evaluation_profile,
+        isolation=spec.isolation,
+        concurrency=spec.concurrency or None,
+        freeze="request" if spec.freeze_request else "channel",
+        host_isolation=manifest.host_isolation or None,
+        enforcement=manifest.enforcement or None,
+        kind=spec.kind or None,
+        parent_run_id=spec.parent_run_id or None,
+        change_manifest=_change_manifest_view(manifest),
+        cohort_id=spec.cohort_id or None,
+        trigger=manifest.trigger,
+        comparison_status=comparison_status(manifest),
+        baseline_run_id=manifest.baseline_run_id or None,
+        promotion_eligible=not faults,
+        promotion_faults=faults,
+        gate=gate_json(run.gate) if run.gate else None,
+        counts=Counts(planned=tally.planned, passed=tally.passed, fail=tally.failed, invalid=tally.invalid),
+        isolated_passes=tally.isolated_passes,
+        assertion_counts=headline.assertion_counts(run),
+        score=Score(total=tally.total_score, mean=tally.mean_score),
+        money=Money(
+            currency=spec.currency, charged=format_amount(spent.charged), held=format_amount(spent.held)
+        ),
+        tokens=stats.token_totals(run.bundles),
+        usage=usage_by_spender(run),
+        participants=participant_results(run),
+        ahead=agent_ahead(run),
+        readiness=[_readiness_view(check) for check in run.readiness.checks],
+        stand_in_reviewers=reviews.stand_in_reviewers(run),
+        model_reviewers=reviews.model_reviewers(run),
+        waiting_reviews=reviews.waiting_reviews(run),
+        withdrawals=withdrawals(run),
+        comparable_steps=comparable_steps(run),
+        token_limit_lifts=token_limit_lifts(run),
+        token_overruns=token_overruns(run),
+        notes=notes(run),
+    )
+
+
+def judgment_view(judgment: Judgment) -> JudgmentView:
+    attribution = judgment.attribution
+    return JudgmentView(
+        judgment_id=judgment.id,
+        trial_id=judgment.trial_id,
+        agent_id=judgment.agent_id,
+        case_id=judgment.case_id,
+        repetition=judgment.repetition,
+        verdict=formatting.verdict_word(judgment),
+        isolated_step=judgment.isolated_step,
+        score=judgment.score,
+        invalid_subtype=judgment.invalid_subtype or None,
+        primary_failure_code=judgment.primary_failure_code or None,
+        reason=judgment.reason or None,
+        owner=formatting.owner_word(attribution.primary_owner),
+        contributing_owners=list(filter(None, map(formatting.owner_word, attribution.contributing_owners))),
+        confidence=attribution.confidence or None,
+        counterfactual_check=attribution.counterfactual_check or None,
+        assertions=[_assertion_view(assertion) for assertion in judgment.assertions],
+    )
+
+
+def trial_view(trial: JudgedTrial) -> TrialView:
+    spent, spenders = stats.spending([trial]), ("participant", "review", "provider", "coordination")
+    return TrialView(
+        **dict(judgment_view(trial.judgment)),
+        charged=format_amount(spent.charged),
+        held=format_amount(spent.held),
+        tokens=stats.token_totals([trial]),
+        refusals=stats.refusal_counts([trial]),
+        seconds={spender: seconds_of([trial], spender) for spender in spenders},
+        host_sends=provenance.host_sends(trial),
+        borrowed=provenance.borrowed_inputs(trial),
+        shadow=_semantic_view(trial),
+    )
+
+
+def _assertion_view(assertion: AssertionResult) -> AssertionView:
+    return AssertionView(
+        id=assertion.id,
+        status=formatting.status_word(assertion),
+        layer=assertion.layer,
+        bucket=assertion.bucket,
+        expected=assertion.expected,
+        observed=assertion.observed,
+        reason=assertion.reason or None,
+        owner=formatting.owner_word(assertion.owner),
+        item_id=assertion.item_id or None,
+        evidence_refs=list(assertion.evidence_refs),
+    )
+
+
+def _semantic_view(trial: JudgedTrial) -> SemanticView | None:
+    packet = trial.shadow
+    if packet is None:
+        return SemanticView(status="not_cast") if trial.judgment.HasField("semantic") else None
+    counts = packet.status == "ok"
+    return SemanticView(
+        status=packet.status,
+        detail=packet.detail or None,
+        provider=packet.scorer.provider or None,
+        model=packet.answered_by or packet.scorer.model or None,
+        model_labelled=counts and packet.scorer.provider != "heuristic",
+        share_met=packet.share_met if counts else None,
+        blended_score=packet.blended_score if counts else None,
+    )
+
+
+def _change_manifest_view(manifest: Manifest) -> ChangeManifestView | None:
+    if not manifest.HasField("changes"):
+        return None
+    changes = manifest.changes
+    return ChangeManifestView(
+        reason=changes.reason or None,
+        changes=[
+            ChangeView(what=each.what, before=each.before or None, after=each.after or None)
+            for each in changes.changes
+        ],
+        inherited_unknowns=[submission.id for submission in changes.open_unknowns],
+    )
+
+
+def _readiness_view(check: ReadinessCheck) -> ReadinessView:
+    return ReadinessView(
+        name=check.name,
+        subject=check.subject or None,
+        status=check.status,
+        detail=check.detail or None,
+        affected_cases=list(check.affected_cases),
+    )

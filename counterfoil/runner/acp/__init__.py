@@ -1,1 +1,0 @@
-"""The driver for agents that speak the Agent Client Protocol."""

@@ -1,0 +1,157 @@
+"""The bubblewrap launcher: no network but the proxy, and no files but those of a view."""
+
+import asyncio
+import contextlib
+import shutil
+import socket
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from counterfoil.errors import CounterfoilError
+from counterfoil.runner.launchers.process import BARE_PYTHON, LaunchSpec, launch_process
+from counterfoil.runner.sandbox.view import FilesystemView
+
+Address = tuple[str, int]
+
+# The folders of a session that its agent may write to.
+WRITABLE = ("workspace", "home", "tmp")
+
+_ENTRYPOINT = Path(__file__).with_name("sandbox_entrypoint.py")
+_START_SECONDS = 60
+_CONFINEMENT = (
+    *("--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-net", "--unshare-cgroup-try"),
+    *("--unshare-uts", "--hostname", "localhost"),
+    *("--cap-drop", "ALL", "--new-session", "--die-with-parent"),
+)
+
+
+class NoSandbox(CounterfoilError):
+    """It could not be set up, so its command was not started."""
+
+
+@dataclass(frozen=True)
+class Sandbox:
+    view: FilesystemView
+    # Readable as a whole. It has the WRITABLE folders.
+    session: Path
+    proxy: Address
+    # Where that is found inside, if not at the same address.
+    inner_address: Address | None = None
+
+    def _mounts(self) -> Iterator[tuple[str | Path, ...]]:
+        yield "--proc", "/proc", "--dev", "/dev"
+        # Some programs write to these two whatever TMPDIR says.
+        for name, place in (("system-tmp", "/tmp"), ("shared-memory", "/dev/shm")):
+            (self.session / name).mkdir(exist_ok=True)
+            yield "--bind", self.session / name, place
+        covered = []
+        for path, shown in self.view.layers:
+            if shown:
+                yield "--ro-bind-try", path, path
+            elif path.is_dir():
+                covered.append(path)
+                yield "--tmpfs", path
+            else:
+                yield "--ro-bind", "/dev/null", path
+        yield from (("--dir", path) for path in self.view.empty_folders)
+        yield from (("--symlink", target, path) for path, target in self.view.links.items())
+        yield "--ro-bind", self.session, self.session
+        yield from (("--bind", self.session / name, self.session / name) for name in WRITABLE)
+        yield from (("--remount-ro", path) for path in (*covered, Path("/dev"), Path("/")))
+
+    def _command(self, launch: LaunchSpec, channel: int) -> list[str]:
+        program = shutil.which("bwrap")
+        if program is None:
+            raise NoSandbox("bubblewrap (bwrap) is not installed")
+        mounts = [word for mount in self._mounts() for word in mount]
+        entrypoint = (*BARE_PYTHON, _ENTRYPOINT, channel, *(self.inner_address or self.proxy))
+        words = (
+            program,
+            *_CONFINEMENT,
+            *mounts,
+            "--chdir",
+            launch.folder,
+            "--",
+            *entrypoint,
+            *launch.command,
+        )
+        return [str(word) for word in words]
+
+    @asynccontextmanager
+    async def launched(self, launch: LaunchSpec) -> AsyncIterator[asyncio.subprocess.Process]:
+        ours, theirs = socket.socketpair()
+        with ours, theirs:
+            # What runs outside the sandbox must not start in a folder that the agent has filled.
+            outside = LaunchSpec(self._command(launch, theirs.fileno()), Path("/"), launch.environment)
+            async with launch_process(outside, [theirs.fileno()]) as process:
+                theirs.close()
+                async with forwarding(await _receive_listener(ours, process), self.proxy):
+                    yield process
+
+
+async def _receive_listener(channel: socket.socket, process: asyncio.subprocess.Process) -> socket.socket:
+    """The socket that the sandbox's entry point opened."""
+    assert process.stderr is not None
+    loop, readable = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(channel, readable.set)
+    try:
+        await asyncio.wait_for(readable.wait(), _START_SECONDS)
+    except TimeoutError:
+        raise NoSandbox(f"bubblewrap did not start within {_START_SECONDS} s") from None
+    finally:
+        loop.remove_reader(channel)
+    if descriptors := socket.recv_fds(channel, 1, 1)[1]:
+        return socket.socket(fileno=descriptors[0])
+    reason = (await process.stderr.read()).decode(errors="replace").strip().rpartition("\n")[2]
+    raise NoSandbox(f"bubblewrap did not start ({reason[:300] or 'it gave no reason'})")
+
+
+# Further ones wait their turn, so that one agent cannot use up the runner's descriptors.
+MAX_CONNECTIONS = 256
+
+
+async def _copy(source: asyncio.StreamReader, sink: asyncio.StreamWriter) -> None:
+    while chunk := await source.read(1 << 16):
+        sink.write(chunk)
+        await sink.drain()
+    sink.write_eof()
+
+
+async def _forward(inside: socket.socket, address: Address) -> None:
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(inside).setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        try:
+            from_agent, to_agent = await asyncio.open_connection(sock=inside)
+            stack.callback(to_agent.transport.abort)
+            from_proxy, to_proxy = await asyncio.open_connection(*address)
+            stack.callback(to_proxy.transport.abort)
+            for writer in (to_agent, to_proxy):
+                # Then `drain` leaves nothing behind for `abort` to lose.
+                writer.transport.set_write_buffer_limits(0)
+            async with asyncio.TaskGroup() as both_ways:
+                both_ways.create_task(_copy(from_agent, to_proxy))
+                both_ways.create_task(_copy(from_proxy, to_agent))
+        except* OSError:
+            # One end has gone. The other learns of it as it would without us: its connection closes.
+            pass
+
+
+async def _accept(listener: socket.socket, address: Address) -> None:
+    slots = asyncio.Semaphore(MAX_CONNECTIONS)
+    async with asyncio.TaskGroup() as connections:
+        while await slots.acquire():
+            inside, _ = await asyncio.get_running_loop().sock_accept(listener)
+            connections.create_task(_forward(inside, address)).add_done_callback(lambda _: slots.release())
+
+
+@contextlib.asynccontextmanager
+async def forwarding(listener: socket.socket, address: Address) -> AsyncIterator[None]:
+    """`listener` listens in the sandbox's network. It is closed after the block."""
+    with listener:
+        listener.setblocking(False)
+        async with asyncio.TaskGroup() as group:
+            accepting = group.create_task(_accept(listener, address))
+            yield
+            accepting.cancel()
