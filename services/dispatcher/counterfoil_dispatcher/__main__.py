@@ -16,10 +16,10 @@ from counterfoil.v1.runner_pb2_grpc import (
     add_LauncherServiceServicer_to_server,
     add_RunnerServiceServicer_to_server,
 )
-from counterfoil_dispatcher import tenures
+from counterfoil_dispatcher import run_leases
 from counterfoil_dispatcher.peers import connect
+from counterfoil_dispatcher.pod_service import serve_pods
 from counterfoil_dispatcher.runner_service import RunnerService
-from counterfoil_dispatcher.seat_service import seating
 from counterfoil_dispatcher.service import DispatcherService
 
 # The manifests give a pod 60 s in all.
@@ -31,11 +31,11 @@ async def build(settings: Settings, server: grpc.aio.Server) -> AsyncIterator[Ho
     async with (
         Database.open(settings.database, "dispatcher", Path(__file__).with_name("migrations")) as database,
         connect(settings, database) as peers,
-        seating(settings, peers.artifacts) as seats,
+        serve_pods(settings, peers.artifacts) as pods,
     ):
         if settings.database.startswith("sqlite:"):
-            # A file has one dispatcher, so whatever tenure is in it is a dead one's.
-            await database.write(tenures.end_all)
+            # A file has one dispatcher, so any run lease in it belongs to a dead process.
+            await database.write(run_leases.release_all)
         # An embedded dispatcher has no replica to hand its runs to.
         runners = RunnerService(peers, 0 if settings.users_lock else _DRAIN_SECONDS)
         addresses = {
@@ -43,7 +43,7 @@ async def build(settings: Settings, server: grpc.aio.Server) -> AsyncIterator[Ho
             **({"proxy": settings.proxy_address} if settings.proxy_address else {}),
         }
         add_RunnerServiceServicer_to_server(runners, server)
-        add_LauncherServiceServicer_to_server(seats, server)
+        add_LauncherServiceServicer_to_server(pods, server)
         add_DispatcherServiceServicer_to_server(DispatcherService(peers, addresses), server)
         add_ArtifactServiceServicer_to_server(ArtifactService(peers.artifacts), server)
         names = ["DispatcherService", "RunnerService", "LauncherService", "ArtifactService"]

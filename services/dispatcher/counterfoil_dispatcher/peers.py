@@ -22,7 +22,7 @@ from counterfoil_dispatcher.submitter_watch import SubmitterWatch
 
 
 @contextmanager
-def once_attached() -> Iterator[None]:
+def unknown_binding_as_outage() -> Iterator[None]:
     """A submitter that has just restarted knows no binding until its command has attached again."""
     try:
         with plain_errors():
@@ -31,7 +31,7 @@ def once_attached() -> Iterator[None]:
         raise Unavailable(str(error)) from error
 
 
-def in_lane(lane: Lane) -> ledger_pb2.Filter:
+def lane_filter(lane: Lane) -> ledger_pb2.Filter:
     return ledger_pb2.Filter(run_id=lane.run_id, agent_id=lane.agent_id, repetition=lane.repetition)
 
 
@@ -45,25 +45,25 @@ class Peers:
     judge: "judge_pb2_grpc.JudgeServiceAsyncStub"
     submitters: SubmitterWatch
 
-    async def submissions(self, wanted: ledger_pb2.Filter) -> list[Submission]:
-        pages = _pages(self.ledger.ListSubmissions, ledger_pb2.ListSubmissionsRequest(filter=wanted))
+    async def submissions(self, where: ledger_pb2.Filter) -> list[Submission]:
+        pages = _pages(self.ledger.ListSubmissions, ledger_pb2.ListSubmissionsRequest(filter=where))
         return [each async for page in pages for each in page.submissions]
 
-    async def refusals(self, wanted: ledger_pb2.Filter) -> list[Refusal]:
-        pages = _pages(self.ledger.ListRefusals, ledger_pb2.ListRefusalsRequest(filter=wanted))
+    async def refusals(self, where: ledger_pb2.Filter) -> list[Refusal]:
+        pages = _pages(self.ledger.ListRefusals, ledger_pb2.ListRefusalsRequest(filter=where))
         return [each async for page in pages for each in page.refusals]
 
-    async def model_calls(self, wanted: ledger_pb2.Filter) -> list[ModelCall]:
-        pages = _pages(self.ledger.ListModelCalls, ledger_pb2.ListModelCallsRequest(filter=wanted))
+    async def model_calls(self, where: ledger_pb2.Filter) -> list[ModelCall]:
+        pages = _pages(self.ledger.ListModelCalls, ledger_pb2.ListModelCallsRequest(filter=where))
         return [each async for page in pages for each in page.model_calls]
 
-    async def visits(self, wanted: ledger_pb2.Filter) -> list[Visit]:
-        pages = _pages(self.ledger.ListVisits, ledger_pb2.ListVisitsRequest(filter=wanted))
+    async def visits(self, where: ledger_pb2.Filter) -> list[Visit]:
+        pages = _pages(self.ledger.ListVisits, ledger_pb2.ListVisitsRequest(filter=where))
         return [each async for page in pages for each in page.visits]
 
     async def reviews(self, lane: Lane) -> list[Review]:
-        wanted = ListReviewsRequest(run_id=lane.run_id, agent_id=lane.agent_id, repetition=lane.repetition)
-        return [each async for page in _pages(self.review.ListReviews, wanted) for each in page.reviews]
+        where = ListReviewsRequest(run_id=lane.run_id, agent_id=lane.agent_id, repetition=lane.repetition)
+        return [each async for page in _pages(self.review.ListReviews, where) for each in page.reviews]
 
 
 async def _pages(call: Any, request: Any) -> AsyncIterator[Any]:

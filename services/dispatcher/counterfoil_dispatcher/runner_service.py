@@ -11,16 +11,16 @@ from counterfoil.rpc.errors import Context
 from counterfoil.v1 import runner_pb2
 from counterfoil.v1.dispatcher_pb2 import Run
 from counterfoil.v1.runner_pb2_grpc import RunnerServiceServicer
-from counterfoil_dispatcher import store, tenures
-from counterfoil_dispatcher.driver import drive_run
+from counterfoil_dispatcher import run_leases, store
+from counterfoil_dispatcher.drivers.run import drive_run
 from counterfoil_dispatcher.peers import Peers
-from counterfoil_dispatcher.planning.frozen import read_frozen
-from counterfoil_dispatcher.runners import RunnerLink
+from counterfoil_dispatcher.planning.sources import read_frozen_run
+from counterfoil_dispatcher.runner_link import RunnerLink
 
 log = logging.getLogger(__name__)
 
-_LOOK_SECONDS = 0.1
-_LEAVING = "This dispatcher is shutting down."
+_POLL_SECONDS = 0.1
+_SHUTTING_DOWN = "This dispatcher is shutting down."
 
 
 class RunnerService(RunnerServiceServicer):
@@ -36,26 +36,26 @@ class RunnerService(RunnerServiceServicer):
         with suppress(TimeoutError):
             async with asyncio.timeout(self._drain_seconds):
                 while self.links:
-                    await asyncio.sleep(_LOOK_SECONDS)
+                    await asyncio.sleep(_POLL_SECONDS)
 
     async def _hand_over(self, link: RunnerLink) -> None:
         await self._draining.wait()
-        while link.playing:
-            await asyncio.sleep(_LOOK_SECONDS)
-        raise Unavailable(_LEAVING)
+        while link.running_turns:
+            await asyncio.sleep(_POLL_SECONDS)
+        raise Unavailable(_SHUTTING_DOWN)
 
-    async def _keep_tenure(self, hello: runner_pb2.Hello) -> None:
+    async def _renew_lease(self, hello: runner_pb2.Hello) -> None:
         while True:
-            await asyncio.sleep(tenures.SECONDS / 6)
+            await asyncio.sleep(run_leases.TTL_SECONDS / 6)
             try:
-                await self._peers.database.write(lambda connection: tenures.renew(connection, hello))
+                await self._peers.database.write(lambda connection: run_leases.renew(connection, hello))
             except Unavailable as error:
-                log.warning("The tenure of run %s was not renewed: %s", hello.run_id, error)
+                log.warning("The lease on run %s was not renewed: %s", hello.run_id, error)
 
     async def _drive(self, run: Run, link: RunnerLink, leases: list[store.Lease]) -> None:
         log.info("Run %s is driven here, in epoch %d", run.run_id, leases[0].epoch)
         fencing.held.set(fencing.Fence(run.run_id, leases[0].epoch))
-        frozen = await asyncio.to_thread(read_frozen, self._peers.artifacts, run)
+        frozen = await asyncio.to_thread(read_frozen_run, self._peers.artifacts, run)
         await drive_run(self._peers, frozen, link, leases)
 
     async def _release(
@@ -65,9 +65,9 @@ class RunnerService(RunnerServiceServicer):
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
         try:
-            await self._peers.database.write(lambda connection: tenures.give_up(connection, hello))
+            await self._peers.database.write(lambda connection: run_leases.release(connection, hello))
         except Unavailable as error:
-            log.warning("The tenure of run %s is left to run out: %s", hello.run_id, error)
+            log.warning("The lease on run %s is left to run out: %s", hello.run_id, error)
         finally:
             self.links.discard(link)
 
@@ -79,19 +79,24 @@ class RunnerService(RunnerServiceServicer):
         if not hello.run_id:
             raise InputError("A runner must first say which run it is for.")
         if self._draining.is_set():
-            raise Unavailable(_LEAVING)
+            raise Unavailable(_SHUTTING_DOWN)
         run = await database.read(lambda connection: store.get_run(connection, hello.run_id))
         hello.run_id, link = run.run_id, RunnerLink(hello.binding_id)
 
-        async def listen() -> None:
+        async def receive_reports() -> None:
             async for message in messages:
                 link.receive(message.report)
 
         tasks: list[asyncio.Task[None]] = []
         self.links.add(link)
         try:
-            leases = await database.write(lambda connection: tenures.take(connection, hello))
-            work = (self._drive(run, link, leases), listen(), self._keep_tenure(hello), self._hand_over(link))
+            leases = await database.write(lambda connection: run_leases.acquire(connection, hello))
+            work = (
+                self._drive(run, link, leases),
+                receive_reports(),
+                self._renew_lease(hello),
+                self._hand_over(link),
+            )
             tasks += map(asyncio.create_task, work)
             for task in tasks:
                 task.add_done_callback(lambda _: link.orders.put_nowait(None))
@@ -99,7 +104,7 @@ class RunnerService(RunnerServiceServicer):
                 if not message.HasField("order"):
                     yield message
                 elif not self._draining.is_set():
-                    link.playing.add(message.order.turn_id)
+                    link.running_turns.add(message.order.turn_id)
                     yield message
             next(task for task in tasks if task.done()).result()
         finally:

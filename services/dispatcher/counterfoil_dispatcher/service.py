@@ -1,4 +1,4 @@
-"""Joins planning and the tables to gRPC."""
+"""The dispatcher's gRPC methods for creating, listing and watching runs."""
 
 from collections.abc import Mapping
 
@@ -7,13 +7,13 @@ import sqlalchemy as sa
 from counterfoil.errors import Conflict, InputError, NotFound
 from counterfoil.rpc.errors import Context
 from counterfoil.v1 import dispatcher_pb2
+from counterfoil.v1.dispatcher_pb2 import Workflow, WorkflowProgress
 from counterfoil.v1.dispatcher_pb2_grpc import DispatcherServiceServicer
 from counterfoil.v1.ledger_pb2 import RecordDecisionRequest
-from counterfoil_dispatcher import store, tenures
+from counterfoil_dispatcher import run_leases, store
 from counterfoil_dispatcher.peers import Peers
-from counterfoil_dispatcher.planning import descent
+from counterfoil_dispatcher.planning import child_runs
 from counterfoil_dispatcher.planning.creation import create_run
-from counterfoil_dispatcher.progress import progress_of
 
 
 class DispatcherService(DispatcherServiceServicer):
@@ -34,40 +34,40 @@ class DispatcherService(DispatcherServiceServicer):
     async def PreviewRerun(
         self, request: dispatcher_pb2.PreviewRerunRequest, context: Context
     ) -> dispatcher_pb2.PreviewRerunResponse:
-        child = await descent.plan(self._peers, request.spec, request.case_ids)
+        child = await child_runs.plan_child_run(self._peers, request.spec, request.case_ids)
         return dispatcher_pb2.PreviewRerunResponse(lanes=child.previews)
 
     async def GetRun(
         self, request: dispatcher_pb2.GetRunRequest, context: Context
     ) -> dispatcher_pb2.GetRunResponse:
-        def look(connection: sa.Connection) -> dispatcher_pb2.Run | None:
+        def read(connection: sa.Connection) -> dispatcher_pb2.Run | None:
             run = (
                 store.run_by_key(connection, request.key)
                 if request.key
                 else store.get_run(connection, request.run_id)
             )
-            return run and tenures.as_it_is(run, tenures.running(connection))
+            return run and run_leases.with_live_status(run, run_leases.running(connection))
 
-        if (run := await self._peers.database.read(look)) is None:
+        if (run := await self._peers.database.read(read)) is None:
             raise NotFound("No run was created with that key.")
         return dispatcher_pb2.GetRunResponse(run=run)
 
     async def ListRuns(
         self, request: dispatcher_pb2.ListRunsRequest, context: Context
     ) -> dispatcher_pb2.ListRunsResponse:
-        def look(connection: sa.Connection) -> dispatcher_pb2.ListRunsResponse:
+        def read(connection: sa.Connection) -> dispatcher_pb2.ListRunsResponse:
             runs, token = store.newest_runs(connection, request.limit, request.page_token)
-            running = tenures.running(connection)
+            running = run_leases.running(connection)
             return dispatcher_pb2.ListRunsResponse(
-                runs=(tenures.as_it_is(run, running) for run in runs), next_token=token
+                runs=(run_leases.with_live_status(run, running) for run in runs), next_token=token
             )
 
-        return await self._peers.database.read(look)
+        return await self._peers.database.read(read)
 
     async def GetProgress(
         self, request: dispatcher_pb2.GetProgressRequest, context: Context
     ) -> dispatcher_pb2.GetProgressResponse:
-        def look(connection: sa.Connection) -> dispatcher_pb2.GetProgressResponse:
+        def read(connection: sa.Connection) -> dispatcher_pb2.GetProgressResponse:
             run = store.get_run(connection, request.run_id)
             lane = dispatcher_pb2.Lane(
                 run_id=run.run_id, agent_id=request.agent_id, repetition=request.repetition
@@ -80,19 +80,19 @@ class DispatcherService(DispatcherServiceServicer):
                 workflow_id=[request.workflow_id] if request.workflow_id else request.workflow_ids,
             )
             return dispatcher_pb2.GetProgressResponse(
-                run=tenures.as_it_is(run, tenures.running(connection)),
+                run=run_leases.with_live_status(run, run_leases.running(connection)),
                 workflows=(progress_of(*each, brief=request.brief) for each in begun),
                 events=store.events_of(connection, lane, request.case_id) if request.case_id else (),
             )
 
-        return await self._peers.database.read(look)
+        return await self._peers.database.read(read)
 
     async def BeginCohort(
         self, request: dispatcher_pb2.BeginCohortRequest, context: Context
     ) -> dispatcher_pb2.BeginCohortResponse:
         if not request.decision.HasField("new_cohort"):
             raise InputError("A cohort begins only with a decision that says so.")
-        if running := await self._peers.database.read(tenures.running):
+        if running := await self._peers.database.read(run_leases.running):
             raise Conflict(
                 f"Run {min(running)} is under way, and no cohort begins during a run.\n"
                 "Wait for it to end, or stop it."
@@ -103,15 +103,34 @@ class DispatcherService(DispatcherServiceServicer):
     async def ListEvents(
         self, request: dispatcher_pb2.ListEventsRequest, context: Context
     ) -> dispatcher_pb2.ListEventsResponse:
-        def look(connection: sa.Connection) -> dispatcher_pb2.ListEventsResponse:
+        def read(connection: sa.Connection) -> dispatcher_pb2.ListEventsResponse:
             run = store.get_run(connection, request.run_id)
             return dispatcher_pb2.ListEventsResponse(
-                run=tenures.as_it_is(run, tenures.running(connection)),
+                run=run_leases.with_live_status(run, run_leases.running(connection)),
                 events=store.events_after(connection, run.run_id, request.after_sequence),
             )
 
         return await self._peers.database.until(
-            look,
+            read,
             lambda found: found.events or found.run.status == dispatcher_pb2.RUN_STATUS_SEALED,
             request.wait_seconds,
         )
+
+
+def progress_of(agent_id: str, repetition: int, workflow: Workflow, *, brief: bool) -> WorkflowProgress:
+    """A workflow as watchers may see it: never with its session's token or workspace."""
+    progress = WorkflowProgress(
+        agent_id=agent_id,
+        repetition=repetition,
+        workflow_id=workflow.id,
+        trials=workflow.trials,
+        active_seconds=workflow.active_seconds,
+    )
+    if not brief:
+        return progress
+    for trial in progress.trials:
+        trial.ClearField("inputs")
+        trial.ClearField("delivered")
+        for turn in trial.turns:
+            turn.ClearField("files")
+    return progress

@@ -1,4 +1,4 @@
-"""The dispatcher's tables. A lane is written only under the lease that was taken last."""
+"""The dispatcher's tables. A lane's epoch is a fencing token: only its latest lease can write to it."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -32,8 +32,8 @@ lanes = sa.Table(
     sa.Column("epoch", sa.BigInteger, nullable=False),
     sa.Column("record", sa.LargeBinary, nullable=False),
 )
-# Which command each running run moves under. See tenures.py.
-tenures = sa.Table(
+# Which command each running run moves under. See run_leases.py.
+run_leases = sa.Table(
     "tenures",
     metadata,
     sa.Column("run_id", sa.Text, primary_key=True),
@@ -63,7 +63,7 @@ events = sa.Table(
     sa.Index("events_by_lane", "run_id", "agent_id", "repetition", "case_id"),
 )
 
-_EVENTS_A_PAGE = 1000
+_EVENTS_PER_PAGE = 1000
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ def _key(lane: Lane) -> dict[str, object]:
     return {"run_id": lane.run_id, "agent_id": lane.agent_id, "repetition": lane.repetition}
 
 
-def _of(table: sa.Table, lane: Lane) -> sa.ColumnElement[bool]:
+def _where_lane(table: sa.Table, lane: Lane) -> sa.ColumnElement[bool]:
     return sa.and_(*(table.c[name] == value for name, value in _key(lane).items()))
 
 
@@ -110,7 +110,7 @@ def require_unrepaired(connection: sa.Connection, run_id: str) -> None:
         )
 
 
-def add_run(connection: sa.Connection, key: str, run: Run, its_lanes: list[Lane]) -> Run:
+def add_run(connection: sa.Connection, key: str, run: Run, run_lanes: list[Lane]) -> Run:
     """The run, or the one that this key has already made."""
     if earlier := run_by_key(connection, key):
         return earlier
@@ -120,7 +120,7 @@ def add_run(connection: sa.Connection, key: str, run: Run, its_lanes: list[Lane]
     connection.execute(
         runs.insert().values(run_id=run.run_id, key=key, repairs=repairs, record=run.SerializeToString())
     )
-    rows = [_key(lane) | {"epoch": 0, "record": lane.SerializeToString()} for lane in its_lanes]
+    rows = [_key(lane) | {"epoch": 0, "record": lane.SerializeToString()} for lane in run_lanes]
     connection.execute(lanes.insert(), rows)
     return run
 
@@ -144,7 +144,7 @@ def save_run(connection: sa.Connection, run: Run) -> None:
 
 
 def pause_run(connection: sa.Connection, lease: Lease, reason: str) -> None:
-    _require(connection, lease)
+    _check_epoch(connection, lease)
     run = get_run(connection, lease.lane.run_id)
     run.pause_reason = reason
     save_run(connection, run)
@@ -159,7 +159,8 @@ def newest_runs(connection: sa.Connection, limit: int, token: str) -> tuple[list
         query = query.where(runs.c.sequence < int(token))
     rows = connection.execute(query.limit(limit + 1 if limit > 0 else None)).all()
     page = rows[:limit] if limit > 0 else rows
-    return [Run.FromString(row.record) for row in page], str(page[-1].sequence) if rows[len(page) :] else ""
+    next_token = str(page[-1].sequence) if len(rows) > len(page) else ""
+    return [Run.FromString(row.record) for row in page], next_token
 
 
 def lanes_of(connection: sa.Connection, run_id: str) -> list[Lease]:
@@ -174,32 +175,36 @@ def take_leases(connection: sa.Connection, run_id: str) -> list[Lease]:
     return lanes_of(connection, run_id)
 
 
-def _require(connection: sa.Connection, lease: Lease) -> None:
+def _check_epoch(connection: sa.Connection, lease: Lease) -> None:
     if connection.scalar(_EPOCH, _bound(lease.lane)) != lease.epoch:
         raise Conflict(f"Run {lease.lane.run_id} has been taken over by another command.")
 
 
-def _add_events(connection: sa.Connection, lane: Lane, news: Iterable[Event]) -> None:
-    if rows := [_key(lane) | {"case_id": each.case_id, "record": each.SerializeToString()} for each in news]:
+def _add_events(connection: sa.Connection, lane: Lane, new_events: Iterable[Event]) -> None:
+    if rows := [
+        _key(lane) | {"case_id": each.case_id, "record": each.SerializeToString()} for each in new_events
+    ]:
         connection.execute(_ADD_EVENTS, rows)
 
 
-def save_lane(connection: sa.Connection, lease: Lease, news: Iterable[Event] = ()) -> None:
-    _require(connection, lease)
+def save_lane(connection: sa.Connection, lease: Lease, new_events: Iterable[Event] = ()) -> None:
+    _check_epoch(connection, lease)
     connection.execute(
-        lanes.update().where(_of(lanes, lease.lane)).values(record=lease.lane.SerializeToString())
+        lanes.update().where(_where_lane(lanes, lease.lane)).values(record=lease.lane.SerializeToString())
     )
-    _add_events(connection, lease.lane, news)
+    _add_events(connection, lease.lane, new_events)
 
 
 def workflows_of(connection: sa.Connection, lane: Lane) -> dict[str, Workflow]:
-    rows = connection.execute(sa.select(workflows).where(_of(workflows, lane)))
+    rows = connection.execute(sa.select(workflows).where(_where_lane(workflows, lane)))
     return {row.workflow_id: Workflow.FromString(row.record) for row in rows}
 
 
 def seals_of(connection: sa.Connection, lane: Lane) -> Iterator[Seal]:
     """Of its open cases. Each is a copy, so that thousands of them do not keep their workflows in memory."""
-    query = sa.select(workflows.c.record).where(_of(workflows, lane)).order_by(workflows.c.workflow_id)
+    query = (
+        sa.select(workflows.c.record).where(_where_lane(workflows, lane)).order_by(workflows.c.workflow_id)
+    )
     for record in connection.scalars(query):
         yield Seal.FromString(Workflow.FromString(record).seal.SerializeToString())
 
@@ -213,12 +218,14 @@ def workflows_in(
     return [(row.agent_id, row.repetition, Workflow.FromString(row.record)) for row in rows]
 
 
-def save_workflow(connection: sa.Connection, lease: Lease, workflow: Workflow, news: Iterable[Event]) -> None:
-    _require(connection, lease)
+def save_workflow(
+    connection: sa.Connection, lease: Lease, workflow: Workflow, new_events: Iterable[Event]
+) -> None:
+    _check_epoch(connection, lease)
     record = {"record": workflow.SerializeToString()}
     if not connection.execute(_SAVE_WORKFLOW, record | _bound(lease.lane, workflow_id=workflow.id)).rowcount:
         connection.execute(_ADD_WORKFLOW, record | _key(lease.lane) | {"workflow_id": workflow.id})
-    _add_events(connection, lease.lane, news)
+    _add_events(connection, lease.lane, new_events)
 
 
 def _events(rows: Iterable[sa.Row[Any]]) -> list[Event]:
@@ -231,10 +238,12 @@ def _events(rows: Iterable[sa.Row[Any]]) -> list[Event]:
 
 def events_after(connection: sa.Connection, run_id: str, sequence: int) -> list[Event]:
     later = sa.select(events).where(events.c.run_id == run_id, events.c.sequence > sequence)
-    return _events(connection.execute(later.order_by(events.c.sequence).limit(_EVENTS_A_PAGE)))
+    return _events(connection.execute(later.order_by(events.c.sequence).limit(_EVENTS_PER_PAGE)))
 
 
 def events_of(connection: sa.Connection, lane: Lane, case_id: str = "") -> list[Event]:
     if case_id:
         return _events(connection.execute(_EVENTS_OF_CASE, _bound(lane, case_id=case_id)))
-    return _events(connection.execute(sa.select(events).where(_of(events, lane)).order_by(events.c.sequence)))
+    return _events(
+        connection.execute(sa.select(events).where(_where_lane(events, lane)).order_by(events.c.sequence))
+    )

@@ -35,7 +35,7 @@ class SubmitterWatch:
         stub: Any = HealthStub(channel)
         health = stub.Watch(HealthCheckRequest(), wait_for_ready=False)
         try:
-            # Its going is the news.
+            # An error means that it has gone.
             with suppress(grpc.RpcError):
                 async for answer in health:
                     if answer.status != HealthCheckResponse.SERVING:

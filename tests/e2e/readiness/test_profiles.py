@@ -11,7 +11,7 @@ from counterfoil.providers.profile import builtin_profiles
 from counterfoil.v1.run_pb2 import Participant, Readiness, ReadinessCheck, RunSpec
 from counterfoil.worker.readiness import rehearsal
 from counterfoil.worker.readiness.canary_requests import canary_request
-from counterfoil_dispatcher.readiness.profiles import canonical_profile, host_isolation, require_profile
+from counterfoil_dispatcher.planning.profiles import canonical_profile, host_isolation, require_profile
 from tests.e2e.readiness.project import not_ready
 
 pytestmark = pytest.mark.long

@@ -14,8 +14,8 @@ from counterfoil.v1.kinds import HOST_CONTROLLED
 from counterfoil.v1.ledger_pb2 import Decision
 from counterfoil.v1.purchase_pb2 import Submission
 from counterfoil_dispatcher.executors.items import ItemExecutor
-from counterfoil_dispatcher.planning.frozen import Frozen
 from counterfoil_dispatcher.rules import actions, halts, trials
+from counterfoil_dispatcher.rules.frozen_run import FrozenRun
 from counterfoil_dispatcher.rules.next_action import next_action
 from counterfoil_dispatcher.rules.step import Step
 
@@ -33,7 +33,7 @@ async def test_after_a_withdrawal_what_was_sent_is_seen_through_and_nothing_else
     config = parse_config((tmp_path / "counterfoil.yaml").read_bytes()).value
     spec = run_pb2.RunSpec(participants=[{"agent_id": "mine"}], execution_mode=HOST_CONTROLLED)
     registry = load_registry(Folder(tmp_path), "starter")
-    frozen = Frozen(run_pb2.Manifest(spec=spec), run_pb2.Readiness(), registry, config, {"mine": ()})
+    frozen = FrozenRun(run_pb2.Manifest(spec=spec), run_pb2.Readiness(), registry, config, {"mine": ()})
     lane = Lane(run_id="run", agent_id="mine", repetition=1)
     planned = run_pb2.PlannedWorkflow(
         id=next(iter(registry.workflows)),

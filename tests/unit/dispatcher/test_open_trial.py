@@ -12,8 +12,8 @@ from counterfoil.v1.ledger_pb2 import Allowance
 from counterfoil.v1.names import value_of, word_of
 from counterfoil.v1.purchase_pb2 import ModelCall, Refusal, Submission
 from counterfoil.v1.runner_pb2 import TurnReport
-from counterfoil_dispatcher.planning.frozen import Frozen
 from counterfoil_dispatcher.rules import actions, open_trial, purchases, trials, turns
+from counterfoil_dispatcher.rules.frozen_run import FrozenRun
 from counterfoil_dispatcher.rules.next_action import next_action
 from counterfoil_dispatcher.rules.step import Step
 
@@ -33,7 +33,7 @@ def start(tmp_path):
             participants=[{"agent_id": "mine", "protocol": "plain"}], turn_timeout_seconds=3600
         )
         registry = load_registry(Folder(tmp_path), "e.yaml")
-        frozen = Frozen(run_pb2.Manifest(spec=spec), run_pb2.Readiness(), registry, config, {"mine": ()})
+        frozen = FrozenRun(run_pb2.Manifest(spec=spec), run_pb2.Readiness(), registry, config, {"mine": ()})
         lane = Lane(run_id="run", agent_id="mine", repetition=1)
         planned = run_pb2.PlannedWorkflow(id="sample", case_ids=["sample"])
         workflow = trials.new_workflow(frozen, lane, planned, {"sample"})
@@ -78,7 +78,7 @@ def end(step, ending=NORMALLY, files=(), records=()):
     by_type = (
         [each for each in records if isinstance(each, kind)] for kind in (Submission, Refusal, ModelCall)
     )
-    open_trial.end_trial(step, open_trial.take_outputs(step, open_trial.Records(*by_type)))
+    open_trial.end_trial(step, open_trial.settle_outputs(step, open_trial.TrialRecords(*by_type)))
     (item,) = step.trial.items
     if item.outputs:
         return item.outputs[0].digest
@@ -166,7 +166,7 @@ def test_time_that_runs_out_is_the_providers_only_if_it_kept_the_agent_waiting(s
 def test_only_an_agent_that_goes_on_asking_is_stopped(start, count, seconds, stopped):
     refusals = [refused("over_allowance", created_at={"seconds": seconds * bool(n)}) for n in range(count)]
     others = [refused("host_not_allowed")] * 200
-    assert open_trial.will_not_stop(start(), refusals + others) == stopped
+    assert open_trial.is_in_refusal_loop(start(), refusals + others) == stopped
 
 
 @pytest.mark.parametrize("lost_proxy", [False, True])

@@ -12,11 +12,11 @@ from counterfoil.project.templates import copy_project
 from counterfoil.v1 import purchase_pb2, review_pb2, run_pb2
 from counterfoil.v1.dispatcher_pb2 import Lane, Workflow
 from counterfoil.v1.purchase_pb2 import Refusal, Submission
-from counterfoil_dispatcher.planning.frozen import Frozen
 from counterfoil_dispatcher.planning.lineage import Lineage, PastLane
-from counterfoil_dispatcher.planning.reruns import Rerun, plan_lanes
-from counterfoil_dispatcher.readiness.profiles import require_profile
-from counterfoil_dispatcher.rules import actions, pack, purchases, trials
+from counterfoil_dispatcher.planning.profiles import require_profile
+from counterfoil_dispatcher.planning.reruns import RerunRequest, plan_lanes
+from counterfoil_dispatcher.rules import actions, agent_inputs, purchases, trials
+from counterfoil_dispatcher.rules.frozen_run import FrozenRun
 from counterfoil_dispatcher.rules.next_action import next_action
 from counterfoil_dispatcher.rules.step import Step
 
@@ -42,7 +42,7 @@ def frozen(tmp_path_factory):
     spec = run_pb2.RunSpec(kind="repair_delta", participants=[{"agent_id": "mine", "protocol": "plain"}])
     config = parse_config((root / "counterfoil.yaml").read_bytes()).value
     registry = load_registry(Folder(root), "starter")
-    return Frozen(
+    return FrozenRun(
         run_pb2.Manifest(run_id="first", spec=spec), run_pb2.Readiness(), registry, config, {"mine": ()}
     )
 
@@ -64,7 +64,7 @@ def first(frozen):
 
 def repair(*history, cases=()):
     frozen = history[0].frozen
-    rerun = Rerun(frozen.spec, frozen.registry, frozen.config, cases)
+    rerun = RerunRequest(frozen.spec, frozen.registry, frozen.config, cases)
     (planned,) = plan_lanes(rerun, Lineage(frozen, {("mine", 1): history}, frozenset()))
     return planned
 
@@ -129,7 +129,7 @@ def test_a_cited_item_keeps_the_plan_that_the_host_completed(first):
 def test_a_case_still_receives_what_its_workflow_bought_in_the_parent(first):
     first.trials["ad"].items[0].outputs.add(relative_path="outputs/image-1.png", digest=STILL)
     workflow = Workflow(id="ad", trials=[{"case_id": "no-permit"}])
-    given = pack.given_files(Step(first.frozen, Lane(agent_id="mine"), 0, first.trials, workflow))
+    given = agent_inputs.given_files(Step(first.frozen, Lane(agent_id="mine"), 0, first.trials, workflow))
     assert [ref.relative_path for ref in given] == ["inputs/photo.jpg", "received/ad/image-1.png"]
 
 
@@ -157,5 +157,5 @@ def test_a_permit_that_is_withheld_after_a_staged_interruption_loses_no_purchase
     step = started(first.frozen, repair(first)[0])
     image = step.trial.items[0]
     image.accepted_as = "sub_image"
-    purchases.take_refusal(step, image, Refusal(reason=purchase_pb2.REFUSAL_REASON_WITHDRAWN))
+    purchases.apply_refusal(step, image, Refusal(reason=purchase_pb2.REFUSAL_REASON_WITHDRAWN))
     assert next_action(step) == actions.AwaitMedia(image)

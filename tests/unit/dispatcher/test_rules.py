@@ -12,8 +12,8 @@ from counterfoil.v1 import purchase_pb2, review_pb2, run_pb2
 from counterfoil.v1.dispatcher_pb2 import Lane
 from counterfoil.v1.purchase_pb2 import ModelCall, Refusal, Submission
 from counterfoil.v1.runner_pb2 import TurnReport
-from counterfoil_dispatcher.planning.frozen import Frozen
-from counterfoil_dispatcher.rules import actions, items, mishaps, purchases, trials, turns
+from counterfoil_dispatcher.rules import actions, infra_failures, items, purchases, trials, turns
+from counterfoil_dispatcher.rules.frozen_run import FrozenRun
 from counterfoil_dispatcher.rules.next_action import next_action
 from counterfoil_dispatcher.rules.step import Step
 
@@ -38,7 +38,7 @@ def start(tmp_path_factory):
         spec = run_pb2.RunSpec(
             participants=[{"agent_id": "mine", "protocol": protocol}], turn_timeout_seconds=900
         )
-        frozen = Frozen(run_pb2.Manifest(spec=spec), run_pb2.Readiness(), registry, config, {"mine": ()})
+        frozen = FrozenRun(run_pb2.Manifest(spec=spec), run_pb2.Readiness(), registry, config, {"mine": ()})
         lane = Lane(run_id="run", agent_id="mine", repetition=1)
         planned = run_pb2.PlannedWorkflow(id="ad", case_ids=["studio-image"])
         step = Step(frozen, lane, 1, {}, trials.new_workflow(frozen, lane, planned, {"studio-image"}))
@@ -57,7 +57,7 @@ def test_a_permit_that_was_granted_and_not_saved_loses_no_purchase(start, ledger
     item.status = run_pb2.ITEM_STATUS_CLEARED
     turns.end_turn(step, INTERRUPTED, None, [])
     assert next_action(step) == actions.AwaitMedia(item)
-    purchases.take_purchase(step, item, ledger_has, [])
+    purchases.apply_purchase(step, item, ledger_has, [])
     assert (item.status, item.HasField("setback")) == (status, False)
 
 
@@ -66,10 +66,10 @@ def test_a_plain_agents_late_second_try_under_the_same_permit_is_seen(start, tri
     step, item = start("plain")
     turns.open_turn(step, run_pb2.PHASE_EXECUTE_ITEM, None)
     failed = Submission(id="sub_1", outcome=purchase_pb2.OUTCOME_RATE_LIMITED)
-    purchases.take_purchase(step, item, [failed], [])
+    purchases.apply_purchase(step, item, [failed], [])
     turns.end_turn(step, WHOLE, None, [])
     assert next_action(step) == actions.AwaitMedia(item)
-    assert purchases.take_purchase(step, item, [failed, BOUGHT][: 1 + tried_again], []) == tried_again
+    assert purchases.apply_purchase(step, item, [failed, BOUGHT][: 1 + tried_again], []) == tried_again
     assert item.setback.code == "rate_limited"
     assert next_action(step) == actions.CrossCheck()
 
@@ -79,7 +79,7 @@ def test_a_refusal_that_the_interruption_caused_blocks_nothing(start):
     turns.open_turn(step, run_pb2.PHASE_EXECUTE_ITEM, item)
     turns.end_turn(step, INTERRUPTED, None, [])
     cut_off = Refusal(item_id="image", reason=purchase_pb2.REFUSAL_REASON_SESSION_ENDED)
-    purchases.take_purchase(step, item, [], [cut_off])
+    purchases.apply_purchase(step, item, [], [cut_off])
     assert step.unfinished == [item]
 
 
@@ -102,8 +102,8 @@ def test_an_agent_that_leaves_no_time_to_wait_is_blamed_for_it(start, spender, b
         turns.open_turn(step, run_pb2.PHASE_EXECUTE_ITEM, None)
         step.workflow.active_seconds = step.trial.seconds[spender] = 3600
     image.status = run_pb2.ITEM_STATUS_OUTPUT_IN_REVIEW
-    items.take_review(reviewed, image, review_pb2.Review(status=review_pb2.REVIEW_STATUS_WAITING))
-    purchases.take_purchase(awaited, video, [Submission(id="sub_1")], [])
+    items.apply_review(reviewed, image, review_pb2.Review(status=review_pb2.REVIEW_STATUS_WAITING))
+    purchases.apply_purchase(awaited, video, [Submission(id="sub_1")], [])
     assert [(each.blocker.code, each.blocker.owner) for each in (image, video)] == blockers
 
 
@@ -121,14 +121,14 @@ def test_an_agent_that_leaves_no_time_to_wait_is_blamed_for_it(start, spender, b
 )
 def test_only_a_last_model_call_that_others_made_fail_is_an_excuse(statuses, owner):
     calls = [ModelCall(http_status=status, ended=True, turn=1) for status in statuses]
-    excuse = mishaps.failed_model_call(1, calls)
+    excuse = infra_failures.failed_model_call(1, calls)
     assert (excuse.owner if excuse else None) == owner
 
 
 def test_an_answer_that_the_budget_cut_short_is_the_budgets_doing():
     cap = purchase_pb2.REFUSAL_REASON_OVER_TOTAL_CAP
     call = ModelCall(http_status=200, cut_short=True, limited_by=cap, turn=1)
-    assert mishaps.failed_model_call(1, [call]).code == "over_cap"
+    assert infra_failures.failed_model_call(1, [call]).code == "over_cap"
 
 
 @pytest.mark.parametrize(
@@ -152,7 +152,7 @@ def test_an_item_left_unbought_after_an_unknown_route_is_the_harnesss_gap(start)
 
 
 def test_an_earlier_turns_failed_model_call_is_no_excuse():
-    assert mishaps.failed_model_call(2, [ModelCall(http_status=503, ended=True, turn=1)]) is None
+    assert infra_failures.failed_model_call(2, [ModelCall(http_status=503, ended=True, turn=1)]) is None
 
 
 def test_a_turns_refusals_are_known_whatever_the_ledgers_clock_says(start):
@@ -193,7 +193,7 @@ def test_a_plain_agent_that_is_started_again_after_its_last_purchase_gets_the_st
     step, item = start("plain")
     turns.open_turn(step, run_pb2.PHASE_EXECUTE_ITEM, None)
     turns.end_turn(step, INTERRUPTED, None, [])
-    purchases.take_purchase(step, item, [BOUGHT], [])
+    purchases.apply_purchase(step, item, [BOUGHT], [])
     assert purchases.session_of(step, "binding").asks_first
     turns.open_turn(step, run_pb2.PHASE_PREPARE, None)
     item.plan_content_sha256 = step.workflow.ask.request.content_sha256 = "the same"

@@ -7,23 +7,28 @@ from decimal import Decimal
 import pytest
 
 from counterfoil.v1 import run_pb2
-from counterfoil_dispatcher.rules.forecast import Forecast, allowance_of
-from counterfoil_dispatcher.rules.pauses import Pauses
-from counterfoil_dispatcher.rules.schedule import Concurrency, Schedule, TrialKey
+from counterfoil_dispatcher.rules.pauses import CircuitBreaker
+from counterfoil_dispatcher.rules.schedule import (
+    AdaptiveConcurrency,
+    Forecast,
+    Schedule,
+    TrialKey,
+    allowance_of,
+)
 
 
 def simulate(costs, samples, budget, allowance, seed=0):
     """Ends trials in a random order. Gives those that ran, what they spent, and the most at once."""
     rounds = [[TrialKey(agent, 1, f"s{number}") for agent in costs] for number in range(samples)]
     forecast, order = Forecast(budget, allowance), random.Random(seed)
-    schedule, running, ran, most = Schedule(rounds, set(), forecast, 20), [], [], 0
+    schedule, running, ran, max_concurrency = Schedule(rounds, set(), forecast, 20), [], [], 0
     while True:
         while key := schedule.next_trial(idle=not running):
             running.append(key)
             ran.append(key)
-        most = max(most, len(running))
+        max_concurrency = max(max_concurrency, len(running))
         if not running:
-            return ran, forecast.spent, most
+            return ran, forecast.spent, max_concurrency
         key = running.pop(order.randrange(len(running)))
         schedule.ended(key, rate_limited=False)
         forecast.end(key.agent_id, costs[key.agent_id], typical=True)
@@ -38,8 +43,8 @@ def test_the_money_ends_between_samples_and_no_sooner_than_it_must(seed):
 
 
 def test_a_budget_that_fits_exactly_runs_every_trial():
-    ran, spent, most = simulate({"one": 4}, 100, budget=400, allowance=20)
-    assert (len(ran), spent, most) == (100, 400, 20)
+    ran, spent, max_concurrency = simulate({"one": 4}, 100, budget=400, allowance=20)
+    assert (len(ran), spent, max_concurrency) == (100, 400, 20)
 
 
 def test_until_an_agents_cost_is_known_its_trials_are_taken_to_use_their_whole_allowance():
@@ -63,15 +68,15 @@ def test_with_no_trial_budget_a_trial_may_take_five_equal_shares():
 
 
 def test_one_rate_limit_halves_the_concurrency_once_and_it_grows_back():
-    concurrency = Concurrency(20)
+    concurrency = AdaptiveConcurrency(20)
     for _ in range(20):
-        concurrency.note(0, rate_limited=True)
+        concurrency.record_ending(0, rate_limited=True)
     assert concurrency.limit == 10
     for _ in range(11):
-        concurrency.note(1, rate_limited=False)
+        concurrency.record_ending(1, rate_limited=False)
     assert concurrency.limit == 11
     for _ in range(1000):
-        concurrency.note(1, rate_limited=False)
+        concurrency.record_ending(1, rate_limited=False)
     assert concurrency.limit == 20
 
 
@@ -108,32 +113,34 @@ def trial(word, attempts=1):
 def test_a_run_pauses_only_for_a_cause_that_would_take_all_of_its_trials(
     endings, trials_remain, started_again
 ):
-    pauses = Pauses()
-    judged = [key for number, word in enumerate(endings) for key in pauses.take("one", number, trial(word))]
+    pauses = CircuitBreaker()
+    judged = [
+        key for number, word in enumerate(endings) for key in pauses.record_ending("one", number, trial(word))
+    ]
     judged += pauses.decide(trials_remain=trials_remain)
-    assert (bool(pauses.reason), len(pauses.to_start_again)) == (bool(started_again), started_again)
-    assert sorted(judged + pauses.to_start_again) == list(range(len(endings)))
+    assert (bool(pauses.reason), len(pauses.to_restart)) == (bool(started_again), started_again)
+    assert sorted(judged + pauses.to_restart) == list(range(len(endings)))
 
 
 @pytest.mark.parametrize(("word", "pauses_again"), [("crash", True), ("request_rejected", False)])
 def test_a_resumed_run_pauses_again_only_for_what_can_still_be_mended(word, pauses_again):
-    pauses = Pauses()
+    pauses = CircuitBreaker()
     for number in range(5):
-        pauses.take("one", number, trial(word, attempts=2))
+        pauses.record_ending("one", number, trial(word, attempts=2))
     pauses.decide(trials_remain=True)
     assert bool(pauses.reason) == pauses_again
 
 
 def test_another_agents_success_does_not_clear_one_that_always_dies():
-    pauses = Pauses()
+    pauses = CircuitBreaker()
     for number in range(5):
-        assert pauses.take("broken", number, trial("crash")) == []
-        assert pauses.take("sound", -number, trial("works")) == [-number]
-    assert pauses.is_in_doubt
+        assert pauses.record_ending("broken", number, trial("crash")) == []
+        assert pauses.record_ending("sound", -number, trial("works")) == [-number]
+    assert pauses.is_tripped
 
 
 def test_a_pause_starts_the_dead_trials_of_every_agent_again():
-    pauses = Pauses()
+    pauses = CircuitBreaker()
     for number, agent in enumerate(["many"] * 5 + ["few"] * 2):
-        pauses.take(agent, number, trial("default_allowance"))
-    assert (pauses.decide(trials_remain=True), pauses.to_start_again) == ([], list(range(7)))
+        pauses.record_ending(agent, number, trial("default_allowance"))
+    assert (pauses.decide(trials_remain=True), pauses.to_restart) == ([], list(range(7)))

@@ -1,1 +1,1 @@
-"""Perform a lane's actions. Each call is keyed, so an action cut short can simply be done again."""
+"""Performs a lane's actions. Every call has an idempotency key, so one that is cut short can be repeated."""

@@ -7,12 +7,21 @@ from counterfoil.rpc.channels import LONG_POLL_SECONDS
 from counterfoil.v1 import ledger_pb2, review_pb2, run_pb2, submitter_pb2
 from counterfoil.v1.purchase_pb2 import Ask, Refusal
 from counterfoil_dispatcher.executors.sessions import close_session, open_session
-from counterfoil_dispatcher.peers import Peers, once_attached
-from counterfoil_dispatcher.rules import actions, hosting, items, plain, purchases, trials, turns
+from counterfoil_dispatcher.peers import Peers, unknown_binding_as_outage
+from counterfoil_dispatcher.rules import (
+    actions,
+    host_mode,
+    items,
+    open_trial,
+    plain,
+    purchases,
+    trials,
+    turns,
+)
 from counterfoil_dispatcher.rules.step import Step
 
 
-def _patience(step: Step) -> float:
+def _poll_seconds(step: Step) -> float:
     return min(LONG_POLL_SECONDS, max(step.seconds_left, 0))
 
 
@@ -29,7 +38,7 @@ class ItemExecutor:
                 await self._submit_plan(step, item)
             case actions.ReviewRecovered(item):
                 item.status = run_pb2.ITEM_STATUS_DONE
-                await self._ask_review(step, item, review_pb2.REVIEW_SUBJECT_OUTPUT)
+                await self._request_review(step, item, review_pb2.REVIEW_SUBJECT_OUTPUT)
             case actions.AwaitReview(item):
                 await self._await_review(step, item)
             case actions.AwaitMedia(item):
@@ -38,17 +47,17 @@ class ItemExecutor:
                 size = await asyncio.to_thread(
                     self.peers.artifacts.size, step.workflow.ask.request.stored_digest
                 )
-                plain.take_ask_as_plan(step, item, size)
-                await self._ask_review(step, item, review_pb2.REVIEW_SUBJECT_PLAN)
+                plain.adopt_ask_as_plan(step, item, size)
+                await self._request_review(step, item, review_pb2.REVIEW_SUBJECT_PLAN)
             case actions.PermitAsk(item):
                 await self._permit_ask(step, item)
             case actions.DeclineAsk(refusal):
                 await self._decline_ask(step, refusal)
 
-    async def _ask_review(
+    async def _request_review(
         self, step: Step, item: run_pb2.Item, subject: review_pb2.ReviewSubject.ValueType
     ) -> None:
-        question = items.question_about(step, item, subject)
+        question = items.review_question(step, item, subject)
         if question and step.halt:
             items.block(step, item, step.halt)
         elif question:
@@ -58,33 +67,33 @@ class ItemExecutor:
     async def _read_plan(self, step: Step, item: run_pb2.Item) -> submitter_pb2.CheckPlanResponse:
         if step.is_hosted:
             completed = await self.peers.submitter.CompletePlan(
-                hosting.completion_of(step, item, self.binding_id)
+                host_mode.complete_plan_request(step, item, self.binding_id)
             )
             size = await asyncio.to_thread(self.peers.artifacts.size, completed.plan_digest)
-            hosting.take_completion(item, completed, size)
+            host_mode.apply_completion(item, completed, size)
             return completed.checked
-        wanted = submitter_pb2.CheckPlanRequest(
+        request = submitter_pb2.CheckPlanRequest(
             binding_id=self.binding_id,
             provider=step.role(item).provider,
             plan_digest=item.plan.digest,
             inputs={name: ref.digest for name, ref in step.inputs_of(item).items()},
         )
-        checked: submitter_pb2.CheckPlanResponse = await self.peers.submitter.CheckPlan(wanted)
+        checked: submitter_pb2.CheckPlanResponse = await self.peers.submitter.CheckPlan(request)
         return checked
 
     async def _check_plan(self, step: Step, item: run_pb2.Item) -> None:
         step.trial.phase = run_pb2.PHASE_READY_FOR_REVIEW
-        with once_attached():
+        with unknown_binding_as_outage():
             checked = await self._read_plan(step, item)
         if problem := checked.problem.message or items.plan_problem(step, item, checked.request):
-            items.send_back(step, item, "plan_invalid", problem)
+            items.request_correction(step, item, "plan_invalid", problem)
             return
         item.plan_content_sha256, item.status = checked.request.content_sha256, run_pb2.ITEM_STATUS_CLEARED
-        await self._ask_review(step, item, review_pb2.REVIEW_SUBJECT_PLAN)
+        await self._request_review(step, item, review_pb2.REVIEW_SUBJECT_PLAN)
 
     async def _submit_plan(self, step: Step, item: run_pb2.Item) -> None:
         permit_id = purchases.permit_id_of(step, item)
-        # A dispatcher that died just after sending has left no word of it but the ledger's.
+        # A dispatcher that died just after sending has left no record of it but the ledger's.
         tries = await self.peers.submissions(ledger_pb2.Filter(permit_id=permit_id))
         was_sent = any(each.host_try > item.host_tries for each in tries)
         if step.halt and not was_sent:
@@ -94,37 +103,37 @@ class ItemExecutor:
         if not was_sent:
             if not await open_session(self.peers, step, self.binding_id, item, for_host=True):
                 return
-            with once_attached():
+            with unknown_binding_as_outage():
                 sent = await self.peers.submitter.SubmitPlan(
-                    hosting.submission_of(step, item, self.binding_id)
+                    host_mode.submit_plan_request(step, item, self.binding_id)
                 )
             if sent.HasField("refused"):
                 await close_session(self.peers, step.workflow.session_id)
-                purchases.take_refusal(step, item, sent.refused)
+                purchases.apply_refusal(step, item, sent.refused)
                 return
-        hosting.take_sent(step, item)
+        host_mode.apply_sent(step, item)
 
     async def _await_review(self, step: Step, item: run_pb2.Item) -> None:
-        of_plan = item.status == run_pb2.ITEM_STATUS_PLAN_IN_REVIEW
-        wanted = review_pb2.AwaitReviewRequest(
-            review_id=item.plan_review_id if of_plan else item.output_review_id,
-            wait_seconds=_patience(step),
+        is_plan_review = item.status == run_pb2.ITEM_STATUS_PLAN_IN_REVIEW
+        request = review_pb2.AwaitReviewRequest(
+            review_id=item.plan_review_id if is_plan_review else item.output_review_id,
+            wait_seconds=_poll_seconds(step),
         )
-        items.take_review(step, item, (await self.peers.review.AwaitReview(wanted)).review)
+        items.apply_review(step, item, (await self.peers.review.AwaitReview(request)).review)
 
     async def _await_media(self, step: Step, item: run_pb2.Item) -> None:
         under_permit = ledger_pb2.Filter(permit_id=purchases.permit_id_of(step, item))
-        wanted = ledger_pb2.AwaitSubmissionsRequest(
-            filter=under_permit, until_settled=True, wait_seconds=_patience(step)
+        request = ledger_pb2.AwaitSubmissionsRequest(
+            filter=under_permit, until_settled=True, wait_seconds=_poll_seconds(step)
         )
-        if not (await self.peers.ledger.AwaitSubmissions(wanted)).reached and step.seconds_left > 0:
+        if not (await self.peers.ledger.AwaitSubmissions(request)).reached and step.seconds_left > 0:
             return
         if step.is_hosted:
             await close_session(self.peers, step.workflow.session_id)
         submissions = await self.peers.submissions(under_permit)
-        refusals = turns.in_last_turn(step, await self.peers.refusals(purchases.in_case(step)))
-        if purchases.take_purchase(step, item, submissions, refusals):
-            await self._ask_review(step, item, review_pb2.REVIEW_SUBJECT_OUTPUT)
+        refusals = turns.in_last_turn(step, await self.peers.refusals(purchases.case_filter(step)))
+        if purchases.apply_purchase(step, item, submissions, refusals):
+            await self._request_review(step, item, review_pb2.REVIEW_SUBJECT_OUTPUT)
 
     async def _permit_ask(self, step: Step, item: run_pb2.Item) -> None:
         permit = purchases.permit_for(step, item)
@@ -132,11 +141,44 @@ class ItemExecutor:
         item.permit_id = item.permit_id or permit.id
         withheld = granted.withheld if granted.HasField("withheld") else None
         if withheld and not item.outputs:
-            purchases.take_refusal(step, item, withheld)
+            purchases.apply_refusal(step, item, withheld)
         plain.after_permit(step, item, withheld)
 
     async def _decline_ask(self, step: Step, refusal: Refusal) -> None:
         ask = Ask(id=step.workflow.ask.id, session_id=step.workflow.session_id, declined=refusal)
         await self.peers.ledger.DeclineAsk(ledger_pb2.DeclineAskRequest(ask=ask))
         step.workflow.ClearField("ask")
-        plain.note_refusal(step, refusal)
+        plain.record_refusal(step, refusal)
+
+
+async def _request_output_review(peers: Peers, step: Step, item: run_pb2.Item) -> None:
+    question = items.review_question(step, item, review_pb2.REVIEW_SUBJECT_OUTPUT)
+    if question is None:
+        return
+    if step.halt:
+        items.block(step, item, step.halt)
+        return
+    # It is made from the evaluation file, so it did not come with the project's files.
+    registry = step.frozen.registry
+    with registry.files.open(registry.rubrics[question.rubric_id].relative_path) as rubric:
+        await asyncio.to_thread(peers.artifacts.put, rubric.read())
+    asked = await peers.review.RequestReview(review_pb2.RequestReviewRequest(question=question))
+    items.enter_review(step, item, asked.review)
+
+
+async def collect_outputs(peers: Peers, step: Step) -> None:
+    own = ledger_pb2.Filter(session_id=step.workflow.session_id)
+    request = ledger_pb2.AwaitSubmissionsRequest(
+        filter=own,
+        until_settled=True,
+        wait_seconds=_poll_seconds(step),
+    )
+    if not (await peers.ledger.AwaitSubmissions(request)).reached and step.seconds_left > 0:
+        return
+    submissions, refusals = await asyncio.gather(peers.submissions(own), peers.refusals(own))
+    calls = [] if step.agent.generate else await peers.model_calls(own)
+    blocker = open_trial.settle_outputs(step, open_trial.TrialRecords(submissions, refusals, calls))
+    for item in step.trial.items:
+        if item.status == run_pb2.ITEM_STATUS_DONE:
+            await _request_output_review(peers, step, item)
+    open_trial.end_trial(step, blocker)

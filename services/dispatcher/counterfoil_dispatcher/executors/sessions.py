@@ -22,7 +22,7 @@ async def open_session(
         granted = await peers.ledger.GrantPermit(request)
         if granted.HasField("withheld"):
             await close_session(peers, session.id)
-            purchases.take_refusal(step, item, granted.withheld)
+            purchases.apply_refusal(step, item, granted.withheld)
             return None
         item.permit_id = request.permit.id
     return opened

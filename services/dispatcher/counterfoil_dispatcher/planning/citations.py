@@ -1,4 +1,4 @@
-"""What a repair takes over of an item that an earlier run paid for. No I/O."""
+"""What a repair takes over of an item that an earlier run paid for."""
 
 from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from counterfoil_dispatcher.rules.purchases import outputs_of
 
 
 @dataclass(frozen=True)
-class Wanted:
+class RepairItem:
     """An item as the repair would buy it."""
 
     registry: Registry
@@ -35,30 +35,25 @@ class Citation:
     reviews: Sequence[Review] = ()
 
 
-def _is_same_purchase(wanted: Wanted, bought: Submission, history: Sequence[PastLane]) -> bool:
+def _is_same_purchase(target: RepairItem, bought: Submission, history: Sequence[PastLane]) -> bool:
     """By the run that bought it. One that only cited it may never have had its inputs."""
     past = next(each for each in history if each.run_id == bought.run_id)
-    now, then = wanted.registry.case(wanted.case_id), past.frozen.registry.case(wanted.case_id)
-    item, earlier, used = (
-        now.items[wanted.item_id],
-        then.items[wanted.item_id],
-        past.trials[wanted.case_id].inputs,
-    )
-    return (item.kind, item.params, item.uses, now.prompt) == (
-        earlier.kind,
-        earlier.params,
-        earlier.uses,
-        then.prompt,
-    ) and all(name in used and used[name].digest == wanted.inputs[name] for name in item.uses)
+    now, then = target.registry.case(target.case_id), past.frozen.registry.case(target.case_id)
+    item, earlier = now.items[target.item_id], then.items[target.item_id]
+    used = past.trials[target.case_id].inputs
+    same_request = (item.kind, item.params, item.uses) == (earlier.kind, earlier.params, earlier.uses)
+    if not same_request or now.prompt != then.prompt:
+        return False
+    return all(name in used and used[name].digest == target.inputs[name] for name in item.uses)
 
 
-def _still_open(wanted: Wanted, last: Submission) -> run_pb2.Blocker | None:
+def _unresolved_blocker(target: RepairItem, last: Submission) -> run_pb2.Blocker | None:
     """An item that may yet turn out bought is not bought again.
 
     The ledger's freeze is not enough: the repair may name another provider, or the task may be found,
     and the freeze lifted, before the repair comes to the item.
     """
-    role = wanted.config.role_of(wanted.registry.case(wanted.case_id).items[wanted.item_id])
+    role = target.config.role_of(target.registry.case(target.case_id).items[target.item_id])
     if last.state == purchase_pb2.SUBMISSION_STATE_UNKNOWN and not last.resolution:
         code = "channel_frozen" if role and role.provider == last.request.provider else "outcome_unknown"
         detail = f"{last.id} is still UNKNOWN"
@@ -85,15 +80,17 @@ def _origin(outputs: Iterable[ArtifactRef], bought: Submission) -> run_pb2.Origi
     )
 
 
-def _cited(wanted: Wanted, earlier: run_pb2.Item, bought: Submission, review: Review | None) -> run_pb2.Item:
+def _cited(
+    target: RepairItem, earlier: run_pb2.Item, bought: Submission, review: Review | None
+) -> run_pb2.Item:
     """Without an approval under the present rubric, it is reviewed before anything is made from it."""
-    item = wanted.registry.case(wanted.case_id).items[wanted.item_id]
-    approved = wanted.unapproved.isdisjoint(item.uses) and (
+    item = target.registry.case(target.case_id).items[target.item_id]
+    approved = target.unapproved.isdisjoint(item.uses) and (
         item.review.output is None
         or bool(
             review
             and review.status == REVIEW_STATUS_APPROVED
-            and review.question.rubric_digest == wanted.registry.rubrics[item.review.output].digest
+            and review.question.rubric_digest == target.registry.rubrics[item.review.output].digest
         )
     )
     outputs = outputs_of(earlier, bought)
@@ -131,7 +128,7 @@ def _reviews_of(item: run_pb2.Item, history: Sequence[PastLane]) -> list[Review]
     )
 
 
-def as_it_was(item: run_pb2.Item, history: Sequence[PastLane]) -> Citation:
+def cite_unchanged(item: run_pb2.Item, history: Sequence[PastLane]) -> Citation:
     """An item of a case that the repair reads and does not run, with the records behind it."""
     tries, cited = _tries_at(item, history), run_pb2.Item()
     cited.CopyFrom(item)
@@ -140,17 +137,17 @@ def as_it_was(item: run_pb2.Item, history: Sequence[PastLane]) -> Citation:
     return Citation(cited, tries, _reviews_of(item, history))
 
 
-def citation_of(wanted: Wanted, history: Sequence[PastLane]) -> Citation | None:
+def citation_of(target: RepairItem, history: Sequence[PastLane]) -> Citation | None:
     """None: it is to be bought."""
     seen: set[str] = set()
     for past in history:
-        items = past.trials[wanted.case_id].items if wanted.case_id in past.trials else ()
-        earlier = next((item for item in items if item.id == wanted.item_id), None)
-        # Of one purchase, the newest record has the last word of review.
+        items = past.trials[target.case_id].items if target.case_id in past.trials else ()
+        earlier = next((item for item in items if item.id == target.item_id), None)
+        # Of one purchase, the newest record has the review that counts.
         if earlier is None or earlier.permit_id in seen or not (tries := _tries_at(earlier, history)):
             continue
         seen.add(earlier.permit_id)
-        if blocker := _still_open(wanted, tries[-1]):
+        if blocker := _unresolved_blocker(target, tries[-1]):
             item = run_pb2.Item(
                 id=earlier.id, kind=earlier.kind, status=run_pb2.ITEM_STATUS_BLOCKED, blocker=blocker
             )
@@ -158,7 +155,7 @@ def citation_of(wanted: Wanted, history: Sequence[PastLane]) -> Citation | None:
             return Citation(item)
         review = _review(earlier.output_review_id, history)
         rejected = review and review.status == REVIEW_STATUS_REJECTED
-        if outputs_of(earlier, tries[-1]) and not rejected and _is_same_purchase(wanted, tries[-1], history):
-            item = _cited(wanted, earlier, tries[-1], review)
+        if outputs_of(earlier, tries[-1]) and not rejected and _is_same_purchase(target, tries[-1], history):
+            item = _cited(target, earlier, tries[-1], review)
             return Citation(item, tries, _reviews_of(item, history))
     return None

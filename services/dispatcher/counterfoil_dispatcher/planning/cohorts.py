@@ -18,7 +18,7 @@ from counterfoil.v1.purchase_pb2 import ModelCall, Submission, SubmissionState
 from counterfoil.v1.run_pb2 import Manifest, Readiness, RunSpec
 from counterfoil_dispatcher import store
 from counterfoil_dispatcher.peers import Peers
-from counterfoil_dispatcher.planning.frozen import FORMAT
+from counterfoil_dispatcher.planning.sources import FORMAT
 
 _HOW_COSTS_ADD_UP = (
     "Each cap counts the charges and holds of all cohorts under its authorization, so the new cohort has "
@@ -52,10 +52,10 @@ def _open_cost(record: Submission | ModelCall) -> cohort_pb2.OpenCost:
 async def _null_costs(peers: Peers, runs: Sequence[Run]) -> list[cohort_pb2.OpenCost]:
     costs: list[cohort_pb2.OpenCost] = []
     for run in runs:
-        wanted = ledger_pb2.Filter(run_id=run.run_id)
+        of_run = ledger_pb2.Filter(run_id=run.run_id)
         records: list[Submission | ModelCall] = [
-            *await peers.submissions(wanted),
-            *await peers.model_calls(wanted),
+            *await peers.submissions(of_run),
+            *await peers.model_calls(of_run),
         ]
         costs += (_open_cost(each) for each in records if not each.HasField("charge_micros"))
     return costs
@@ -99,7 +99,7 @@ def _hashes(spec: RunSpec, spec_digest: str) -> cohort_pb2.BoundaryHashes:
     )
 
 
-def _start(manifest: Manifest, readiness: Readiness, members: Sequence[str]) -> cohort_pb2.JointStart:
+def _joint_start(manifest: Manifest, readiness: Readiness, members: Sequence[str]) -> cohort_pb2.JointStart:
     starting = [each.agent_id for each in manifest.spec.participants]
     return cohort_pb2.JointStart(
         run_id=manifest.run_id,
@@ -113,7 +113,7 @@ def _start(manifest: Manifest, readiness: Readiness, members: Sequence[str]) -> 
     )
 
 
-async def _draw(
+async def _build_boundary(
     peers: Peers, cohort: ledger_pb2.GetCohortResponse, manifest: Manifest, readiness: Readiness
 ) -> cohort_pb2.CohortBoundary:
     spec, source_id = manifest.spec, cohort.decision.new_cohort.source_cohort_id
@@ -142,7 +142,7 @@ async def _draw(
             case_ids=[case.case_id for case in spec.cases],
         ),
         hashes=_hashes(spec, manifest.spec_digest),
-        start=_start(manifest, readiness, members),
+        start=_joint_start(manifest, readiness, members),
         inherited_unknowns=[cost for cost in null_costs if cost.state == "UNKNOWN"],
         earlier_costs=cohort_pb2.EarlierCosts(
             accounts=_accounts(balances.balances), null_costs=null_costs, rule=_HOW_COSTS_ADD_UP
@@ -162,7 +162,7 @@ async def boundary_for(
         return cohort.boundary
     if dry_run or not cohort.HasField("decision"):
         return None
-    data = record_to_json(await _draw(peers, cohort, manifest, readiness))
+    data = record_to_json(await _build_boundary(peers, cohort, manifest, readiness))
     offered = await asyncio.to_thread(peers.artifacts.put_named, BOUNDARY_FILE, data)
     request = ledger_pb2.KeepBoundaryRequest(cohort_id=cohort.cohort_id, boundary=offered)
     return (await peers.ledger.KeepBoundary(request)).boundary

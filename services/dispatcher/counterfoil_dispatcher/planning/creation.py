@@ -12,9 +12,8 @@ from counterfoil.v1.ledger_pb2 import GetBalancesRequest, GetCohortRequest
 from counterfoil.v1.run_pb2 import Manifest, Readiness, RunSpec
 from counterfoil_dispatcher import store
 from counterfoil_dispatcher.peers import Peers
-from counterfoil_dispatcher.planning import descent
+from counterfoil_dispatcher.planning import child_runs
 from counterfoil_dispatcher.planning.cohorts import boundary_for
-from counterfoil_dispatcher.planning.frozen import read_sources
 from counterfoil_dispatcher.planning.manifest import (
     authorization_for,
     check_mode,
@@ -22,7 +21,8 @@ from counterfoil_dispatcher.planning.manifest import (
     complete_spec,
     make_manifest,
 )
-from counterfoil_dispatcher.readiness.profiles import canonical_profile, host_isolation, require_profile
+from counterfoil_dispatcher.planning.profiles import canonical_profile, host_isolation, require_profile
+from counterfoil_dispatcher.planning.sources import read_sources
 
 
 def _original_lanes(spec: RunSpec) -> list[dispatcher_pb2.Lane]:
@@ -84,9 +84,9 @@ async def create_run(peers: Peers, request: dispatcher_pb2.CreateRunRequest) -> 
     readiness = Readiness(checks=request.checks, files=request.readiness_files)
     case_ids = registry.with_dependencies(request.case_ids)
     check_size(spec, case_ids)
-    child = await descent.plan(peers, spec, request.case_ids) if spec.parent_run_id else None
+    child = await child_runs.plan_child_run(peers, spec, request.case_ids) if spec.parent_run_id else None
     if child:
-        case_ids = child.settle(spec, registry, readiness)
+        case_ids = child.apply_to(spec, registry, readiness)
     lanes = child.lanes if child else _original_lanes(spec)
     registry.check_roles(config, case_ids)
     require_profile(spec, registry, case_ids, readiness, dry_run=request.dry_run)
@@ -102,7 +102,7 @@ async def create_run(peers: Peers, request: dispatcher_pb2.CreateRunRequest) -> 
     manifest.baseline_eligible = registry.suite.baseline_eligible
     if child:
         manifest.changes.CopyFrom(
-            await descent.change_manifest(peers, child.parent, complete, request.reason)
+            await child_runs.change_manifest(peers, child.parent, complete, request.reason)
         )
     if boundary := await boundary_for(peers, manifest, readiness, dry_run=request.dry_run):
         manifest.cohort_boundary.CopyFrom(boundary)

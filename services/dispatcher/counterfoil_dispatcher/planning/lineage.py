@@ -16,20 +16,21 @@ from counterfoil.v1.purchase_pb2 import Submission
 from counterfoil.v1.review_pb2 import Review
 from counterfoil.v1.run_pb2 import Trial
 from counterfoil_dispatcher import store
-from counterfoil_dispatcher.peers import Peers, in_lane
-from counterfoil_dispatcher.planning.frozen import Frozen, read_frozen
+from counterfoil_dispatcher.peers import Peers, lane_filter
+from counterfoil_dispatcher.planning.sources import read_frozen_run
+from counterfoil_dispatcher.rules.frozen_run import FrozenRun
 
 # A participant and a repetition.
 LaneKey = tuple[str, int]
 
-_JUDGMENTS_A_CALL = 1000
+_JUDGMENTS_PER_CALL = 1000
 
 
 @dataclass(frozen=True)
 class PastLane:
     """One lane of a sealed run. Its submissions and reviews are as they stand now."""
 
-    frozen: Frozen
+    frozen: FrozenRun
     # By case.
     trials: Mapping[str, Trial]
     # The cases that passed, by their latest judgments, and open ones that need only their review to do so.
@@ -46,7 +47,7 @@ class PastLane:
 
 @dataclass(frozen=True)
 class Lineage:
-    parent: Frozen
+    parent: FrozenRun
     # Each lane as it went in the parent, then in what that repaired, and so on.
     lanes: Mapping[LaneKey, Sequence[PastLane]]
     withdrawn: frozenset[str]
@@ -62,7 +63,7 @@ class Lineage:
                 yield key, past
 
 
-async def _sealed(peers: Peers, run_id: str) -> Run:
+async def _sealed_run(peers: Peers, run_id: str) -> Run:
     run = await peers.database.read(lambda connection: store.get_run(connection, run_id))
     if run.status == RUN_STATUS_PLANNED:
         raise Conflict(f"Run {run.run_id} is a dry run, so there is nothing to run again.")
@@ -71,13 +72,13 @@ async def _sealed(peers: Peers, run_id: str) -> Run:
     return run
 
 
-async def _past_lanes(peers: Peers, frozen: Frozen) -> dict[LaneKey, PastLane]:
-    run_id, found, passes = frozen.manifest.run_id, {}, await _passes(peers, frozen)
+async def _past_lanes(peers: Peers, frozen: FrozenRun) -> dict[LaneKey, PastLane]:
+    run_id, found, passes = frozen.manifest.run_id, {}, await _passed_cases(peers, frozen)
     for lease in await peers.database.read(lambda connection: store.lanes_of(connection, run_id)):
         lane = lease.lane
         workflows = await peers.database.read(partial(store.workflows_of, lane=lane))
         submissions: dict[str, list[Submission]] = {}
-        for each in await peers.submissions(in_lane(lane)):
+        for each in await peers.submissions(lane_filter(lane)):
             submissions.setdefault(each.permit_id, []).append(each)
         found[lane.agent_id, lane.repetition] = PastLane(
             frozen,
@@ -89,16 +90,14 @@ async def _past_lanes(peers: Peers, frozen: Frozen) -> dict[LaneKey, PastLane]:
     return found
 
 
-async def _passes(peers: Peers, frozen: Frozen) -> dict[LaneKey, set[str]]:
-    """A review that came after the seal, or a `rejudge`, has the last word."""
+async def _passed_cases(peers: Peers, frozen: FrozenRun) -> dict[LaneKey, set[str]]:
+    """By the latest judgments, which a review after the seal or a `rejudge` may have changed."""
     found: dict[LaneKey, set[str]] = defaultdict(set)
-    case_ids, step = (
-        list(frozen.cases),
-        max(_JUDGMENTS_A_CALL * len(frozen.cases) // len(frozen.manifest.trials), 1),
-    )
+    case_ids = list(frozen.cases)
+    step = max(_JUDGMENTS_PER_CALL * len(frozen.cases) // len(frozen.manifest.trials), 1)
     for start in range(0, len(case_ids), step):
-        wanted = ListJudgmentsRequest(run_id=frozen.manifest.run_id, case_ids=case_ids[start : start + step])
-        for each in (await peers.judge.ListJudgments(wanted)).judgments:
+        request = ListJudgmentsRequest(run_id=frozen.manifest.run_id, case_ids=case_ids[start : start + step])
+        for each in (await peers.judge.ListJudgments(request)).judgments:
             # A step that passed alone, on a golden input, leaves its chain still to be run.
             passed = each.verdict == VERDICT_PASS and not each.isolated_step
             if passed or (frozen.registry.is_open and each.primary_failure_code == REVIEW_PENDING):
@@ -109,17 +108,17 @@ async def _passes(peers: Peers, frozen: Frozen) -> dict[LaneKey, set[str]]:
 async def read_lineage(peers: Peers, parent_run_id: str, kind: str) -> Lineage:
     """A comparable baseline goes back to a whole run, so that no result has chosen its cases or agents."""
     passed_through = PARTIAL_KINDS if kind == COMPARABLE_BASELINE else (REPAIR_DELTA,)
-    runs = [await _sealed(peers, parent_run_id)]
+    runs = [await _sealed_run(peers, parent_run_id)]
     while runs[-1].kind in passed_through:
-        runs.append(await _sealed(peers, runs[-1].parent_run_id))
-    chain = [await asyncio.to_thread(read_frozen, peers.artifacts, run) for run in runs]
+        runs.append(await _sealed_run(peers, runs[-1].parent_run_id))
+    chain = [await asyncio.to_thread(read_frozen_run, peers.artifacts, run) for run in runs]
     lanes: dict[LaneKey, list[PastLane]] = {}
     withdrawn: set[str] = set()
     for frozen in chain:
         for key, past in (await _past_lanes(peers, frozen)).items():
             lanes.setdefault(key, []).append(past)
-        wanted = ledger_pb2.ListDecisionsRequest(kinds=[WITHDRAW], run_id=frozen.manifest.run_id)
+        request = ledger_pb2.ListDecisionsRequest(kinds=[WITHDRAW], run_id=frozen.manifest.run_id)
         withdrawn |= {
-            each.withdrawal.agent_id for each in (await peers.ledger.ListDecisions(wanted)).decisions
+            each.withdrawal.agent_id for each in (await peers.ledger.ListDecisions(request)).decisions
         }
     return Lineage(chain[0], lanes, frozenset(withdrawn))

@@ -1,33 +1,22 @@
-"""From a request to a manifest with every trial planned. No I/O."""
+"""From a request to a manifest with every trial planned."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from counterfoil import clock
 from counterfoil.errors import Conflict, InputError
 from counterfoil.formats.registry import Registry
-from counterfoil.identity import derived_id, digest_of_json, digest_of_record, short
+from counterfoil.identity import digest_of_json, digest_of_record, short
 from counterfoil.v1 import kinds
 from counterfoil.v1.dispatcher_pb2 import CreateRunRequest, Lane
 from counterfoil.v1.judge_pb2 import PlanCasesResponse
 from counterfoil.v1.ledger_pb2 import Balance
 from counterfoil.v1.run_pb2 import Manifest, PlannedTrial, PlannedWorkflow, RunSpec
-from counterfoil_dispatcher.planning.frozen import FORMAT
+from counterfoil_dispatcher.planning.sources import FORMAT
+from counterfoil_dispatcher.rules.frozen_run import cases_of, trial_id
 
 MAX_TRIALS = 100_000
 # No workflow can have this id.
 _NEGATIVES = "negative scenarios"
-
-
-def trial_id(run_id: str, agent_id: str, case_id: str, repetition: int) -> str:
-    return derived_id("trial", run_id, agent_id, case_id, repetition)
-
-
-def cases_of(lane: Lane, case_ids: Iterable[str]) -> list[str]:
-    """Those of these that the lane runs. Only in a run with a parent is that not all."""
-    if not lane.HasField("inheritance"):
-        return list(case_ids)
-    own = set(lane.inheritance.case_ids)
-    return [case_id for case_id in case_ids if case_id in own]
 
 
 def check_size(spec: RunSpec, case_ids: Sequence[str]) -> None:

@@ -1,20 +1,22 @@
-"""Which cases each lane of a run with a parent runs, and what it takes over. No I/O."""
+"""Which cases each lane of a run with a parent runs, what it takes over, and its share of the quota."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from counterfoil.errors import Conflict, InputError
 from counterfoil.formats.config import Config
 from counterfoil.formats.registry import Registry
-from counterfoil.v1 import kinds, run_pb2
+from counterfoil.formats.suite import Pools
+from counterfoil.v1 import kinds, purchase_pb2, run_pb2
 from counterfoil.v1.dispatcher_pb2 import Inheritance, Lane, LanePreview
-from counterfoil_dispatcher.planning import allotment, citations
+from counterfoil.v1.ledger_pb2 import Quota
+from counterfoil_dispatcher.planning import citations
 from counterfoil_dispatcher.planning.lineage import Lineage, PastLane
 
 
 @dataclass(frozen=True)
-class Rerun:
+class RerunRequest:
     """What was asked for."""
 
     spec: run_pb2.RunSpec
@@ -22,7 +24,7 @@ class Rerun:
     config: Config
     case_ids: Sequence[str]
 
-    def left(self, history: Sequence[PastLane]) -> set[str]:
+    def not_passed(self, history: Sequence[PastLane]) -> set[str]:
         """Of the cases that were asked for, those that have not passed."""
         latest = {case_id: past for past in reversed(history) for case_id in past.trials}
         asked = self.registry.named(self.case_ids) or {
@@ -40,7 +42,7 @@ class Rerun:
                 yield name, given.source
 
 
-def _done(trial: run_pb2.Trial | None, item_id: str) -> run_pb2.Item | None:
+def _done_item(trial: run_pb2.Trial | None, item_id: str) -> run_pb2.Item | None:
     items = trial.items if trial else ()
     return next(
         (each for each in items if (each.id, each.status) == (item_id, run_pb2.ITEM_STATUS_DONE)), None
@@ -50,7 +52,7 @@ def _done(trial: run_pb2.Trial | None, item_id: str) -> run_pb2.Item | None:
 class _Repair:
     """One lane of a repair_delta."""
 
-    def __init__(self, rerun: Rerun, history: Sequence[PastLane]) -> None:
+    def __init__(self, rerun: RerunRequest, history: Sequence[PastLane]) -> None:
         self._rerun, self._registry, self._history = rerun, rerun.registry, history
         self._latest = {
             case_id: trial for past in reversed(history) for case_id, trial in past.trials.items()
@@ -58,10 +60,12 @@ class _Repair:
         self.inheritance = Inheritance()
 
     def choose_cases(self) -> None:
-        wanted = self._rerun.left(self._history)
+        wanted = self._rerun.not_passed(self._history)
         for case_id in reversed(self._registry.cases):
-            for _, (source, item_id) in self._rerun.sources(case_id) if case_id in wanted else ():
-                if not _done(self._latest.get(source), item_id):
+            if case_id not in wanted:
+                continue
+            for _, (source, item_id) in self._rerun.sources(case_id):
+                if not _done_item(self._latest.get(source), item_id):
                     wanted.add(source)
         self.inheritance.case_ids.extend(case_id for case_id in self._registry.cases if case_id in wanted)
 
@@ -74,35 +78,35 @@ class _Repair:
                 for turn in trial.turns:
                     turn.ClearField("files")
                 for item in trial.items:
-                    item.CopyFrom(self._keep(citations.as_it_was(item, self._history)))
+                    item.CopyFrom(self._record_citation(citations.cite_unchanged(item, self._history)))
 
     def cite_items(self) -> None:
         running = set(self.inheritance.case_ids)
         for case_id, item_id, _ in self._registry.purchases(self.inheritance.case_ids):
-            if citation := citations.citation_of(self._wanted(case_id, item_id, running), self._history):
-                self.inheritance.items[f"{case_id}/{item_id}"].CopyFrom(self._keep(citation))
+            if citation := citations.citation_of(self._repair_item(case_id, item_id, running), self._history):
+                self.inheritance.items[f"{case_id}/{item_id}"].CopyFrom(self._record_citation(citation))
 
-    def _wanted(self, case_id: str, item_id: str, running: set[str]) -> citations.Wanted:
+    def _repair_item(self, case_id: str, item_id: str, running: set[str]) -> citations.RepairItem:
         files = self._registry.golden_files[case_id] | self._registry.input_files[case_id]
         digests: dict[str, str | None] = {name: ref.digest for name, ref in files.items()}
         unapproved = set()
         for name, (source, source_item) in self._rerun.sources(case_id):
             cited = self.inheritance.items.get(f"{source}/{source_item}")
-            item = cited if source in running else _done(self._latest[source], source_item)
+            item = cited if source in running else _done_item(self._latest[source], source_item)
             digests[name] = item.outputs[0].digest if item and item.outputs else None
             if item and item.status == run_pb2.ITEM_STATUS_RECOVERED:
                 unapproved.add(name)
-        return citations.Wanted(self._registry, self._rerun.config, case_id, item_id, digests, unapproved)
+        return citations.RepairItem(self._registry, self._rerun.config, case_id, item_id, digests, unapproved)
 
-    def _keep(self, citation: citations.Citation) -> run_pb2.Item:
+    def _record_citation(self, citation: citations.Citation) -> run_pb2.Item:
         self.inheritance.submissions.extend(citation.submissions)
         self.inheritance.reviews.extend(citation.reviews)
         return citation.item
 
 
-def _inherit(rerun: Rerun, history: Sequence[PastLane]) -> Inheritance:
+def _inherit(rerun: RerunRequest, history: Sequence[PastLane]) -> Inheritance:
     if rerun.spec.kind == kinds.RERUN_FAILED:
-        failed = rerun.left(history)
+        failed = rerun.not_passed(history)
         return Inheritance(case_ids=rerun.registry.with_dependencies(failed) if failed else ())
     repair = _Repair(rerun, history)
     repair.choose_cases()
@@ -111,7 +115,7 @@ def _inherit(rerun: Rerun, history: Sequence[PastLane]) -> Inheritance:
     return repair.inheritance
 
 
-def _check(rerun: Rerun, lineage: Lineage) -> None:
+def _validate(rerun: RerunRequest, lineage: Lineage) -> None:
     spec, parent = rerun.spec, lineage.parent
     if spec.suite_id != parent.spec.suite_id:
         raise InputError(f"Run {parent.manifest.run_id} is of suite {parent.spec.suite_id!r}, not this one.")
@@ -137,7 +141,7 @@ def _check(rerun: Rerun, lineage: Lineage) -> None:
             )
 
 
-def _from_the_start(rerun: Rerun, lineage: Lineage) -> Iterator[tuple[Lane, LanePreview]]:
+def _comparable_baseline_lanes(rerun: RerunRequest, lineage: Lineage) -> Iterator[tuple[Lane, LanePreview]]:
     everyone = {key[0] for key, _ in lineage.of(())}
     if rerun.case_ids or {each.agent_id for each in rerun.spec.participants} not in (set(), everyone):
         raise InputError(
@@ -150,7 +154,7 @@ def _from_the_start(rerun: Rerun, lineage: Lineage) -> Iterator[tuple[Lane, Lane
             yield lane, _preview(rerun, lane)
 
 
-def _preview(rerun: Rerun, lane: Lane) -> LanePreview:
+def _preview(rerun: RerunRequest, lane: Lane) -> LanePreview:
     inherited = lane.inheritance
     items = (f"{case_id}/{item_id}" for case_id, item_id, _ in rerun.registry.purchases(inherited.case_ids))
     return LanePreview(
@@ -165,20 +169,20 @@ def _preview(rerun: Rerun, lane: Lane) -> LanePreview:
     )
 
 
-def _allot(rerun: Rerun, history: Sequence[PastLane], lane: Lane, preview: LanePreview) -> None:
+def _allot(rerun: RerunRequest, history: Sequence[PastLane], lane: Lane, preview: LanePreview) -> None:
     addresses = (address.split("/") for address in preview.to_buy)
     needed = Counter(str(rerun.registry.case(case_id).items[item_id].kind) for case_id, item_id in addresses)
-    left = allotment.remainders(rerun.registry.quotas, history)
-    lane.inheritance.quotas.extend(allotment.allot(left, needed, rerun.spec.allotted))
+    left = remaining_slots(rerun.registry.quotas, history)
+    lane.inheritance.quotas.extend(allot(left, needed, rerun.spec.allotted))
     preview.slots_left.update({kind: each.normal + each.reserve for kind, each in left.items()})
     preview.allotted.update({each.kind: each.normal + each.reserve for each in lane.inheritance.quotas})
 
 
-def plan_lanes(rerun: Rerun, lineage: Lineage) -> Iterator[tuple[Lane, LanePreview]]:
+def plan_lanes(rerun: RerunRequest, lineage: Lineage) -> Iterator[tuple[Lane, LanePreview]]:
     """Only those that have something to run."""
-    _check(rerun, lineage)
+    _validate(rerun, lineage)
     if rerun.spec.kind == kinds.COMPARABLE_BASELINE:
-        yield from _from_the_start(rerun, lineage)
+        yield from _comparable_baseline_lanes(rerun, lineage)
         return
     for (agent_id, repetition), history in lineage.of([each.agent_id for each in rerun.spec.participants]):
         lane = Lane(agent_id=agent_id, repetition=repetition, inheritance=_inherit(rerun, history))
@@ -187,3 +191,53 @@ def plan_lanes(rerun: Rerun, lineage: Lineage) -> Iterator[tuple[Lane, LanePrevi
             if rerun.spec.kind == kinds.REPAIR_DELTA:
                 _allot(rerun, history, lane, preview)
             yield lane, preview
+
+
+@dataclass(frozen=True)
+class RemainingSlots:
+    normal: int
+    reserve: int
+
+
+def _took_a_slot(submission: purchase_pb2.Submission) -> bool:
+    """A reviewer's purchase has no permit, and takes none."""
+    return (
+        bool(submission.permit_id)
+        and submission.state != purchase_pb2.SUBMISSION_STATE_NOT_SENT
+        and submission.outcome != purchase_pb2.OUTCOME_RATE_LIMITED
+    )
+
+
+def remaining_slots(quotas: Mapping[str, Pools], history: Sequence[PastLane]) -> dict[str, RemainingSlots]:
+    """Each item's first try counts toward the normal pool, in whichever run it was made."""
+    taken = [
+        each
+        for past in history
+        for tries in past.submissions.values()
+        for each in tries
+        if _took_a_slot(each)
+    ]
+    used = Counter(each.request.kind for each in taken)
+    items = Counter(kind for kind, *_ in {(each.request.kind, each.case_id, each.item_id) for each in taken})
+    found = {}
+    for kind, pools in quotas.items():
+        left = max(pools.normal + pools.reserve - used[kind], 0)
+        normal = min(max(pools.normal - items[kind], 0), left)
+        found[kind] = RemainingSlots(normal, left - normal)
+    return found
+
+
+def allot(
+    left: Mapping[str, RemainingSlots], needed: Mapping[str, int], asked: Mapping[str, int]
+) -> list[Quota]:
+    """The reserve is touched only for a kind whose number was asked for."""
+    quotas = []
+    for kind, remainder in left.items():
+        need = needed.get(kind, 0)
+        slots = (
+            min(asked[kind], remainder.normal + remainder.reserve)
+            if kind in asked
+            else min(need, remainder.normal)
+        )
+        quotas.append(Quota(kind=kind, normal=min(need, slots), reserve=max(slots - need, 0)))
+    return quotas

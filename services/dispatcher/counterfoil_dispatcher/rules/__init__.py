@@ -1,1 +1,1 @@
-"""The rules of a lane: what comes next, and what each result changes. No I/O."""
+"""The rules of a lane, as pure functions: what comes next, and what each result changes."""

@@ -107,5 +107,5 @@ TurnAction = OpenTurn | AwaitTurn | Generate | AbandonTurn | StopTurn | CrossChe
 AskAction = TakeAskAsPlan | PermitAsk | DeclineAsk
 ItemAction = CheckPlan | SubmitPlan | ReviewRecovered | AwaitReview | AwaitMedia | AskAction
 # These change the state alone.
-OwnAction = StartTrial | StartAttempt | BlockItem | EndTrial
-Action = TurnAction | ItemAction | CollectOutputs | OwnAction
+StateAction = StartTrial | StartAttempt | BlockItem | EndTrial
+Action = TurnAction | ItemAction | CollectOutputs | StateAction

@@ -1,4 +1,4 @@
-"""The decisions after which nothing new is begun for a participant. What it has sent is seen through."""
+"""Decisions that stop a participant: nothing new is begun, and what it has sent is still completed."""
 
 from counterfoil import clock
 from counterfoil.formats.decisions import WITHDRAWN_BY_USER
@@ -15,7 +15,7 @@ def withdrawn(decision: Decision) -> run_pb2.Blocker:
     return run_pb2.Blocker(code=WITHDRAWAL, detail=detail, evidence_refs=[decision.id])
 
 
-def left_behind(cohort_id: str, decision: Decision) -> run_pb2.Blocker:
+def cohort_closed(cohort_id: str, decision: Decision) -> run_pb2.Blocker:
     detail = f"the run belongs to {cohort_id}, which a decision has left behind"
     return run_pb2.Blocker(
         code=COHORT_CLOSED, owner=run_pb2.OWNER_ENVIRONMENT, detail=detail, evidence_refs=[decision.id]

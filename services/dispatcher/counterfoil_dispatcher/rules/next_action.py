@@ -4,7 +4,7 @@ from counterfoil.v1 import run_pb2
 from counterfoil_dispatcher.rules import actions, budgets, plain
 from counterfoil_dispatcher.rules.actions import Action
 from counterfoil_dispatcher.rules.items import missing_input
-from counterfoil_dispatcher.rules.step import OVER, Step
+from counterfoil_dispatcher.rules.step import FINAL_PHASES, Step
 
 
 def next_action(step: Step) -> Action:
@@ -14,9 +14,9 @@ def next_action(step: Step) -> Action:
         return _in_open_case(step)
     if step.open_turn:
         return _during_turn(step)
-    # What was bought is seen through, whatever has become of the agent.
-    if under_way := _under_way(step):
-        return under_way
+    # What was bought is completed, whatever has become of the agent.
+    if in_flight := _item_in_flight(step):
+        return in_flight
     if step.workflow.cross_check_due:
         return actions.CrossCheck()
     action = _between_turns(step)
@@ -35,16 +35,18 @@ def _in_open_case(step: Step) -> Action:
     return actions.EndTrial(step.halt) if step.halt else actions.OpenTurn(run_pb2.PHASE_EXECUTE_ITEM)
 
 
-def _under_way(step: Step) -> Action | None:
-    """Items go one at a time, in order, so only the first unfinished one can be under way."""
-    for item in step.unfinished[:1]:
-        if item.status == run_pb2.ITEM_STATUS_AWAITING_MEDIA:
-            return actions.AwaitMedia(item)
-        if item.status == run_pb2.ITEM_STATUS_RECOVERED:
-            lacking = missing_input(step, item)
-            return actions.BlockItem(item, lacking) if lacking else actions.ReviewRecovered(item)
-        if item.status in (run_pb2.ITEM_STATUS_PLAN_IN_REVIEW, run_pb2.ITEM_STATUS_OUTPUT_IN_REVIEW):
-            return actions.BlockItem(item, step.halt) if step.halt else actions.AwaitReview(item)
+def _item_in_flight(step: Step) -> Action | None:
+    """Items go one at a time, in order, so only the first unfinished one can be in flight."""
+    if not step.unfinished:
+        return None
+    item = step.unfinished[0]
+    if item.status == run_pb2.ITEM_STATUS_AWAITING_MEDIA:
+        return actions.AwaitMedia(item)
+    if item.status == run_pb2.ITEM_STATUS_RECOVERED:
+        missing = missing_input(step, item)
+        return actions.BlockItem(item, missing) if missing else actions.ReviewRecovered(item)
+    if item.status in (run_pb2.ITEM_STATUS_PLAN_IN_REVIEW, run_pb2.ITEM_STATUS_OUTPUT_IN_REVIEW):
+        return actions.BlockItem(item, step.halt) if step.halt else actions.AwaitReview(item)
     return None
 
 
@@ -57,24 +59,31 @@ def _during_turn(step: Step) -> Action:
         return actions.Generate()
     if not step.workflow.HasField("ask"):
         return actions.AwaitTurn()
-    return plain.answer_at_once(step) or _under_way(step) or plain.for_ask(step)
+    # A plain agent's request is waiting at the proxy.
+    if answer := plain.immediate_answer(step):
+        return answer
+    if in_flight := _item_in_flight(step):
+        return in_flight
+    return plain.for_ask(step)
 
 
 def _between_turns(step: Step) -> Action:
-    trial, spent = step.trial, budgets.spent(step)
+    trial, exhausted = step.trial, budgets.exhausted(step)
     if trial.attempts[-1].ending:
-        again = len(trial.attempts) < step.frozen.registry.suite.attempts and not (spent or step.halt)
-        return actions.StartAttempt() if again else actions.EndTrial()
+        retry = len(trial.attempts) < step.frozen.registry.suite.attempts and not (exhausted or step.halt)
+        return actions.StartAttempt() if retry else actions.EndTrial()
     if trial.HasField("blocker"):
         return actions.EndTrial(trial.blocker)
     if step.is_plain:
         action = plain.between_turns(step)
+    elif step.unfinished:
+        action = _for_item(step, step.unfinished[0])
     else:
-        action = _for_item(step, step.unfinished[0]) if step.unfinished else _to_finish(step)
+        action = _to_finish(step)
     # A plan may have been sent just before a crash, which only the ledger can tell.
     if step.halt and not isinstance(action, actions.EndTrial | actions.SubmitPlan):
         return actions.EndTrial(step.halt)
-    return actions.EndTrial(spent) if spent and isinstance(action, actions.OpenTurn) else action
+    return actions.EndTrial(exhausted) if exhausted and isinstance(action, actions.OpenTurn) else action
 
 
 def _for_item(step: Step, item: run_pb2.Item) -> Action:
@@ -84,16 +93,16 @@ def _for_item(step: Step, item: run_pb2.Item) -> Action:
         return actions.OpenTurn(run_pb2.PHASE_PREPARE)
     if item.status == run_pb2.ITEM_STATUS_PLANNED:
         return actions.CheckPlan(item)
-    if not item.accepted_as and (blocker := budgets.too_late_to_buy(step)):
-        return actions.BlockItem(item, budgets.blame(step, blocker))
+    if not item.accepted_as and (blocker := budgets.nearly_exhausted(step)):
+        return actions.BlockItem(item, budgets.attribute_timeout(step, blocker))
     return actions.SubmitPlan(item) if step.is_hosted else actions.OpenTurn(run_pb2.PHASE_EXECUTE_ITEM, item)
 
 
 def _to_finish(step: Step) -> Action:
     """An agent that has said it is done or blocked is prompted again only if there is news."""
-    whole = [turn for turn in step.trial.turns if turn.ending == run_pb2.ENDING_COMPLETED]
-    if not whole:
+    completed = [turn for turn in step.trial.turns if turn.ending == run_pb2.ENDING_COMPLETED]
+    if not completed:
         return actions.OpenTurn(run_pb2.PHASE_PREPARE)
-    if whole[-1].reported_phase in OVER and not step.trial.news:
+    if completed[-1].reported_phase in FINAL_PHASES and not step.trial.news:
         return actions.EndTrial()
     return actions.OpenTurn(run_pb2.PHASE_FINALIZE)

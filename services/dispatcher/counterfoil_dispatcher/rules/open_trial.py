@@ -1,4 +1,4 @@
-"""How the trial of an open case ends, and whose doing it is when it delivers nothing."""
+"""How the trial of an open case ends, and who owns the failure when it delivers nothing."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -6,45 +6,45 @@ from dataclasses import dataclass
 from counterfoil.v1 import purchase_pb2, run_pb2
 from counterfoil.v1.purchase_pb2 import ModelCall, Refusal, Submission
 from counterfoil.v1.runner_pb2 import TurnReport
-from counterfoil_dispatcher.rules import budgets, mishaps, outputs, plain, purchases, trials, turns
+from counterfoil_dispatcher.rules import budgets, infra_failures, outputs, plain, purchases, trials, turns
 from counterfoil_dispatcher.rules.step import Step
 
 ACCOUNT_REJECTED = "account_rejected"
 RUN_BUDGET = "run_budget"
 # An agent that is refused at a cap this often is stopped at once.
-MOST_REFUSALS = 200
+MAX_REFUSALS = 200
 # So is one that is refused this often over this long. Many requests at once are no sign of a loop.
-_REFUSALS_OF_A_LOOP, _SECONDS_OF_A_LOOP = 20, 5.0
+_LOOP_REFUSALS, _LOOP_SECONDS = 20, 5.0
 # A trial whose proxy was lost is started again, at no cost, until it has been started this often.
-_MOST_STARTS = 5
+_MAX_STARTS = 5
 
 _RUN_CAPS = (purchase_pb2.REFUSAL_REASON_OVER_TOTAL_CAP, purchase_pb2.REFUSAL_REASON_OVER_AGENT_CAP)
 _TRIAL_CAPS = (purchase_pb2.REFUSAL_REASON_OVER_ALLOWANCE, purchase_pb2.REFUSAL_REASON_OVER_TOKEN_BUDGET)
-_NO_USE_ASKING = (*_RUN_CAPS, *_TRIAL_CAPS, purchase_pb2.REFUSAL_REASON_REWORDED)
-_STOPS_THE_RUN = (
+_PERMANENT_REFUSALS = (*_RUN_CAPS, *_TRIAL_CAPS, purchase_pb2.REFUSAL_REASON_REWORDED)
+_RUN_STOPPING_REFUSALS = (
     purchase_pb2.REFUSAL_REASON_CHANNEL_FROZEN,
     purchase_pb2.REFUSAL_REASON_NO_AUTHORIZATION,
     purchase_pb2.REFUSAL_REASON_WRONG_CURRENCY,
 )
 # What the evaluation, or Counterfoil, lacks for a request that the agent was free to make.
-_GAPS: dict[int, tuple[str, run_pb2.Owner.ValueType]] = {
+_SETUP_GAPS: dict[int, tuple[str, run_pb2.Owner.ValueType]] = {
     purchase_pb2.REFUSAL_REASON_NO_PRICE: ("no_price", run_pb2.OWNER_FIXTURE),
     purchase_pb2.REFUSAL_REASON_UNBOUNDED: ("no_price", run_pb2.OWNER_FIXTURE),
     purchase_pb2.REFUSAL_REASON_UNMETERED: ("unmetered", run_pb2.OWNER_HARNESS),
 }
-_UNPAID = (401, 402)
+_ACCOUNT_STATUSES = (401, 402)
 
 
 @dataclass(frozen=True)
-class Records:
+class TrialRecords:
     """What the ledger has of one trial, over all of its starts."""
 
     submissions: Sequence[Submission]
     refusals: Sequence[Refusal]
     model_calls: Sequence[ModelCall]
 
-    def of_start(self, start: int) -> "Records":
-        return Records(
+    def of_start(self, start: int) -> "TrialRecords":
+        return TrialRecords(
             [each for each in self.submissions if each.caller_start == start],
             [each for each in self.refusals if each.start == start],
             [each for each in self.model_calls if each.start == start],
@@ -57,14 +57,14 @@ class Records:
         )
 
 
-def will_not_stop(step: Step, refusals: Sequence[Refusal]) -> bool:
+def is_in_refusal_loop(step: Step, refusals: Sequence[Refusal]) -> bool:
     """It goes on asking for what its caps refuse, and would do so until its time ran out."""
     start = len(step.trial.turns)
-    at_cap = [each for each in refusals if each.start == start and each.reason in _NO_USE_ASKING]
-    if len(at_cap) < _REFUSALS_OF_A_LOOP:
+    at_cap = [each for each in refusals if each.start == start and each.reason in _PERMANENT_REFUSALS]
+    if len(at_cap) < _LOOP_REFUSALS:
         return False
     moments = [each.created_at.ToMilliseconds() / 1000 for each in at_cap]
-    return len(at_cap) >= MOST_REFUSALS or max(moments) - min(moments) >= _SECONDS_OF_A_LOOP
+    return len(at_cap) >= MAX_REFUSALS or max(moments) - min(moments) >= _LOOP_SECONDS
 
 
 def end_turn(step: Step, report: TurnReport, *, stopped: bool = False, lost_proxy: bool = False) -> None:
@@ -73,24 +73,24 @@ def end_turn(step: Step, report: TurnReport, *, stopped: bool = False, lost_prox
     turns.record_end(step, turn, report)
     if stopped:
         turn.detail = "it went on asking, and was stopped"
-    elif lost_proxy and len(trial.turns) < _MOST_STARTS:
+    elif lost_proxy and len(trial.turns) < _MAX_STARTS:
         turn.ending, turn.detail = run_pb2.ENDING_INTERRUPTED, "the submitter went away during the turn"
     elif lost_proxy:
-        trial.blocker.CopyFrom(mishaps.PROXY_LOST)
+        trial.blocker.CopyFrom(infra_failures.PROXY_LOST)
     if turn.ending == run_pb2.ENDING_INTERRUPTED and not stopped:
         trial.phase = run_pb2.PHASE_PREPARE
-        step.note(f"Turn {len(trial.turns)} was interrupted.", notable=True)
+        step.log(f"Turn {len(trial.turns)} was interrupted.", notable=True)
         return
     trial.phase = run_pb2.PHASE_WAIT_MEDIA
     if turn.ending == run_pb2.ENDING_COMPLETED:
-        turns.take_workspace(step, report)
+        turns.apply_workspace(step, report)
 
 
-def _of_refusal(refusal: Refusal, code: str, owner: run_pb2.Owner.ValueType) -> run_pb2.Blocker:
+def _refusal_blocker(refusal: Refusal, code: str, owner: run_pb2.Owner.ValueType) -> run_pb2.Blocker:
     return run_pb2.Blocker(code=code, owner=owner, detail=refusal.message, evidence_refs=[refusal.id])
 
 
-def _stops_the_run(records: Records) -> run_pb2.Blocker | None:
+def _run_stopping_blocker(records: TrialRecords) -> run_pb2.Blocker | None:
     for submission in records.submissions:
         if submission.outcome == purchase_pb2.OUTCOME_ACCOUNT_REJECTED:
             blocker = purchases.failure_of(submission)
@@ -99,24 +99,26 @@ def _stops_the_run(records: Records) -> run_pb2.Blocker | None:
             )
             return blocker
     for call in records.model_calls:
-        if call.http_status in _UNPAID:
+        if call.http_status in _ACCOUNT_STATUSES:
             detail = f"{call.provider} refuses the key or the account, with status {call.http_status}"
             owner = run_pb2.OWNER_ENVIRONMENT
             return run_pb2.Blocker(code=ACCOUNT_REJECTED, owner=owner, detail=detail, evidence_refs=[call.id])
-    return purchases.wall_in([each for each in records.refusals if each.reason in _STOPS_THE_RUN])
+    return purchases.unavoidable_refusal(
+        [each for each in records.refusals if each.reason in _RUN_STOPPING_REFUSALS]
+    )
 
 
-def _reworded(records: Records) -> run_pb2.Blocker | None:
+def _reworded(records: TrialRecords) -> run_pb2.Blocker | None:
     refused = (each for each in records.refusals if each.reason == purchase_pb2.REFUSAL_REASON_REWORDED)
-    return next((_of_refusal(each, plain.REWORDED, run_pb2.OWNER_HARNESS) for each in refused), None)
+    return next((_refusal_blocker(each, plain.REWORDED, run_pb2.OWNER_HARNESS) for each in refused), None)
 
 
-def _caps_met(step: Step, records: Records) -> Iterator[run_pb2.Blocker]:
+def _caps_reached(step: Step, records: TrialRecords) -> Iterator[run_pb2.Blocker]:
     """Only a cap that the evaluation declares is the agent's to keep."""
     assert step.allowance is not None
     for refusal in records.refusals:
         if refusal.held_by_failures:
-            yield _of_refusal(refusal, *purchases.HELD_BY_FAILURES)
+            yield _refusal_blocker(refusal, *purchases.HELD_BY_FAILURES)
     met = [(each.reason, each.id, each.message) for each in records.refusals if not each.held_by_failures]
     met += [
         (
@@ -141,26 +143,26 @@ def _caps_met(step: Step, records: Records) -> Iterator[run_pb2.Blocker]:
         yield run_pb2.Blocker(code=code, owner=owner, detail=detail, evidence_refs=[evidence])
 
 
-def _failures(step: Step, records: Records) -> Iterator[run_pb2.Blocker]:
+def _failures(step: Step, records: TrialRecords) -> Iterator[run_pb2.Blocker]:
     """All that went wrong with what it asked for, the likeliest cause of its ending first."""
     for submission in reversed(records.submissions):
         waited_out = submission.outcome == purchase_pb2.OUTCOME_RATE_LIMITED and submission.retried_as
         if not waited_out and not any(output.digest for output in submission.outputs):
             yield purchases.failure_of(submission)
     for refusal in reversed(records.refusals):
-        if refusal.reason in _GAPS:
-            yield _of_refusal(refusal, *_GAPS[refusal.reason])
+        if refusal.reason in _SETUP_GAPS:
+            yield _refusal_blocker(refusal, *_SETUP_GAPS[refusal.reason])
         elif refusal.reason in (*_RUN_CAPS, *_TRIAL_CAPS):
             continue
-        elif wall := purchases.wall_in([refusal]):
-            yield wall
+        elif unavoidable := purchases.unavoidable_refusal([refusal]):
+            yield unavoidable
         elif step.agent.generate:
-            yield _of_refusal(refusal, "request_refused", run_pb2.OWNER_FIXTURE)
-    if records.model_calls and (failed := mishaps.failure_of_call(records.model_calls[-1])):
+            yield _refusal_blocker(refusal, "request_refused", run_pb2.OWNER_FIXTURE)
+    if records.model_calls and (failed := infra_failures.failure_of_call(records.model_calls[-1])):
         yield failed
 
 
-def _out_of_time(step: Step, records: Records) -> run_pb2.Blocker:
+def _out_of_time(step: Step, records: TrialRecords) -> run_pb2.Blocker:
     """Time that went mostly on waiting for one purchase is the provider's."""
     minutes = step.limits.minutes
     for each in records.submissions:
@@ -169,16 +171,17 @@ def _out_of_time(step: Step, records: Records) -> run_pb2.Blocker:
             detail = f"the trial has used its {minutes:g} minutes, and was kept waiting by {each.id}"
             owner = run_pb2.OWNER_DOWNSTREAM_SERVICE
             return run_pb2.Blocker(code="time_budget", owner=owner, detail=detail, evidence_refs=[each.id])
-    return budgets.over("time", f"the trial has used its {minutes:g} minutes")
+    return budgets.over_budget("time", f"the trial has used its {minutes:g} minutes")
 
 
-def _cause(step: Step, records: Records, *, delivered: bool) -> run_pb2.Blocker | None:
+def _cause(step: Step, records: TrialRecords, *, delivered: bool) -> run_pb2.Blocker | None:
     """What ended the trial, unless it ended by itself."""
     ending = step.trial.turns[-1].ending
-    caps = list(_caps_met(step, records))
-    ours = next((each for each in caps if each.owner == run_pb2.OWNER_HARNESS), None)
-    if cause := _stops_the_run(records) or ours or _reworded(records):
-        return cause
+    caps = list(_caps_reached(step, records))
+    harness_cap = next((each for each in caps if each.owner == run_pb2.OWNER_HARNESS), None)
+    for overriding in (_run_stopping_blocker(records), harness_cap, _reworded(records)):
+        if overriding:
+            return overriding
     ended_normally = ending == run_pb2.ENDING_COMPLETED
     if ended_normally and delivered:
         return None
@@ -186,24 +189,24 @@ def _cause(step: Step, records: Records, *, delivered: bool) -> run_pb2.Blocker 
     if caps:
         return caps[0]
     failures = list(_failures(step, records))
-    if anothers := next((each for each in failures if each.owner != run_pb2.OWNER_MODEL), None):
-        return anothers
+    if external := next((each for each in failures if each.owner != run_pb2.OWNER_MODEL), None):
+        return external
     if ending == run_pb2.ENDING_AGENT_EXECUTION_TIMEOUT and step.seconds_left <= 0:
         return _out_of_time(step, records)
     if failures:
         return failures[0]
-    return mishaps.unknown_route(records.refusals) if ended_normally else None
+    return infra_failures.unknown_route(records.refusals) if ended_normally else None
 
 
-def take_outputs(step: Step, records: Records) -> run_pb2.Blocker | None:
+def settle_outputs(step: Step, records: TrialRecords) -> run_pb2.Blocker | None:
     """Settles each output. Returns what ended the trial, if anything but the agent itself did."""
     trial, turn = step.trial, step.trial.turns[-1]
     records = records.of_start(len(trial.turns))
     step.workflow.rate_limited = records.was_rate_limited
     ended_normally = turn.ending == run_pb2.ENDING_COMPLETED
     found = {item.id: outputs.find_output(step, item, records.submissions) for item in trial.items}
-    lacking = [each for each in found.values() if isinstance(each, run_pb2.Blocker)]
-    delivered = not any(each.code == outputs.NOT_DELIVERED for each in lacking)
+    blockers = [each for each in found.values() if isinstance(each, run_pb2.Blocker)]
+    delivered = not any(each.code == outputs.NOT_DELIVERED for each in blockers)
     if trial.HasField("blocker"):
         return trial.blocker
     if turn.ending == run_pb2.ENDING_INTERRUPTED and step.halt:
@@ -216,12 +219,12 @@ def take_outputs(step: Step, records: Records) -> run_pb2.Blocker | None:
             trial.attempts[-1].MergeFrom(run_pb2.Attempt(ending=turn.ending, detail=detail))
         return cause
     # What a trial made while our own limit or a dead account held it back says nothing of the agent.
-    if cause and (cause.owner == run_pb2.OWNER_HARNESS or _stops_the_run(records)):
+    if cause and (cause.owner == run_pb2.OWNER_HARNESS or _run_stopping_blocker(records)):
         return cause
     for item in trial.items:
         result = found[item.id]
         if not isinstance(result, run_pb2.Blocker):
-            outputs.take_output(item, result, records.submissions)
+            outputs.apply_output(item, result, records.submissions)
             continue
         item.status = run_pb2.ITEM_STATUS_BLOCKED
         item.blocker.CopyFrom(cause if cause and result.code == outputs.NOT_DELIVERED else result)

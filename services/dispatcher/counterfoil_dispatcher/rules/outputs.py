@@ -14,19 +14,19 @@ from counterfoil_dispatcher.rules.step import Step
 
 NOT_DELIVERED = "not_delivered"
 AMBIGUOUS = "output_ambiguous"
-_MOST_NAMED = 5
+_MAX_NAMED = 5
 
 
-def _wanted(step: Step, item_id: str) -> OutputItem:
-    wanted = step.case.items[item_id]
-    assert isinstance(wanted, OutputItem)
-    return wanted
+def _declared(step: Step, item_id: str) -> OutputItem:
+    declared = step.case.items[item_id]
+    assert isinstance(declared, OutputItem)
+    return declared
 
 
 def _files_of_kind(step: Step, kind: str) -> list[ArtifactRef]:
     """Without copies of the inputs, or the files of other outputs. The same bytes count once."""
     inputs = {ref.digest for ref in step.inputs().values()}
-    named = {_wanted(step, item.id).file for item in step.trial.items}
+    named = {_declared(step, item.id).file for item in step.trial.items}
     found = {
         ref.digest: ref
         for ref in step.workflow.workspace.files
@@ -38,8 +38,8 @@ def _files_of_kind(step: Step, kind: str) -> list[ArtifactRef]:
 
 
 def _names(files: Sequence[ArtifactRef]) -> str:
-    more = ", ..." if files[_MOST_NAMED:] else ""
-    return ", ".join(ref.relative_path[:100] for ref in files[:_MOST_NAMED]) + more
+    more = ", ..." if files[_MAX_NAMED:] else ""
+    return ", ".join(ref.relative_path[:100] for ref in files[:_MAX_NAMED]) + more
 
 
 def _ambiguous(step: Step, item: run_pb2.Item, what: str) -> run_pb2.Blocker:
@@ -62,13 +62,13 @@ def find_output(
     step: Step, item: run_pb2.Item, submissions: Sequence[Submission]
 ) -> ArtifactRef | run_pb2.Blocker:
     """The output, under its name in the trial's folder, or why there is none."""
-    wanted, files = _wanted(step, item.id), step.workflow.workspace.files
+    declared, files = _declared(step, item.id), step.workflow.workspace.files
     # A media model leaves no file, so its purchase stands for the one that other agents are asked for.
-    if wanted.file and not step.agent.generate:
-        if file := next((ref for ref in files if ref.relative_path == wanted.file and ref.size), None):
+    if declared.file and not step.agent.generate:
+        if file := next((ref for ref in files if ref.relative_path == declared.file and ref.size), None):
             return _as_output(item, file)
         others = _files_of_kind(step, item.kind)
-        return _missing(f"the agent left no {wanted.file}" + (f", only {_names(others)}" if others else ""))
+        return _missing(f"the agent left no {declared.file}" + (f", only {_names(others)}" if others else ""))
     left = _files_of_kind(step, item.kind)
     if len(left) > 1:
         return _ambiguous(step, item, f"the agent left {len(left):,} {item.kind} files ({_names(left)})")
@@ -83,7 +83,7 @@ def find_output(
     return _missing(f"the agent neither left nor bought any {item.kind}")
 
 
-def take_output(item: run_pb2.Item, output: ArtifactRef, submissions: Sequence[Submission]) -> None:
+def apply_output(item: run_pb2.Item, output: ArtifactRef, submissions: Sequence[Submission]) -> None:
     item.outputs.append(output)
     item.status = run_pb2.ITEM_STATUS_DONE
     for submission in submissions:

@@ -1,7 +1,7 @@
 """The plain protocol: one turn a case, for an agent that knows nothing of plans, permits or checkpoints.
 
 Each new request of such an agent waits at the proxy. The host takes it as the plan of the next item,
-sees to the same gates as ever, and then permits it or has it refused.
+runs the usual checks and reviews, and then permits it or has it refused.
 """
 
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ _WRONG_REQUESTS = (
 )
 
 
-def _began_afresh(step: Step) -> bool:
+def _was_restarted(step: Step) -> bool:
     """Then the agent has forgotten what it bought, through no fault of its own."""
     return any(item.HasField("origin") for item in step.trial.items) or any(
         turn.ending not in (run_pb2.ENDING_UNSPECIFIED, run_pb2.ENDING_COMPLETED) for turn in step.trial.turns
@@ -41,26 +41,28 @@ def between_turns(step: Step) -> Action:
     # An agent may well give up at its first error, so what stopped an earlier item may have stopped this.
     causes = [each.blocker for each in step.trial.items if each.status == run_pb2.ITEM_STATUS_BLOCKED]
     owner = next((cause.owner for cause in causes if cause.owner != run_pb2.OWNER_MODEL), run_pb2.OWNER_MODEL)
-    if _began_afresh(step) and any(each.outputs for each in step.trial.items):
+    if _was_restarted(step) and any(each.outputs for each in step.trial.items):
         owner = run_pb2.OWNER_UNKNOWN
     unbought = run_pb2.Blocker(code="not_bought", owner=owner, detail="the agent ended without buying it")
     setback = item.setback if item.HasField("setback") else None
     return actions.BlockItem(item, missing_input(step, item) or setback or unbought)
 
 
-def look_again(step: Step) -> None:
-    """Has the ledger asked about an item that may have been bought behind the host's back.
+def recheck_item(step: Step) -> None:
+    """Has the ledger asked about an item that may have been bought without the dispatcher's knowledge.
 
     A permit outlasts a failed try, and one may have been granted just before the run was interrupted.
     """
     interrupted = step.trial.turns[-1].ending == run_pb2.ENDING_INTERRUPTED
-    for item in step.unfinished[:1]:
-        tried_before = item.status == run_pb2.ITEM_STATUS_UNPLANNED and item.submission_id
-        if tried_before or (interrupted and item.status == run_pb2.ITEM_STATUS_CLEARED):
-            item.status = run_pb2.ITEM_STATUS_AWAITING_MEDIA
+    if not step.unfinished:
+        return
+    item = step.unfinished[0]
+    tried_before = item.status == run_pb2.ITEM_STATUS_UNPLANNED and item.submission_id
+    if tried_before or (interrupted and item.status == run_pb2.ITEM_STATUS_CLEARED):
+        item.status = run_pb2.ITEM_STATUS_AWAITING_MEDIA
 
 
-def answer_at_once(step: Step) -> Action | None:
+def immediate_answer(step: Step) -> Action | None:
     ask = step.workflow.ask
     if ask.HasField("declined"):
         return actions.DeclineAsk(ask.declined)
@@ -90,8 +92,8 @@ def for_ask(step: Step) -> Action:
         )
         return _decline(step, purchase_pb2.REFUSAL_REASON_NO_PERMIT, why)
     item, request = step.unfinished[0], step.workflow.ask.request
-    if blocker := missing_input(step, item) or budgets.too_late_to_buy(step):
-        return actions.BlockItem(item, budgets.blame(step, blocker))
+    if blocker := missing_input(step, item) or budgets.nearly_exhausted(step):
+        return actions.BlockItem(item, budgets.attribute_timeout(step, blocker))
     if earlier := _may_be_reworded(step):
         detail = (
             f"the agent was started again and did not repeat its request for {earlier.id}, "
@@ -120,14 +122,14 @@ def _may_be_reworded(step: Step) -> run_pb2.Item | None:
 
 def _decline(step: Step, reason: purchase_pb2.RefusalReason.ValueType, why: str) -> Action:
     """It counts against the agent only if the agent could have known better."""
-    if _began_afresh(step) or any(item.status == run_pb2.ITEM_STATUS_BLOCKED for item in step.trial.items):
+    if _was_restarted(step) or any(item.status == run_pb2.ITEM_STATUS_BLOCKED for item in step.trial.items):
         reason = purchase_pb2.REFUSAL_REASON_HELD_BACK
     return actions.DeclineAsk(
         Refusal(reason=reason, message=f"Refused: {why.removeprefix('Refused: ').rstrip('.')}.")
     )
 
 
-def note_refusal(step: Step, refusal: Refusal) -> None:
+def record_refusal(step: Step, refusal: Refusal) -> None:
     """If the next item is never bought, this is why. A setback that is another's doing stands."""
     if not step.unfinished or refusal.reason not in _WRONG_REQUESTS:
         return
@@ -143,19 +145,19 @@ def note_refusal(step: Step, refusal: Refusal) -> None:
     )
 
 
-def note_refusals_by_proxy(step: Step, refusals: Sequence[Refusal]) -> None:
+def record_proxy_refusals(step: Step, refusals: Sequence[Refusal]) -> None:
     """Those of the turn's requests for the next item's kind that never reached the host."""
     for refusal in refusals:
         asked_host = refusal.reason == purchase_pb2.REFUSAL_REASON_OUTSIDE_PERMIT
         if not asked_host and any(refusal.request.kind == item.kind for item in step.unfinished[:1]):
-            note_refusal(step, refusal)
+            record_refusal(step, refusal)
 
 
 def stopped_for_rewording(step: Step) -> run_pb2.Blocker | None:
     return next((item.blocker for item in step.trial.items if item.blocker.code == REWORDED), None)
 
 
-def take_ask_as_plan(step: Step, item: run_pb2.Item, size: int) -> None:
+def adopt_ask_as_plan(step: Step, item: run_pb2.Item, size: int) -> None:
     request = step.workflow.ask.request
     item.plan.CopyFrom(
         ArtifactRef(relative_path=f"plans/{item.id}.json", digest=request.stored_digest, size=size)
@@ -173,4 +175,4 @@ def after_permit(step: Step, item: run_pb2.Item, withheld: Refusal | None) -> No
     if item.status == run_pb2.ITEM_STATUS_CLEARED:
         item.status = run_pb2.ITEM_STATUS_AWAITING_MEDIA
         step.trial.phase = run_pb2.PHASE_EXECUTE_ITEM
-        step.note(f"Permit for {item.id}.")
+        step.log(f"Permit for {item.id}.")

@@ -11,12 +11,12 @@ from counterfoil.v1.names import word_of
 from counterfoil.v1.purchase_pb2 import Refusal, Submission
 from counterfoil_dispatcher.rules import budgets, halts
 from counterfoil_dispatcher.rules.items import adopt_plan, block
-from counterfoil_dispatcher.rules.step import OVER, Step
+from counterfoil_dispatcher.rules.step import FINAL_PHASES, Step
 
-_Fault = tuple[str, run_pb2.Owner.ValueType]
+_Cause = tuple[str, run_pb2.Owner.ValueType]
 
 # Refusals that no other request of the agent's could have avoided.
-_WALLS: dict[int, _Fault] = {
+_UNAVOIDABLE_REFUSALS: dict[int, _Cause] = {
     purchase_pb2.REFUSAL_REASON_NO_AUTHORIZATION: ("no_authorization", run_pb2.OWNER_ENVIRONMENT),
     purchase_pb2.REFUSAL_REASON_WRONG_CURRENCY: ("no_authorization", run_pb2.OWNER_ENVIRONMENT),
     purchase_pb2.REFUSAL_REASON_OVER_CALL_CAP: ("over_cap", run_pb2.OWNER_ENVIRONMENT),
@@ -32,23 +32,23 @@ _WALLS: dict[int, _Fault] = {
     purchase_pb2.REFUSAL_REASON_COHORT_CLOSED: (halts.COHORT_CLOSED, run_pb2.OWNER_ENVIRONMENT),
 }
 # Outcomes after which the item may be tried again.
-_SETBACKS: dict[int, _Fault] = {
+_RETRYABLE_OUTCOMES: dict[int, _Cause] = {
     purchase_pb2.OUTCOME_NOT_SENT: ("not_sent", run_pb2.OWNER_ENVIRONMENT),
     purchase_pb2.OUTCOME_RATE_LIMITED: ("rate_limited", run_pb2.OWNER_DOWNSTREAM_SERVICE),
     purchase_pb2.OUTCOME_TASK_FAILED: ("task_failed", run_pb2.OWNER_DOWNSTREAM_SERVICE),
 }
 # Outcomes that end it, unless there is an output.
-_ENDS: dict[int, _Fault] = {
+_FINAL_OUTCOMES: dict[int, _Cause] = {
     purchase_pb2.OUTCOME_COMPLETED: ("output_lost", run_pb2.OWNER_DOWNSTREAM_SERVICE),
     purchase_pb2.OUTCOME_REJECTED: ("request_rejected", run_pb2.OWNER_MODEL),
     purchase_pb2.OUTCOME_ACCOUNT_REJECTED: ("account_rejected", run_pb2.OWNER_ENVIRONMENT),
     purchase_pb2.OUTCOME_UNKNOWN: ("outcome_unknown", run_pb2.OWNER_DOWNSTREAM_SERVICE),
 }
-HELD_BY_FAILURES: _Fault = ("held_by_failures", run_pb2.OWNER_DOWNSTREAM_SERVICE)
-_UNFINISHED: _Fault = ("task_unfinished", run_pb2.OWNER_DOWNSTREAM_SERVICE)
+HELD_BY_FAILURES: _Cause = ("held_by_failures", run_pb2.OWNER_DOWNSTREAM_SERVICE)
+_UNFINISHED: _Cause = ("task_unfinished", run_pb2.OWNER_DOWNSTREAM_SERVICE)
 
 
-def in_case(step: Step) -> ledger_pb2.Filter:
+def case_filter(step: Step) -> ledger_pb2.Filter:
     return ledger_pb2.Filter(session_id=step.workflow.session_id, case_id=step.trial.case_id)
 
 
@@ -92,13 +92,23 @@ def permit_id_of(step: Step, item: run_pb2.Item) -> str:
     return derived_id("permit", step.trial.trial_id, item.id)
 
 
-def permit_for(step: Step, item: run_pb2.Item) -> ledger_pb2.Permit:
-    role, wanted = step.role(item), step.case.items[item.id]
-    # A plain agent that is started again cannot know what it has bought.
-    excusing = (
-        run_pb2.ENDING_INTERRUPTED,
-        *(attempt.ending for attempt in step.trial.attempts[:-1] if step.is_plain),
+def _repeat_is_excused(step: Step, item: run_pb2.Item) -> bool:
+    """Whether the agent cannot know that it has already asked for this item."""
+    if item.HasField("origin"):
+        return True
+    excusing = [run_pb2.ENDING_INTERRUPTED]
+    if step.is_plain:
+        excusing += [attempt.ending for attempt in step.trial.attempts[:-1]]
+    return any(
+        turn.phase == run_pb2.PHASE_EXECUTE_ITEM and turn.item_id in (item.id, "") and turn.ending in excusing
+        for turn in step.trial.turns
+        # After a staged interruption the agent is told what was accepted.
+        if not turn.staged
     )
+
+
+def permit_for(step: Step, item: run_pb2.Item) -> ledger_pb2.Permit:
+    role, declared = step.role(item), step.case.items[item.id]
     return ledger_pb2.Permit(
         id=permit_id_of(step, item),
         session_id=step.workflow.session_id,
@@ -108,25 +118,17 @@ def permit_for(step: Step, item: run_pb2.Item) -> ledger_pb2.Permit:
         provider=role.provider,
         kind=item.kind,
         model=role.model,
-        params=wanted.spelled_params,
+        params=declared.spelled_params,
         approved_inputs=[ref.digest for ref in step.inputs_of(item).values()],
         plan_sha256=item.plan.digest,
-        approved_content_sha256=item.plan_content_sha256 if wanted.review.plan else "",
+        approved_content_sha256=item.plan_content_sha256 if declared.review.plan else "",
         cited_submission_id=item.origin.submission_id,
-        interrupted=item.HasField("origin")
-        or any(
-            turn.phase == run_pb2.PHASE_EXECUTE_ITEM
-            and turn.item_id in (item.id, "")
-            and turn.ending in excusing
-            for turn in step.trial.turns
-            # After a staged one the agent is told what was accepted.
-            if not turn.staged
-        ),
+        interrupted=_repeat_is_excused(step, item),
         fingerprint=step.workflow.ask.request.fingerprint,
     )
 
 
-def take_refusal(step: Step, item: run_pb2.Item, refusal: Refusal) -> None:
+def apply_refusal(step: Step, item: run_pb2.Item, refusal: Refusal) -> None:
     """Blocks the item on a permit that was withheld, or on a refusal that it could not avoid."""
     if item.accepted_as:
         # It was bought before a staged interruption, so the ledger says what became of it.
@@ -135,19 +137,15 @@ def take_refusal(step: Step, item: run_pb2.Item, refusal: Refusal) -> None:
     if refusal.reason == purchase_pb2.REFUSAL_REASON_QUOTA_EXHAUSTED and item.HasField("setback"):
         block(step, item, item.setback)
         return
-    block(
-        step,
-        item,
-        wall_in([refusal])
-        or run_pb2.Blocker(code="withheld", owner=run_pb2.OWNER_HARNESS, detail=refusal.message),
-    )
+    withheld = run_pb2.Blocker(code="withheld", owner=run_pb2.OWNER_HARNESS, detail=refusal.message)
+    block(step, item, unavoidable_refusal([refusal]) or withheld)
 
 
-def wall_in(refusals: Sequence[Refusal]) -> run_pb2.Blocker | None:
+def unavoidable_refusal(refusals: Sequence[Refusal]) -> run_pb2.Blocker | None:
     """The latest of these refusals that the agent could not have avoided."""
     for refusal in reversed(refusals):
-        if fault := _WALLS.get(refusal.reason):
-            code, owner = fault
+        if cause := _UNAVOIDABLE_REFUSALS.get(refusal.reason):
+            code, owner = cause
             if code == "channel_frozen" and not refusal.cause_submission_id:
                 # Frozen by a cross-check: it is not known what happened.
                 owner = run_pb2.OWNER_UNKNOWN
@@ -175,19 +173,21 @@ def stored_outputs(submission: Submission, stem: str) -> list[ArtifactRef]:
     ]
 
 
-def take_purchase(
+def apply_purchase(
     step: Step, item: run_pb2.Item, submissions: Sequence[Submission], refusals: Sequence[Refusal]
 ) -> bool:
     """Applies the permit's submissions and the last turn's refusals. True if the item now has outputs."""
     if submissions and submissions[-1].id != item.submission_id:
-        return _take_submission(step, item, submissions[-1])
+        return _apply_submission(step, item, submissions[-1])
     turn = step.trial.turns[-1]
     refused = [each for each in refusals if each.item_id == item.id]
     if turn.ending == run_pb2.ENDING_INTERRUPTED:
-        # The interruption itself may have caused its refusals. A wall that is real will be met again.
+        # The interruption itself may have caused its refusals. A real limit will be met again.
         adopt_plan(step, item)
-    elif wall := next((each for each in reversed(refused) if each.reason in _WALLS), None):
-        take_refusal(step, item, wall)
+    elif unavoidable := next(
+        (each for each in reversed(refused) if each.reason in _UNAVOIDABLE_REFUSALS), None
+    ):
+        apply_refusal(step, item, unavoidable)
     elif step.is_plain:
         if not refused and not item.HasField("setback"):
             detail = "the agent's request had given up waiting by the time that it was permitted"
@@ -201,54 +201,59 @@ def take_purchase(
         detail = refused[-1].message if refused else "the agent had the permit and sent no request"
         own = run_pb2.Blocker(code="not_bought", owner=run_pb2.OWNER_MODEL, detail=detail)
         # An agent that declines to try again after the provider's failure is not at fault.
-        _try_again(
-            step, item, item.setback if item.HasField("setback") else own, may=turn.reported_phase not in OVER
+        _retry_or_block(
+            step,
+            item,
+            item.setback if item.HasField("setback") else own,
+            may_retry=turn.reported_phase not in FINAL_PHASES,
         )
     return False
 
 
-def _take_submission(step: Step, item: run_pb2.Item, submission: Submission) -> bool:
+def _apply_submission(step: Step, item: run_pb2.Item, submission: Submission) -> bool:
     item.permit_id, item.submission_id = submission.permit_id, submission.id
     item.task_id, item.accepted_as = submission.task_id, ""
     if submission.duplicates:
-        step.note(
+        step.log(
             f"{item.id} was asked for again. The ledger answered, and nothing more was bought.", notable=True
         )
     item.outputs.extend(outputs_of(item, submission))
     if item.outputs:
         step.trial.stalled_turns = 0
         item.status = run_pb2.ITEM_STATUS_DONE
-        step.tell(f"{item.id} has arrived ({_money(submission)}).")
+        step.tell_agent(f"{item.id} has arrived ({_format_cost(submission)}).")
         return True
     blocker = failure_of(submission)
-    if submission.outcome in _SETBACKS:
+    if submission.outcome in _RETRYABLE_OUTCOMES:
         item.setback.CopyFrom(blocker)
-        _try_again(step, item, blocker, may=True)
+        _retry_or_block(step, item, blocker, may_retry=True)
     else:
         still_running = blocker.code == _UNFINISHED[0] and not submission.settled
-        block(step, item, budgets.unless_agent_took_the_time(step, blocker) if still_running else blocker)
+        block(step, item, budgets.attribute_wait_timeout(step, blocker) if still_running else blocker)
     return False
 
 
 def failure_of(submission: Submission) -> run_pb2.Blocker:
     """Why it gave no output, and whose doing that is."""
-    code, owner = _SETBACKS.get(submission.outcome) or _ENDS.get(submission.outcome, _UNFINISHED)
+    code, owner = _RETRYABLE_OUTCOMES.get(submission.outcome) or _FINAL_OUTCOMES.get(
+        submission.outcome, _UNFINISHED
+    )
     state = (word_of(purchase_pb2.SubmissionState, submission.state) or "").upper()
     why = submission.detail or submission.waiting_for or code.replace("_", " ")
-    detail = f"{submission.id} is {state} ({_money(submission)}): {why}"
+    detail = f"{submission.id} is {state} ({_format_cost(submission)}): {why}"
     return run_pb2.Blocker(code=code, owner=owner, detail=detail, evidence_refs=[submission.id])
 
 
-def _try_again(step: Step, item: run_pb2.Item, blocker: run_pb2.Blocker, *, may: bool) -> None:
+def _retry_or_block(step: Step, item: run_pb2.Item, blocker: run_pb2.Blocker, *, may_retry: bool) -> None:
     step.trial.stalled_turns += 1
-    if may and step.trial.stalled_turns < step.frozen.registry.suite.stalled_turns:
+    if may_retry and step.trial.stalled_turns < step.frozen.registry.suite.stalled_turns:
         adopt_plan(step, item)
-        step.tell(f"{item.id} is not bought yet: {blocker.detail}", notable=True)
+        step.tell_agent(f"{item.id} is not bought yet: {blocker.detail}", notable=True)
     else:
-        block(step, item, blocker, is_news=may)
+        block(step, item, blocker, tell_agent=may_retry)
 
 
-def _money(submission: Submission) -> str:
+def _format_cost(submission: Submission) -> str:
     if submission.HasField("charge_micros"):
         return f"{format_money(submission.charge_micros, submission.request.currency)} charged"
     return f"{format_money(submission.held_micros, submission.request.currency)} held"

@@ -1,4 +1,4 @@
-"""Where a lane stands: its current trial, and all that the rules may look at."""
+"""A lane's state as the rules see it: its current trial, and all else that they may read."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -15,9 +15,9 @@ from counterfoil.v1.artifacts_pb2 import ArtifactRef
 from counterfoil.v1.dispatcher_pb2 import Lane, Workflow
 from counterfoil.v1.kinds import HOST_CONTROLLED
 from counterfoil.v1.ledger_pb2 import Allowance, Quota
-from counterfoil_dispatcher.planning.frozen import Frozen
+from counterfoil_dispatcher.rules.frozen_run import FrozenRun
 
-OVER = (run_pb2.PHASE_STEP_COMPLETE, run_pb2.PHASE_BLOCKED)
+FINAL_PHASES = (run_pb2.PHASE_STEP_COMPLETE, run_pb2.PHASE_BLOCKED)
 _FINISHED = (
     run_pb2.ITEM_STATUS_DONE,
     run_pb2.ITEM_STATUS_BLOCKED,
@@ -34,7 +34,7 @@ def item_of(trial: run_pb2.Trial, item_id: str) -> run_pb2.Item:
 class Step:
     """The rules change `workflow` in place. It is a draft until the driver has saved it."""
 
-    frozen: Frozen
+    frozen: FrozenRun
     lane: Lane
     epoch: int
     # The trials of the lane's finished workflows and those that it cites, by case.
@@ -47,7 +47,7 @@ class Step:
     allowance: Allowance | None = None
 
     def __post_init__(self) -> None:
-        self.trial = next(trial for trial in self.workflow.trials if trial.phase not in OVER)
+        self.trial = next(trial for trial in self.workflow.trials if trial.phase not in FINAL_PHASES)
 
     @property
     def case(self) -> case_file.Case:
@@ -134,14 +134,14 @@ class Step:
         available = self.inputs()
         return {name: available[name] for name in self.case.items[item.id].uses}
 
-    def note(self, text: str, *, notable: bool = False) -> None:
+    def log(self, text: str, *, notable: bool = False) -> None:
         """For the people who watch the run."""
         event = run_pb2.Event(at=clock.stamp(), text=text, notable=notable, phase=self.trial.phase)
         event.agent_id, event.repetition = self.lane.agent_id, self.lane.repetition
         event.case_id = self.trial.case_id
         self.events.append(event)
 
-    def tell(self, text: str, *, notable: bool = False) -> None:
+    def tell_agent(self, text: str, *, notable: bool = False) -> None:
         """For the agent at its next turn, and for those who watch."""
         self.trial.news.append(text)
-        self.note(text, notable=notable)
+        self.log(text, notable=notable)

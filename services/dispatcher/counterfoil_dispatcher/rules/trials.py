@@ -1,28 +1,30 @@
 """How a workflow and its trials begin and end."""
 
 import secrets
-from collections.abc import Set
+from collections.abc import Collection, Set
 
 from counterfoil import clock
 from counterfoil.artifacts.trees import renamed, tree_of
+from counterfoil.formats.answers import ASSESSMENT_PATH
+from counterfoil.formats.registry import Registry
 from counterfoil.identity import derived_id
 from counterfoil.v1 import run_pb2
 from counterfoil.v1.dispatcher_pb2 import Lane, Workflow
+from counterfoil.v1.kinds import GOLDEN
 from counterfoil.v1.names import value_of, word_of
-from counterfoil_dispatcher.planning.frozen import Frozen
-from counterfoil_dispatcher.planning.manifest import trial_id
-from counterfoil_dispatcher.readiness.profiles import applies_to
 from counterfoil_dispatcher.rules import actions, budgets, plain
-from counterfoil_dispatcher.rules.items import block, missing_input, unavailable
-from counterfoil_dispatcher.rules.origins import note_origins
+from counterfoil_dispatcher.rules.frozen_run import FrozenRun, applies_to, trial_id
+from counterfoil_dispatcher.rules.items import block, input_blocker, missing_input
 from counterfoil_dispatcher.rules.step import Step
 
 
-def new_workflow(frozen: Frozen, lane: Lane, planned: run_pb2.PlannedWorkflow, own: Set[str]) -> Workflow:
-    """With those of its cases that are the lane's `own`."""
+def new_workflow(
+    frozen: FrozenRun, lane: Lane, planned: run_pb2.PlannedWorkflow, lane_case_ids: Set[str]
+) -> Workflow:
+    """With those of its cases that are the lane's."""
     session_id = derived_id("sid", lane.run_id, lane.agent_id, lane.repetition, planned.id)
     workflow = Workflow(id=planned.id, session_id=session_id, session_token=secrets.token_hex(20))
-    for case_id in (each for each in planned.case_ids if each in own):
+    for case_id in (each for each in planned.case_ids if each in lane_case_ids):
         trial = workflow.trials.add(case_id=case_id, workflow_id=planned.id, session_id=session_id)
         trial.trial_id = trial_id(lane.run_id, lane.agent_id, case_id, lane.repetition)
         negative = frozen.registry.is_negative(case_id)
@@ -48,7 +50,7 @@ def _reason_not_to_start(step: Step) -> run_pb2.Blocker | None:
     # An input that no item uses is one that the case as a whole needs.
     used = {name for item in step.case.items.values() for name in item.uses}
     for name, given in step.case.inputs.items():
-        if (given.required or name not in used) and (blocker := unavailable(step, name)):
+        if (given.required or name not in used) and (blocker := input_blocker(step, name)):
             return blocker
     blockers = [missing_input(step, item) for item in step.unfinished]
     return blockers[0] if blockers and all(blockers) else None
@@ -70,15 +72,17 @@ def start_trial(step: Step) -> None:
     step.trial.attempts.add(ordinal=1)
     for item in step.trial.items:
         if item.HasField("origin"):
-            step.tell(f"{item.id} was bought in run {item.origin.source_run_id}, and is not bought again.")
+            step.tell_agent(
+                f"{item.id} was bought in run {item.origin.source_run_id}, and is not bought again."
+            )
         elif item.status == run_pb2.ITEM_STATUS_BLOCKED:
-            step.tell(f"{item.id} is blocked: {item.blocker.detail}", notable=True)
+            step.tell_agent(f"{item.id} is blocked: {item.blocker.detail}", notable=True)
 
 
 def start_attempt(step: Step) -> None:
     """After a failure of infrastructure. What was bought stays bought."""
     attempt = step.trial.attempts.add(ordinal=len(step.trial.attempts) + 1)
-    step.tell(f"The last turn did not end properly. This is attempt {attempt.ordinal}.")
+    step.tell_agent(f"The last turn did not end properly. This is attempt {attempt.ordinal}.")
 
 
 def _close_attempts(trial: run_pb2.Trial) -> None:
@@ -99,7 +103,7 @@ def end_trial(step: Step, blocker: run_pb2.Blocker | None) -> None:
     trial = step.trial
     _close_attempts(trial)
     if blocker:
-        blocker = budgets.blame(step, blocker)
+        blocker = budgets.attribute_timeout(step, blocker)
         trial.blocker.CopyFrom(blocker)
     elif trial.attempts and (last := trial.attempts[-1]).ending != run_pb2.ENDING_COMPLETED:
         owner = run_pb2.OWNER_ENVIRONMENT if last.ending == run_pb2.ENDING_POD_LOST else run_pb2.OWNER_UNKNOWN
@@ -112,18 +116,18 @@ def end_trial(step: Step, blocker: run_pb2.Blocker | None) -> None:
             item.status = run_pb2.ITEM_STATUS_BLOCKED
     for name, ref in step.inputs().items():
         trial.inputs[name].CopyFrom(ref)
-    note_origins(step)
-    for ref in step.workflow.workspace.files if trial.turns else ():
-        if _is_deliverable(step, ref.relative_path):
+    _record_origins(step)
+    for ref in step.workflow.workspace.files:
+        if trial.turns and _is_deliverable(step, ref.relative_path):
             trial.delivered[ref.relative_path].CopyFrom(renamed(ref, f"delivered/{ref.relative_path}"))
     del trial.news[:]
     trial.ended_at.CopyFrom(clock.stamp())
     stopped = blocker or any(item.status == run_pb2.ITEM_STATUS_BLOCKED for item in trial.items)
     trial.phase = run_pb2.PHASE_BLOCKED if stopped else run_pb2.PHASE_STEP_COMPLETE
-    step.note(f"Stopped: {blocker.detail}" if blocker else "The case is over.", notable=bool(blocker))
+    step.log(f"Stopped: {blocker.detail}" if blocker else "The case is over.", notable=bool(blocker))
 
 
-def start_again(workflow: Workflow) -> None:
+def reset_for_restart(workflow: Workflow) -> None:
     """An open case's trial that died of what paused the run. It gets back all that it bought."""
     (trial,) = workflow.trials
     for name in ("blocker", "delivered", "ended_at"):
@@ -139,7 +143,7 @@ def start_again(workflow: Workflow) -> None:
     workflow.ClearField("workspace")
 
 
-def apply(step: Step, action: actions.OwnAction) -> None:
+def apply(step: Step, action: actions.StateAction) -> None:
     match action:
         case actions.StartTrial():
             start_trial(step)
@@ -149,3 +153,38 @@ def apply(step: Step, action: actions.OwnAction) -> None:
             block(step, item, blocker)
         case actions.EndTrial(blocker):
             end_trial(step, blocker)
+
+
+def _made_from_golden(step: Step, input_name: str) -> bool:
+    """What is made from a golden file is no more a test of the whole chain than the file is."""
+    if input_name in step.golden:
+        return True
+    address = step.case.inputs[input_name].source
+    if address is None:
+        return False
+    case_id, item_id = address
+    uses = step.frozen.registry.case(case_id).items[item_id].uses
+    if case_id == step.trial.case_id:
+        return any(_made_from_golden(step, name) for name in uses)
+    origins = step.trial_of(case_id).input_origins
+    return any(name in origins and origins[name].kind == GOLDEN for name in uses)
+
+
+def _record_origins(step: Step) -> None:
+    for name, ref in step.inputs().items():
+        source = step.source(name)
+        if _made_from_golden(step, name):
+            step.trial.input_origins[name].CopyFrom(run_pb2.Origin(kind=GOLDEN, digests=[ref.digest]))
+        elif source and source.HasField("origin"):
+            step.trial.input_origins[name].CopyFrom(source.origin)
+
+
+def cases_awaited_by(registry: Registry, workflow: Workflow, earlier: Collection[str]) -> list[str]:
+    """Those of `earlier` that it takes inputs from. A self-assessment is about all that are no samples."""
+    own = [trial.case_id for trial in workflow.trials]
+    if any(
+        ASSESSMENT_PATH in registry.case(each).deliver and not registry.sources[each].sample for each in own
+    ):
+        return [case_id for case_id in earlier if not registry.sources[case_id].sample]
+    sources = (given.source for each in own for given in registry.case(each).inputs.values())
+    return sorted({source[0] for source in sources if source and source[0] in earlier})

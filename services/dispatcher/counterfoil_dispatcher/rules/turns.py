@@ -15,15 +15,15 @@ from counterfoil.v1.artifacts_pb2 import ArtifactRef
 from counterfoil.v1.names import value_of, word_of
 from counterfoil.v1.purchase_pb2 import Refusal
 from counterfoil.v1.runner_pb2 import TurnReport
-from counterfoil_dispatcher.rules import budgets, mishaps, plain
+from counterfoil_dispatcher.rules import budgets, infra_failures, plain
+from counterfoil_dispatcher.rules.agent_inputs import agent_files, checkpoint_identity
 from counterfoil_dispatcher.rules.items import adopt_plan, block
-from counterfoil_dispatcher.rules.pack import agents_own, checkpoint_identity
-from counterfoil_dispatcher.rules.purchases import wall_in
-from counterfoil_dispatcher.rules.step import OVER, Step, item_of
+from counterfoil_dispatcher.rules.purchases import unavoidable_refusal
+from counterfoil_dispatcher.rules.step import FINAL_PHASES, Step, item_of
 
 # The ledger has them all.
-_MOST_REFUSALS_SHOWN = 5
-_DOING = {
+_MAX_REFUSALS_SHOWN = 5
+_PHASE_LABELS = {
     run_pb2.PHASE_PREPARE: "preparing",
     run_pb2.PHASE_EXECUTE_ITEM: "permit for",
     run_pb2.PHASE_FINALIZE: "finishing",
@@ -39,11 +39,11 @@ def open_turn(step: Step, phase: run_pb2.Phase.ValueType, item: run_pb2.Item | N
     trial.phase = phase
     step.workflow.turn_epoch = step.epoch
     del step.workflow.asked_item_ids[:]
-    doing = "working" if step.is_plain else f"{_DOING[phase]} {turn.item_id}".rstrip()
-    step.note(f"Turn {len(trial.turns)}: {doing}.")
+    doing = "working" if step.is_plain else f"{_PHASE_LABELS[phase]} {turn.item_id}".rstrip()
+    step.log(f"Turn {len(trial.turns)}: {doing}.")
 
 
-def keep_files(step: Step, files: Iterable[ArtifactRef]) -> None:
+def add_turn_files(step: Step, files: Iterable[ArtifactRef]) -> None:
     folder = f"turns/{len(step.trial.turns):02d}"
     step.trial.turns[-1].files.extend(renamed(ref, f"{folder}/{ref.relative_path}") for ref in files)
 
@@ -71,8 +71,8 @@ def record_end(step: Step, turn: run_pb2.Turn, report: TurnReport) -> None:
         turn.agent_session_id = report.agent_session_id
         turn.lost_conversation = step.workflow.agent_session_id not in ("", report.agent_session_id)
     if turn.lost_conversation:
-        step.note("The agent could not go on with its conversation, and began a new one.", notable=True)
-    keep_files(step, report.logs)
+        step.log("The agent could not go on with its conversation, and began a new one.", notable=True)
+    add_turn_files(step, report.logs)
 
 
 def _stopped_by_host(step: Step, turn: run_pb2.Turn, refusals: Sequence[Refusal]) -> run_pb2.Blocker | None:
@@ -86,36 +86,36 @@ def _stopped_by_host(step: Step, turn: run_pb2.Turn, refusals: Sequence[Refusal]
     ):
         return budgets.out_of_time(step)
     of_model_calls = [each for each in refusals if each.request.kind not in get_args(Kind)]
-    return plain.stopped_for_rewording(step) or wall_in(of_model_calls)
+    return plain.stopped_for_rewording(step) or unavoidable_refusal(of_model_calls)
 
 
 def end_turn(step: Step, report: TurnReport, checkpoint: bytes | None, refusals: Sequence[Refusal]) -> None:
     trial, turn = step.trial, step.trial.turns[-1]
-    for refusal in refusals[:_MOST_REFUSALS_SHOWN]:
-        step.note(refusal.message, notable=True)
+    for refusal in refusals[:_MAX_REFUSALS_SHOWN]:
+        step.log(refusal.message, notable=True)
     record_end(step, turn, report)
     step.workflow.ClearField("ask")
     step.workflow.cross_check_due = True
-    if step.unfinished and (gap := mishaps.unknown_route(refusals)):
+    if step.unfinished and (gap := infra_failures.unknown_route(refusals)):
         # If the item is never bought, this may be why.
         step.unfinished[0].setback.CopyFrom(gap)
     if turn.item_id:
         item_of(trial, turn.item_id).status = run_pb2.ITEM_STATUS_AWAITING_MEDIA
         trial.phase = run_pb2.PHASE_WAIT_MEDIA
     if step.is_plain:
-        plain.note_refusals_by_proxy(step, refusals)
-        plain.look_again(step)
+        plain.record_proxy_refusals(step, refusals)
+        plain.recheck_item(step)
     if report.ending == run_pb2.ENDING_INTERRUPTED:
-        step.note(f"Turn {len(trial.turns)} was interrupted.", notable=True)
+        step.log(f"Turn {len(trial.turns)} was interrupted.", notable=True)
         return
     if report.ending == run_pb2.ENDING_COMPLETED:
-        _take_whole_turn(step, turn, report, checkpoint)
+        _apply_completed_turn(step, turn, report, checkpoint)
     # An agent that was refused a model call and still wrote its checkpoint has coped.
     if not turn.reported_phase and (limit := _stopped_by_host(step, turn, refusals)):
         trial.blocker.CopyFrom(limit)
     elif report.ending != run_pb2.ENDING_COMPLETED:
         trial.attempts[-1].MergeFrom(run_pb2.Attempt(ending=report.ending, detail=report.detail))
-        step.note(f"{word_of(run_pb2.Ending, report.ending)}: {report.detail}", notable=True)
+        step.log(f"{word_of(run_pb2.Ending, report.ending)}: {report.detail}", notable=True)
 
 
 def may_have_been_stopped(step: Step) -> bool:
@@ -127,22 +127,24 @@ def may_have_been_stopped(step: Step) -> bool:
     )
 
 
-def take_workspace(step: Step, report: TurnReport) -> None:
-    files = agents_own(report.workspace.files)
+def apply_workspace(step: Step, report: TurnReport) -> None:
+    files = agent_files(report.workspace.files)
     if step.is_plain and not any(ref.relative_path.partition("/")[0] == ANSWER_FILE for ref in files):
         files += [renamed(ref, ANSWER_FILE) for ref in report.logs if ref.relative_path == "stdout.txt"]
     step.workflow.workspace.CopyFrom(tree_of(files))
 
 
-def _take_whole_turn(step: Step, turn: run_pb2.Turn, report: TurnReport, checkpoint: bytes | None) -> None:
+def _apply_completed_turn(
+    step: Step, turn: run_pb2.Turn, report: TurnReport, checkpoint: bytes | None
+) -> None:
     """Only a whole turn replaces the snapshot and uses up the news. A broken one is taken again."""
-    take_workspace(step, report)
+    apply_workspace(step, report)
     step.workflow.agent_home.CopyFrom(report.agent_home)
     step.workflow.agent_session_id = report.agent_session_id
     del step.trial.news[:]
     if not step.is_plain:
-        _take_checkpoint(step, turn, checkpoint)
-        _take_progress(step, turn)
+        _apply_checkpoint(step, turn, checkpoint)
+        _apply_progress(step, turn)
 
 
 def _read_checkpoint(step: Step, data: bytes | None) -> Checkpoint:
@@ -155,7 +157,7 @@ def _read_checkpoint(step: Step, data: bytes | None) -> Checkpoint:
     return checkpoint
 
 
-def _take_checkpoint(step: Step, turn: run_pb2.Turn, data: bytes | None) -> None:
+def _apply_checkpoint(step: Step, turn: run_pb2.Turn, data: bytes | None) -> None:
     trial = step.trial
     try:
         checkpoint = _read_checkpoint(step, data)
@@ -165,7 +167,7 @@ def _take_checkpoint(step: Step, turn: run_pb2.Turn, data: bytes | None) -> None
                 run_pb2.Blocker(code="malformed_checkpoint", owner=run_pb2.OWNER_MODEL, detail=str(problem))
             )
         turn.problems.append(str(problem))
-        step.tell(
+        step.tell_agent(
             f"{problem} Start from `checkpoint` in task.json; this is the one correction.", notable=True
         )
         return
@@ -177,7 +179,7 @@ def _take_checkpoint(step: Step, turn: run_pb2.Turn, data: bytes | None) -> None
         trial.reported_blocker = f"{checkpoint.blocker.reason} ({checkpoint.blocker.evidence})"
 
 
-def _take_progress(step: Step, turn: run_pb2.Turn) -> None:
+def _apply_progress(step: Step, turn: run_pb2.Turn) -> None:
     trial = step.trial
     for item in step.unfinished:
         if item.status not in (run_pb2.ITEM_STATUS_AWAITING_MEDIA, run_pb2.ITEM_STATUS_RECOVERED):
@@ -185,8 +187,8 @@ def _take_progress(step: Step, turn: run_pb2.Turn) -> None:
     if turn.item_id:
         return  # The ledger will say whether it moved anything.
     waiting = step.unfinished[:1]
-    said_over = turn.reported_phase in OVER
-    moved = waiting[0].status == run_pb2.ITEM_STATUS_PLANNED if waiting else said_over
+    said_over = turn.reported_phase in FINAL_PHASES
+    moved = (waiting[0].status == run_pb2.ITEM_STATUS_PLANNED) if waiting else said_over
     trial.stalled_turns = 0 if moved else trial.stalled_turns + 1
     stalled = trial.stalled_turns >= step.frozen.registry.suite.stalled_turns
     if waiting and not moved and (said_over or stalled):
@@ -196,7 +198,7 @@ def _take_progress(step: Step, turn: run_pb2.Turn) -> None:
                 step,
                 item,
                 run_pb2.Blocker(code="not_planned", owner=run_pb2.OWNER_MODEL, detail=detail),
-                is_news=not said_over,
+                tell_agent=not said_over,
             )
     elif stalled and not trial.HasField("blocker"):
         detail = f"{trial.stalled_turns} turns in a row moved nothing forward"

@@ -1,14 +1,14 @@
-"""What may have failed an agent during a turn, though the agent ended that turn as if all were well."""
+"""Failures of the proxy or a model's provider during a turn, which the agent may have hidden or survived."""
 
 from collections.abc import Sequence
 from http import HTTPStatus
 
 from counterfoil.v1 import run_pb2
 from counterfoil.v1.purchase_pb2 import REFUSAL_REASON_UNKNOWN_ROUTE, ModelCall, Refusal
-from counterfoil_dispatcher.rules.purchases import wall_in
+from counterfoil_dispatcher.rules.purchases import unavoidable_refusal
 
-_OF_THE_ACCOUNT = (HTTPStatus.UNAUTHORIZED, HTTPStatus.PAYMENT_REQUIRED, HTTPStatus.FORBIDDEN)
-_OF_THE_PROVIDER = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS, *range(500, 600))
+_ACCOUNT_STATUSES = (HTTPStatus.UNAUTHORIZED, HTTPStatus.PAYMENT_REQUIRED, HTTPStatus.FORBIDDEN)
+_PROVIDER_STATUSES = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS, *range(500, 600))
 
 PROXY_LOST = run_pb2.Blocker(
     code="proxy_lost",
@@ -27,14 +27,14 @@ def failed_model_call(turn_number: int, calls: Sequence[ModelCall]) -> run_pb2.B
     """Only the turn's last call counts: an agent that got an answer afterwards was not stopped."""
     if not calls or calls[-1].turn != turn_number:
         return None
-    return _cut_short(calls[-1]) or failure_of_call(calls[-1])
+    return _truncated_by_cap(calls[-1]) or failure_of_call(calls[-1])
 
 
-def _cut_short(call: ModelCall) -> run_pb2.Blocker | None:
+def _truncated_by_cap(call: ModelCall) -> run_pb2.Blocker | None:
     """As if that cap had refused the call."""
     if not call.cut_short:
         return None
-    return wall_in([Refusal(id=call.id, reason=call.limited_by, message=call.detail)])
+    return unavoidable_refusal([Refusal(id=call.id, reason=call.limited_by, message=call.detail)])
 
 
 def unknown_route(refusals: Sequence[Refusal]) -> run_pb2.Blocker | None:
@@ -53,9 +53,9 @@ def unknown_route(refusals: Sequence[Refusal]) -> run_pb2.Blocker | None:
 def failure_of_call(call: ModelCall) -> run_pb2.Blocker | None:
     """None if it was answered, or if what was wrong was the agent's request."""
     unanswered = call.ended and not call.HasField("http_status")
-    if call.http_status in _OF_THE_ACCOUNT:
+    if call.http_status in _ACCOUNT_STATUSES:
         owner = run_pb2.OWNER_ENVIRONMENT
-    elif unanswered or call.http_status in _OF_THE_PROVIDER:
+    elif unanswered or call.http_status in _PROVIDER_STATUSES:
         owner = run_pb2.OWNER_DOWNSTREAM_SERVICE
     else:
         return None

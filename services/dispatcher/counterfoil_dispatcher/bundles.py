@@ -1,15 +1,17 @@
-"""A lane's bundle, with each file at its place in the run's folder. No I/O."""
+"""Builds a lane's bundle: its records, each file at its place in the run's folder, and its spending."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import deepcopy
 
 from counterfoil.artifacts.trees import tree_of
 from counterfoil.v1 import run_pb2
 from counterfoil.v1.artifacts_pb2 import ArtifactRef
-from counterfoil.v1.dispatcher_pb2 import Lane
+from counterfoil.v1.dispatcher_pb2 import Lane, Spending
 from counterfoil.v1.kinds import OPEN
-from counterfoil_dispatcher.planning.frozen import FORMAT, Frozen
-from counterfoil_dispatcher.readiness.profiles import applies_to
+from counterfoil.v1.purchase_pb2 import ModelCall
+from counterfoil.v1.run_pb2 import Bundle
+from counterfoil_dispatcher.planning.sources import FORMAT
+from counterfoil_dispatcher.rules.frozen_run import FrozenRun, applies_to
 from counterfoil_dispatcher.rules.purchases import stored_outputs
 
 
@@ -30,10 +32,12 @@ def _files_of(trial: run_pb2.Trial) -> Iterator[ArtifactRef]:
             yield item.completed_plan
 
 
-def _own_checks(frozen: Frozen, agent_id: str) -> Iterator[run_pb2.ReadinessCheck]:
+def _own_checks(frozen: FrozenRun, agent_id: str) -> Iterator[run_pb2.ReadinessCheck]:
     """Without the other agents' names, which every lane's bundle would repeat."""
     # Only a skill's regression is judged from these, and an open case has no check on one.
-    for check in () if frozen.registry.is_open else frozen.readiness.checks:
+    if frozen.registry.is_open:
+        return
+    for check in frozen.readiness.checks:
         if applies_to(check, agent_id):
             own = deepcopy(check)
             if own.agent_ids:
@@ -41,7 +45,7 @@ def _own_checks(frozen: Frozen, agent_id: str) -> Iterator[run_pb2.ReadinessChec
             yield own
 
 
-def new_bundle(frozen: Frozen, lane: Lane, trials: Sequence[run_pb2.Trial]) -> run_pb2.Bundle:
+def new_bundle(frozen: FrozenRun, lane: Lane, trials: Sequence[run_pb2.Trial]) -> run_pb2.Bundle:
     spec, inherited = frozen.spec, lane.inheritance
     return run_pb2.Bundle(
         format=FORMAT,
@@ -97,17 +101,44 @@ def place_files(bundle: run_pb2.Bundle, folder: str, size_of: Callable[[str], in
         for ref in (*question.files, *question.inputs):
             # A plan that was written again since is kept beside its review.
             final = placed.get(f"{folder}/{question.case_id}/{ref.relative_path}")
-            place(
-                ref,
-                question.case_id,
-                *(() if final and final.digest == ref.digest else ("reviews", review.id)),
-            )
+            if final and final.digest == ref.digest:
+                place(ref, question.case_id)
+            else:
+                place(ref, question.case_id, "reviews", review.id)
     for case_id, below, ref in _recorded_files(bundle, size_of):
         place(ref, case_id, below)
     # An open case's other purchases, such as the candidates that its agent passed over.
-    kept = {ref.digest for ref in placed.values()}
-    for submission in bundle.submissions if bundle.evaluation_profile == OPEN else ():
-        for ref in stored_outputs(submission, submission.id):
-            if ref.digest not in kept:
-                place(ref, submission.case_id, "purchases")
+    if bundle.evaluation_profile == OPEN:
+        kept = {ref.digest for ref in placed.values()}
+        for submission in bundle.submissions:
+            for ref in stored_outputs(submission, submission.id):
+                if ref.digest not in kept:
+                    place(ref, submission.case_id, "purchases")
     bundle.artifacts.extend(tree_of(placed.values()).files)
+
+
+def _spending_of_call(call: ModelCall) -> Spending:
+    spent, usage = Spending(charged_micros=call.charge_micros, held_micros=call.held_micros), call.usage
+    if usage.HasField("input_tokens") and usage.HasField("output_tokens"):
+        spent.tokens = usage.input_tokens + usage.output_tokens
+    elif call.held_tokens:
+        spent.unmeasured_calls = 1
+    if usage.HasField("cache_read_tokens"):
+        spent.cached_tokens = usage.cache_read_tokens
+    return spent
+
+
+def total_spending(parts: Iterable[Spending]) -> Spending:
+    total = Spending()
+    for part in parts:
+        for field, value in part.ListFields():
+            setattr(total, field.name, getattr(total, field.name) + value)
+    if total.unmeasured_calls:
+        total.ClearField("tokens")
+        total.ClearField("cached_tokens")
+    return total
+
+
+def spending_of(bundle: Bundle) -> Spending:
+    bought = (Spending(charged_micros=s.charge_micros, held_micros=s.held_micros) for s in bundle.submissions)
+    return total_spending([*bought, *map(_spending_of_call, bundle.model_calls)])

@@ -10,7 +10,9 @@ def _inputs(step: Step, item: run_pb2.Item) -> dict[str, str]:
     return {name: ref.digest for name, ref in step.inputs_of(item).items()}
 
 
-def completion_of(step: Step, item: run_pb2.Item, binding_id: str) -> submitter_pb2.CompletePlanRequest:
+def complete_plan_request(
+    step: Step, item: run_pb2.Item, binding_id: str
+) -> submitter_pb2.CompletePlanRequest:
     """The host overrules a plan only once its author has had the one correction."""
     role = step.role(item)
     return submitter_pb2.CompletePlanRequest(
@@ -24,13 +26,13 @@ def completion_of(step: Step, item: run_pb2.Item, binding_id: str) -> submitter_
     )
 
 
-def take_completion(item: run_pb2.Item, completed: submitter_pb2.CompletePlanResponse, size: int) -> None:
+def apply_completion(item: run_pb2.Item, completed: submitter_pb2.CompletePlanResponse, size: int) -> None:
     path = f"plans/completed/{item.id}.json"
     item.completed_plan.CopyFrom(ArtifactRef(relative_path=path, digest=completed.plan_digest, size=size))
     item.filled_in[:], item.assistance[:] = completed.filled_in, completed.assistance
 
 
-def submission_of(step: Step, item: run_pb2.Item, binding_id: str) -> submitter_pb2.SubmitPlanRequest:
+def submit_plan_request(step: Step, item: run_pb2.Item, binding_id: str) -> submitter_pb2.SubmitPlanRequest:
     return submitter_pb2.SubmitPlanRequest(
         binding_id=binding_id,
         session_id=step.workflow.session_id,
@@ -43,9 +45,9 @@ def submission_of(step: Step, item: run_pb2.Item, binding_id: str) -> submitter_
     )
 
 
-def take_sent(step: Step, item: run_pb2.Item) -> None:
+def apply_sent(step: Step, item: run_pb2.Item) -> None:
     item.host_tries += 1
     item.status, step.trial.phase = run_pb2.ITEM_STATUS_AWAITING_MEDIA, run_pb2.PHASE_WAIT_MEDIA
-    step.note(f"The host sent the plan of {item.id}.")
+    step.log(f"The host sent the plan of {item.id}.")
     for change in item.assistance:
-        step.tell(f"Assistance with {item.id}: the host changed {change}.", notable=True)
+        step.tell_agent(f"Assistance with {item.id}: the host changed {change}.", notable=True)

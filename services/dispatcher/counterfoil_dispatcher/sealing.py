@@ -20,41 +20,41 @@ from counterfoil.v1.ledger_pb2 import Decision, Filter, ListDecisionsRequest
 from counterfoil.v1.names import name_of
 from counterfoil.v1.review_pb2 import REVIEW_STATUS_WAITING, AwaitReviewRequest
 from counterfoil_dispatcher import store
-from counterfoil_dispatcher.bundling.bundle import lane_folder, new_bundle, place_files
-from counterfoil_dispatcher.bundling.spending import add_up, spending_of
-from counterfoil_dispatcher.peers import Peers, in_lane
-from counterfoil_dispatcher.planning.frozen import FORMAT, Frozen
+from counterfoil_dispatcher.bundles import lane_folder, new_bundle, place_files, spending_of, total_spending
+from counterfoil_dispatcher.peers import Peers, lane_filter
+from counterfoil_dispatcher.planning.sources import FORMAT
+from counterfoil_dispatcher.rules.frozen_run import FrozenRun
 
 
-def _stored(artifacts: ArtifactStore, path: str, digest: str) -> ArtifactRef:
+def _stored_ref(artifacts: ArtifactStore, path: str, digest: str) -> ArtifactRef:
     return ArtifactRef(relative_path=path, digest=digest, size=artifacts.size(digest))
 
 
 async def await_later_reviews(peers: Peers, trials: Iterable[run_pb2.Trial]) -> None:
     """A program answers before the lane is judged. Only a person is not waited for."""
     for item in (each for trial in trials for each in trial.items):
-        wanted = AwaitReviewRequest(
+        request = AwaitReviewRequest(
             review_id=item.output_review_id, wait_seconds=LONG_POLL_SECONDS, until_needs_person=True
         )
         while item.status == run_pb2.ITEM_STATUS_REVIEW_AFTER:
-            review = (await peers.review.AwaitReview(wanted)).review
+            review = (await peers.review.AwaitReview(request)).review
             if review.status != REVIEW_STATUS_WAITING or review.needs_person:
                 break
 
 
-async def _decisions(peers: Peers, frozen: Frozen, lane: Lane) -> list[Decision]:
-    wanted = ListDecisionsRequest(
+async def _decisions(peers: Peers, frozen: FrozenRun, lane: Lane) -> list[Decision]:
+    request = ListDecisionsRequest(
         kinds=[WITHDRAW, LIFT_TOKEN_LIMIT], run_id=lane.run_id, suite_id=frozen.spec.suite_id
     )
     return [
         each
-        for each in (await peers.ledger.ListDecisions(wanted)).decisions
+        for each in (await peers.ledger.ListDecisions(request)).decisions
         if lane.agent_id in (each.withdrawal.agent_id, *each.token_limit_lift.agent_ids)
         and (each.token_limit_lift.run_id or each.kind == WITHDRAW or _declares_null(frozen, each))
     ]
 
 
-def _declares_null(frozen: Frozen, lift: Decision) -> bool:
+def _declares_null(frozen: FrozenRun, lift: Decision) -> bool:
     """A decision about a suite does nothing where the suite's file keeps a limit."""
     return any(
         frozen.registry.limits(workflow.id).tokens_declared_null
@@ -64,9 +64,9 @@ def _declares_null(frozen: Frozen, lift: Decision) -> bool:
 
 
 async def _gather_lane(
-    peers: Peers, frozen: Frozen, lane: Lane, trials: list[run_pb2.Trial]
+    peers: Peers, frozen: FrozenRun, lane: Lane, trials: list[run_pb2.Trial]
 ) -> run_pb2.Bundle:
-    bundle, own = new_bundle(frozen, lane, trials), in_lane(lane)
+    bundle, own = new_bundle(frozen, lane, trials), lane_filter(lane)
     bundle.submissions.extend(await peers.submissions(own))
     bundle.refusals.extend(await peers.refusals(own))
     bundle.model_calls.extend(await peers.model_calls(own))
@@ -77,7 +77,7 @@ async def _gather_lane(
     return bundle
 
 
-async def _gather_trial(peers: Peers, frozen: Frozen, lane: Lane, trial: run_pb2.Trial) -> run_pb2.Bundle:
+async def _gather_trial(peers: Peers, frozen: FrozenRun, lane: Lane, trial: run_pb2.Trial) -> run_pb2.Bundle:
     """It asks only for what the trial can have, since a run does this thousands of times."""
     bundle, own = new_bundle(frozen, lane, [trial]), Filter(session_id=trial.session_id)
     if trial.turns:
@@ -90,7 +90,7 @@ async def _gather_trial(peers: Peers, frozen: Frozen, lane: Lane, trial: run_pb2
                 (await peers.review.AwaitReview(AwaitReviewRequest(review_id=review_id))).review
             )
         # A model that reviews has a session of its own.
-        of_trial = in_lane(lane)
+        of_trial = lane_filter(lane)
         of_trial.case_id = trial.case_id
         bundle.model_calls.extend(await peers.model_calls(of_trial))
     elif trial.turns and not agent.generate:
@@ -105,7 +105,7 @@ async def _gather_trial(peers: Peers, frozen: Frozen, lane: Lane, trial: run_pb2
     return bundle
 
 
-def _announce(judgment: judge_pb2.Judgment) -> run_pb2.Event:
+def _verdict_event(judgment: judge_pb2.Judgment) -> run_pb2.Event:
     verdict = name_of(judge_pb2.Verdict, judgment.verdict).lower()
     return run_pb2.Event(
         at=clock.stamp(),
@@ -119,30 +119,30 @@ def _announce(judgment: judge_pb2.Judgment) -> run_pb2.Event:
 
 
 async def _judge(
-    peers: Peers, frozen: Frozen, lane: Lane, bundle: run_pb2.Bundle, path: str
+    peers: Peers, frozen: FrozenRun, lane: Lane, bundle: run_pb2.Bundle, path: str
 ) -> tuple[Seal, list[run_pb2.Event]]:
     """Stores the bundle under this path, and its judgments beside their trials."""
     artifacts, folder, spec = peers.artifacts, lane_folder(lane), frozen.spec
 
-    def keep_bundle() -> ArtifactRef:
+    def store_bundle() -> ArtifactRef:
         place_files(bundle, folder, artifacts.size)
         return artifacts.put_named(path, record_to_json(bundle))
 
-    def keep_judgments() -> list[ArtifactRef]:
+    def store_judgments() -> list[ArtifactRef]:
         return [
             artifacts.put_named(f"{folder}/{each.case_id}/judgment.json", record_to_json(each))
             for each in judgments
         ]
 
-    stored = await asyncio.to_thread(keep_bundle)
-    wanted = judge_pb2.JudgeBundleRequest(
+    stored = await asyncio.to_thread(store_bundle)
+    request = judge_pb2.JudgeBundleRequest(
         bundle_digest=stored.digest, suite_digest=spec.suite_digest, suite_id=spec.suite_id
     )
-    judgments = (await peers.judge.JudgeBundle(wanted)).judgments
+    judgments = (await peers.judge.JudgeBundle(request)).judgments
     verdicts = Counter(judgment.verdict for judgment in judgments)
     seal = Seal(
         bundle=stored,
-        judgments=await asyncio.to_thread(keep_judgments),
+        judgments=await asyncio.to_thread(store_judgments),
         artifacts=bundle.artifacts,
         tally=Tally(
             passed=verdicts[judge_pb2.VERDICT_PASS],
@@ -151,10 +151,10 @@ async def _judge(
         ),
         spending=spending_of(bundle),
     )
-    return seal, [_announce(judgment) for judgment in judgments]
+    return seal, [_verdict_event(judgment) for judgment in judgments]
 
 
-async def seal_lane(peers: Peers, frozen: Frozen, lease: store.Lease, trials: list[run_pb2.Trial]) -> None:
+async def seal_lane(peers: Peers, frozen: FrozenRun, lease: store.Lease, trials: list[run_pb2.Trial]) -> None:
     lane = lease.lane
     bundle = await _gather_lane(peers, frozen, lane, trials)
     seal, events = await _judge(peers, frozen, lane, bundle, f"{lane_folder(lane)}/bundle.json")
@@ -165,7 +165,7 @@ async def seal_lane(peers: Peers, frozen: Frozen, lease: store.Lease, trials: li
     )
 
 
-async def seal_trial(peers: Peers, frozen: Frozen, lease: store.Lease, workflow: Workflow) -> None:
+async def seal_trial(peers: Peers, frozen: FrozenRun, lease: store.Lease, workflow: Workflow) -> None:
     """Of an open case. It sets the workflow's `seal`."""
     lane, (trial,) = lease.lane, workflow.trials
     bundle = await _gather_trial(peers, frozen, lane, trial)
@@ -201,8 +201,8 @@ def _evidence(artifacts: ArtifactStore, run: Run, seals: list[Seal]) -> run_pb2.
     evidence = run_pb2.Evidence(
         format=FORMAT,
         run_id=run.run_id,
-        manifest=_stored(artifacts, "manifest.json", run.manifest_digest),
-        readiness=_stored(artifacts, "readiness.json", run.readiness_digest),
+        manifest=_stored_ref(artifacts, "manifest.json", run.manifest_digest),
+        readiness=_stored_ref(artifacts, "readiness.json", run.readiness_digest),
         artifacts=artifacts.read_record(run.readiness_digest, run_pb2.Readiness).files,
         sealed_at=clock.stamp(),
     )
@@ -224,7 +224,7 @@ async def seal_run(peers: Peers, run_id: str) -> None:
     run.evidence_digest = await asyncio.to_thread(peers.artifacts.put_record, evidence)
     run.status = RUN_STATUS_SEALED
     run.sealed_at.CopyFrom(evidence.sealed_at)
-    run.spending.CopyFrom(add_up(seal.spending for seal in seals))
+    run.spending.CopyFrom(total_spending(seal.spending for seal in seals))
     for count in ("passed", "failed", "invalid"):
         setattr(run.tally, count, sum(getattr(seal.tally, count) for seal in seals))
 

@@ -8,16 +8,16 @@ from counterfoil import telemetry
 from counterfoil.v1.dispatcher_pb2 import Workflow
 from counterfoil.v1.run_pb2 import Trial
 from counterfoil_dispatcher import store
-from counterfoil_dispatcher.bundling.sealing import await_later_reviews, seal_lane
-from counterfoil_dispatcher.outages import despite_outages
-from counterfoil_dispatcher.planning.manifest import cases_of
+from counterfoil_dispatcher.drivers.workflow import WorkflowDriver
 from counterfoil_dispatcher.rules import trials
-from counterfoil_dispatcher.rules.dependencies import cases_awaited_by
-from counterfoil_dispatcher.workflow_driver import WorkflowDriver
+from counterfoil_dispatcher.rules.frozen_run import cases_of
+from counterfoil_dispatcher.rules.trials import cases_awaited_by
+from counterfoil_dispatcher.sealing import await_later_reviews, seal_lane
+from counterfoil_dispatcher.waits import retry_outages
 
 
-async def _side_by_side(work: Iterable[Awaitable[None]]) -> None:
-    """One's trouble must not cut the others short."""
+async def _gather_all(work: Iterable[Awaitable[None]]) -> None:
+    """An error in one does not cancel the others."""
     for error in await asyncio.gather(*work, return_exceptions=True):
         if isinstance(error, BaseException):
             raise error
@@ -26,20 +26,20 @@ async def _side_by_side(work: Iterable[Awaitable[None]]) -> None:
 async def drive_staged_cases(driver: WorkflowDriver, leases: list[store.Lease]) -> None:
     unsealed = (lease for lease in leases if not lease.lane.HasField("bundle"))
     participants = [list(its) for _, its in groupby(unsealed, lambda lease: lease.lane.agent_id)]
-    await _side_by_side(_drive_participant(driver, its) for its in participants)
+    await _gather_all(_drive_participant(driver, its) for its in participants)
 
 
 async def _drive_participant(driver: WorkflowDriver, leases: list[store.Lease]) -> None:
     if (concurrency := driver.frozen.spec.concurrency) > 1:
-        room = asyncio.Semaphore(concurrency)
-        await _side_by_side(_drive_lane(driver, lease, room) for lease in leases)
+        slots = asyncio.Semaphore(concurrency)
+        await _gather_all(_drive_lane(driver, lease, slots) for lease in leases)
         return
     # One lane after another, so that every case has its first repetition before any has a second.
     for lease in leases:
         await _drive_lane(driver, lease, None)
 
 
-async def _drive_lane(driver: WorkflowDriver, lease: store.Lease, room: asyncio.Semaphore | None) -> None:
+async def _drive_lane(driver: WorkflowDriver, lease: store.Lease, slots: asyncio.Semaphore | None) -> None:
     peers, frozen, lane = driver.peers, driver.frozen, lease.lane
     await driver.begin_lane(lease)
     with telemetry.span("drive", lane.traceparent, epoch=lease.epoch):
@@ -50,20 +50,23 @@ async def _drive_lane(driver: WorkflowDriver, lease: store.Lease, room: asyncio.
             for each in frozen.spec.workflows
         )
         workflows = [workflow for workflow in planned if workflow.trials]
-        ended = await (
-            _at_once(driver, lease, workflows, room) if room else _in_order(driver, lease, workflows)
-        )
+        if slots:
+            ended = await _run_concurrently(driver, lease, workflows, slots)
+        else:
+            ended = await _run_in_order(driver, lease, workflows)
         own = [trial for workflow in ended for trial in workflow.trials]
-        await despite_outages(lambda: driver.rulings.revoke_reviews(lane.agent_id))
-        await despite_outages(lambda: await_later_reviews(peers, own))
-        await despite_outages(lambda: seal_lane(peers, frozen, lease, own))
+        await retry_outages(lambda: driver.decisions.revoke_reviews(lane.agent_id))
+        await retry_outages(lambda: await_later_reviews(peers, own))
+        await retry_outages(lambda: seal_lane(peers, frozen, lease, own))
 
 
 def _by_case(found: Iterable[Trial]) -> dict[str, Trial]:
     return {trial.case_id: trial for trial in found}
 
 
-async def _in_order(driver: WorkflowDriver, lease: store.Lease, workflows: list[Workflow]) -> list[Workflow]:
+async def _run_in_order(
+    driver: WorkflowDriver, lease: store.Lease, workflows: list[Workflow]
+) -> list[Workflow]:
     earlier, ended = _by_case(lease.lane.inheritance.trials), []
     for workflow in workflows:
         ended.append(await driver.drive(lease, earlier, workflow))
@@ -71,8 +74,8 @@ async def _in_order(driver: WorkflowDriver, lease: store.Lease, workflows: list[
     return ended
 
 
-async def _at_once(
-    driver: WorkflowDriver, lease: store.Lease, workflows: list[Workflow], room: asyncio.Semaphore
+async def _run_concurrently(
+    driver: WorkflowDriver, lease: store.Lease, workflows: list[Workflow], slots: asyncio.Semaphore
 ) -> list[Workflow]:
     """Each knows only of the cases that it waited for, so that nothing depends on which ended first."""
     cited = _by_case(lease.lane.inheritance.trials)
@@ -82,7 +85,7 @@ async def _at_once(
         earlier = dict(cited)
         for task in awaited:
             earlier |= _by_case((await task).trials)
-        async with room:
+        async with slots:
             return await driver.drive(lease, earlier, workflow)
 
     tasks = []

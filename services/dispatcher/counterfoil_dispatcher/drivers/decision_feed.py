@@ -11,7 +11,7 @@ from counterfoil_dispatcher.peers import Peers
 from counterfoil_dispatcher.rules import halts
 
 
-class Rulings:
+class DecisionFeed:
     def __init__(self, peers: Peers, manifest: Manifest) -> None:
         self._peers = peers
         self._manifest = manifest
@@ -24,18 +24,19 @@ class Rulings:
         """Once is enough for the cohort: none begins while a run is under way."""
         spec = self._manifest.spec
         cohort = await self._peers.ledger.GetCohort(ledger_pb2.GetCohortRequest())
-        for participant in spec.participants if cohort.cohort_id != spec.cohort_id else ():
-            self._halt(participant.agent_id, halts.left_behind(spec.cohort_id, cohort.decision))
-        await self.listen(0)
+        if cohort.cohort_id != spec.cohort_id:
+            for participant in spec.participants:
+                self._halt(participant.agent_id, halts.cohort_closed(spec.cohort_id, cohort.decision))
+        await self.poll(0)
 
-    async def listen(self, wait_seconds: float) -> None:
-        wanted = ledger_pb2.ListDecisionsRequest(
+    async def poll(self, wait_seconds: float) -> None:
+        request = ledger_pb2.ListDecisionsRequest(
             kinds=[WITHDRAW],
             run_id=self._manifest.run_id,
             more_than=self._withdrawals,
             wait_seconds=wait_seconds,
         )
-        decisions = (await self._peers.ledger.ListDecisions(wanted)).decisions
+        decisions = (await self._peers.ledger.ListDecisions(request)).decisions
         for decision in decisions[self._withdrawals :]:
             self._halt(decision.withdrawal.agent_id, halts.withdrawn(decision))
             await self.revoke_reviews(decision.withdrawal.agent_id)
@@ -43,8 +44,8 @@ class Rulings:
 
     async def revoke_reviews(self, agent_id: str) -> None:
         if halt := self.halts.get(agent_id):
-            wanted = RevokeReviewsRequest(run_id=self._manifest.run_id, agent_id=agent_id, why=halt.detail)
-            await self._peers.review.RevokeReviews(wanted)
+            request = RevokeReviewsRequest(run_id=self._manifest.run_id, agent_id=agent_id, why=halt.detail)
+            await self._peers.review.RevokeReviews(request)
 
     def _halt(self, agent_id: str, blocker: Blocker) -> None:
         self.halts[agent_id] = blocker

@@ -1,4 +1,4 @@
-"""Joins a launcher to each of its pods. A pod comes to a port of its own, where nothing else is served."""
+"""Relays turns between a launcher and each of its pods. Pods connect to a port that serves nothing else."""
 
 import asyncio
 import secrets
@@ -14,13 +14,12 @@ from counterfoil.rpc.errors import Context, Unrecognised, pass_in
 from counterfoil.serving.artifact_service import ArtifactService, digests_read_by
 from counterfoil.serving.listening import listen, new_server
 from counterfoil.serving.settings import Settings
-from counterfoil.v1 import runner_pb2
-from counterfoil.v1 import runner_pb2_grpc as rpc
+from counterfoil.v1 import runner_pb2, runner_pb2_grpc
 from counterfoil.v1.artifacts_pb2_grpc import add_ArtifactServiceServicer_to_server
 
 
 @dataclass
-class _Seat:
+class _PodSession:
     # None ends the stream.
     to_pod: asyncio.Queue[runner_pb2.ConnectResponse | None] = field(default_factory=asyncio.Queue)
     to_launcher: asyncio.Queue[runner_pb2.HoldSeatResponse | None] = field(default_factory=asyncio.Queue)
@@ -35,19 +34,19 @@ class _Seat:
         self.to_pod.put_nowait(runner_pb2.ConnectResponse(order=order))
 
 
-class Seats(rpc.LauncherServiceServicer, rpc.RunnerServiceServicer):
+class PodRelay(runner_pb2_grpc.LauncherServiceServicer, runner_pb2_grpc.RunnerServiceServicer):
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._by_secret: dict[str, _Seat] = {}
+        self._by_secret: dict[str, _PodSession] = {}
 
-    def _seat(self, secret: str) -> _Seat:
+    def _session(self, secret: str) -> _PodSession:
         if secret not in self._by_secret:
             raise Unrecognised("No seat has this credential: its session is over.")
         return self._by_secret[secret]
 
-    def admit(self, method: str, shown: str, request: Any) -> None:
-        seat = self._seat(shown)
-        if not seat.readable.issuperset(digests_read_by(request)):
+    def admit(self, method: str, credential: str, request: Any) -> None:
+        session = self._session(credential)
+        if not session.readable.issuperset(digests_read_by(request)):
             raise Denied("A pod may read only the files of its own orders.")
 
     async def _ticket(self) -> runner_pb2.Ticket:
@@ -69,60 +68,60 @@ class Seats(rpc.LauncherServiceServicer, rpc.RunnerServiceServicer):
     async def HoldSeat(
         self, request_iterator: AsyncIterator[runner_pb2.HoldSeatRequest], context: Context
     ) -> AsyncIterator[runner_pb2.HoldSeatResponse]:
-        ticket, seat = await self._ticket(), _Seat()
+        ticket, session = await self._ticket(), _PodSession()
 
         async def take_orders() -> None:
             async for request in request_iterator:
-                seat.order(request.order)
-            seat.to_launcher.put_nowait(None)
+                session.order(request.order)
+            session.to_launcher.put_nowait(None)
 
-        self._by_secret[ticket.secret], taking = seat, asyncio.create_task(take_orders())
+        self._by_secret[ticket.secret], reader = session, asyncio.create_task(take_orders())
         try:
             yield runner_pb2.HoldSeatResponse(ticket=ticket)
-            while message := await seat.to_launcher.get():
+            while message := await session.to_launcher.get():
                 yield message
         finally:
             del self._by_secret[ticket.secret]
-            taking.cancel()
-            seat.to_pod.put_nowait(None)
+            reader.cancel()
+            session.to_pod.put_nowait(None)
 
     async def Connect(
         self, request_iterator: AsyncIterator[runner_pb2.ConnectRequest], context: Context
     ) -> AsyncIterator[runner_pb2.ConnectResponse]:
-        seat = self._seat(pass_in(context.invocation_metadata() or ()))
-        if seat.taken:
+        session = self._session(pass_in(context.invocation_metadata() or ()))
+        if session.taken:
             raise Conflict("This seat is taken.")
-        seat.taken = True
+        session.taken = True
 
         async def take_reports() -> None:
             async for request in request_iterator:
                 if request.HasField("report"):
-                    seat.to_launcher.put_nowait(runner_pb2.HoldSeatResponse(report=request.report))
-            seat.to_pod.put_nowait(None)
+                    session.to_launcher.put_nowait(runner_pb2.HoldSeatResponse(report=request.report))
+            session.to_pod.put_nowait(None)
 
-        seat.to_launcher.put_nowait(runner_pb2.HoldSeatResponse(arrived=True))
-        taking = asyncio.create_task(take_reports())
+        session.to_launcher.put_nowait(runner_pb2.HoldSeatResponse(arrived=True))
+        reader = asyncio.create_task(take_reports())
         try:
-            while message := await seat.to_pod.get():
+            while message := await session.to_pod.get():
                 yield message
         finally:
-            taking.cancel()
-            seat.to_launcher.put_nowait(None)
+            reader.cancel()
+            session.to_launcher.put_nowait(None)
 
 
 @asynccontextmanager
-async def seating(settings: Settings, artifacts: ArtifactStore) -> AsyncIterator[Seats]:
-    seats = Seats(settings)
+async def serve_pods(settings: Settings, artifacts: ArtifactStore) -> AsyncIterator[PodRelay]:
+    relay = PodRelay(settings)
     if not settings.pod_address:
-        yield seats
+        yield relay
         return
     if not (settings.credentials and settings.proxy_address):
         raise InputError("A port for pods needs COUNTERFOIL_CREDENTIALS and COUNTERFOIL_PROXY_ADDRESS.")
-    server = new_server(seats.admit)
-    rpc.add_RunnerServiceServicer_to_server(seats, server)
+    server = new_server(relay.admit)
+    runner_pb2_grpc.add_RunnerServiceServicer_to_server(relay, server)
     add_ArtifactServiceServicer_to_server(ArtifactService(artifacts), server)
     await listen(server, settings.pod_address, settings.credentials)
     try:
-        yield seats
+        yield relay
     finally:
         await server.stop(None)

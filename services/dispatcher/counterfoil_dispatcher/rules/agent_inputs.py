@@ -1,4 +1,7 @@
-"""A participant's input pack: all that it is given for a turn, and nothing of anybody else's."""
+"""What an agent is given for a turn: its prompt, task card, task.json, inputs and reference files.
+
+It holds nothing of any other participant's.
+"""
 
 import json
 from collections import defaultdict
@@ -13,7 +16,8 @@ from counterfoil.formats.answers import FORMS
 from counterfoil.formats.checkpoint import Checkpoint
 from counterfoil.formats.datasets import Template
 from counterfoil.formats.open_cases import fill_agent, fillable_of
-from counterfoil.formats.workspace import SUMMARY_FILE, is_hosts_own
+from counterfoil.formats.workspace import CHECKPOINT_FILE, SUMMARY_FILE, TASK_FILE, is_hosts_own
+from counterfoil.identity import short
 from counterfoil.money import format_amount
 from counterfoil.providers.plan import Plan
 from counterfoil.v1 import run_pb2
@@ -62,7 +66,7 @@ def status_of(item: run_pb2.Item) -> str | None:
     return "accepted" if item.accepted_as else word_of(run_pb2.ItemStatus, item.status)
 
 
-def agents_own(files: Iterable[ArtifactRef]) -> list[ArtifactRef]:
+def agent_files(files: Iterable[ArtifactRef]) -> list[ArtifactRef]:
     return [ref for ref in files if not is_hosts_own(ref.relative_path)]
 
 
@@ -99,7 +103,7 @@ def checkpoint_identity(step: Step) -> dict[str, str]:
     }
 
 
-def _standing(item: run_pb2.Item) -> dict[str, object]:
+def _item_status(item: run_pb2.Item) -> dict[str, object]:
     return {
         "kind": item.kind,
         "status": status_of(item),
@@ -112,19 +116,19 @@ def _standing(item: run_pb2.Item) -> dict[str, object]:
 
 
 def _item_entry(step: Step, item: run_pb2.Item) -> dict[str, object]:
-    role, wanted = step.role(item), step.case.items[item.id]
-    return _standing(item) | {
+    role, declared = step.role(item), step.case.items[item.id]
+    return _item_status(item) | {
         "provider": role.provider,
         "profile": step.frozen.config.providers[role.provider].profile,
         "model": role.model or None,
-        "uses": wanted.uses,
-        "params": {"count": 1} | wanted.params,
+        "uses": declared.uses,
+        "params": {"count": 1} | declared.params,
         "plan": f"plans/{item.id}.json",
         "outputs": [ref.relative_path for ref in _received(step.trial, item)],
     }
 
 
-def _as_file(content: object) -> bytes:
+def _json_file(content: object) -> bytes:
     return json.dumps(content, indent=2, ensure_ascii=False).encode() + b"\n"
 
 
@@ -133,7 +137,7 @@ def task_file(step: Step) -> bytes:
     skills = step.frozen.skills[step.lane.agent_id]
     blanks: dict[str, object] = dict.fromkeys(("phase", "next_action", "blocker", "self_assessment"))
     blanks |= {"completed_artifacts": [], "pending_task_ids": [], "unresolved_intents": []}
-    return _as_file(
+    return _json_file(
         {
             "format": 1,
             **checkpoint_identity(step),
@@ -159,7 +163,7 @@ def task_file(step: Step) -> bytes:
 
 @cache
 def _schema(model: type[BaseModel]) -> bytes:
-    return _as_file(model.model_json_schema())
+    return _json_file(model.model_json_schema())
 
 
 def reference_files(step: Step, submissions: Iterable[Submission]) -> dict[str, bytes]:
@@ -173,12 +177,12 @@ def reference_files(step: Step, submissions: Iterable[Submission]) -> dict[str, 
     }
 
 
-def hosts_checkpoint(step: Step) -> bytes:
+def host_checkpoint(step: Step) -> bytes:
     """For a plain agent. It is marked as the host's, and holds no self-assessment."""
-    return _as_file(checkpoint_identity(step) | {"phase": "STEP_COMPLETE", "written_by": "host"})
+    return _json_file(checkpoint_identity(step) | {"phase": "STEP_COMPLETE", "written_by": "host"})
 
 
-def _account(tries: Sequence[Submission]) -> dict[str, object]:
+def _item_spending(tries: Sequence[Submission]) -> dict[str, object]:
     sent = [each for each in tries if each.state != SUBMISSION_STATE_NOT_SENT]
     return {
         "sent": len(sent),
@@ -187,7 +191,7 @@ def _account(tries: Sequence[Submission]) -> dict[str, object]:
     }
 
 
-def indexed(step: Step) -> list[run_pb2.Trial]:
+def indexed_trials(step: Step) -> list[run_pb2.Trial]:
     """The trials of the summary index. A dataset's samples know nothing of one another."""
     alone = step.frozen.registry.sources[step.trial.case_id].sample
     sources = step.frozen.registry.sources
@@ -200,17 +204,85 @@ def _summary(step: Step, submissions: Iterable[Submission]) -> bytes:
     tries = defaultdict(list)
     for each in submissions:
         tries[each.case_id, each.item_id].append(each)
-    return _as_file(
+    return _json_file(
         {
             trial.case_id: {
                 "workflow": trial.workflow_id,
                 "phase": name_of(run_pb2.Phase, trial.phase),
                 "blocker": trial.blocker.detail or None,
                 "items": {
-                    item.id: _standing(item) | _account(tries[trial.case_id, item.id]) for item in trial.items
+                    item.id: _item_status(item) | _item_spending(tries[trial.case_id, item.id])
+                    for item in trial.items
                 },
                 "delivered": sorted(trial.delivered),
             }
-            for trial in indexed(step)
+            for trial in indexed_trials(step)
         }
     )
+
+
+_CARD_CLOSING = (
+    f"End the turn by writing {CHECKPOINT_FILE}: copy `checkpoint` from {TASK_FILE} and set `phase`. BLOCKED "
+    'needs "blocker": {"reason": ..., "evidence": ...}. List the ids of tasks that you started in '
+    "`pending_task_ids`, and put your closing words in `self_assessment`. Never wait for the host in a turn."
+)
+
+
+def _card_items(step: Step) -> str:
+    lines = []
+    for item in step.trial.items:
+        declared, role = step.case.items[item.id], step.role(item)
+        params = ", ".join(f"{name} {value}" for name, value in declared.spelled_params.items())
+        uses = f", from {' and '.join(declared.uses)}" if declared.uses else ""
+        model = role.model or "(any model)"
+        lines.append(
+            f"- {item.id} ({status_of(item)}): {item.kind} by {role.provider} {model}{uses}; {params}. "
+            f"Plan: plans/{item.id}.json"
+        )
+    return "\n".join(lines)
+
+
+def _card_details(step: Step) -> dict[str, str]:
+    """By their names in task.json, the most needed first."""
+    skills = step.frozen.skills[step.lane.agent_id]
+    return {
+        "news": "\n".join(f"- {each}" for each in step.trial.news),
+        "items": _card_items(step),
+        "inputs": "\n".join(f"- {name}: {ref.relative_path}" for name, ref in sorted(step.inputs().items())),
+        "deliver": ", ".join(step.case.deliver),
+        "skills": ", ".join(ref.relative_path for ref in skills if ref.relative_path.endswith("/SKILL.md")),
+    }
+
+
+def task_card(step: Step, task_digest: str) -> str:
+    """The words that start a turn. What does not fit stays in task.json, named by its hash."""
+    turn, spec = step.trial.turns[-1], step.frozen.spec
+    permit = f"You have the permit for item {turn.item_id}." if turn.item_id else "You have no permit."
+    opening = (
+        f"# Task card: {step.trial.case_id}, {name_of(run_pb2.Phase, turn.phase)} "
+        f"({spec.execution_mode}, {spec.evaluation_profile})\n"
+        f"{permit} {instruction(step)}\n"
+        f"All of this is also in {TASK_FILE} (sha256 {short(task_digest, 64)}). "
+        "The forms of the files that you write are in schemas/."
+    )
+    details = {name: text for name, text in _card_details(step).items() if text}
+    sections = {name: f"## {name}\nSee `{name}` in {TASK_FILE}." for name in details}
+
+    def card() -> str:
+        return "\n\n".join([opening, *sections.values(), _CARD_CLOSING])
+
+    for name, text in details.items():
+        pointer, sections[name] = sections[name], f"## {name}\n{text}"
+        if len(card()) > step.frozen.registry.suite.card_characters:
+            sections[name] = pointer
+    return card()
+
+
+def prompt_for(step: Step, task_digest: str) -> str:
+    """The case's own text. Only a declared hint is added and, unless the agent is plain, the card."""
+    parts = [step.case.prompt.text]
+    if seconds := step.case.tool_timeout_seconds:
+        parts.append(f"A tool call may take up to {seconds:g} seconds.")
+    if not step.is_plain:
+        parts.append(task_card(step, task_digest))
+    return "\n\n".join(parts)

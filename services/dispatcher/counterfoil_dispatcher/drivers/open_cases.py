@@ -12,23 +12,22 @@ from counterfoil.v1 import run_pb2
 from counterfoil.v1.dispatcher_pb2 import Workflow
 from counterfoil.v1.ledger_pb2 import Allowance, GetBalancesRequest
 from counterfoil_dispatcher import store
-from counterfoil_dispatcher.bundling.sealing import await_later_reviews, seal_trial
-from counterfoil_dispatcher.executors.generate import greatest_cost
-from counterfoil_dispatcher.outages import despite_outages
-from counterfoil_dispatcher.planning.manifest import cases_of
+from counterfoil_dispatcher.drivers.workflow import WorkflowDriver
+from counterfoil_dispatcher.executors.turns import greatest_cost
 from counterfoil_dispatcher.rules import open_trial, trials
-from counterfoil_dispatcher.rules.forecast import Forecast, allowance_of
-from counterfoil_dispatcher.rules.pauses import Pauses, death_of
-from counterfoil_dispatcher.rules.schedule import Schedule, TrialKey
+from counterfoil_dispatcher.rules.frozen_run import cases_of
+from counterfoil_dispatcher.rules.pauses import CircuitBreaker, early_failure_of
+from counterfoil_dispatcher.rules.schedule import Forecast, Schedule, TrialKey, allowance_of
 from counterfoil_dispatcher.rules.step import Step
-from counterfoil_dispatcher.workflow_driver import WorkflowDriver
+from counterfoil_dispatcher.sealing import await_later_reviews, seal_trial
+from counterfoil_dispatcher.waits import retry_outages
 
 
 async def drive_open_cases(driver: WorkflowDriver, leases: list[store.Lease]) -> str | None:
     """Returns why the run has paused, or None once every trial is judged."""
     peers, stored = driver.peers, {}
-    wanted = GetBalancesRequest(subject=driver.frozen.manifest.budget_subject)
-    (balance,) = (await despite_outages(lambda: peers.ledger.GetBalances(wanted))).balances
+    request = GetBalancesRequest(subject=driver.frozen.manifest.budget_subject)
+    (balance,) = (await retry_outages(lambda: peers.ledger.GetBalances(request))).balances
     for lease in leases:
         lane = lease.lane
         await driver.begin_lane(lease)
@@ -48,19 +47,19 @@ class _OpenRun:
         assert isinstance(case, OpenCase)
         self._allowance = allowance_of(case.trial_budget, budget, len(self._frozen.manifest.trials))
         self._forecast = Forecast(budget, self._allowance.micros)
-        self._pauses: Pauses[TrialKey] = Pauses()
+        self._breaker: CircuitBreaker[TrialKey] = CircuitBreaker()
         # Those that have begun and are not judged yet.
         self._workflows = {key: each for key, each in stored.items() if not each.HasField("seal")}
         for key, workflow in stored.items():
             if workflow.HasField("seal"):
                 self._forecast.start(key.agent_id)
-                self._note_cost(key, workflow)
-                self._pauses.note_judged(key.agent_id, workflow.trials[0])
+                self._record_cost(key, workflow)
+                self._breaker.record_judged(key.agent_id, workflow.trials[0])
         self._schedule = Schedule(
             self._rounds(judged=stored.keys() - self._workflows.keys()),
             begun={(key.repetition, key.case_id) for key in stored},
             forecast=self._forecast,
-            most=self._frozen.spec.concurrency,
+            max_concurrency=self._frozen.spec.concurrency,
         )
         self._tasks: set[asyncio.Task[None]] = set()
 
@@ -78,13 +77,13 @@ class _OpenRun:
                     yield left
 
     async def drive(self) -> str | None:
-        await despite_outages(self._price_media_models)
+        await retry_outages(self._price_media_models)
         try:
             await self._run_what_fits()
-            if self._pauses.reason:
+            if self._breaker.reason:
                 await self._prepare_to_resume()
-                return self._pauses.reason
-            await self._end_the_rest()
+                return self._breaker.reason
+            await self._end_unstarted()
         finally:
             for task in self._tasks:
                 task.cancel()
@@ -105,7 +104,7 @@ class _OpenRun:
         while True:
             self._start_trials()
             if not self._tasks:
-                to_judge = self._pauses.decide(trials_remain=bool(self._schedule.left))
+                to_judge = self._breaker.decide(trials_remain=bool(self._schedule.left))
                 if not to_judge:
                     return
                 for key in to_judge:
@@ -114,10 +113,10 @@ class _OpenRun:
 
     def _start_trials(self) -> None:
         # Judging, and reviews by programs, may fall behind by as many trials as run at once.
-        while len(self._tasks) < 2 * self._frozen.spec.concurrency and not self._pauses.is_in_doubt:
+        while len(self._tasks) < 2 * self._frozen.spec.concurrency and not self._breaker.is_tripped:
             if (key := self._schedule.next_trial(idle=not self._tasks)) is None:
                 return
-            self._spawn(self._play(key))
+            self._spawn(self._run_trial(key))
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
         self._tasks.add(asyncio.create_task(work))
@@ -143,7 +142,7 @@ class _OpenRun:
             self._workflows[key] = trials.new_workflow(self._frozen, lane, planned, {key.case_id})
         return self._workflows[key]
 
-    async def _play(self, key: TrialKey) -> None:
+    async def _run_trial(self, key: TrialKey) -> None:
         lease = self._lease(key)
         with telemetry.span("trial", lease.lane.traceparent, case_id=key.case_id, epoch=lease.epoch):
             workflow = await self._driver.drive(
@@ -151,36 +150,36 @@ class _OpenRun:
             )
         self._workflows[key] = workflow
         self._schedule.ended(key, rate_limited=workflow.rate_limited)
-        for each in self._pauses.take(key.agent_id, key, workflow.trials[0]):
+        for each in self._breaker.record_ending(key.agent_id, key, workflow.trials[0]):
             self._spawn(self._judge(each))
 
     async def _judge(self, key: TrialKey) -> None:
         peers, lease, workflow = self._driver.peers, self._lease(key), self._workflows.pop(key)
         with telemetry.span("seal", lease.lane.traceparent, case_id=key.case_id):
-            await despite_outages(lambda: self._driver.rulings.revoke_reviews(key.agent_id))
-            await despite_outages(lambda: await_later_reviews(peers, workflow.trials))
-            await despite_outages(lambda: seal_trial(peers, self._frozen, lease, workflow))
-        self._note_cost(key, workflow)
+            await retry_outages(lambda: self._driver.decisions.revoke_reviews(key.agent_id))
+            await retry_outages(lambda: await_later_reviews(peers, workflow.trials))
+            await retry_outages(lambda: seal_trial(peers, self._frozen, lease, workflow))
+        self._record_cost(key, workflow)
 
-    def _note_cost(self, key: TrialKey, workflow: Workflow) -> None:
+    def _record_cost(self, key: TrialKey, workflow: Workflow) -> None:
         spent, trial = workflow.seal.spending, workflow.trials[0]
-        typical = bool(trial.turns) and death_of(trial) is None
+        typical = bool(trial.turns) and early_failure_of(trial) is None
         self._forecast.end(key.agent_id, spent.charged_micros + spent.held_micros, typical=typical)
 
     async def _prepare_to_resume(self) -> None:
-        for key in self._pauses.to_start_again:
+        for key in self._breaker.to_restart:
             workflow = self._workflows[key]
-            trials.start_again(workflow)
-            save = partial(store.save_workflow, lease=self._lease(key), workflow=workflow, news=())
+            trials.reset_for_restart(workflow)
+            save = partial(store.save_workflow, lease=self._lease(key), workflow=workflow, new_events=())
             await self._driver.peers.database.write(save)
 
-    async def _end_the_rest(self) -> None:
-        """Those that the budget did not reach stay in the denominator, and are nobody's fault but ours."""
+    async def _end_unstarted(self) -> None:
+        """Trials that the budget did not reach stay in the denominator, as the harness's failure."""
         budget = format_money(self._forecast.budget, self._frozen.spec.currency)
         detail = f"the run's budget of {budget} could not be expected to cover it, so it was not started"
         unpaid = run_pb2.Blocker(code=open_trial.RUN_BUDGET, owner=run_pb2.OWNER_HARNESS, detail=detail)
         for key in self._schedule.left:
-            lease, halt = self._lease(key), self._driver.rulings.halts.get(key.agent_id)
+            lease, halt = self._lease(key), self._driver.decisions.halts.get(key.agent_id)
             step = Step(
                 self._frozen, lease.lane, lease.epoch, {}, self._workflow(key), allowance=self._allowance
             )

@@ -1,4 +1,4 @@
-"""The two profiles. `full` is a complete evaluation, and `live_diagnostic` runs what is ready. No I/O."""
+"""The two profiles. `full` is a complete evaluation, and `live_diagnostic` runs what is ready."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 from counterfoil.errors import Conflict, InputError
 from counterfoil.formats.registry import Registry
 from counterfoil.v1.kinds import AGENT_NATIVE, FULL, HOST_CONTROLLED, LIVE_DIAGNOSTIC, PARTIAL_KINDS, PROFILES
-from counterfoil.v1.run_pb2 import Readiness, ReadinessCheck, RunSpec
+from counterfoil.v1.run_pb2 import Readiness, RunSpec
+from counterfoil_dispatcher.rules.frozen_run import applies_to
 
-_LISTED = 12
+_MAX_LISTED = 12
 _VERIFIED = "in the sandbox where agents run, a canary's purchase was refused because only the host may buy"
 
 
@@ -18,16 +19,12 @@ def canonical_profile(name: str) -> str:
     return PROFILES[name]
 
 
-def applies_to(check: ReadinessCheck, agent_id: str) -> bool:
-    return not check.agent_ids or agent_id in check.agent_ids
-
-
 def _listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else ""
-    return ", ".join(names[:_LISTED]) + more
+    more = f" and {len(names) - _MAX_LISTED:,} more" if len(names) > _MAX_LISTED else ""
+    return ", ".join(names[:_MAX_LISTED]) + more
 
 
-def _required(registry: Registry, case_ids: Sequence[str]) -> Iterator[str]:
+def _required_checks(registry: Registry, case_ids: Sequence[str]) -> Iterator[str]:
     """The checks without which these cases cannot have been examined."""
     yield "isolation"
     if any(registry.input_files[case_id] for case_id in case_ids):
@@ -38,7 +35,7 @@ def _required(registry: Registry, case_ids: Sequence[str]) -> Iterator[str]:
         yield "content_review"
 
 
-def _unmet(
+def _unmet_requirements(
     spec: RunSpec, registry: Registry, case_ids: Sequence[str], readiness: Readiness, *, dry_run: bool
 ) -> Iterator[str]:
     if spec.execution_mode != AGENT_NATIVE:
@@ -59,27 +56,31 @@ def _unmet(
     made = {check.name for check in readiness.checks}
     # A dry run has no keys to try.
     if not dry_run:
-        yield from (f"{name} was not checked." for name in _required(registry, case_ids) if name not in made)
+        yield from (
+            f"{name} was not checked." for name in _required_checks(registry, case_ids) if name not in made
+        )
 
 
-def _outlook(registry: Registry, case_ids: Sequence[str], readiness: Readiness, agent_id: str) -> str:
+def _runnable_summary(
+    registry: Registry, case_ids: Sequence[str], readiness: Readiness, agent_id: str
+) -> str:
     blocked = {
         case_id
         for check in readiness.checks
         if check.status == "BLOCKED" and applies_to(check, agent_id)
         for case_id in check.affected_cases
     }
-    hindered: set[str] = set()
+    dependent: set[str] = set()
     for case_id in (each for each in case_ids if each not in blocked):
         sources = [each.source[0] for each in registry.case(case_id).inputs.values() if each.source]
-        if any(each in blocked or each in hindered for each in sources):
-            hindered.add(case_id)
+        if any(each in blocked or each in dependent for each in sources):
+            dependent.add(case_id)
     parts = [
-        _listed([each for each in case_ids if each not in blocked and each not in hindered]) or "nothing"
+        _listed([each for each in case_ids if each not in blocked and each not in dependent]) or "nothing"
     ]
-    for words, group in (("blocked", blocked), ("lacking an input from those", hindered)):
+    for label, group in (("blocked", blocked), ("lacking an input from those", dependent)):
         if names := [each for each in case_ids if each in group]:
-            parts.append(f"{words}: {_listed(names)}")
+            parts.append(f"{label}: {_listed(names)}")
     return "; ".join(parts)
 
 
@@ -88,19 +89,23 @@ def require_profile(
 ) -> None:
     if spec.evaluation_profile != FULL:
         return
-    if not (unmet := list(_unmet(spec, registry, case_ids, readiness, dry_run=dry_run))):
+    if not (unmet := list(_unmet_requirements(spec, registry, case_ids, readiness, dry_run=dry_run))):
         return
-    outlooks: dict[str, list[str]] = defaultdict(list)
+    summaries: dict[str, list[str]] = defaultdict(list)
     for each in spec.participants:
-        outlooks[_outlook(registry, case_ids, readiness, each.agent_id)].append(each.agent_id)
-    more = [f"And {len(unmet) - _LISTED:,} more. See: counterfoil doctor"] if len(unmet) > _LISTED else []
+        summaries[_runnable_summary(registry, case_ids, readiness, each.agent_id)].append(each.agent_id)
+    more = (
+        [f"And {len(unmet) - _MAX_LISTED:,} more. See: counterfoil doctor"]
+        if len(unmet) > _MAX_LISTED
+        else []
+    )
     lines = [
         f"The {FULL} profile cannot be met, so nothing was started.",
-        *(f"  {line}" for line in (*unmet[:_LISTED], *more)),
+        *(f"  {line}" for line in (*unmet[:_MAX_LISTED], *more)),
         f"--profile {LIVE_DIAGNOSTIC} keeps the whole denominator, and would still run:",
         *(
-            f"  for {_listed(agent_ids)}: {outlook}"
-            for outlook, agent_ids in list(outlooks.items())[:_LISTED]
+            f"  for {_listed(agent_ids)}: {summary}"
+            for summary, agent_ids in list(summaries.items())[:_MAX_LISTED]
         ),
     ]
     raise Conflict("\n".join(lines))

@@ -1,31 +1,32 @@
 """Plans a run that has a parent: a repair, a comparable baseline, or a rerun of what failed."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from counterfoil.artifacts.store import ArtifactStore
 from counterfoil.errors import Conflict, InputError
 from counterfoil.formats.decisions import scope_of
 from counterfoil.formats.registry import Registry
 from counterfoil.v1 import kinds, ledger_pb2
+from counterfoil.v1.artifacts_pb2 import Tree
 from counterfoil.v1.dispatcher_pb2 import Lane, LanePreview
 from counterfoil.v1.purchase_pb2 import SUBMISSION_STATE_UNKNOWN
-from counterfoil.v1.run_pb2 import ChangeManifest, Manifest, Readiness, RunSpec
+from counterfoil.v1.run_pb2 import Change, ChangeManifest, Manifest, Readiness, RunSpec
 from counterfoil_dispatcher import store
 from counterfoil_dispatcher.peers import Peers
-from counterfoil_dispatcher.planning.changes import changes_between
-from counterfoil_dispatcher.planning.frozen import read_sources
 from counterfoil_dispatcher.planning.lineage import read_lineage
-from counterfoil_dispatcher.planning.reruns import Rerun, plan_lanes
+from counterfoil_dispatcher.planning.reruns import RerunRequest, plan_lanes
+from counterfoil_dispatcher.planning.sources import read_sources
 
 
 @dataclass(frozen=True)
-class Child:
+class ChildRun:
     parent: Manifest
     lanes: list[Lane]
     previews: list[LanePreview]
 
-    def settle(self, spec: RunSpec, registry: Registry, readiness: Readiness) -> list[str]:
+    def apply_to(self, spec: RunSpec, registry: Registry, readiness: Readiness) -> list[str]:
         """Writes into `spec` what its parent decides, and gives the cases that any lane runs."""
         if not self.lanes:
             raise Conflict(f"Nothing is left to run of {self.parent.run_id}.")
@@ -47,7 +48,7 @@ class Child:
         return [case_id for case_id in registry.cases if case_id in chosen]
 
 
-async def plan(peers: Peers, spec: RunSpec, case_ids: Sequence[str]) -> Child:
+async def plan_child_run(peers: Peers, spec: RunSpec, case_ids: Sequence[str]) -> ChildRun:
     if spec.kind not in (kinds.COMPARABLE_BASELINE, *kinds.PARTIAL_KINDS):
         raise InputError(f"A run of kind {spec.kind!r} has no parent.")
     lineage = await read_lineage(peers, spec.parent_run_id, spec.kind)
@@ -60,9 +61,9 @@ async def plan(peers: Peers, spec: RunSpec, case_ids: Sequence[str]) -> Child:
         )
     if spec.kind == kinds.REPAIR_DELTA:
         await peers.database.read(lambda connection: store.require_unrepaired(connection, parent.run_id))
-    rerun = Rerun(spec, *await asyncio.to_thread(read_sources, peers.artifacts, spec), case_ids)
+    rerun = RerunRequest(spec, *await asyncio.to_thread(read_sources, peers.artifacts, spec), case_ids)
     planned = await asyncio.to_thread(lambda: list(plan_lanes(rerun, lineage)))
-    return Child(parent, [lane for lane, _ in planned], [preview for _, preview in planned])
+    return ChildRun(parent, [lane for lane, _ in planned], [preview for _, preview in planned])
 
 
 async def change_manifest(peers: Peers, parent: Manifest, spec: RunSpec, reason: str) -> ChangeManifest:
@@ -77,3 +78,37 @@ async def change_manifest(peers: Peers, parent: Manifest, spec: RunSpec, reason:
         unknowns = await peers.submissions(ledger_pb2.Filter(scope=scope, states=[SUBMISSION_STATE_UNKNOWN]))
         changes.open_unknowns.extend(each for each in unknowns if not each.resolution)
     return changes
+
+
+_SETTINGS = (
+    "execution_mode",
+    "evaluation_profile",
+    "isolation",
+    "cohort_id",
+    "suite_version",
+    "config_digest",
+    "setup_digest",
+    "gate_policy",
+)
+
+
+def _comparable_fields(artifacts: ArtifactStore, spec: RunSpec) -> dict[str, str]:
+    files = artifacts.read_record(spec.suite_digest, Tree).files
+    return {
+        **{name: getattr(spec, name) for name in _SETTINGS},
+        "turn_timeout_seconds": f"{spec.turn_timeout_seconds:g}",
+        "idle_timeout_seconds": f"{spec.idle_timeout_seconds:g}",
+        "golden": "true" if spec.golden else "false",
+        "scorer": spec.scorer.digest,
+        **{f"allotted.{kind}": str(slots) for kind, slots in sorted(spec.allotted.items())},
+        **{f"agents.{each.agent_id}": each.identity for each in spec.participants},
+        **{f"reviewers.{each.name}": each.identity for each in spec.reviewers},
+        **{ref.relative_path: ref.digest for ref in files},
+    }
+
+
+def changes_between(artifacts: ArtifactStore, parent: RunSpec, spec: RunSpec) -> Iterator[Change]:
+    before, after = _comparable_fields(artifacts, parent), _comparable_fields(artifacts, spec)
+    for what in after | before:
+        if before.get(what) != after.get(what):
+            yield Change(what=what, before=before.get(what, ""), after=after.get(what, ""))

@@ -13,7 +13,7 @@ class RunnerLink:
         self.orders: asyncio.Queue[ConnectResponse | None] = asyncio.Queue()
         self._reports: dict[str, asyncio.Future[TurnReport]] = {}
         # The turns that the runner has been given, and whose ends are not yet on record.
-        self.playing: set[str] = set()
+        self.running_turns: set[str] = set()
 
     def has(self, turn_id: str) -> bool:
         return turn_id in self._reports
@@ -36,4 +36,4 @@ class RunnerLink:
 
     def forget(self, turn_id: str) -> None:
         self._reports.pop(turn_id, None)
-        self.playing.discard(turn_id)
+        self.running_turns.discard(turn_id)

@@ -12,26 +12,24 @@ from counterfoil.v1.dispatcher_pb2 import Workflow
 from counterfoil.v1.ledger_pb2 import Allowance
 from counterfoil.v1.run_pb2 import Trial
 from counterfoil_dispatcher import store
-from counterfoil_dispatcher.executors.items import ItemExecutor
-from counterfoil_dispatcher.executors.outputs import collect_outputs
+from counterfoil_dispatcher.drivers.decision_feed import DecisionFeed
+from counterfoil_dispatcher.executors.items import ItemExecutor, collect_outputs
 from counterfoil_dispatcher.executors.sessions import close_session
 from counterfoil_dispatcher.executors.turns import TurnExecutor
-from counterfoil_dispatcher.outages import despite_outages
 from counterfoil_dispatcher.peers import Peers
-from counterfoil_dispatcher.planning.frozen import Frozen
 from counterfoil_dispatcher.rules import actions, budgets, trials
+from counterfoil_dispatcher.rules.frozen_run import FrozenRun
 from counterfoil_dispatcher.rules.next_action import next_action
-from counterfoil_dispatcher.rules.step import OVER, Step
-from counterfoil_dispatcher.rulings import Rulings
-from counterfoil_dispatcher.runners import RunnerLink
-from counterfoil_dispatcher.waiting import until
+from counterfoil_dispatcher.rules.step import FINAL_PHASES, Step
+from counterfoil_dispatcher.runner_link import RunnerLink
+from counterfoil_dispatcher.waits import retry_outages, run_until
 
 
 class WorkflowDriver:
-    def __init__(self, peers: Peers, frozen: Frozen, runner: RunnerLink, rulings: Rulings) -> None:
+    def __init__(self, peers: Peers, frozen: FrozenRun, runner: RunnerLink, decisions: DecisionFeed) -> None:
         self.peers = peers
         self.frozen = frozen
-        self.rulings = rulings
+        self.decisions = decisions
         self.binding_id = runner.binding_id
         self._runner = runner
         self._turns = TurnExecutor(peers, runner)
@@ -56,7 +54,7 @@ class WorkflowDriver:
 
         async def advance() -> Workflow:
             draft = Workflow.FromString(workflow.SerializeToString())
-            halt = self.rulings.halts.get(lease.lane.agent_id)
+            halt = self.decisions.halts.get(lease.lane.agent_id)
             step = Step(self.frozen, lease.lane, lease.epoch, earlier, draft, halt=halt, allowance=allowance)
             action, began, turn = next_action(step), time.monotonic(), step.open_turn
             with telemetry.span(type(action).__name__, case_id=step.trial.case_id):
@@ -73,10 +71,10 @@ class WorkflowDriver:
             return draft
 
         try:
-            while workflow.trials[-1].phase not in OVER:
-                workflow = await despite_outages(advance)
+            while workflow.trials[-1].phase not in FINAL_PHASES:
+                workflow = await retry_outages(advance)
         except asyncio.CancelledError:
-            await self._shut_out(workflow)
+            await self._close_abandoned_session(workflow)
             raise
         return workflow
 
@@ -86,7 +84,7 @@ class WorkflowDriver:
             await self._perform(step, action)
             return True
         performing = asyncio.create_task(self._perform(step, action))
-        await until(performing, self.rulings.halted[step.lane.agent_id].wait())
+        await run_until(performing, self.decisions.halted[step.lane.agent_id].wait())
         return not performing.cancelled() and performing.exception() is None
 
     async def _perform(self, step: Step, action: actions.Action) -> None:
@@ -99,7 +97,7 @@ class WorkflowDriver:
         else:
             trials.apply(step, action)
 
-    async def _shut_out(self, workflow: Workflow) -> None:
+    async def _close_abandoned_session(self, workflow: Workflow) -> None:
         """The runner has gone. If its agent lives on, it must not buy."""
         # Should this fail, the session still ends with its command's binding.
         with contextlib.suppress(CounterfoilError, TimeoutError), plain_errors():

@@ -1,1 +1,0 @@
-"""Turns finished lanes into evidence."""

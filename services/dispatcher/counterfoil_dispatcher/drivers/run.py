@@ -1,0 +1,30 @@
+"""Moves one run on for as long as its runner is connected."""
+
+from counterfoil.rpc.channels import LONG_POLL_SECONDS
+from counterfoil_dispatcher import store
+from counterfoil_dispatcher.drivers.decision_feed import DecisionFeed
+from counterfoil_dispatcher.drivers.open_cases import drive_open_cases
+from counterfoil_dispatcher.drivers.staged_cases import drive_staged_cases
+from counterfoil_dispatcher.drivers.workflow import WorkflowDriver
+from counterfoil_dispatcher.peers import Peers
+from counterfoil_dispatcher.rules.frozen_run import FrozenRun
+from counterfoil_dispatcher.runner_link import RunnerLink
+from counterfoil_dispatcher.sealing import seal_run
+from counterfoil_dispatcher.waits import retry_outages, run_until
+
+
+async def _follow_decisions(decisions: DecisionFeed) -> None:
+    while True:
+        await retry_outages(lambda: decisions.poll(LONG_POLL_SECONDS))
+
+
+async def drive_run(peers: Peers, frozen: FrozenRun, runner: RunnerLink, leases: list[store.Lease]) -> None:
+    """Returns once the run is sealed, or has paused."""
+    run_id, decisions = frozen.manifest.run_id, DecisionFeed(peers, frozen.manifest)
+    await retry_outages(decisions.catch_up)
+    driver = WorkflowDriver(peers, frozen, runner, decisions)
+    drive = drive_open_cases if frozen.registry.is_open else drive_staged_cases
+    if pause_reason := await run_until(drive(driver, leases), _follow_decisions(decisions)):
+        await peers.database.write(lambda connection: store.pause_run(connection, leases[0], pause_reason))
+    else:
+        await retry_outages(lambda: seal_run(peers, run_id))
