@@ -56,7 +56,7 @@ def await_end(tmp_path, monkeypatch):
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "config"))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
-    monkeypatch.setattr(jobs, "_PAUSE_SECONDS", 0)
+    monkeypatch.setattr(jobs, "_WATCH_RETRY_SECONDS", 0)
     return at
 
 

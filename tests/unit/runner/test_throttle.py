@@ -21,7 +21,7 @@ async def test_only_an_agent_beyond_the_crowd_waits_and_until_the_machine_has_ro
 
 
 async def test_a_machine_that_is_always_busy_holds_nobody_for_good(monkeypatch):
-    monkeypatch.setattr(throttle, "_PATIENCE_SECONDS", 0.05)
+    monkeypatch.setattr(throttle, "_MAX_WAIT_SECONDS", 0.05)
     door, started = StartThrottle(lambda: True), []
     async with AsyncExitStack() as stack, asyncio.timeout(60):
         await crowd(stack, door)
