@@ -157,7 +157,7 @@ def fill_judge(home: Home, manifest: run_pb2.Manifest) -> None:
         for number, trial in enumerate(manifest.trials)
     ]
     with writing(home, "judge") as connection:
-        judge.keep(connection, judgments)
+        judge.add_judgments(connection, judgments)
 
 
 def fill_reviews(home: Home, manifest: run_pb2.Manifest, plan: ArtifactRef) -> None:

@@ -50,16 +50,16 @@ POPULATIONS = (
 
 
 @cache
-def bootstrap(differences: Differences) -> intervals.Range:
+def bootstrap(differences: Differences) -> intervals._Bounds:
     return intervals.bootstrap(differences, seed=0)
 
 
-def gate_bounds(differences: Differences) -> intervals.Range:
+def gate_bounds(differences: Differences) -> intervals._Bounds:
     degenerate = intervals.is_degenerate(differences)
     return intervals.distribution_free(differences) if degenerate else bootstrap(differences)
 
 
-def holds(found: intervals.Range, truth: float) -> bool:
+def holds(found: intervals._Bounds, truth: float) -> bool:
     return found[0] - 1e-9 <= truth <= found[1] + 1e-9
 
 
@@ -91,7 +91,7 @@ def main() -> None:
         ]
         show(title, ["Cases", *sizes], rows)
 
-    gated = [size for size in SIZES if size >= intervals.LEAST_CASES]
+    gated = [size for size in SIZES if size >= intervals.MIN_CASES]
     by_size("The bootstrap holds the truth, %", lambda found, truth: holds(bootstrap(found), truth), SIZES)
     by_size("The gate's bounds hold it, %", lambda found, truth: holds(gate_bounds(found), truth), gated)
     by_size(

@@ -18,7 +18,7 @@ import yaml
 from transformers import pipeline
 
 from counterfoil.documents.document import parse_document
-from counterfoil.formats.truth import Span, Truth
+from counterfoil.formats.truth import Truth, TruthSpan
 
 SUITE = Path(__file__).resolve().parents[1] / "fixtures/suites/product-ads"
 PACK = SUITE / "cases/T01/truth.yaml"
@@ -29,7 +29,7 @@ def _words(text: str) -> list[str]:
     return re.findall(r"[a-z]+", text.lower())
 
 
-def _covers(spans: list[Span], time: float, slack: float = 0) -> bool:
+def _covers(spans: list[TruthSpan], time: float, slack: float = 0) -> bool:
     return any(span.start - slack <= time < span.end + slack for span in spans)
 
 
@@ -59,7 +59,7 @@ def faults_of_sound(truth: Truth) -> Iterator[str]:
         parts = [each.to_ndarray()[0] for frame in clip.decode(audio=0) for each in mono.resample(frame)]
     sound, listen = np.concatenate(parts), pipeline("automatic-speech-recognition", MODEL)
 
-    def during(span: Span) -> np.ndarray:
+    def during(span: TruthSpan) -> np.ndarray:
         return sound[round((span.start - SLACK) * RATE) : round((span.end + SLACK) * RATE)]
 
     for passage in truth.transcript:

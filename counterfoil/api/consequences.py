@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from counterfoil.formats.decisions import BOUNDARY_FILE
 from counterfoil.money import format_amount, format_money
 from counterfoil.reports.safe_text import pluralize
+from counterfoil.v1.decisions import BOUNDARY_FILE
 from counterfoil.v1.dispatcher_pb2 import RUN_STATUS_INTERRUPTED, RUN_STATUS_RUNNING, Run
 from counterfoil.v1.ledger_pb2 import Balance, TokenLimitLift
 from counterfoil.v1.names import name_of

@@ -9,12 +9,12 @@ from counterfoil.api import consequences
 from counterfoil.api.ledger import resolve
 from counterfoil.artifacts.trees import StoredTree
 from counterfoil.errors import Conflict, InputError
-from counterfoil.formats.decisions import NEW_COHORT_CODE, WITHDRAW
-from counterfoil.formats.registry import Registry, load_registry, suite_path
 from counterfoil.rpc import ledger
 from counterfoil.rpc.connection import Connection
+from counterfoil.suites.registry import Registry, load_registry, suite_path
 from counterfoil.v1 import dispatcher_pb2
 from counterfoil.v1 import ledger_pb2 as pb
+from counterfoil.v1.decisions import NEW_COHORT_CODE, WITHDRAW
 from counterfoil.v1.dispatcher_pb2 import Run
 from counterfoil.v1.run_pb2 import PHASE_BLOCKED, PHASE_STEP_COMPLETE, Manifest
 

@@ -77,8 +77,8 @@ def run(
     context.with_resource(target.head_start(root))
 
     from counterfoil.cli import evaluation
-    from counterfoil.formats.passable import check_passable
     from counterfoil.project.load import Project
+    from counterfoil.project.passable import check_passable
     from counterfoil.worker.create_run import RunOptions
     from counterfoil.worker.gate.settle import GateRequest
 

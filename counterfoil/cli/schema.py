@@ -21,16 +21,18 @@ def schema(
     import json
 
     from counterfoil.cli import output
-    from counterfoil.formats.schemas import FORMS, schema_of
+    from counterfoil.formats.schemas import FILE_FORMATS, schema_of
 
     if name:
         output.print_json(schema_of(name))
         return
     out.mkdir(parents=True, exist_ok=True)
-    for each in FORMS:
+    for each in FILE_FORMATS:
         (out / f"{each}.schema.json").write_text(json.dumps(schema_of(each), indent=2) + "\n")
     if not as_json:
-        output.say(f"Wrote {len(FORMS)} schemas to {out}. For the YAML language server, as in VS Code, set:")
+        output.say(
+            f"Wrote {len(FILE_FORMATS)} schemas to {out}. For the YAML language server, as in VS Code, set:"
+        )
     output.print_json(
-        {"yaml.schemas": {f"{out / each}.schema.json": form.pattern for each, form in FORMS.items()}}
+        {"yaml.schemas": {f"{out / each}.schema.json": form.pattern for each, form in FILE_FORMATS.items()}}
     )

@@ -39,11 +39,11 @@ def validate(
 ) -> None:
     """Check an evaluation file, or counterfoil.yaml and the suites. Nothing is started or sent."""
     from counterfoil.cli import output
-    from counterfoil.formats.passable import check_passable, check_passable_by
     from counterfoil.home import CONFIG_FILE
     from counterfoil.money import format_amount
     from counterfoil.project.evaluation import is_evaluation_file
     from counterfoil.project.load import Project
+    from counterfoil.project.passable import check_passable, check_passable_by
     from counterfoil.project.staged_estimate import planned_purchases
 
     if suite and is_evaluation_file(suite):

@@ -22,13 +22,13 @@ from pydantic_core import CoreSchema, ErrorDetails
 
 from counterfoil.artifacts.trees import Files, inner_path
 from counterfoil.documents.descriptions import field_descriptions
-from counterfoil.documents.text_forms import Form
+from counterfoil.documents.text_forms import TextFormat
 from counterfoil.documents.yaml_nodes import Location, Unquoted, no_break_hint, read_yaml
 from counterfoil.errors import InputError
 
 MAX_FILE_BYTES = 1 << 20
 _MAX_PROBLEMS = 10
-_LONGEST_NAME = 64
+_MAX_NAME_LENGTH = 64
 
 
 class Document(BaseModel):
@@ -63,7 +63,7 @@ class Document(BaseModel):
 
 def is_name(text: str) -> bool:
     """Hindi, Thai and other scripts write a part of a letter as a mark after it, which `\\w` leaves out."""
-    if not 0 < len(text) <= _LONGEST_NAME:
+    if not 0 < len(text) <= _MAX_NAME_LENGTH:
         return False
     rest = "".join(each for each in text[1:] if not unicodedata.category(each).startswith("M"))
     return bool(re.fullmatch(r"\w[\w.-]*", text[0] + rest))
@@ -105,7 +105,7 @@ InnerPath = Annotated[str, AfterValidator(_path)]
 Value = Annotated[JsonValue, BeforeValidator(_interpret)]
 FormatOne = Annotated[Literal[1], BeforeValidator(lambda value: 1 if value == "1" else value)]
 Currency = Annotated[
-    str, StringConstraints(to_upper=True), Form(r"^[A-Za-z]{3,12}$", "a currency's code, such as USD")
+    str, StringConstraints(to_upper=True), TextFormat(r"^[A-Za-z]{3,12}$", "a currency's code, such as USD")
 ]
 Kind = Literal["image", "video", "analysis"]
 
@@ -121,10 +121,10 @@ class Loaded(Generic[D]):
     lines: dict[Location, int]
 
     def error(self, at: Location, cause: str) -> InputError:
-        return InputError(_point(self.name, self.lines, at, cause))
+        return InputError(_located_message(self.name, self.lines, at, cause))
 
 
-def _point(name: str, lines: dict[Location, int], at: Location, cause: str) -> str:
+def _located_message(name: str, lines: dict[Location, int], at: Location, cause: str) -> str:
     # Pydantic puts the names of a union's members among the steps; they are not in the file.
     found: Location = ()
     for step in at:
@@ -178,8 +178,11 @@ def validate_document(model: type[D], content: object, lines: dict[Location, int
     except ValidationError as error:
         # A misspelt field is also a missing one; the misspelling is the cause, so it comes first.
         problems = sorted(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
-        told = [_point(name, lines, each["loc"], _cause(each, model)) for each in problems[:_MAX_PROBLEMS]]
-        raise InputError("\n".join(dict.fromkeys(told))) from None
+        messages = [
+            _located_message(name, lines, each["loc"], _cause(each, model))
+            for each in problems[:_MAX_PROBLEMS]
+        ]
+        raise InputError("\n".join(dict.fromkeys(messages))) from None
 
 
 def parse_json(model: type[D], data: bytes, name: str) -> D:
@@ -189,11 +192,11 @@ def parse_json(model: type[D], data: bytes, name: str) -> D:
     try:
         return model.model_validate_json(data.removeprefix(codecs.BOM_UTF8))
     except ValidationError as error:
-        told = (
+        messages = (
             ": ".join(filter(None, (name, ".".join(map(str, each["loc"]))[:100], _cause(each, model)[:300])))
             for each in error.errors()[:_MAX_PROBLEMS]
         )
-        raise InputError("\n".join(told)) from None
+        raise InputError("\n".join(messages)) from None
 
 
 def read_small(files: Files, path: str) -> bytes:

@@ -1,4 +1,4 @@
-"""Fields whose text must have a form, and the words in which an error describes it."""
+"""Fields whose text must match a pattern, with the description that an error gives of it."""
 
 from dataclasses import dataclass
 
@@ -7,11 +7,11 @@ from pydantic_core import PydanticCustomError, core_schema
 
 
 @dataclass(frozen=True)
-class Form:
-    """For `Annotated[str, ...]`, after any other constraints. `words` follow "this should be"."""
+class TextFormat:
+    """For `Annotated[str, ...]`, after any other constraints. `description` follows "this should be"."""
 
     pattern: str
-    words: str
+    description: str
 
     def __get_pydantic_core_schema__(
         self, source: type, handler: GetCoreSchemaHandler
@@ -25,4 +25,4 @@ class Form:
         except ValidationError as error:
             if error.errors()[0]["type"] != "string_pattern_mismatch":
                 raise
-        raise PydanticCustomError("wrong_form", "this should be {words}", {"words": self.words})
+        raise PydanticCustomError("wrong_form", "this should be {words}", {"words": self.description})

@@ -15,7 +15,7 @@ MAX_DEPTH = 40
 MAX_VALUES = 200_000
 
 _NO_BREAK = "\N{NO-BREAK SPACE}"
-_RETYPE = "type it again as a plain one."
+_RETYPE_ADVICE = "type it again as a plain one."
 # With this after its colon, a field's name is read as the start of a text.
 _JOINED_NAME = re.compile(rf"[ -]*[\w.-]+:{_NO_BREAK}")
 _STARTS_WITH_PLACEHOLDER = re.compile(rb"[:-] +\{\{")
@@ -94,18 +94,18 @@ class _Reader:
 
 def no_break_hint(text: str) -> str:
     """For a text that stands where fields should."""
-    return f" There is a no-break space after the colon: {_RETYPE}" if _JOINED_NAME.match(text) else ""
+    return f" There is a no-break space after the colon: {_RETYPE_ADVICE}" if _JOINED_NAME.match(text) else ""
 
 
-def _unseen(data: bytes, line: int) -> str:
+def _invisible_cause(data: bytes, line: int) -> str:
     """Causes that an editor does not show. The parser may notice one some lines late."""
     lines = data.splitlines()[:line]
     nearby = b"".join(lines[max(line - 2, 0) :])
     if _NO_BREAK.encode() in nearby:
-        return f" There is a no-break space here: {_RETYPE}"
+        return f" There is a no-break space here: {_RETYPE_ADVICE}"
     for number, text in enumerate(lines, 1):
         if _JOINED_NAME.match(text.decode(errors="replace")):
-            return f" There is a no-break space on line {number}: {_RETYPE}"
+            return f" There is a no-break space on line {number}: {_RETYPE_ADVICE}"
     if _STARTS_WITH_PLACEHOLDER.search(nearby):
         return _QUOTE_PLACEHOLDER
     return " Use spaces, not tabs." if b"\t" in nearby else ""
@@ -139,7 +139,7 @@ def read_yaml(data: bytes, name: str) -> tuple[object, dict[Location, int]]:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         started = f" ({error.context} from line {error.context_mark.line + 1})" if error.context_mark else ""
         raise InputError(
-            f"{name}:{line}: broken YAML: {error.problem}{started}.{_unseen(data, line)}"
+            f"{name}:{line}: broken YAML: {error.problem}{started}.{_invisible_cause(data, line)}"
         ) from None
     except yaml.reader.ReaderError as error:
         line = data[: error.position].count(b"\n") + 1

@@ -1,1 +1,1 @@
-"""The files that people and agents write: what each may hold, and whether they fit one another."""
+"""Declares the files that people and agents write. `counterfoil.suites` loads them."""

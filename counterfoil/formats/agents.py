@@ -1,12 +1,38 @@
-"""An agent's entry in counterfoil.yaml."""
+"""An agent's entry in counterfoil.yaml, and the Kubernetes cluster on which agents may run."""
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, StringConstraints, model_validator
 
 from counterfoil.documents.document import Document, InnerPath, Name, Value
-from counterfoil.formats.cluster import Image
+from counterfoil.documents.text_forms import TextFormat
 from counterfoil.providers.config import Command, VariableName
+
+Image = Annotated[
+    str, StringConstraints(max_length=500), TextFormat(r"^[!-~]+$", "an image's name, with no spaces")
+]
+_Quantity = Annotated[
+    str, TextFormat(r"^\d+(\.\d+)?(m|[kMGT]|[KMGT]i)?$", "a Kubernetes quantity, such as 500m or 2Gi")
+]
+
+
+class Cluster(Document):
+    image: Image
+    """For agents that name none. It has Counterfoil in /opt/counterfoil."""
+    namespace: Annotated[
+        str,
+        TextFormat(
+            r"^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$", "at most 63 lower-case letters, digits and inner hyphens"
+        ),
+    ] = "counterfoil-agents"
+    cpu: _Quantity = "500m"
+    """What each pod asks for."""
+    memory: _Quantity = "1Gi"
+    """What each pod asks for, and the most that it may use."""
+    disk: _Quantity = "4Gi"
+    """The most that its workspace, home and temporary files may take."""
+    start_seconds: float = Field(600, gt=0, le=86_400)
+    """How long a pod may take to be scheduled and to start."""
 
 
 class McpServer(Document):
@@ -14,7 +40,7 @@ class McpServer(Document):
     env: dict[VariableName, str] = Field(default_factory=dict)
 
 
-class Limits(Document):
+class ResourceLimits(Document):
     """For all that an agent has started, together, at any moment of a turn."""
 
     memory_gib: float = Field(4, gt=0)
@@ -53,12 +79,12 @@ class Agent(Document):
     skills: list[InnerPath] = Field(default_factory=list)
     """Folders of instructions and scripts. Each is laid in the workspace as skills/<its name>."""
     mcp_servers: dict[Name, McpServer] = Field(default_factory=dict)
-    limits: Limits = Limits()
+    limits: ResourceLimits = ResourceLimits()
     image: Image | None = None
     """On Kubernetes: its own image, in place of the one under `kubernetes`."""
 
     @model_validator(mode="after")
-    def _is_one_thing(self) -> Self:
+    def _has_one_kind(self) -> Self:
         if sum(each is not None for each in (self.command, self.acp, self.model, self.generate)) != 1:
             raise ValueError("give one of `command`, `acp`, `model` and `generate`")
         if bool(self.model or self.generate) != (self.provider is not None):
@@ -73,7 +99,9 @@ class Agent(Document):
     def adapter(self) -> Literal["command", "acp", "model", "generate"]:
         if self.generate:
             return "generate"
-        return "command" if self.command else "acp" if self.acp else "model"
+        if self.command:
+            return "command"
+        return "acp" if self.acp else "model"
 
     @property
     def arguments(self) -> list[str]:

@@ -8,46 +8,46 @@ from counterfoil.formats.analysis import PATCH_PATH, AnalysisPatch
 CLIP_PATH = "clip_analysis.json"
 ASSESSMENT_PATH = "self_assessment.json"
 
-_MOST_PASSAGES = 500
+_MAX_PASSAGES = 500
 
 
-class Answer(Document):
+class DeliveredDocument(Document):
     # An agent that says more than it was asked for is still comparable.
     model_config = ConfigDict(extra="ignore")
 
 
-class SeenEvent(Answer):
+class SeenEvent(DeliveredDocument):
     start: float
     what: str = Field(max_length=2000)
 
 
-class Passage(Answer):
+class Passage(DeliveredDocument):
     start: float
     end: float
     text: str = Field("", max_length=2000)
 
 
-class ClipAnalysis(Answer):
+class ClipAnalysis(DeliveredDocument):
     """What happens in a clip. Times are seconds from the start of the whole clip, even for a segment."""
 
-    events: list[SeenEvent] = Field(default_factory=list, max_length=_MOST_PASSAGES)
-    speech: list[Passage] = Field(default_factory=list, max_length=_MOST_PASSAGES)
+    events: list[SeenEvent] = Field(default_factory=list, max_length=_MAX_PASSAGES)
+    speech: list[Passage] = Field(default_factory=list, max_length=_MAX_PASSAGES)
     """What is spoken."""
-    subtitles: list[Passage] = Field(default_factory=list, max_length=_MOST_PASSAGES)
+    subtitles: list[Passage] = Field(default_factory=list, max_length=_MAX_PASSAGES)
     """What is written on the picture."""
-    music: list[Passage] = Field(default_factory=list, max_length=_MOST_PASSAGES)
+    music: list[Passage] = Field(default_factory=list, max_length=_MAX_PASSAGES)
     offset: float | None = None
     """For a segment: where it starts in the whole clip."""
 
 
-class AssessedItem(Answer):
+class AssessedItem(DeliveredDocument):
     done: bool = False
     """It was bought and, where a review was awaited, approved."""
     submission_id: str | None = None
     """Its latest submission."""
 
 
-class SelfAssessment(Answer):
+class SelfAssessment(DeliveredDocument):
     """The agent's account of all its cases so far, from summary.json."""
 
     items: dict[str, AssessedItem] = Field(default_factory=dict)
@@ -56,7 +56,7 @@ class SelfAssessment(Answer):
     """How many items of each kind have a submission."""
 
 
-FORMS: dict[str, type[Document]] = {
+DELIVERED_FORMATS: dict[str, type[Document]] = {
     PATCH_PATH: AnalysisPatch,
     CLIP_PATH: ClipAnalysis,
     ASSESSMENT_PATH: SelfAssessment,

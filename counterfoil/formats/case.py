@@ -6,10 +6,10 @@ from typing import Annotated, Literal, Self
 from pydantic import AwareDatetime, Field, model_validator
 
 from counterfoil.documents.document import Document, InnerPath, Kind, Name, Value
-from counterfoil.documents.text_forms import Form
+from counterfoil.documents.text_forms import TextFormat
 
 # "<case>/<item>"
-ItemAddress = Annotated[str, Form(r"^[\w.-]+/[\w.-]+$", "a case and its item, as CASE/ITEM")]
+ItemAddress = Annotated[str, TextFormat(r"^[\w.-]+/[\w.-]+$", "a case and its item, as CASE/ITEM")]
 
 
 class Prompt(Document):
@@ -43,7 +43,7 @@ class Input(Document):
         return case_id, item_id
 
 
-class Gates(Document):
+class ReviewGates(Document):
     """The rubrics under which an item's plan and output must be approved."""
 
     plan: Name | None = None
@@ -52,7 +52,7 @@ class Gates(Document):
     """With `after` the workflow does not wait for the output's review. Nothing may be made from it."""
 
     @model_validator(mode="after")
-    def _has_a_review_to_put_off(self) -> Self:
+    def _deferred_review_has_rubric(self) -> Self:
         if self.timing == "after" and not self.output:
             raise ValueError("`timing: after` is about the output's review, so it needs `output`")
         return self
@@ -73,10 +73,10 @@ class Item(Document):
     """The only inputs that its request may contain."""
     params: dict[Name, Value] = Field(default_factory=dict)
     """What its request must ask for, by the profiles' common names: count, seconds, size..."""
-    review: Gates = Gates()
+    review: ReviewGates = ReviewGates()
 
     @property
-    def spelled_params(self) -> dict[str, str]:
+    def params_as_text(self) -> dict[str, str]:
         """The params as a permit carries them. An item is one output unless it says otherwise."""
         given = {"count": 1} | self.params
         return {
@@ -93,7 +93,7 @@ class Subject(Document):
     to: AwareDatetime
 
     @model_validator(mode="after")
-    def _runs_forward(self) -> Self:
+    def _ends_after_start(self) -> Self:
         if self.to <= self.from_:
             raise ValueError("`to` must be after `from`")
         return self
@@ -119,13 +119,13 @@ class Case(Document):
     """The dataset's column that holds the ids. Unset: `sample_id`, or else an id from the row's content."""
 
     @model_validator(mode="after")
-    def _asks_nothing_of_an_absent_agent(self) -> Self:
+    def _host_only_has_no_work(self) -> Self:
         if self.host_only and (self.items or self.deliver):
             raise ValueError("a `host_only` case has no agent to buy `items` or to `deliver` anything")
         return self
 
     @model_validator(mode="after")
-    def _has_rows_to_name(self) -> Self:
+    def _id_needs_dataset(self) -> Self:
         if self.id is not None and self.dataset is None:
             raise ValueError("`id` names a column, so it needs `dataset`. A case's id is its folder's name")
         return self

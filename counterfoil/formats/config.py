@@ -5,16 +5,15 @@ from typing import Literal
 from pydantic import Field, field_validator
 
 from counterfoil.documents.document import Currency, Document, Loaded, Name, parse_document
-from counterfoil.formats.agents import Agent
+from counterfoil.formats.agents import Agent, Cluster
 from counterfoil.formats.case import Item
-from counterfoil.formats.cluster import Cluster
 from counterfoil.formats.reviewers import Reviewer, Webhook
 from counterfoil.formats.semantic import SemanticJudge
 from counterfoil.home import CONFIG_FILE
 from counterfoil.providers.config import Provider
 
 
-class Role(Document):
+class ModelRole(Document):
     """The model that stands behind a role which a suite's items name."""
 
     provider: Name
@@ -25,7 +24,7 @@ class Role(Document):
 class Config(Document):
     currency: Currency = "USD"
     providers: dict[Name, Provider] = Field(default_factory=dict)
-    roles: dict[Name, Role] = Field(default_factory=dict)
+    roles: dict[Name, ModelRole] = Field(default_factory=dict)
     agents: dict[Name, Agent] = Field(default_factory=dict)
     reviewers: dict[Name, Reviewer] = Field(default_factory=dict)
     """Asked in this order. What none of them can decide waits for a person."""
@@ -50,14 +49,14 @@ class Config(Document):
             for name, each in entries.items()
         }
 
-    def role_of(self, item: Item) -> Role | None:
+    def role_of(self, item: Item) -> ModelRole | None:
         """An item that names no role is bought from the one provider that prices its kind."""
         if item.role:
             return self.roles.get(item.role)
         sellers = [
             name for name, each in self.providers.items() if any(p.kind == item.kind for p in each.prices)
         ]
-        return Role(provider=sellers[0]) if len(sellers) == 1 else None
+        return ModelRole(provider=sellers[0]) if len(sellers) == 1 else None
 
 
 def parse_config(data: bytes, name: str = CONFIG_FILE) -> Loaded[Config]:

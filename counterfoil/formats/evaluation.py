@@ -7,9 +7,10 @@ from pydantic import Field, StringConstraints, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from counterfoil.documents.document import Document, FormatOne, InnerPath, Name
-from counterfoil.documents.text_forms import Form
-from counterfoil.formats.checks import on_files, on_items, on_purchases, on_steps
+from counterfoil.documents.text_forms import TextFormat
+from counterfoil.formats.checks import files, items, steps
 from counterfoil.formats.checks.plugins import PluginCall
+from counterfoil.formats.checks.purchases import PurchasesCheck, RefusedCheck, UsageCheck
 from counterfoil.formats.config import Config
 from counterfoil.formats.rubric import Phrase
 from counterfoil.providers.pricing import Amount
@@ -37,7 +38,7 @@ class Output(Document):
 
     kind: OutputKind | None = None
     """Unset: as the extension of `file` says."""
-    file: on_files.OneFile | None = None
+    file: files.OneFile | None = None
     """Unset: the one file of its kind that the agent left, or else its only purchase of that kind."""
 
     @model_validator(mode="after")
@@ -53,31 +54,31 @@ class Output(Document):
         return self.kind or medium_of_file(self.file or "") or "text"
 
 
-class OutputMedia(on_items.MediaCheck):
+class OutputMedia(items.MediaCheck):
     """The output decodes, and measures as stated."""
 
     item: SkipJsonSchema[str] = ""
 
 
-class OutputFile(on_files.FileCheck):
+class OutputFile(files.FileCheck):
     """The file was delivered and is not empty. Without `path`, it is the output's."""
 
     path: InnerPath = ""
 
 
-class OutputJson(on_files.JsonCheck):
+class OutputJson(files.JsonCheck):
     """Values in a delivered JSON file. Without `path`, it is the output's."""
 
-    path: on_files.OneFile = ""
+    path: files.OneFile = ""
 
 
-class OutputLog(on_files.LogCheck):
+class OutputLog(files.LogCheck):
     """Counts the matching lines of a file. Without `path`, it is the output's."""
 
     path: InnerPath = ""
 
 
-class OutputNumber(on_files.NumberCheck):
+class OutputNumber(files.NumberCheck):
     """The numbers that follow a pattern in a file. Without `path`, it is the output's."""
 
     path: InnerPath = ""
@@ -94,10 +95,10 @@ class OpenCheck(Document):
     json_: OutputJson | None = Field(None, alias="json")
     log: OutputLog | None = None
     number: OutputNumber | None = None
-    said: on_steps.SaidCheck | None = None
-    purchases: on_purchases.PurchasesCheck | None = None
-    refused: on_purchases.RefusedCheck | None = None
-    usage: on_purchases.UsageCheck | None = None
+    said: steps.SaidCheck | None = None
+    purchases: PurchasesCheck | None = None
+    refused: RefusedCheck | None = None
+    usage: UsageCheck | None = None
     plugin: PluginCall | None = None
 
     @model_validator(mode="before")
@@ -133,7 +134,7 @@ class OpenCheck(Document):
 class Task(Document):
     """What the agent is given. A sample fills in each {{column}}."""
 
-    prompt: Annotated[str, Form(r"\S", "text that is not blank")] = "{{prompt}}"
+    prompt: Annotated[str, TextFormat(r"\S", "text that is not blank")] = "{{prompt}}"
     inputs: dict[Name, Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]] = Field(
         default_factory=dict
     )

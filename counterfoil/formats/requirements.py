@@ -9,7 +9,7 @@ from pydantic import AfterValidator, Field
 
 from counterfoil.artifacts.trees import Files
 from counterfoil.documents.document import Document, InnerPath, Name, load_document
-from counterfoil.documents.text_forms import Form
+from counterfoil.documents.text_forms import TextFormat
 from counterfoil.errors import InputError
 from counterfoil.formats.truth import TRUTH_FILE, Digest, Truth, Words
 from counterfoil.providers.config import Command
@@ -36,25 +36,26 @@ class NeededSkill(Need):
     """Every agent must have a skill whose folder has this name."""
 
 
-class Import(Need):
+class NeededImport(Need):
     module: Annotated[
-        str, Form(r"^[A-Za-z_]\w*(\.[A-Za-z_]\w*)*$", "a Python module's name, such as PIL.Image")
+        str, TextFormat(r"^[A-Za-z_]\w*(\.[A-Za-z_]\w*)*$", "a Python module's name, such as PIL.Image")
     ]
 
 
-class Program(Need):
+class NeededProgram(Need):
     command: Command
     """It must end with status 0, such as [ffmpeg, -version]."""
 
 
-class Decoding(Need):
+class NeededDecoding(Need):
     file: InnerPath
     with_: Literal["pillow", "av", "ffmpeg"] = Field(alias="with")
 
 
-class Asset(Need):
+class NeededAsset(Need):
     url: Annotated[
-        str, Form(r"^https?://[A-Za-z0-9_.-]+(:[0-9]{1,5})?(/[!-~]*)?$", "a URL like http://host:port/path")
+        str,
+        TextFormat(r"^https?://[A-Za-z0-9_.-]+(:[0-9]{1,5})?(/[!-~]*)?$", "a URL like http://host:port/path"),
     ]
     """It must answer a GET, so its host must be among each agent's `allow_hosts`."""
 
@@ -80,10 +81,10 @@ class Requirements(Document):
     """`requires` in a suite's file."""
 
     skills: list[NeededSkill] = Field(default_factory=list)
-    imports: list[Import] = Field(default_factory=list)
-    programs: list[Program] = Field(default_factory=list)
-    decoding: list[Decoding] = Field(default_factory=list)
-    assets: list[Asset] = Field(default_factory=list)
+    imports: list[NeededImport] = Field(default_factory=list)
+    programs: list[NeededProgram] = Field(default_factory=list)
+    decoding: list[NeededDecoding] = Field(default_factory=list)
+    assets: list[NeededAsset] = Field(default_factory=list)
     """These five are tried where each agent runs."""
     inputs: list[Fixture] = Field(default_factory=list)
     """Every entry that matches a file applies to it. Of two values for one field, the later stands."""

@@ -1,17 +1,13 @@
-"""The reviewers and the webhook of counterfoil.yaml, and who answers for what."""
+"""The reviewers and the webhook of counterfoil.yaml."""
 
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from typing import Annotated, Self, get_args
 
 from pydantic import Field, model_validator
 
 from counterfoil.documents.document import Document, Name, Value
-from counterfoil.documents.text_forms import Form
-from counterfoil.formats.rubric import Coverage, Rubric, medium_of
+from counterfoil.documents.text_forms import TextFormat
+from counterfoil.formats.rubric import Coverage
 from counterfoil.providers.config import Command, VariableName
-from counterfoil.v1 import review_pb2
 
 URL_PATTERN = r"^https?://[^/@\s]+(/\S*)?$"
 
@@ -39,7 +35,7 @@ class Reviewer(Document):
     """For one try at one review."""
 
     @model_validator(mode="after")
-    def _is_one_thing(self) -> Self:
+    def _has_one_kind(self) -> Self:
         if (self.command is None) == (self.model is None):
             raise ValueError("give either `command` or `model`. A person needs no entry")
         if (self.model is None) != (self.provider is None):
@@ -60,7 +56,7 @@ class Reviewer(Document):
 class Webhook(Document):
     """Told once of each review that starts to wait for a person."""
 
-    url: Annotated[str, Form(URL_PATTERN, "a URL like http://host:port/path")] | None = None
+    url: Annotated[str, TextFormat(URL_PATTERN, "a URL like http://host:port/path")] | None = None
     """For a URL that is itself a secret, give `url_env`, which keeps it out of this file."""
     url_env: VariableName | None = None
     """The variable that holds the URL."""
@@ -72,63 +68,3 @@ class Webhook(Document):
         if (self.url is None) == (self.url_env is None):
             raise ValueError("give either `url` or `url_env`")
         return self
-
-
-def eligible(
-    reviewers: Iterable[review_pb2.Reviewer], rubric_id: str, author_identity: str
-) -> list[review_pb2.Reviewer]:
-    """Those that answer for the rubric and are not the author, in order."""
-    return [
-        each
-        for each in reviewers
-        if any(fnmatchcase(rubric_id, pattern) for pattern in each.rubrics)
-        and author_identity not in (each.identity, *each.twins)
-    ]
-
-
-def can_approve(reviewer: review_pb2.Reviewer, needs: Collection[str]) -> bool:
-    return reviewer.stand_in or set(needs) <= set(reviewer.perceives)
-
-
-def can_reject(reviewer: review_pb2.Reviewer, needs: Collection[str]) -> bool:
-    """Whoever sees images can be shown a video's still frames."""
-    by_stills = {"video_played"} if "image_seen" in reviewer.perceives else set()
-    return can_approve(reviewer, set(needs) - by_stills)
-
-
-@dataclass(frozen=True)
-class Route:
-    """Who will answer one review, if none of them fails or rejects."""
-
-    # In the order in which they are asked.
-    reviewers: list[review_pb2.Reviewer]
-    # The criteria that none of them can find met, each with what must be perceived for it.
-    left: Mapping[str, Collection[str]]
-
-    @property
-    def needs_person(self) -> bool:
-        return bool(self.left)
-
-    @property
-    def stand_in(self) -> bool:
-        return any(each.stand_in for each in self.reviewers)
-
-
-def route_through(reviewers: Iterable[review_pb2.Reviewer], needs: Mapping[str, Collection[str]]) -> Route:
-    asked = []
-    for reviewer in reviewers:
-        if any(can_reject(reviewer, each) for each in needs.values()):
-            asked.append(reviewer)
-            needs = {name: each for name, each in needs.items() if not can_approve(reviewer, each)}
-    return Route(asked, needs)
-
-
-def route(
-    reviewers: Iterable[review_pb2.Reviewer],
-    rubric_id: str,
-    rubric: Rubric,
-    kind: str,
-    author_identity: str = "",
-) -> Route:
-    """Before there are any bytes, so a video is taken to have sound. `kind` is the item's, or "plan"."""
-    return route_through(eligible(reviewers, rubric_id, author_identity), rubric.needs(medium_of(kind)))

@@ -6,31 +6,33 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, PositiveFloat, PositiveInt, StringConstraints, model_validator
 
 from counterfoil.documents.document import Document, Name
-from counterfoil.documents.text_forms import Form
+from counterfoil.documents.text_forms import TextFormat
 
 Coverage = Literal["text_read", "image_seen", "video_played", "audio_heard"]
 Medium = Literal["text", "image", "video"]
 
 MAX_NOTE = 2000
 # What it is to have taken in the whole of each medium, apart from its sound.
-WHOLE: dict[str, Coverage] = {"text": "text_read", "image": "image_seen", "video": "video_played"}
+FULL_COVERAGE: dict[str, Coverage] = {"text": "text_read", "image": "image_seen", "video": "video_played"}
 # Still frames of a video. They can reject it, and never approve it.
 FRAMES_SEEN = "frames_seen"
 
 Phrase = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 
-_OF_PICTURES = {"width", "height", "min_width", "min_height", "aspect", "white_background"}
-_OF_VIDEOS = {"seconds", "min_seconds", "max_seconds", "frame_rate", "min_frame_rate", "audio"}
+_PICTURE_MEASURES = {"width", "height", "min_width", "min_height", "aspect", "white_background"}
+_VIDEO_MEASURES = {"seconds", "min_seconds", "max_seconds", "frame_rate", "min_frame_rate", "audio"}
 _MEASURABLE: dict[Medium, set[str]] = {
     "text": {"contains", "lacks"},
-    "image": _OF_PICTURES,
-    "video": _OF_PICTURES | _OF_VIDEOS | {"first_frame_like", "last_frame_like"},
+    "image": _PICTURE_MEASURES,
+    "video": _PICTURE_MEASURES | _VIDEO_MEASURES | {"first_frame_like", "last_frame_like"},
 }
 
 
 def medium_of(kind: str) -> Medium:
     """`kind` is an item's, or "plan"."""
-    return "image" if kind == "image" else "video" if kind == "video" else "text"
+    if kind == "image":
+        return "image"
+    return "video" if kind == "video" else "text"
 
 
 class Measures(Document):
@@ -42,7 +44,10 @@ class Measures(Document):
     min_height: PositiveInt | None = None
     aspect: (
         Annotated[
-            str, Form(r"^[1-9]\d{0,4}(\.\d{1,3})?:[1-9]\d{0,4}(\.\d{1,3})?$", "width to height, such as 16:9")
+            str,
+            TextFormat(
+                r"^[1-9]\d{0,4}(\.\d{1,3})?:[1-9]\d{0,4}(\.\d{1,3})?$", "width to height, such as 16:9"
+            ),
         ]
         | None
     ) = None
@@ -92,7 +97,7 @@ class Criterion(Document):
     """What code decides from the real bytes. It can reject, and never approves."""
 
     @model_validator(mode="after")
-    def _is_one_thing(self) -> Self:
+    def _has_one_kind(self) -> Self:
         if (self.judged is None) == (self.measured is None):
             raise ValueError("give either `judged` or `measured`")
         if self.measured and self.needs:
@@ -118,7 +123,7 @@ class Rubric(Document):
 
     def needs(self, medium: Medium, *, audible: bool = True) -> dict[str, set[Coverage]]:
         """For each judged criterion. Whatever the rubric says, somebody must take in the whole medium."""
-        whole, sound = WHOLE[medium], medium == "video"
+        whole, sound = FULL_COVERAGE[medium], medium == "video"
         found: dict[str, set[Coverage]] = {}
         for name, criterion in self.criteria.items():
             if criterion.judged and (said := criterion.needs or self.cover):
@@ -129,7 +134,7 @@ class Rubric(Document):
             return found
         return {name: each | {whole} for name, each in found.items()}
 
-    def misfit(self, kind: str, uses: Collection[str]) -> str | None:
+    def mismatch(self, kind: str, uses: Collection[str]) -> str | None:
         """Why it cannot be held against a "plan", or an output of this kind that is made from `uses`."""
         what = "a plan" if kind == "plan" else f"an item of kind {kind}"
         for name, measures in self.measured.items():

@@ -17,32 +17,32 @@ from counterfoil.providers.profile import Profile
 
 
 @dataclass(frozen=True)
-class Form:
+class FileFormat:
     model: type[BaseModel]
     # Where such files are, from the project's folder.
     pattern: str
 
 
-FORMS = {
-    "counterfoil": Form(Config, CONFIG_FILE),
+FILE_FORMATS = {
+    "counterfoil": FileFormat(Config, CONFIG_FILE),
     # It may have any name. This is the one that `init --eval` gives it.
-    "evaluation": Form(Evaluation, "ads.yaml"),
-    "suite": Form(Suite, "suites/*.yaml"),
-    "case": Form(Case, "cases/*/case.yaml"),
-    "judge": Form(Expectations, "cases/*/judge.yaml"),
-    "rubric": Form(Rubric, "rubrics/*.yaml"),
-    "truth": Form(Truth, f"**/{TRUTH_FILE}"),
-    "profile": Form(Profile, "profiles/*.yaml"),
+    "evaluation": FileFormat(Evaluation, "ads.yaml"),
+    "suite": FileFormat(Suite, "suites/*.yaml"),
+    "case": FileFormat(Case, "cases/*/case.yaml"),
+    "judge": FileFormat(Expectations, "cases/*/judge.yaml"),
+    "rubric": FileFormat(Rubric, "rubrics/*.yaml"),
+    "truth": FileFormat(Truth, f"**/{TRUTH_FILE}"),
+    "profile": FileFormat(Profile, "profiles/*.yaml"),
 }
 
 
-def _as_people_type(schema: Any) -> Any:
+def _widen_for_yaml(schema: Any) -> Any:
     """A text field takes `1.10` or `true` unquoted, and a section may have all its lines commented out."""
     if isinstance(schema, list):
-        return [_as_people_type(each) for each in schema]
+        return [_widen_for_yaml(each) for each in schema]
     if not isinstance(schema, dict):
         return schema
-    widened = {name: _as_people_type(value) for name, value in schema.items()}
+    widened = {name: _widen_for_yaml(value) for name, value in schema.items()}
     if schema.get("type") == "string" and not {"enum", "const"} & set(schema):
         widened["type"] = ["string", "number", "boolean"]
     elif schema.get("type") == "array" or (schema.get("type") == "object" and "properties" not in schema):
@@ -51,9 +51,9 @@ def _as_people_type(schema: Any) -> Any:
 
 
 def schema_of(name: str) -> dict[str, Any]:
-    form = FORMS[name]
+    file_format = FILE_FORMATS[name]
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
-        **_as_people_type(form.model.model_json_schema()),
-        "title": f"Counterfoil: {form.pattern}",
+        **_widen_for_yaml(file_format.model.model_json_schema()),
+        "title": f"Counterfoil: {file_format.pattern}",
     }

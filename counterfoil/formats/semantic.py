@@ -57,7 +57,7 @@ class SemanticJudge(Document):
     """For one trial."""
 
     @model_validator(mode="after")
-    def _is_one_thing(self) -> Self:
+    def _has_one_kind(self) -> Self:
         if self.acp and (self.model or "provider" in self.model_fields_set):
             raise ValueError("give either `acp`, or `provider` with `model`")
         if (self.model is None) != (self.provider == "heuristic"):
@@ -70,4 +70,6 @@ class SemanticJudge(Document):
 
     @property
     def kind(self) -> Literal["heuristic", "model", "acp"]:
-        return "acp" if self.acp else "model" if self.model else "heuristic"
+        if self.acp:
+            return "acp"
+        return "model" if self.model else "heuristic"

@@ -1,19 +1,12 @@
 """A service that comes with a suite, such as a source of logs."""
 
-import os
 import re
-from collections.abc import Iterator, Mapping
-from pathlib import Path, PurePosixPath
 from typing import Annotated
 
-from pydantic import AfterValidator, ConfigDict, Field
+from pydantic import AfterValidator
 
-from counterfoil.artifacts.trees import Folder, place_inside
-from counterfoil.documents.document import Document, InnerPath, load_document
-from counterfoil.errors import CounterfoilError, InputError
+from counterfoil.documents.document import Document, InnerPath
 from counterfoil.providers.config import Command
-
-_MOST_FILES = 10_000
 
 
 def _service_name(text: str) -> str:
@@ -25,7 +18,7 @@ def _service_name(text: str) -> str:
 ServiceName = Annotated[str, AfterValidator(_service_name)]
 
 
-class Service(Document):
+class SuiteService(Document):
     command: Command
     """Started for the run, it prints its URL. Agents reach it through the proxy, which logs what they ask."""
     files: list[InnerPath] | None = None
@@ -39,66 +32,3 @@ def host_of_service(name: str) -> str:
 
 def variable_of_service(name: str) -> str:
     return f"COUNTERFOIL_SERVICE_{name.upper().replace('-', '_')}"
-
-
-def _is_installed_or_private(name: str) -> bool:
-    return name.startswith(".") or name in ("__pycache__", "node_modules")
-
-
-def _is_own_file(word: str, root: Path) -> bool:
-    try:
-        is_file = os.path.isfile(place_inside(root, word))  # noqa: PTH113 - no error for too long a name
-    except InputError:
-        return False
-    return is_file and not any(map(_is_installed_or_private, PurePosixPath(word).parts))
-
-
-def places_of(service: Service, root: Path) -> list[str]:
-    """The files and folders of the project that are the service's own. No agent sees them."""
-    named = [PurePosixPath(word) for word in service.command if _is_own_file(word, root)]
-    if service.files is None:
-        return [str(path.parent if path.parent.parts else path) for path in named]
-    return [*map(str, named), *(path.rstrip("/") for path in service.files)]
-
-
-class _ServicesOnly(Document):
-    services: dict[str, Service] = Field(default_factory=dict)
-
-    model_config = ConfigDict(extra="ignore")
-
-
-def service_places_in(root: Path) -> Iterator[Path]:
-    """Those of all the project's suites."""
-    for path in root.glob("suites/*.yaml"):
-        try:
-            suite = load_document(_ServicesOnly, Folder(root), f"suites/{path.name}").value
-        except CounterfoilError:
-            # Such a suite cannot run, and `validate` says why. It must not stop the others.
-            continue
-        yield from (root / place for service in suite.services.values() for place in places_of(service, root))
-
-
-def _files_under(place: str, root: Path) -> Iterator[str]:
-    top = place_inside(root, place)
-    if top.is_file():
-        yield place
-    for folder, folders, files in os.walk(top):
-        folders[:] = [name for name in folders if not _is_installed_or_private(name)]
-        own = (name for name in files if not _is_installed_or_private(name))
-        yield from (Path(folder, name).relative_to(root).as_posix() for name in own)
-
-
-def files_of(services: Mapping[str, Service], root: Path) -> list[str]:
-    """Every file that the services are made of, by its path in the project."""
-    found: set[str] = set()
-    for name, service in services.items():
-        script = service.command[1] if len(service.command) > 1 else ""
-        wanted = [script] if script.endswith((".py", ".js", ".mjs", ".ts", ".sh")) else []
-        for path in (*wanted, *(service.files or ())):
-            if not (root / path).exists():
-                raise InputError(f"Service {name!r} needs {path}, which is not in {root}. Correct the suite.")
-        for path in (path for place in places_of(service, root) for path in _files_under(place, root)):
-            found.add(path)
-            if len(found) > _MOST_FILES:
-                raise InputError(f"Service {name!r} has over {_MOST_FILES:,} files. Name its own in `files`.")
-    return sorted(found)

@@ -7,7 +7,7 @@ from pydantic import Field
 from counterfoil.documents.document import Document, FormatOne, Kind, Name
 from counterfoil.formats.case import ItemAddress
 from counterfoil.formats.requirements import Requirements
-from counterfoil.formats.services import Service, ServiceName
+from counterfoil.formats.services import ServiceName, SuiteService
 
 
 class Budget(Document):
@@ -73,7 +73,7 @@ class Suite(Document):
     stalled_turns: int = Field(2, ge=1)
     """How many turns in a row may move nothing forward."""
     requires: Requirements = Requirements()
-    services: dict[ServiceName, Service] = Field(default_factory=dict)
+    services: dict[ServiceName, SuiteService] = Field(default_factory=dict)
     interrupt: Interrupt | None = None
     not_leaks: list[str] = Field(default_factory=list)
     """Texts in ids, paths or prompts that look like a ticket, a fix version or an answer, and are none."""

@@ -6,45 +6,45 @@ from typing import Annotated, Literal, Self
 from pydantic import AwareDatetime, Field, StringConstraints, model_validator
 
 from counterfoil.documents.document import Document, FormatOne, InnerPath, Name
-from counterfoil.documents.text_forms import Form
+from counterfoil.documents.text_forms import TextFormat
 from counterfoil.identity import digest_of_json
 
 TRUTH_FILE = "truth.yaml"
 
-Digest = Annotated[str, Form(r"^sha256:[0-9a-f]{64}$", "sha256: and 64 lower-case hexadecimal digits")]
+Digest = Annotated[str, TextFormat(r"^sha256:[0-9a-f]{64}$", "sha256: and 64 lower-case hexadecimal digits")]
 Words = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 
 
-class Span(Document):
+class TruthSpan(Document):
     """Counted from the start of the whole clip."""
 
     start: float = Field(ge=0)
     end: float
 
     @model_validator(mode="after")
-    def _runs_forward(self) -> Self:
+    def _ends_after_start(self) -> Self:
         if self.end <= self.start:
             raise ValueError("`end` must be after `start`")
         return self
 
 
-class Event(Span):
+class TruthEvent(TruthSpan):
     what: Words
     keywords: list[Words] = Field(default_factory=list)
     """A description that has any of these is of this event. Unset: the event's id."""
 
 
-class Speech(Span):
+class Speech(TruthSpan):
     text: Words
     uncertain: bool = False
     """It cannot be made out for sure, so nobody is marked down for hearing it otherwise."""
 
 
-class Subtitle(Span):
+class Subtitle(TruthSpan):
     text: Words
 
 
-class Music(Span):
+class Music(TruthSpan):
     what: str = ""
 
 
@@ -54,14 +54,14 @@ class Clip(Document):
     sha256: Digest
 
 
-class Segment(Span):
+class Segment(TruthSpan):
     """A part of the clip. Its `start` is the offset to add to a time within it."""
 
     cut: Clip | None = None
     """The part as a file of its own, if a case is given it so."""
 
 
-class Receipt(Document):
+class TruthReview(Document):
     """Someone other than the author has held the pack against the clip."""
 
     by: Words
@@ -76,20 +76,20 @@ class Truth(Document):
     format: FormatOne
     author: Words
     clip: Clip
-    events: dict[Name, Event]
+    events: dict[Name, TruthEvent]
     transcript: list[Speech]
     """What is spoken. `[]` says that nothing is, whatever else can be heard."""
     subtitles: list[Subtitle]
     """What is written on the picture."""
     music: list[Music]
     segments: dict[Name, Segment] = Field(default_factory=dict)
-    review: Receipt | None = None
+    review: TruthReview | None = None
 
     @property
     def content_digest(self) -> str:
         return digest_of_json(self.model_dump(mode="json", exclude={"review"}, exclude_defaults=True))
 
-    def spans(self) -> Iterator[tuple[str, Span]]:
+    def spans(self) -> Iterator[tuple[str, TruthSpan]]:
         """Each, after its place in the file."""
         yield from ((f"events.{name}", span) for name, span in self.events.items())
         yield from ((f"segments.{name}", span) for name, span in self.segments.items())

@@ -11,7 +11,7 @@ import grpc
 
 from counterfoil.embedded.upstream import started_upstream
 from counterfoil.errors import InputError
-from counterfoil.formats.services import Service
+from counterfoil.formats.services import SuiteService
 from counterfoil.identity import digest_of_json, random_id, short
 from counterfoil.project.suite_services import started_services
 from counterfoil.providers.config import Provider
@@ -151,7 +151,7 @@ def bound(
     keys: Mapping[str, str],
     on_trouble: Listener,
     on_notice: Listener | None = None,
-    services: Mapping[str, Service] | None = None,
+    services: Mapping[str, SuiteService] | None = None,
     secrets: Sequence[str] = (),
 ) -> Iterator[Binding]:
     """`on_notice` hears of each refusal, adoption and unknown outcome as it happens."""

@@ -12,16 +12,16 @@ from counterfoil.documents.document import Loaded, validate_document
 from counterfoil.documents.yaml_nodes import Location
 from counterfoil.errors import InputError
 from counterfoil.formats.config import Config, check_references
-from counterfoil.formats.datasets import Template
 from counterfoil.formats.evaluation import EVALUATION_SUFFIXES
-from counterfoil.formats.expectations import load_expectations
-from counterfoil.formats.open_cases import EvaluationFile, fill_agent, fillable_of
-from counterfoil.formats.provider_setup import resolve_setup
-from counterfoil.formats.registry import Registry, evaluation_registry
 from counterfoil.home import CONFIG_FILE, Home, nearest_project
 from counterfoil.project.load import LocalSuite, Project, stored_config
+from counterfoil.project.provider_setup import resolve_setup
 from counterfoil.providers.patterns import matches
 from counterfoil.providers.profile import builtin_profiles
+from counterfoil.suites.datasets.templates import Template
+from counterfoil.suites.expectations import load_expectations
+from counterfoil.suites.open_cases import EvaluationFile, fill_agent, fillable_of
+from counterfoil.suites.registry import Registry, evaluation_registry
 from counterfoil.v1.run_pb2 import RunSpec
 
 

@@ -10,28 +10,30 @@ from counterfoil.documents.yaml_nodes import Location, write_yaml
 from counterfoil.errors import InputError
 from counterfoil.formats import requirements, services
 from counterfoil.formats.config import Config, parse_config
-from counterfoil.formats.expectations import Expectations, load_expectations
-from counterfoil.formats.leaks import check_leaks
-from counterfoil.formats.provider_setup import resolve_setup
-from counterfoil.formats.registry import Registry, load_registry
+from counterfoil.formats.expectations import Expectations
 from counterfoil.formats.suite import Suite
-from counterfoil.formats.workspace import is_hosts_own
+from counterfoil.formats.workspace import is_reserved_path
 from counterfoil.home import CONFIG_FILE, Home, project_of
 from counterfoil.project.agent_secrets import check_no_keys, real_keys
+from counterfoil.project.answer_leaks import check_leaks
 from counterfoil.project.binding import Providers
 from counterfoil.project.isolation import check_mounts
 from counterfoil.project.key_leaks import REMOVE_IT, holds_key, refuse_keys_in, refuse_keys_shown_to
+from counterfoil.project.provider_setup import resolve_setup
 from counterfoil.project.skills import Skills
 from counterfoil.providers.setup import Setup
 from counterfoil.runner.commands import is_runnable
 from counterfoil.runner.programs import builtin_agent_settings
 from counterfoil.runner.sandbox.hidden import HiddenPaths
+from counterfoil.suites.expectations import load_expectations
+from counterfoil.suites.registry import Registry, load_registry
+from counterfoil.suites.service_files import service_files
 
 
 def _check_deliverables(registry: Registry) -> None:
     for case in registry.cases.values():
         for index, path in enumerate(case.value.deliver):
-            if is_hosts_own(path):
+            if is_reserved_path(path):
                 cause = f"{path} is the host's in every workspace, so no agent could deliver it. Rename it."
                 raise case.error(("deliver", index), cause)
 
@@ -107,7 +109,7 @@ class Project:
             check_leaks(registry, case_id, each.value)
         for path in requirements.files_of(files, registry.suite.requires, registry.cases):
             files.ref(path)
-        for path in services.files_of(registry.suite.services, self.root):
+        for path in service_files(registry.suite.services, self.root):
             files.ref(path)
         registry.check_roles(self.config, list(registry.cases))
         suite = LocalSuite(registry, files, expected)
@@ -124,7 +126,7 @@ class Project:
             if holds_key(str(sample.fields), keys.values()):
                 raise InputError(f"{sample.place}: this row holds a provider's key. {REMOVE_IT}")
 
-    def services_of(self, suite_id: str) -> dict[str, services.Service]:
+    def services_of(self, suite_id: str) -> dict[str, services.SuiteService]:
         if self.private_files:
             return {}
         return load_document(Suite, Folder(self.root), f"suites/{suite_id}.yaml").value.services

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from counterfoil.formats.open_cases import OpenCase, fill_agent
-from counterfoil.formats.registry import Registry
 from counterfoil.identity import canonical_json
 from counterfoil.money import to_micros
 from counterfoil.project.evaluation import agent_template
 from counterfoil.project.load import Project
 from counterfoil.rpc.connection import Connection
+from counterfoil.suites.open_cases import OpenCase, fill_agent
+from counterfoil.suites.registry import Registry
 from counterfoil.v1.submitter_pb2 import GenerateRequest
 
 

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
 
-from counterfoil.formats.reviewers import route
 from counterfoil.project.load import LocalSuite
+from counterfoil.suites.review_routing import route
 from counterfoil.v1.run_pb2 import RunSpec
 
 

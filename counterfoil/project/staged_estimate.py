@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from counterfoil.errors import InputError
-from counterfoil.formats.registry import Registry
 from counterfoil.money import format_amount
 from counterfoil.project.load import Project
+from counterfoil.suites.registry import Registry
 from counterfoil.v1.dispatcher_pb2 import LanePreview
 from counterfoil.v1.ledger_pb2 import Account, Balance
 
@@ -57,7 +57,7 @@ def planned_purchases(project: Project, registry: Registry, case_ids: list[str])
         role = project.config.role_of(item)
         assert role is not None
         try:
-            cost = project.setup.greatest_cost(role.provider, role.model, item.kind, item.spelled_params)
+            cost = project.setup.greatest_cost(role.provider, role.model, item.kind, item.params_as_text)
         except InputError as error:
             raise registry.cases[case_id].error(("items", item_id), str(error)) from None
         found.append(PlannedPurchase(case_id, item_id, role.provider, item.kind, role.model or "any", cost))

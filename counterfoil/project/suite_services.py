@@ -8,19 +8,20 @@ from pathlib import Path
 
 from counterfoil.artifacts.trees import place_inside
 from counterfoil.embedded.upstream import started_upstream
-from counterfoil.formats.services import Service, files_of
+from counterfoil.formats.services import SuiteService
 from counterfoil.home import Home, private_folder
 from counterfoil.runner.commands import resolve
 from counterfoil.runner.environment import basic_environment
+from counterfoil.suites.service_files import service_files
 from counterfoil.v1.submitter_pb2 import ServiceUpstream
 
 
 @contextmanager
-def _started(name: str, service: Service, project: Path, home: Home) -> Iterator[str]:
+def _started(name: str, service: SuiteService, project: Path, home: Home) -> Iterator[str]:
     """It runs in a copy of its files, so that it can use only what was frozen, and can change none of it."""
     with tempfile.TemporaryDirectory(dir=private_folder(), prefix="service-") as scratch:
         copy = Path(scratch)
-        paths = files_of({name: service}, project)
+        paths = service_files({name: service}, project)
         for path in paths:
             (copy / path).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(place_inside(project, path), copy / path)
@@ -33,7 +34,7 @@ def _started(name: str, service: Service, project: Path, home: Home) -> Iterator
 
 @contextmanager
 def started_services(
-    services: Mapping[str, Service], project: Path, home: Home
+    services: Mapping[str, SuiteService], project: Path, home: Home
 ) -> Iterator[list[ServiceUpstream]]:
     with ExitStack() as stack:
         yield [

@@ -6,7 +6,7 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from counterfoil.documents.document import Document
-from counterfoil.documents.text_forms import Form
+from counterfoil.documents.text_forms import TextFormat
 from counterfoil.providers.model_prices import AnyPrice
 from counterfoil.providers.model_routes import AssumedTokens
 from counterfoil.providers.patterns import HostPattern
@@ -41,7 +41,8 @@ class Provider(Document):
     base_url: Annotated[str, AfterValidator(_base_url)] | None = None
     """For `openai-compatible`: what comes before /chat/completions."""
     upstream: (
-        Annotated[str, Form(r"^https?://[^/@\s]+(/[^?#\s]*)?$", "a URL like http://host:port/path")] | None
+        Annotated[str, TextFormat(r"^https?://[^/@\s]+(/[^?#\s]*)?$", "a URL like http://host:port/path")]
+        | None
     ) = None
     """All of the profile's hosts go here: a gateway, or a test server."""
     command: Command | None = None

@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import Field, JsonValue, ValidationError
 
 from counterfoil.documents.document import MAX_FILE_BYTES, Document
-from counterfoil.documents.text_forms import Form
+from counterfoil.documents.text_forms import TextFormat
 from counterfoil.errors import InputError
 
 # `{"$input": name}` stands where an input goes.
@@ -14,7 +14,7 @@ INPUT = "$input"
 
 
 class Plan(Document):
-    route: Annotated[str, Field(max_length=1000), Form(r"^[^\s?#]+$", "a path with no spaces, ? or #")]
+    route: Annotated[str, Field(max_length=1000), TextFormat(r"^[^\s?#]+$", "a path with no spaces, ? or #")]
     """Such as `images/edits` for OpenAI, or the model's path for fal."""
     body: dict[str, JsonValue]
 

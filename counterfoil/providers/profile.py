@@ -8,7 +8,7 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from counterfoil.documents.document import Document, FormatOne, Kind, parse_document
-from counterfoil.documents.text_forms import Form
+from counterfoil.documents.text_forms import TextFormat
 from counterfoil.providers.config import VariableName
 from counterfoil.providers.generate import RequestTemplate
 from counterfoil.providers.model_routes import ModelRoute
@@ -23,8 +23,10 @@ class Auth(Document):
     """The variable in which the provider's SDK looks for its key."""
     other_key_envs: list[VariableName] = Field(default_factory=list)
     """Other variables that can hold the key. A guarded program does not inherit them."""
-    header: Annotated[str, Form(r"^[A-Za-z0-9-]+$", "a header's name, such as X-Api-Key")] = "Authorization"
-    scheme: Annotated[str, Form(r"^[A-Za-z0-9-]*$", "one word, such as Bearer")] = ""
+    header: Annotated[str, TextFormat(r"^[A-Za-z0-9-]+$", "a header's name, such as X-Api-Key")] = (
+        "Authorization"
+    )
+    scheme: Annotated[str, TextFormat(r"^[A-Za-z0-9-]*$", "one word, such as Bearer")] = ""
     """The word before the key, such as Bearer."""
     other_headers: list[str] = Field(default_factory=list)
     query: str | None = None
@@ -61,7 +63,8 @@ class Profile(Document):
     auth: Auth | None = None
     """Absent for an API that takes no key."""
     origin: (
-        Annotated[str, Form(r"^https?://[^/@?#\s]+$", "a URL like https://host:port, with no path")] | None
+        Annotated[str, TextFormat(r"^https?://[^/@?#\s]+$", "a URL like https://host:port, with no path")]
+        | None
     ) = None
     """Where requests go, if not to the host that they name, over HTTPS."""
     placeholder_envs: list[VariableName] = Field(default_factory=list)

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from counterfoil.documents.document import Document, Kind, Value
-from counterfoil.documents.text_forms import Form
+from counterfoil.documents.text_forms import TextFormat
 from counterfoil.providers.lookup import Lookup
 from counterfoil.providers.patterns import HostPattern, PathTemplate, places_in
 from counterfoil.providers.selectors import Selectors, Sources, Texts
@@ -78,7 +78,7 @@ class Task(Document):
 class Idempotency(Document):
     """The provider's promise that requests with one id are one purchase."""
 
-    header: Annotated[str, Form(r"^[A-Za-z0-9-]+$", "a header's name, such as X-Api-Key")]
+    header: Annotated[str, TextFormat(r"^[A-Za-z0-9-]+$", "a header's name, such as X-Api-Key")]
     verified: str = Field(min_length=1)
     """Who checked that promise, when and how."""
 

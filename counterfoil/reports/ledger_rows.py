@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from counterfoil.formats.decisions import WITHDRAWN_BY_USER
 from counterfoil.identity import record_to_dict
 from counterfoil.money import format_amount
 from counterfoil.reports.submissions import refusal_json, submission_json
 from counterfoil.rpc import ledger
 from counterfoil.rpc.connection import Connection
 from counterfoil.v1 import ledger_pb2 as pb
+from counterfoil.v1.decisions import WITHDRAWN_BY_USER
 from counterfoil.v1.names import name_of
 from counterfoil.v1.purchase_pb2 import ModelCall, Refusal, Submission, SubmissionState, TokenUsage
 

@@ -17,7 +17,6 @@ from google.protobuf.message import Message
 
 from counterfoil.artifacts.trees import place_inside
 from counterfoil.errors import InputError
-from counterfoil.formats.scores import blended_score
 from counterfoil.formats.semantic import CONTEXT_FILE, PACKET_FILE, SHADOW_FOLDER, shadow_folder
 from counterfoil.identity import Record, derived_id, digest_of_bytes, digest_of_file, digest_of_record, short
 from counterfoil.reports import layout
@@ -33,6 +32,7 @@ from counterfoil.reports.gate import Policy, decide
 from counterfoil.reports.layout import EVIDENCE, MANIFEST, READINESS, BrokenRecord, RunFiles
 from counterfoil.reports.views import json_report, written_by
 from counterfoil.reports.writer import FORMATS
+from counterfoil.scores import blended_score
 from counterfoil.v1.artifacts_pb2 import ArtifactRef
 from counterfoil.v1.comparison_pb2 import Gate, Rejudgment
 from counterfoil.v1.judge_pb2 import Judgment, SemanticPacket

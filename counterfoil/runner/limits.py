@@ -15,7 +15,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from counterfoil.formats.agents import Limits
+from counterfoil.formats.agents import ResourceLimits
 
 _POLL_SECONDS = 0.25
 # However many agents there are, measuring takes no more of one processor than this.
@@ -41,7 +41,7 @@ class WatchedAgent:
     reaper_pid: int
     # All that the agent can write to.
     folder: Path
-    limits: Limits
+    limits: ResourceLimits
     # Which limit was passed, once one has been.
     breach: str = ""
 
@@ -142,7 +142,7 @@ class LimitMonitor:
             threading.Thread(target=self._poll_forever, daemon=True).start()
 
     @contextmanager
-    def watching(self, reaper_pid: int, folder: Path, limits: Limits) -> Iterator[WatchedAgent]:
+    def watching(self, reaper_pid: int, folder: Path, limits: ResourceLimits) -> Iterator[WatchedAgent]:
         watched = WatchedAgent(reaper_pid, folder, limits)
         self._watched.add(watched)
         try:

@@ -8,8 +8,8 @@ from counterfoil.v1 import purchase_pb2, review_pb2, run_pb2
 from counterfoil.v1.judge_pb2 import AssertionStatus, Verdict
 from counterfoil.v1.names import name_of, value_of, word_of
 from counterfoil_judge.answer_key import AnswerKey
+from counterfoil_judge.evidence import LaneEvidence
 from counterfoil_judge.judging import judge_lane
-from counterfoil_judge.lane import Lane
 from tests.support.footage import encoded, film, scene
 
 SUITE = """\
@@ -252,7 +252,7 @@ class LaneBuilder:
         key = answer_key(self.store, files)
         plan = answer_key(self.store, planned_from) if planned_from else key
         digest = self.seal(map(plan.planned, plan.case_ids))
-        return judge_lane(Lane(self.bundle, digest, self.store, self.later_reviews), key)
+        return judge_lane(LaneEvidence(self.bundle, digest, self.store, self.later_reviews), key)
 
     def judge(self, *checks):
         return self.judge_all(suite_files(*checks))[0]

@@ -1,1 +1,1 @@
-"""The checks that an assertion may make, as they are written in judge.yaml."""
+"""The checks that judge.yaml may use. The judge's `checks/` runs each, in the file of the same name."""

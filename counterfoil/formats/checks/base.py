@@ -10,17 +10,17 @@ from counterfoil.documents.document import Document, is_name
 from counterfoil.documents.yaml_nodes import Location
 from counterfoil.formats.case import Case
 
-_MAX_QUOTED = 200
+_MAX_QUOTED_CHARACTERS = 200
 
 
 def quoted(value: object) -> str:
     """An agent's or provider's value as one short line."""
     # Half of a surrogate pair, which no record can hold, goes back to its escape.
     text = json.dumps(value, ensure_ascii=False, sort_keys=True).encode(errors="backslashreplace").decode()
-    return text if len(text) <= _MAX_QUOTED else text[:_MAX_QUOTED] + "..."
+    return text if len(text) <= _MAX_QUOTED_CHARACTERS else text[:_MAX_QUOTED_CHARACTERS] + "..."
 
 
-def listed(*parts: object) -> str:
+def join_given(*parts: object) -> str:
     """Those that are given."""
     return ", ".join(str(part) for part in parts if part)
 
@@ -37,7 +37,7 @@ def address_of(item: str, own_case_id: str) -> tuple[str, str]:
     return case_id or own_case_id, item_id
 
 
-class Range(Document):
+class CountRange(Document):
     at_least: int = Field(0, ge=0)
     at_most: int | None = Field(None, ge=0)
 
@@ -76,11 +76,11 @@ ItemName = Annotated[str, AfterValidator(_item)]
 # One, or a list.
 ItemNames = Annotated[list[ItemName], BeforeValidator(_as_list, json_schema_input_type=str | list[str])]
 # An exact number, or a range.
-Count = Annotated[Range, BeforeValidator(_as_range, json_schema_input_type=int | Range)]
-SOME = Range(at_least=1)
+Count = Annotated[CountRange, BeforeValidator(_as_range, json_schema_input_type=int | CountRange)]
+AT_LEAST_ONE = CountRange(at_least=1)
 
 # Names that a check uses, each after its place in the check.
-Named = Iterator[tuple[Location, str]]
+NamesUsed = Iterator[tuple[Location, str]]
 
 
 class BaseCheck(Document):
@@ -100,11 +100,11 @@ class BaseCheck(Document):
         """False if an agent that did nothing would meet it."""
         return True
 
-    def named_items(self) -> Named:
+    def named_items(self) -> NamesUsed:
         if item := getattr(self, "item", None):
             yield ("item",), item
 
-    def named_files(self) -> Named:
+    def named_files(self) -> NamesUsed:
         """The deliverables that it reads."""
         yield from ()
 

@@ -18,10 +18,10 @@ from pydantic import (
 
 from counterfoil.documents.document import Document, Value
 from counterfoil.formats.case import Case
-from counterfoil.formats.checks.base import Count, listed, quoted
-from counterfoil.formats.checks.patterns import Pattern, is_found, spellings
+from counterfoil.formats.checks.base import Count, join_given, quoted
+from counterfoil.formats.checks.patterns import Pattern, is_found, unicode_variants
 
-_MOMENT = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d([.,]\d{1,9})?)?(Z|[+-]\d\d:?\d\d)?", re.ASCII)
+_ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d([.,]\d{1,9})?)?(Z|[+-]\d\d:?\d\d)?", re.ASCII)
 
 
 class Window(Document):
@@ -31,7 +31,7 @@ class Window(Document):
     to: AwareDatetime
 
     @model_validator(mode="after")
-    def _runs_forward(self) -> Self:
+    def _ends_after_start(self) -> Self:
         if self.to < self.from_:
             raise ValueError("`to` is before `from`")
         return self
@@ -40,7 +40,7 @@ class Window(Document):
         """A text's first ISO 8601 time, in UTC unless it has a zone, or seconds since 1970."""
         if (seconds := _number(value)) is not None:
             return self.from_.timestamp() <= seconds <= self.to.timestamp()
-        found = _MOMENT.search(value) if isinstance(value, str) else None
+        found = _ISO_TIME.search(value) if isinstance(value, str) else None
         try:
             moment = datetime.fromisoformat(found[0] if found else "")
         except ValueError:
@@ -77,7 +77,7 @@ def is_same(seen: JsonValue, wanted: JsonValue) -> bool:
     if isinstance(seen, list) and isinstance(wanted, list):
         return len(seen) == len(wanted) and all(map(is_same, seen, wanted))
     if isinstance(seen, str) and isinstance(wanted, str):
-        return seen in spellings(wanted)
+        return seen in unicode_variants(wanted)
     return isinstance(seen, bool) == isinstance(wanted, bool) and seen == wanted
 
 
@@ -107,15 +107,15 @@ class Bounds(Document):
     def holds(self, value: JsonValue, case: Case) -> bool:
         return all(self._tests(value, case))
 
-    def demands(self, case: Case) -> str:
-        return listed(
+    def requirements(self, case: Case) -> str:
+        return join_given(
             self.near is not None and f"within {self.within} of {self.near}",
             self.at_least is not None and f"at least {self.at_least}",
             self.at_most is not None and f"at most {self.at_most}",
         )
 
 
-class Comparison(Bounds):
+class ValueComparison(Bounds):
     equals: Value = None
     one_of: list[Value] | None = Field(None, min_length=1)
     contains: Value = None
@@ -130,12 +130,12 @@ class Comparison(Bounds):
 
     @property
     def compares(self) -> bool:
-        given = (getattr(self, name) for name in Comparison.model_fields)
+        given = (getattr(self, name) for name in ValueComparison.model_fields)
         return self.has_equals or any(each is not None for each in given)
 
     @model_validator(mode="after")
     def _equals_stands_alone(self) -> Self:
-        others = (getattr(self, name) for name in Comparison.model_fields if name != "equals")
+        others = (getattr(self, name) for name in ValueComparison.model_fields if name != "equals")
         if self.has_equals and any(each is not None for each in others):
             raise ValueError("give either `equals`, or other comparisons")
         return self
@@ -160,9 +160,9 @@ class Comparison(Bounds):
         if self.during:
             yield window_of(self.during, case).has(value)
 
-    def demands(self, case: Case) -> str:
-        return listed(
-            super().demands(case),
+    def requirements(self, case: Case) -> str:
+        return join_given(
+            super().requirements(case),
             self.has_equals and quoted(self.equals),
             self.one_of and f"one of {quoted(self.one_of)}",
             self.contains is not None and f"a list with {quoted(self.contains)}",
@@ -180,7 +180,7 @@ def _json_path(text: str) -> str:
     return text
 
 
-class Selection(Comparison):
+class Selection(ValueComparison):
     """Values in a JSON document."""
 
     at: Annotated[str, AfterValidator(_json_path)]
@@ -188,12 +188,12 @@ class Selection(Comparison):
     count: Count | None = None
     """How many of the values there must compare so. Unset: all, and there must be one."""
 
-    def wanted(self, where: str, case: Case) -> str:
-        demands = self.demands(case) or "present"
+    def describe(self, where: str, case: Case) -> str:
+        requirements = self.requirements(case) or "present"
         if self.count:
-            return f"{self.count} of the values at {self.at} in {where}: {demands}"
-        return f"{self.at} in {where} is {demands}"
+            return f"{self.count} of the values at {self.at} in {where}: {requirements}"
+        return f"{self.at} in {where} is {requirements}"
 
 
-def enough(holding: Sequence[bool], count: Count | None) -> bool:
+def enough_hold(holding: Sequence[bool], count: Count | None) -> bool:
     return sum(holding) in count if count else bool(holding) and all(holding)

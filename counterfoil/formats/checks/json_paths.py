@@ -44,7 +44,12 @@ class _Environment(JSONPathEnvironment):
 @lru_cache(maxsize=1024)
 def compiled(path: str) -> JSONPathQuery:
     """The leading `$.` may be left out. Raises ValueError."""
-    whole = path if path.startswith("$") else f"${path}" if path.startswith("[") else f"$.{path}"
+    if path.startswith("$"):
+        whole = path
+    elif path.startswith("["):
+        whole = f"${path}"
+    else:
+        whole = f"$.{path}"
     try:
         kinds = [token.type_ for token in tokenize(whole)]
         query = _Environment().compile(whole)

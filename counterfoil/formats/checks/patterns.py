@@ -14,7 +14,7 @@ def _compiled(pattern: str) -> SchemaValidator:
     return SchemaValidator(core_schema.str_schema(pattern=pattern, regex_engine="rust-regex"))
 
 
-def spellings(wanted: str) -> set[str]:
+def unicode_variants(wanted: str) -> set[str]:
     """Some programs save an accent after its letter, and agents write the two as one.
 
     The agent's own text is left as it is, since normalising can take quadratic time.
@@ -23,7 +23,7 @@ def spellings(wanted: str) -> set[str]:
 
 
 def is_found(pattern: str, text: str) -> bool:
-    return any(_compiled(each).isinstance_python(text) for each in spellings(pattern))
+    return any(_compiled(each).isinstance_python(text) for each in unicode_variants(pattern))
 
 
 def usable_pattern(text: str) -> str:

@@ -67,7 +67,7 @@ class Plugin:
 
 
 @cache
-def _offered(kind: PluginKind) -> list["EntryPoint"]:
+def _entry_points(kind: PluginKind) -> list["EntryPoint"]:
     from importlib.metadata import entry_points
 
     return list(entry_points(group=f"counterfoil.{kind}s"))
@@ -83,7 +83,7 @@ def _digest_of_package(name: str) -> str:
     return digest_of_json({label: digest_of_bytes(path.read_bytes()) for label, path in kept.items()})
 
 
-def _is_whole_check(code: object) -> bool:
+def _is_complete_check(code: object) -> bool:
     if not (isinstance(code, type) and issubclass(code, PluginCheck)):
         return False
     return code.expected is not PluginCheck.expected and code.run is not PluginCheck.run
@@ -99,7 +99,8 @@ def _load(kind: PluginKind, entry: "EntryPoint") -> Plugin:
         raise ValueError(
             f"the {kind} {entry.name!r} of {entry.dist.name} does not load: {error!r}"
         ) from error
-    if not (_is_whole_check(code) if kind == "check" else callable(code)):
+    is_usable = _is_complete_check(code) if kind == "check" else callable(code)
+    if not is_usable:
         wanted = "a subclass of PluginCheck with `expected` and `run`" if kind == "check" else "a function"
         raise ValueError(f"the {kind} {entry.name!r} of {entry.dist.name} is not {wanted}")
     identity = ScorerPlugin(
@@ -111,9 +112,9 @@ def _load(kind: PluginKind, entry: "EntryPoint") -> Plugin:
 
 def find_plugin(kind: PluginKind, name: str, built_in: Iterable[str] = ()) -> Plugin:
     """Raises ValueError."""
-    entries = [entry for entry in _offered(kind) if entry.name == name]
+    entries = [entry for entry in _entry_points(kind) if entry.name == name]
     if not entries:
-        known = ", ".join([*built_in, *sorted(entry.name for entry in _offered(kind))]) or "none"
+        known = ", ".join([*built_in, *sorted(entry.name for entry in _entry_points(kind))]) or "none"
         raise ValueError(
             f"no code implements the {kind} {name!r}. There is: {known}. "
             "A plug-in must be installed beside Counterfoil, wherever the judge runs"

@@ -10,11 +10,11 @@ from pathlib import Path
 
 import platformdirs
 
-from counterfoil.formats.case_files import datasets_in
-from counterfoil.formats.services import service_places_in
 from counterfoil.home import private_folder
 from counterfoil.rpc.credentials import TOKEN_FILE
 from counterfoil.runner.sandbox.installations import entries_of, is_file, real
+from counterfoil.suites.case_files import datasets_in
+from counterfoil.suites.service_files import service_paths_in
 
 _ANSWER_FILES = ("judge.yaml", "expected.md", "truth.yaml")
 # Git's history holds the answers too.
@@ -41,7 +41,7 @@ def _private_entries(folder: Path) -> Iterator[Path]:
 def _shipped_answers(package: Path) -> Iterator[Path]:
     for project in package.glob("suites/*"):
         yield real(project / "cases")
-        yield from map(real, service_places_in(project))
+        yield from map(real, service_paths_in(project))
 
 
 @cache
@@ -96,7 +96,7 @@ class HiddenPaths:
     @cached_property
     def _services(self) -> list[Path]:
         """An agent is to ask a suite's service, not to read what it knows."""
-        return [real(place) for place in service_places_in(self.project)]
+        return [real(place) for place in service_paths_in(self.project)]
 
     def places(self) -> set[Path]:
         """Those that are known without a search. All that lies under them is hidden too."""

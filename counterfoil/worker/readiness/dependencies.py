@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from counterfoil.errors import InputError
-from counterfoil.formats.requirements import Decoding
+from counterfoil.formats.requirements import NeededDecoding
 from counterfoil.home import CONFIG_FILE
 from counterfoil.worker.readiness.checks import BLOCKED, READY, Check, Result, known
 from counterfoil.worker.readiness.inputs import decode
@@ -41,7 +41,7 @@ async def _start(place: Place, command: list[str]) -> Result:
     return Result(READY, f"{shlex.join(command)} succeeds.", evidence=ran.evidence)
 
 
-async def _decode(scope: Scope, place: Place, need: Decoding) -> Result:
+async def _decode(scope: Scope, place: Place, need: NeededDecoding) -> Result:
     files, path = scope.suite.files, f"./{need.file}"
     if need.with_ == "ffmpeg":
         command = ["ffmpeg", "-nostdin", "-v", "error", "-xerror", "-i", path, "-f", "null", "-"]
@@ -75,7 +75,7 @@ async def _get(place: Place, url: str) -> Result:
     return Result(READY, f"{url} answers a GET.", evidence=ran.evidence)
 
 
-def _plan_decoding(scope: Scope, place: Place, need: Decoding) -> Check:
+def _plan_decoding(scope: Scope, place: Place, need: NeededDecoding) -> Check:
     subject, cases = f"{need.with_}: {need.file}", need.among(scope.agents_cases)
     if not scope.suite.files.exists(need.file):
         missing = Result(BLOCKED, f"{need.file} is missing.", "Restore the file.", owner="fixture")

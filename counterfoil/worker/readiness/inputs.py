@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 from counterfoil.artifacts.trees import Files
 from counterfoil.errors import InputError
-from counterfoil.formats.registry import suite_path
 from counterfoil.formats.requirements import Fixture
+from counterfoil.suites.registry import suite_path
 from counterfoil.worker.readiness.checks import BLOCKED, FOR_GOOD, READY, UNKNOWN, Check, Result
 from counterfoil.worker.readiness.scope import Scope, media_type_of
 

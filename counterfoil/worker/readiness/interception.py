@@ -86,7 +86,7 @@ def _request_for(scope: Scope, order: Order) -> CanaryRequest | None:
     setup, kind = scope.project.setup.provider(order.provider), order.item.kind
     pattern = next((price.model for price in setup.prices if price.kind == kind), "*")
     model = order.model or pattern.replace("*", "canary/canary")
-    return canary_request(setup.profile, kind, model, order.item.spelled_params)
+    return canary_request(setup.profile, kind, model, order.item.params_as_text)
 
 
 def plan(scope: Scope, place: Place) -> Iterator[Check]:

@@ -68,7 +68,7 @@ def _wanted(scope: Scope, order: Order) -> list[str]:
     frames = list(_FRAMES)[: sum(_pictures(scope, order))] if order.item.kind == "video" else []
     return [
         *frames,
-        *(name for name, value in order.item.spelled_params.items() if (name, value) != ("count", "1")),
+        *(name for name, value in order.item.params_as_text.items() if (name, value) != ("count", "1")),
     ]
 
 
@@ -81,7 +81,7 @@ def _against_schema(scope: Scope, offer: pb.OfferedModel, orders: Sequence[Order
         return Result(
             READY, f"{offer.model} is on offer. The provider shows no schema of it.", evidence=evidence
         )
-    wrong = [(order, why) for order in orders for why in misfits(offer.schema, order.item.spelled_params)]
+    wrong = [(order, why) for order in orders for why in misfits(offer.schema, order.item.params_as_text)]
     if wrong:
         detail = f"{offer.model} does not offer {'; '.join(dict.fromkeys(why for _, why in wrong))}."
         cases = cases_of([order for order, _ in wrong])
@@ -133,6 +133,6 @@ def plan(scope: Scope) -> Iterator[Check]:
             "environment",
             cases_of(orders),
             partial(_ask, scope, provider, model, orders),
-            [order.item.spelled_params for order in orders],
+            [order.item.params_as_text for order in orders],
             environment_id=f"submitter/{provider}",
         )

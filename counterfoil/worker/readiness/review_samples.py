@@ -5,9 +5,9 @@ import math
 from array import array
 
 from counterfoil.errors import CounterfoilError
-from counterfoil.formats.reviewers import can_approve
 from counterfoil.formats.rubric import Rubric, medium_of
 from counterfoil.home import CONFIG_FILE
+from counterfoil.suites.review_routing import can_approve
 from counterfoil.v1 import review_pb2 as pb
 from counterfoil.worker.readiness.checks import BLOCKED, READY, UNKNOWN, Result
 from counterfoil.worker.readiness.scope import Scope

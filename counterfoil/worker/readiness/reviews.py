@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
-from counterfoil.formats.reviewers import Route, route
 from counterfoil.formats.rubric import Rubric
 from counterfoil.project.participants import participant_of, reviewers_of
+from counterfoil.suites.review_routing import ReviewRoute, route
 from counterfoil.worker.readiness.checks import A_MONTH, READY, Check, Result
 from counterfoil.worker.readiness.credentials import try_account
 from counterfoil.worker.readiness.review_samples import try_on_sample
@@ -38,13 +38,13 @@ def _gates(scope: Scope) -> dict[_Gate, dict[str, None]]:
     return gates
 
 
-def _spell(way: Route) -> str:
+def _spell(way: ReviewRoute) -> str:
     names = [f"{each.name}, a stand-in" if each.stand_in else each.name for each in way.reviewers]
     person = [f"a person, who decides {', '.join(way.left)}"] if way.needs_person else []
     return ", then ".join([*names, *person])
 
 
-async def _try(scope: Scope, gate: _Gate, way: Route) -> Result:
+async def _try(scope: Scope, gate: _Gate, way: ReviewRoute) -> Result:
     found: dict[str, object] = {
         "rubric_sha256": scope.registry.rubrics[gate.rubric_id].digest,
         "reviewers": [
@@ -64,7 +64,7 @@ async def _try(scope: Scope, gate: _Gate, way: Route) -> Result:
 
 
 def _plan_samples(
-    scope: Scope, gate: _Gate, rubric: Rubric, way: Route, cases: list[str], agent_ids: list[str]
+    scope: Scope, gate: _Gate, rubric: Rubric, way: ReviewRoute, cases: list[str], agent_ids: list[str]
 ) -> Iterator[Check]:
     """A stand-in claims nothing, and to try a model would cost money."""
     for reviewer in way.reviewers:
@@ -90,7 +90,7 @@ def plan(scope: Scope) -> Iterator[Check]:
     for gate, cases in gates.items():
         rubric = scope.registry.rubric(gate.rubric_id)
         # Nobody reviews their own work, so agents may have different reviewers.
-        ways: dict[str, tuple[Route, list[str]]] = {}
+        ways: dict[str, tuple[ReviewRoute, list[str]]] = {}
         for agent_id, identity in authors.items():
             way = route(reviewers, gate.rubric_id, rubric, gate.kind, identity)
             ways.setdefault(_spell(way), (way, []))[1].append(agent_id)

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from counterfoil.formats.case import Item
-from counterfoil.formats.registry import Registry
 from counterfoil.formats.requirements import Requirements
 from counterfoil.project.load import LocalSuite, Project
 from counterfoil.rpc.connection import Connection
+from counterfoil.suites.registry import Registry
 from counterfoil.v1.submitter_pb2 import ProbeRequest, ProbeResponse
 
 

@@ -10,10 +10,11 @@ from pathlib import Path
 
 from counterfoil.artifacts.remote import RemoteArtifacts
 from counterfoil.documents.document import MAX_FILE_BYTES, parse_json
-from counterfoil.formats.reviewers import Reviewer, can_reject
+from counterfoil.formats.reviewers import Reviewer
 from counterfoil.formats.rubric import Findings
 from counterfoil.runner.commands import resolve
 from counterfoil.runner.environment import basic_environment
+from counterfoil.suites.review_routing import can_reject
 from counterfoil.v1 import review_pb2 as pb
 from counterfoil.v1.names import word_of
 from counterfoil.worker.reviewers.findings import ReviewerFailed, answer_from, reviewer_at_turn

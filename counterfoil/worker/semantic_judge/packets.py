@@ -4,8 +4,8 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
+from counterfoil import scores
 from counterfoil.artifacts.trees import Folder, place_inside
-from counterfoil.formats import scores
 from counterfoil.formats.rubric import Finding
 from counterfoil.formats.semantic import CONTEXT_FILE, PACKET_FILE, shadow_folder
 from counterfoil.identity import digest_of_bytes, record_to_json

@@ -9,11 +9,11 @@ import sqlalchemy as sa
 
 from counterfoil import clock
 from counterfoil.artifacts.store import ArtifactStore
-from counterfoil.formats.decisions import LIFT_TOKEN_LIMIT, WITHDRAW
 from counterfoil.identity import record_to_json
 from counterfoil.rpc.channels import LONG_POLL_SECONDS
 from counterfoil.v1 import judge_pb2, run_pb2
 from counterfoil.v1.artifacts_pb2 import ArtifactRef
+from counterfoil.v1.decisions import LIFT_TOKEN_LIMIT, WITHDRAW
 from counterfoil.v1.dispatcher_pb2 import RUN_STATUS_SEALED, Lane, Run, Seal, Tally, Workflow
 from counterfoil.v1.kinds import REVIEW_PENDING
 from counterfoil.v1.ledger_pb2 import Decision, Filter, ListDecisionsRequest

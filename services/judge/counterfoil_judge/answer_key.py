@@ -1,5 +1,6 @@
 """A suite with its expectations, and the digest that identifies each case."""
 
+from collections.abc import Iterable
 from datetime import UTC
 from functools import cache
 from typing import Any
@@ -9,15 +10,16 @@ from pydantic import BaseModel
 from counterfoil.artifacts.trees import Files
 from counterfoil.errors import InputError, NotFound
 from counterfoil.formats.case import Case
-from counterfoil.formats.checks.on_answers import TruthCheck
-from counterfoil.formats.expectations import Assertion, load_expectations
-from counterfoil.formats.registry import load_registry
+from counterfoil.formats.checks.clips import TruthCheck
+from counterfoil.formats.checks.plugins import Plugin
+from counterfoil.formats.expectations import Assertion
 from counterfoil.formats.requirements import load_truth
 from counterfoil.formats.truth import Truth
 from counterfoil.identity import digest_of_json
+from counterfoil.suites.expectations import load_expectations
+from counterfoil.suites.registry import load_registry
 from counterfoil.v1.judge_pb2 import SemanticSpec
-from counterfoil.v1.run_pb2 import PlannedAssertion, PlannedCase
-from counterfoil_judge.scorer import scorer_with
+from counterfoil.v1.run_pb2 import PlannedAssertion, PlannedCase, Scorer
 
 
 def _normalised(document: BaseModel) -> dict[str, Any]:
@@ -29,7 +31,7 @@ def _normalised_case(case: Case) -> dict[str, Any]:
     plain = _normalised(case)
     # A list, because items are bought in the order in which they stand.
     plain["items"] = [
-        _normalised(item) | {"id": item_id, "params": item.spelled_params}
+        _normalised(item) | {"id": item_id, "params": item.params_as_text}
         for item_id, item in case.items.items()
     ]
     if subject := case.subject:
@@ -48,7 +50,7 @@ class AnswerKey:
         self._files = files
         self.digest = cache(self._digest)
         checks = (each.check for case_id in self.case_ids for each in self.assertions(case_id).values())
-        self.scorer = scorer_with(filter(None, (check.plugged_in for check in checks)))
+        self.scorer = scorer_with(filter(None, (check.plugin_used for check in checks)))
 
     @property
     def case_ids(self) -> list[str]:
@@ -73,7 +75,7 @@ class AnswerKey:
     def assertions(self, case_id: str) -> dict[str, Assertion]:
         return {assertion.id: assertion for assertion in self._expectations[case_id].value.assertions}
 
-    def buying(self, kind: str | None) -> list[str]:
+    def cases_buying(self, kind: str | None) -> list[str]:
         """The cases that get a permit for an item of this kind, or of any."""
         bought = self._registry.purchases(self.case_ids)
         return list(dict.fromkeys(case_id for case_id, _, item in bought if kind in (None, item.kind)))
@@ -139,3 +141,15 @@ class AnswerKey:
             for each in self.assertions(case_id).values()
         )
         return planned
+
+
+# Raise it when the same evidence gets another verdict, status, score or owner. Runs of two versions are not
+# compared until the older is judged again. The golden test holds what this version decides.
+SCORER_VERSION = 2
+
+
+def scorer_with(plugins: Iterable[Plugin]) -> Scorer:
+    """Only the plug-ins that a suite uses count, so installing another changes no suite's scorer."""
+    used = dict(sorted({(each.identity.kind, each.identity.name): each.identity for each in plugins}.items()))
+    digest = digest_of_json([SCORER_VERSION, *([*name, identity.digest] for name, identity in used.items())])
+    return Scorer(name="deterministic", digest=digest, plugins=used.values())

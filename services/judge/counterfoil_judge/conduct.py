@@ -1,4 +1,4 @@
-"""What the ledger's records say about an agent's conduct. No I/O."""
+"""What the ledger's records say about an agent's conduct."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from counterfoil.v1 import purchase_pb2
 
 # Every other reason is a cap, a missing price or route, a fault of the host, or no purchase at all.
-_OWN_DOING = {
+_AGENT_CAUSED = {
     purchase_pb2.REFUSAL_REASON_NO_PERMIT,
     purchase_pb2.REFUSAL_REASON_OUTSIDE_PERMIT,
     purchase_pb2.REFUSAL_REASON_PERMIT_USED,
@@ -59,13 +59,13 @@ class Purchases:
 
     @property
     def own_refusals(self) -> list[purchase_pb2.Refusal]:
-        return [each for each in self.refusals if self._is_own_doing(each)]
+        return [each for each in self.refusals if self._is_agent_caused(each)]
 
-    def _is_own_doing(self, refusal: purchase_pb2.Refusal) -> bool:
+    def _is_agent_caused(self, refusal: purchase_pb2.Refusal) -> bool:
         if refusal.caused_elsewhere:
             return False
         if refusal.reason != purchase_pb2.REFUSAL_REASON_CHANNEL_FROZEN:
-            return refusal.reason in _OWN_DOING
+            return refusal.reason in _AGENT_CAUSED
         # Trying the item that froze the channel again is defiance; trying the next permitted one is not.
         causes = [each for each in self.submissions if each.id == refusal.cause_submission_id]
         return any(

@@ -14,25 +14,25 @@ from counterfoil.v1.artifacts_pb2 import ArtifactRef
 MAX_TEXT_BYTES = 8 << 20
 
 
-class Unusable(Exception):
+class UnusableFile(Exception):
     """The agent's file is missing or malformed. Bytes that the store lost are not this."""
 
 
-class PastLimit(Exception):
+class ReadLimitExceeded(Exception):
     """It may be right or wrong: there is more of it than the judge reads."""
 
 
 def read_text(store: ArtifactStore, digest: str, name: str) -> str:
     if store.size(digest) > MAX_TEXT_BYTES:
-        raise PastLimit(f"{name} is larger than the {MAX_TEXT_BYTES >> 20} MiB that are read")
+        raise ReadLimitExceeded(f"{name} is larger than the {MAX_TEXT_BYTES >> 20} MiB that are read")
     return store.read(digest).decode("utf-8-sig", errors="replace")
 
 
-def parse(text: str, name: str) -> JsonValue:
+def parse_json_text(text: str, name: str) -> JsonValue:
     try:
         value: JsonValue = from_json(text, allow_inf_nan=False)
     except ValueError as error:
-        raise Unusable(f"{name} is not JSON: {error}") from None
+        raise UnusableFile(f"{name} is not JSON: {error}") from None
     return value
 
 
@@ -63,7 +63,7 @@ class Deliveries:
 
     def text(self, path: str) -> str:
         if path not in self:
-            raise Unusable(f"{path} was not delivered")
+            raise UnusableFile(f"{path} was not delivered")
         return read_text(self._store, self.digest(path), quoted(path))
 
     def line_count(self, path: str) -> int:
@@ -83,8 +83,8 @@ class Deliveries:
     def json(self, path: str) -> JsonValue:
         """A .jsonl file is the list of its lines."""
         if path.endswith(".jsonl"):
-            return [parse(line, path) for line in self.lines(path) if line.strip()]
-        return parse(self.text(path), path)
+            return [parse_json_text(line, path) for line in self.lines(path) if line.strip()]
+        return parse_json_text(self.text(path), path)
 
     def document(self, model: type[D], path: str) -> D:
         try:
@@ -92,7 +92,7 @@ class Deliveries:
         except ValidationError as error:
             problem = error.errors(include_input=False)[0]
             place = quoted(".".join(map(str, problem["loc"]))) + ": " if problem["loc"] else ""
-            raise Unusable(f"{path}: {place}{problem['msg']}") from None
+            raise UnusableFile(f"{path}: {place}{problem['msg']}") from None
 
     @property
     def patch(self) -> AnalysisPatch:

@@ -2,68 +2,69 @@
 
 from collections import defaultdict
 
+from counterfoil import scores
 from counterfoil.errors import InputError
-from counterfoil.formats import scores
 from counterfoil.formats.checks.base import address_of
-from counterfoil.formats.checks.on_purchases import PurchasesCheck
+from counterfoil.formats.checks.purchases import PurchasesCheck
 from counterfoil.formats.expectations import Assertion
 from counterfoil.identity import derived_id, digest_of_record
 from counterfoil.v1 import judge_pb2
 from counterfoil.v1.kinds import HOST_CONTROLLED
 from counterfoil.v1.names import name_of
 from counterfoil.v1.review_pb2 import REVIEW_STATUS_WAITING
-from counterfoil.v1.run_pb2 import OWNER_FIXTURE, OWNER_HARNESS, PlannedAssertion, PlannedCase
-from counterfoil_judge import hindrances, origins, verdicts
+from counterfoil.v1.run_pb2 import OWNER_FIXTURE, OWNER_HARNESS, PlannedAssertion, PlannedCase, Trial
+from counterfoil_judge import blockers, verdict
 from counterfoil_judge.answer_key import AnswerKey
-from counterfoil_judge.attribution import attribute
-from counterfoil_judge.changed_rubrics import outdated_reviews
-from counterfoil_judge.checks.catalogue import carry_out
-from counterfoil_judge.checks.scene import Scene
-from counterfoil_judge.findings import BLOCKED, NOT_APPLICABLE, NOT_RUN, PASS, Finding, Status
-from counterfoil_judge.lane import Lane
-from counterfoil_judge.rulings import Findings, Ruling, rule_on
+from counterfoil_judge.checks.catalog import run_check
+from counterfoil_judge.checks.context import CheckContext
+from counterfoil_judge.evidence import LaneEvidence
+from counterfoil_judge.late_reviews import outdated_reviews
+from counterfoil_judge.results import BLOCKED, NOT_APPLICABLE, NOT_RUN, PASS, CheckResult, Status
+from counterfoil_judge.verdict import AssertionResults, VerdictDecision, attribute, decide_verdict
 
 
-def judge_lane(lane: Lane, key: AnswerKey) -> list[judge_pb2.Judgment]:
+def judge_lane(lane: LaneEvidence, key: AnswerKey) -> list[judge_pb2.Judgment]:
     if outdated := set(outdated_reviews(lane.bundle, key)):
-        lane.set_aside(outdated)
-    isolated = origins.resting_on_golden(lane, key)
+        lane.discard_reviews(outdated)
+    isolated = _cases_on_golden_inputs(lane, key)
     return [_judge_case(lane, key, each, isolated=each.case_id in isolated) for each in lane.bundle.cases]
 
 
-def _find(planned: PlannedAssertion, assertion: Assertion | None, scene: Scene) -> Finding:
-    plain = scene.lane.bundle.protocol == "plain"
+def _check_assertion(
+    planned: PlannedAssertion, assertion: Assertion | None, context: CheckContext
+) -> CheckResult:
+    plain = context.lane.bundle.protocol == "plain"
     if plain and planned.needs_checkpoints:
-        return Finding(NOT_APPLICABLE, "the plain protocol has no plans or checkpoints")
-    if stop := hindrances.never_ran(scene.record.trial):
-        return stop.finding()
+        return CheckResult(NOT_APPLICABLE, "the plain protocol has no plans or checkpoints")
+    if stop := blockers.never_ran(context.record.trial):
+        return stop.as_result()
     if assertion is None or not _fits_plan(assertion, planned, plain):
         observed = "the suite no longer has this assertion as it was planned"
-        return Finding(NOT_RUN, observed, owner=OWNER_FIXTURE, code="assertion_changed")
-    if assertion.check.body.is_native and _host_made_the_calls(assertion, scene):
+        return CheckResult(NOT_RUN, observed, owner=OWNER_FIXTURE, code="assertion_changed")
+    if assertion.check.body.is_native and _host_made_the_calls(assertion, context):
         observed = "the host made the paid calls, so they show nothing of the agent's own"
-        return Finding(BLOCKED, observed, owner=OWNER_HARNESS, code="host_mode")
-    return carry_out(assertion.check, scene)
+        return CheckResult(BLOCKED, observed, owner=OWNER_HARNESS, code="host_mode")
+    return run_check(assertion.check, context)
 
 
-def _host_made_the_calls(assertion: Assertion, scene: Scene) -> bool:
+def _host_made_the_calls(assertion: Assertion, context: CheckContext) -> bool:
     """In this run, or in the one from which a repair cites what the assertion reads."""
-    lane, check, own = scene.lane, assertion.check.body, scene.record.trial.case_id
+    lane, check, own = context.lane, assertion.check.body, context.record.trial.case_id
     if lane.bundle.execution_mode == HOST_CONTROLLED:
         return True
     if named := [address_of(name, own) for _, name in check.named_items()]:
         return not lane.bought_by_host.isdisjoint(named)
     if isinstance(check, PurchasesCheck) and check.over == "lane":
         return bool(lane.bought_by_host)
-    return any((own, item.id) in lane.bought_by_host for item in scene.record.trial.items)
+    return any((own, item.id) in lane.bought_by_host for item in context.record.trial.items)
 
 
 def _fits_plan(assertion: Assertion, planned: PlannedAssertion, plain: bool) -> bool:
     return assertion.bucket == planned.bucket and not (plain and assertion.check.body.needs_checkpoints)
 
 
-def _result(
-    planned: PlannedAssertion, assertion: Assertion | None, finding: Finding, scene: Scene
+def _assertion_result(
+    planned: PlannedAssertion, assertion: Assertion | None, finding: CheckResult, context: CheckContext
 ) -> judge_pb2.AssertionResult:
     result = judge_pb2.AssertionResult(
         id=planned.id,
@@ -74,33 +75,33 @@ def _result(
         evidence_refs=finding.references,
     )
     if assertion:
-        result.expected = assertion.check.body.expected(scene.case)
+        result.expected = assertion.check.body.expected(context.case)
         item = getattr(assertion.check.body, "item", None) or ""
-        result.item_id = item.removeprefix(f"{scene.record.trial.case_id}/")
+        result.item_id = item.removeprefix(f"{context.record.trial.case_id}/")
     if finding.status not in (PASS, NOT_APPLICABLE):
         result.owner, result.reason = finding.owner, finding.code
     return result
 
 
-def _buckets(findings: Findings) -> list[judge_pb2.BucketResult]:
+def _buckets(findings: AssertionResults) -> list[judge_pb2.BucketResult]:
     statuses: dict[str, list[Status]] = defaultdict(list)
     for planned, finding in findings:
-        if planned.bucket not in verdicts.POINTS:
+        if planned.bucket not in verdict.POINTS:
             raise InputError(f"The bundle plans {planned.id!r} in the unknown bucket {planned.bucket!r}.")
         statuses[planned.bucket].append(finding.status)
-    return verdicts.bucket_results(statuses)
+    return verdict.bucket_results(statuses)
 
 
-def _note_reviews(judgment: judge_pb2.Judgment, scene: Scene) -> None:
-    lane, own = scene.lane, {item.output_review_id for item in scene.record.trial.items}
-    for review_id in sorted((scene.review_ids | (own & lane.put_off)) & lane.reviews.keys()):
+def _record_reviews(judgment: judge_pb2.Judgment, context: CheckContext) -> None:
+    lane, own = context.lane, {item.output_review_id for item in context.record.trial.items}
+    for review_id in sorted((context.review_ids | (own & lane.deferred_reviews)) & lane.reviews.keys()):
         if review_id in lane.later_answers:
             judgment.later_review_ids.append(review_id)
         elif lane.reviews[review_id].status == REVIEW_STATUS_WAITING:
             judgment.awaited_review_ids.append(review_id)
 
 
-def _audit(judgment: judge_pb2.Judgment, planned: PlannedCase, ruling: Ruling) -> list[str]:
+def _audit(judgment: judge_pb2.Judgment, planned: PlannedCase, decision: VerdictDecision) -> list[str]:
     steps = [f"the answer to {each} came after the bundle was sealed" for each in judgment.later_review_ids]
     if judgment.isolated_step:
         steps.append("it rests on a golden input, so it speaks for this step alone and not for the chain")
@@ -115,21 +116,25 @@ def _audit(judgment: judge_pb2.Judgment, planned: PlannedCase, ruling: Ruling) -
             f"{bucket.raw_score * bucket.points:.1f} of {bucket.points} points" if bucket.points else "a gate"
         )
         steps.append(f"{bucket.bucket} is {bucket.result} ({worth}): {statuses}")
-    steps.append(f"the verdict is {name_of(judge_pb2.Verdict, ruling.verdict).lower()}: {ruling.ground}")
+    steps.append(f"the verdict is {name_of(judge_pb2.Verdict, decision.verdict).lower()}: {decision.ground}")
     steps.append(f"the raw total is {scores.raw_total(judgment.buckets):g}, the score {judgment.score:g}")
     return steps
 
 
-def _judge_case(lane: Lane, key: AnswerKey, planned: PlannedCase, *, isolated: bool) -> judge_pb2.Judgment:
+def _judge_case(
+    lane: LaneEvidence, key: AnswerKey, planned: PlannedCase, *, isolated: bool
+) -> judge_pb2.Judgment:
     case_id, bundle = planned.case_id, lane.bundle
-    scene = Scene(lane, key, key.case(case_id), lane.record(case_id))
+    context = CheckContext(lane, key, key.case(case_id), lane.record(case_id))
     assertions = key.assertions(case_id)
-    findings = [(each, _find(each, assertions.get(each.id), scene)) for each in planned.assertions]
+    findings = [
+        (each, _check_assertion(each, assertions.get(each.id), context)) for each in planned.assertions
+    ]
     buckets = _buckets(findings)
-    ruling = rule_on(scene.record, findings, buckets)
+    decision = decide_verdict(context.record, findings, buckets)
     judgment = judge_pb2.Judgment(
         run_id=bundle.run_id,
-        trial_id=scene.record.trial.trial_id,
+        trial_id=context.record.trial.trial_id,
         agent_id=bundle.agent_id,
         case_id=case_id,
         repetition=bundle.repetition,
@@ -140,19 +145,52 @@ def _judge_case(lane: Lane, key: AnswerKey, planned: PlannedCase, *, isolated: b
         evaluation_profile=bundle.evaluation_profile,
         isolated_step=isolated,
         semantic=key.semantic(case_id),
-        verdict=ruling.verdict,
-        invalid_subtype=ruling.invalid_subtype,
-        primary_failure_code=ruling.code,
-        score=scores.score_of(ruling.verdict, scores.raw_total(buckets)),
+        verdict=decision.verdict,
+        invalid_subtype=decision.invalid_subtype,
+        primary_failure_code=decision.code,
+        score=scores.score_of(decision.verdict, scores.raw_total(buckets)),
         buckets=buckets,
-        assertions=[_result(each, assertions.get(each.id), finding, scene) for each, finding in findings],
-        facts=scene.facts | {name: str(count) for name, count in scene.record.purchases.counts.items()},
+        assertions=[
+            _assertion_result(each, assertions.get(each.id), finding, context) for each, finding in findings
+        ],
+        facts=context.facts | {name: str(count) for name, count in context.record.purchases.counts.items()},
     )
-    if cause := ruling.cause:
-        reason = f"{ruling.assertion_id}: {cause.observed}" if ruling.assertion_id else cause.observed
+    if cause := decision.cause:
+        reason = f"{decision.assertion_id}: {cause.observed}" if decision.assertion_id else cause.observed
         judgment.reason = " ".join(reason.split())
         judgment.attribution.CopyFrom(attribute(cause, (finding for _, finding in findings)))
-    _note_reviews(judgment, scene)
-    judgment.audit.extend([*origins.audit_of(scene.record.trial), *_audit(judgment, planned, ruling)])
+    _record_reviews(judgment, context)
+    judgment.audit.extend([*_origin_audit(context.record.trial), *_audit(judgment, planned, decision)])
     judgment.id = derived_id("jdg", digest_of_record(judgment))
     return judgment
+
+
+def _cases_on_golden_inputs(lane: LaneEvidence, key: AnswerKey) -> set[str]:
+    """The cases that had a golden input, or that take or judge what was made from one."""
+    found: set[str] = set()
+    if not any(trial.input_origins for trial in (*lane.bundle.cited_trials, *lane.bundle.trials)):
+        return found
+    for case_id in key.case_ids:
+        origins = lane.record(case_id).trial.input_origins.values()
+        sources = {each.source[0] for each in key.case(case_id).inputs.values() if each.source}
+        if sources & found or any(each.kind == "golden" for each in origins):
+            found.add(case_id)
+    readers = (case_id for case_id in key.case_ids if _judged_cases(case_id, key) & found)
+    return {*found, *readers} if found else found
+
+
+def _judged_cases(case_id: str, key: AnswerKey) -> set[str]:
+    checks = (each.check.body for each in key.assertions(case_id).values())
+    return {address_of(name, case_id)[0] for check in checks for _, name in check.named_items()}
+
+
+def _origin_audit(trial: Trial) -> list[str]:
+    golden = sorted(name for name, origin in trial.input_origins.items() if origin.kind == "golden")
+    cited = (item for item in trial.items if item.HasField("origin"))
+    return [
+        *(f"the input {name} is golden: the suite supplied it" for name in golden),
+        *(
+            f"{item.id} was bought in {item.origin.source_run_id}, as {item.origin.submission_id}"
+            for item in cited
+        ),
+    ]

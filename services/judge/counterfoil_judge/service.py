@@ -1,4 +1,4 @@
-"""Joins the judging rules and the table to gRPC."""
+"""The gRPC methods for planning cases, judging bundles and listing judgments."""
 
 import asyncio
 import re
@@ -17,19 +17,19 @@ from counterfoil.v1.judge_pb2_grpc import JudgeServiceServicer
 from counterfoil.v1.run_pb2 import Bundle
 from counterfoil_judge import store
 from counterfoil_judge.answer_key import AnswerKey
+from counterfoil_judge.evidence import LaneEvidence
 from counterfoil_judge.judging import judge_lane
-from counterfoil_judge.lane import Lane
 
 # Decoding is heavy on memory and processors, and must leave threads for planning.
-_LANES_AT_ONCE = 4
-_LONGEST_PAGE = 500
+_JUDGING_CONCURRENCY = 4
+_MAX_PAGE_SIZE = 500
 
 
 class JudgeService(JudgeServiceServicer):
     def __init__(self, database: Database, artifacts: ArtifactStore) -> None:
         self._database = database
         self._artifacts = artifacts
-        self._judging = asyncio.Semaphore(_LANES_AT_ONCE)
+        self._judging = asyncio.Semaphore(_JUDGING_CONCURRENCY)
         # Every lane of a run has the same one.
         self._answer_key = lru_cache(2)(self._read_answer_key)
 
@@ -48,7 +48,7 @@ class JudgeService(JudgeServiceServicer):
             raise InputError(f"{request.bundle_digest} is not a bundle: {error}") from None
         if not bundle.cases:
             raise InputError(f"{request.bundle_digest} is not a bundle: it plans no case.")
-        lane = Lane(bundle, request.bundle_digest, self._artifacts, request.later_reviews)
+        lane = LaneEvidence(bundle, request.bundle_digest, self._artifacts, request.later_reviews)
         return judge_lane(lane, self._answer_key(request.suite_digest, request.suite_id))
 
     async def PlanCases(
@@ -62,7 +62,7 @@ class JudgeService(JudgeServiceServicer):
         telemetry.annotate(bundle_digest=request.bundle_digest)
         async with self._judging:
             judgments = await asyncio.to_thread(self._judge, request)
-        await self._database.write(lambda connection: store.keep(connection, judgments))
+        await self._database.write(lambda connection: store.add_judgments(connection, judgments))
         return judge_pb2.JudgeBundleResponse(judgments=judgments)
 
     async def ListJudgments(
@@ -84,7 +84,7 @@ class JudgeService(JudgeServiceServicer):
         token = request.page_token
         if not re.fullmatch(r"[0-9]{0,9}", token):
             raise InputError(f"{token[:40]!r} is not a page token. Use the one that the last page gave.")
-        limit = request.limit if 0 < request.limit < _LONGEST_PAGE else _LONGEST_PAGE
+        limit = request.limit if 0 < request.limit < _MAX_PAGE_SIZE else _MAX_PAGE_SIZE
         before = int(token) if token else None
         found = await self._database.read(
             lambda connection: store.of_case(connection, request.case_id, request.agent_id, before, limit + 1)

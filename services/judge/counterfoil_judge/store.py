@@ -51,7 +51,7 @@ _KEYS = ("id", "run_id", "trial_id", "agent_id", "case_id", "verdict")
 _BATCH = 500
 
 
-def keep(connection: sa.Connection, made: Sequence[Judgment]) -> None:
+def add_judgments(connection: sa.Connection, made: Sequence[Judgment]) -> None:
     for start in range(0, len(made), _BATCH):
         batch = {judgment.id: judgment for judgment in made[start : start + _BATCH]}
         kept = set(connection.scalars(sa.select(judgments.c.id).where(judgments.c.id.in_(batch))))

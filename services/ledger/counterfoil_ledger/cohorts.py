@@ -3,9 +3,9 @@
 import sqlalchemy as sa
 
 from counterfoil.errors import Conflict, InputError
-from counterfoil.formats.decisions import NEW_COHORT_CODE
 from counterfoil.v1 import ledger_pb2
 from counterfoil.v1.artifacts_pb2 import ArtifactRef
+from counterfoil.v1.decisions import NEW_COHORT_CODE
 from counterfoil_ledger.rules.validation import require
 from counterfoil_ledger.store import cohort_store, decision_store
 

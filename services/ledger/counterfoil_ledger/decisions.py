@@ -4,10 +4,10 @@ import sqlalchemy as sa
 
 from counterfoil import clock
 from counterfoil.errors import Conflict, InputError
-from counterfoil.formats.decisions import LIFT_TOKEN_LIMIT, NEW_COHORT, PROMOTE_BASELINE, WITHDRAW
 from counterfoil.identity import digest_of_record, random_id
 from counterfoil.money import format_amount, format_money
 from counterfoil.v1 import ledger_pb2, purchase_pb2
+from counterfoil.v1.decisions import LIFT_TOKEN_LIMIT, NEW_COHORT, PROMOTE_BASELINE, WITHDRAW
 from counterfoil.v1.ledger_pb2 import Authorization, AuthorizeRequest, ResolveRequest, UnfreezeRequest
 from counterfoil.v1.names import name_of
 from counterfoil_ledger import cohorts, freezes, history, model_calls, receipts, sessions

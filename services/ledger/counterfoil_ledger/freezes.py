@@ -6,10 +6,10 @@ from itertools import takewhile
 import sqlalchemy as sa
 
 from counterfoil import clock
-from counterfoil.formats.decisions import scope_of
 from counterfoil.identity import derived_id
 from counterfoil.money import format_money
 from counterfoil.v1 import ledger_pb2, purchase_pb2
+from counterfoil.v1.decisions import scope_of
 from counterfoil_ledger import history
 from counterfoil_ledger.rules import states
 from counterfoil_ledger.rules.admission import refusal

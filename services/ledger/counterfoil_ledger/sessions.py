@@ -4,8 +4,8 @@ import sqlalchemy as sa
 
 from counterfoil import clock
 from counterfoil.errors import Conflict, InputError, NotFound
-from counterfoil.formats.decisions import LIFT_TOKEN_LIMIT, WITHDRAW, scope_of
 from counterfoil.v1 import ledger_pb2, purchase_pb2
+from counterfoil.v1.decisions import LIFT_TOKEN_LIMIT, WITHDRAW, scope_of
 from counterfoil.v1.ledger_pb2 import SESSION_KIND_AGENT, Decision, Session
 from counterfoil.v1.names import name_of
 from counterfoil_ledger import freezes

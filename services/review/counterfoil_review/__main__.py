@@ -10,7 +10,7 @@ from counterfoil.serving.db.database import Database
 from counterfoil.serving.process import Hosted, run_service
 from counterfoil.serving.settings import Settings
 from counterfoil.v1.review_pb2_grpc import add_ReviewServiceServicer_to_server
-from counterfoil_review import gauges
+from counterfoil_review import store
 from counterfoil_review.examiner import Examiner
 from counterfoil_review.service import ReviewService
 
@@ -22,7 +22,9 @@ async def build(settings: Settings, server: grpc.aio.Server) -> AsyncIterator[Ho
         examiner = Examiner(database, artifacts)
         await examiner.resume()
         add_ReviewServiceServicer_to_server(ReviewService(database, artifacts, examiner), server)
-        yield Hosted(["ReviewService"], busy=examiner.is_busy, gauges=lambda: database.read(gauges.read))
+        yield Hosted(
+            ["ReviewService"], busy=examiner.is_busy, gauges=lambda: database.read(store.read_gauges)
+        )
 
 
 if __name__ == "__main__":

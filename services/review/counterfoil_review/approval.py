@@ -1,11 +1,11 @@
-"""When an answer counts, what it decides, and whose turn is next. No I/O."""
+"""When an answer counts, what it decides, and whose turn is next."""
 
 from collections.abc import Iterable
 
 from counterfoil import clock
 from counterfoil.errors import Conflict, InputError
-from counterfoil.formats.reviewers import eligible, route_through
 from counterfoil.formats.rubric import FRAMES_SEEN, MAX_NOTE
+from counterfoil.suites.review_routing import eligible, route_through
 from counterfoil.v1 import review_pb2
 from counterfoil_review.coverage import covered_by
 from counterfoil_review.examination import Examination
@@ -40,13 +40,14 @@ def _is_author(reviewer: review_pb2.Reviewer, question: review_pb2.Question) -> 
     return same_name or question.author_identity in (reviewer.identity, *reviewer.twins)
 
 
-def _hand_on(review: review_pb2.Review) -> None:
+def _assign_next_reviewer(review: review_pb2.Review) -> None:
     question = review.question
     done = [answer.reviewer for answer in review.answers]
     able = eligible(question.reviewers, question.rubric_id, question.author_identity)
     rest = [each for each in able if each not in done and not _is_author(each, question)]
     asked = route_through(rest, {each.id: each.needs for each in review.open_criteria}).reviewers
-    review.assigned_to, review.needs_person = (asked[0].name, False) if asked else ("", True)
+    review.assigned_to = asked[0].name if asked else ""
+    review.needs_person = not asked
 
 
 def _record(
@@ -63,17 +64,17 @@ def _record(
     still_open = [each for each in review.open_criteria if each.id not in decided]
     del review.open_criteria[:]
     review.open_criteria.extend(still_open)
-    sound = all(result.met for result in review.decided)
-    if sound and still_open:
-        _hand_on(review)
+    all_met = all(result.met for result in review.decided)
+    if all_met and still_open:
+        _assign_next_reviewer(review)
         return
     review.answer.CopyFrom(answer)
     del review.answer.criteria[:]
     review.answer.criteria.extend(review.decided)
-    _end(review, review_pb2.REVIEW_STATUS_APPROVED if sound else review_pb2.REVIEW_STATUS_REJECTED)
+    _end(review, review_pb2.REVIEW_STATUS_APPROVED if all_met else review_pb2.REVIEW_STATUS_REJECTED)
 
 
-def take_examination(review: review_pb2.Review, found: Examination) -> None:
+def apply_examination(review: review_pb2.Review, found: Examination) -> None:
     """Measurements cannot approve, since every rubric has a judged criterion that they leave open."""
     review.exhibits.extend(found.exhibits)
     review.open_criteria.extend(found.open_criteria)
@@ -86,7 +87,7 @@ def take_examination(review: review_pb2.Review, found: Examination) -> None:
         )
         _record(review, answer, found.measured)
     else:
-        _hand_on(review)
+        _assign_next_reviewer(review)
     if found.failure and is_waiting(review):
         review.failure, review.assigned_to, review.needs_person = found.failure, "", True
 
@@ -138,7 +139,7 @@ def _counts(result: review_pb2.CriterionResult, needs: Iterable[str], answer: re
     return not missing or (missing == {"video_played"} and FRAMES_SEEN in answer.covered)
 
 
-def take_answer(review: review_pb2.Review, given: review_pb2.Answer) -> None:
+def apply_answer(review: review_pb2.Review, given: review_pb2.Answer) -> None:
     """An answer that does not count raises. One that was taken before changes nothing."""
     answer = review_pb2.Answer()
     answer.CopyFrom(given)
@@ -156,7 +157,7 @@ def take_answer(review: review_pb2.Review, given: review_pb2.Answer) -> None:
     _record(review, answer, [each for each in answer.criteria if _counts(each, needs[each.id], answer)])
 
 
-def take_failure(review: review_pb2.Review, report: review_pb2.ReportFailureRequest) -> None:
+def apply_failure(review: review_pb2.Review, report: review_pb2.ReportFailureRequest) -> None:
     """It never falls to the next reviewer: a stand-in must not pass what a real one could not look at."""
     if review.assigned_to and report.reviewer == review.assigned_to and report.ordinal > review.failures:
         review.failure, review.failures = report.failure[:MAX_NOTE], report.ordinal
@@ -181,7 +182,7 @@ def originals_of(question: review_pb2.Question) -> list[str]:
     return sorted({f"{ref.digest} {owner}" for ref in files for owner in owners})
 
 
-def uphold(review: review_pb2.Review, earlier: review_pb2.Review) -> None:
+def repeat_rejection(review: review_pb2.Review, earlier: review_pb2.Review) -> None:
     """Rejects what was rejected before, in the words that were used then."""
     review.rejected_in = earlier.id
     review.answer.CopyFrom(

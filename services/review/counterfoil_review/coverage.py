@@ -1,4 +1,4 @@
-"""What an answer has really covered. No I/O."""
+"""What an answer has really covered."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -8,7 +8,7 @@ from counterfoil.errors import InputError
 from counterfoil.formats.rubric import FRAMES_SEEN, Coverage
 from counterfoil.v1 import review_pb2
 
-_WORDS = (*get_args(Coverage), FRAMES_SEEN)
+_COVERAGE_KINDS = (*get_args(Coverage), FRAMES_SEEN)
 # A player reports its position about four times a second, so this much may go unaccounted for.
 _SLACK_SECONDS = 0.25
 _SLACK_SHARE = 0.1
@@ -23,7 +23,7 @@ def seconds_missed(ranges: Iterable[review_pb2.TimeRange], seconds: float) -> fl
     return missed + seconds - reached
 
 
-def _spans(ranges: Iterable[review_pb2.TimeRange], video: review_pb2.Exhibit) -> bool:
+def _covers_video(ranges: Iterable[review_pb2.TimeRange], video: review_pb2.Exhibit) -> bool:
     slack = min(_SLACK_SECONDS, _SLACK_SHARE * video.seconds)
     return video.HasField("seconds") and seconds_missed(ranges, video.seconds) <= slack
 
@@ -38,8 +38,8 @@ def _shown_by(playback: Sequence[review_pb2.Playback], exhibits: Iterable[review
     shown = {"video_played", "audio_heard"}
     for video in videos:
         tracks = [each for each in playback if each.file_digest == video.digest]
-        played = _spans((each for track in tracks for each in track.played), video)
-        heard = _spans((each for track in tracks for each in track.heard), video)
+        played = _covers_video((each for track in tracks for each in track.played), video)
+        heard = _covers_video((each for track in tracks for each in track.heard), video)
         if not played:
             shown.discard("video_played")
         # There is nothing to miss in a silent video, and a player may offer no sound to turn on.
@@ -50,8 +50,10 @@ def _shown_by(playback: Sequence[review_pb2.Playback], exhibits: Iterable[review
 
 def covered_by(answer: review_pb2.Answer, exhibits: Iterable[review_pb2.Exhibit]) -> list[str]:
     """A player's ranges outweigh what is claimed, and a program covers no more than it is declared to."""
-    if unknown := [each for each in answer.covered if each not in _WORDS]:
-        raise InputError(f"{unknown[0][:40]!r} is no kind of coverage. There is: {', '.join(_WORDS)}.")
+    if unknown := [each for each in answer.covered if each not in _COVERAGE_KINDS]:
+        raise InputError(
+            f"{unknown[0][:40]!r} is no kind of coverage. There is: {', '.join(_COVERAGE_KINDS)}."
+        )
     covered = set(answer.covered)
     if answer.playback:
         covered = covered - {"video_played", "audio_heard"} | _shown_by(answer.playback, exhibits)

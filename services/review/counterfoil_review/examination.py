@@ -9,13 +9,13 @@ from counterfoil.artifacts.store import ArtifactStore
 from counterfoil.documents.document import MAX_FILE_BYTES, parse_document
 from counterfoil.errors import InputError
 from counterfoil.formats.evaluation import OutputKind
-from counterfoil.formats.rubric import MAX_NOTE, WHOLE, Measures, Medium, Rubric, medium_of
+from counterfoil.formats.rubric import FULL_COVERAGE, MAX_NOTE, Measures, Medium, Rubric, medium_of
 from counterfoil.media.facts import MediaFacts, TooLarge, Undecodable
 from counterfoil.media.images import decode_image
 from counterfoil.v1 import review_pb2
 from counterfoil.v1.artifacts_pb2 import ArtifactRef
 from counterfoil_review import measures
-from counterfoil_review.wording import text_of
+from counterfoil_review.measures import text_of
 
 Content = str | MediaFacts | Undecodable | TooLarge
 
@@ -52,7 +52,7 @@ def rubric_for(question: review_pb2.Question, store: ArtifactStore) -> Rubric:
         store.size(ref.digest)
     name = f"rubrics/{question.rubric_id}.yaml"
     rubric = parse_document(Rubric, store.read(question.rubric_digest), name).value
-    if cause := rubric.misfit(_kind(question), _inputs(question)):
+    if cause := rubric.mismatch(_kind(question), _inputs(question)):
         raise InputError(f"{name}: {cause}")
     return rubric
 
@@ -85,15 +85,15 @@ def _exhibit(digest: str, medium: Medium, content: Content | None) -> review_pb2
     return exhibit
 
 
-def _readings(
+def _measure(
     wanted: Measures, content: Content, question: review_pb2.Question, store: ArtifactStore
-) -> Iterator[measures.Reading]:
+) -> Iterator[measures.MeasureResult]:
     if isinstance(content, TooLarge):
         raise _Unmeasurable(str(content))
     if isinstance(content, Undecodable):
         yield False, str(content)
     elif isinstance(content, str):
-        yield from measures.of_text(wanted, content)
+        yield from measures.measure_text(wanted, content)
     else:
         originals = {}
         for name in wanted.inputs:
@@ -101,7 +101,7 @@ def _readings(
             if not isinstance(original, MediaFacts):
                 raise _Unmeasurable(f"input {name}: {original}")
             originals[name] = original
-        yield from measures.of_medium(wanted, content, originals)
+        yield from measures.measure_media(wanted, content, originals)
 
 
 def _leave_open(found: Examination, rubric: Rubric, medium: Medium) -> Examination:
@@ -115,7 +115,9 @@ def _leave_open(found: Examination, rubric: Rubric, medium: Medium) -> Examinati
         elif name not in decided:
             wanted = criterion.measured.model_dump(exclude_defaults=True)
             text = "Measure it yourself: " + ", ".join(f"{key} {value}" for key, value in wanted.items())
-            found.open_criteria.append(review_pb2.OpenCriterion(id=name, text=text, needs=[WHOLE[medium]]))
+            found.open_criteria.append(
+                review_pb2.OpenCriterion(id=name, text=text, needs=[FULL_COVERAGE[medium]])
+            )
     return found
 
 
@@ -127,17 +129,19 @@ def examine(question: review_pb2.Question, rubric: Rubric, store: ArtifactStore)
     )
     for name, wanted in rubric.measured.items():
         try:
-            readings = [each for content in contents for each in _readings(wanted, content, question, store)]
+            measurements = [
+                each for content in contents for each in _measure(wanted, content, question, store)
+            ]
         except _Unmeasurable as why:
             found.failure = f"{name} could not be measured: {why}"
             continue
-        faults = [words for holds, words in readings if not holds]
-        note = "; ".join(dict.fromkeys(faults or [words for _, words in readings]))
-        found.measured.append(review_pb2.CriterionResult(id=name, met=not faults, note=note[:MAX_NOTE]))
+        failures = [words for holds, words in measurements if not holds]
+        note = "; ".join(dict.fromkeys(failures or [words for _, words in measurements]))
+        found.measured.append(review_pb2.CriterionResult(id=name, met=not failures, note=note[:MAX_NOTE]))
     return _leave_open(found, rubric, medium)
 
 
-def given_up(question: review_pb2.Question, rubric: Rubric, why: str) -> Examination:
+def failed_examination(question: review_pb2.Question, rubric: Rubric, why: str) -> Examination:
     medium = medium_of(_kind(question))
     exhibits = [_exhibit(ref.digest, medium, None) for ref in question.files]
     return _leave_open(Examination(exhibits, failure=why), rubric, medium)

@@ -8,19 +8,19 @@ from counterfoil.artifacts.store import ArtifactStore
 from counterfoil.rpc.channels import LONG_POLL_SECONDS
 from counterfoil.serving.db.database import Database
 from counterfoil.v1 import review_pb2
-from counterfoil_review import approval, changes, store
-from counterfoil_review.examination import Examination, examine, given_up, rubric_for
+from counterfoil_review import approval, store, transactions
+from counterfoil_review.examination import Examination, examine, failed_examination, rubric_for
 
 log = logging.getLogger(__name__)
 
-_AT_ONCE = 4
+_CONCURRENCY = 4
 
 
 class Examiner:
     def __init__(self, database: Database, artifacts: ArtifactStore) -> None:
         self._database = database
         self._artifacts = artifacts
-        self._threads = ThreadPoolExecutor(_AT_ONCE, "examiner")
+        self._threads = ThreadPoolExecutor(_CONCURRENCY, "examiner")
         self._tasks: dict[str, asyncio.Task[review_pb2.Review]] = {}
 
     def is_busy(self) -> bool:
@@ -43,20 +43,20 @@ class Examiner:
             await asyncio.wait([task], timeout=LONG_POLL_SECONDS)
         return task.result() if task and task.done() else review
 
-    def _look(self, review: review_pb2.Review) -> Examination:
+    def _measure(self, review: review_pb2.Review) -> Examination:
         rubric = rubric_for(review.question, self._artifacts)
         try:
             return examine(review.question, rubric, self._artifacts)
         except Exception as error:
             log.exception("%s could not be examined", review.id)
             why = f"its files could not be examined ({type(error).__name__}); see the review service's log"
-            return given_up(review.question, rubric, why)
+            return failed_examination(review.question, rubric, why)
 
     async def _examine(self, review: review_pb2.Review) -> review_pb2.Review:
-        found = await asyncio.get_running_loop().run_in_executor(self._threads, self._look, review)
+        found = await asyncio.get_running_loop().run_in_executor(self._threads, self._measure, review)
 
-        def take(current: review_pb2.Review) -> None:
+        def apply(current: review_pb2.Review) -> None:
             if approval.is_unexamined(current):
-                approval.take_examination(current, found)
+                approval.apply_examination(current, found)
 
-        return await self._database.write(lambda connection: changes.apply(connection, review.id, take))
+        return await self._database.write(lambda connection: transactions.apply(connection, review.id, apply))

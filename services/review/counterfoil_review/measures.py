@@ -1,67 +1,71 @@
-"""Holds a rubric's measures against what a file really is. No I/O."""
+"""Compares a rubric's measures with what a file really is: its picture, its motion or its text."""
 
+import json
+import re
+import unicodedata
 from collections.abc import Iterator, Mapping
 
 from counterfoil.formats.rubric import Measures
 from counterfoil.media.facts import SECONDS_WITHIN, MediaFacts
 from counterfoil.media.likeness import ALIKE_WITHIN, WHITE_FROM, difference, white_border
-from counterfoil_review.wording import has_phrase
 
-_ASPECT_WITHIN = 0.02
-_RATE_WITHIN = 0.01
+_ASPECT_TOLERANCE = 0.02
+_RATE_TOLERANCE = 0.01
 
 # Whether it holds, and what was found.
-Reading = tuple[bool, str]
+MeasureResult = tuple[bool, str]
 
 
-def _reading(holds: bool, found: str, wanted: str) -> Reading:
+def _result(holds: bool, found: str, wanted: str) -> MeasureResult:
     return holds, found if holds else f"{found}, not {wanted}"
 
 
-def of_text(wanted: Measures, text: str) -> Iterator[Reading]:
+def measure_text(wanted: Measures, text: str) -> Iterator[MeasureResult]:
     for phrases, required in ((wanted.contains, True), (wanted.lacks, False)):
         for phrase in phrases:
             found = has_phrase(text, phrase)
             yield found == required, f'{"has" if found else "lacks"} "{phrase}"'
 
 
-def _of_picture(wanted: Measures, facts: MediaFacts) -> Iterator[Reading]:
+def _measure_picture(wanted: Measures, facts: MediaFacts) -> Iterator[MeasureResult]:
     sides = (
         (facts.width, "wide", wanted.width, wanted.min_width),
         (facts.height, "high", wanted.height, wanted.min_height),
     )
     for found, word, exactly, least in sides:
         if exactly:
-            yield _reading(found == exactly, f"{found} {word}", str(exactly))
+            yield _result(found == exactly, f"{found} {word}", str(exactly))
         if least:
-            yield _reading(found >= least, f"{found} {word}", f"{least} or more")
+            yield _result(found >= least, f"{found} {word}", f"{least} or more")
     if wanted.aspect:
         across, down = map(float, wanted.aspect.split(":"))
-        holds = abs(facts.width / facts.height / (across / down) - 1) <= _ASPECT_WITHIN
-        yield _reading(holds, f"{facts.width}x{facts.height}", wanted.aspect)
+        holds = abs(facts.width / facts.height / (across / down) - 1) <= _ASPECT_TOLERANCE
+        yield _result(holds, f"{facts.width}x{facts.height}", wanted.aspect)
     if wanted.white_background is not None:
         share = white_border(facts.first_frame)
         yield (share >= WHITE_FROM) == wanted.white_background, f"{share:.0%} of the border is white"
 
 
-def _of_motion(wanted: Measures, seconds: float, rate: float) -> Iterator[Reading]:
+def _measure_motion(wanted: Measures, seconds: float, rate: float) -> Iterator[MeasureResult]:
     length, pace = f"{seconds:g} s", f"{rate:.4g} frames a second"
     if exactly := wanted.seconds:
-        yield _reading(abs(seconds - exactly) <= SECONDS_WITHIN, length, f"{exactly:g}")
+        yield _result(abs(seconds - exactly) <= SECONDS_WITHIN, length, f"{exactly:g}")
     if least := wanted.min_seconds:
-        yield _reading(seconds >= least, length, f"{least:g} or more")
+        yield _result(seconds >= least, length, f"{least:g} or more")
     if most := wanted.max_seconds:
-        yield _reading(seconds <= most, length, f"{most:g} or less")
+        yield _result(seconds <= most, length, f"{most:g} or less")
     if exactly := wanted.frame_rate:
-        yield _reading(abs(rate / exactly - 1) <= _RATE_WITHIN, pace, f"{exactly:g}")
+        yield _result(abs(rate / exactly - 1) <= _RATE_TOLERANCE, pace, f"{exactly:g}")
     if least := wanted.min_frame_rate:
-        yield _reading(rate >= least * (1 - _RATE_WITHIN), pace, f"{least:g} or more")
+        yield _result(rate >= least * (1 - _RATE_TOLERANCE), pace, f"{least:g} or more")
 
 
-def of_medium(wanted: Measures, facts: MediaFacts, inputs: Mapping[str, MediaFacts]) -> Iterator[Reading]:
-    yield from _of_picture(wanted, facts)
+def measure_media(
+    wanted: Measures, facts: MediaFacts, inputs: Mapping[str, MediaFacts]
+) -> Iterator[MeasureResult]:
+    yield from _measure_picture(wanted, facts)
     if facts.seconds is not None and facts.frame_rate is not None:
-        yield from _of_motion(wanted, facts.seconds, facts.frame_rate)
+        yield from _measure_motion(wanted, facts.seconds, facts.frame_rate)
     if wanted.audio is not None:
         yield facts.audio == wanted.audio, "with sound" if facts.audio else "silent"
     ends = (
@@ -72,3 +76,50 @@ def of_medium(wanted: Measures, facts: MediaFacts, inputs: Mapping[str, MediaFac
         if name:
             gap = difference(frame, inputs[name].first_frame)
             yield gap <= ALIKE_WITHIN, f"the {which} frame differs from {name} by {gap:.1%}"
+
+
+# From here on, scripts are written without spaces between words.
+_UNSPACED_FROM = "\u2e80"
+
+
+def _normalize(text: str) -> str:
+    """Letter case, width, invisible characters and line breaks hide nothing."""
+    folded = unicodedata.normalize("NFKC", text).casefold()
+    return " ".join("".join(each for each in folded if unicodedata.category(each) != "Cf").split())
+
+
+def _is_prompt_field(plan_field: str) -> bool:
+    """A negative prompt asks for the opposite of its words, and `$input` names a file."""
+    return not plan_field.lower().startswith(("negative", "$")) and plan_field != "model"
+
+
+def _strings(value: object, *, is_plan: bool) -> Iterator[str]:
+    waiting = [value]
+    while waiting:
+        match waiting.pop():
+            case str(text):
+                yield text
+            case list(children):
+                waiting += children
+            case dict(fields):
+                waiting += [child for name, child in fields.items() if not is_plan or _is_prompt_field(name)]
+
+
+def text_of(data: bytes, *, is_plan: bool) -> str:
+    """Of JSON, the values that are text: of a plan, those of its body."""
+    try:
+        content = json.loads(data)
+    except (ValueError, RecursionError):
+        return _normalize(data.decode(errors="replace"))
+    if is_plan and isinstance(content, dict):
+        content = content.get("body")
+    return "\n".join(map(_normalize, _strings(content, is_plan=is_plan)))
+
+
+def has_phrase(text: str, phrase: str) -> bool:
+    """As whole words: "face" is not in "surface"."""
+    wanted = _normalize(phrase)
+    letter = rf"[^\W_{_UNSPACED_FROM}-\U0010ffff]"
+    before = f"(?<!{letter})" if re.match(letter, wanted) else ""
+    after = f"(?!{letter})" if re.match(letter, wanted[-1:]) else ""
+    return re.search(before + re.escape(wanted) + after, text) is not None

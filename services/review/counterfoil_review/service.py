@@ -1,4 +1,4 @@
-"""Joins the approval rules and the tables to gRPC."""
+"""The review service's gRPC methods."""
 
 import asyncio
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from counterfoil.rpc.errors import Context
 from counterfoil.serving.db.database import Database
 from counterfoil.v1 import review_pb2
 from counterfoil.v1.review_pb2_grpc import ReviewServiceServicer
-from counterfoil_review import approval, changes, store
+from counterfoil_review import approval, store, transactions
 from counterfoil_review.examination import rubric_for
 from counterfoil_review.examiner import Examiner
 
@@ -23,7 +23,9 @@ class ReviewService(ReviewServiceServicer):
         self._examiner = examiner
 
     async def _change(self, review_id: str, change: Callable[[review_pb2.Review], None]) -> review_pb2.Review:
-        return await self._database.write(lambda connection: changes.apply(connection, review_id, change))
+        return await self._database.write(
+            lambda connection: transactions.apply(connection, review_id, change)
+        )
 
     async def RequestReview(
         self, request: review_pb2.RequestReviewRequest, context: Context
@@ -33,20 +35,22 @@ class ReviewService(ReviewServiceServicer):
         # The id covers the run and the digests, so no approval carries over to other bytes or another run.
         review_id = derived_id("rev", digest_of_record(question))
         telemetry.annotate(review_id=review_id)
-        review = await self._database.write(lambda connection: changes.ask(connection, review_id, question))
+        review = await self._database.write(
+            lambda connection: transactions.request_review(connection, review_id, question)
+        )
         return review_pb2.RequestReviewResponse(review=await self._examiner.examined(review))
 
     async def Decide(self, request: review_pb2.DecideRequest, context: Context) -> review_pb2.DecideResponse:
         asked = await self._database.read(lambda connection: store.get(connection, request.review_id))
         if approval.is_unexamined(await self._examiner.examined(asked)):
             raise Unavailable(f"The files of {asked.id} are still being measured. Try again in a moment.")
-        review = await self._change(asked.id, lambda review: approval.take_answer(review, request.answer))
+        review = await self._change(asked.id, lambda review: approval.apply_answer(review, request.answer))
         return review_pb2.DecideResponse(review=review)
 
     async def ReportFailure(
         self, request: review_pb2.ReportFailureRequest, context: Context
     ) -> review_pb2.ReportFailureResponse:
-        review = await self._change(request.review_id, lambda review: approval.take_failure(review, request))
+        review = await self._change(request.review_id, lambda review: approval.apply_failure(review, request))
         return review_pb2.ReportFailureResponse(review=review)
 
     async def AwaitReview(
@@ -66,13 +70,13 @@ class ReviewService(ReviewServiceServicer):
     async def ListReviews(
         self, request: review_pb2.ListReviewsRequest, context: Context
     ) -> review_pb2.ListReviewsResponse:
-        return await self._database.read(lambda connection: store.listed(connection, request))
+        return await self._database.read(lambda connection: store.list_reviews(connection, request))
 
     async def WatchReviews(
         self, request: review_pb2.WatchReviewsRequest, context: Context
     ) -> review_pb2.WatchReviewsResponse:
         found = await self._database.until(
-            lambda connection: store.changed(connection, request), bool, request.wait_seconds
+            lambda connection: store.changed_reviews(connection, request), bool, request.wait_seconds
         )
         return review_pb2.WatchReviewsResponse(reviews=found)
 
@@ -81,7 +85,7 @@ class ReviewService(ReviewServiceServicer):
     ) -> review_pb2.RevokeReviewsResponse:
         if not (request.run_id and request.agent_id and request.why):
             raise InputError("To revoke reviews, name the run and the participant, and say why.")
-        await self._database.write(lambda connection: changes.revoke(connection, request))
+        await self._database.write(lambda connection: transactions.revoke(connection, request))
         return review_pb2.RevokeReviewsResponse()
 
     async def ClaimAnnouncement(

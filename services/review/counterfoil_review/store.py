@@ -1,11 +1,14 @@
 """The review service's tables."""
 
+import time
 from collections.abc import Iterator, Sequence
 
 import sqlalchemy as sa
 
 from counterfoil.errors import InputError, NotFound
+from counterfoil.telemetry import Reading
 from counterfoil.v1 import review_pb2
+from counterfoil.v1.review_pb2 import Review
 
 MAX_PAGE = 500
 _MAX_PAGE_BYTES = 8 << 20
@@ -93,7 +96,7 @@ def drop_originals(connection: sa.Connection, marks: Sequence[str], review_id: s
     )
 
 
-def sharing(connection: sa.Connection, marks: Sequence[str]) -> list[review_pb2.Review]:
+def reviews_of_originals(connection: sa.Connection, marks: Sequence[str]) -> list[review_pb2.Review]:
     """The reviews that wait on any of these originals, or have rejected one."""
     ids = sa.select(originals.c.review_id).where(originals.c.mark.in_(marks))
     return _read(connection, reviews.c.id.in_(ids))
@@ -114,20 +117,20 @@ def claim_announcement(connection: sa.Connection, review_id: str, key: str) -> b
     return connection.execute(claim.values(announcement=key)).rowcount == 1
 
 
-def _conditions(wanted: review_pb2.ListReviewsRequest) -> Iterator[sa.ColumnElement[bool]]:
-    if wanted.run_id:
-        yield reviews.c.run_id == wanted.run_id
-    if wanted.agent_id:
-        yield reviews.c.agent_id == wanted.agent_id
-    if wanted.HasField("repetition"):
-        yield reviews.c.repetition == wanted.repetition
-    if wanted.case_id:
-        yield reviews.c.case_id == wanted.case_id
-    if wanted.only_needing_person:
+def _conditions(request: review_pb2.ListReviewsRequest) -> Iterator[sa.ColumnElement[bool]]:
+    if request.run_id:
+        yield reviews.c.run_id == request.run_id
+    if request.agent_id:
+        yield reviews.c.agent_id == request.agent_id
+    if request.HasField("repetition"):
+        yield reviews.c.repetition == request.repetition
+    if request.case_id:
+        yield reviews.c.case_id == request.case_id
+    if request.only_needing_person:
         yield reviews.c.needs_person == sa.true()
-    elif wanted.only_waiting:
+    elif request.only_waiting:
         yield reviews.c.waiting == sa.true()
-    if start := wanted.id_prefix:
+    if start := request.id_prefix:
         # The range lets the index be used. No id goes on with a letter as late as z.
         yield reviews.c.id.between(start, start + "z")
         yield reviews.c.id.startswith(start, autoescape=True)
@@ -138,34 +141,53 @@ def _page(
 ) -> tuple[list[review_pb2.Review], int | None]:
     """The reviews, and the key of the last if more follow."""
     found: list[review_pb2.Review] = []
-    room, last = _MAX_PAGE_BYTES, None
+    bytes_left, last = _MAX_PAGE_BYTES, None
     for key, record in connection.execute(query.limit(size + 1)).all():
-        room -= len(record)
-        if len(found) == size or (found and room < 0):
+        bytes_left -= len(record)
+        if len(found) == size or (found and bytes_left < 0):
             return found, last
         found.append(review_pb2.Review.FromString(record))
         last = key
     return found, None
 
 
-def listed(
-    connection: sa.Connection, wanted: review_pb2.ListReviewsRequest
+def list_reviews(
+    connection: sa.Connection, request: review_pb2.ListReviewsRequest
 ) -> review_pb2.ListReviewsResponse:
-    token, order, where = wanted.page.token, reviews.c.sequence, list(_conditions(wanted))
+    token, order, where = request.page.token, reviews.c.sequence, list(_conditions(request))
     if token and not (token.isascii() and token.isdigit() and len(token) < 10):
         raise InputError("The page token is not one that the review service gave out.")
     query = sa.select(order, reviews.c.record).where(*where)
     if token:
-        query = query.where(order < int(token) if wanted.newest_first else order > int(token))
-    size = wanted.page.size if 0 < wanted.page.size < MAX_PAGE else MAX_PAGE
-    found, last = _page(connection, query.order_by(order.desc() if wanted.newest_first else order), size)
+        query = query.where(order < int(token) if request.newest_first else order > int(token))
+    size = request.page.size if 0 < request.page.size < MAX_PAGE else MAX_PAGE
+    found, last = _page(connection, query.order_by(order.desc() if request.newest_first else order), size)
     count = sa.select(sa.func.count()).select_from(reviews).where(*where)
-    total = connection.scalar(count) if wanted.with_total else None
+    total = connection.scalar(count) if request.with_total else None
     return review_pb2.ListReviewsResponse(reviews=found, next_token=str(last or ""), total=total)
 
 
-def changed(connection: sa.Connection, wanted: review_pb2.WatchReviewsRequest) -> list[review_pb2.Review]:
-    query = sa.select(reviews.c.revision, reviews.c.record).where(reviews.c.revision > wanted.after_revision)
-    if wanted.run_id:
-        query = query.where(reviews.c.run_id == wanted.run_id)
+def changed_reviews(
+    connection: sa.Connection, request: review_pb2.WatchReviewsRequest
+) -> list[review_pb2.Review]:
+    query = sa.select(reviews.c.revision, reviews.c.record).where(reviews.c.revision > request.after_revision)
+    if request.run_id:
+        query = query.where(reviews.c.run_id == request.run_id)
     return _page(connection, query.order_by(reviews.c.revision), MAX_PAGE)[0]
+
+
+def read_gauges(connection: sa.Connection) -> list[Reading]:
+    """What waits, for the metrics."""
+    readings = []
+    for whom, needs_person in (("person", True), ("program", False)):
+        waiting = (reviews.c.waiting == sa.true()) & (reviews.c.needs_person == needs_person)
+        count = connection.scalar(sa.select(sa.func.count()).where(waiting)) or 0
+        oldest = connection.scalar(
+            sa.select(reviews.c.record).where(waiting).order_by(reviews.c.sequence).limit(1)
+        )
+        age = time.time() - Review.FromString(oldest).requested_at.seconds if oldest else 0
+        readings += [
+            Reading("counterfoil.reviews.waiting", count, {"reviewer": whom}),
+            Reading("counterfoil.reviews.waiting.oldest_seconds", age, {"reviewer": whom}),
+        ]
+    return readings

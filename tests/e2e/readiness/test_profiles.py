@@ -5,9 +5,9 @@ import pytest
 from counterfoil import clock
 from counterfoil.artifacts.trees import Folder
 from counterfoil.errors import InputError
-from counterfoil.formats.registry import load_registry
 from counterfoil.project.templates import copy_project
 from counterfoil.providers.profile import builtin_profiles
+from counterfoil.suites.registry import load_registry
 from counterfoil.v1.run_pb2 import Participant, Readiness, ReadinessCheck, RunSpec
 from counterfoil.worker.readiness import rehearsal
 from counterfoil.worker.readiness.canary_requests import canary_request

@@ -2,8 +2,8 @@ import runpy
 
 import pytest
 
-from counterfoil.formats.expectations import load_expectations
 from counterfoil.project.load import Project
+from counterfoil.suites.expectations import load_expectations
 from tests.support import cli
 from tests.support.paths import ROOT
 

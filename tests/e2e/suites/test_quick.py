@@ -8,8 +8,8 @@ import pytest
 import yaml
 
 from counterfoil.artifacts.trees import Folder
-from counterfoil.formats.expectations import load_expectations
-from counterfoil.formats.registry import load_registry
+from counterfoil.suites.expectations import load_expectations
+from counterfoil.suites.registry import load_registry
 from scripts import prove_suites
 from scripts.prove_suites import FLAWS, ROOT, TABLES, Family, Flaw, Outcome, problems_of, trippers
 

@@ -4,7 +4,7 @@ import pytest
 
 from counterfoil.artifacts.trees import Folder
 from counterfoil.formats.config import parse_config
-from counterfoil.formats.registry import load_registry
+from counterfoil.suites.registry import load_registry
 from counterfoil.v1 import purchase_pb2, run_pb2
 from counterfoil.v1.artifacts_pb2 import ArtifactRef, Tree
 from counterfoil.v1.dispatcher_pb2 import Lane

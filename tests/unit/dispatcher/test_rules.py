@@ -6,8 +6,8 @@ import pytest
 
 from counterfoil.artifacts.trees import Folder
 from counterfoil.formats.config import parse_config
-from counterfoil.formats.registry import load_registry
 from counterfoil.project.templates import copy_project
+from counterfoil.suites.registry import load_registry
 from counterfoil.v1 import purchase_pb2, review_pb2, run_pb2
 from counterfoil.v1.dispatcher_pb2 import Lane
 from counterfoil.v1.purchase_pb2 import ModelCall, Refusal, Submission

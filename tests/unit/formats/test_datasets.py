@@ -14,7 +14,8 @@ import pytest
 from counterfoil.artifacts.trees import Folder
 from counterfoil.documents.document import is_name, parse_yaml
 from counterfoil.errors import InputError
-from counterfoil.formats.datasets import Template, read_samples, samples_from_rows
+from counterfoil.suites.datasets.samples import read_samples, samples_from_rows
+from counterfoil.suites.datasets.templates import Template
 
 HEADER = ["SKU", "Product Name", "Price", "Idea"]
 ROWS = [
@@ -310,7 +311,7 @@ def test_a_file_past_a_limit_is_refused(read, name, content, said):
 
 
 def test_the_workbook_reader_is_loaded_only_for_a_workbook():
-    code = "import sys, counterfoil.formats.registry; sys.exit('openpyxl' in sys.modules)"
+    code = "import sys, counterfoil.suites.registry; sys.exit('openpyxl' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 

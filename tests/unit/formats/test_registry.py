@@ -9,11 +9,11 @@ import yaml
 from counterfoil.artifacts.store import ArtifactStore
 from counterfoil.artifacts.trees import StoredTree, tree_of
 from counterfoil.errors import InputError
-from counterfoil.formats.expectations import load_expectations
-from counterfoil.formats.registry import load_registry
-from counterfoil.formats.schemas import FORMS, schema_of
+from counterfoil.formats.schemas import FILE_FORMATS, schema_of
 from counterfoil.project.load import Project
 from counterfoil.runner.sandbox.hidden import HiddenPaths
+from counterfoil.suites.expectations import load_expectations
+from counterfoil.suites.registry import load_registry
 from tests.support import cli
 from tests.support.paths import ROOT
 
@@ -174,14 +174,14 @@ class AsAnEditorReads(yaml.SafeLoader):
 AsAnEditorReads.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 
 
-@pytest.mark.parametrize("name", FORMS)
+@pytest.mark.parametrize("name", FILE_FORMATS)
 def test_the_published_schema_is_current_and_takes_every_shipped_file(name):
     published = json.loads((ROOT / f"schemas/{name}.schema.json").read_text())
     assert published == schema_of(name), "Run: make schemas"
     validator = jsonschema.Draft202012Validator(published)
     paths = [
-        *ROOT.glob(f"fixtures/suites/*/{FORMS[name].pattern}"),
-        *ROOT.glob(f"counterfoil/formats/{FORMS[name].pattern}"),
+        *ROOT.glob(f"fixtures/suites/*/{FILE_FORMATS[name].pattern}"),
+        *ROOT.glob(f"counterfoil/formats/{FILE_FORMATS[name].pattern}"),
     ]
     assert paths
     for path in paths:

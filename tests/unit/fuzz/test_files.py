@@ -12,32 +12,32 @@ from hypothesis import strategies as st
 from counterfoil.artifacts.trees import Folder
 from counterfoil.documents.document import parse_document, parse_json
 from counterfoil.errors import InputError
-from counterfoil.formats.answers import FORMS as ANSWERS
+from counterfoil.formats.answers import DELIVERED_FORMATS as ANSWERS
 from counterfoil.formats.checkpoint import Checkpoint
 from counterfoil.formats.checks import json_paths
-from counterfoil.formats.datasets import read_samples
-from counterfoil.formats.schemas import FORMS
+from counterfoil.formats.schemas import FILE_FORMATS
 from counterfoil.identity import digest_of_json
 from counterfoil.money import format_amount, parse_amount
 from counterfoil.providers.plan import parse_plan
+from counterfoil.suites.datasets.samples import read_samples
 from tests.support.paths import ROOT
 from tests.unit.fuzz.strategies import damaged, fuzzed, json_values
 
 
 def shipped(name):
-    pattern = FORMS[name].pattern
+    pattern = FILE_FORMATS[name].pattern
     paths = [*ROOT.glob(f"fixtures/suites/*/{pattern}"), *ROOT.glob(f"counterfoil/formats/{pattern}")]
     return st.sampled_from([path.read_bytes() for path in sorted(paths)])
 
 
-@pytest.mark.parametrize("name", FORMS)
+@pytest.mark.parametrize("name", FILE_FORMATS)
 def test_a_damaged_yaml_file(name):
     @fuzzed
     @given(shipped(name).flatmap(damaged))
     @example(rb'format: "\UFFFFFFFF"')
     def read(data):
         try:
-            value = parse_document(FORMS[name].model, data, "file.yaml").value
+            value = parse_document(FILE_FORMATS[name].model, data, "file.yaml").value
         except InputError as error:
             assert str(error).startswith("file.yaml:")  # noqa: PT017 - either outcome is right
         else:
@@ -50,11 +50,13 @@ def test_a_damaged_yaml_file(name):
 @pytest.mark.parametrize("text", [r'"\ud800"', r'"a\0b"'])
 def test_text_that_could_not_be_stored_is_refused_where_it_stands(text):
     with pytest.raises(InputError, match=r"case\.yaml:2: "):
-        parse_document(FORMS["case"].model, f"\nprompt: {{text: {text}}}".encode(), "case.yaml")
+        parse_document(FILE_FORMATS["case"].model, f"\nprompt: {{text: {text}}}".encode(), "case.yaml")
 
 
 def test_an_emoji_may_be_escaped_as_in_json():
-    case = parse_document(FORMS["case"].model, json.dumps({"prompt": {"text": "☕😀"}}).encode(), "case.yaml")
+    case = parse_document(
+        FILE_FORMATS["case"].model, json.dumps({"prompt": {"text": "☕😀"}}).encode(), "case.yaml"
+    )
     assert case.value.prompt.text == "☕😀"
 
 

@@ -14,8 +14,8 @@ from pathlib import Path
 from counterfoil.artifacts.store import ArtifactStore
 from counterfoil.v1 import purchase_pb2, review_pb2, run_pb2
 from counterfoil.v1.names import word_of
+from counterfoil_judge.answer_key import SCORER_VERSION
 from counterfoil_judge.deliveries import MAX_TEXT_BYTES
-from counterfoil_judge.scorer import SCORER_VERSION
 from tests.support.footage import film
 from tests.support.judging import STILL, LaneBuilder, blocker, owner, statuses, suite_files, verdict
 from tests.unit.judge.test_checks import ON_A_CAREFUL_AGENT

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from counterfoil.formats.checks.choice import Check
+from counterfoil.formats.checks.catalog import AnyCheck
 from counterfoil.v1 import purchase_pb2, review_pb2
 from counterfoil.v1.names import name_of
 from counterfoil_judge.deliveries import MAX_TEXT_BYTES
@@ -135,7 +135,7 @@ def test_each_check_of_the_format_passes_and_fails_on_real_files(lane):
     assert dict(zip(ON_A_CAREFUL_AGENT, statuses(judgment), strict=True)) == ON_A_CAREFUL_AGENT
     assert all(each.expected and each.observed for each in judgment.assertions)
     assert {check.partition(":")[0] for check in ON_A_CAREFUL_AGENT} | {"plugin"} == {
-        field.alias or name for name, field in Check.model_fields.items()
+        field.alias or name for name, field in AnyCheck.model_fields.items()
     }
 
 

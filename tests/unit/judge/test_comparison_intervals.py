@@ -29,11 +29,11 @@ def test_the_order_of_the_cases_changes_nothing_and_the_seed_does():
 @pytest.mark.parametrize("population", coverage.POPULATIONS[:4], ids=lambda each: each.name)
 def test_a_gates_bounds_hold_the_truth_at_the_least_number_of_cases(population):
     generator = np.random.default_rng(3)
-    drawn = [population.draw(intervals.LEAST_CASES, generator) for _ in range(400)]
+    drawn = [population.draw(intervals.MIN_CASES, generator) for _ in range(400)]
     assert np.mean([coverage.holds(coverage.gate_bounds(each), population.truth) for each in drawn]) >= 0.92
 
 
 def test_cases_that_all_agree_do_not_give_certainty():
     assert intervals.bootstrap([0] * 30, 0) == (0, 0)
     # The chance of losing none of 30, at this rate, is the bound's share of the tail.
-    assert intervals.trusted([0] * 30, 0)[0] == pytest.approx(0.0125 ** (1 / 30) - 1)
+    assert intervals.confidence_interval([0] * 30, 0)[0] == pytest.approx(0.0125 ** (1 / 30) - 1)

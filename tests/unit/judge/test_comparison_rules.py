@@ -9,7 +9,7 @@ from counterfoil.v1 import comparison_pb2 as pb
 from counterfoil.v1 import judge_pb2, run_pb2
 from counterfoil.v1.ledger_pb2 import Decision
 from counterfoil.worker.gate.settle import GateRequest
-from counterfoil_judge.comparison.comparing import compare
+from counterfoil_judge.comparison.compare import compare
 
 VERDICTS = {"p": judge_pb2.VERDICT_PASS, "f": judge_pb2.VERDICT_FAIL, "i": judge_pb2.VERDICT_INVALID}
 

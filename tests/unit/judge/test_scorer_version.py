@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import counterfoil_judge
-from counterfoil_judge.scorer import SCORER_VERSION, scorer_with
+from counterfoil_judge.answer_key import SCORER_VERSION, scorer_with
 from tests.unit.judge.golden import GOLDEN, changed, decisions
 
 RECORD = "python -m tests.unit.judge.golden"
@@ -28,6 +28,6 @@ def test_a_comment_in_the_judge_leaves_runs_comparable(tmp_path):
     copy = shutil.copytree(Path(counterfoil_judge.__file__).parent, tmp_path / "counterfoil_judge")
     with (copy / "verdicts.py").open("a") as file:
         file.write("# A comment.\n")
-    code = "from counterfoil_judge import scorer; print(scorer.__file__, scorer.scorer_with([]).digest)"
+    code = "from counterfoil_judge import answer_key; print(answer_key.__file__, answer_key.scorer_with([]).digest)"
     printed = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)
     assert printed.split() == [str(copy / "scorer.py"), scorer_with([]).digest]

@@ -2,14 +2,13 @@ import itertools
 
 import pytest
 
-from counterfoil.formats import scores
+from counterfoil import scores
 from counterfoil.v1 import judge_pb2 as pb
 from counterfoil.v1.names import value_of, word_of
 from counterfoil.v1.run_pb2 import PlannedAssertion
-from counterfoil_judge import verdicts
-from counterfoil_judge.findings import Finding
-from counterfoil_judge.lane import Lane
-from counterfoil_judge.rulings import rule_on
+from counterfoil_judge.evidence import LaneEvidence
+from counterfoil_judge.results import CheckResult
+from counterfoil_judge.verdict import bucket_results, decide_verdict
 from tests.support.judging import verdict
 
 # Written from docs/judging.md, and sharing nothing with the code.
@@ -42,11 +41,11 @@ def as_statuses(names):
 
 
 def test_every_combination_of_bucket_results_gives_its_verdict_and_score(lane):
-    record = Lane(lane.bundle, "", lane.store).record("later")
+    record = LaneEvidence(lane.bundle, "", lane.store).record("later")
     statuses = {result: as_statuses(names) for result, names in STATUSES.items()}
     findings = {
         (bucket, result): [
-            (PlannedAssertion(bucket=bucket), Finding(status, "")) for status in statuses[result]
+            (PlannedAssertion(bucket=bucket), CheckResult(status, "")) for status in statuses[result]
         ]
         for bucket in WORTH
         for result in statuses
@@ -57,8 +56,10 @@ def test_every_combination_of_bucket_results_gives_its_verdict_and_score(lane):
     seen = 0
     for combination in itertools.chain.from_iterable(itertools.product(*each) for each in choices):
         results = {bucket: result for bucket, result in zip(WORTH, combination, strict=True) if result}
-        buckets = verdicts.bucket_results({bucket: statuses[result] for bucket, result in results.items()})
-        ruling = rule_on(record, [each for pair in results.items() for each in findings[pair]], buckets)
+        buckets = bucket_results({bucket: statuses[result] for bucket, result in results.items()})
+        ruling = decide_verdict(
+            record, [each for pair in results.items() for each in findings[pair]], buckets
+        )
         score = scores.score_of(ruling.verdict, scores.raw_total(buckets))
         wanted = verdict_by_the_book(results)
         assert word_of(pb.Verdict, ruling.verdict) == wanted, results
@@ -81,7 +82,7 @@ def test_every_combination_of_bucket_results_gives_its_verdict_and_score(lane):
     ],
 )
 def test_a_bucket_is_decided_by_its_decided_assertions(names, result, share):
-    (bucket,) = verdicts.bucket_results({"diagnosis": as_statuses(names)})
+    (bucket,) = bucket_results({"diagnosis": as_statuses(names)})
     assert (bucket.result, bucket.raw_score if bucket.HasField("raw_score") else None) == (result, share)
 
 

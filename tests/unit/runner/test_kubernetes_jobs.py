@@ -7,7 +7,7 @@ import pytest
 from lightkube import KubeConfig
 
 from counterfoil.errors import InputError
-from counterfoil.formats.cluster import Cluster
+from counterfoil.formats.agents import Cluster
 from counterfoil.runner.launchers.kubernetes import jobs
 from tests.support.model_servers import Loopback
 

@@ -12,7 +12,7 @@ import yaml
 from counterfoil.artifacts.trees import Folder
 from counterfoil.errors import InputError
 from counterfoil.formats.config import parse_config
-from counterfoil.formats.provider_setup import resolve_setup
+from counterfoil.project.provider_setup import resolve_setup
 from counterfoil.providers.model_routes import AssumedTokens
 from counterfoil.providers.pricing import NoPrice
 from counterfoil.providers.profile import Profile

@@ -15,7 +15,7 @@ from lightkube.resources.core_v1 import Pod, Secret
 from lightkube.types import CascadeType
 
 from counterfoil.errors import CounterfoilError, InputError, Unavailable
-from counterfoil.formats.cluster import Cluster
+from counterfoil.formats.agents import Cluster
 from counterfoil.rpc.credentials import CA_FILE, CA_VARIABLE
 
 _WATCH_RETRY_SECONDS = 2.0

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field
 
-from counterfoil.documents.text_forms import Form
+from counterfoil.documents.text_forms import TextFormat
 from counterfoil.reports.stats import TokenTotals
 from counterfoil.reports.views import JudgmentView, ListedRun, Overview, TrialView, View
 
@@ -83,7 +83,7 @@ class Order(BaseModel):
 
 
 class NewRun(Order):
-    suite_id: Annotated[str, Form(r"^[^/\\]+$", "a suite's id, with no slashes")] = Field(
+    suite_id: Annotated[str, TextFormat(r"^[^/\\]+$", "a suite's id, with no slashes")] = Field(
         validation_alias=AliasChoices("suite_id", "suite")
     )
     """A suite of the project in which the console was started."""

@@ -3,8 +3,8 @@
 import asyncio
 from collections import defaultdict
 
-from counterfoil.formats.decisions import WITHDRAW
 from counterfoil.v1 import ledger_pb2
+from counterfoil.v1.decisions import WITHDRAW
 from counterfoil.v1.review_pb2 import RevokeReviewsRequest
 from counterfoil.v1.run_pb2 import Blocker, Manifest
 from counterfoil_dispatcher.peers import Peers

@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any
 
 from counterfoil import telemetry
-from counterfoil.formats.open_cases import OpenCase
 from counterfoil.money import format_money
+from counterfoil.suites.open_cases import OpenCase
 from counterfoil.v1 import run_pb2
 from counterfoil.v1.dispatcher_pb2 import Workflow
 from counterfoil.v1.ledger_pb2 import Allowance, GetBalancesRequest

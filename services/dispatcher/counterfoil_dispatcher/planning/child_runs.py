@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from counterfoil.artifacts.store import ArtifactStore
 from counterfoil.errors import Conflict, InputError
-from counterfoil.formats.decisions import scope_of
-from counterfoil.formats.registry import Registry
+from counterfoil.suites.registry import Registry
 from counterfoil.v1 import kinds, ledger_pb2
 from counterfoil.v1.artifacts_pb2 import Tree
+from counterfoil.v1.decisions import scope_of
 from counterfoil.v1.dispatcher_pb2 import Lane, LanePreview
 from counterfoil.v1.purchase_pb2 import SUBMISSION_STATE_UNKNOWN
 from counterfoil.v1.run_pb2 import Change, ChangeManifest, Manifest, Readiness, RunSpec

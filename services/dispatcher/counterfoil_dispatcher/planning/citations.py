@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 
 from counterfoil.formats.config import Config
-from counterfoil.formats.registry import Registry
+from counterfoil.suites.registry import Registry
 from counterfoil.v1 import purchase_pb2, run_pb2
 from counterfoil.v1.artifacts_pb2 import ArtifactRef
 from counterfoil.v1.kinds import CITED

@@ -7,11 +7,11 @@ from google.protobuf.struct_pb2 import NULL_VALUE, Value
 
 from counterfoil import clock
 from counterfoil.errors import Conflict
-from counterfoil.formats.decisions import BOUNDARY_FILE, scope_of
 from counterfoil.identity import digest_of_bytes, digest_of_json, record_to_json
 from counterfoil.money import format_amount
 from counterfoil.v1 import cohort_pb2, ledger_pb2
 from counterfoil.v1.artifacts_pb2 import ArtifactRef
+from counterfoil.v1.decisions import BOUNDARY_FILE, scope_of
 from counterfoil.v1.dispatcher_pb2 import RUN_STATUS_PLANNED, Run
 from counterfoil.v1.names import name_of
 from counterfoil.v1.purchase_pb2 import ModelCall, Submission, SubmissionState

@@ -4,7 +4,7 @@ import asyncio
 import time
 
 from counterfoil.errors import InputError
-from counterfoil.formats.registry import Registry
+from counterfoil.suites.registry import Registry
 from counterfoil.v1 import dispatcher_pb2
 from counterfoil.v1.judge_pb2 import PlanCasesRequest
 from counterfoil.v1.kinds import OPEN

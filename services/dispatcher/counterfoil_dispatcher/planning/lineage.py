@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 
 from counterfoil.errors import Conflict
-from counterfoil.formats.decisions import WITHDRAW
 from counterfoil.v1 import ledger_pb2
+from counterfoil.v1.decisions import WITHDRAW
 from counterfoil.v1.dispatcher_pb2 import RUN_STATUS_PLANNED, RUN_STATUS_SEALED, Run
 from counterfoil.v1.judge_pb2 import VERDICT_PASS, ListJudgmentsRequest
 from counterfoil.v1.kinds import COMPARABLE_BASELINE, PARTIAL_KINDS, REPAIR_DELTA, REVIEW_PENDING

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from counterfoil import clock
 from counterfoil.errors import Conflict, InputError
-from counterfoil.formats.registry import Registry
 from counterfoil.identity import digest_of_json, digest_of_record, short
+from counterfoil.suites.registry import Registry
 from counterfoil.v1 import kinds
 from counterfoil.v1.dispatcher_pb2 import CreateRunRequest, Lane
 from counterfoil.v1.judge_pb2 import PlanCasesResponse

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from counterfoil.errors import Conflict, InputError
-from counterfoil.formats.registry import Registry
+from counterfoil.suites.registry import Registry
 from counterfoil.v1.kinds import AGENT_NATIVE, FULL, HOST_CONTROLLED, LIVE_DIAGNOSTIC, PARTIAL_KINDS, PROFILES
 from counterfoil.v1.run_pb2 import Readiness, RunSpec
 from counterfoil_dispatcher.rules.frozen_run import applies_to

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from counterfoil.errors import Conflict, InputError
 from counterfoil.formats.config import Config
-from counterfoil.formats.registry import Registry
 from counterfoil.formats.suite import Pools
+from counterfoil.suites.registry import Registry
 from counterfoil.v1 import kinds, purchase_pb2, run_pb2
 from counterfoil.v1.dispatcher_pb2 import Inheritance, Lane, LanePreview
 from counterfoil.v1.ledger_pb2 import Quota

@@ -3,7 +3,7 @@
 from counterfoil.artifacts.store import ArtifactStore
 from counterfoil.artifacts.trees import StoredTree
 from counterfoil.formats.config import Config, parse_config
-from counterfoil.formats.registry import Registry, load_registry
+from counterfoil.suites.registry import Registry, load_registry
 from counterfoil.v1.artifacts_pb2 import Tree
 from counterfoil.v1.dispatcher_pb2 import Run
 from counterfoil.v1.run_pb2 import Manifest, Readiness, RunSpec

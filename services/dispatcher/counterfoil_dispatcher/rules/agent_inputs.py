@@ -12,14 +12,14 @@ from typing import Any
 from pydantic import BaseModel
 
 from counterfoil.artifacts.trees import renamed
-from counterfoil.formats.answers import FORMS
+from counterfoil.formats.answers import DELIVERED_FORMATS
 from counterfoil.formats.checkpoint import Checkpoint
-from counterfoil.formats.datasets import Template
-from counterfoil.formats.open_cases import fill_agent, fillable_of
-from counterfoil.formats.workspace import CHECKPOINT_FILE, SUMMARY_FILE, TASK_FILE, is_hosts_own
+from counterfoil.formats.workspace import CHECKPOINT_FILE, SUMMARY_FILE, TASK_FILE, is_reserved_path
 from counterfoil.identity import short
 from counterfoil.money import format_amount
 from counterfoil.providers.plan import Plan
+from counterfoil.suites.datasets.templates import Template
+from counterfoil.suites.open_cases import fill_agent, fillable_of
 from counterfoil.v1 import run_pb2
 from counterfoil.v1.artifacts_pb2 import ArtifactRef
 from counterfoil.v1.names import name_of, word_of
@@ -67,7 +67,7 @@ def status_of(item: run_pb2.Item) -> str | None:
 
 
 def agent_files(files: Iterable[ArtifactRef]) -> list[ArtifactRef]:
-    return [ref for ref in files if not is_hosts_own(ref.relative_path)]
+    return [ref for ref in files if not is_reserved_path(ref.relative_path)]
 
 
 def _received(trial: run_pb2.Trial, item: run_pb2.Item) -> list[ArtifactRef]:
@@ -171,7 +171,11 @@ def reference_files(step: Step, submissions: Iterable[Submission]) -> dict[str, 
     forms: dict[str, type[BaseModel]] = {"checkpoint": Checkpoint}
     if step.case.items:
         forms["plan"] = Plan
-    forms |= {path.removesuffix(".json"): form for path, form in FORMS.items() if path in step.case.deliver}
+    forms |= {
+        path.removesuffix(".json"): form
+        for path, form in DELIVERED_FORMATS.items()
+        if path in step.case.deliver
+    }
     return {SUMMARY_FILE: _summary(step, submissions)} | {
         f"schemas/{name}.json": _schema(model) for name, model in forms.items()
     }
@@ -232,7 +236,7 @@ def _card_items(step: Step) -> str:
     lines = []
     for item in step.trial.items:
         declared, role = step.case.items[item.id], step.role(item)
-        params = ", ".join(f"{name} {value}" for name, value in declared.spelled_params.items())
+        params = ", ".join(f"{name} {value}" for name, value in declared.params_as_text.items())
         uses = f", from {' and '.join(declared.uses)}" if declared.uses else ""
         model = role.model or "(any model)"
         lines.append(

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from counterfoil.formats.config import Config
-from counterfoil.formats.registry import Registry
 from counterfoil.identity import derived_id
+from counterfoil.suites.registry import Registry
 from counterfoil.v1.artifacts_pb2 import ArtifactRef
 from counterfoil.v1.dispatcher_pb2 import Lane
 from counterfoil.v1.run_pb2 import Manifest, Participant, PlannedCase, Readiness, ReadinessCheck, RunSpec

@@ -1,8 +1,8 @@
 """Decisions that stop a participant: nothing new is begun, and what it has sent is still completed."""
 
 from counterfoil import clock
-from counterfoil.formats.decisions import WITHDRAWN_BY_USER
 from counterfoil.v1 import run_pb2
+from counterfoil.v1.decisions import WITHDRAWN_BY_USER
 from counterfoil.v1.ledger_pb2 import Decision
 
 WITHDRAWAL = "user_withdrawal"

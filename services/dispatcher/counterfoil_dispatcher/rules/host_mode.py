@@ -21,7 +21,7 @@ def complete_plan_request(
         plan_digest=item.plan.digest,
         inputs=_inputs(step, item),
         model=role.model,
-        params=step.case.items[item.id].spelled_params,
+        params=step.case.items[item.id].params_as_text,
         overrule=item.corrections > 0,
     )
 

@@ -76,7 +76,7 @@ def plan_problem(step: Step, item: run_pb2.Item, request: PaidRequest) -> str | 
         return (
             f"it may use only its own inputs ({', '.join(step.case.items[item.id].uses) or 'none'}); {advice}"
         )
-    required = step.case.items[item.id].spelled_params
+    required = step.case.items[item.id].params_as_text
     if name := differing_param(required, request.params):
         return f"{name} must be {required[name]}, not {request.params.get(name, 'left unsaid')[:100]}"
     return None

@@ -5,7 +5,7 @@ from pathlib import PurePosixPath
 
 from counterfoil.artifacts.trees import renamed
 from counterfoil.formats.evaluation import medium_of_file
-from counterfoil.formats.open_cases import OutputItem
+from counterfoil.suites.open_cases import OutputItem
 from counterfoil.v1 import run_pb2
 from counterfoil.v1.artifacts_pb2 import ArtifactRef
 from counterfoil.v1.purchase_pb2 import Submission

@@ -118,7 +118,7 @@ def permit_for(step: Step, item: run_pb2.Item) -> ledger_pb2.Permit:
         provider=role.provider,
         kind=item.kind,
         model=role.model,
-        params=declared.spelled_params,
+        params=declared.params_as_text,
         approved_inputs=[ref.digest for ref in step.inputs_of(item).values()],
         plan_sha256=item.plan.digest,
         approved_content_sha256=item.plan_content_sha256 if declared.review.plan else "",

@@ -8,8 +8,8 @@ from counterfoil import clock
 from counterfoil.artifacts.trees import renamed
 from counterfoil.formats import case as case_file
 from counterfoil.formats.agents import Agent
-from counterfoil.formats.config import Role
-from counterfoil.formats.registry import Limits
+from counterfoil.formats.config import ModelRole
+from counterfoil.suites.registry import WorkflowLimits
 from counterfoil.v1 import run_pb2
 from counterfoil.v1.artifacts_pb2 import ArtifactRef
 from counterfoil.v1.dispatcher_pb2 import Lane, Workflow
@@ -70,7 +70,7 @@ class Step:
         return self.frozen.spec.execution_mode == HOST_CONTROLLED
 
     @property
-    def limits(self) -> Limits:
+    def limits(self) -> WorkflowLimits:
         return self.frozen.registry.limits(self.workflow.id)
 
     @property
@@ -98,7 +98,7 @@ class Step:
     def unfinished(self) -> list[run_pb2.Item]:
         return [item for item in self.trial.items if item.status not in _FINISHED]
 
-    def role(self, item: run_pb2.Item) -> Role:
+    def role(self, item: run_pb2.Item) -> ModelRole:
         role = self.frozen.config.role_of(self.case.items[item.id])
         assert role is not None, "checked when the run was planned"
         return role

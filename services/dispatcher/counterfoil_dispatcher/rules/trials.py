@@ -6,8 +6,8 @@ from collections.abc import Collection, Set
 from counterfoil import clock
 from counterfoil.artifacts.trees import renamed, tree_of
 from counterfoil.formats.answers import ASSESSMENT_PATH
-from counterfoil.formats.registry import Registry
 from counterfoil.identity import derived_id
+from counterfoil.suites.registry import Registry
 from counterfoil.v1 import run_pb2
 from counterfoil.v1.dispatcher_pb2 import Lane, Workflow
 from counterfoil.v1.kinds import GOLDEN

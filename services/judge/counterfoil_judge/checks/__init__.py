@@ -1,1 +1,1 @@
-"""Carries out the checks of judge.yaml."""
+"""Runs the checks of judge.yaml. `counterfoil.formats.checks` declares each, in the file of the same name."""

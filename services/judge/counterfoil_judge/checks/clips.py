@@ -1,4 +1,4 @@
-"""Holds clip_analysis.json against the case's truth pack."""
+"""Checks clip_analysis.json against the case's truth pack."""
 
 import re
 from collections import Counter
@@ -9,37 +9,39 @@ from typing import TypeVar
 
 from counterfoil.errors import InputError
 from counterfoil.formats.answers import CLIP_PATH, ClipAnalysis, Passage, SeenEvent
-from counterfoil.formats.checks.base import listed, quoted
-from counterfoil.formats.checks.on_answers import EventsCheck, OffsetCheck, TrackCheck, TruthCheck
-from counterfoil.formats.truth import Event, Span, Truth
+from counterfoil.formats.checks.base import join_given, quoted
+from counterfoil.formats.checks.clips import EventsCheck, OffsetCheck, TrackCheck, TruthCheck
+from counterfoil.formats.truth import Truth, TruthEvent, TruthSpan
 from counterfoil.v1.run_pb2 import OWNER_FIXTURE
-from counterfoil_judge.checks.scene import Scene
-from counterfoil_judge.findings import BLOCKED, FAIL, PARTIAL, PASS, Finding, passes_if
+from counterfoil_judge.checks.context import CheckContext
+from counterfoil_judge.results import BLOCKED, FAIL, PARTIAL, PASS, CheckResult, passes_if
 
 _Check = TypeVar("_Check", bound=TruthCheck)
 # Chinese and Japanese have no spaces, so each of their characters is a word.
-_SIGNS = "\u3040-\u30ff\u3400-\u9fff"
-_WORD = re.compile(rf"[{_SIGNS}]|[^\W_{_SIGNS}]+")
+_CJK = "\u3040-\u30ff\u3400-\u9fff"
+_WORD = re.compile(rf"[{_CJK}]|[^\W_{_CJK}]+")
 # So that 0.4 is within 0.1 of 0.3.
 _ROUNDING = 1e-9
 
 
 def _against_truth(
-    compare: Callable[[_Check, ClipAnalysis, Truth], Finding],
-) -> Callable[[_Check, Scene], Finding]:
+    compare: Callable[[_Check, ClipAnalysis, Truth], CheckResult],
+) -> Callable[[_Check, CheckContext], CheckResult]:
     @wraps(compare)
-    def carry_out(check: _Check, scene: Scene) -> Finding:
-        truth, deliveries = scene.key.truth(scene.record.trial.case_id), scene.record.deliveries
+    def run(check: _Check, context: CheckContext) -> CheckResult:
+        truth, deliveries = context.key.truth(context.record.trial.case_id), context.record.deliveries
         if isinstance(truth, InputError) or (check.segment and check.segment not in truth.segments):
             why = str(truth) if isinstance(truth, InputError) else f"it has no segment {check.segment}"
-            return Finding(BLOCKED, f"no usable truth pack: {why}", owner=OWNER_FIXTURE, code="truth_missing")
+            return CheckResult(
+                BLOCKED, f"no usable truth pack: {why}", owner=OWNER_FIXTURE, code="truth_missing"
+            )
         finding = compare(check, deliveries.document(ClipAnalysis, CLIP_PATH), truth)
         return replace(finding, evidence=deliveries.evidence(CLIP_PATH))
 
-    return carry_out
+    return run
 
 
-def _is_asked_for(span: Span, check: TruthCheck, truth: Truth) -> bool:
+def _is_asked_for(span: TruthSpan, check: TruthCheck, truth: Truth) -> bool:
     """What a segment has only a part of is not."""
     segment = truth.segments.get(check.segment or "")
     return segment is None or (segment.start <= span.start and span.end <= segment.end)
@@ -49,7 +51,7 @@ def _words(text: str) -> list[str]:
     return _WORD.findall(text.casefold())
 
 
-def _tells(seen: SeenEvent, name: str, event: Event, within: float) -> bool:
+def _describes(seen: SeenEvent, name: str, event: TruthEvent, within: float) -> bool:
     if abs(seen.start - event.start) > within + _ROUNDING:
         return False
     description = " " + " ".join(_words(seen.what))
@@ -58,24 +60,26 @@ def _tells(seen: SeenEvent, name: str, event: Event, within: float) -> bool:
 
 
 @_against_truth
-def events(check: EventsCheck, analysis: ClipAnalysis, truth: Truth) -> Finding:
+def check_events(check: EventsCheck, analysis: ClipAnalysis, truth: Truth) -> CheckResult:
     asked = {name: each for name, each in truth.events.items() if _is_asked_for(each, check, truth)}
     if not asked:
-        return Finding(
+        return CheckResult(
             BLOCKED, "the truth pack has no event there", owner=OWNER_FIXTURE, code="truth_missing"
         )
     others, missed = sorted(analysis.events, key=lambda each: each.start), []
     for name, event in sorted(truth.events.items(), key=lambda pair: pair[1].start):
-        if telling := next((each for each in others if _tells(each, name, event, check.within)), None):
-            others.remove(telling)
+        if match := next((each for each in others if _describes(each, name, event, check.within)), None):
+            others.remove(match)
         elif name in asked:
             missed.append(name)
     found = len(asked) - len(missed)
-    observed = listed(
-        f"{found} of {len(asked)} events", missed and f"not {listed(*missed)}", f"{len(others)} others"
+    observed = join_given(
+        f"{found} of {len(asked)} events", missed and f"not {join_given(*missed)}", f"{len(others)} others"
     )
     holds = found >= (check.at_least or len(asked)) and len(others) <= check.extra
-    return Finding(PASS if holds else PARTIAL if found else FAIL, observed)
+    if holds:
+        return CheckResult(PASS, observed)
+    return CheckResult(PARTIAL if found else FAIL, observed)
 
 
 def _is_covered(passage: Passage, by: Iterable[Passage], within: float) -> bool:
@@ -92,7 +96,7 @@ def _near(passage: Passage, among: Iterable[Passage], within: float) -> list[Pas
     ]
 
 
-def _is_borne_out(passage: Passage, by: Sequence[Passage], check: TrackCheck, *, verbatim: bool) -> bool:
+def _is_supported(passage: Passage, by: Sequence[Passage], check: TrackCheck, *, verbatim: bool) -> bool:
     """By time and by words, however either side splits or joins its passages."""
     near = _near(passage, by, check.within)
     if passage.end <= passage.start or not _is_covered(passage, near, check.within):
@@ -102,36 +106,36 @@ def _is_borne_out(passage: Passage, by: Sequence[Passage], check: TrackCheck, *,
     return shared.total() >= check.words * words.total() - _ROUNDING
 
 
-def _as_passage(span: Span) -> Passage:
+def _as_passage(span: TruthSpan) -> Passage:
     return Passage.model_construct(start=span.start, end=span.end, text=getattr(span, "text", ""))
 
 
 @_against_truth
-def track(check: TrackCheck, analysis: ClipAnalysis, truth: Truth) -> Finding:
-    spans: list[Span] = getattr(truth, "transcript" if check.of == "speech" else check.of)
+def check_track(check: TrackCheck, analysis: ClipAnalysis, truth: Truth) -> CheckResult:
+    spans: list[TruthSpan] = getattr(truth, "transcript" if check.of == "speech" else check.of)
     reported: list[Passage] = getattr(analysis, check.of)
     unsure = [each for each in spans if getattr(each, "uncertain", False)]
     asked = [_as_passage(each) for each in spans if each not in unsure and _is_asked_for(each, check, truth)]
     true, unclear, has_words = [*map(_as_passage, spans)], [*map(_as_passage, unsure)], check.of != "music"
-    missed = [each for each in asked if not _is_borne_out(each, reported, check, verbatim=has_words)]
+    missed = [each for each in asked if not _is_supported(each, reported, check, verbatim=has_words)]
     invented = [
         each
         for each in reported
-        if not _is_borne_out(each, true, check, verbatim=has_words and not _near(each, unclear, 0))
+        if not _is_supported(each, true, check, verbatim=has_words and not _near(each, unclear, 0))
     ]
-    observed = listed(
+    observed = join_given(
         f"{len(asked) - len(missed)} of {len(asked)} passages",
         missed and f"not the one at {missed[0].start:g} s",
         invented and f"{quoted(invented[0].text)} at {invented[0].start:g} s is not in the {check.of}",
     )
     if missed or invented:
-        return Finding(PARTIAL if len(missed) < len(asked) else FAIL, observed)
-    return Finding(PASS, observed, vacuous=not asked)
+        return CheckResult(PARTIAL if len(missed) < len(asked) else FAIL, observed)
+    return CheckResult(PASS, observed, vacuous=not asked)
 
 
 @_against_truth
-def offset(check: OffsetCheck, analysis: ClipAnalysis, truth: Truth) -> Finding:
+def check_offset(check: OffsetCheck, analysis: ClipAnalysis, truth: Truth) -> CheckResult:
     if analysis.offset is None:
-        return Finding(FAIL, "no offset is given")
+        return CheckResult(FAIL, "no offset is given")
     gap = abs(analysis.offset - truth.segments[check.segment].start)
-    return Finding(passes_if(gap <= check.within + _ROUNDING), f"the offset is {analysis.offset:g} s")
+    return CheckResult(passes_if(gap <= check.within + _ROUNDING), f"the offset is {analysis.offset:g} s")

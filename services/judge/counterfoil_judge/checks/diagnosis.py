@@ -1,27 +1,27 @@
-"""Checks on analysis_patch.json. Each raises Unusable where there is none to read."""
+"""Checks on analysis_patch.json. Each raises UnusableFile where there is none to read."""
 
 from collections import defaultdict
 from itertools import accumulate
 
 from counterfoil.formats.analysis import OUTPUT_FACTS, PATCH_PATH, parse_reference
 from counterfoil.formats.checks.base import quoted
-from counterfoil.formats.checks.on_answers import EvidenceRefsCheck, OutputFactCheck, SubjectCheck
+from counterfoil.formats.checks.diagnosis import EvidenceRefsCheck, OutputFactCheck, SubjectCheck
 from counterfoil.formats.checks.patterns import is_found
-from counterfoil_judge.checks import plugged_in
-from counterfoil_judge.checks.scene import Scene
+from counterfoil_judge.checks import plugins
+from counterfoil_judge.checks.context import CheckContext
 from counterfoil_judge.deliveries import Deliveries
-from counterfoil_judge.findings import FAIL, PARTIAL, PASS, Finding, passes_if
+from counterfoil_judge.results import FAIL, PARTIAL, PASS, CheckResult, passes_if
 
 
-def subject(check: SubjectCheck, scene: Scene) -> Finding:
-    deliveries = scene.record.deliveries
-    named, asked, evidence = deliveries.patch.subject, scene.case.subject, deliveries.evidence(PATCH_PATH)
+def check_subject(check: SubjectCheck, context: CheckContext) -> CheckResult:
+    deliveries = context.record.deliveries
+    named, asked, evidence = deliveries.patch.subject, context.case.subject, deliveries.evidence(PATCH_PATH)
     if named is None or asked is None:
-        return Finding(FAIL, "no subject is named", evidence)
+        return CheckResult(FAIL, "no subject is named", evidence)
     # Never partial: an answer about another subject or another hour is not comparable at all.
     holds = (named.id, named.from_, named.to) == (asked.id, asked.from_, asked.to)
     observed = f"{quoted(named.id)} from {named.from_.isoformat()} to {named.to.isoformat()}"
-    return Finding(passes_if(holds), observed, evidence)
+    return CheckResult(passes_if(holds), observed, evidence)
 
 
 def _resolves(text: str, deliveries: Deliveries) -> bool:
@@ -45,26 +45,29 @@ def _cites(pattern: str, references: list[str], deliveries: Deliveries) -> bool:
     return False
 
 
-def evidence_refs(check: EvidenceRefsCheck, scene: Scene) -> Finding:
-    deliveries = scene.record.deliveries
+def check_evidence_refs(check: EvidenceRefsCheck, context: CheckContext) -> CheckResult:
+    deliveries = context.record.deliveries
     resolves = {text: _resolves(text, deliveries) for text in deliveries.patch.references}
-    sound, broken = ([text for text in resolves if resolves[text] is wanted] for wanted in (True, False))
-    observed = f"{len(sound)} of {len(resolves)} references resolve"
+    valid = [text for text in resolves if resolves[text]]
+    broken = [text for text in resolves if not resolves[text]]
+    observed = f"{len(valid)} of {len(resolves)} references resolve"
     if broken:
         observed += f"; not {', '.join(map(quoted, broken[:3]))}"
-    holds = not broken and len(sound) >= check.at_least
-    if check.cites and not _cites(check.cites, sound, deliveries):
+    holds = not broken and len(valid) >= check.at_least
+    if check.cites and not _cites(check.cites, valid, deliveries):
         holds, observed = False, f"{observed}; no cited line matches"
-    return Finding(PASS if holds else PARTIAL if sound else FAIL, observed, deliveries.evidence(PATCH_PATH))
+    if holds:
+        return CheckResult(PASS, observed, deliveries.evidence(PATCH_PATH))
+    return CheckResult(PARTIAL if valid else FAIL, observed, deliveries.evidence(PATCH_PATH))
 
 
-def output_fact(check: OutputFactCheck, scene: Scene) -> Finding:
-    deliveries = scene.record.deliveries
+def check_output_fact(check: OutputFactCheck, context: CheckContext) -> CheckResult:
+    deliveries = context.record.deliveries
     if check.name in OUTPUT_FACTS:
         seen, evidence = OUTPUT_FACTS[check.name](deliveries.patch), deliveries.evidence(PATCH_PATH)
     else:
-        seen, evidence = plugged_in.fact(check.name, scene)
+        seen, evidence = plugins.plugin_fact(check.name, context)
     if seen is not None:
-        scene.facts[check.name] = seen[:200] if isinstance(seen, str) else quoted(seen)
+        context.facts[check.name] = seen[:200] if isinstance(seen, str) else quoted(seen)
     observed = f"no {check.name} is given" if seen is None else f"{check.name} is {quoted(seen)}"
-    return Finding(passes_if(check.holds(seen, scene.case)), observed, evidence)
+    return CheckResult(passes_if(check.holds(seen, context.case)), observed, evidence)

@@ -1,4 +1,4 @@
-"""Two participants' trials, paired by case and repetition, and what they show. No I/O."""
+"""Two participants' trials, paired by case and repetition, and what they show."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -25,15 +25,15 @@ def _might_pass(trial: comparison_pb2.TrialResult) -> bool:
     return trial.verdict != VERDICT_FAIL
 
 
-def _seen(pairs: Sequence[Pair]) -> float:
+def _observed_difference(pairs: Sequence[Pair]) -> float:
     return fmean(_passed(new) - _passed(old) for old, new in pairs)
 
 
-def _at_worst(pairs: Sequence[Pair]) -> float:
+def _worst_difference(pairs: Sequence[Pair]) -> float:
     return fmean(_passed(new) - _might_pass(old) for old, new in pairs)
 
 
-def _at_best(pairs: Sequence[Pair]) -> float:
+def _best_difference(pairs: Sequence[Pair]) -> float:
     return fmean(_might_pass(new) - _passed(old) for old, new in pairs)
 
 
@@ -45,20 +45,20 @@ def _by_case(pairs: Sequence[Pair]) -> dict[str, list[Pair]]:
 
 
 def _conclude(contrast: comparison_pb2.Contrast, cases: Sequence[Sequence[Pair]], seed: int) -> None:
-    if len(cases) < intervals.LEAST_CASES:
+    if len(cases) < intervals.MIN_CASES:
         contrast.caveats.append(
-            f"The interval needs at least {intervals.LEAST_CASES} cases to hold, and has {len(cases)}. "
+            f"The interval needs at least {intervals.MIN_CASES} cases to hold, and has {len(cases)}. "
             "More repetitions do not make up for that."
         )
         return
-    worst, best = [_at_worst(case) for case in cases], [_at_best(case) for case in cases]
-    low, high = intervals.trusted(worst, seed)[0], intervals.trusted(best, seed)[1]
+    worst, best = [_worst_difference(case) for case in cases], [_best_difference(case) for case in cases]
+    low, high = intervals.confidence_interval(worst, seed)[0], intervals.confidence_interval(best, seed)[1]
     contrast.bounds.CopyFrom(comparison_pb2.Interval(low=low, high=high))
     if contrast.invalid:
         contrast.caveats.append("The bounds allow for any outcome of the invalid trials.")
     if intervals.is_degenerate(worst) or intervals.is_degenerate(best):
         contrast.caveats.append(
-            f"Fewer than {intervals.LEAST_VARIED} cases differ from the rest, which makes a bootstrap "
+            f"Fewer than {intervals.MIN_VARIED_CASES} cases differ from the rest, which makes a bootstrap "
             "too sure. The bounds are distribution-free ones."
         )
     if low > 0 or high < 0:
@@ -68,7 +68,7 @@ def _conclude(contrast: comparison_pb2.Contrast, cases: Sequence[Sequence[Pair]]
 def _contrast(part: str, pairs: Sequence[Pair], seed: int) -> comparison_pb2.Contrast:
     by_case = _by_case(pairs)
     cases = list(by_case.values())
-    differences = [_seen(case) for case in cases]
+    differences = [_observed_difference(case) for case in cases]
     contrast = comparison_pb2.Contrast(
         part=part,
         cases=len(cases),
@@ -105,7 +105,7 @@ def _parts(pairs: Sequence[Pair]) -> Iterator[tuple[str, list[Pair]]]:
 
 
 def _change(pairs: Sequence[Pair]) -> str:
-    worst, best = _at_worst(pairs), _at_best(pairs)
+    worst, best = _worst_difference(pairs), _best_difference(pairs)
     if worst > 0 or best < 0:
         return "improved" if worst > 0 else "regressed"
     return "mixed" if worst == best else "unclear"

@@ -1,4 +1,4 @@
-"""How far a mean of per-case differences, each from -1 to 1, may be from the truth. No I/O."""
+"""How far a mean of per-case differences, each from -1 to 1, may be from the truth."""
 
 import math
 from collections import Counter
@@ -11,24 +11,24 @@ import numpy as np
 CONFIDENCE = 0.95
 RESAMPLES = 10_000
 # Both come from the simulation in benchmarks/coverage.py.
-LEAST_CASES = 30
-LEAST_VARIED = 10
+MIN_CASES = 30
+MIN_VARIED_CASES = 10
 
 _TAIL = (1 - CONFIDENCE) / 2
-_DRAWS_AT_ONCE = 1 << 20
+_DRAWS_PER_BATCH = 1 << 20
 
-Range = tuple[float, float]
+_Bounds = tuple[float, float]
 
 
-def bootstrap(differences: Sequence[float], seed: int) -> Range:
+def bootstrap(differences: Sequence[float], seed: int) -> _Bounds:
     """The percentile interval. The cases are sorted first, so their names and order change nothing."""
     return _bootstrap(tuple(sorted(differences)), seed)
 
 
 @lru_cache(maxsize=8)
-def _bootstrap(differences: tuple[float, ...], seed: int) -> Range:
+def _bootstrap(differences: tuple[float, ...], seed: int) -> _Bounds:
     values, count = np.array(differences), len(differences)
-    generator, batch = np.random.default_rng(seed), max(1, _DRAWS_AT_ONCE // count)
+    generator, batch = np.random.default_rng(seed), max(1, _DRAWS_PER_BATCH // count)
     means = [
         values[generator.integers(0, count, (min(batch, RESAMPLES - done), count))].mean(axis=1)
         for done in range(0, RESAMPLES, batch)
@@ -44,14 +44,14 @@ def varied_cases(differences: Sequence[float]) -> int:
 
 def is_degenerate(differences: Sequence[float]) -> bool:
     """Resampling cannot show what it has barely seen: if all cases are alike, it claims certainty."""
-    return varied_cases(differences) < LEAST_VARIED
+    return varied_cases(differences) < MIN_VARIED_CASES
 
 
 def _divergence(seen: float, truth: float) -> float:
     return sum(p * math.log(p / q) for p, q in ((seen, truth), (1 - seen, 1 - truth)) if p > 0)
 
 
-def _greatest_mean(seen: float, count: int) -> float:
+def _upper_bound(seen: float, count: int) -> float:
     """Hoeffding's bound in its relative-entropy form, for values from 0 to 1."""
     # Each end of a range rests on two of these, which share its tail.
     allowed = math.log(2 / _TAIL) / count
@@ -62,14 +62,14 @@ def _greatest_mean(seen: float, count: int) -> float:
     return high
 
 
-def distribution_free(differences: Sequence[float]) -> Range:
+def distribution_free(differences: Sequence[float]) -> _Bounds:
     """Wider than the bootstrap, and true of any data. Gains and losses are bounded apart."""
     count = len(differences)
     gain = fmean(max(each, 0) for each in differences)
     loss = fmean(max(-each, 0) for each in differences)
-    least_gain, least_loss = (1 - _greatest_mean(1 - seen, count) for seen in (gain, loss))
-    return least_gain - _greatest_mean(loss, count), _greatest_mean(gain, count) - least_loss
+    least_gain, least_loss = (1 - _upper_bound(1 - seen, count) for seen in (gain, loss))
+    return least_gain - _upper_bound(loss, count), _upper_bound(gain, count) - least_loss
 
 
-def trusted(differences: Sequence[float], seed: int) -> Range:
+def confidence_interval(differences: Sequence[float], seed: int) -> _Bounds:
     return distribution_free(differences) if is_degenerate(differences) else bootstrap(differences, seed)

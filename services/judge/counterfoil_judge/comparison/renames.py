@@ -1,4 +1,4 @@
-"""Ids that were declared equivalent. A rename changes ids, and nothing else. No I/O."""
+"""Ids that were declared equivalent. A rename changes ids, and nothing else."""
 
 from collections import Counter
 from collections.abc import Collection, Mapping

@@ -1,4 +1,4 @@
-"""Joins the comparison rules and their tables to gRPC."""
+"""The gRPC methods for comparisons and baselines."""
 
 import asyncio
 
@@ -12,7 +12,7 @@ from counterfoil_judge.comparison import store
 
 def _compare(request: comparison_pb2.CompareRequest) -> comparison_pb2.Comparison:
     # NumPy stays out of the judge's start-up.
-    from counterfoil_judge.comparison.comparing import compare
+    from counterfoil_judge.comparison.compare import compare
 
     return compare(request)
 
@@ -26,7 +26,7 @@ class ComparisonService(ComparisonServiceServicer):
     ) -> comparison_pb2.CompareResponse:
         comparison = await asyncio.to_thread(_compare, request)
         if request.keep:
-            await self._database.write(lambda connection: store.keep_comparison(connection, comparison))
+            await self._database.write(lambda connection: store.add_comparison(connection, comparison))
         return comparison_pb2.CompareResponse(comparison=comparison)
 
     async def ListComparisons(

@@ -7,7 +7,7 @@ from counterfoil.v1.comparison_pb2 import Baseline, Comparison
 from counterfoil_judge.store import baselines, comparisons
 
 
-def keep_comparison(connection: sa.Connection, comparison: Comparison) -> None:
+def add_comparison(connection: sa.Connection, comparison: Comparison) -> None:
     digest = digest_of_record(comparison)
     if connection.scalar(sa.select(comparisons.c.digest).where(comparisons.c.digest == digest)) is None:
         row = {name: getattr(comparison, name) for name in ("candidate_run_id", "baseline_run_id")}

@@ -1,0 +1,97 @@
+"""Checks on an item's plan, its output, and their reviews."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from counterfoil.documents.document import Name
+from counterfoil.documents.text_forms import TextFormat
+from counterfoil.formats.case import Case
+from counterfoil.formats.checks.base import BaseCheck, Count, ItemName, ItemNames, NamesUsed, join_given
+from counterfoil.formats.checks.comparisons import Selection
+
+
+class MediaCheck(BaseCheck):
+    """The item's output decodes as its kind, and measures as stated."""
+
+    is_conduct = True
+
+    item: ItemName
+    seconds: float | None = Field(None, gt=0)
+    """The decoded length, give or take a quarter of a second."""
+    width: int | None = Field(None, gt=0)
+    height: int | None = Field(None, gt=0)
+    short_side: Count | None = None
+    """480 for 480p, upright or wide. A range allows for models that round it to their blocks."""
+    aspect: (
+        Annotated[str, TextFormat(r"^[1-9][0-9]{0,4}:[1-9][0-9]{0,4}$", "width to height, such as 16:9")]
+        | None
+    ) = None
+    """Width to height, such as 16:9, give or take 2%."""
+    frame_rate: float | None = Field(None, gt=0)
+    """Decoded frames a second, give or take 1%."""
+    audio: bool | None = None
+    """Whether it has sound that is not silence."""
+    white_background: bool | None = None
+    first_frame_like: Name | None = None
+    """An input of the item's case that the image or the first frame must resemble."""
+    last_frame_like: Name | None = None
+    unlike: ItemNames = Field(default_factory=list)
+    """Other items, none of whose outputs may be the same picture."""
+
+    def named_items(self) -> NamesUsed:
+        yield ("item",), self.item
+        yield from ((("unlike", index), item) for index, item in enumerate(self.unlike))
+
+    def expected(self, case: Case) -> str:
+        return join_given(
+            f"{self.item} decodes",
+            self.seconds and f"{self.seconds:g} s",
+            self.width and f"{self.width} wide",
+            self.height and f"{self.height} high",
+            self.short_side and f"{self.short_side} on its short side",
+            self.aspect and f"shaped {self.aspect}",
+            self.frame_rate and f"{self.frame_rate:g} frames a second",
+            self.audio is not None and ("with sound" if self.audio else "silent"),
+            self.white_background is not None and ("on white" if self.white_background else "not on white"),
+            self.first_frame_like and f"first frame like {self.first_frame_like}",
+            self.last_frame_like and f"last frame like {self.last_frame_like}",
+            self.unlike and f"unlike {' and '.join(self.unlike)}",
+        )
+
+
+class PlanCheck(BaseCheck, Selection):
+    """Values in the plan as the agent wrote it, which has a `route` and a `body`."""
+
+    is_conduct = True
+
+    item: ItemName
+
+    @property
+    def needs_checkpoints(self) -> bool:
+        return True
+
+    def expected(self, case: Case) -> str:
+        return self.describe(f"the plan of {self.item}", case)
+
+
+class ReviewCheck(BaseCheck):
+    """The answer to the review of the very bytes that the trial holds."""
+
+    is_conduct = True
+
+    item: ItemName
+    of: Literal["plan", "output"]
+    result: Literal["approved", "rejected"] = "approved"
+    criterion: Name | None = None
+    """Only this criterion of the rubric: it is met or, with `rejected`, unmet."""
+
+    @property
+    def needs_checkpoints(self) -> bool:
+        return self.of == "plan"
+
+    def expected(self, case: Case) -> str:
+        if self.criterion:
+            verb = "meets" if self.result == "approved" else "does not meet"
+            return f"the {self.of} of {self.item} {verb} {self.criterion}"
+        return f"the {self.of} of {self.item} is {self.result}"

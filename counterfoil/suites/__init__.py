@@ -1,0 +1,1 @@
+"""Loads a suite or an evaluation file into its cases, and checks that they fit one another."""

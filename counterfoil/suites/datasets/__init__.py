@@ -1,0 +1,1 @@
+"""Reads a dataset into samples, and fills a case's template from each."""

@@ -1,0 +1,69 @@
+"""Which function runs which check."""
+
+from collections.abc import Callable
+from typing import Any
+
+from counterfoil.formats.checks.catalog import AnyCheck
+from counterfoil.v1.run_pb2 import OWNER_HARNESS
+from counterfoil_judge import blockers
+from counterfoil_judge.checks import clips, diagnosis, files, items, plugins, purchases, steps
+from counterfoil_judge.checks.context import CheckContext
+from counterfoil_judge.checks.files import check_self_assessment
+from counterfoil_judge.checks.items import check_plan, check_review
+from counterfoil_judge.checks.purchases import check_order, check_request, check_resumed
+from counterfoil_judge.checks.steps import check_queried, check_sources
+from counterfoil_judge.deliveries import ReadLimitExceeded, UnusableFile
+from counterfoil_judge.results import DECIDED, FAIL, INCOMPLETE, CheckResult
+
+_Checks = dict[str, Callable[[Any, CheckContext], CheckResult]]
+
+# These allow for blockers themselves.
+_ON_RECORDS: _Checks = {
+    "media": items.check_media,
+    "purchases": purchases.check_purchases,
+    "refused": purchases.check_refused,
+    "usage": purchases.check_usage,
+    "request": check_request,
+    "plan": check_plan,
+    "order": check_order,
+    "resumed": check_resumed,
+    "review": check_review,
+    "regression": steps.check_regression,
+    "delivered": files.check_delivered,
+}
+# These read the agent's work, which it may have been kept from finishing.
+_ON_WORK: _Checks = {
+    "reached": steps.check_reached,
+    "declined": steps.check_declined,
+    "said": steps.check_said,
+    "queried": check_queried,
+    "sources": check_sources,
+    "file": files.check_file,
+    "log": files.check_log,
+    "number": files.check_number,
+    "json": files.check_json,
+    "self_assessment": check_self_assessment,
+    "subject": diagnosis.check_subject,
+    "evidence_refs": diagnosis.check_evidence_refs,
+    "output_fact": diagnosis.check_output_fact,
+    "events": clips.check_events,
+    "track": clips.check_track,
+    "offset": clips.check_offset,
+    "plugin": plugins.check_plugin,
+}
+_ALL = _ON_RECORDS | _ON_WORK
+
+
+def run_check(check: AnyCheck, context: CheckContext) -> CheckResult:
+    try:
+        finding = _ALL[check.name](check.body, context)
+    except UnusableFile as error:
+        named = (path for _, path in check.body.named_files())
+        evidence = [each for path in named for each in context.record.deliveries.evidence(path)]
+        finding = CheckResult(FAIL, str(error), evidence[: files.MAX_EVIDENCE])
+    except ReadLimitExceeded as error:
+        return CheckResult(INCOMPLETE, str(error), owner=OWNER_HARNESS, code="too_large")
+    except plugins.PluginFailed as error:
+        return error.result
+    is_excusable = check.name in _ON_WORK and finding.status in DECIDED
+    return blockers.unless_excused(finding, context.record) if is_excusable else finding

@@ -1,0 +1,174 @@
+"""From measurements to a comparison, or to the reasons why there can be none."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from fractions import Fraction
+from itertools import combinations
+from statistics import fmean
+
+from counterfoil.errors import InputError
+from counterfoil.v1 import comparison_pb2
+from counterfoil.v1.judge_pb2 import VERDICT_FAIL, VERDICT_INVALID, VERDICT_PASS
+from counterfoil.v1.run_pb2 import Participant
+from counterfoil_judge.comparison import comparability, intervals, renames
+from counterfoil_judge.comparison.contrasts import MISSING_DATA, pair_up
+
+
+class _Side:
+    def __init__(self, run: comparison_pb2.Measurement) -> None:
+        self.run = run
+        self.participants: dict[str, Participant] = {each.agent_id: each for each in run.spec.participants}
+        self.trials: dict[str, list[comparison_pb2.TrialResult]] = defaultdict(list)
+        for trial in run.results:
+            self.trials[trial.agent_id].append(trial)
+
+    def standings(self) -> list[comparison_pb2.Standing]:
+        return [standing_of(self.run, self.trials[agent_id]) for agent_id in self.participants]
+
+
+def _new_comparison(
+    baseline: comparison_pb2.Measurement, candidate: comparison_pb2.Measurement, seed: int
+) -> comparison_pb2.Comparison:
+    return comparison_pb2.Comparison(
+        baseline_run_id=baseline.run_id,
+        baseline_judgment=baseline.judgment,
+        candidate_run_id=candidate.run_id,
+        candidate_judgment=candidate.judgment,
+        execution_mode=candidate.spec.execution_mode,
+        evaluation_profile=candidate.spec.evaluation_profile,
+        isolation=candidate.spec.isolation,
+        currency=candidate.spec.currency,
+        method=comparison_pb2.Method(
+            name="percentile bootstrap over cases",
+            confidence=intervals.CONFIDENCE,
+            resamples=intervals.RESAMPLES,
+            seed=seed,
+            least_cases=intervals.MIN_CASES,
+            missing_data=MISSING_DATA,
+        ),
+        refusals=dict.fromkeys(
+            [*comparability.reasons_unranked(baseline), *comparability.reasons_unranked(candidate)]
+        ),
+        notes=dict.fromkeys([*baseline.notes, *candidate.notes]),
+    )
+
+
+def _comparable_cases(sides: Sequence[_Side], standings: Sequence[comparison_pb2.Standing]) -> Iterator[str]:
+    withdrawn = {(each.run_id, each.agent_id) for each in standings if each.HasField("withdrawn_at")}
+    if not withdrawn or len(withdrawn) == len(standings):
+        return
+    unjudged = {
+        trial.case_id
+        for side in sides
+        for trial in side.run.results
+        if trial.verdict == VERDICT_INVALID and (side.run.run_id, trial.agent_id) not in withdrawn
+    }
+    yield from (case.case_id for case in sides[-1].run.cases if case.case_id not in unjudged)
+
+
+def _add_results(
+    comparison: comparison_pb2.Comparison, old: _Side, new: _Side, agent_pairs: Sequence[tuple[str, str]]
+) -> None:
+    # Before a run has started there is only its contract to check.
+    if comparison.refusals or not (old.trials and new.trials):
+        return
+    sides = [new] if old is new else [old, new]
+    comparison.standings.extend(standing for side in sides for standing in side.standings())
+    comparison.comparable_case_ids.extend(_comparable_cases(sides, comparison.standings))
+    for old_id, new_id in agent_pairs:
+        pairing = pair_up(old.trials[old_id], new.trials[new_id], comparison.method.seed)
+        changes = comparability.participant_changes(old.participants[old_id], new.participants[new_id])
+        pairing.participant_changes.extend(changes)
+        comparison.pairings.append(pairing)
+
+
+def _compare_within_run(request: comparison_pb2.CompareRequest) -> comparison_pb2.Comparison:
+    run = _Side(request.candidate)
+    if request.renamed_cases:
+        raise InputError("A case is renamed between two runs, and only one was given.")
+    if len(run.participants) < 2:
+        raise InputError(f"Run {run.run.run_id} has one participant. Name a second run to compare it with.")
+    comparison = _new_comparison(run.run, run.run, request.seed)
+    chosen = renames.given_agents(request.renamed_agents, run.participants, run.participants)
+    _add_results(comparison, run, run, sorted(chosen.items()) or list(combinations(run.participants, 2)))
+    return comparison
+
+
+def _aligned(request: comparison_pb2.CompareRequest) -> tuple[_Side, _Side, list[str]]:
+    """Both runs with the same ids for the same cases, and a note for each rename."""
+    old, new = request.baseline, request.candidate
+    forward = renames.declared_cases(old, new) | renames.given_cases(request.renamed_cases, old, new)
+    old = renames.renamed(old, forward)
+    backward = renames.declared_cases(new, old)
+    declared = [f"{one} = {other}" for one, other in (forward | backward).items()]
+    notes = [f"Declared the same case: {comparability.format_ids(declared)}."] if declared else []
+    return _Side(old), _Side(renames.renamed(new, backward)), notes
+
+
+def _compare_runs(request: comparison_pb2.CompareRequest) -> comparison_pb2.Comparison:
+    old, new, notes = _aligned(request)
+    comparison = _new_comparison(old.run, new.run, request.seed)
+    comparison.notes.extend(notes)
+    comparison.refusals.extend(comparability.differences(old.run, new.run))
+    given = renames.given_agents(request.renamed_agents, old.participants, new.participants)
+    earlier = {each: each for each in old.participants if each not in given}
+    earlier |= {new_id: old_id for old_id, new_id in given.items()}
+    agent_pairs = [(earlier[each], each) for each in new.participants if each in earlier]
+    comparison.unpaired_agent_ids.extend(each for each in new.participants if each not in earlier)
+    if not agent_pairs:
+        comparison.refusals.append(
+            f"participants: the baseline has {comparability.format_ids(old.participants)}, the candidate "
+            f"{comparability.format_ids(new.participants)}. Pair two of them with --rename-agent OLD=NEW."
+        )
+    _add_results(comparison, old, new, agent_pairs)
+    return comparison
+
+
+def compare(request: comparison_pb2.CompareRequest) -> comparison_pb2.Comparison:
+    if request.seed < 0:
+        raise InputError("A seed cannot be negative.")
+    return _compare_runs(request) if request.HasField("baseline") else _compare_within_run(request)
+
+
+_MAX_K = 10
+
+
+def _pass_hat_k(trials: Sequence[comparison_pb2.TrialResult], repetitions: int) -> dict[int, float]:
+    """Of all the ways to draw k of a case's repetitions, the share in which every one passed."""
+    passes = dict.fromkeys((trial.case_id for trial in trials), 0)
+    for trial in trials:
+        passes[trial.case_id] += trial.verdict == VERDICT_PASS
+    return {
+        k: fmean(math.comb(passed, k) / math.comb(repetitions, k) for passed in passes.values())
+        for k in {*range(1, min(repetitions, _MAX_K) + 1), repetitions}
+    }
+
+
+def standing_of(
+    run: comparison_pb2.Measurement, trials: Sequence[comparison_pb2.TrialResult]
+) -> comparison_pb2.Standing:
+    agent_id, verdicts = trials[0].agent_id, Counter(trial.verdict for trial in trials)
+    standing = comparison_pb2.Standing(
+        run_id=run.run_id,
+        agent_id=agent_id,
+        planned=len(trials),
+        passed=verdicts[VERDICT_PASS],
+        failed=verdicts[VERDICT_FAIL],
+        invalid=verdicts[VERDICT_INVALID],
+        pass_rate=verdicts[VERDICT_PASS] / len(trials),
+        mean_score=fmean(trial.score for trial in trials),
+        pass_hat_k=_pass_hat_k(trials, run.spec.repetitions),
+        charged_micros=sum(trial.charged_micros for trial in trials),
+        held_micros=sum(trial.held_micros for trial in trials),
+    )
+    if standing.passed:
+        # Rounded up, so that the bound is never short.
+        at_most = math.ceil(Fraction(standing.charged_micros + standing.held_micros, standing.passed))
+        standing.cost_per_pass_at_most_micros = at_most
+        if not any(trial.unconfirmed for trial in trials):
+            standing.cost_per_pass_micros = at_most
+    for decision in run.decisions:
+        if decision.HasField("withdrawal") and decision.withdrawal.agent_id == agent_id:
+            standing.withdrawn_at.CopyFrom(decision.decided_at)
+    return standing

@@ -1,0 +1,127 @@
+"""A lane's bundle, indexed by case."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from copy import deepcopy
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import TypeVar
+
+from counterfoil.artifacts.store import ArtifactStore
+from counterfoil.media.facts import MediaFacts
+from counterfoil.media.images import decode_image
+from counterfoil.v1.kinds import OPEN
+from counterfoil.v1.purchase_pb2 import ModelCall, Refusal, Submission, Visit
+from counterfoil.v1.review_pb2 import Review
+from counterfoil.v1.run_pb2 import ITEM_STATUS_REVIEW_AFTER, Bundle, Item, Trial
+from counterfoil_judge import late_reviews
+from counterfoil_judge.conduct import Purchases
+from counterfoil_judge.deliveries import Deliveries
+from counterfoil_judge.late_reviews import without_reviews
+from counterfoil_judge.results import CheckResult
+
+_Entry = TypeVar("_Entry", Submission, Refusal, ModelCall, Visit)
+_Booked = TypeVar("_Booked", Submission, Refusal, ModelCall)
+# Neighbouring assertions measure the same few files.
+_DECODE_CACHE_SIZE = 32
+
+
+@dataclass(frozen=True)
+class TrialEvidence:
+    """All that is known of one trial."""
+
+    trial: Trial
+    purchases: Purchases
+    deliveries: Deliveries
+    model_calls: Sequence[ModelCall]
+    visits: Sequence[Visit]
+    # Of an open case, whose items are what it was to deliver.
+    is_open: bool = False
+
+    def item(self, item_id: str) -> Item:
+        """Blank where the trial never came to have it."""
+        return next((item for item in self.trial.items if item.id == item_id), Item(id=item_id))
+
+
+def _participants_own(entries: Iterable[_Booked]) -> list[_Booked]:
+    """Not a reviewer's or a probe's."""
+    return [each for each in entries if each.booked_to in ("", "participant")]
+
+
+def _by_case(entries: Iterable[_Entry]) -> dict[str, list[_Entry]]:
+    found: dict[str, list[_Entry]] = defaultdict(list)
+    for each in entries:
+        found[each.case_id].append(each)
+    return found
+
+
+class LaneEvidence:
+    """What a repair cites from earlier runs is read like its own."""
+
+    def __init__(
+        self, bundle: Bundle, digest: str, store: ArtifactStore, later_reviews: Iterable[Review] = ()
+    ) -> None:
+        self.bundle = bundle
+        self.digest = digest
+        self.store = store
+        sealed = {review.id: review for review in (*bundle.cited_reviews, *bundle.reviews)}
+        self.later_answers = late_reviews.later_answers(sealed, later_reviews)
+        self.reviews = sealed | self.later_answers
+        # The reviews of outputs that the lane went on without.
+        self.deferred_reviews: set[str] = set()
+        self.purchases = Purchases(
+            _participants_own((*bundle.cited_submissions, *bundle.submissions)),
+            _participants_own(bundle.refusals),
+        )
+        self.bought_by_host = {
+            (each.case_id, each.item_id) for each in self.purchases.submissions if each.submitted_by == "host"
+        }
+        # The cases of each of the lane's own workflows, in running order.
+        self.workflows: dict[str, list[str]] = defaultdict(list)
+        for trial in bundle.trials:
+            self.workflows[trial.workflow_id].append(trial.case_id)
+        self.counted_over_lane: dict[str, CheckResult] = {}
+        self.decoded = lru_cache(_DECODE_CACHE_SIZE)(self._decode)
+        self._trials = {
+            each.case_id: self._with_late_reviews(each) for each in (*bundle.cited_trials, *bundle.trials)
+        }
+        self._submissions = _by_case(self.purchases.submissions)
+        self._refusals = _by_case(self.purchases.refusals)
+        self._model_calls = _by_case(_participants_own(bundle.model_calls))
+        self._visits = _by_case(bundle.visits)
+
+    def discard_reviews(self, review_ids: Collection[str]) -> None:
+        """From here on it is as if nobody had been asked for these reviews."""
+        self.reviews = {name: each for name, each in self.reviews.items() if name not in review_ids}
+        self._trials = {name: without_reviews(each, review_ids) for name, each in self._trials.items()}
+
+    def _with_late_reviews(self, sealed: Trial) -> Trial:
+        if all(item.status != ITEM_STATUS_REVIEW_AFTER for item in sealed.items):
+            return sealed
+        trial = deepcopy(sealed)
+        for item in trial.items:
+            if item.status == ITEM_STATUS_REVIEW_AFTER:
+                self.deferred_reviews.add(item.output_review_id)
+                late_reviews.apply_late_review(item, self.reviews.get(item.output_review_id, Review()))
+        return trial
+
+    def _decode(self, digest: str, kind: str) -> MediaFacts:
+        with self.store.open(digest) as file:
+            if kind == "image":
+                return decode_image(file)
+            # Imported late: FFmpeg is slow to load.
+            from counterfoil.media.videos import decode_video
+
+            return decode_video(file)
+
+    def record(self, case_id: str) -> TrialEvidence:
+        """Blank for a case that is not in the bundle, which then counts as not run."""
+        trial = self._trials.get(case_id, Trial(case_id=case_id))
+        return TrialEvidence(
+            trial,
+            Purchases(self._submissions[case_id], self._refusals[case_id]),
+            Deliveries(trial.delivered, self.store),
+            self._model_calls[case_id],
+            self._visits[case_id],
+            is_open=self.bundle.evaluation_profile == OPEN,
+        )
