@@ -181,7 +181,7 @@ def test_the_published_schema_is_current_and_takes_every_shipped_file(name):
     validator = jsonschema.Draft202012Validator(published)
     paths = [
         *ROOT.glob(f"fixtures/suites/*/{FILE_FORMATS[name].pattern}"),
-        *ROOT.glob(f"counterfoil/formats/{FILE_FORMATS[name].pattern}"),
+        *ROOT.glob(f"counterfoil/providers/{FILE_FORMATS[name].pattern}"),
     ]
     assert paths
     for path in paths:

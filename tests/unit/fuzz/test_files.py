@@ -26,7 +26,7 @@ from tests.unit.fuzz.strategies import damaged, fuzzed, json_values
 
 def shipped(name):
     pattern = FILE_FORMATS[name].pattern
-    paths = [*ROOT.glob(f"fixtures/suites/*/{pattern}"), *ROOT.glob(f"counterfoil/formats/{pattern}")]
+    paths = [*ROOT.glob(f"fixtures/suites/*/{pattern}"), *ROOT.glob(f"counterfoil/providers/{pattern}")]
     return st.sampled_from([path.read_bytes() for path in sorted(paths)])
 
 
