@@ -1,9 +1,59 @@
-"""Counterfoil evaluates AI agents whose actions cost money."""
+"""Counterfoil evaluates AI agents whose actions cost money.
 
-import atexit
-import gc
+    run = counterfoil.evaluate("ads.yaml", budget="20")
+    run.records()
 
-# Imports make many objects and no garbage. Searching them for cycles, as they are made and again at
-# exit, would take a fifth of a short command's time. A service goes back to the usual pace once it serves.
-gc.set_threshold(50_000)
-atexit.register(gc.freeze)
+Each name is imported when it is first used, so importing this package loads and changes nothing.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from counterfoil.api.client import Client
+    from counterfoil.api.results import ComparisonResult, RunResult
+    from counterfoil.api.shortcuts import compare, evaluate, load_run
+    from counterfoil.errors import (
+        CounterfoilError,
+        InputError,
+        NothingLeft,
+        RunInterrupted,
+        RunPaused,
+        RunStopped,
+        Unavailable,
+    )
+    from counterfoil.worker.listener import Listener, RunEvent, RunStart
+
+__all__ = [
+    "Client",
+    "ComparisonResult",
+    "CounterfoilError",
+    "InputError",
+    "Listener",
+    "NothingLeft",
+    "RunEvent",
+    "RunInterrupted",
+    "RunPaused",
+    "RunResult",
+    "RunStart",
+    "RunStopped",
+    "Unavailable",
+    "compare",
+    "evaluate",
+    "load_run",
+]
+
+# The lightest first.
+_MODULES = ("errors", "worker.listener", "api.client", "api.results", "api.shortcuts")
+
+
+def __getattr__(name: str) -> object:
+    if name in __all__:
+        for module in _MODULES:
+            if found := getattr(import_module(f"{__name__}.{module}"), name, None):
+                return found
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,15 +1,17 @@
 """Reaches the services: those embedded in a home, which it starts, or a deployment's."""
 
 import os
-import signal
+import shlex
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
 
 import grpc
 
 from counterfoil.artifacts.remote import RemoteArtifacts
-from counterfoil.embedded.read_only import OnlyReading, is_read_only, refusal, scratch_copy
+from counterfoil.embedded.read_only import ReadOnlyInterceptor, is_read_only, read_only_error, scratch_copy
 from counterfoil.embedded.supervisor import EmbeddedServices
 from counterfoil.errors import Denied, Unavailable
 from counterfoil.home import Home
@@ -53,21 +55,12 @@ def _locate(server: str) -> dict[str, str]:
     return _as_reached(found.addresses, server)
 
 
-def _interrupter() -> Callable[[], None]:
-    """Stops this command as Ctrl-C would, so that it buys nothing more that no record would keep."""
-    if threading.current_thread() is not threading.main_thread():
-        return lambda: None
-
-    def interrupt() -> None:
-        # A job in the background ignores SIGINT. Whatever buys has a handler for SIGTERM.
-        os.kill(os.getpid(), signal.SIGTERM if callable(signal.getsignal(signal.SIGTERM)) else signal.SIGINT)
-
-    return interrupt
-
-
 @contextmanager
-def connect(home: Home, server: str | None = None, needs: Sequence[str] = SERVICES) -> Iterator[Connection]:
+def connect(
+    home: Home, server: str | None = None, needs: Sequence[str] = SERVICES, flags: str = ""
+) -> Iterator[Connection]:
     """Inside the block, a call that fails raises one of Counterfoil's own errors."""
+    home_lost = threading.Event()
     read_only = not server and is_read_only(home)
     with ExitStack() as stack, plain_errors():
         if server:
@@ -76,13 +69,14 @@ def connect(home: Home, server: str | None = None, needs: Sequence[str] = SERVIC
         else:
             # Only what may buy needs both. The submitter alone just serves files.
             if read_only and {"ledger", "submitter"} <= set(needs):
-                raise refusal(home)
+                raise read_only_error(home)
             served = stack.enter_context(scratch_copy(home)) if read_only else home
-            addresses = stack.enter_context(EmbeddedServices(served, needs, _interrupter())).addresses
+            addresses = stack.enter_context(EmbeddedServices(served, needs, home_lost.set)).addresses
         channels = {name: stack.enter_context(blocking_channel(addresses[name], name)) for name in SERVICES}
         if read_only:
             channels = {
-                name: grpc.intercept_channel(each, OnlyReading(home)) for name, each in channels.items()
+                name: grpc.intercept_channel(each, ReadOnlyInterceptor(home))
+                for name, each in channels.items()
             }
         yield Connection(
             home,
@@ -94,4 +88,28 @@ def connect(home: Home, server: str | None = None, needs: Sequence[str] = SERVIC
             RemoteArtifacts(channels["dispatcher" if "dispatcher" in needs else "submitter"]),
             JudgeServiceStub(channels["judge"]),
             channels,
+            home_lost,
+            flags,
         )
+
+
+@dataclass(frozen=True)
+class Target:
+    """Which records to work on: a home's, or a deployment's."""
+
+    home: Home
+    server: str | None
+    # What a suggested command needs in order to find them.
+    flags: str
+
+    @classmethod
+    def find(cls, home: str | os.PathLike[str] | None = None, server: str | None = None) -> "Target":
+        flags = f" --home {shlex.quote(os.fspath(home))}" if home else ""
+        if server:
+            flags += f" --server {server}"
+        given = home or os.environ.get("COUNTERFOIL_HOME")
+        return cls(Home.find(Path(given) if given else None), server, flags)
+
+    def connect(self, *needs: str) -> AbstractContextManager[Connection]:
+        """With the named services, or with all five."""
+        return connect(self.home, self.server, needs or SERVICES, self.flags)

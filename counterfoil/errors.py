@@ -23,3 +23,27 @@ class Denied(InputError):
 
 class Unavailable(CounterfoilError):
     """A service, a disk or a database did not answer. Trying again may work."""
+
+
+class ConsentMissing(InputError):
+    """No authorization covers the run's greatest cost."""
+
+
+class NothingLeft(Conflict):
+    """Every trial that a repair or a rerun could run has passed."""
+
+
+class RunInterrupted(Unavailable):
+    """The run stopped before its end. All that it did is on record, and it can be resumed."""
+
+    run_id = ""
+
+
+class RunPaused(RunInterrupted):
+    """The run stopped by itself, for a cause that a person can mend."""
+
+
+class RunStopped(KeyboardInterrupt):
+    """Ctrl-C stopped the run. It is a KeyboardInterrupt, so that it stops the calling program too."""
+
+    run_id = ""

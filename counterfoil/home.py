@@ -98,3 +98,10 @@ class Home:
 
     def run_folder(self, run_id: str) -> Path:
         return self.root / "runs" / run_id
+
+
+def home_of_project(project: Path | None) -> Path | None:
+    """The home to name for a project, if a command that is typed here would find another."""
+    if os.environ.get("COUNTERFOIL_HOME") or Home.find(None, project) == Home.find(None):
+        return None
+    return Home.find(None, project).root

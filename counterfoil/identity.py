@@ -1,7 +1,9 @@
 """Digests and ids, and the JSON form of the services' records."""
 
+import getpass
 import hashlib
 import json
+import os
 import re
 import secrets
 from io import BufferedIOBase
@@ -64,3 +66,12 @@ def record_to_json(record: Message) -> bytes:
 
 def record_from_json(data: bytes, kind: type[Record]) -> Record:
     return json_format.Parse(data, kind(), ignore_unknown_fields=True)
+
+
+def person_name(by: str | None) -> str:
+    """The named person, or else whoever is logged in."""
+    try:
+        return getpass.getuser() if by is None else by
+    except (KeyError, OSError):
+        # Containers often run as a user that has a number and no name.
+        return f"uid {os.getuid()}"

@@ -5,6 +5,8 @@ from decimal import ROUND_CEILING, Decimal
 
 from counterfoil.errors import InputError
 
+AmountLike = str | int | float | Decimal
+
 MICROS_PER_UNIT = 1_000_000
 # Far below what 64 bits hold, so that sums of amounts cannot overflow a column.
 MAX_UNITS = 1_000_000_000
@@ -37,3 +39,18 @@ def format_amount(micros: int) -> str:
 
 def format_money(micros: int, currency: str) -> str:
     return f"{format_amount(micros)} {currency}"
+
+
+def to_decimal(micros: int) -> Decimal:
+    """An amount for Python callers. It prints as `format_amount` does."""
+    return Decimal(format_amount(micros))
+
+
+def parse_option(option: str, amount: AmountLike | None) -> int | None:
+    """An amount from a flag or an argument. A float counts as it prints, so 0.1 is exactly a tenth."""
+    if amount is None:
+        return None
+    try:
+        return parse_amount(f"{amount:f}" if isinstance(amount, Decimal) else str(amount))
+    except InputError as error:
+        raise InputError(f"{option}: {error}") from None

@@ -12,7 +12,7 @@ from typing import Any, get_args
 import typer
 from fastapi.openapi.utils import get_openapi
 
-from counterfoil.cli.main import app
+from counterfoil.cli.main import COMMANDS, app, load_command
 from counterfoil.formats.checks import plugins
 from counterfoil_console.api.routes import router
 
@@ -83,7 +83,9 @@ def _python() -> Iterator[str]:
 
 
 def surface() -> set[str]:
-    found = {*_commands(typer.main.get_command(app), "counterfoil"), *_routes(), *_python()}
+    command_line = typer.main.get_group(app)
+    command_line.commands.update({name: load_command(name) for name in COMMANDS})
+    found = {*_commands(command_line, "counterfoil"), *_routes(), *_python()}
     for path in SCHEMAS.glob("*.schema.json"):
         schema = json.loads(path.read_bytes())
         found.update(_fields(schema, f"file {path.name.partition('.')[0]}", schema))

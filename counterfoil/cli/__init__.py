@@ -1,1 +1,1 @@
-"""The command line. Each command imports what it needs when it runs, so that start-up stays quick."""
+"""The command line. Each command parses its arguments, calls `counterfoil.api`, and prints."""

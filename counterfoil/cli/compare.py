@@ -1,15 +1,22 @@
-"""`compare`."""
+"""`compare`, and `baseline promote` and `list`."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any
 
 import typer
 
-from counterfoil.cli import gating
-from counterfoil.cli.options import HomeOption, JsonOption, ServerOption, Status, Target
+from counterfoil.api.results import NotComparable
+from counterfoil.cli.client import client_for
+from counterfoil.cli.options import ByOption, HomeOption, JsonOption, RunArgument, ServerOption
+from counterfoil.cli.results import show_gate, show_lines, status_of
+from counterfoil.cli.run_options import with_options
 from counterfoil.errors import InputError
+from counterfoil.reports.comparison import comparison_lines, format_cost_per_pass, format_percent
+from counterfoil.reports.safe_text import printable
+from counterfoil.terminal import print_json, print_table, say
+from counterfoil.v1.comparison_pb2 import Comparison, Standing
+from counterfoil.worker.options import GateOptions
 
-if TYPE_CHECKING:
-    from counterfoil.v1.comparison_pb2 import Comparison, Standing
+baseline_app = typer.Typer(help="Choose the run that later ones are held against.", no_args_is_help=True)
 
 
 def _renames(option: str, given: list[str] | None) -> dict[str, str]:
@@ -23,10 +30,7 @@ def _renames(option: str, given: list[str] | None) -> dict[str, str]:
     return found
 
 
-def _show(comparison: "Comparison") -> None:
-    from counterfoil.cli import output
-    from counterfoil.reports.comparison import comparison_lines, format_cost_per_pass, format_percent
-    from counterfoil.reports.safe_text import printable
+def _show(comparison: Comparison) -> None:
 
     old, new = comparison.baseline_run_id, comparison.candidate_run_id
     sides = [
@@ -34,14 +38,12 @@ def _show(comparison: "Comparison") -> None:
         ("Candidate", new, comparison.candidate_judgment),
     ]
     for label, run_id, judgment in sides if old != new else [("Run", new, comparison.candidate_judgment)]:
-        output.say(
-            printable(f"{label} {run_id}" + (f", judgment {judgment}" if judgment > 1 else "")), "bold"
-        )
+        say(printable(f"{label} {run_id}" + (f", judgment {judgment}" if judgment > 1 else "")), "bold")
     terms = (comparison.execution_mode, comparison.evaluation_profile, comparison.isolation)
-    output.say(printable("Mode {}, profile {}, isolation {}".format(*terms)) + "\n")
+    say(printable("Mode {}, profile {}, isolation {}".format(*terms)) + "\n")
     k = max(comparison.standings[0].pass_hat_k)
 
-    def row(standing: "Standing") -> list[str | None]:
+    def row(standing: Standing) -> list[str | None]:
         return [
             standing.agent_id + (" (baseline)" if standing.run_id != new else ""),
             *(f"{count:,}" for count in (standing.passed, standing.failed, standing.invalid)),
@@ -52,13 +54,14 @@ def _show(comparison: "Comparison") -> None:
 
     headings = ["Agent", ">Pass", ">Fail", ">Invalid", ">Rate", *([f">pass^{k}"] if k > 1 else [])]
     cost = printable(f">{comparison.currency} a pass")
-    output.console().print(output.table([*headings, cost], map(row, comparison.standings)))
-    gating.show_lines(comparison_lines(comparison))
-    output.say()
+    print_table([*headings, cost], map(row, comparison.standings))
+    show_lines(comparison_lines(comparison))
+    say()
     for note in comparison.notes:
-        output.say(printable(note), "dim")
+        say(printable(note), "dim")
 
 
+@with_options(GateOptions)
 def compare(
     first: Annotated[
         str,
@@ -78,52 +81,74 @@ def compare(
         int | None,
         typer.Option(min=0, max=2**63 - 1, metavar="N", help="The bootstrap's. Default: the run's."),
     ] = None,
-    min_pass_rate: Annotated[
-        float | None,
-        typer.Option(metavar="SHARE", help="Gate: each agent must pass this share of its trials."),
-    ] = None,
-    margin: gating.MarginOption = None,
-    inconclusive: gating.InconclusiveOption = None,
+    *,
     as_json: JsonOption = False,
     home: HomeOption = None,
     server: ServerOption = None,
+    **options: Any,
 ) -> None:
     """Compare two runs, or the agents of one.
 
     Exits 2, and names each difference, if they were not measured alike. With --margin or
     --min-pass-rate it is a gate on the candidate, and exits 0, 1 or 3.
     """
-    from counterfoil.cli import output
-    from counterfoil.reports.comparison import comparison_json, comparison_lines, gate_json
-    from counterfoil.reports.gate import Policy, decide
-    from counterfoil.worker import comparing
-
-    target, policy = Target(home, server), Policy(min_pass_rate, margin, inconclusive)
-    cases, agents = _renames("--rename-case", rename_case), _renames("--rename-agent", rename_agent)
-    if margin is not None and second is None:
-        raise InputError("--margin holds a candidate against a baseline. Name two runs.")
-    if inconclusive and margin is None and min_pass_rate is None:
-        raise InputError("--inconclusive is about a gate. Add --margin or --min-pass-rate.")
-    names = [first] if second is None else [first, second]
-    at_hand = [comparing.present_folder(target.find_home(), name) for name in names]
-    with target.connect("judge", *([] if all(at_hand) else ["dispatcher"])) as connection:
-        *baseline, candidate = (comparing.whole_run(comparing.folder_of(connection, name)) for name in names)
-        comparison = comparing.compare_runs(
-            connection,
-            next(iter(baseline), None),
-            candidate,
-            renamed_cases=cases,
-            renamed_agents=agents,
-            seed=seed,
+    cases = _renames("--rename-case", rename_case)
+    agents = _renames("--rename-agent", rename_agent)
+    try:
+        result = client_for(home, server).runs.compare(
+            first, second, rename_cases=cases, rename_agents=agents, seed=seed, **options
         )
-    gate = None if policy == Policy() or comparison.refusals else decide(policy, candidate, comparison)
+    except NotComparable as refusal:
+        if as_json:
+            print_json(refusal.result.summary())
+        raise
     if as_json:
-        decided = gate and {name: value for name, value in gate_json(gate).items() if name != "comparison"}
-        output.print_json(comparison_json(comparison) | {"gate": decided})
-    if comparison.refusals:
-        raise InputError("\n".join(comparison_lines(comparison)))
-    if not as_json:
-        _show(comparison)
-        if gate:
-            gating.show_gate(gate)
-    raise typer.Exit(gating.status_of(gate) if gate else Status.PASSED)
+        print_json(result.summary())
+    else:
+        _show(result.source)
+        if result.gate:
+            show_gate(result.gate)
+    raise typer.Exit(status_of(result.outcome))
+
+
+@baseline_app.command()
+def promote(
+    run: RunArgument,
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="Why, for the record.")] = "",
+    by: ByOption = None,
+    as_json: JsonOption = False,
+    home: HomeOption = None,
+    server: ServerOption = None,
+) -> None:
+    """Make a run the baseline of its suite's version."""
+
+    client = client_for(home, server)
+    made = client.baselines.promote(run, reason=reason, by=by)
+    if as_json:
+        print_json(made)
+        return
+    say(f"Run {made['run_id']} is the baseline of suite {made['suite_id']}, version {made['suite_version']}.")
+    say(f"Decided by {made['decided_by']} ({made['decision_id']}).")
+    say(f"\nNext: counterfoil run {made['suite_id']} --trigger scheduled{client.target.flags}")
+
+
+@baseline_app.command("list")
+def list_baselines(as_json: JsonOption = False, home: HomeOption = None, server: ServerOption = None) -> None:
+    """List baselines, newest first."""
+
+    found = client_for(home, server).baselines.list()
+    if as_json:
+        print_json(found)
+    elif found:
+        rows = (
+            (
+                *(each[name] for name in ("suite_id", "suite_version", "run_id")),
+                "active" if each["active"] else "replaced",
+                each["decided_by"],
+                str(len(each["compared_run_ids"])),
+            )
+            for each in found
+        )
+        print_table(["Suite", "Version", "Run", "Status", "By", ">Compared"], rows)
+    else:
+        say("There is no baseline yet. Choose one with: counterfoil baseline promote RUN")

@@ -1,4 +1,4 @@
-"""`credentials`."""
+"""`credentials`: a deployment's certificates and tokens."""
 
 from datetime import timedelta
 from pathlib import Path
@@ -8,6 +8,8 @@ import typer
 
 from counterfoil.cli.options import JsonOption
 from counterfoil.errors import InputError
+from counterfoil.serving.auth.issuing import Keyring
+from counterfoil.terminal import print_json, print_table, say
 
 
 def _names(text: str) -> Any:
@@ -29,8 +31,6 @@ def credentials(
     as_json: JsonOption = False,
 ) -> None:
     """Create, add to or rotate a deployment's certificates and tokens. No secret is printed."""
-    from counterfoil.cli import output
-    from counterfoil.serving.auth.issuing import Keyring
 
     added: dict[str, str] = {}
     for role, names in (("person", person), ("automation", automation), ("viewer", viewer)):
@@ -49,14 +49,12 @@ def credentials(
         for each in callers
     ]
     if as_json:
-        output.print_json(
-            [dict(zip(("name", "role", "expires_at", "folder"), row, strict=True)) for row in rows]
-        )
+        print_json([dict(zip(("name", "role", "expires_at", "folder"), row, strict=True)) for row in rows])
         return
-    output.console().print(output.table(["Caller", "Role", "Ends", "Folder"], rows))
-    output.say(
+    print_table(["Caller", "Role", "Ends", "Folder"], rows)
+    say(
         f"\nGive each service and caller its own folder, as COUNTERFOIL_CREDENTIALS.\n"
         f"On Kubernetes: kubectl apply --namespace counterfoil --kustomize {folder}"
     )
     if rotate or {"dispatcher", "submitter"}.intersection(revoke or []):
-        output.say("Once every service has its new files, restart the services.")
+        say("Once every service has its new files, restart the services.")

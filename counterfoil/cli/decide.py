@@ -1,18 +1,15 @@
 """`decide withdraw`, `lift-token-limit`, `new-cohort` and `list`."""
 
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from counterfoil.cli.ledger_decisions import ReasonOption
-from counterfoil.cli.options import ByOption, HomeOption, JsonOption, RunArgument, ServerOption, Target
-from counterfoil.errors import InputError
-
-if TYPE_CHECKING:
-    from counterfoil.api.decisions import Proposal
-    from counterfoil.rpc.connection import Connection
+from counterfoil.cli.client import client_for
+from counterfoil.cli.options import ByOption, HomeOption, JsonOption, ReasonOption, RunArgument, ServerOption
+from counterfoil.home import project_of
+from counterfoil.reports.ledger_rows import Row
+from counterfoil.terminal import format_utc, paragraph, print_json, say
 
 app = typer.Typer(
     help="Withdraw an agent, lift a token limit or start a new cohort, on a person's word.",
@@ -27,45 +24,6 @@ EvidenceOption = Annotated[
     ),
 ]
 DryRunOption = Annotated[bool, typer.Option("--dry-run", help="Show the consequences, and record nothing.")]
-
-
-@dataclass(frozen=True)
-class _Signature:
-    """What a person gives with any decision."""
-
-    evidence: Path | None
-    reason: str
-    by: str | None
-    dry_run: bool
-
-    def __post_init__(self) -> None:
-        if self.evidence is None and not self.dry_run:
-            raise InputError(
-                "Add --evidence FILE: the instruction that this rests on, such as a message or a note. "
-                "It is kept with the decision.\nTo see only what the decision would do, add --dry-run."
-            )
-
-
-def _decide(connection: "Connection", proposal: "Proposal", signature: _Signature, as_json: bool) -> None:
-    from counterfoil.api.decisions import (
-        record,
-    )
-    from counterfoil.api.ledger import resolve
-    from counterfoil.cli import decision_views, output
-    from counterfoil.reports import ledger_rows
-    from counterfoil.rpc import ledger
-
-    if not as_json:
-        decision_views.show_proposal(proposal)
-    made = None
-    if signature.evidence and not signature.dry_run:
-        digest = resolve.store_evidence(connection, signature.evidence)
-        signed = ledger.new_decision(signature.by, signature.reason, digest, signature.evidence)
-        made = record(connection, proposal, signed)
-    if as_json:
-        output.print_json(proposal.as_json() | {"decision": made and ledger_rows.decision_json(made)})
-    else:
-        decision_views.show_outcome(made)
 
 
 @app.command()
@@ -84,13 +42,13 @@ def withdraw(
 
     Its costs, holds and finished trials stay, and nobody gets its quota. It cannot be undone.
     """
-    from counterfoil.api.decisions import (
-        propose_withdrawal,
-    )
 
-    signature = _Signature(evidence, reason, by, dry_run)
-    with Target(home, server).connect("ledger", "dispatcher") as connection:
-        _decide(connection, propose_withdrawal(connection, Path(run).name, agent), signature, as_json)
+    _show(
+        client_for(home, server).decisions.withdraw(
+            run, agent=agent, evidence=evidence, reason=reason, by=by, dry_run=dry_run
+        ),
+        as_json=as_json,
+    )
 
 
 @app.command()
@@ -120,27 +78,19 @@ def lift_token_limit(
 
     Tokens are still counted, and every other limit stays. It cannot be undone.
     """
-    from counterfoil.api.decisions import (
-        propose_lift_in_run,
-        propose_lift_in_suite,
-    )
 
-    if bool(run) == bool(suite):
-        raise InputError("Say where the limit is lifted: give RUN or --suite SUITE, and not both.")
-    signature, target = _Signature(evidence, reason, by, dry_run), Target(home, server)
-    if run:
-        with target.connect("ledger", "dispatcher") as connection:
-            proposal = propose_lift_in_run(connection, Path(run).name, agent or [], case or [])
-            _decide(connection, proposal, signature, as_json)
-        return
-    from counterfoil.project.load import Project
-
-    project = Project.nearest(suite)
-    proposal = propose_lift_in_suite(
-        project.suite(suite).registry, project.agent_ids([]), project.agent_ids(agent or []), case or []
+    client = client_for(home, server, project=project_of(suite) if suite and not run else None)
+    made = client.decisions.lift_token_limit(
+        run,
+        suite=suite,
+        agents=agent or [],
+        cases=case or [],
+        evidence=evidence,
+        reason=reason,
+        by=by,
+        dry_run=dry_run,
     )
-    with target.connect("ledger", "dispatcher", project=project.root) as connection:
-        _decide(connection, proposal, signature, as_json)
+    _show(made, as_json=as_json)
 
 
 @app.command()
@@ -157,13 +107,13 @@ def new_cohort(
 
     Old UNKNOWNs keep their holds, and old costs still count against the caps. It cannot be undone.
     """
-    from counterfoil.api.decisions import (
-        propose_new_cohort,
-    )
 
-    signature = _Signature(evidence, reason, by, dry_run)
-    with Target(home, server).connect("ledger", "dispatcher") as connection:
-        _decide(connection, propose_new_cohort(connection), signature, as_json)
+    _show(
+        client_for(home, server).decisions.new_cohort(
+            evidence=evidence, reason=reason, by=by, dry_run=dry_run
+        ),
+        as_json=as_json,
+    )
 
 
 @app.command("list")
@@ -176,17 +126,45 @@ def list_(
     server: ServerOption = None,
 ) -> None:
     """List all decisions, oldest first."""
-    from counterfoil.api.ledger.save import save_evidence
-    from counterfoil.cli import decision_views, output
-    from counterfoil.reports import ledger_rows
-    from counterfoil.v1.ledger_pb2 import ListDecisionsRequest
 
-    with Target(home, server).connect("submitter" if save else "ledger") as connection:
-        decisions = connection.ledger.ListDecisions(ListDecisionsRequest()).decisions
-        saved = save_evidence(connection, decisions, save) if save else {}
+    decisions = client_for(home, server).decisions.list(save=save)
     if as_json:
-        output.print_json(
-            [ledger_rows.decision_json(each) | {"saved": saved.get(each.id)} for each in decisions]
+        print_json(decisions)
+        return
+    for each in decisions:
+        kind = each["kind"].replace("_", "-")
+        paragraph(f"{format_utc(each['decided_at'])}  {each['id']}  {kind}, by {each['decided_by']}", "bold")
+        paragraph(each["summary"], indent=2)
+        _show_grounds(each)
+        if each["saved"]:
+            say(f"  Saved {each['saved']}")
+    if not decisions:
+        say("Nothing has been decided.")
+
+
+def _show_grounds(decision: Row) -> None:
+    if decision["reason"]:
+        paragraph(f"Reason: {decision['reason']}", indent=2)
+    if decision["evidence"]:
+        paragraph(
+            " ".join(filter(None, ("Evidence:", decision["evidence_name"], decision["evidence"]))), indent=2
         )
-    else:
-        decision_views.show_decisions(decisions, saved)
+
+
+def _show(outcome: Row, *, as_json: bool) -> None:
+    if as_json:
+        print_json(outcome)
+        return
+    paragraph(f"{outcome['headline']}:", "bold")
+    for consequence in outcome["consequences"]:
+        paragraph(consequence, indent=2, bullet="- ")
+    say()
+    if (made := outcome["decision"]) is None:
+        say("This was a dry run: nothing is recorded.")
+        return
+    paragraph(
+        f"Decided by {made['decided_by']} at {format_utc(made['decided_at'])}, as {made['id']}.", "green"
+    )
+    _show_grounds(made)
+    if cohort_id := made["terms"].get("cohort_id"):
+        paragraph(f"New runs join {cohort_id}.")

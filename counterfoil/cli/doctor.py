@@ -1,18 +1,23 @@
-"""`doctor`."""
+"""`doctor`: runs the readiness checks, and shows how to mend what is blocked."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated, Literal
+from textwrap import wrap
+from typing import Annotated, Literal
 
 import typer
+from rich.text import Text
 
-from counterfoil.cli.options import HomeOption, JsonOption, ServerOption, Status, Target
-
-if TYPE_CHECKING:
-    from counterfoil.v1.run_pb2 import ReadinessCheck
+from counterfoil.cli.client import client_for
+from counterfoil.cli.options import HomeOption, JsonOption, ServerOption, Status
+from counterfoil.home import project_of
+from counterfoil.project.evaluation import is_evaluation_file
+from counterfoil.reports.ledger_rows import Row
+from counterfoil.reports.safe_text import printable
+from counterfoil.terminal import console, print_json, say
 
 _STYLES = {"READY": "green", "BLOCKED": "red", "UNKNOWN": "yellow"}
-_LISTED = 8
-_NARROWEST = 30
+_MAX_CASES_SHOWN = 8
+_MIN_WIDTH = 30
 
 
 def doctor(
@@ -34,36 +39,19 @@ def doctor(
 
     Exits 1 if a check is blocked.
     """
-    from counterfoil.cli import output
-    from counterfoil.errors import InputError
-    from counterfoil.identity import record_to_dict
-    from counterfoil.project.evaluation import is_evaluation_file
-    from counterfoil.project.load import Project
-    from counterfoil.worker.readiness.examination import examine
 
-    if suite and is_evaluation_file(suite):
-        raise InputError(f"{suite} is an evaluation. Check it with: counterfoil validate {suite}")
-    project = Project.nearest(suite)
-    suites = [project.suite(name) for name in ([suite] if suite else project.suite_ids())]
-    if not suites:
-        raise InputError(f"There is no suite in {project.root / 'suites'}, so there is nothing to check.")
-    agent_ids = project.agent_ids(agent or [])
-    project.check_commands(agent_ids)
-    found, statuses = [], set[str]()
-    output.say("Trying each check. This takes some seconds, and buys nothing.", "dim", errors=True)
-    with Target(home, server).connect("ledger", "submitter", project=project.root) as connection:
-        for suite_id, findings in examine(connection, project, suites, agent_ids, mode, output.warn):
-            statuses |= {check.status for check in findings.checks}
-            checks = [record_to_dict(check) for check in findings.checks]
-            found.append({"suite_id": suite_id, "isolation": findings.isolation, "checks": checks})
-            if not as_json:
-                _show(suite_id, findings.checks, agent_ids)
+    is_suite_file = suite is not None and not is_evaluation_file(suite)
+    client = client_for(home, server, project=project_of(suite) if is_suite_file else None)
+    found = client.runs.check_readiness(suite, agents=agent or [], mode=mode)
+    statuses = {check["status"] for each in found for check in each["checks"]}
     full = statuses == {"READY"} and mode == "agent_native"
     ok = "BLOCKED" not in statuses if profile == "live_diagnostic" else full
     if as_json:
-        output.print_json({"ok": ok, "full_profile": full, "suites": found})
+        print_json({"ok": ok, "full_profile": full, "suites": found})
     else:
-        output.say(f"\n{_conclusion(statuses, full=full)}", "green" if ok else "red")
+        for each in found:
+            _show(each["suite_id"], each["checks"], each["agent_ids"])
+        say(f"\n{_conclusion(statuses, full=full)}", "green" if ok else "red")
     raise typer.Exit(Status.PASSED if ok else Status.FAILED)
 
 
@@ -77,33 +65,32 @@ def _conclusion(statuses: set[str], *, full: bool) -> str:
     return "Nothing is blocked. The full profile also needs agent_native, and every check READY."
 
 
-def _show(suite_id: str, checks: list["ReadinessCheck"], agent_ids: list[str]) -> None:
-    from textwrap import wrap
+def _show(suite_id: str, checks: list[Row], agent_ids: list[str]) -> None:
 
-    from rich.text import Text
-
-    from counterfoil.cli import output
-    from counterfoil.reports.safe_text import printable
-
-    console, widest = output.console(), max(len(check.name) for check in checks)
-    output.say(f"\nSuite {suite_id}", "bold")
+    screen, widest = console(), max(len(check["name"]) for check in checks)
+    say(f"\nSuite {suite_id}", "bold")
     for check in checks:
-        head = Text.assemble((f"{check.status:<9}", _STYLES[check.status]), f"{check.name:<{widest}}  ")
-        for said in _what_to_say(check, agent_ids):
-            room = max(console.width - len(head), _NARROWEST)
+        head = Text.assemble(
+            (f"{check['status']:<9}", _STYLES[check["status"]]), f"{check['name']:<{widest}}  "
+        )
+        for said in _sentences(check, agent_ids):
+            room = max(screen.width - len(head), _MIN_WIDTH)
             for line in wrap(printable(said), room, break_long_words=False, break_on_hyphens=False):
-                console.print(head + line, soft_wrap=True)
+                screen.print(head + line, soft_wrap=True)
                 head = Text(" " * len(head))
 
 
-def _what_to_say(check: "ReadinessCheck", agent_ids: list[str]) -> Iterator[str]:
-    yield check.detail
-    if check.status == "BLOCKED":
-        cases = list(check.affected_cases)
-        more = f" and {len(cases) - _LISTED:,} more" if len(cases) > _LISTED else ""
+def _sentences(check: Row, agent_ids: list[str]) -> Iterator[str]:
+    yield check["detail"]
+    if check["status"] == "BLOCKED":
+        cases = list(check["affected_cases"])
+        more = f" and {len(cases) - _MAX_CASES_SHOWN:,} more" if len(cases) > _MAX_CASES_SHOWN else ""
         whose = (
-            "" if set(check.agent_ids) in (set(), set(agent_ids)) else f", for {', '.join(check.agent_ids)}"
+            ""
+            if set(check["agent_ids"]) in (set(), set(agent_ids))
+            else f", for {', '.join(check['agent_ids'])}"
         )
-        yield f"Blocks: {', '.join(cases[:_LISTED]) or 'no case'}{more}{whose}. Owner: {check.owner}."
-    if check.remedy:
-        yield f"To mend: {check.remedy}"
+        blocked = ", ".join(cases[:_MAX_CASES_SHOWN]) or "no case"
+        yield f"Blocks: {blocked}{more}{whose}. Owner: {check['owner']}."
+    if check["remedy"]:
+        yield f"To mend: {check['remedy']}"

@@ -6,11 +6,18 @@ from typing import Annotated
 
 import typer
 
-from counterfoil.cli.options import HomeOption, ServerOption, Target
+from counterfoil.cli.client import client_for
+from counterfoil.cli.options import HomeOption, ServerOption
+from counterfoil.documents.document import is_name
 from counterfoil.errors import InputError
-
-# Whatever follows the command's name is the command's, even without `--`.
-SETTINGS = {"allow_interspersed_args": False}
+from counterfoil.guard.job import JobOptions
+from counterfoil.guard.output import GuardOutput
+from counterfoil.guard.providers import parse_price, select_providers
+from counterfoil.guard.run import Guard
+from counterfoil.identity import random_id
+from counterfoil.money import parse_option
+from counterfoil.project.variables import Variables
+from counterfoil.v1.ledger_pb2 import GuardPolicy
 
 
 class Repeats(StrEnum):
@@ -21,15 +28,6 @@ class Repeats(StrEnum):
 class Freeze(StrEnum):
     REQUEST = "request"
     CHANNEL = "channel"
-
-
-def _micros(option: str, text: str) -> int:
-    from counterfoil.money import parse_amount
-
-    try:
-        return parse_amount(text)
-    except InputError as error:
-        raise InputError(f"{option}: {error}") from None
 
 
 def guard(
@@ -74,21 +72,13 @@ def guard(
     For example:
       counterfoil guard --budget 5.00 --price 0.04 -- python make_images.py
     """
-    from counterfoil.documents.document import is_name
-    from counterfoil.guard.job import Terms
-    from counterfoil.guard.output import Voice
-    from counterfoil.guard.prices import parse_price
-    from counterfoil.guard.providers import Variables, choose
-    from counterfoil.guard.run import Guard
-    from counterfoil.identity import random_id
-    from counterfoil.v1.ledger_pb2 import GuardPolicy
 
     if job is not None and not is_name(job):
         raise InputError(f"--job: {job!r} is not a name. Use up to 64 letters, digits, '_', '-' and '.'.")
-    terms = Terms(
+    job_options = JobOptions(
         name=job or random_id("job"),
-        budget_micros=_micros("--budget", budget),
-        per_call_micros=None if per_call is None else _micros("--per-call", per_call),
+        budget_micros=parse_option("--budget", budget) or 0,
+        per_call_micros=parse_option("--per-call", per_call),
         policy=GuardPolicy(
             replay_repeats=repeats is Repeats.REPLAY,
             freeze_channel=freeze is Freeze.CHANNEL,
@@ -97,5 +87,7 @@ def guard(
     )
     prices = [each for text in price or () for each in parse_price(text)]
     own = Variables.read(env_file)
-    guarded = choose(own.merged, prices)
-    raise typer.Exit(Guard(Target(home, server), guarded, terms, Voice(as_json)).run(command, own))
+    guarded = select_providers(own.merged, prices)
+    raise typer.Exit(
+        Guard(client_for(home, server).target, guarded, job_options, GuardOutput(as_json)).run(command, own)
+    )

@@ -1,45 +1,85 @@
 """Puts the commands together, everyday ones first, and turns errors into exit statuses."""
 
+import atexit
+import gc
 import io
 import sys
-from typing import Annotated
+from importlib import import_module
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
-from counterfoil.cli import (
-    authorize,
-    baseline,
-    compare,
-    credentials,
-    decide,
-    demo,
-    doctor,
-    guard,
-    init,
-    ledger,
-    rejudge,
-    repair,
-    review,
-    run,
-    runs,
-    schema,
-    serve,
-    ui,
-    validate,
-)
-from counterfoil.cli.eval import evaluate
-from counterfoil.cli.options import HomeOption, ServerOption, Status, given_first
+from counterfoil.cli.options import HomeOption, ServerOption, Status, global_options
 from counterfoil.errors import CounterfoilError, InputError
 
+# Where each is in this package, and its line in the list.
+COMMANDS = {
+    "demo": ("demo:demo", "See the whole product work: no account, no cost."),
+    "guard": ("guard:guard", "Run any program with a budget, and never pay twice."),
+    "init": ("project:init", "Start a project to put your own photos and agent in."),
+    "eval": ("run:evaluate", "Run agents over a dataset, within a budget."),
+    "validate": ("project:validate", "Check an evaluation file or a project."),
+    "doctor": ("doctor:doctor", "Try all that a run needs."),
+    "authorize": ("ledger.commands:authorize", "Allow a suite's agents to spend, up to a cap."),
+    "run": ("run:run", "Run a suite, and judge it."),
+    "resume": ("run:resume", "Go on with an interrupted or paused run."),
+    "ui": ("serve:ui", "Open the web console."),
+    "runs": ("results:runs", "List runs, newest first."),
+    "report": ("results:report", "Show a run's verdicts, and where its reports are."),
+    "compare": ("compare:compare", "Compare two runs, or the agents of one."),
+    "repair": ("run:repair", "Run what is left of a run, as a new one."),
+    "rerun-failed": ("run:rerun_failed", "Run the trials that did not pass again."),
+    "rejudge": ("results:rejudge", "Judge a run again, with no agent and no purchase."),
+    "inspect": ("results:inspect", "Check a run's folder against its digests."),
+    "schema": ("project:schema", "Write JSON Schemas of the YAML files."),
+    "serve": ("serve:serve", "Run one service in the foreground."),
+    "migrate": ("serve:migrate", "Bring a deployment's tables up to date."),
+    "credentials": ("credentials:credentials", "Make a deployment's certificates and tokens."),
+    "ledger": ("ledger.commands:app", "See what was bought, and settle what is in doubt."),
+    "review": ("review:app", "See and answer what waits for a review."),
+    "decide": ("decide:app", "Withdraw an agent, lift a token limit or start a cohort."),
+    "baseline": ("compare:baseline_app", "Choose the run that later ones are held against."),
+    "token": ("serve:token_app", "Let people into the console."),
+}
+_SETTINGS: dict[str, Any] = {
+    "add_completion": False,
+    "rich_markup_mode": None,
+    "pretty_exceptions_enable": False,
+}
+
+
+def load_command(name: str) -> Any:
+    module, _, attribute = COMMANDS[name][0].partition(":")
+    found = getattr(import_module(f"counterfoil.cli.{module}"), attribute)
+    holder = typer.Typer(**_SETTINGS)
+    if isinstance(found, typer.Typer):
+        holder.add_typer(found, name=name)
+    else:
+        # Whatever follows a guarded program's name is that program's, even without `--`.
+        holder.command(name, context_settings={"allow_interspersed_args": name != "guard"})(found)
+    return typer.main.get_group(holder).commands[name]
+
+
+class _LazyGroup(TyperGroup):
+    """Imports only the command that is run, since all of them together take a second."""
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        if args[0] in COMMANDS:
+            self.commands[args[0]] = load_command(args[0])
+        return super().resolve_command(ctx, args)
+
+
 app = typer.Typer(
+    cls=_LazyGroup,
     help="Evaluate AI agents whose actions cost money, and keep a stub for every purchase.",
     epilog="New here? `counterfoil demo` shows it all, with no account and at no cost.",
     no_args_is_help=True,
-    add_completion=False,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    **_SETTINGS,
 )
+for _name, (_, _summary) in COMMANDS.items():
+    app.command(_name, short_help=_summary)(lambda: None)
 
 
 def _show_version(asked: bool) -> None:
@@ -58,38 +98,14 @@ def _before_any_command(
         bool, typer.Option("--version", help="Show the version.", callback=_show_version)
     ] = False,
 ) -> None:
-    given_first.home, given_first.server = home, server
-
-
-app.command()(demo.demo)
-app.command(context_settings=guard.SETTINGS)(guard.guard)
-app.command()(init.init)
-app.command("eval")(evaluate)
-app.command()(validate.validate)
-app.command()(doctor.doctor)
-app.command()(authorize.authorize)
-app.command()(run.run)
-app.command()(run.resume)
-app.command()(ui.ui)
-app.command()(runs.runs)
-app.command()(runs.report)
-app.command()(compare.compare)
-app.command()(repair.repair)
-app.command()(repair.rerun_failed)
-app.command()(rejudge.rejudge)
-app.command()(runs.inspect)
-app.command()(schema.schema)
-app.command()(serve.serve)
-app.command()(serve.migrate)
-app.command()(credentials.credentials)
-app.add_typer(ledger.app, name="ledger")
-app.add_typer(review.app, name="review")
-app.add_typer(decide.app, name="decide")
-app.add_typer(baseline.app, name="baseline")
-app.add_typer(ui.token_app, name="token")
+    global_options.home, global_options.server = home, server
 
 
 def main() -> None:
+    # Imports make many objects and no garbage. Searching them for cycles, as they are made and again at
+    # exit, would take a fifth of a short command's time.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A name that the terminal's encoding lacks is no reason to lose a result.
         sys.stdout.reconfigure(errors="backslashreplace")

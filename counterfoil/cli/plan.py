@@ -2,23 +2,23 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
 
-from google.protobuf.json_format import MessageToDict
-
-from counterfoil.cli import output
 from counterfoil.money import format_amount, format_money
+from counterfoil.project.estimate import OpenEstimate, StagedEstimate
 from counterfoil.project.load import LocalSuite
-from counterfoil.project.review_plans import PlannedReview, planned_reviews
-from counterfoil.project.staged_estimate import Estimate
 from counterfoil.reports.comparison import format_ids
+from counterfoil.reports.safe_text import pluralize, printable, truncate
+from counterfoil.terminal import print_table, say
 from counterfoil.v1.dispatcher_pb2 import LanePreview
 from counterfoil.v1.run_pb2 import Manifest
+from counterfoil.worker.dry_run import DryRun, PlannedReview, planned_reviews
+
+_SAMPLES_SHOWN = 3
 
 
-def show_estimate(estimate: Estimate, *, errors: bool = False) -> None:
+def show_estimate(estimate: StagedEstimate, *, errors: bool = False) -> None:
     if not estimate.purchases:
-        output.say("No purchase is planned.", errors=errors)
+        say("No purchase is planned.", errors=errors)
         return
     rows = (
         (
@@ -30,20 +30,20 @@ def show_estimate(estimate: Estimate, *, errors: bool = False) -> None:
         )
         for each in estimate.purchases
     )
-    output.console(errors=errors).print(output.table(["Case", "Item", "Channel", "Model", ">At most"], rows))
+    print_table(["Case", "Item", "Channel", "Model", ">At most"], rows, errors=errors)
     lanes = " x ".join(
         (
-            output.pluralize(len(estimate.agent_ids), "agent"),
-            output.pluralize(estimate.repetitions, "repetition"),
+            pluralize(len(estimate.agent_ids), "agent"),
+            pluralize(estimate.repetitions, "repetition"),
         )
     )
-    lanes = output.pluralize(len(estimate.lanes), "lane") if estimate.lanes else lanes
-    output.say(
-        f"{lanes}: at most {format_money(estimate.total_micros, estimate.currency)}", "bold", errors=errors
+    lanes = pluralize(len(estimate.lanes), "lane") if estimate.lanes else lanes
+    say(
+        f"{lanes}: at most {format_money(estimate.greatest_micros, estimate.currency)}", "bold", errors=errors
     )
 
 
-def _lacking(estimate: Estimate, lane: LanePreview) -> Iterator[str]:
+def _shortages(estimate: StagedEstimate, lane: LanePreview) -> Iterator[str]:
     for address, why in sorted(lane.blocked.items()):
         yield f"{lane.agent_id} #{lane.repetition} does not buy {address}: {why}"
     kinds = {f"{each.case_id}/{each.item_id}": each.kind for each in estimate.purchases}
@@ -59,7 +59,7 @@ def _lacking(estimate: Estimate, lane: LanePreview) -> Iterator[str]:
             yield f"{lane.agent_id} #{lane.repetition} has {has}. {remedy}."
 
 
-def show_lanes(estimate: Estimate, *, errors: bool = False) -> None:
+def show_lanes(estimate: StagedEstimate, *, errors: bool = False) -> None:
     """Of a run with a parent."""
     if not estimate.lanes:
         return
@@ -70,9 +70,9 @@ def show_lanes(estimate: Estimate, *, errors: bool = False) -> None:
         )
         for lane in estimate.lanes
     )
-    output.console(errors=errors).print(output.table(["Lane", "Runs", "Buys", "Cites"], rows))
-    for line in (each for lane in estimate.lanes for each in _lacking(estimate, lane)):
-        output.say(line, "yellow", errors=errors)
+    print_table(["Lane", "Runs", "Buys", "Cites"], rows, errors=errors)
+    for line in (each for lane in estimate.lanes for each in _shortages(estimate, lane)):
+        say(line, "yellow", errors=errors)
 
 
 def _show_reviews(reviews: list[PlannedReview]) -> None:
@@ -86,30 +86,11 @@ def _show_reviews(reviews: list[PlannedReview]) -> None:
         )
         for each in reviews
     )
-    output.console().print(output.table(["Case", "Review", "Rubric", "When", "Answered by"], rows))
+    print_table(["Case", "Review", "Rubric", "When", "Answered by"], rows)
     by_person = Counter(each.timing for each in reviews if each.needs_person_for)
-    said = f"{output.pluralize(by_person['gate'], 'gate')} will need a person while the run's clock runs"
-    later = f", and {output.pluralize(by_person['after'], 'review')} afterwards" if by_person["after"] else ""
-    output.say(f"{said}{later}." if by_person else "No review needs a person.", "bold")
-
-
-def show_dry_run(suite: LocalSuite, manifest: Manifest, estimate: Estimate, *, as_json: bool) -> None:
-    items = ((each.case_id, each.item_id) for each in estimate.purchases)
-    reviews = list(planned_reviews(suite, manifest.spec, items))
-    if as_json:
-        output.print_json(
-            plan_json(manifest, estimate)
-            | {"reviews": [vars(each) | {"needs_person": bool(each.needs_person_for)} for each in reviews]}
-        )
-        return
-    _show_assertions(manifest)
-    if reviews:
-        output.say()
-        _show_reviews(reviews)
-    output.say()
-    show_lanes(estimate)
-    show_estimate(estimate)
-    output.say(f"\nDry run {manifest.run_id} is stored. No agent was started, and nothing was bought.")
+    said = f"{pluralize(by_person['gate'], 'gate')} will need a person while the run's clock runs"
+    later = f", and {pluralize(by_person['after'], 'review')} afterwards" if by_person["after"] else ""
+    say(f"{said}{later}." if by_person else "No review needs a person.", "bold")
 
 
 def _show_assertions(manifest: Manifest) -> None:
@@ -118,43 +99,74 @@ def _show_assertions(manifest: Manifest) -> None:
         for case in manifest.spec.cases
         for each in case.assertions
     ]
-    output.console().print(output.table(["Case", "Assertion", "Layer", "Bucket"], rows))
-    output.say(f"{output.pluralize(len(rows), 'assertion')} for each agent and repetition.", "bold")
+    print_table(["Case", "Assertion", "Layer", "Bucket"], rows)
+    say(f"{pluralize(len(rows), 'assertion')} for each agent and repetition.", "bold")
 
 
-def plan_json(manifest: Manifest, estimate: Estimate) -> dict[str, Any]:
-    assertions = {
-        case.case_id: [
-            {"id": each.id, "status": "NOT_RUN", "layer": each.layer, "bucket": each.bucket}
-            for each in case.assertions
-        ]
-        for case in manifest.spec.cases
-    }
-    return {
-        "run_id": manifest.run_id,
-        "path": None,
-        "dry_run": True,
-        "currency": estimate.currency,
-        "greatest_cost": format_amount(estimate.total_micros),
-        "purchases": [
-            {name: value for name, value in vars(each).items() if name != "greatest_micros"}
-            | {"greatest_cost": format_amount(each.greatest_micros)}
-            for each in estimate.purchases
-        ],
-        "lanes": [
-            MessageToDict(lane, preserving_proto_field_name=True, always_print_fields_with_no_presence=True)
-            for lane in estimate.lanes
-        ],
-        "trials": [
-            {
-                "trial_id": trial.trial_id,
-                "agent_id": trial.agent_id,
-                "case_id": trial.case_id,
-                "repetition": trial.repetition,
-                "verdict": None,
-                "score": None,
-                "assertions": assertions[trial.case_id],
-            }
-            for trial in manifest.trials
-        ],
-    }
+def _cost_lines(estimate: OpenEstimate) -> Iterator[str]:
+    def money(micros: int) -> str:
+        return format_money(micros, estimate.currency)
+
+    greatest, budget = estimate.greatest_micros, estimate.budget_micros
+    if greatest is None:
+        yield "Only its --budget will bound what this costs, since the file gives no `trial_budget`."
+    elif budget is None or greatest == budget:
+        yield f"This can cost at most {money(greatest)}{'' if budget is None else ', its budget'}."
+    else:
+        yield f"This can cost at most {money(greatest)}, of a budget of {money(budget)}."
+    size = [pluralize(estimate.samples, "sample"), pluralize(len(estimate.agents), "agent")]
+    if estimate.repetitions > 1:
+        size.append(pluralize(estimate.repetitions, "repetition"))
+    each = estimate.trial_budget_micros
+    allowance = "" if each is None else f" Each may spend {money(each)}."
+    at_once = min(estimate.concurrency, estimate.trials)
+    yield f"{pluralize(estimate.trials, 'trial')} ({', '.join(size)}), up to {at_once:,} at once.{allowance}"
+    certain = sum(agent.greatest_micros or 0 for agent in estimate.agents if agent.is_exact)
+    if budget is not None and certain > budget:
+        yield f"The media models alone need up to {money(certain)}, so the budget may not reach every sample."
+
+
+def show_cost(estimate: OpenEstimate, *, errors: bool) -> None:
+    first, *rest = _cost_lines(estimate)
+    say(first, "bold", errors=errors)
+    say("\n".join(rest), errors=errors)
+
+
+def _show_samples(suite: LocalSuite, manifest: Manifest) -> None:
+    registry, cases = suite.registry, manifest.spec.cases
+    for planned in cases[:_SAMPLES_SHOWN]:
+        case = registry.case(planned.case_id)
+        say(f"\n{planned.case_id}", "bold")
+        say(f"  prompt: {truncate(printable(case.prompt.text), 400)}")
+        for name, given in case.inputs.items():
+            say(f"  {name}: {given.file}")
+    if more := cases[_SAMPLES_SHOWN:]:
+        say(f"\nAnd {pluralize(len(more), 'more sample')}.")
+    first_id = cases[0].case_id
+    first = registry.case(first_id)
+    say(f"\nThe checks on {first_id}:", "bold")
+    for check_id, placed in registry.open_checks[first_id].items():
+        words = placed.check.body.expected(first)
+        if review := placed.check.review:
+            rubric = registry.rubric(first.items[review.item].review.output or "")
+            words = rubric.criteria[check_id].judged or words
+        say(f"  {check_id}: {printable(words)}")
+    for review_plan in planned_reviews(suite, manifest.spec, ((first_id, name) for name in first.items)):
+        who = [*review_plan.reviewers, *(["a person"] if review_plan.needs_person_for else [])]
+        say(f"  {review_plan.item_id} is judged by {', then '.join(who)}.")
+
+
+def show_dry_run(plan: DryRun) -> None:
+    if plan.open_estimate:
+        show_cost(plan.open_estimate, errors=False)
+        _show_samples(plan.suite, plan.manifest)
+        say("\nThis was a dry run. No agent was started, and nothing was bought.")
+        return
+    _show_assertions(plan.manifest)
+    if plan.reviews:
+        say()
+        _show_reviews(plan.reviews)
+    say()
+    show_lanes(plan.estimate)
+    show_estimate(plan.estimate)
+    say(f"\nDry run {plan.manifest.run_id} is stored. No agent was started, and nothing was bought.")

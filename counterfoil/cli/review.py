@@ -1,18 +1,18 @@
 """`review list`, `show`, `approve` and `reject`."""
 
-from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from counterfoil.cli import rejudge
-from counterfoil.cli.options import ByOption, HomeOption, JsonOption, ServerOption, Target
-from counterfoil.errors import InputError
-
-if TYPE_CHECKING:
-    from counterfoil.rpc.connection import Connection
-    from counterfoil.v1.review_pb2 import Review
+from counterfoil.api.client import Client
+from counterfoil.api.reviews import coverage_actions
+from counterfoil.cli.client import client_for
+from counterfoil.cli.options import ByOption, HomeOption, JsonOption, ServerOption
+from counterfoil.cli.results import show_changed_verdicts, show_report_path
+from counterfoil.reports.ledger_rows import Row
+from counterfoil.reports.safe_text import printable, truncate
+from counterfoil.terminal import format_utc, paragraph, print_json, print_table, say, suggest
 
 app = typer.Typer(help="See and answer what waits for a review.", no_args_is_help=True)
 
@@ -27,6 +27,7 @@ CoveredOption = Annotated[
 ]
 
 _TABLE_ROWS = 50
+_MAX_BRIEF = 2000
 
 
 def _words(given: list[str] | None) -> list[str]:
@@ -45,28 +46,30 @@ def list_reviews(
     server: ServerOption = None,
 ) -> None:
     """List the reviews that wait, oldest first."""
-    from counterfoil.cli import output, review_views
-    from counterfoil.rpc.reviews import each_review, review_row
-    from counterfoil.v1.dispatcher_pb2 import GetRunRequest
-    from counterfoil.v1.review_pb2 import ListReviewsRequest
-
-    target, most = Target(home, server), (limit if limit is not None or as_json else _TABLE_ROWS) or None
-    wanted = ListReviewsRequest(only_waiting=not everything, newest_first=everything)
-    with target.connect("review", *(["dispatcher"] if run else [])) as connection:
-        if run:
-            wanted.run_id = connection.dispatcher.GetRun(GetRunRequest(run_id=Path(run).name)).run.run_id
-        reviews = each_review(connection, wanted)
-        if as_json:
-            output.print_json([review_row(each) for each in islice(reviews, most)])
-            return
-        shown, more = list(islice(reviews, most)), next(reviews, None)
-    if not shown:
-        output.say("There are no reviews." if everything else "No review is waiting.")
+    client = client_for(home, server)
+    if as_json:
+        print_json(client.reviews.list(run=run, answered=everything, limit=limit or None))
         return
-    review_views.show_list(shown)
-    if more:
-        output.say("\nThere are more. See all with --limit 0.")
-    output.say(f"\nOpen one with: counterfoil review show {shown[0].id}{target.flags()}")
+    shown = _TABLE_ROWS if limit is None else limit or None
+    found = client.reviews.list(run=run, answered=everything, limit=shown and shown + 1)
+    if not found:
+        say("There are no reviews." if everything else "No review is waiting.")
+        return
+    rows = (
+        (
+            each["id"],
+            each["run_id"],
+            _subject(each),
+            each["timing"],
+            each["status_text"],
+            format_utc(each["requested_at"]),
+        )
+        for each in found[:shown]
+    )
+    print_table(("review", "run", "what", "timing", "status", "asked"), rows)
+    if found[:shown] != found:
+        say("\nThere are more. See all with --limit 0.")
+    say(f"\nOpen one with: counterfoil review show {found[0]['id']}{client.target.flags}")
 
 
 @app.command()
@@ -81,50 +84,13 @@ def show(
     server: ServerOption = None,
 ) -> None:
     """Write out a review's files for you to open, and show its rubric."""
-    from counterfoil.cli import output, review_views
-    from counterfoil.rpc import reviews as review_queue
 
-    target = Target(home, server)
-    with target.connect("review", "dispatcher") as connection:
-        review = review_queue.find_review(connection, review_id)
-        folder = (to or connection.home.root / "reviews").resolve() / review.id
-        places = review_queue.write_out(connection, review, folder)
-    if not as_json:
-        review_views.show_review(review, places, target.flags())
-        return
-    question = review.question
-    output.print_json(
-        review_queue.review_row(review)
-        | {
-            "brief": question.brief,
-            "files": [str(places[ref.relative_path]) for ref in question.files],
-            "inputs": [str(places[ref.relative_path]) for ref in question.inputs],
-            "cover": review_queue.needed_coverage(review),
-        }
-    )
-
-
-def _conclude(target: Target, review: "Review", as_json: bool) -> None:
-    from counterfoil.cli import output, review_views
-    from counterfoil.rpc.reviews import review_row
-
-    if not as_json:
-        output.say(f"The {review_views.what(review)} is {review_views.standing(review)}.")
-    judged = rejudge.after_review(target, review, quietly=as_json)
+    client = client_for(home, server)
+    review = client.reviews.show(review_id, to=to)
     if as_json:
-        output.print_json(review_row(review) | {"new_judgment": judged})
-
-
-def _unanswered(connection: "Connection", review_id: str) -> "Review":
-    from counterfoil.cli.review_views import standing
-    from counterfoil.rpc.reviews import find_review, waits_for
-
-    review = find_review(connection, review_id)
-    if not waits_for(review):
-        raise InputError(f"{review.id} was already {standing(review)}. An answer is final.")
-    if not review.open_criteria:
-        raise InputError(f"The files of {review.id} are still being measured. Try again in a moment.")
-    return review
+        print_json(review)
+    else:
+        _show_review(review, client.target.flags)
 
 
 @app.command()
@@ -138,22 +104,11 @@ def approve(
     server: ServerOption = None,
 ) -> None:
     """Find every open criterion met. Say with --covered what you took in."""
-    from counterfoil.cli import review_views
-    from counterfoil.rpc.ledger import new_decision
-    from counterfoil.rpc.reviews import answer_as_person, needed_coverage
 
-    target = Target(home, server)
-    with target.connect("review") as connection:
-        review = _unanswered(connection, review_id)
-        if missing := [each for each in needed_coverage(review) if each not in _words(covered)]:
-            raise InputError(
-                f"To approve {review.id}, {review_views.deeds(missing)}, and say that you did.\n"
-                f"Open it with: counterfoil review show {review.id}{target.flags()}\n"
-                f"Then: {review_views.approve_command(review, target.flags())}"
-            )
-        name, findings = new_decision(by).decided_by, {each.id: True for each in review.open_criteria}
-        review = answer_as_person(connection, review, name, findings, note=note, covered=_words(covered))
-    _conclude(target, review, as_json)
+    client = client_for(home, server)
+    _show_answer(
+        client, client.reviews.approve(review_id, covered=_words(covered), note=note, by=by), as_json=as_json
+    )
 
 
 @app.command()
@@ -171,18 +126,63 @@ def reject(
     server: ServerOption = None,
 ) -> None:
     """Find a criterion not met. A rejected output stays rejected for good."""
-    from counterfoil.rpc.ledger import new_decision
-    from counterfoil.rpc.reviews import answer_as_person
 
-    if not reason.strip():
-        raise InputError("--reason is empty. Say what is wrong.")
-    target = Target(home, server)
-    with target.connect("review") as connection:
-        review = _unanswered(connection, review_id)
-        still_open = [each.id for each in review.open_criteria]
-        unmet = _words(criterion) or (still_open if len(still_open) == 1 else [])
-        if not unmet or not set(unmet) <= set(still_open):
-            raise InputError(f"Say with --criterion which is not met, of: {', '.join(still_open)}.")
-        name, findings = new_decision(by).decided_by, dict.fromkeys(unmet, False)
-        review = answer_as_person(connection, review, name, findings, note=reason, covered=_words(covered))
-    _conclude(target, review, as_json)
+    client = client_for(home, server)
+    review = client.reviews.reject(
+        review_id, reason=reason, criteria=_words(criterion), covered=_words(covered), by=by
+    )
+    _show_answer(client, review, as_json=as_json)
+
+
+def _subject(review: Row) -> str:
+    return f"{review['subject']} of {review['case_id']}/{review['item_id']}"
+
+
+def _show_answer(client: Client, review: Row, *, as_json: bool) -> None:
+    if as_json:
+        print_json(review)
+        return
+    say(f"The {_subject(review)} is {review['status_text']}.")
+    if review["new_judgment"]:
+        judged = client.runs.load(review["run_id"], judgment=review["new_judgment"]).folder
+        show_changed_verdicts(judged)
+        show_report_path(judged)
+
+
+def _show_files(review: Row) -> None:
+    for heading, paths in (("To review", review["files"]), ("Made from", review["inputs"])):
+        if paths:
+            say(f"\n{heading}", "bold")
+        for path in paths:
+            measured = review["measured"][str(path)]
+            say(printable(f"  {path}  ({measured})" if measured else f"  {path}"))
+
+
+def _show_review(review: Row, flags: str) -> None:
+    waits, open_criteria = review["status"] == "waiting", review["open_criteria"]
+    paragraph(
+        f"{review['id']}: the {_subject(review)}. It {'' if waits else 'was '}{review['status_text']}.",
+        "bold",
+    )
+    whose = "" if waits else f", agent {review['agent_id']}"
+    paragraph(f"Run {review['run_id']}{whose}. Asked {format_utc(review['requested_at'])}.")
+    if remark := review["why_revoked"] or review["failure"]:
+        paragraph(remark[:1].upper() + remark[1:], "yellow")
+    say("\nThe task", "bold")
+    paragraph(truncate(review["brief"], _MAX_BRIEF), indent=2)
+    _show_files(review)
+    say(f"\nRubric {review['rubric_id']}", "bold")
+    for found in review["findings"]:
+        met = "met" if found["met"] else "not met"
+        words = f"{found['id']}: {met}, by {found['decided_by_text']}. {found['note']}"
+        paragraph(words, "" if found["met"] else "red", indent=2)
+    for each in open_criteria:
+        paragraph(f"{each['id']}: {each['text']}", "yellow", indent=2)
+    if open_criteria:
+        say()
+        approval = f"counterfoil review approve {review['id']} --covered {','.join(review['cover'])}{flags}"
+        suggest(f"First {coverage_actions(review['cover'])}. If all is met", approval)
+        unmet = open_criteria[0]["id"] if len(open_criteria) == 1 else "CRITERION"
+        suggest(
+            "If not", f'counterfoil review reject {review["id"]} --criterion {unmet} --reason "..."{flags}'
+        )

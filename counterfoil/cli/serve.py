@@ -1,17 +1,153 @@
-"""`serve` and `migrate`."""
+"""The commands that run or prepare a service: `serve`, `migrate`, `ui` and `token`."""
 
+import asyncio
 import os
 import sys
+from importlib.resources import files
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
 
-from counterfoil.cli import ui
-from counterfoil.cli.options import HomeOption, Target
+from counterfoil.cli.client import client_for
+from counterfoil.cli.options import EnvFileOption, HomeOption, JsonOption, ServerOption, global_options
 from counterfoil.errors import InputError
+from counterfoil.identity import person_name
+from counterfoil.reports.safe_text import pluralize
+from counterfoil.rpc.addresses import require_local
+from counterfoil.serving.auth.console_tokens import Role, Tokens, person
+from counterfoil.serving.console_settings import ConsoleSettings
+from counterfoil.serving.settings import Settings
+from counterfoil.terminal import print_json, print_table, say
+from counterfoil.v1.names import SERVICES
 
 _FIRST_PORT = 7400
+
+
+_CONSOLE_PORT = 7405
+
+token_app = typer.Typer(help="Let people into the console.", no_args_is_help=True)
+
+TokensOption = Annotated[
+    Path | None,
+    typer.Option(
+        "--tokens",
+        envvar="COUNTERFOIL_TOKENS",
+        metavar="DIR",
+        help="The console's tokens. Default: in the home.",
+    ),
+]
+PublicUrlOption = Annotated[
+    str | None,
+    typer.Option(
+        "--public-url",
+        envvar="COUNTERFOIL_PUBLIC_URL",
+        metavar="URL",
+        help="Where browsers find the console, when a proxy stands before it.",
+    ),
+]
+TraceUrlOption = Annotated[
+    str | None,
+    typer.Option(
+        "--trace-url",
+        envvar="COUNTERFOIL_TRACE_URL",
+        metavar="URL",
+        help="The console's link to a trace, with {trace_id} in it.",
+    ),
+]
+NameArgument = Annotated[str, typer.Argument(metavar="NAME", help="The person.")]
+
+
+def _tokens(home: Path | None, folder: Path | None) -> Tokens:
+
+    return Tokens((folder or client_for(home).target.home.root / "tokens").resolve())
+
+
+def _host_and_port(listen: str | None) -> tuple[str, int]:
+    host, _, port = (listen or f"127.0.0.1:{_CONSOLE_PORT}").rpartition(":")
+    if not (host and port.isascii() and port.isdigit() and int(port) < 65536):
+        raise InputError(f"--listen: {listen!r} is not HOST:PORT, such as 127.0.0.1:{_CONSOLE_PORT}.")
+    return host.strip("[]"), int(port)
+
+
+def ui(
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, metavar="N", help="0: any free one.")
+    ] = _CONSOLE_PORT,
+    host: Annotated[
+        str, typer.Option(metavar="ADDRESS", help="Beyond loopback, it needs --public-url.")
+    ] = "127.0.0.1",
+    public_url: PublicUrlOption = None,
+    trace_url: TraceUrlOption = None,
+    tokens: TokensOption = None,
+    env_file: EnvFileOption = None,
+    by: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Whom its own token names. Default: your login.")
+    ] = None,
+    home: HomeOption = None,
+    server: ServerOption = None,
+) -> None:
+    """Open the web console: watch runs, review, and settle unknowns.
+
+    It prints a link that signs you in, and also serves the admin API. Its own token is
+    COUNTERFOIL_TOKEN, or else a new one each time.
+    """
+
+    ConsoleSettings(
+        home=client_for(home).target.home.root,
+        server=server or global_options.server,
+        host=host,
+        port=port,
+        public_url=public_url,
+        tokens=_tokens(home, tokens).folder,
+        operator=person(person_name(by)),
+        trace_url=trace_url,
+        env_file=env_file,
+    ).start()
+
+
+@token_app.command()
+def create(
+    name: NameArgument,
+    role: Annotated[
+        Literal["viewer", "reviewer", "operator"],
+        typer.Option(help="A viewer reads. A reviewer has only the review queue. An operator may do all."),
+    ],
+    tokens: TokensOption = None,
+    as_json: JsonOption = False,
+    home: HomeOption = None,
+) -> None:
+    """Make a token for one person. It is shown this once."""
+
+    if not tokens:
+        client_for(home).target.home.create()
+    token = _tokens(home, tokens).create(name, Role(role))
+    if as_json:
+        print_json({"name": name.strip(), "role": role, "token": token})
+    else:
+        say(f"{name.strip()} signs in as {role} with this token. It is not shown again.", errors=True)
+        print(token)
+
+
+@token_app.command("list")
+def list_tokens(tokens: TokensOption = None, as_json: JsonOption = False, home: HomeOption = None) -> None:
+    """List who has a token."""
+
+    holders = list(_tokens(home, tokens).holders().values())
+    if as_json:
+        print_json([each.model_dump() for each in holders])
+    elif holders:
+        rows = ((each.name, each.role, each.created_at[:10]) for each in holders)
+        print_table(["Person", "Role", "Since"], rows)
+    else:
+        say("Nobody has a token. Make one with: counterfoil token create NAME --role reviewer")
+
+
+@token_app.command()
+def revoke(name: NameArgument, tokens: TokensOption = None, home: HomeOption = None) -> None:
+    """End a person's tokens and sessions, at once."""
+
+    say(f"Revoked {pluralize(_tokens(home, tokens).revoke(name), 'token')} of {name}.")
 
 
 def _setting(name: str, metavar: str, text: str) -> Any:
@@ -19,7 +155,6 @@ def _setting(name: str, metavar: str, text: str) -> Any:
 
 
 def _peers(service: str, listen: str, given: list[str]) -> dict[str, str]:
-    from counterfoil.v1.names import SERVICES
 
     peers = {name: f"127.0.0.1:{_FIRST_PORT + index}" for index, name in enumerate(SERVICES)}
     if listen and service in peers:
@@ -56,26 +191,25 @@ def serve(
     proxy_address: Annotated[str, _setting("PROXY_ADDRESS", "HOST:PORT", "Where agents reach that.")] = "",
     pod_address: Annotated[str, _setting("POD_ADDRESS", "IP:PORT", "This dispatcher's port for pods.")] = "",
     health: Annotated[str, _setting("HEALTH", "HOST:PORT", "A port for health checks without TLS.")] = "",
-    public_url: ui.PublicUrlOption = None,
-    trace_url: ui.TraceUrlOption = None,
-    tokens: ui.TokensOption = None,
+    public_url: PublicUrlOption = None,
+    trace_url: TraceUrlOption = None,
+    tokens: TokensOption = None,
     home: HomeOption = None,
 ) -> None:
     """Run one service in the foreground.
 
     SERVICE is dispatcher, ledger, submitter, review, judge or console. Commands reach them with --server.
     """
-    from counterfoil.rpc.addresses import require_local
-    from counterfoil.serving.settings import Settings
 
     peers = _peers(service, listen, peer or [])
     if service == "console":
         os.environ["COUNTERFOIL_CREDENTIALS"] = credentials
-        host, port = ui.host_and_port(listen or None)
-        ui.ui(port, host, public_url, trace_url, tokens, home=home, server=peers["dispatcher"])
-    for address in () if credentials else filter(None, [*peers.values(), listen, proxy, health]):
-        require_local(address)
-    found = Target(home).find_home()
+        host, port = _host_and_port(listen or None)
+        ui(port, host, public_url, trace_url, tokens, home=home, server=peers["dispatcher"])
+    if not credentials:
+        for address in filter(None, [*peers.values(), listen, proxy, health]):
+            require_local(address)
+    found = client_for(home).target.home
     found.create()
     settings = Settings(
         listen=listen or peers[service],
@@ -98,9 +232,8 @@ def serve(
 
 def migrate(database: Annotated[str, _setting("DATABASE", "URL", "postgresql://...")]) -> None:
     """Bring a deployment's tables up to date, before its services are upgraded."""
-    import asyncio
-    from importlib.resources import files
 
+    # Only this command needs the database's libraries.
     from counterfoil.serving.db.database import Database
 
     if not database.startswith("postgres"):

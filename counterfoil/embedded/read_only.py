@@ -19,7 +19,7 @@ def is_read_only(home: Home) -> bool:
     return home.root.is_dir() and not os.access(home.root, os.W_OK)
 
 
-def refusal(home: Home) -> InputError:
+def read_only_error(home: Home) -> InputError:
     return InputError(
         f"The home {home.root} is read-only, so it can be listed and not changed. Make it writable, "
         "or choose another with --home."
@@ -38,7 +38,7 @@ def scratch_copy(home: Home) -> Iterator[Home]:
         yield copy
 
 
-class OnlyReading(
+class ReadOnlyInterceptor(
     grpc.UnaryUnaryClientInterceptor,
     grpc.UnaryStreamClientInterceptor,
     grpc.StreamUnaryClientInterceptor,
@@ -52,7 +52,7 @@ class OnlyReading(
         method = client_call_details.method.removeprefix("/counterfoil.v1.")
         only_compares = method == "ComparisonService/Compare" and not request.keep
         if not (only_compares or Role.VIEWER in ALLOWED.get(method, ())):
-            raise refusal(self._home)
+            raise read_only_error(self._home)
         return continuation(client_call_details, request)
 
     intercept_unary_unary = intercept_unary_stream = _call
@@ -61,4 +61,4 @@ class OnlyReading(
         self, continuation: Any, client_call_details: Any, request_iterator: Any
     ) -> Any:
         """Only uploads are of this kind."""
-        raise refusal(self._home)
+        raise read_only_error(self._home)

@@ -64,7 +64,7 @@ def _settings(home: Home, service: str) -> Settings:
     )
 
 
-def _become(home: Home, name: str, alive: int) -> None:
+def _run_service(home: Home, name: str, alive: int) -> None:
     from setproctitle import setproctitle
 
     os.setsid()
@@ -85,7 +85,7 @@ def main(root: str, *services: str) -> None:
     home = Home(Path(root))
     locks = {name: list(map(int, held)) for name, *held in (each.split(":") for each in services)}
     if name := _fork_each(home, locks):
-        _become(home, name, locks[name][0])
+        _run_service(home, name, locks[name][0])
 
 
 if __name__ == "__main__":

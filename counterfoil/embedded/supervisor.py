@@ -13,13 +13,12 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from types import TracebackType
 from typing import IO, Self
 
-from counterfoil.embedded.read_only import is_read_only
 from counterfoil.errors import Unavailable
 from counterfoil.home import Home, last_line
 
@@ -59,14 +58,14 @@ class EmbeddedServices:
         self._reapers: list[threading.Thread] = []
         self._locks = ExitStack()
         self._leaving = threading.Event()
-        self._watcher = threading.Thread(target=self._restart_the_dead, daemon=True)
+        self._watcher = threading.Thread(target=self._supervise, daemon=True)
         self.addresses = home.addresses()
 
     def __enter__(self) -> Self:
         self._home.create()
         with ExitStack() as locks:
             self._held = [locks.enter_context(self._use(name)) for name in self._names]
-            self._start_the_absent(self._names)
+            self._start_missing(self._names)
             for name in self._names:
                 self._await_start(name)
             self._await_spools()
@@ -79,7 +78,8 @@ class EmbeddedServices:
     ) -> None:
         self._leaving.set()
         self._watcher.join()
-        self._await_starters()
+        for reaper in self._reapers:
+            reaper.join()
         is_lost = self._is_lost()
         self._locks.close()
         if is_lost:
@@ -96,31 +96,12 @@ class EmbeddedServices:
         except (FileNotFoundError, NotADirectoryError):
             return True
 
-    @contextmanager
-    def starting(self) -> Iterator[None]:
-        """Waits for none of them, so that they start while a command gets ready to join them."""
-        with ExitStack() as locks:
-            # No home is made for a command that may yet be refused, and spools are for whoever joins.
-            if self._home.root.is_dir() and not self._spools and not is_read_only(self._home):
-                self._home.create()
-                for name in self._names:
-                    locks.enter_context(self._use(name))
-                self._start_the_absent(self._names)
-            try:
-                yield
-            finally:
-                self._await_starters()
-
-    def _await_starters(self) -> None:
-        for reaper in self._reapers:
-            reaper.join()
-
     def _use(self, name: str) -> IO[bytes]:
         lock = self._home.lock(f"{name}.users").open("ab")
         fcntl.flock(lock, fcntl.LOCK_SH)
         return lock
 
-    def _take_place_of(self, name: str) -> IO[bytes] | None:
+    def _lock_if_missing(self, name: str) -> IO[bytes] | None:
         """The service's `alive` lock, unless it is running or being started."""
         alive = self._home.lock(f"{name}.alive").open("ab")
         try:
@@ -130,17 +111,17 @@ class EmbeddedServices:
             return None
         return alive
 
-    def _is_absent(self, name: str) -> bool:
-        if alive := self._take_place_of(name):
+    def _is_missing(self, name: str) -> bool:
+        if alive := self._lock_if_missing(name):
             alive.close()
         return alive is not None
 
-    def _start_the_absent(self, names: Sequence[str]) -> None:
+    def _start_missing(self, names: Sequence[str]) -> None:
         self._reapers = [reaper for reaper in self._reapers if reaper.is_alive()]
         with ExitStack() as stack:
             handed: dict[str, list[int]] = {}
             for name in names:
-                if alive := self._take_place_of(name):
+                if alive := self._lock_if_missing(name):
                     locks = [alive, *map(self._use, _NEEDS.get(name, ()))]
                     handed[name] = [stack.enter_context(lock).fileno() for lock in locks]
             if not handed:
@@ -166,11 +147,11 @@ class EmbeddedServices:
     def _await_start(self, name: str) -> None:
         deadline = time.monotonic() + _START_SECONDS
         while not _answers(self._home.socket(name)):
-            if (name in self._started and self._is_absent(name)) or time.monotonic() > deadline:
+            if (name in self._started and self._is_missing(name)) or time.monotonic() > deadline:
                 log = self._home.log(name)
                 raise Unavailable(f"The {name} did not start: {last_line(log)}\nIts log is {log}")
             if name not in self._started:
-                self._start_the_absent([name])
+                self._start_missing([name])
             time.sleep(0.02)
 
     def _await_spools(self) -> None:
@@ -183,13 +164,13 @@ class EmbeddedServices:
         ):
             time.sleep(0.02)
 
-    def _restart_the_dead(self) -> None:
+    def _supervise(self) -> None:
         while not self._leaving.wait(_WATCH_SECONDS):
             if self._is_lost():
                 self._on_lost()
                 return
             try:
-                self._start_the_absent(self._names)
+                self._start_missing(self._names)
             except OSError as error:
                 # Such as a full disk, or a home that is being deleted. The next round tries again.
                 logging.getLogger(__name__).debug("a service could not be started again: %s", error)

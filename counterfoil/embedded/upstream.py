@@ -1,6 +1,6 @@
 """A provider's or a service's `command`. It ends with the CLI, a provider's once its purchases are settled.
 
-Run as a program, this is the keeper that stands between the two.
+Run as a program, this is the reaper that stands between the two, and stops the command.
 """
 
 import contextlib
@@ -19,11 +19,11 @@ from counterfoil.errors import InputError
 from counterfoil.home import last_line
 
 _START_SECONDS = 60
-_LAST_WORDS_BYTES = 300
+_LOG_TAIL_BYTES = 300
 
 
-def _last_words(log: Path, start: int) -> str:
-    line = last_line(log, start)[-_LAST_WORDS_BYTES:]
+def _log_tail(log: Path, start: int) -> str:
+    line = last_line(log, start)[-_LOG_TAIL_BYTES:]
     return f" It said: {line!r}." if line else ""
 
 
@@ -39,7 +39,7 @@ def started_upstream(
     """Gives its URL. `drain` is the submitter's address and the binding whose purchases go there."""
     with log.open("ab") as errors:
         start = errors.tell()
-        keeper = subprocess.Popen(
+        reaper = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__, *(drain or ("", "")), *command],
             cwd=folder,
             env=environment,
@@ -48,21 +48,24 @@ def started_upstream(
             stderr=errors,
             start_new_session=True,
         )
-    assert keeper.stdin is not None
-    assert keeper.stdout is not None
+    assert reaper.stdin is not None
+    assert reaper.stdout is not None
     try:
-        with keeper.stdin, keeper.stdout:
-            ready, _, _ = select.select([keeper.stdout], [], [], _START_SECONDS)
-            url = keeper.stdout.readline(2000).decode(errors="replace").strip() if ready else ""
+        with reaper.stdin, reaper.stdout:
+            ready, _, _ = select.select([reaper.stdout], [], [], _START_SECONDS)
+            url = reaper.stdout.readline(2000).decode(errors="replace").strip() if ready else ""
             if not re.fullmatch(r"https?://\S+", url):
                 raise InputError(
                     f"{whose} did not print its URL as its first line{'' if ready else ' in time'}."
-                    f"{_last_words(log, start)} See {log}"
+                    f"{_log_tail(log, start)} See {log}"
                 )
             yield url
     finally:
         if drain is None:
-            keeper.wait()
+            reaper.wait()
+        else:
+            # It ends once the purchases are settled, and would then be a zombie of a program that runs on.
+            threading.Thread(target=reaper.wait, daemon=True).start()
 
 
 def _relay(process: "subprocess.Popen[bytes]") -> None:
@@ -91,7 +94,7 @@ def _await_drained(address: str, binding_id: str) -> None:
             )
 
 
-def _keep(address: str, binding_id: str, command: list[str]) -> None:
+def _supervise(address: str, binding_id: str, command: list[str]) -> None:
     try:
         process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, process_group=0)
     except OSError as error:
@@ -109,4 +112,4 @@ def _keep(address: str, binding_id: str, command: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    _keep(sys.argv[1], sys.argv[2], sys.argv[3:])
+    _supervise(sys.argv[1], sys.argv[2], sys.argv[3:])

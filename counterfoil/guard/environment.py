@@ -8,9 +8,10 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from counterfoil.errors import InputError
-from counterfoil.guard.providers import Guarded, Variables
+from counterfoil.guard.providers import GuardedProviders
 from counterfoil.home import CONFIG_FILE
 from counterfoil.project.key_leaks import holds_key
+from counterfoil.project.variables import Variables
 from counterfoil.providers.patterns import matches
 from counterfoil.runner.environment import proxy_environment
 from counterfoil.v1.submitter_pb2 import Access
@@ -33,7 +34,7 @@ def _authority(address: str) -> str:
     return re.sub(r":(80|443)$", "", authority.lower())
 
 
-def check_base_urls(guarded: Guarded, variables: Mapping[str, str]) -> None:
+def check_base_urls(guarded: GuardedProviders, variables: Mapping[str, str]) -> None:
     """Refuses a variable that leads an SDK to a gateway which the proxy does not know.
 
     The placeholder would be of no use there. Nor can the variable just be dropped: the real key may be
@@ -83,13 +84,15 @@ def direct_hosts(variables: Mapping[str, str], intercepted: Iterable[str]) -> st
 
 
 @dataclass(frozen=True)
-class Environment:
+class GuardedEnvironment:
     variables: dict[str, str]
     # The user's variables that held a real key, and that got no placeholder in its stead.
     withheld: list[str]
 
 
-def environment_for(guarded: Guarded, own: Variables, access: Access, folder: Path) -> Environment:
+def environment_for(
+    guarded: GuardedProviders, own: Variables, access: Access, folder: Path
+) -> GuardedEnvironment:
     given = own.merged
     secret = {*access.key_variables, "COUNTERFOIL_TOKEN", "COUNTERFOIL_CREDENTIALS"}
     keys = {each.get(name, "").strip() for each in (own.inherited, own.from_file) for name in secret} - {""}
@@ -104,4 +107,4 @@ def environment_for(guarded: Guarded, own: Variables, access: Access, folder: Pa
     # A program may choose its provider by which keys it finds.
     for variable in guarded.skipped.values():
         variables.pop(variable, None)
-    return Environment(variables, sorted(holders - variables.keys()))
+    return GuardedEnvironment(variables, sorted(holders - variables.keys()))

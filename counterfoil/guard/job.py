@@ -4,13 +4,23 @@ import secrets
 from collections import Counter
 from dataclasses import dataclass
 
-from counterfoil.guard.providers import Guarded
+from counterfoil.guard.providers import GuardedProviders
 from counterfoil.identity import digest_of_bytes, random_id
 from counterfoil.project.binding import Binding
 from counterfoil.reports.ledger_rows import is_model_call
 from counterfoil.rpc import ledger
 from counterfoil.rpc.connection import Connection
-from counterfoil.v1 import ledger_pb2 as pb
+from counterfoil.v1.ledger_pb2 import (
+    SESSION_KIND_GUARD,
+    Authorization,
+    AwaitSubmissionsRequest,
+    Balance,
+    CloseSessionRequest,
+    Filter,
+    GuardPolicy,
+    OpenSessionRequest,
+    Session,
+)
 from counterfoil.v1.purchase_pb2 import Freeze, ModelCall, Refusal, Submission
 from counterfoil.v1.submitter_pb2 import Access, GetAccessRequest
 
@@ -18,11 +28,11 @@ _PARTICIPANT = "guard"
 
 
 @dataclass(frozen=True)
-class Terms:
+class JobOptions:
     name: str
     budget_micros: int
     per_call_micros: int | None
-    policy: pb.GuardPolicy
+    policy: GuardPolicy
 
 
 @dataclass(frozen=True)
@@ -38,26 +48,26 @@ class Statement:
     # By host: the requests and tunnels that passed through untouched, the most first.
     unmetered: dict[str, int]
     # Over all the job's runs.
-    balance: pb.Balance
+    balance: Balance
 
 
 @dataclass(frozen=True)
 class Job:
     connection: Connection
     binding: Binding
-    session: pb.Session
+    session: Session
     access: Access
 
     def end(self) -> None:
         """Nothing more can be bought. What was sent goes on."""
-        self.connection.ledger.CloseSession(pb.CloseSessionRequest(session_id=self.session.id))
+        self.connection.ledger.CloseSession(CloseSessionRequest(session_id=self.session.id))
 
     def still_open(self, wait_seconds: float) -> list[Submission]:
         """Waits for its purchases to settle, and gives those that have not."""
-        mine = pb.Filter(caller_session_id=self.session.id, settled=False)
+        mine = Filter(caller_session_id=self.session.id, settled=False)
         # The submitter's own drain would also wait for earlier commands' tasks that it took up with our key.
         self.connection.ledger.AwaitSubmissions(
-            pb.AwaitSubmissionsRequest(filter=mine, until_settled=True, wait_seconds=wait_seconds)
+            AwaitSubmissionsRequest(filter=mine, until_settled=True, wait_seconds=wait_seconds)
         )
         return list(ledger.submissions(self.connection, mine))
 
@@ -71,9 +81,9 @@ class Job:
         connection, session = self.connection, self.session
         # When this returns, all that the submitter has to say is on the ledger.
         self.binding.still_open(0)
-        own = pb.Filter(session_id=session.id)
-        asked_for = ledger.submissions(connection, pb.Filter(caller_session_id=session.id))
-        freezes = connection.ledger.ListFreezes(pb.ListFreezesRequest()).freezes
+        own = Filter(session_id=session.id)
+        asked_for = ledger.submissions(connection, Filter(caller_session_id=session.id))
+        freezes = ledger.open_freezes(connection)
         return Statement(
             bought=list(ledger.submissions(connection, own)),
             reused=[each for each in asked_for if each.session_id != session.id],
@@ -81,34 +91,36 @@ class Job:
             refusals=list(ledger.refusals(connection, own)),
             freezes=[each for each in freezes if each.scope == session.scope],
             unmetered=dict(Counter(each.host for each in ledger.visits(connection, own)).most_common()),
-            balance=ledger.balance_of(connection, f"job:{session.run_id}") or pb.Balance(),
+            balance=ledger.balance_of(connection, f"job:{session.run_id}") or Balance(),
         )
 
 
-def start(connection: Connection, binding: Binding, guarded: Guarded, terms: Terms) -> Job:
+def start(
+    connection: Connection, binding: Binding, guarded: GuardedProviders, job_options: JobOptions
+) -> Job:
     """It lasts until `end`, or until its binding does."""
     token = secrets.token_hex(24)
-    session = pb.Session(
+    session = Session(
         id=random_id("ses"),
         token_digest=digest_of_bytes(token.encode()),
-        kind=pb.SESSION_KIND_GUARD,
+        kind=SESSION_KIND_GUARD,
         binding_id=binding.id,
-        run_id=terms.name,
+        run_id=job_options.name,
         agent_id=_PARTICIPANT,
-        guard=terms.policy,
+        guard=job_options.policy,
         ack_drain_seconds=guarded.ack_drain_seconds,
     )
     # Opened before it is funded, so that a job which is running already keeps its budget.
-    connection.ledger.OpenSession(pb.OpenSessionRequest(session=session))
-    consent = pb.Authorization(
-        subject=f"job:{terms.name}",
+    connection.ledger.OpenSession(OpenSessionRequest(session=session))
+    consent = Authorization(
+        subject=f"job:{job_options.name}",
         participants=[_PARTICIPANT],
         currency=guarded.providers.setup.currency,
-        total_micros=terms.budget_micros,
-        per_call_micros=terms.per_call_micros,
+        total_micros=job_options.budget_micros,
+        per_call_micros=job_options.per_call_micros,
     )
     balance = ledger.authorize(connection, consent, ledger.new_decision(None, "counterfoil guard"))
     session.authorization_id = balance.authorization.id
-    session = connection.ledger.OpenSession(pb.OpenSessionRequest(session=session)).session
+    session = connection.ledger.OpenSession(OpenSessionRequest(session=session)).session
     access = connection.submitter.GetAccess(GetAccessRequest(binding_id=binding.id, session_token=token))
     return Job(connection, binding, session, access.access)

@@ -12,13 +12,13 @@ from dataclasses import dataclass
 from types import FrameType
 
 _STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
-_PASSED_ON = (*_STOPPING, signal.SIGUSR1, signal.SIGUSR2)
+_FORWARDED = (*_STOPPING, signal.SIGUSR1, signal.SIGUSR2)
 # Python runs handlers in the main thread alone, which a signal caught by another thread does not wake.
 _WAKE_SECONDS = 0.2
 
 
 @dataclass(frozen=True)
-class Ending:
+class CommandExit:
     # As a shell reports it.
     status: int
     # Somebody asked for the command to stop.
@@ -43,7 +43,7 @@ def end_at_once_on_ctrl_c() -> None:
 
 
 @contextmanager
-def asked_to_leave() -> Iterator[threading.Event]:
+def stop_requests() -> Iterator[threading.Event]:
     """Set by a signal to stop. The same signal again ends the process, in case a service hangs."""
     leaving = threading.Event()
 
@@ -55,7 +55,7 @@ def asked_to_leave() -> Iterator[threading.Event]:
         yield leaving
 
 
-class _Bystander:
+class _GroupSignalDetector:
     """Tells a signal to the whole process group, such as Ctrl-C, from one to this process alone.
 
     The command has had the first kind already. It is an idle `cat` in the group, which only that kind kills.
@@ -79,7 +79,7 @@ class _Bystander:
             return False
         return bool(self._process.stdout.read(1))
 
-    def was_hit(self, number: int) -> bool:
+    def group_received(self, number: int) -> bool:
         if not self._is_alive():
             # Signals that come close together are not asked about in their order.
             self._killed_by.add(-self._process.wait())
@@ -94,8 +94,8 @@ class _Bystander:
             self._process.kill()
 
 
-def run(command: Sequence[str], variables: Mapping[str, str]) -> Ending:
-    """Raises OSError if it cannot be started."""
+def run(command: Sequence[str], variables: Mapping[str, str], stop: threading.Event) -> CommandExit:
+    """Raises OSError if it cannot be started. Setting `stop` counts as a SIGTERM."""
     # A signal's number, or 0 once the command has ended.
     events: queue.SimpleQueue[int] = queue.SimpleQueue()
     seen: set[int] = set()
@@ -108,13 +108,15 @@ def run(command: Sequence[str], variables: Mapping[str, str]) -> Ending:
         process.wait()
         events.put(0)
 
-    with _handling(_PASSED_ON, note), closing(_Bystander()) as bystander:
+    with _handling(_FORWARDED, note), closing(_GroupSignalDetector()) as detector:
         # Ours close on exec, so what stays open is what the shell gave, as with 3<file or <(command).
         process = subprocess.Popen(command, env=variables, close_fds=False)
         threading.Thread(target=await_end, daemon=True).start()
         while process.returncode is None:
+            if stop.is_set() and signal.SIGTERM not in seen:
+                note(signal.SIGTERM, None)
             with suppress(queue.Empty):
-                if (number := events.get(timeout=_WAKE_SECONDS)) and not bystander.was_hit(number):
+                if (number := events.get(timeout=_WAKE_SECONDS)) and not detector.group_received(number):
                     process.send_signal(number)
     status = process.returncode
-    return Ending(status if status >= 0 else 128 - status, not seen.isdisjoint(_STOPPING))
+    return CommandExit(status if status >= 0 else 128 - status, not seen.isdisjoint(_STOPPING))

@@ -1,17 +1,16 @@
 """Which providers a guarded command buys from, with which keys and at what prices."""
 
-import io
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from pathlib import Path
+from typing import get_args
 
-from dotenv import dotenv_values
-
+from counterfoil.documents.document import Kind
 from counterfoil.errors import InputError
 from counterfoil.formats.config import Config
-from counterfoil.guard.prices import with_prices
 from counterfoil.home import CONFIG_FILE, nearest_project
+from counterfoil.money import MICROS_PER_UNIT, parse_amount
 from counterfoil.project.binding import Providers
 from counterfoil.project.load import Project
 from counterfoil.providers.config import Provider
@@ -21,43 +20,9 @@ from counterfoil.providers.setup import ProviderSetup, Setup
 
 _PLACEHOLDER = "counterfoil-placeholder-"
 
-_MAX_ENV_FILE = 256 << 10
-
 
 @dataclass(frozen=True)
-class Variables:
-    """The user's variables, real keys included."""
-
-    inherited: Mapping[str, str]
-    from_file: Mapping[str, str]
-
-    @classmethod
-    def read(cls, env_file: Path | None) -> "Variables":
-        if env_file is None:
-            return cls(dict(os.environ), {})
-        try:
-            with env_file.open(encoding="utf-8-sig") as file:
-                text = file.read(_MAX_ENV_FILE + 1)
-        except (OSError, UnicodeError) as error:
-            cause = error.strerror if isinstance(error, OSError) else "It is not UTF-8 text"
-            raise InputError(f"{env_file} cannot be read: {cause}. Check --env-file.") from None
-        if len(text) > _MAX_ENV_FILE:
-            raise InputError(f"{env_file} is larger than {_MAX_ENV_FILE >> 10} KiB. Check --env-file.")
-        given = dotenv_values(stream=io.StringIO(text))
-        found = {name: value for name, value in given.items() if value is not None}
-        if any("=" in name or "\0" in name + value for name, value in found.items()):
-            raise InputError(f"{env_file} is not lines of NAME=value. Check --env-file.")
-        return cls(dict(os.environ), found)
-
-    @property
-    def merged(self) -> dict[str, str]:
-        """As dotenv has it, a variable that is already set stands."""
-        unset = {name: value for name, value in self.from_file.items() if not self.inherited.get(name)}
-        return {**self.inherited, **unset}
-
-
-@dataclass(frozen=True)
-class Guarded:
+class GuardedProviders:
     # Its setup keeps the skipped providers, so that a request to one is refused and not let past.
     providers: Providers
     keys: Mapping[str, str]
@@ -72,7 +37,7 @@ class Guarded:
         return [name for name, each in setups if each.profile.purchases and not each.prices]
 
 
-def _usual_providers(variables: Mapping[str, str]) -> Providers:
+def _providers_with_keys(variables: Mapping[str, str]) -> Providers:
     profiles = {
         name: profile
         for name, profile in builtin_profiles().items()
@@ -89,11 +54,11 @@ def _usual_providers(variables: Mapping[str, str]) -> Providers:
     return Providers(entries, Setup(currency=Config().currency, providers=setups), Path.cwd())
 
 
-def choose(variables: Mapping[str, str], prices: Sequence[Price]) -> Guarded:
+def select_providers(variables: Mapping[str, str], prices: Sequence[Price]) -> GuardedProviders:
     """Those of the nearest counterfoil.yaml, or with none, each built-in one whose key is set."""
     root = nearest_project(Path.cwd())
     project = Project.at(root) if root else None
-    offered = project.providers if project else _usual_providers(variables)
+    offered = project.providers if project else _providers_with_keys(variables)
     keys, skipped = {}, {}
     for name, variable in offered.key_variables().items():
         key = variables.get(variable, "").strip()
@@ -112,4 +77,50 @@ def choose(variables: Mapping[str, str], prices: Sequence[Price]) -> Guarded:
         )
     setup = with_prices(offered.setup, prices)
     config = project.config if project else Config()
-    return Guarded(Providers(entries, setup, offered.folder), keys, skipped, config.ack_drain_seconds)
+    return GuardedProviders(
+        Providers(entries, setup, offered.folder), keys, skipped, config.ack_drain_seconds
+    )
+
+
+_KINDS: tuple[Kind, ...] = get_args(Kind)
+_FORMS = (
+    "Write it as 0.04 (an image), video=0.35, video=0.07/s, or MODEL=0.025 with /s, /megapixel or /output."
+)
+
+
+def _price(model: str, kind: Kind, amount: Decimal, unit: str) -> Price | None:
+    """None if that kind has no such unit."""
+    if unit == "s":
+        return Price(model=model, kind=kind, per_second=amount) if kind == "video" else None
+    if unit == "megapixel":
+        return Price(model=model, kind=kind, each=amount, unit="megapixel") if kind == "image" else None
+    if unit in ("", "output"):
+        return Price(model=model, kind=kind, each=amount, unit="output" if unit else None)
+    return None
+
+
+def parse_price(text: str) -> list[Price]:
+    """A model's price is for whichever kind it makes."""
+    subject, _, rate = (part.strip() for part in text.rpartition("="))
+    number, _, unit = rate.partition("/")
+    try:
+        amount = Decimal(parse_amount(number)) / MICROS_PER_UNIT
+    except InputError as error:
+        raise InputError(f"--price: {error}\n{_FORMS}") from None
+    subject = subject or ("video" if unit == "s" else "image")
+    named = [kind for kind in _KINDS if kind == subject.lower()]
+    prices = [_price("*" if named else subject, kind, amount, unit) for kind in named or _KINDS]
+    if not any(prices):
+        raise InputError(f"--price: {subject} cannot be priced by {unit!r}.\n{_FORMS}")
+    return [price for price in prices if price]
+
+
+def with_prices(setup: Setup, given: Sequence[Price]) -> Setup:
+    """A price that names a model comes before the configured ones, and a price for a kind after them."""
+    first = [price for price in given if price.model != "*"]
+    last = [price for price in given if price.model == "*"]
+    providers = {
+        name: provider.model_copy(update={"prices": [*first, *provider.prices, *last]})
+        for name, provider in setup.providers.items()
+    }
+    return setup.model_copy(update={"providers": providers})

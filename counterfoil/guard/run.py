@@ -7,23 +7,24 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from counterfoil.cli import output
-from counterfoil.cli.options import Target
+from counterfoil.connect import Target
 from counterfoil.errors import CounterfoilError
 from counterfoil.guard import process
 from counterfoil.guard.environment import check_base_urls, environment_for
-from counterfoil.guard.job import Job, Statement, Terms, start
-from counterfoil.guard.output import Voice
-from counterfoil.guard.providers import Guarded, Variables
+from counterfoil.guard.job import Job, JobOptions, Statement, start
+from counterfoil.guard.output import GuardOutput
+from counterfoil.guard.providers import GuardedProviders
 from counterfoil.guard.statement import brief_list, statement_json, statement_parts
 from counterfoil.money import format_money
-from counterfoil.project.binding import bound
+from counterfoil.project.binding import bind_providers
 from counterfoil.project.key_leaks import holds_key
+from counterfoil.project.variables import Variables
 from counterfoil.providers.paid_hosts import is_paid_host
+from counterfoil.reports.safe_text import pluralize
 from counterfoil.rpc.errors import plain_errors
 from counterfoil.v1.purchase_pb2 import SUBMISSION_STATE_ACKED
 
-_LOOK_SECONDS = 0.25
+_POLL_SECONDS = 0.25
 # As a shell has them.
 _NOT_FOUND, _NOT_RUNNABLE = 127, 126
 
@@ -31,50 +32,52 @@ _NOT_FOUND, _NOT_RUNNABLE = 127, 126
 @dataclass(frozen=True)
 class Guard:
     target: Target
-    guarded: Guarded
-    terms: Terms
-    voice: Voice
+    guarded: GuardedProviders
+    job_options: JobOptions
+    messages: GuardOutput
 
     def run(self, command: Sequence[str], own: Variables) -> int:
         """Gives the command's exit status."""
-        guarded, voice = self.guarded, self.voice
+        guarded, messages = self.guarded, self.messages
         process.end_at_once_on_ctrl_c()
         check_base_urls(guarded, own.merged)
         with (
             self.target.connect("ledger", "submitter") as connection,
-            bound(connection, guarded.providers, guarded.keys, voice.warn, voice.notice) as binding,
+            bind_providers(
+                connection, guarded.providers, guarded.keys, messages.warn, messages.notice
+            ) as binding,
             tempfile.TemporaryDirectory(prefix="counterfoil-guard-") as folder,
         ):
-            job = start(connection, binding, guarded, self.terms)
+            job = start(connection, binding, guarded, self.job_options)
             environment = environment_for(guarded, own, job.access, Path(folder))
-            self._introduce(command, environment.withheld)
+            self._announce(command, environment.withheld)
             try:
-                ending = process.run(command, environment.variables)
+                result = process.run(command, environment.variables, connection.home_lost)
             except OSError as error:
                 missing = isinstance(error, FileNotFoundError)
-                voice.warn(f"{command[0]}: {'command not found' if missing else error.strerror}")
-                ending = process.Ending(_NOT_FOUND if missing else _NOT_RUNNABLE, interrupted=False)
-                if not voice.as_json:
-                    return ending.status
-            self._conclude(job, ending)
-        return ending.status
+                messages.warn(f"{command[0]}: {'command not found' if missing else error.strerror}")
+                result = process.CommandExit(_NOT_FOUND if missing else _NOT_RUNNABLE, interrupted=False)
+                if not messages.as_json:
+                    return result.status
+            self._finish(job, result)
+        return result.status
 
-    def _introduce(self, command: Sequence[str], withheld: Sequence[str]) -> None:
-        guarded, terms, voice = self.guarded, self.terms, self.voice
-        budget = format_money(terms.budget_micros, guarded.providers.setup.currency)
-        whose = f" for all runs of job {terms.name}" if terms.policy.resumable else ""
-        voice.say(f"Guarding {', '.join(guarded.providers.entries)}, with a budget of {budget}{whose}.")
+    def _announce(self, command: Sequence[str], withheld: Sequence[str]) -> None:
+        guarded, job_options, messages = self.guarded, self.job_options, self.messages
+        budget = format_money(job_options.budget_micros, guarded.providers.setup.currency)
+        whose = f" for all runs of job {job_options.name}" if job_options.policy.resumable else ""
+        messages.say(f"Guarding {', '.join(guarded.providers.entries)}, with a budget of {budget}{whose}.")
         for name, variable in guarded.skipped.items():
-            voice.warn(f"Skipping {name}: {variable} is not set, so calls to it will be refused.")
+            messages.warn(f"Skipping {name}: {variable} is not set, so calls to it will be refused.")
         if guarded.unpriced:
-            voice.warn(
+            messages.warn(
                 f"No price is set for {', '.join(guarded.unpriced)}, so images and videos will be refused.\n"
                 "Give their prices, as in --price 0.04 --price video=0.35. Model calls need none."
             )
         if withheld:
-            voice.warn(f"Kept from the command, since they hold real keys: {', '.join(withheld)}.")
+            messages.warn(f"Kept from the command, since they hold real keys: {', '.join(withheld)}.")
         if any(holds_key(word, guarded.keys.values()) for word in command):
-            voice.warn(
+            messages.warn(
                 "The command's arguments hold a real key, and a request with it will be refused.\n"
                 "Have it read the variable itself, as in: sh -c 'curl -H \"Authorization: Key $FAL_KEY\" ...'"
             )
@@ -82,15 +85,15 @@ class Guard:
     def _drain(self, job: Job, interrupted: bool, leaving: threading.Event) -> None:
         deadline = time.monotonic() + self.guarded.ack_drain_seconds
         if interrupted:
-            self.voice.say("Stopped. Draining receipts and downloads.")
+            self.messages.say("Stopped. Draining receipts and downloads.")
         self._await_purchases(job, interrupted, leaving, deadline)
         told = False
         while (
-            not leaving.is_set() and time.monotonic() < deadline and (calls := job.open_calls(_LOOK_SECONDS))
+            not leaving.is_set() and time.monotonic() < deadline and (calls := job.open_calls(_POLL_SECONDS))
         ):
             if not told:
-                counted = output.pluralize(len(calls), "model call")
-                self.voice.say(f"Waiting for the usage of {counted}. Ctrl-C leaves at once.")
+                waiting = pluralize(len(calls), "model call")
+                self.messages.say(f"Waiting for the usage of {waiting}. Ctrl-C leaves at once.")
                 told = True
 
     def _await_purchases(
@@ -98,53 +101,53 @@ class Guard:
     ) -> None:
         """After an interruption it waits for what is on the wire, and not for tasks that still run."""
         told = False
-        while (waiting := job.still_open(_LOOK_SECONDS)) and time.monotonic() < deadline:
+        while (waiting := job.still_open(_POLL_SECONDS)) and time.monotonic() < deadline:
             only_tasks = all(each.state == SUBMISSION_STATE_ACKED for each in waiting)
             if leaving.is_set() or (interrupted and only_tasks):
                 return
             if not told:
-                self.voice.say(
+                self.messages.say(
                     f"Waiting up to {self.guarded.ack_drain_seconds:g} s for "
-                    f"{output.pluralize(len(waiting), 'open purchase')} to drain. Ctrl-C leaves at once.\n"
+                    f"{pluralize(len(waiting), 'open purchase')} to drain. Ctrl-C leaves at once.\n"
                     + brief_list(waiting)
                 )
                 told = True
 
-    def _conclude(self, job: Job, ending: process.Ending) -> None:
+    def _finish(self, job: Job, result: process.CommandExit) -> None:
         """Whatever goes wrong here is said, and the exit status stays the command's."""
         try:
-            with plain_errors(), process.asked_to_leave() as leaving:
+            with plain_errors(), process.stop_requests() as leaving:
                 job.end()
-                self._drain(job, ending.interrupted, leaving)
-                self._report(job, job.statement(), ending.status)
+                self._drain(job, result.interrupted, leaving)
+                self._report(job, job.statement(), result.status)
         except CounterfoilError as error:
-            self.voice.warn(
+            self.messages.warn(
                 f"What was bought could not be read back: {error}\n"
-                f"See it with: counterfoil ledger list --run {self.terms.name}{self.target.flags()}"
+                f"See it with: counterfoil ledger list --run {self.job_options.name}{self.target.flags}"
             )
-            if self.voice.as_json:
-                self.voice.report({"job": self.terms.name, "exit_status": ending.status})
+            if self.messages.as_json:
+                self.messages.report({"job": self.job_options.name, "exit_status": result.status})
 
     def _report(self, job: Job, statement: Statement, status: int) -> None:
-        voice = self.voice
+        messages = self.messages
         seen = statement.bought or statement.reused or statement.model_calls or statement.refusals
         if not seen:
-            voice.warn(
+            messages.warn(
                 "Saw no purchase. If the command did buy something, it went round the proxy\n"
                 "with a key of its own, or to a provider that is not guarded."
             )
         if paid := [host for host in statement.unmetered if is_paid_host(host)]:
-            voice.warn(
+            messages.warn(
                 f"The command reached paid APIs that have no profile: {', '.join(paid)}.\n"
                 "What it spent there is not in the budget or the statement. To meter one, give it a profile "
                 "in counterfoil.yaml."
             )
-        if voice.as_json:
+        if messages.as_json:
             about = {
-                "job": self.terms.name,
+                "job": self.job_options.name,
                 "exit_status": status,
                 "guarded": [*self.guarded.providers.entries],
             }
-            voice.report(about | statement_json(statement))
+            messages.report(about | statement_json(statement))
         elif seen or statement.unmetered:
-            voice.show(*statement_parts(statement, self.target.flags()))
+            messages.show(*statement_parts(statement, self.target.flags))

@@ -7,19 +7,35 @@ from typing import Any
 from rich.console import RenderableType
 from rich.text import Text
 
-from counterfoil.cli import output
-from counterfoil.cli.balances import balance_json
-from counterfoil.cli.ledger_freezes import freeze_json
+from counterfoil import terminal
 from counterfoil.guard.job import Statement
 from counterfoil.money import format_amount, format_money
 from counterfoil.providers.paid_hosts import is_paid_host
-from counterfoil.reports.safe_text import printable, truncate
-from counterfoil.reports.submissions import refusal_json, submission_json
-from counterfoil.v1 import purchase_pb2 as pb
+from counterfoil.reports.ledger_rows import balance_row, freeze_row, refusal_row, submission_row
+from counterfoil.reports.safe_text import pluralize, printable, truncate
 from counterfoil.v1.names import name_of
+from counterfoil.v1.purchase_pb2 import (
+    FREEZE_CAUSE_UNKNOWN_OUTCOME,
+    OUTCOME_RATE_LIMITED,
+    REFUSAL_REASON_CHANNEL_FROZEN,
+    REFUSAL_REASON_FOREIGN_KEY,
+    REFUSAL_REASON_HOST_NOT_ALLOWED,
+    REFUSAL_REASON_NO_PRICE,
+    REFUSAL_REASON_OVER_CALL_CAP,
+    REFUSAL_REASON_OVER_TOTAL_CAP,
+    REFUSAL_REASON_REPEATS_UNKNOWN,
+    REFUSAL_REASON_UNBOUNDED,
+    REFUSAL_REASON_UNKNOWN_ROUTE,
+    REFUSAL_REASON_UNMETERED,
+    SUBMISSION_STATE_UNKNOWN,
+    ModelCall,
+    RefusalReason,
+    Submission,
+    SubmissionState,
+)
 
-_MOST_ROWS = 12
-_MOST_LISTED = 5
+_MAX_ROWS = 12
+_MAX_LISTED = 5
 _STYLES = {
     "succeeded": "green",
     "answered": "green",
@@ -29,19 +45,19 @@ _STYLES = {
 }
 _OPEN_WORDS = {"SENDING": "awaiting its receipt", "ACKED": "running", "SUCCEEDED": "downloading"}
 _REASONS = {
-    pb.REFUSAL_REASON_OVER_TOTAL_CAP: "over the budget",
-    pb.REFUSAL_REASON_OVER_CALL_CAP: "over the cap on one call",
-    pb.REFUSAL_REASON_CHANNEL_FROZEN: "on a frozen channel",
-    pb.REFUSAL_REASON_REPEATS_UNKNOWN: "identical to one whose outcome is unknown",
-    pb.REFUSAL_REASON_NO_PRICE: "with no price",
-    pb.REFUSAL_REASON_UNBOUNDED: "with no bound on the cost",
-    pb.REFUSAL_REASON_FOREIGN_KEY: "with a key that is not the placeholder",
-    pb.REFUSAL_REASON_HOST_NOT_ALLOWED: "to a provider that is not set up",
-    pb.REFUSAL_REASON_UNKNOWN_ROUTE: "to a route that is not known",
-    pb.REFUSAL_REASON_UNMETERED: "with a paid tool or feature that cannot be metered",
+    REFUSAL_REASON_OVER_TOTAL_CAP: "over the budget",
+    REFUSAL_REASON_OVER_CALL_CAP: "over the cap on one call",
+    REFUSAL_REASON_CHANNEL_FROZEN: "on a frozen channel",
+    REFUSAL_REASON_REPEATS_UNKNOWN: "identical to one whose outcome is unknown",
+    REFUSAL_REASON_NO_PRICE: "with no price",
+    REFUSAL_REASON_UNBOUNDED: "with no bound on the cost",
+    REFUSAL_REASON_FOREIGN_KEY: "with a key that is not the placeholder",
+    REFUSAL_REASON_HOST_NOT_ALLOWED: "to a provider that is not set up",
+    REFUSAL_REASON_UNKNOWN_ROUTE: "to a route that is not known",
+    REFUSAL_REASON_UNMETERED: "with a paid tool or feature that cannot be metered",
 }
 
-Spending = pb.Submission | pb.ModelCall
+Spending = Submission | ModelCall
 
 
 def _charged(records: Sequence[Spending]) -> int:
@@ -52,17 +68,21 @@ def _held(records: Sequence[Spending]) -> int:
     return sum(each.held_micros for each in records)
 
 
-def _outcome(submission: pb.Submission) -> str:
-    state = name_of(pb.SubmissionState, submission.state)
-    if submission.outcome == pb.OUTCOME_RATE_LIMITED:
+def _outcome(submission: Submission) -> str:
+    state = name_of(SubmissionState, submission.state)
+    if submission.outcome == OUTCOME_RATE_LIMITED:
         return "rate limited"
-    return (not submission.settled and _OPEN_WORDS.get(state)) or state.lower().replace("_", " ")
+    if not submission.settled and state in _OPEN_WORDS:
+        return _OPEN_WORDS[state]
+    return state.lower().replace("_", " ")
 
 
-def _call_outcome(call: pb.ModelCall) -> str:
+def _call_outcome(call: ModelCall) -> str:
     if call.cut_short:
         return "cut short"
-    return "running" if not call.ended else "answered" if 200 <= call.http_status < 300 else "failed"
+    if not call.ended:
+        return "running"
+    return "answered" if 200 <= call.http_status < 300 else "failed"
 
 
 def statement_json(statement: Statement) -> dict[str, Any]:
@@ -71,21 +91,21 @@ def statement_json(statement: Statement) -> dict[str, Any]:
         "currency": statement.balance.authorization.currency,
         "charged": format_amount(_charged(spent)),
         "held": format_amount(_held(spent)),
-        "balance": balance_json(statement.balance),
-        "submissions": [submission_json(each) for each in statement.bought],
-        "reused": [submission_json(each) for each in statement.reused],
+        "balance": balance_row(statement.balance),
+        "submissions": [submission_row(each) for each in statement.bought],
+        "reused": [submission_row(each) for each in statement.reused],
         "open": [each.id for each in (*statement.bought, *statement.reused) if not each.settled],
         "model_calls": {
             "count": len(statement.model_calls),
             "charged": format_amount(_charged(statement.model_calls)),
             "held": format_amount(_held(statement.model_calls)),
         },
-        "refusals": [refusal_json(each) for each in statement.refusals],
+        "refusals": [refusal_row(each) for each in statement.refusals],
         "unmetered": [
             {"host": host, "count": count, "paid": is_paid_host(host)}
             for host, count in statement.unmetered.items()
         ],
-        "freezes": [freeze_json(each) for each in statement.freezes],
+        "freezes": [freeze_row(each) for each in statement.freezes],
     }
 
 
@@ -94,8 +114,8 @@ def _line(text: str, style: str = "") -> Text:
 
 
 def _first_few(lines: Sequence[str]) -> list[str]:
-    more = len(lines) - _MOST_LISTED
-    return [*lines[:_MOST_LISTED], *([f"and {more:,} more"] if more > 0 else [])]
+    more = len(lines) - _MAX_LISTED
+    return [*lines[:_MAX_LISTED], *([f"and {more:,} more"] if more > 0 else [])]
 
 
 def _listed(title: str, lines: Sequence[str]) -> Iterator[Text]:
@@ -115,9 +135,9 @@ def _table(statement: Statement) -> Iterator[RenderableType]:
     for call in statement.model_calls:
         groups[f"{call.provider}/text", call.model, _call_outcome(call)].append(call)
     rows = list(groups.items())
-    if len(rows) > _MOST_ROWS:
-        rows[_MOST_ROWS - 1 :] = [
-            (("others", "", ""), [e for _, group in rows[_MOST_ROWS - 1 :] for e in group])
+    if len(rows) > _MAX_ROWS:
+        rows[_MAX_ROWS - 1 :] = [
+            (("others", "", ""), [e for _, group in rows[_MAX_ROWS - 1 :] for e in group])
         ]
     cells = (
         (
@@ -131,7 +151,7 @@ def _table(statement: Statement) -> Iterator[RenderableType]:
         for (channel, model, outcome), group in rows
     )
     if rows:
-        yield output.table(["Bought", "Model", "Outcome", ">Calls", ">Charged", ">Held"], cells)
+        yield terminal.table(["Bought", "Model", "Outcome", ">Calls", ">Charged", ">Held"], cells)
         yield Text()
 
 
@@ -149,14 +169,12 @@ def _totals(statement: Statement) -> Iterator[Text]:
     if earlier := used - _charged(spent) - _held(spent):
         yield _line(f"Earlier runs of this job used {format_amount(earlier)} of it.")
     if statement.reused:
-        yield _line(f"{output.pluralize(len(statement.reused), 'earlier purchase')} reused, at no new cost.")
+        yield _line(f"{pluralize(len(statement.reused), 'earlier purchase')} reused, at no new cost.")
     if retries := sum(each.excused_duplicates for each in statement.bought):
-        yield _line(
-            f"{output.pluralize(retries, 'retried request')} answered from the ledger, at no new cost."
-        )
+        yield _line(f"{pluralize(retries, 'retried request')} answered from the ledger, at no new cost.")
 
 
-def _open_lines(submissions: Sequence[pb.Submission]) -> list[str]:
+def _open_lines(submissions: Sequence[Submission]) -> list[str]:
     return [
         f"{each.id}  {each.request.provider}/{each.request.kind}  {each.waiting_for or _outcome(each)}"
         for each in submissions
@@ -164,18 +182,18 @@ def _open_lines(submissions: Sequence[pb.Submission]) -> list[str]:
     ]
 
 
-def brief_list(still_open: Sequence[pb.Submission]) -> str:
+def brief_list(still_open: Sequence[Submission]) -> str:
     return "\n".join(_first_few(_open_lines(still_open)))
 
 
-def _troubles(statement: Statement, flags: str) -> Iterator[Text]:
+def _problems(statement: Statement, flags: str) -> Iterator[Text]:
     reasons = Counter(
-        _REASONS.get(each.reason) or name_of(pb.RefusalReason, each.reason).lower().replace("_", " ")
+        _REASONS.get(each.reason) or name_of(RefusalReason, each.reason).lower().replace("_", " ")
         for each in statement.refusals
     )
     yield from _listed("Refused, and not sent:", [f"{n:,} {why}" for why, n in reasons.most_common()])
     submissions = [*statement.bought, *statement.reused]
-    unknown = [each.id for each in submissions if each.state == pb.SUBMISSION_STATE_UNKNOWN]
+    unknown = [each.id for each in submissions if each.state == SUBMISSION_STATE_UNKNOWN]
     yield from _listed(
         "UNKNOWN: sent with no clear answer, so the money stays held. Look each up with:",
         [f"counterfoil ledger reconcile {each}{flags}" for each in unknown],
@@ -220,7 +238,7 @@ def _troubles(statement: Statement, flags: str) -> Iterator[Text]:
     )
     frozen = [
         f"{each.provider}/{each.kind}: {each.detail}. Go on with: counterfoil ledger "
-        + (f"reconcile {each.submission_id}" if each.cause == pb.FREEZE_CAUSE_UNKNOWN_OUTCOME else "unfreeze")
+        + (f"reconcile {each.submission_id}" if each.cause == FREEZE_CAUSE_UNKNOWN_OUTCOME else "unfreeze")
         + flags
         for each in statement.freezes
     ]
@@ -247,6 +265,6 @@ def statement_parts(statement: Statement, flags: str) -> list[RenderableType]:
         Text(),
         *_table(statement),
         *_totals(statement),
-        *_troubles(statement, flags),
+        *_problems(statement, flags),
         *_outputs(statement, flags),
     ]

@@ -1,1 +1,1 @@
-"""Reads what a user wrote from disk, and says what running it can cost."""
+"""What a user wrote: reads a project from disk, checks it, prices it, and registers its keys."""

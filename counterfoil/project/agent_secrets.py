@@ -59,8 +59,9 @@ def _declared(config: Config) -> Iterator[tuple[Location, str, str]]:
         for server_id, server in agent.mcp_servers.items():
             for name, value in server.env.items():
                 yield (*at, "mcp_servers", server_id, "env", name), name, value
-    for name, value in config.semantic_judge.env.items() if config.semantic_judge else ():
-        yield ("semantic_judge", "env", name), name, value
+    if config.semantic_judge:
+        for name, value in config.semantic_judge.env.items():
+            yield ("semantic_judge", "env", name), name, value
 
 
 def check_no_keys(config: Loaded[Config], providers: Providers) -> None:

@@ -1,6 +1,8 @@
 """A command's keys, upstreams, prices and services, registered with the submitter for as long as it runs."""
 
 import os
+import shutil
+import tempfile
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -9,22 +11,25 @@ from pathlib import Path
 
 import grpc
 
+from counterfoil.artifacts.trees import place_inside
 from counterfoil.embedded.upstream import started_upstream
 from counterfoil.errors import InputError
 from counterfoil.formats.services import SuiteService
+from counterfoil.home import Home, private_folder
 from counterfoil.identity import digest_of_json, random_id, short
-from counterfoil.project.suite_services import started_services
 from counterfoil.providers.config import Provider
 from counterfoil.providers.setup import Setup
 from counterfoil.rpc.channels import LONG_POLL_SECONDS
 from counterfoil.rpc.connection import Connection
 from counterfoil.runner.commands import resolve
+from counterfoil.runner.environment import basic_environment
+from counterfoil.suites.service_files import service_files
 from counterfoil.v1.submitter_pb2 import AttachRequest, Credential, DrainRequest, ServiceUpstream
 
 _REATTACH_SECONDS = 0.2
 STARTED = "command:"
 
-Listener = Callable[[str], None]
+OnMessage = Callable[[str], None]
 
 
 def upstream_name(provider: Provider) -> str:
@@ -61,10 +66,10 @@ class Providers:
 
 
 class Binding:
-    def __init__(self, connection: Connection, on_trouble: Listener, on_notice: Listener | None) -> None:
+    def __init__(self, connection: Connection, on_warning: OnMessage, on_notice: OnMessage | None) -> None:
         self.id = random_id("bind")
         self._connection = connection
-        self._on_trouble = on_trouble
+        self._on_warning = on_warning
         self._on_notice = on_notice
         self._leaving = threading.Event()
 
@@ -92,7 +97,7 @@ class Binding:
         )
         self._stream = self._connection.submitter.Attach(request)
         for warning in next(self._stream).warnings:
-            self._on_trouble(warning)
+            self._on_warning(warning)
         listener = threading.Thread(target=self._listen, args=(request,), daemon=True)
         listener.start()
         try:
@@ -114,7 +119,7 @@ class Binding:
                         self._on_notice(message.notice)
             except grpc.RpcError:
                 if not told and not self._leaving.is_set():
-                    self._on_trouble("The submitter went away. Waiting for it.")
+                    self._on_warning("The submitter went away. Waiting for it.")
                     told = True
             if self._leaving.wait(_REATTACH_SECONDS):
                 return
@@ -145,20 +150,49 @@ class Binding:
 
 
 @contextmanager
-def bound(
+def bind_providers(
     connection: Connection,
     providers: Providers,
     keys: Mapping[str, str],
-    on_trouble: Listener,
-    on_notice: Listener | None = None,
+    on_warning: OnMessage,
+    on_notice: OnMessage | None = None,
     services: Mapping[str, SuiteService] | None = None,
     secrets: Sequence[str] = (),
 ) -> Iterator[Binding]:
     """`on_notice` hears of each refusal, adoption and unknown outcome as it happens."""
-    binding = Binding(connection, on_trouble, on_notice)
+    binding = Binding(connection, on_warning, on_notice)
     with (
         started_services(services or {}, providers.folder, connection.home) as upstreams,
         binding.credentials(providers, keys) as credentials,
         binding.attached(providers.setup, credentials, upstreams, secrets),
     ):
         yield binding
+
+
+@contextmanager
+def _started_service(name: str, service: SuiteService, project: Path, home: Home) -> Iterator[str]:
+    """It runs in a copy of its files, so that it can use only what was frozen, and can change none of it."""
+    with tempfile.TemporaryDirectory(dir=private_folder(), prefix="service-") as scratch:
+        copy = Path(scratch)
+        paths = service_files({name: service}, project)
+        for path in paths:
+            (copy / path).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(place_inside(project, path), copy / path)
+        copied = {str(project / path): str(copy / path) for path in paths}
+        command = [copied.get(word, word) for word in resolve(service.command, project)]
+        log = home.log(f"service-{name}")
+        with started_upstream(f"Service {name!r}", command, copy, log, None, basic_environment()) as url:
+            yield url
+
+
+@contextmanager
+def started_services(
+    services: Mapping[str, SuiteService], project: Path, home: Home
+) -> Iterator[list[ServiceUpstream]]:
+    with ExitStack() as stack:
+        yield [
+            ServiceUpstream(
+                name=name, url=stack.enter_context(_started_service(name, each, project.absolute(), home))
+            )
+            for name, each in services.items()
+        ]

@@ -1,9 +1,11 @@
 """An evaluation file on disk, with the providers, agents and reviewers that it runs with."""
 
 import copy
+import io
 import os
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
+from io import BufferedIOBase
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,7 @@ from counterfoil.errors import InputError
 from counterfoil.formats.config import Config, check_references
 from counterfoil.formats.evaluation import EVALUATION_SUFFIXES
 from counterfoil.home import CONFIG_FILE, Home, nearest_project
+from counterfoil.identity import digest_of_bytes
 from counterfoil.project.load import LocalSuite, Project, stored_config
 from counterfoil.project.provider_setup import resolve_setup
 from counterfoil.providers.patterns import matches
@@ -22,7 +25,11 @@ from counterfoil.suites.datasets.templates import Template
 from counterfoil.suites.expectations import load_expectations
 from counterfoil.suites.open_cases import EvaluationFile, fill_agent, fillable_of
 from counterfoil.suites.registry import Registry, evaluation_registry
+from counterfoil.v1.artifacts_pb2 import ArtifactRef
 from counterfoil.v1.run_pb2 import RunSpec
+
+# What a message calls an evaluation that was given as a dict.
+INLINE_LABEL = "<evaluation>"
 
 
 @dataclass(frozen=True)
@@ -112,8 +119,45 @@ def load_evaluation(
         raise InputError(f"{path}: an evaluation file ends in .yaml. It names its dataset under `dataset`.")
     path = path.resolve()
     root = nearest_project(path.parent) or path.parent
-    files = Folder(root)
-    evaluation = EvaluationFile(files, path.relative_to(root).as_posix())
+    return _load(Folder(root), path.relative_to(root).as_posix(), frozen_providers)
+
+
+class _FolderWithEvaluation(Folder):
+    """A project's folder, as it would be with one more file: an evaluation that was given as a dict."""
+
+    def __init__(self, root: Path, path: str, content: bytes) -> None:
+        super().__init__(root)
+        self.path, self.content = path, content
+
+    def label(self, path: str) -> str:
+        return INLINE_LABEL if path == self.path else super().label(path)
+
+    def exists(self, path: str) -> bool:
+        return path == self.path or super().exists(path)
+
+    def open(self, path: str) -> BufferedIOBase:
+        if path != self.path:
+            return super().open(path)
+        self.used.add(path)
+        return io.BytesIO(self.content)
+
+    def ref(self, path: str) -> ArtifactRef:
+        if path != self.path:
+            return super().ref(path)
+        return ArtifactRef(relative_path=path, digest=digest_of_bytes(self.content), size=len(self.content))
+
+
+def load_inline_evaluation(
+    content: bytes, path: Path, frozen_providers: Collection[str] | None = None
+) -> tuple[Project, LocalSuite]:
+    """As if `path` held that YAML. Nothing is written there."""
+    root = nearest_project(path.parent) or path.parent
+    inner = path.relative_to(root).as_posix()
+    return _load(_FolderWithEvaluation(root, inner, content), inner, frozen_providers)
+
+
+def _load(files: Folder, path: str, frozen_providers: Collection[str] | None) -> tuple[Project, LocalSuite]:
+    root, evaluation = files.root, EvaluationFile(files, path)
     if "cases" in evaluation.template.content:
         raise InputError(f"{files.label(evaluation.path)} is a suite. Run it with: counterfoil run")
     project, registry = _project_of(evaluation, root, frozen_providers), evaluation_registry(evaluation)
@@ -173,16 +217,21 @@ def _saved_path_file(home: Home, run_id: str) -> Path:
     return home.root / "evaluations" / run_id
 
 
-def save_evaluation_path(home: Home, run_id: str, project: Project, suite_id: str) -> None:
+def save_evaluation_source(home: Home, run_id: str, suite: LocalSuite) -> None:
     """A run's records hold no path of this machine, and `resume` may be typed in any folder."""
-    _saved_path_file(home, run_id).parent.mkdir(exist_ok=True)
-    _saved_path_file(home, run_id).write_bytes(os.fsencode(project.root / suite_id))
+    saved = _saved_path_file(home, run_id)
+    saved.parent.mkdir(exist_ok=True)
+    if isinstance(suite.files, _FolderWithEvaluation):
+        saved.with_suffix(".yaml").write_bytes(suite.files.content)
+    saved.write_bytes(os.fsencode(suite.files.root / suite.registry.suite_id))
 
 
 def evaluation_of_run(home: Home, run_id: str, spec: RunSpec) -> tuple[Project, LocalSuite]:
     """As it is on disk now: where the run was started from, or else in the working folder's project."""
     saved = _saved_path_file(home, run_id)
     places = [Path(os.fsdecode(saved.read_bytes()))] if saved.exists() else []
+    if places and (inline := saved.with_suffix(".yaml")).exists():
+        return load_inline_evaluation(inline.read_bytes(), places[0], spec.key_sources)
     places.append((nearest_project(Path.cwd()) or Path.cwd()) / spec.suite_id)
     if (path := next((each for each in places if each.is_file()), None)) is None:
         raise InputError(f"Run {run_id} is of {spec.suite_id}, which is not here. Go to its folder first.")

@@ -1,11 +1,11 @@
 """Decides a run's level of isolation, and checks what its agents ask to see."""
 
-import asyncio
 import platform
 from collections.abc import Sequence
 from pathlib import Path
 
 from counterfoil import clock
+from counterfoil.coroutines import run_coroutine
 from counterfoil.documents.document import Loaded
 from counterfoil.formats.config import Config
 from counterfoil.home import CONFIG_FILE
@@ -43,15 +43,15 @@ def check_mounts(config: Loaded[Config], agent_ids: Sequence[str], hidden: Hidde
                 raise config.error(at, f"{entry} cannot be mounted. {_WHAT_IS_HIDDEN} Remove it.")
 
 
-def fault_of_sandbox(config: Config, agent_ids: Sequence[str], project: Path, home: Path) -> str | None:
+def agents_sandbox_problem(config: Config, agent_ids: Sequence[str], project: Path, home: Path) -> str | None:
     """One canary tries the widest view: all that any of these agents is shown."""
     hidden, needs = HiddenPaths(project, home), AgentNeeds()
     for agent_id in agent_ids:
         needs.add(config.agents[agent_id], hidden.project)
-    return asyncio.run(sandbox_problem(needs, hidden))
+    return run_coroutine(sandbox_problem(needs, hidden))
 
 
-def require_as_demanded(config: Loaded[Config], fault: str | None) -> None:
+def require_sandbox_if_set(config: Loaded[Config], fault: str | None) -> None:
     if fault and config.value.isolation == SANDBOX:
         raise config.error(
             ("isolation",), f"a sandbox is demanded, but {fault}. Mend that, or remove this line."
@@ -64,8 +64,8 @@ def decide_isolation(
     """The level on this machine, and the check that shows why."""
     check_mounts(config, agent_ids, HiddenPaths(project, home))
     declined = config.value.isolation == KEYS_ONLY
-    fault = DECLINED if declined else fault_of_sandbox(config.value, agent_ids, project, home)
-    require_as_demanded(config, fault)
+    fault = DECLINED if declined else agents_sandbox_problem(config.value, agent_ids, project, home)
+    require_sandbox_if_set(config, fault)
     check = ReadinessCheck(
         name=CHECK_NAME,
         status="UNKNOWN" if fault else "READY",

@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from functools import partial
 from io import BufferedIOBase
 from itertools import islice
 from pathlib import Path
@@ -23,9 +22,11 @@ _KEY_FORMS = re.compile(
     r"|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}:[0-9a-f]{32})(?![\w-])",
     re.ASCII,
 )
+# A shorter key is a stand-in for a local server, and may be part of an innocent value by chance.
+_MIN_KEY_LENGTH = 8
 _CHUNK_BYTES = 1 << 20
 # A mount may be a whole dataset. A key is pasted into code and settings, which are few and small.
-_MOST_SHOWN_FILES = 5_000
+_MAX_SCANNED_FILES = 5_000
 _INSTALLED = ("node_modules", "site-packages", "__pycache__")
 REMOVE_IT = "Remove it: keys belong in the environment, and an agent is given a placeholder."
 
@@ -42,7 +43,7 @@ def refuse_keys(file: BufferedIOBase, label: str, keys: Mapping[str, str]) -> No
         for encoding in ("utf-8", "utf-16-le")
     }
     overlap, lines, tail = max(map(len, forms), default=0), 1, b""
-    for chunk in iter(partial(file.read, _CHUNK_BYTES), b"") if forms else ():
+    while forms and (chunk := file.read(_CHUNK_BYTES)):
         data = tail + chunk
         for form, name in forms.items():
             if (at := data.find(form)) >= 0:
@@ -53,7 +54,9 @@ def refuse_keys(file: BufferedIOBase, label: str, keys: Mapping[str, str]) -> No
 
 
 def refuse_keys_in(files: Folder, paths: Iterable[str], keys: Mapping[str, str]) -> None:
-    for path in sorted(paths) if keys else ():
+    if not keys:
+        return
+    for path in sorted(paths):
         with files.open(path) as file:
             refuse_keys(file, files.label(path), keys)
 
@@ -80,17 +83,15 @@ def _shown_to(agent: Agent, project: Path) -> Iterator[Path]:
 
 def refuse_keys_shown_to(agents: Iterable[Agent], project: Path, keys: Mapping[str, str]) -> None:
     """Its skills, its code and its mounts. Files such as .env are never shown, and may hold keys."""
-    for top in dict.fromkeys(top for agent in agents for top in _shown_to(agent, project)) if keys else ():
-        for path in islice(_files_under(top), _MOST_SHOWN_FILES):
+    if not keys:
+        return
+    for top in dict.fromkeys(top for agent in agents for top in _shown_to(agent, project)):
+        for path in islice(_files_under(top), _MAX_SCANNED_FILES):
             is_readable = installations.is_file(path) and os.access(path, os.R_OK)
             if is_readable and not is_private_name(path.name) and path.stat().st_size <= MAX_FILE_BYTES:
                 with path.open("rb") as file:
                     refuse_keys(file, Folder(project).label(str(path)), keys)
 
 
-# A shorter key is a stand-in for a local server, and may be part of an innocent value by chance.
-_TELLING_LENGTH = 8
-
-
 def holds_key(text: str, keys: Iterable[str]) -> bool:
-    return any(key in text if len(key) >= _TELLING_LENGTH else key == text.strip() for key in keys)
+    return any(key in text if len(key) >= _MIN_KEY_LENGTH else key == text.strip() for key in keys)

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from counterfoil.artifacts.trees import Folder
+from counterfoil.artifacts.remote import RemoteArtifacts
+from counterfoil.artifacts.trees import Folder, tree_of
 from counterfoil.documents.document import Loaded, load_document, parse_yaml, read_small
 from counterfoil.documents.yaml_nodes import Location, write_yaml
 from counterfoil.errors import InputError
@@ -14,6 +15,7 @@ from counterfoil.formats.expectations import Expectations
 from counterfoil.formats.suite import Suite
 from counterfoil.formats.workspace import is_reserved_path
 from counterfoil.home import CONFIG_FILE, Home, project_of
+from counterfoil.identity import record_to_json
 from counterfoil.project.agent_secrets import check_no_keys, real_keys
 from counterfoil.project.answer_leaks import check_leaks
 from counterfoil.project.binding import Providers
@@ -53,6 +55,12 @@ class LocalSuite:
     @property
     def assertions(self) -> int:
         return sum(len(each.value.assertions) for each in self.expected.values())
+
+    def upload(self, artifacts: RemoteArtifacts) -> str:
+        """Gives the digest of its tree."""
+        tree = tree_of(self.files.ref(path) for path in sorted(self.files.used))
+        artifacts.put_missing(tree.files, self.files.open)
+        return artifacts.put(record_to_json(tree))
 
     @property
     def has_shadow(self) -> bool:
@@ -120,7 +128,9 @@ class Project:
         """All of it is stored with a run."""
         check_no_keys(self.loaded, self.providers)
         keys, own = real_keys(self.providers), Folder(self.root)
-        refuse_keys_in(own, [*filter(own.exists, [CONFIG_FILE]), *suite.files.used], keys)
+        if own.exists(CONFIG_FILE):
+            refuse_keys_in(own, [CONFIG_FILE], keys)
+        refuse_keys_in(suite.files, suite.files.used, keys)
         # A workbook's text is compressed.
         for sample in filter(None, (source.sample for source in suite.registry.sources.values() if keys)):
             if holds_key(str(sample.fields), keys.values()):

@@ -1,17 +1,23 @@
 """Who is under test and who reviews, each with the identity by which it is known again."""
 
+import os
+from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
 from counterfoil.formats.agents import Agent
 from counterfoil.formats.reviewers import Reviewer
 from counterfoil.home import Home
-from counterfoil.identity import digest_of_json
-from counterfoil.project.agent_code import own_code
+from counterfoil.identity import digest_of_file, digest_of_json
 from counterfoil.project.load import Project
 from counterfoil.project.skills import Skills
+from counterfoil.runner import commands
 from counterfoil.runner.commands import resolve, scripts_of
+from counterfoil.runner.sandbox import installations
 from counterfoil.runner.sandbox.hidden import HiddenPaths
+from counterfoil.runner.sandbox.view import mount_path, paths_beside
 from counterfoil.v1 import review_pb2
+from counterfoil.v1.artifacts_pb2 import ArtifactRef
 from counterfoil.v1.run_pb2 import Participant
 
 
@@ -53,7 +59,7 @@ def _plain_name(model: str) -> str:
     return model.rpartition("/")[2].casefold()
 
 
-def _is_twin(project: Project, reviewer: Reviewer, agent: Agent) -> bool:
+def _is_same_author(project: Project, reviewer: Reviewer, agent: Agent) -> bool:
     """The same model or program is the same author, whatever else either entry gives it."""
     if reviewer.model and agent.model:
         return _plain_name(reviewer.model) == _plain_name(agent.model)
@@ -67,7 +73,7 @@ def reviewer_of(project: Project, name: str) -> review_pb2.Reviewer:
     twins = [
         each
         for each, agent in project.config.agents.items()
-        if each.casefold() == name.casefold() or _is_twin(project, entry, agent)
+        if each.casefold() == name.casefold() or _is_same_author(project, entry, agent)
     ]
     declared = entry.model_dump(mode="json", exclude_defaults=True, exclude={"timeout_seconds"})
     return review_pb2.Reviewer(
@@ -84,3 +90,61 @@ def reviewer_of(project: Project, name: str) -> review_pb2.Reviewer:
 
 def reviewers_of(project: Project) -> list[review_pb2.Reviewer]:
     return [reviewer_of(project, name) for name in project.config.reviewers]
+
+
+_SETTINGS = (
+    ".json",
+    ".yaml",
+    ".yml",
+    ".toml",
+    ".ini",
+    ".cfg",
+    ".csv",
+    ".txt",
+    ".md",
+    ".j2",
+    ".jinja",
+    ".prompt",
+)
+# A mount may be a whole library of data.
+_MAX_FILES, _MAX_BYTES = 2_000, 1 << 20
+_INSTALLED = ("node_modules", "site-packages", "__pycache__")
+
+
+def _files_in(place: Path) -> Iterator[Path]:
+    if place.is_file():
+        yield place
+    if place.name in _INSTALLED:
+        return
+    for folder, folders, files in os.walk(place):
+        installed = "pyvenv.cfg" in files
+        folders[:] = sorted(
+            each for each in folders if not (installed or each in _INSTALLED or each[0] == ".")
+        )
+        yield from (Path(folder, name) for name in sorted(files))
+
+
+def own_code(agent: Agent, hidden: HiddenPaths) -> list[ArtifactRef]:
+    """What a sandbox shows it of the project, without media and installed libraries."""
+    project, private = hidden.project, hidden.places()
+    named = (
+        commands.named_paths(commands.resolve(agent.arguments, project), project) if agent.arguments else []
+    )
+    places = {installations.real(mount_path(entry, project)) for entry in agent.mounts}
+    for script in map(installations.real, filter(installations.is_source, named)):
+        places.update(paths_beside(script, project))
+    files = (
+        path
+        for place in sorted(places)
+        if place.is_relative_to(project)
+        for path in _files_in(place)
+        if (installations.is_source(path) or (path.suffix in _SETTINGS and path.is_file()))
+        and path.stat().st_size <= _MAX_BYTES
+        and not hidden.covers(path, private)
+    )
+    found = []
+    for path in sorted(set(islice(files, _MAX_FILES))):
+        with path.open("rb") as file:
+            name = path.relative_to(project).as_posix()
+            found.append(ArtifactRef(relative_path=name, digest=digest_of_file(file), size=file.tell()))
+    return found

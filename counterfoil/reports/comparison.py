@@ -1,11 +1,12 @@
 """A comparison and a gate, in words and as JSON. The ids in them are untrusted text."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from decimal import Decimal
 from typing import Any
 
 from counterfoil.clock import spell_time
 from counterfoil.identity import record_to_dict
-from counterfoil.money import format_amount
+from counterfoil.money import format_amount, to_decimal
 from counterfoil.reports.safe_text import pluralize
 from counterfoil.v1 import comparison_pb2
 from counterfoil.v1.judge_pb2 import Verdict
@@ -117,9 +118,9 @@ def gate_lines(gate: comparison_pb2.Gate) -> list[str]:
 
 
 def _standing_json(standing: comparison_pb2.Standing) -> dict[str, Any]:
-    def amount(name: str) -> str | None:
+    def amount(name: str) -> Decimal | None:
         field: Any = f"{name}_micros"
-        return format_amount(getattr(standing, field)) if standing.HasField(field) else None
+        return to_decimal(getattr(standing, field)) if standing.HasField(field) else None
 
     counts = {"pass": standing.passed, "fail": standing.failed, "invalid": standing.invalid}
     return {
@@ -129,8 +130,8 @@ def _standing_json(standing: comparison_pb2.Standing) -> dict[str, Any]:
         "pass_rate": standing.pass_rate,
         "mean_score": standing.mean_score,
         "pass_hat_k": {str(k): chance for k, chance in sorted(standing.pass_hat_k.items())},
-        "charged": format_amount(standing.charged_micros),
-        "held": format_amount(standing.held_micros),
+        "charged": to_decimal(standing.charged_micros),
+        "held": to_decimal(standing.held_micros),
         "cost_per_pass": amount("cost_per_pass"),
         "cost_per_pass_at_most": amount("cost_per_pass_at_most"),
         "withdrawn_at": standing.withdrawn_at.ToJsonString() if standing.HasField("withdrawn_at") else None,

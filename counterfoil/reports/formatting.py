@@ -105,7 +105,7 @@ def format_cost(spent: SpendingTotals, currency: str) -> str:
     return f"{format_money(spent.charged, currency)} charged, {format_money(spent.held, currency)} held"
 
 
-def format_cost_per_pass(amount: str | None, *, unconfirmed: bool) -> str:
+def format_cost_per_pass(amount: Decimal | None, *, unconfirmed: bool) -> str:
     """To three figures or to cents, whichever says more. While money is held it is an upper bound."""
     if amount is None:
         return "-"

@@ -20,7 +20,7 @@ DEFAULT_POLICY = "every_trial_passes"
 
 
 @dataclass(frozen=True)
-class Policy:
+class GatePolicy:
     # With neither of these two, every trial must pass.
     min_pass_rate: float | None = None
     margin: float | None = None
@@ -36,7 +36,7 @@ class Policy:
         if self.inconclusive not in (None, PASS, FAIL):
             raise InputError(f"--inconclusive is pass or fail. It was {self.inconclusive!r}.")
 
-    def spelled(self) -> str:
+    def to_text(self) -> str:
         terms = [f"{name}={value}" for name, value in asdict(self).items() if value is not None]
         return " ".join(terms) or DEFAULT_POLICY
 
@@ -50,6 +50,12 @@ class Policy:
             raise InputError(f"The run's gate policy, {text!r}, is unknown. Upgrade Counterfoil.") from None
 
 
+def _outcome(*, passes: bool, fails: bool) -> str:
+    if passes:
+        return PASS
+    return FAIL if fails else INCONCLUSIVE
+
+
 def _pass_rates(run: RunFolder, least: float) -> Iterator[GateClause]:
     """Counts, with no sampling: it fails only if the invalid trials could not have made up the rest."""
     for agent_id, trials in run.by_agent.items():
@@ -57,15 +63,13 @@ def _pass_rates(run: RunFolder, least: float) -> Iterator[GateClause]:
         needed = Fraction(str(least)) * len(trials)
         passed, invalid = verdicts[VERDICT_PASS], verdicts[VERDICT_INVALID]
         unjudged = f", {invalid:,} could not be judged" if invalid else ""
-        if passed >= needed:
-            outcome = PASS
-        elif passed + invalid < needed:
-            outcome = FAIL
-        else:
-            outcome = INCONCLUSIVE
-        planned = pluralize(len(trials), "trial")
-        detail = f"{passed:,} of {planned} passed{unjudged}; {format_percent(least)} must."
-        yield GateClause(name="pass_rate", agent_id=agent_id, outcome=outcome, detail=detail)
+        yield GateClause(
+            name="pass_rate",
+            agent_id=agent_id,
+            outcome=_outcome(passes=passed >= needed, fails=passed + invalid < needed),
+            detail=f"{passed:,} of {pluralize(len(trials), 'trial')} passed{unjudged}; "
+            f"{format_percent(least)} must.",
+        )
 
 
 def _against_margin(contrast: Contrast, margin: float) -> tuple[str, str]:
@@ -73,12 +77,7 @@ def _against_margin(contrast: Contrast, margin: float) -> tuple[str, str]:
         return INCONCLUSIVE, " ".join(contrast.caveats)
     # Rounded, so that a bound that is the margin does not fall either side of it by chance.
     low, high = (round(bound + margin, 9) for bound in (contrast.bounds.low, contrast.bounds.high))
-    if low >= 0:
-        outcome = PASS
-    elif high < 0:
-        outcome = FAIL
-    else:
-        outcome = INCONCLUSIVE
+    outcome = _outcome(passes=low >= 0, fails=high < 0)
     return (
         outcome,
         f"the difference is {format_interval(contrast.bounds)} points; {format_points(-margin)} is allowed.",
@@ -99,12 +98,12 @@ def _margins(comparison: Comparison | None, margin: float) -> Iterator[GateClaus
         )
 
 
-def decide(policy: Policy, run: RunFolder, comparison: Comparison | None) -> Gate:
+def decide(policy: GatePolicy, run: RunFolder, comparison: Comparison | None) -> Gate:
     gate = Gate(
         format=FORMAT,
         run_id=run.manifest.run_id,
         judgment=run.number,
-        policy=policy.spelled(),
+        policy=policy.to_text(),
         waiting_review_ids=dict.fromkeys(each for made in run.judgments for each in made.awaited_review_ids),
         comparison=comparison,
     )
@@ -117,12 +116,7 @@ def decide(policy: Policy, run: RunFolder, comparison: Comparison | None) -> Gat
             name="reviews", outcome=INCONCLUSIVE, detail=f"waiting for {pluralize(waiting, 'review')}."
         )
     outcomes = {clause.outcome for clause in gate.clauses}
-    if FAIL in outcomes:
-        gate.outcome = FAIL
-    elif outcomes == {PASS}:
-        gate.outcome = PASS
-    else:
-        gate.outcome = INCONCLUSIVE
+    gate.outcome = _outcome(passes=outcomes == {PASS}, fails=FAIL in outcomes)
     return gate
 
 
@@ -130,4 +124,4 @@ def counts_as(gate: Gate) -> str:
     """Its outcome, once the policy has said what inconclusive means. No policy answers for a reviewer."""
     if gate.outcome != INCONCLUSIVE or gate.waiting_review_ids:
         return gate.outcome
-    return Policy.parse(gate.policy).inconclusive or INCONCLUSIVE
+    return GatePolicy.parse(gate.policy).inconclusive or INCONCLUSIVE

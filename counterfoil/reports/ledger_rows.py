@@ -1,29 +1,146 @@
-"""The ledger's records as flat rows, read a page at a time."""
+"""The ledger's records as plain rows, for Python callers, `--json` and exports.
 
-from collections.abc import Iterable, Iterator
+Amounts are Decimal, times are RFC 3339 text in UTC, and what is unknown is None.
+"""
+
+from decimal import Decimal
 from typing import Any
 
+from typing_extensions import TypedDict
+
 from counterfoil.identity import record_to_dict
-from counterfoil.money import format_amount
-from counterfoil.reports.submissions import refusal_json, submission_json
-from counterfoil.rpc import ledger
-from counterfoil.rpc.connection import Connection
-from counterfoil.v1 import ledger_pb2 as pb
+from counterfoil.money import to_decimal
 from counterfoil.v1.decisions import WITHDRAWN_BY_USER
-from counterfoil.v1.names import name_of
-from counterfoil.v1.purchase_pb2 import ModelCall, Refusal, Submission, SubmissionState, TokenUsage
+from counterfoil.v1.ledger_pb2 import Account, Balance, Decision, Entry
+from counterfoil.v1.names import name_of, word_of
+from counterfoil.v1.purchase_pb2 import (
+    ChargeBasis,
+    Freeze,
+    FreezeCause,
+    ModelCall,
+    Outcome,
+    Refusal,
+    RefusalReason,
+    Submission,
+    SubmissionState,
+    TokenUsage,
+)
 
+
+class _Origin(TypedDict):
+    id: str
+    # A guard job's name, for its purchases.
+    run_id: str | None
+    agent_id: str | None
+    case_id: str | None
+    item_id: str | None
+    repetition: int | None
+    provider: str | None
+    kind: str | None
+    model: str | None
+    created_at: str | None
+
+
+class SubmissionRow(_Origin):
+    """One purchase."""
+
+    attempt_id: str | None
+    state: str
+    outcome: str | None
+    task_id: str | None
+    currency: str
+    # What was reserved for it at first, and what still is.
+    hold: Decimal
+    held: Decimal
+    # None until it is confirmed.
+    charge: Decimal | None
+    charge_basis: str | None
+    unpriced_units: str | None
+    # The digests of its stored outputs.
+    artifacts: list[str]
+    lost_outputs: list[str]
+    inputs: list[str]
+    params: dict[str, str]
+    fingerprint: str
+    client_request_id: str | None
+    provider_request_id: str | None
+    duplicates: int
+    excused_duplicates: int
+    error_code: str | None
+    detail: str | None
+    waiting_for: str | None
+    settled: bool
+    resolution: str | None
+    cohort_id: str | None
+    execution_mode: str | None
+    evaluation_profile: str | None
+    planned_by: str | None
+    submitted_by: str | None
+    plan_sha256: str | None
+    executed_request_sha256: str | None
+    filled_in: list[str]
+    assistance: list[str]
+    updated_at: str | None
+
+
+class RefusalRow(_Origin):
+    """A request that was stopped before the network."""
+
+    reason: str | None
+    message: str
+    cause_submission_id: str | None
+    caused_elsewhere: bool
+    currency: str | None
+    missing: Decimal | None
+
+
+class AccountRow(TypedDict):
+    cap: Decimal
+    charged: Decimal
+    held: Decimal
+    available: Decimal
+
+
+class AgentAccountRow(AccountRow):
+    agent_id: str
+
+
+class BalanceRow(AccountRow):
+    """An authorization, with what has been spent under it."""
+
+    authorization_id: str
+    # "suite:ID", "job:NAME" or "run:...".
+    subject: str
+    currency: str
+    per_call: Decimal | None
+    reviewed_codes: list[str]
+    agents: list[AgentAccountRow]
+
+
+class FreezeRow(TypedDict):
+    id: str
+    agent_id: str
+    scope: str
+    run_id: str | None
+    left_behind: bool
+    provider: str
+    kind: str
+    cause: str | None
+    submission_id: str | None
+    detail: str
+    opened_at: str
+    closed_at: str | None
+
+
+# A model call, a decision or an entry of the history.
 Row = dict[str, Any]
-
-# The columns that hold money, as decimal strings.
-AMOUNTS = frozenset({"hold", "held", "charge", "charged", "missing"})
 
 
 def is_model_call(record_id: str) -> bool:
     return record_id.startswith("call_")
 
 
-def model_call_json(call: ModelCall) -> Row:
+def model_call_row(call: ModelCall) -> Row:
     return {
         "id": call.id,
         "run_id": call.run_id or None,
@@ -42,8 +159,8 @@ def model_call_json(call: ModelCall) -> Row:
         },
         "held_tokens": call.held_tokens,
         "currency": call.currency or None,
-        "held": format_amount(call.held_micros),
-        "charge": format_amount(call.charge_micros) if call.HasField("charge_micros") else None,
+        "held": to_decimal(call.held_micros),
+        "charge": to_decimal(call.charge_micros) if call.HasField("charge_micros") else None,
         "http_status": call.http_status if call.HasField("http_status") else None,
         "ended": call.ended,
         "cut_short": call.cut_short,
@@ -51,7 +168,7 @@ def model_call_json(call: ModelCall) -> Row:
     }
 
 
-def _terms_json(decision: pb.Decision) -> Row | None:
+def _terms_json(decision: Decision) -> Row | None:
     which = decision.WhichOneof("terms")
     if which is None:
         return None
@@ -63,7 +180,7 @@ def _terms_json(decision: pb.Decision) -> Row | None:
     return terms
 
 
-def decision_json(decision: pb.Decision) -> Row:
+def decision_row(decision: Decision) -> Row:
     return {
         "id": decision.id,
         "kind": decision.kind,
@@ -78,7 +195,7 @@ def decision_json(decision: pb.Decision) -> Row:
     }
 
 
-def entry_json(entry: pb.Entry, decision: pb.Decision) -> Row:
+def history_row(entry: Entry, decision: Decision) -> Row:
     return {
         "sequence": entry.sequence,
         "at": entry.at.ToJsonString(),
@@ -87,8 +204,8 @@ def entry_json(entry: pb.Entry, decision: pb.Decision) -> Row:
         "agent_id": entry.agent_id or None,
         "subject_id": entry.subject_id or None,
         "state": name_of(SubmissionState, entry.state) if entry.state else None,
-        "held": format_amount(entry.held_micros),
-        "charged": format_amount(entry.charged_micros),
+        "held": to_decimal(entry.held_micros),
+        "charged": to_decimal(entry.charged_micros),
         "currency": entry.currency or None,
         "detail": entry.detail or None,
         "decision_id": entry.decision_id or None,
@@ -99,32 +216,108 @@ def entry_json(entry: pb.Entry, decision: pb.Decision) -> Row:
     }
 
 
-def history(connection: Connection, entries: Iterable[pb.Entry]) -> Iterator[Row]:
-    """Each entry with the decision that it records, if any."""
-    decisions = {"": pb.Decision()}
-    for entry in entries:
-        if entry.decision_id not in decisions:
-            listed = connection.ledger.ListDecisions(pb.ListDecisionsRequest()).decisions
-            decisions |= {each.id: each for each in listed}
-        yield entry_json(entry, decisions[entry.decision_id])
-
-
-def columns(what: str) -> list[str]:
-    blank = {
-        "submissions": submission_json(Submission()),
-        "refusals": refusal_json(Refusal()),
-        "model-calls": model_call_json(ModelCall()),
-        "history": entry_json(pb.Entry(), pb.Decision()),
+def submission_row(submission: Submission) -> SubmissionRow:
+    request = submission.request
+    return {
+        **_origin(submission),
+        "attempt_id": submission.attempt_id or None,
+        "state": name_of(SubmissionState, submission.state),
+        "outcome": word_of(Outcome, submission.outcome),
+        "task_id": submission.task_id or None,
+        "currency": request.currency,
+        "hold": to_decimal(request.hold_micros),
+        "held": to_decimal(submission.held_micros),
+        "charge": to_decimal(submission.charge_micros) if submission.HasField("charge_micros") else None,
+        "charge_basis": word_of(ChargeBasis, submission.charge_basis),
+        "unpriced_units": submission.unpriced_units or None,
+        "artifacts": [output.digest for output in submission.outputs if output.digest],
+        "lost_outputs": [output.lost for output in submission.outputs if output.lost],
+        "inputs": list(request.inputs),
+        "params": dict(sorted(request.params.items())),
+        "fingerprint": request.fingerprint,
+        "client_request_id": submission.client_request_id or None,
+        "provider_request_id": submission.provider_request_id or None,
+        "duplicates": submission.duplicates,
+        "excused_duplicates": submission.excused_duplicates,
+        "error_code": submission.error_code or None,
+        "detail": submission.detail or None,
+        "waiting_for": submission.waiting_for or None,
+        "settled": submission.settled,
+        "resolution": submission.resolution or None,
+        "cohort_id": submission.cohort_id or None,
+        "execution_mode": submission.execution_mode or None,
+        "evaluation_profile": submission.evaluation_profile or None,
+        "planned_by": submission.planned_by or None,
+        "submitted_by": submission.submitted_by or None,
+        "plan_sha256": submission.plan_sha256 or None,
+        "executed_request_sha256": submission.executed_request_sha256 or None,
+        "filled_in": list(submission.filled_in),
+        "assistance": list(submission.assistance),
+        "updated_at": submission.updated_at.ToJsonString() if submission.HasField("updated_at") else None,
     }
-    return list(blank[what])
 
 
-def rows(connection: Connection, what: str, wanted: pb.Filter) -> Iterator[Row]:
-    """The history is always whole, so that it adds up."""
-    if what == "submissions":
-        return map(submission_json, ledger.submissions(connection, wanted))
-    if what == "refusals":
-        return map(refusal_json, ledger.refusals(connection, wanted))
-    if what == "model-calls":
-        return map(model_call_json, ledger.model_calls(connection, wanted))
-    return history(connection, ledger.entries(connection))
+def refusal_row(refusal: Refusal) -> RefusalRow:
+    return {
+        **_origin(refusal),
+        "reason": word_of(RefusalReason, refusal.reason),
+        "message": refusal.message,
+        "cause_submission_id": refusal.cause_submission_id or None,
+        "caused_elsewhere": refusal.caused_elsewhere,
+        "currency": refusal.request.currency or None,
+        "missing": to_decimal(refusal.missing_micros) if refusal.HasField("missing_micros") else None,
+    }
+
+
+def _origin(record: Submission | Refusal) -> _Origin:
+    return {
+        "id": record.id,
+        "run_id": record.run_id or None,
+        "agent_id": record.agent_id or None,
+        "case_id": record.case_id or None,
+        "item_id": record.item_id or None,
+        "repetition": record.repetition or None,
+        "provider": record.request.provider or None,
+        "kind": record.request.kind or None,
+        "model": record.request.model or None,
+        "created_at": record.created_at.ToJsonString() if record.HasField("created_at") else None,
+    }
+
+
+def _account_row(account: Account) -> AccountRow:
+    return {
+        "cap": to_decimal(account.cap_micros),
+        "charged": to_decimal(account.charged_micros),
+        "held": to_decimal(account.held_micros),
+        "available": to_decimal(account.cap_micros - account.charged_micros - account.held_micros),
+    }
+
+
+def balance_row(balance: Balance) -> BalanceRow:
+    consent = balance.authorization
+    return {
+        "authorization_id": consent.id,
+        "subject": consent.subject,
+        "currency": consent.currency,
+        **_account_row(balance.total),
+        "per_call": to_decimal(consent.per_call_micros) if consent.HasField("per_call_micros") else None,
+        "reviewed_codes": list(consent.reviewed_codes),
+        "agents": [{"agent_id": account.agent_id, **_account_row(account)} for account in balance.agents],
+    }
+
+
+def freeze_row(freeze: Freeze) -> FreezeRow:
+    return {
+        "id": freeze.id,
+        "agent_id": freeze.agent_id,
+        "scope": freeze.scope,
+        "run_id": freeze.run_id or None,
+        "left_behind": freeze.left_behind,
+        "provider": freeze.provider,
+        "kind": freeze.kind,
+        "cause": word_of(FreezeCause, freeze.cause),
+        "submission_id": freeze.submission_id or None,
+        "detail": freeze.detail,
+        "opened_at": freeze.opened_at.ToJsonString(),
+        "closed_at": freeze.closed_at.ToJsonString() if freeze.HasField("closed_at") else None,
+    }

@@ -7,12 +7,13 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from fractions import Fraction
 from statistics import fmean, median
 from typing import Literal
 
 from counterfoil.clock import spell_time
-from counterfoil.money import format_amount
+from counterfoil.money import to_decimal
 from counterfoil.reports import stats
 from counterfoil.reports.folder import JudgedTrial, RunFolder
 from counterfoil.v1.judge_pb2 import VERDICT_FAIL, VERDICT_INVALID, VERDICT_PASS, Judgment
@@ -147,8 +148,8 @@ class Usage:
     # Summed over the lanes, which run side by side. For review and provider it is time waited.
     seconds: float | None
     tokens: int | None
-    charged: str | None
-    held: str | None
+    charged: Decimal | None
+    held: Decimal | None
 
 
 def seconds_of(trials: Sequence[JudgedTrial], spender: str) -> float | None:
@@ -182,8 +183,8 @@ def usage_by_spender(run: RunFolder) -> dict[str, Usage]:
         found[spender] = Usage(
             seconds=_spender_seconds(run, spender),
             tokens=stats.tokens_of_calls(calls).total,
-            charged=format_amount(spent.charged) if spent else None,
-            held=format_amount(spent.held) if spent else None,
+            charged=to_decimal(spent.charged) if spent else None,
+            held=to_decimal(spent.held) if spent else None,
         )
     return found
 
@@ -372,11 +373,11 @@ class ParticipantResult:
     invalid: int
     mean_score: float | None
     # Its own purchases and model calls, without its reviewers'.
-    charged: str
-    held: str
+    charged: Decimal
+    held: Decimal
     pass_rate: float
     # All that it was charged or holds, over its passes. None with no pass.
-    cost_per_pass: str | None
+    cost_per_pass: Decimal | None
     # Of one trial that was started, without any wait for a review.
     median_seconds: float | None
     # How many of its requests were refused, by reason.
@@ -418,12 +419,10 @@ def _participant_result(
         failed=tally.failed,
         invalid=tally.invalid,
         mean_score=tally.mean_score,
-        charged=format_amount(spent.charged),
-        held=format_amount(spent.held),
+        charged=to_decimal(spent.charged),
+        held=to_decimal(spent.held),
         pass_rate=passed / tally.planned,
-        cost_per_pass=format_amount(math.ceil(Fraction(spent.charged + spent.held, passed)))
-        if passed
-        else None,
+        cost_per_pass=to_decimal(math.ceil(Fraction(spent.charged + spent.held, passed))) if passed else None,
         median_seconds=round(median(times), 1) if times else None,
         refusals=stats.refusal_counts(trials),
         tokens=stats.tokens_of_calls(calls).total,

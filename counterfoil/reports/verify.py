@@ -28,7 +28,7 @@ from counterfoil.reports.folder import (
     load_run_files,
     rejudgment_error,
 )
-from counterfoil.reports.gate import Policy, decide
+from counterfoil.reports.gate import GatePolicy, decide
 from counterfoil.reports.layout import EVIDENCE, MANIFEST, READINESS, BrokenRecord, RunFiles
 from counterfoil.reports.views import json_report, written_by
 from counterfoil.reports.writer import FORMATS
@@ -237,7 +237,7 @@ def gate_mismatch(run: RunFolder) -> str | None:
     """It takes the gate's comparison as given. Only the judge can make that again."""
     if run.gate is None:
         return None
-    policy = Policy.parse(run.manifest.spec.gate_policy)
+    policy = GatePolicy.parse(run.manifest.spec.gate_policy)
     derived = decide(policy, run, run.gate.comparison if policy.baseline else None)
     if derived != run.gate:
         return f"it is not what the judgments give under the run's policy, which is: {derived.outcome}."
@@ -288,7 +288,7 @@ def _check_derived(checker: FolderChecker) -> None:
         run, path = load_run_files(checker.folder, number), layout.judgment_file(number, layout.GATE)
         if fault := gate_mismatch(run):
             checker.add_problem(path, ProblemKind.INCONSISTENT, fault)
-        elif run.gate is None and Policy.parse(run.manifest.spec.gate_policy) != Policy():
+        elif run.gate is None and GatePolicy.parse(run.manifest.spec.gate_policy) != GatePolicy():
             checker.add_problem(
                 path, ProblemKind.MISSING, "the run has a gate, and what it said is not there."
             )

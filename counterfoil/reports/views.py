@@ -1,6 +1,7 @@
 """A run as JSON, for report.json, `--json` and the admin API. Amounts are strings; unknown is null."""
 
 import json
+from decimal import Decimal
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from counterfoil.identity import digest_of_bytes, short
-from counterfoil.money import format_amount
+from counterfoil.money import to_decimal
 from counterfoil.reports import formatting, headline, provenance, reviews, stats
 from counterfoil.reports.comparison import gate_json
 from counterfoil.reports.folder import JudgedTrial, RunFolder
@@ -60,9 +61,9 @@ class Score(View):
 
 class Money(View):
     currency: str
-    charged: str
+    charged: Decimal
     """Confirmed."""
-    held: str
+    held: Decimal
     """The most that what has no confirmed charge can cost."""
 
 
@@ -146,8 +147,8 @@ class SemanticView(View):
 
 
 class TrialView(JudgmentView):
-    charged: str
-    held: str
+    charged: Decimal
+    held: Decimal
     tokens: TokenTotals
     refusals: dict[str, int]
     """How many of the agent's requests were refused, by reason."""
@@ -243,8 +244,8 @@ def listed_run(run: Run) -> ListedRun:
     passed, failed, invalid = (tally.passed, tally.failed, tally.invalid) if sealed else (None, None, None)
     money = Money(
         currency=run.currency,
-        charged=format_amount(spent.charged_micros),
-        held=format_amount(spent.held_micros),
+        charged=to_decimal(spent.charged_micros),
+        held=to_decimal(spent.held_micros),
     )
     return ListedRun(
         run_id=run.run_id,
@@ -274,12 +275,12 @@ def listed_run(run: Run) -> ListedRun:
 
 
 def summarize(run: RunFolder) -> dict[str, Any]:
-    return {"run_id": run.manifest.run_id, "path": str(run.path), **_report_dict(run)}
+    return {"run_id": run.manifest.run_id, "path": run.path, **_report_dict(run)}
 
 
 def json_report(run: RunFolder) -> str:
     """Without the folder's path, which a copy would make untrue."""
-    return json.dumps(_report_dict(run), indent=2) + "\n"
+    return json.dumps(_report_dict(run), indent=2, default=str) + "\n"
 
 
 def _report_dict(run: RunFolder) -> dict[str, Any]:
@@ -327,9 +328,7 @@ def overview(run: RunFolder) -> Overview:
         isolated_passes=tally.isolated_passes,
         assertion_counts=headline.assertion_counts(run),
         score=Score(total=tally.total_score, mean=tally.mean_score),
-        money=Money(
-            currency=spec.currency, charged=format_amount(spent.charged), held=format_amount(spent.held)
-        ),
+        money=Money(currency=spec.currency, charged=to_decimal(spent.charged), held=to_decimal(spent.held)),
         tokens=stats.token_totals(run.bundles),
         usage=usage_by_spender(run),
         participants=participant_results(run),
@@ -372,8 +371,8 @@ def trial_view(trial: JudgedTrial) -> TrialView:
     spent, spenders = stats.spending([trial]), ("participant", "review", "provider", "coordination")
     return TrialView(
         **dict(judgment_view(trial.judgment)),
-        charged=format_amount(spent.charged),
-        held=format_amount(spent.held),
+        charged=to_decimal(spent.charged),
+        held=to_decimal(spent.held),
         tokens=stats.token_totals([trial]),
         refusals=stats.refusal_counts([trial]),
         seconds={spender: seconds_of([trial], spender) for spender in spenders},

@@ -1,72 +1,74 @@
 """Reads the ledger, page by page, and records consent in it."""
 
-import getpass
-import os
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
 
-from counterfoil.identity import random_id
+from counterfoil.identity import person_name, random_id
 from counterfoil.rpc.connection import Connection
-from counterfoil.v1 import ledger_pb2 as pb
-from counterfoil.v1.purchase_pb2 import ModelCall, Refusal, Submission, Visit
+from counterfoil.rpc.paging import pages
+from counterfoil.v1.ledger_pb2 import (
+    Authorization,
+    AuthorizeRequest,
+    Balance,
+    Decision,
+    Entry,
+    Filter,
+    GetBalancesRequest,
+    ListEntriesRequest,
+    ListFreezesRequest,
+    ListModelCallsRequest,
+    ListRefusalsRequest,
+    ListSubmissionsRequest,
+    ListVisitsRequest,
+)
+from counterfoil.v1.purchase_pb2 import Freeze, ModelCall, Refusal, Submission, Visit
 
 
-def pages(call: Any, request: Any) -> Iterator[Any]:
-    while True:
-        page = call(request)
-        yield page
-        if not page.next_token:
-            return
-        request.page.token = page.next_token
-
-
-def submissions(connection: Connection, wanted: pb.Filter) -> Iterator[Submission]:
-    for page in pages(connection.ledger.ListSubmissions, pb.ListSubmissionsRequest(filter=wanted)):
+def submissions(connection: Connection, wanted: Filter) -> Iterator[Submission]:
+    for page in pages(connection.ledger.ListSubmissions, ListSubmissionsRequest(filter=wanted)):
         yield from page.submissions
 
 
-def refusals(connection: Connection, wanted: pb.Filter) -> Iterator[Refusal]:
-    for page in pages(connection.ledger.ListRefusals, pb.ListRefusalsRequest(filter=wanted)):
+def refusals(connection: Connection, wanted: Filter) -> Iterator[Refusal]:
+    for page in pages(connection.ledger.ListRefusals, ListRefusalsRequest(filter=wanted)):
         yield from page.refusals
 
 
-def visits(connection: Connection, wanted: pb.Filter) -> Iterator[Visit]:
-    for page in pages(connection.ledger.ListVisits, pb.ListVisitsRequest(filter=wanted)):
+def visits(connection: Connection, wanted: Filter) -> Iterator[Visit]:
+    for page in pages(connection.ledger.ListVisits, ListVisitsRequest(filter=wanted)):
         yield from page.visits
 
 
-def model_calls(connection: Connection, wanted: pb.Filter) -> Iterator[ModelCall]:
-    for page in pages(connection.ledger.ListModelCalls, pb.ListModelCallsRequest(filter=wanted)):
+def model_calls(connection: Connection, wanted: Filter) -> Iterator[ModelCall]:
+    for page in pages(connection.ledger.ListModelCalls, ListModelCallsRequest(filter=wanted)):
         yield from page.model_calls
 
 
-def entries(connection: Connection) -> Iterator[pb.Entry]:
-    for page in pages(connection.ledger.ListEntries, pb.ListEntriesRequest()):
+def entries(connection: Connection) -> Iterator[Entry]:
+    for page in pages(connection.ledger.ListEntries, ListEntriesRequest()):
         yield from page.entries
 
 
-def balance_of(connection: Connection, subject: str) -> pb.Balance | None:
-    return next(iter(connection.ledger.GetBalances(pb.GetBalancesRequest(subject=subject)).balances), None)
+def balance_of(connection: Connection, subject: str) -> Balance | None:
+    return next(iter(connection.ledger.GetBalances(GetBalancesRequest(subject=subject)).balances), None)
+
+
+def open_freezes(connection: Connection) -> list[Freeze]:
+    return list(connection.ledger.ListFreezes(ListFreezesRequest()).freezes)
 
 
 def new_decision(
-    by: str | None, reason: str = "", evidence_digest: str = "", evidence_file: Path | None = None
-) -> pb.Decision:
-    """By the named person, or else by whoever is logged in."""
-    if by is None:
-        try:
-            by = getpass.getuser()
-        except (KeyError, OSError):
-            # Containers often run as a user that has a number and no name.
-            by = f"uid {os.getuid()}"
-    name = os.fsencode(evidence_file.name).decode(errors="replace") if evidence_file else ""
-    return pb.Decision(
-        id=random_id("dec"), decided_by=by, reason=reason, evidence_digest=evidence_digest, evidence_name=name
+    by: str | None, reason: str = "", evidence_digest: str = "", evidence_name: str = ""
+) -> Decision:
+    return Decision(
+        id=random_id("dec"),
+        decided_by=person_name(by),
+        reason=reason,
+        evidence_digest=evidence_digest,
+        evidence_name=evidence_name,
     )
 
 
-def authorize(connection: Connection, authorization: pb.Authorization, decision: pb.Decision) -> pb.Balance:
+def authorize(connection: Connection, authorization: Authorization, decision: Decision) -> Balance:
     return connection.ledger.Authorize(
-        pb.AuthorizeRequest(decision=decision, authorization=authorization)
+        AuthorizeRequest(decision=decision, authorization=authorization)
     ).balance

@@ -15,7 +15,7 @@ Caller = Callable[[Callable[[], object]], object]
 
 
 @contextmanager
-def opened_session(
+def open_session(
     connection: Connection, session: Session, closer: Caller = call
 ) -> Iterator[tuple[Access, str]]:
     """Its way through the proxy, and its new token. Both are void after the block."""

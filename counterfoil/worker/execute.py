@@ -1,156 +1,199 @@
-"""A run from its estimate to its folder, for the command line and the admin API alike."""
+"""The one sequence that runs an evaluation, for the command line, the admin API and Python alike.
 
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
-from dataclasses import replace
+1. A staged suite's authorization is held against the most that the run can cost.
+2. The project's keys and services are registered with the submitter, and the runner is started.
+3. The run is created (readiness, upload, plan), or an interrupted one is reopened.
+4. The runner attaches to it. The dispatcher drives it for as long as that lasts, and reviewers answer.
+5. The sealed run is written as a folder, the semantic judge adds its opinion, and the gate is decided.
 
-from counterfoil.errors import Conflict, InputError
-from counterfoil.money import format_amount, format_money
+However this ends, the submitter goes on until all that was sent is settled.
+"""
+
+import time
+from collections import Counter
+from contextlib import AbstractContextManager
+
+from counterfoil import clock
+from counterfoil.errors import ConsentMissing, RunInterrupted, RunPaused, RunStopped, Unavailable
+from counterfoil.money import to_decimal
 from counterfoil.project.agent_secrets import secret_values
-from counterfoil.project.binding import Binding, bound
-from counterfoil.project.load import LocalSuite, Project
-from counterfoil.project.open_estimate import OpenEstimate, estimate_open_cases
-from counterfoil.project.staged_estimate import Estimate, planned_purchases, shortfall
+from counterfoil.project.binding import Binding, bind_providers
+from counterfoil.project.estimate import require_consent
+from counterfoil.project.isolation import CHECK_NAME
+from counterfoil.project.load import Project
 from counterfoil.reports.folder import RunFolder, read_run
-from counterfoil.reports.render.html import compile_templates
+from counterfoil.rpc import ledger
 from counterfoil.rpc.connection import Connection
-from counterfoil.rpc.ledger import balance_of
-from counterfoil.v1.dispatcher_pb2 import Run
-from counterfoil.worker import child_runs
-from counterfoil.worker.create_run import RunOptions, create_run
-from counterfoil.worker.follow import Watcher, export_run, see_through
-from counterfoil.worker.gate import settle
+from counterfoil.v1.comparison_pb2 import Gate
+from counterfoil.v1.dispatcher_pb2 import RUN_STATUS_SEALED, ListEventsRequest, Run
+from counterfoil.v1.kinds import OPEN
+from counterfoil.v1.ledger_pb2 import Filter
+from counterfoil.v1.names import name_of, word_of
+from counterfoil.v1.purchase_pb2 import SubmissionState
+from counterfoil.v1.run_pb2 import Event, Manifest, Phase, Readiness
+from counterfoil.worker.create_run import create_run
+from counterfoil.worker.dry_run import open_estimate, staged_estimate
+from counterfoil.worker.gate.settle import settle_gate
+from counterfoil.worker.listener import Listener, RunEvent, RunStart
 from counterfoil.worker.rejudge import rejudge_after_review
-from counterfoil.worker.runner_process import Runner, standing_by
-from counterfoil.worker.semantic_judge.run import cast_shadow
+from counterfoil.worker.requests import RunRequest
+from counterfoil.worker.resume import ResumeRequest, reopen
+from counterfoil.worker.reviewers.loop import reviewing
+from counterfoil.worker.run_folders import export_run
+from counterfoil.worker.runner_process import RunnerProcess, spawn_runner
+from counterfoil.worker.semantic_judge.run import run_semantic_judge
+
+# How soon a runner that has died is noticed.
+_POLL_SECONDS = 1.0
+_BATCH_SECONDS = 0.05
+_MAX_NAMED_PURCHASES = 3
 
 
-class NothingLeft(Conflict):
-    """Every trial that a rerun could run has passed."""
+def execute(
+    connection: Connection, request: RunRequest | ResumeRequest, listener: Listener
+) -> tuple[RunFolder, Gate]:
+    """Whatever raises before `listener.on_start` has bought nothing."""
+    project = request.project
+    if isinstance(request, RunRequest) and not request.suite.registry.is_open:
+        _check_consent(connection, request, listener)
+    with (
+        register_keys(connection, project, request.suite_id, listener) as binding,
+        spawn_runner(connection, project, request.agent_ids, binding.id) as runner,
+    ):
+        run = _prepare_run(connection, request, binding.id, listener)
+        try:
+            listener.on_start(_start_of(connection.manifest_of(run)))
+            _warn_of_readiness(connection, run, listener)
+            with (
+                reviewing(connection, project, run, binding.id, listener.on_warning),
+                runner.attach(run.run_id),
+            ):
+                sealed = _wait_until_sealed(connection, run.run_id, runner, listener)
+            folder = run_semantic_judge(
+                connection, project, read_run(export_run(connection, sealed)), binding.id
+            )
+        except (KeyboardInterrupt, RunInterrupted) as cause:
+            raise _with_advice(connection, run.run_id, cause) from None
+    gate = settle_gate(connection, folder)
+    # A person may have answered a review after its trial was judged, while others still ran.
+    if gate.waiting_review_ids and (later := rejudge_after_review(connection, run.run_id)):
+        return later, settle_gate(connection, later)
+    return folder, gate
 
 
-class NotCovered(InputError):
-    """No authorization covers the run's greatest cost."""
+def _check_consent(connection: Connection, request: RunRequest, listener: Listener) -> None:
+    estimate = staged_estimate(request)
+    try:
+        require_consent(connection, request.suite_id, estimate, partial=request.options["partial"])
+    except ConsentMissing:
+        listener.on_estimate(estimate, covered=False)
+        raise
+    listener.on_estimate(estimate, covered=True)
 
 
-def estimate_of(connection: Connection, project: Project, suite: LocalSuite, options: RunOptions) -> Estimate:
-    registry, currency = suite.registry, project.config.currency
-    if not options.parent_run_id:
-        purchases = planned_purchases(project, registry, registry.with_dependencies(options.case_ids))
-        return Estimate(purchases, project.agent_ids(options.agent_ids), options.repetitions, currency)
-    if not (lanes := child_runs.preview(connection, project, suite, options)):
-        raise NothingLeft(f"Nothing is left to run of {options.parent_run_id}.")
-    to_buy = {address for lane in lanes for address in lane.to_buy}
-    running = {case_id for lane in lanes for case_id in lane.case_ids}
-    everything = planned_purchases(project, registry, [each for each in registry.cases if each in running])
-    purchases = [each for each in everything if f"{each.case_id}/{each.item_id}" in to_buy]
-    agent_ids = project.agent_ids(sorted({lane.agent_id for lane in lanes}))
-    return Estimate(purchases, agent_ids, options.repetitions, currency, lanes)
-
-
-def open_estimate_of(
-    connection: Connection,
-    project: Project,
-    suite: LocalSuite,
-    options: RunOptions,
-    estimate: Estimate,
-    binding_id: str,
-) -> OpenEstimate:
-    case_ids = suite.registry.with_dependencies(options.case_ids)
-    trials = {each: [] if estimate.lanes else case_ids * options.repetitions for each in estimate.agent_ids}
-    for lane in estimate.lanes:
-        trials[lane.agent_id] += lane.case_ids
-    return estimate_open_cases(
+def register_keys(
+    connection: Connection, project: Project, suite_id: str, listener: Listener
+) -> AbstractContextManager[Binding]:
+    """Gives the submitter the project's keys and the suite's services, until the block ends."""
+    return bind_providers(
         connection,
-        project,
-        suite.registry,
-        trials,
-        repetitions=options.repetitions,
-        concurrency=options.concurrency,
-        budget_micros=options.budget_micros,
-        binding_id=binding_id,
+        project.providers,
+        project.providers.read_keys(),
+        listener.on_warning,
+        services=project.services_of(suite_id),
+        secrets=secret_values(project.config),
     )
 
 
-def require_consent(
-    connection: Connection, suite_id: str, estimate: Estimate, *, partial: bool, flags: str = ""
-) -> None:
-    """The ledger enforces the caps. This only saves starting a run that they would cut short."""
-    if not estimate.purchases:
-        return
-    balance = balance_of(connection, f"suite:{suite_id}")
-    command = f"counterfoil authorize {suite_id}"
-    if balance is None:
-        raise NotCovered(
-            f'Paid dispatch is off: nobody has authorized spending on suite "{suite_id}".\n'
-            f"Allow it with: {command} --total {format_amount(estimate.total_micros)}{flags}"
+def _prepare_run(
+    connection: Connection, request: RunRequest | ResumeRequest, binding_id: str, listener: Listener
+) -> Run:
+    if isinstance(request, ResumeRequest):
+        reopen(connection, request)
+        return request.run
+    if request.suite.registry.is_open:
+        # Its budget is its consent.
+        listener.on_estimate(open_estimate(connection, request, binding_id), covered=True)
+    return create_run(connection, request, binding_id)
+
+
+def _start_of(manifest: Manifest) -> RunStart:
+    spec, trials = manifest.spec, Counter(trial.agent_id for trial in manifest.trials)
+    return RunStart(
+        manifest.run_id, spec.suite_id, spec.evaluation_profile == OPEN, spec.currency, dict(trials)
+    )
+
+
+def _warn_of_readiness(connection: Connection, run: Run, listener: Listener) -> None:
+    for check in connection.artifacts.read_record(run.readiness_digest, Readiness).checks:
+        if check.name == CHECK_NAME and check.status == "UNKNOWN":
+            listener.on_warning(f"Isolation is keys_only. {check.detail}")
+        elif check.status == "BLOCKED":
+            listener.on_warning(f"Not ready: {check.detail} {check.remedy}")
+
+
+def _plain_event(event: Event, run: Run) -> RunEvent:
+    has_cost = event.verdict and run.evaluation_profile == OPEN
+    return RunEvent(
+        at=clock.moment_of(event.at),
+        agent_id=event.agent_id,
+        case_id=event.case_id,
+        repetition=event.repetition,
+        text=event.text,
+        phase=word_of(Phase, event.phase),
+        notable=event.notable,
+        verdict=event.verdict or None,
+        awaits_review=event.awaits_review,
+        cost=to_decimal(event.cost_micros) if has_cost else None,
+    )
+
+
+def _wait_until_sealed(connection: Connection, run_id: str, runner: RunnerProcess, listener: Listener) -> Run:
+    request = ListEventsRequest(run_id=run_id, wait_seconds=_POLL_SECONDS)
+    while not connection.home_lost.is_set():
+        runner_gone = runner.process.poll() is not None
+        found = connection.dispatcher.ListEvents(request)
+        for event in found.events:
+            listener.on_event(_plain_event(event, found.run))
+            request.after_sequence = event.sequence
+        is_sealed = found.run.status == RUN_STATUS_SEALED
+        if found.events:
+            # A busy run has news at every moment, and asking for each piece would slow it down.
+            time.sleep(0 if is_sealed else _BATCH_SECONDS)
+        elif is_sealed:
+            return found.run
+        elif runner_gone and found.run.pause_reason and runner.process.returncode == 0:
+            raise RunPaused(f"Run {run_id} has paused: {found.run.pause_reason}")
+        elif runner_gone:
+            raise RunInterrupted(f"Run {run_id} was interrupted: {runner.exit_reason()}")
+    raise Unavailable(f"The home of run {run_id} is gone.")
+
+
+def _purchases_under_way(connection: Connection, run_id: str) -> list[str]:
+    unsettled = list(ledger.submissions(connection, Filter(run_id=run_id, settled=False)))
+    if len(unsettled) > _MAX_NAMED_PURCHASES:
+        return [f"{len(unsettled):,} purchases are under way, and are still collected in the background."]
+    return [
+        f"{each.id} is {name_of(SubmissionState, each.state)}. "
+        "Its receipt and outputs are still collected, in the background."
+        for each in unsettled
+    ]
+
+
+def _with_advice(connection: Connection, run_id: str, cause: BaseException) -> RunInterrupted | RunStopped:
+    """The error again, with what is under way and how to go on."""
+    resume = f"counterfoil resume {run_id}{connection.flags}"
+    error: RunInterrupted | RunStopped
+    if isinstance(cause, RunPaused):
+        error = RunPaused(
+            f"{cause}\nMend that, and go on with: {resume}\n"
+            "Nothing is bought again. If you change the evaluation or an agent's code, start a new run."
         )
-    if (short := shortfall(estimate, balance)) and not partial:
-        raise NotCovered(
-            f"The authorization falls short by {format_money(short.missing_micros, estimate.currency)}.\n"
-            f"Raise it with: {command} {short.options}{flags}\n"
-            "Or add --partial, and what does not fit is refused."
-        )
-
-
-def attached(
-    connection: Connection, project: Project, suite_id: str, on_trouble: Callable[[str], None]
-) -> AbstractContextManager[Binding]:
-    """Gives the submitter the project's keys and the suite's services, until the block ends."""
-    keys, services = project.providers.read_keys(), project.services_of(suite_id)
-    secrets = secret_values(project.config)
-    return bound(connection, project.providers, keys, on_trouble, services=services, secrets=secrets)
-
-
-@contextmanager
-def begun(
-    connection: Connection,
-    project: Project,
-    suite: LocalSuite,
-    options: RunOptions,
-    on_trouble: Callable[[str], None],
-    on_attached: Callable[[str], None] = lambda binding_id: None,
-) -> Iterator[tuple[Run, Runner]]:
-    """The planned run and its runner. Readiness is checked with the very keys that the run uses."""
-    with (
-        attached(connection, project, suite.registry.suite_id, on_trouble) as binding,
-        standing_by(connection, project, project.agent_ids(options.agent_ids), binding.id) as runner,
-    ):
-        on_attached(binding.id)
-        run = create_run(connection, project, suite, options, binding.id)
-        yield run, runner
-
-
-def finish(
-    connection: Connection, project: Project, run: Run, runner: Runner, watcher: Watcher, flags: str = ""
-) -> RunFolder:
-    # Until the run is sealed this process only waits.
-    threading.Thread(target=compile_templates).start()
-    sealed = see_through(connection, project, run, runner, watcher, flags)
-    folder = cast_shadow(connection, project, read_run(export_run(connection, sealed)), runner.binding_id)
-    if not any(judgment.awaited_review_ids for judgment in folder.judgments):
-        return folder
-    # A person may have answered after that trial was judged, while others still ran.
-    settle.settle(connection, folder)
-    return rejudge_after_review(connection, run.run_id) or folder.again()
-
-
-def launch(
-    connection: Connection,
-    project: Project,
-    suite: LocalSuite,
-    options: RunOptions,
-    watcher: Watcher,
-    on_created: Callable[[Run], None],
-) -> RunFolder:
-    """All of it, with nothing shown. What raises before `on_created` has started nothing."""
-    estimate = estimate_of(connection, project, suite, options)
-    project.check_commands(estimate.agent_ids)
-    require_consent(connection, suite.registry.suite_id, estimate, partial=options.partial)
-    options = replace(options, agent_ids=estimate.agent_ids)
-    with begun(connection, project, suite, options, watcher.trouble) as (run, runner):
-        on_created(run)
-        folder = finish(connection, project, run, runner, watcher)
-    settle.settle(connection, folder)
-    return folder
+    else:
+        advice = "\n".join([*_purchases_under_way(connection, run_id), f"Go on with: {resume}"])
+        if isinstance(cause, RunInterrupted):
+            error = RunInterrupted(f"{cause}\n{advice}")
+        else:
+            error = RunStopped(f"Run {run_id} was stopped.\n{advice}")
+    error.run_id = run_id
+    return error

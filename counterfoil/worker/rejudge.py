@@ -3,33 +3,32 @@
 import fcntl
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from counterfoil import clock
 from counterfoil.artifacts.trees import place_inside
-from counterfoil.errors import InputError, NotFound
+from counterfoil.errors import Conflict, InputError, NotFound
 from counterfoil.identity import record_to_json
 from counterfoil.project.evaluation import is_evaluation_file, load_evaluation
 from counterfoil.project.load import LocalSuite, Project
 from counterfoil.reports import layout
+from counterfoil.reports.comparison import format_ids
 from counterfoil.reports.folder import RunFolder
 from counterfoil.reports.safe_text import pluralize
 from counterfoil.reports.writer import write_reports
 from counterfoil.rpc.connection import Connection
 from counterfoil.rpc.errors import plain_errors
-from counterfoil.rpc.reviews import each_review
+from counterfoil.rpc.reviews import list_reviews
 from counterfoil.v1.comparison_pb2 import Rejudgment
-from counterfoil.v1.dispatcher_pb2 import RUN_STATUS_SEALED, GetRunRequest
+from counterfoil.v1.dispatcher_pb2 import RUN_STATUS_SEALED
 from counterfoil.v1.judge_pb2 import JudgeBundleRequest, Judgment, PlanCasesRequest
 from counterfoil.v1.review_pb2 import REVIEW_STATUS_WAITING, ListReviewsRequest, Review
-from counterfoil.v1.run_pb2 import Evidence
-from counterfoil.worker.comparing import folder_of, present_folder, whole_run
-from counterfoil.worker.create_run import upload_suite
-from counterfoil.worker.gate import settle
+from counterfoil.v1.run_pb2 import Evidence, PlannedCase, RunSpec
+from counterfoil.worker.gate.settle import settle_gate
+from counterfoil.worker.run_folders import folder_of, local_folder, read_verified_run
 from counterfoil.worker.semantic_judge.run import carry_over
-from counterfoil.worker.suite_changes import suite_changes
 
 
 def suite_at(path: Path, suite_id: str) -> LocalSuite:
@@ -48,7 +47,7 @@ def suite_at(path: Path, suite_id: str) -> LocalSuite:
 
 
 @contextmanager
-def _alone_in(folder: Path) -> Iterator[None]:
+def _locked(folder: Path) -> Iterator[None]:
     """Two reviews answered at once must give two judgments, the later with both answers."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
@@ -66,7 +65,7 @@ def _later_reviews(connection: Connection, run: RunFolder) -> list[Review]:
     if not waiting:
         return []
     known = [*(run.rejudgment.later_reviews if run.rejudgment else [])]
-    known += each_review(connection, ListReviewsRequest(run_id=run.manifest.run_id))
+    known += list_reviews(connection, ListReviewsRequest(run_id=run.manifest.run_id))
     answered = {
         each.id: each for each in known if each.id in waiting and each.status != REVIEW_STATUS_WAITING
     }
@@ -123,19 +122,19 @@ def _rejudge(connection: Connection, run: RunFolder, made: Rejudgment) -> RunFol
     run.files.records[layout.judgment_file(made.number, layout.REJUDGMENT)] = made
     judged = carry_over(run, run.again())
     write_reports(judged)
-    settle.settle(connection, judged)
+    settle_gate(connection, judged)
     return judged.again()
 
 
 def rejudge(connection: Connection, folder: Path, suite_path: Path | None = None) -> RunFolder:
     """By the given suite, or else by the one that the run was made with."""
-    with _alone_in(folder):
-        run = whole_run(folder)
+    with _locked(folder):
+        run = read_verified_run(folder)
         spec = run.manifest.spec
         made = Rejudgment(why="It was asked for.", suite_id=spec.suite_id, suite_digest=spec.suite_digest)
         if suite_path:
             suite = suite_at(suite_path, spec.suite_id)
-            made.suite_id, made.suite_digest = suite.registry.suite_id, upload_suite(connection, suite)
+            made.suite_id, made.suite_digest = suite.registry.suite_id, suite.upload(connection.artifacts)
         if made.suite_digest != spec.suite_digest:
             made.why = "It was asked for, with a changed suite."
         made.later_reviews.extend(_later_reviews(connection, run))
@@ -144,15 +143,11 @@ def rejudge(connection: Connection, folder: Path, suite_path: Path | None = None
 
 def rejudge_after_review(connection: Connection, run_id: str) -> RunFolder | None:
     """None if the run is not sealed, or if its latest judgment awaits none of the answers that there are."""
-    unexported = present_folder(connection.home, run_id) is None
-    if (
-        unexported
-        and connection.dispatcher.GetRun(GetRunRequest(run_id=run_id)).run.status != RUN_STATUS_SEALED
-    ):
+    if not local_folder(connection.home, run_id) and connection.get_run(run_id).status != RUN_STATUS_SEALED:
         return None
     folder = folder_of(connection, run_id)
-    with _alone_in(folder):
-        run = whole_run(folder)
+    with _locked(folder):
+        run = read_verified_run(folder)
         later = _later_reviews(connection, run)
         awaited = {each for judgment in run.judgments for each in judgment.awaited_review_ids}
         if not (fresh := awaited.intersection(review.id for review in later)):
@@ -166,3 +161,41 @@ def rejudge_after_review(connection: Connection, run_id: str) -> RunFolder | Non
             later_reviews=later,
         )
         return _rejudge(connection, run, made)
+
+
+def _assertions(cases: Sequence[PlannedCase]) -> list[tuple[str, str, str]]:
+    return [(case.case_id, each.id, each.bucket) for case in cases for each in case.assertions]
+
+
+def _only_in(cases: Sequence[PlannedCase], others: Sequence[PlannedCase]) -> list[str]:
+    known = set(_assertions(others))
+    return [f"{each[0]}/{each[1]}" for each in _assertions(cases) if each not in known]
+
+
+def suite_changes(spec: RunSpec, cases: Sequence[PlannedCase]) -> list[str]:
+    by_id = {case.case_id: case for case in cases}
+    if missing := [case.case_id for case in spec.cases if case.case_id not in by_id]:
+        raise Conflict(
+            f"The suite lacks {pluralize(len(missing), 'case')} of the run: {format_ids(missing)}.\n"
+            "No planned case leaves the denominator. Give a suite that has them, under the same ids."
+        )
+    now = [by_id[case.case_id] for case in spec.cases]
+    changed = [(old, new) for old, new in zip(spec.cases, now, strict=True) if old.digest != new.digest]
+    if not changed:
+        return []
+    found = {
+        "Judged by other expectations than the run's": [
+            old.case_id for old, new in changed if old.task_digest == new.task_digest
+        ],
+        "The task itself has changed, and agents were given the old one": [
+            old.case_id for old, new in changed if old.task_digest != new.task_digest
+        ],
+        "Gone from the suite or in another bucket, so NOT_RUN and still counted": _only_in(spec.cases, now),
+        "Not planned, so neither judged nor counted until a new run": _only_in(now, spec.cases),
+    }
+    planned, present = len(_assertions(spec.cases)), len(_assertions(now))
+    return [
+        f"The suite has changed since the run. The denominator stays as planned, at "
+        f"{pluralize(planned, 'assertion')}; the suite now has {present:,} for these cases.",
+        *(f"{what}: {format_ids(ids)}." for what, ids in found.items() if ids),
+    ]

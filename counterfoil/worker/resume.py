@@ -1,14 +1,16 @@
 """A run goes on only with the very bytes that it was frozen with."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 from counterfoil.artifacts.trees import Folder
 from counterfoil.errors import Conflict, InputError
 from counterfoil.home import CONFIG_FILE
+from counterfoil.money import parse_option
 from counterfoil.project.agent_secrets import check_no_keys, read_secrets
 from counterfoil.project.evaluation import evaluation_of_run
-from counterfoil.project.isolation import check_mounts, fault_of_sandbox
+from counterfoil.project.isolation import agents_sandbox_problem, check_mounts
 from counterfoil.project.load import Project
 from counterfoil.project.participants import participant_of, reviewer_of, skills_of
 from counterfoil.providers.config import COMPATIBLE
@@ -18,19 +20,37 @@ from counterfoil.rpc import ledger
 from counterfoil.rpc.connection import Connection
 from counterfoil.runner.launchers.process import KEYS_ONLY, SANDBOX
 from counterfoil.runner.sandbox.hidden import HiddenPaths
-from counterfoil.v1 import dispatcher_pb2 as pb
 from counterfoil.v1.artifacts_pb2 import Tree
+from counterfoil.v1.dispatcher_pb2 import (
+    RUN_STATUS_PLANNED,
+    RUN_STATUS_RUNNING,
+    RUN_STATUS_SEALED,
+    Run,
+)
 from counterfoil.v1.kinds import OPEN
-from counterfoil.v1.ledger_pb2 import ListFreezesRequest, UnfreezeRequest
+from counterfoil.v1.ledger_pb2 import UnfreezeRequest
 from counterfoil.v1.run_pb2 import Manifest, Participant, RunSpec
 from counterfoil.worker.create_run import set_budget
 from counterfoil.worker.gate.settle import check_baseline
+from counterfoil.worker.options import BudgetOptions, read_options
 
 _WHY_NOT = {
-    pb.RUN_STATUS_SEALED: "is sealed, and is never started again",
-    pb.RUN_STATUS_PLANNED: "is a dry run",
-    pb.RUN_STATUS_RUNNING: "is still running, under another command",
+    RUN_STATUS_SEALED: "is sealed, and is never started again",
+    RUN_STATUS_PLANNED: "is a dry run",
+    RUN_STATUS_RUNNING: "is still running, under another command",
 }
+
+
+@dataclass(frozen=True)
+class ResumeRequest:
+    project: Project
+    run: Run
+    manifest: Manifest
+    agent_ids: list[str]
+    suite_id: str
+    # A new total for an evaluation's run, and who gives it.
+    budget_micros: int | None
+    by: str | None
 
 
 def _changes_of(connection: Connection, project: Project, frozen: Participant) -> Iterator[str]:
@@ -50,7 +70,7 @@ def _changes_of(connection: Connection, project: Project, frozen: Participant) -
             yield f'{path}, in the skills of agent "{agent_id}"'
 
 
-def _check_isolation(project: Project, run: pb.Run, spec: RunSpec, home: Path) -> None:
+def _check_isolation(project: Project, run: Run, spec: RunSpec, home: Path) -> None:
     """A run keeps the level that it began with."""
     check_mounts(project.loaded, run.agent_ids, HiddenPaths(project.root, home))
     if spec.isolation == KEYS_ONLY:
@@ -59,7 +79,7 @@ def _check_isolation(project: Project, run: pb.Run, spec: RunSpec, home: Path) -
             raise project.loaded.error(("isolation",), cause)
     # A pod tries its own confinement before its first turn.
     elif not project.config.kubernetes and (
-        fault := fault_of_sandbox(project.config, run.agent_ids, project.root, home)
+        fault := agents_sandbox_problem(project.config, run.agent_ids, project.root, home)
     ):
         raise Conflict(
             f"Run {run.run_id} cannot go on: its isolation is sandbox, and now {fault}.\n"
@@ -77,8 +97,7 @@ def prices_or_profiles_changed(project: Project, frozen: Setup) -> bool:
     return frozen.with_profiles(built_in).to_bytes() != project.setup.to_bytes()
 
 
-def _changes(connection: Connection, project: Project, spec: RunSpec) -> Iterator[str]:
-    files = Folder(project.root)
+def _changes(connection: Connection, project: Project, files: Folder, spec: RunSpec) -> Iterator[str]:
     for frozen in connection.artifacts.read_record(spec.suite_digest, Tree).files:
         if not files.exists(frozen.relative_path) or files.ref(frozen.relative_path).digest != frozen.digest:
             yield frozen.relative_path
@@ -92,33 +111,36 @@ def _changes(connection: Connection, project: Project, spec: RunSpec) -> Iterato
             yield f'reviewer "{reviewer.name}"'
 
 
-def reopen(connection: Connection, run: pb.Run, budget_micros: int | None, by: str | None) -> None:
+def reopen(connection: Connection, request: ResumeRequest) -> None:
     """Whoever resumes a run of open cases has seen why it paused, and may give it another budget."""
-    manifest = connection.artifacts.read_record(run.manifest_digest, Manifest)
+    run, manifest, budget_micros, by = request.run, request.manifest, request.budget_micros, request.by
     if not manifest.budget_subject:
         if budget_micros is not None:
             raise InputError(f"Run {run.run_id} is of a suite. Raise its caps with: counterfoil authorize")
         return
     if budget_micros is not None:
         set_budget(connection, manifest.budget_subject, manifest.spec, budget_micros, by)
-    freezes = connection.ledger.ListFreezes(ListFreezesRequest()).freezes
+    freezes = ledger.open_freezes(connection)
     if run.pause_reason and (own := [each.id for each in freezes if each.run_id == run.run_id]):
         decision = ledger.new_decision(by, f"Resumed after the pause: {run.pause_reason}")
         connection.ledger.Unfreeze(UnfreezeRequest(decision=decision, freeze_ids=own))
 
 
-def resumable_run(connection: Connection, run_id: str) -> tuple[pb.Run, Project]:
-    run = connection.dispatcher.GetRun(pb.GetRunRequest(run_id=run_id)).run
+def resume_request(connection: Connection, run_id: str, given: BudgetOptions) -> ResumeRequest:
+    options = read_options(BudgetOptions, given)
+    budget_micros, run = parse_option("--budget", options["budget"]), connection.get_run(run_id)
     if run.status in _WHY_NOT:
         raise Conflict(f"Run {run.run_id} {_WHY_NOT[run.status]}.")
-    manifest = connection.artifacts.read_record(run.manifest_digest, Manifest)
+    manifest = connection.manifest_of(run)
     spec = manifest.spec
     if run.evaluation_profile == OPEN:
-        project, _ = evaluation_of_run(connection.home, run.run_id, spec)
+        project, suite = evaluation_of_run(connection.home, run.run_id, spec)
+        files = suite.files
     else:
         project = Project.nearest()
+        files = Folder(project.root)
     check_baseline(connection, manifest)
-    if changed := list(_changes(connection, project, spec)):
+    if changed := list(_changes(connection, project, files, spec)):
         listed = "".join(f"\n  {each}" for each in changed)
         raise Conflict(
             f"Run {run.run_id} cannot go on, because these have changed since it started:{listed}\n"
@@ -127,4 +149,6 @@ def resumable_run(connection: Connection, run_id: str) -> tuple[pb.Run, Project]
     check_no_keys(project.loaded, project.providers)
     read_secrets(project.loaded, run.agent_ids)
     _check_isolation(project, run, spec, connection.home.root)
-    return run, project
+    return ResumeRequest(
+        project, run, manifest, list(run.agent_ids), run.suite_id, budget_micros, options["by"]
+    )

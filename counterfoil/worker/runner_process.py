@@ -14,13 +14,12 @@ from counterfoil.rpc.connection import Connection
 
 
 @dataclass
-class Runner:
-    binding_id: str
+class RunnerProcess:
     process: "subprocess.Popen[bytes]"
     log: Path
 
     @contextmanager
-    def playing(self, run_id: str) -> Iterator[None]:
+    def attach(self, run_id: str) -> Iterator[None]:
         assert self.process.stdin is not None
         self.log = self.log.replace(self.log.with_stem(f"runner-{run_id}"))
         # One that has died already is found out like one that dies later.
@@ -32,14 +31,14 @@ class Runner:
             # Closing its input is how it is told to stop, and what tells it should this process be killed.
             self.process.communicate()
 
-    def last_words(self) -> str:
+    def exit_reason(self) -> str:
         return last_line(self.log) or f"its runner ended with status {self.process.returncode}."
 
 
 @contextmanager
-def standing_by(
+def spawn_runner(
     connection: Connection, project: Project, agent_ids: Sequence[str], binding_id: str
-) -> Iterator[Runner]:
+) -> Iterator[RunnerProcess]:
     arguments = {
         "--dispatcher": connection.addresses["dispatcher"],
         "--binding": binding_id,
@@ -64,6 +63,6 @@ def standing_by(
         )
     with process:
         try:
-            yield Runner(binding_id, process, unused_log)
+            yield RunnerProcess(process, unused_log)
         finally:
             unused_log.unlink(missing_ok=True)

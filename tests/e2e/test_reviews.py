@@ -14,10 +14,10 @@ from counterfoil.connect import connect
 from counterfoil.embedded.supervisor import EmbeddedServices
 from counterfoil.errors import Unavailable
 from counterfoil.home import Home
-from counterfoil.project.load import Project as LoadedProject
 from counterfoil.v1.names import SERVICES
 from counterfoil.worker import execute
-from counterfoil.worker.create_run import RunOptions
+from counterfoil.worker.listener import Listener
+from counterfoil.worker.requests import suite_request
 from tests.support import cli
 from tests.support.model_servers import MODEL_KEY, Loopback, ScriptedModel
 from tests.support.practice import Practice
@@ -146,7 +146,7 @@ def test_a_model_is_not_paid_again_because_its_session_could_not_be_closed_at_on
         project.authorize()
         for name, value in (project.env | {"MODEL_KEY": MODEL_KEY}).items():
             monkeypatch.setenv(name, value)
-        loaded, troubles = LoadedProject.at(project.root), []
+        troubles = []
 
         with connect(Home(project.home)) as connection:
 
@@ -157,9 +157,12 @@ def test_a_model_is_not_paid_again_because_its_session_could_not_be_closed_at_on
 
             away = "Reviews must wait: The ledger is away."
             ledger = SimpleNamespace(**vars(connection.ledger) | {"CloseSession": close})
-            watcher = SimpleNamespace(event=lambda event: None, trouble=troubles.append)
-            suite, options = loaded.suite(project.suite), RunOptions(agent_ids=[], case_ids=["studio-image"])
-            execute.launch(replace(connection, ledger=ledger), loaded, suite, options, watcher, print)
+            listener = Listener()
+            listener.on_warning = troubles.append
+            request = suite_request(
+                str(project.root / "suites" / f"{project.suite}.yaml"), {"cases": ["studio-image"]}
+            )
+            execute.execute(replace(connection, ledger=ledger), request, listener)
 
     # Once in prose, and once each for the plan and the image.
     assert (len(model.asked), away in troubles) == (3, True)

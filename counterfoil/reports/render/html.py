@@ -22,11 +22,11 @@ from counterfoil.reports import formatting, headline, provenance, reviews, stats
 from counterfoil.reports.comparison import gate_lines
 from counterfoil.reports.folder import JudgedTrial, RunFolder, group_by
 from counterfoil.reports.headline import describe_lead
+from counterfoil.reports.ledger_rows import refusal_row, submission_row
 from counterfoil.reports.notes import notes
 from counterfoil.reports.render import tables
 from counterfoil.reports.render.charts import score_by_cost, timeline
 from counterfoil.reports.safe_text import pluralize, printable_lines, truncate
-from counterfoil.reports.submissions import refusal_json, submission_json
 from counterfoil.v1 import purchase_pb2
 from counterfoil.v1.artifacts_pb2 import ArtifactRef
 from counterfoil.v1.judge_pb2 import AssertionResult
@@ -231,8 +231,8 @@ def new_environment(*others: BaseLoader) -> Environment:
         counted=pluralize,
         time=spell_time,
         short=short,
-        submission_row=submission_json,
-        refusal_row=refusal_json,
+        submission_row=submission_row,
+        refusal_row=refusal_row,
         phase=partial(formatting.format_enum, Phase),
         ending=partial(formatting.format_enum, Ending),
         review_status=partial(formatting.format_enum, ReviewStatus),

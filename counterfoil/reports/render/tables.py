@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from counterfoil.identity import DIGEST_PATTERN, short
-from counterfoil.money import format_money, parse_amount
+from counterfoil.money import format_money
 from counterfoil.reports import formatting, provenance, reviews, stats
 from counterfoil.reports.folder import RunFolder
 from counterfoil.reports.formatting import format_count, format_list, format_seconds
@@ -38,9 +38,9 @@ def _agents_table(run: RunFolder) -> ReportTable:
             each.agent_id + (" (withdrawn)" if each.withdrawn_at else ""),
             f"{each.passed:,}/{each.planned:,} ({each.pass_rate:.0%})",
             *(f"{count:,}" for count in (each.failed, each.invalid, sum(each.refusals.values()))),
-            each.charged,
-            each.held,
-            formatting.format_cost_per_pass(each.cost_per_pass, unconfirmed=bool(parse_amount(each.held))),
+            str(each.charged),
+            str(each.held),
+            formatting.format_cost_per_pass(each.cost_per_pass, unconfirmed=bool(each.held)),
             "-" if each.median_seconds is None else format_seconds(each.median_seconds),
         )
         for each in stats.participant_results(run)
@@ -63,8 +63,8 @@ def participants_table(run: RunFolder) -> ReportTable:
             + (f", {each.isolated_passes:,} isolated" if each.isolated_passes else ""),
             *(f"{count:,}" for count in (each.failed, each.invalid)),
             formatting.format_score(each.mean_score),
-            each.charged,
-            each.held,
+            str(each.charged),
+            str(each.held),
             format_count(each.tokens),
             *map(format_seconds, (each.thinking_seconds, each.review_wait_seconds)),
         )
@@ -230,8 +230,8 @@ def _usage(run: RunFolder) -> ReportTable:
             stats.SPENDERS[spender],
             format_seconds(used.seconds),
             format_count(used.tokens),
-            used.charged or UNMEASURED,
-            used.held or UNMEASURED,
+            UNMEASURED if used.charged is None else str(used.charged),
+            UNMEASURED if used.held is None else str(used.held),
         )
         for spender, used in stats.usage_by_spender(run).items()
     ]

@@ -9,11 +9,11 @@ from counterfoil.reports import formatting, headline, reviews, stats
 from counterfoil.reports.comparison import gate_lines
 from counterfoil.reports.folder import JudgedTrial, RunFolder
 from counterfoil.reports.headline import promotion_blockers
+from counterfoil.reports.ledger_rows import refusal_row, submission_row
 from counterfoil.reports.notes import notes
 from counterfoil.reports.render import tables
 from counterfoil.reports.safe_text import pluralize, printable
 from counterfoil.reports.stats import seconds_of
-from counterfoil.reports.submissions import refusal_json, submission_json
 from counterfoil.v1.judge_pb2 import VERDICT_PASS, AssertionResult
 from counterfoil.v1.names import name_of
 from counterfoil.v1.review_pb2 import ReviewStatus
@@ -160,13 +160,13 @@ def _semantic_judge(trial: JudgedTrial) -> Iterator[str]:
 
 
 def _purchases(trial: JudgedTrial) -> Iterator[str]:
-    for row in map(submission_json, trial.submissions):
+    for row in map(submission_row, trial.submissions):
         yield f"{row['state']:<10} {row['id']} for {row['item_id']}: {row['provider']}, {row['model']}"
         yield f"{'':<10} charge {row['charge'] or 'unconfirmed'}, held {row['held']} {row['currency']}"
         if row["detail"]:
             yield f"{'':<10} {row['detail']}"
-    for row in map(refusal_json, trial.refusals):
-        yield f"{'refused':<10} {row['id']} ({row['reason']}): {row['message']}"
+    for refusal in map(refusal_row, trial.refusals):
+        yield f"{'refused':<10} {refusal['id']} ({refusal['reason']}): {refusal['message']}"
 
 
 def _reviews(trial: JudgedTrial) -> Iterator[str]:

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import counterfoil
 from counterfoil.formats.agents import Agent
 from counterfoil.runner import commands
 from counterfoil.runner.sandbox import installations
@@ -74,7 +73,7 @@ def paths_beside(script: Path, project: Path) -> list[Path]:
 def _wanted(needs: AgentNeeds, project: Path) -> Iterator[Path]:
     search_path = os.pathsep.join(needs.search_path)
     yield from installations.system_paths()
-    yield Path(counterfoil.__file__).parent
+    yield Path(__file__).parents[2]
     yield from installations.installation_of(Path(sys.executable), search_path)
     for folder in map(Path, needs.search_path):
         if folder.is_absolute():

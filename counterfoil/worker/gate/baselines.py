@@ -7,19 +7,25 @@ from counterfoil.reports.headline import promotion_blockers
 from counterfoil.reports.measurements import measurement_of
 from counterfoil.rpc.connection import Connection
 from counterfoil.rpc.ledger import new_decision
-from counterfoil.v1 import comparison_pb2 as pb
+from counterfoil.v1.comparison_pb2 import (
+    Baseline,
+    ListBaselinesRequest,
+    ListComparisonsRequest,
+    Measurement,
+    PromoteBaselineRequest,
+)
 from counterfoil.v1.ledger_pb2 import BaselinePromotion, Decision, ListDecisionsRequest, RecordDecisionRequest
-from counterfoil.worker.comparing import comparer
+from counterfoil.worker.run_folders import comparison_stub
 
 
-def _apply(connection: Connection, decision: Decision, measurement: pb.Measurement) -> pb.Baseline:
-    baseline = pb.Baseline(
+def _apply(connection: Connection, decision: Decision, measurement: Measurement) -> Baseline:
+    baseline = Baseline(
         decision=decision, measurement_digest=decision.evidence_digest, judgment=measurement.judgment
     )
-    return comparer(connection).PromoteBaseline(pb.PromoteBaselineRequest(baseline=baseline)).baseline
+    return comparison_stub(connection).PromoteBaseline(PromoteBaselineRequest(baseline=baseline)).baseline
 
 
-def promote(connection: Connection, run: RunFolder, by: str | None, reason: str = "") -> pb.Baseline:
+def promote(connection: Connection, run: RunFolder, by: str | None, reason: str = "") -> Baseline:
     """`run` is from `whole_run`. Its results as they stand now are the decision's evidence."""
     manifest = run.manifest
     if faults := promotion_blockers(run):
@@ -35,10 +41,10 @@ def promote(connection: Connection, run: RunFolder, by: str | None, reason: str 
     return _apply(connection, recorded, measurement)
 
 
-def baselines(connection: Connection, suite_id: str = "") -> list[pb.Baseline]:
+def baselines(connection: Connection, suite_id: str = "") -> list[Baseline]:
     """Newest first. A promotion whose command died once the ledger had it is applied now."""
-    request = pb.ListBaselinesRequest(suite_id=suite_id)
-    applied = {each.decision.id for each in comparer(connection).ListBaselines(request).baselines}
+    request = ListBaselinesRequest(suite_id=suite_id)
+    applied = {each.decision.id for each in comparison_stub(connection).ListBaselines(request).baselines}
     for decision in connection.ledger.ListDecisions(
         ListDecisionsRequest(kinds=["promote_baseline"])
     ).decisions:
@@ -46,20 +52,20 @@ def baselines(connection: Connection, suite_id: str = "") -> list[pb.Baseline]:
             _apply(
                 connection,
                 decision,
-                connection.artifacts.read_record(decision.evidence_digest, pb.Measurement),
+                connection.artifacts.read_record(decision.evidence_digest, Measurement),
             )
-    return list(comparer(connection).ListBaselines(request).baselines)
+    return list(comparison_stub(connection).ListBaselines(request).baselines)
 
 
-def active_baseline(connection: Connection, suite_id: str, suite_version: str) -> pb.Baseline | None:
+def active_baseline(connection: Connection, suite_id: str, suite_version: str) -> Baseline | None:
     for baseline in baselines(connection, suite_id):
         if baseline.active and baseline.decision.baseline_promotion.suite_version == suite_version:
             return baseline
     return None
 
 
-def compared_with(connection: Connection, baseline: pb.Baseline) -> list[str]:
+def compared_with(connection: Connection, baseline: Baseline) -> list[str]:
     """The runs that were held against it, oldest first."""
-    request = pb.ListComparisonsRequest(baseline_run_id=baseline.decision.baseline_promotion.run_id)
-    found = comparer(connection).ListComparisons(request).comparisons
+    request = ListComparisonsRequest(baseline_run_id=baseline.decision.baseline_promotion.run_id)
+    found = comparison_stub(connection).ListComparisons(request).comparisons
     return list(dict.fromkeys(each.candidate_run_id for each in found))

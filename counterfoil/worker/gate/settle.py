@@ -1,6 +1,6 @@
 """A run's gate: frozen with its baseline before the run, and settled after each judgment."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from counterfoil.artifacts.trees import Folder, place_inside
 from counterfoil.errors import Conflict, InputError
@@ -8,56 +8,51 @@ from counterfoil.identity import record_from_json, record_to_json
 from counterfoil.project.load import LocalSuite, Project
 from counterfoil.reports import layout
 from counterfoil.reports.folder import RunFolder
-from counterfoil.reports.gate import Policy, decide
+from counterfoil.reports.gate import GatePolicy, decide
 from counterfoil.reports.measurements import measurement_of, planned_measurement
+from counterfoil.reports.writer import write_reports
 from counterfoil.rpc.connection import Connection
 from counterfoil.v1.comparison_pb2 import CompareRequest, Comparison, Gate, Measurement
 from counterfoil.v1.dispatcher_pb2 import CreateRunRequest
 from counterfoil.v1.ledger_pb2 import GetCohortRequest
 from counterfoil.v1.run_pb2 import Manifest, RunSpec
-from counterfoil.worker.comparing import comparer, folder_of, whole_run
 from counterfoil.worker.gate.baselines import active_baseline
 from counterfoil.worker.gate.conditions import policies_of
+from counterfoil.worker.options import RunOptions
+from counterfoil.worker.run_folders import comparison_stub, folder_of, read_verified_run
 
 DEFAULT_MARGIN = 0.05
 
 
-@dataclass(frozen=True)
-class GateRequest:
-    min_pass_rate: float | None = None
-    # A run's id or folder.
-    baseline: str | None = None
-    margin: float | None = None
-    inconclusive: str | None = None
-
-    def policy(self, trigger: str) -> Policy:
-        """Checks what was asked for. The baseline is not in it yet."""
-        if self.margin is not None and self.baseline is None and trigger != "scheduled":
-            raise InputError("--margin needs a run to be held against. Add --baseline RUN.")
-        margin = DEFAULT_MARGIN if self.margin is None and self.baseline is not None else self.margin
-        return Policy(self.min_pass_rate, margin, self.inconclusive)
+def requested_policy(options: RunOptions) -> GatePolicy:
+    """Checks what was asked for. The baseline is not in it yet."""
+    margin, has_baseline = options["margin"], options["baseline"] is not None
+    if margin is not None and not has_baseline and options["trigger"] != "scheduled":
+        raise InputError("--margin needs a run to be held against. Add --baseline RUN.")
+    if margin is None and has_baseline:
+        margin = DEFAULT_MARGIN
+    return GatePolicy(options["min_pass_rate"], margin, options["inconclusive"])
 
 
-def freeze(
+def freeze_gate(
     connection: Connection,
     project: Project,
     suite: LocalSuite,
     spec: RunSpec,
-    asked: GateRequest,
-    trigger: str,
+    options: RunOptions,
 ) -> str:
     """Writes the gate and the measurement contract into `spec`. Returns the baseline's run id, if any."""
-    policy, registry, baseline_id = asked.policy(trigger), suite.registry, ""
-    if asked.baseline is not None:
-        baseline = measurement_of(whole_run(folder_of(connection, asked.baseline)))
+    policy, registry, baseline_id = requested_policy(options), suite.registry, ""
+    if options["baseline"] is not None:
+        baseline = measurement_of(read_verified_run(folder_of(connection, str(options["baseline"]))))
         policy = replace(policy, baseline=connection.artifacts.put(record_to_json(baseline)))
         baseline_id = baseline.run_id
-    elif trigger == "scheduled" and (
+    elif options["trigger"] == "scheduled" and (
         active := active_baseline(connection, registry.suite_id, registry.suite.version)
     ):
         policy = replace(policy, baseline=active.measurement_digest)
         baseline_id = active.decision.baseline_promotion.run_id
-    spec.gate_policy = policy.spelled()
+    spec.gate_policy = policy.to_text()
     spec.policies.update(policies_of(project, suite))
     spec.renamed_cases.update(registry.suite.renamed_cases)
     spec.suite_case_count = len(registry.cases)
@@ -69,7 +64,7 @@ def _refuse_incomparable(
 ) -> None:
     baseline = connection.artifacts.read_record(baseline_digest, Measurement)
     request = CompareRequest(baseline=baseline, candidate=planned)
-    if refusals := comparer(connection).Compare(request).comparison.refusals:
+    if refusals := comparison_stub(connection).Compare(request).comparison.refusals:
         heading = f"{subject} cannot be compared with {baseline.run_id}:"
         advice = "Nothing was bought. Make a baseline under the same contract, or run without one."
         raise Conflict("\n".join([heading, *(f"  {each}" for each in refusals), advice]))
@@ -77,13 +72,13 @@ def _refuse_incomparable(
 
 def check_baseline_before(connection: Connection, request: CreateRunRequest) -> None:
     """A run whose margin could never be decided is not worth buying, so it is never created."""
-    policy = Policy.parse(request.spec.gate_policy)
+    policy = GatePolicy.parse(request.spec.gate_policy)
     if policy.baseline is None or policy.margin is None:
         return
     preview = CreateRunRequest(preview=True)
     preview.MergeFrom(request)
     run = connection.dispatcher.CreateRun(preview).run
-    planned = planned_measurement(connection.artifacts.read_record(run.manifest_digest, Manifest))
+    planned = planned_measurement(connection.manifest_of(run))
     # A cohort's boundary is drawn only for its first real run.
     planned.later_cohort |= connection.ledger.GetCohort(GetCohortRequest()).HasField("decision")
     _refuse_incomparable(connection, policy.baseline, planned, "Run refused: it")
@@ -91,7 +86,7 @@ def check_baseline_before(connection: Connection, request: CreateRunRequest) -> 
 
 def check_baseline(connection: Connection, manifest: Manifest) -> None:
     """The same, for a run that is to be resumed."""
-    policy = Policy.parse(manifest.spec.gate_policy)
+    policy = GatePolicy.parse(manifest.spec.gate_policy)
     if policy.baseline is not None and policy.margin is not None:
         _refuse_incomparable(
             connection, policy.baseline, planned_measurement(manifest), f"Run {manifest.run_id}"
@@ -116,11 +111,9 @@ def _baseline_of(connection: Connection, run: RunFolder, digest: str) -> Measure
         return record_from_json(file.read(), Measurement)
 
 
-def settle(connection: Connection, run: RunFolder) -> Gate:
+def settle_gate(connection: Connection, run: RunFolder) -> Gate:
     """Decides the frozen gate. Any but the default is kept in the folder, and enters its reports."""
-    from counterfoil.reports.writer import write_reports
-
-    policy = Policy.parse(run.manifest.spec.gate_policy)
+    policy = GatePolicy.parse(run.manifest.spec.gate_policy)
     comparison: Comparison | None = None
     if policy.baseline:
         request = CompareRequest(
@@ -129,9 +122,9 @@ def settle(connection: Connection, run: RunFolder) -> Gate:
             seed=run.manifest.spec.seed,
             keep=True,
         )
-        comparison = comparer(connection).Compare(request).comparison
+        comparison = comparison_stub(connection).Compare(request).comparison
     gate = decide(policy, run, comparison)
-    if policy != Policy() and gate != run.gate:
+    if policy != GatePolicy() and gate != run.gate:
         _write(run, layout.judgment_file(run.number, layout.GATE), record_to_json(gate))
         write_reports(run.again(gate.judgment))
     return gate
@@ -164,12 +157,12 @@ def _figures(comparison: Comparison) -> list[object]:
 def comparison_fault(connection: Connection, run: RunFolder) -> str | None:
     """Has the judge make the gate's comparison again, from the baseline that the folder keeps."""
     assert run.gate is not None
-    digest = Policy.parse(run.gate.policy).baseline
+    digest = GatePolicy.parse(run.gate.policy).baseline
     if not (run.files.exists(layout.BASELINE) and run.files.ref(layout.BASELINE).digest == digest):
         return f"the baseline that it was held against is not the one in {layout.BASELINE}."
     with run.files.open(layout.BASELINE) as file:
         baseline = record_from_json(file.read(), Measurement)
     request = CompareRequest(baseline=baseline, candidate=measurement_of(run), seed=run.manifest.spec.seed)
-    if _figures(comparer(connection).Compare(request).comparison) != _figures(run.gate.comparison):
+    if _figures(comparison_stub(connection).Compare(request).comparison) != _figures(run.gate.comparison):
         return "its comparison is not what the baseline and the judgments give."
     return None

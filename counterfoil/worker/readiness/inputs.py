@@ -11,8 +11,16 @@ from counterfoil.artifacts.trees import Files
 from counterfoil.errors import InputError
 from counterfoil.formats.requirements import Fixture
 from counterfoil.suites.registry import suite_path
-from counterfoil.worker.readiness.checks import BLOCKED, FOR_GOOD, READY, UNKNOWN, Check, Result
-from counterfoil.worker.readiness.scope import Scope, media_type_of
+from counterfoil.worker.readiness.checks import (
+    BLOCKED,
+    FOREVER,
+    READY,
+    UNKNOWN,
+    CheckResult,
+    PlannedCheck,
+    RunScope,
+    media_type_of,
+)
 
 if TYPE_CHECKING:
     from counterfoil.media.faces import Face
@@ -44,17 +52,19 @@ def _face_in(files: Files, path: str) -> "Face | None":
         return face_in(file, video=media_type_of(path) in VIDEOS)
 
 
-def _examine(files: Files, fixture: Fixture, digest: str, suite_file: str | None) -> Result:
+def _check_file(files: Files, fixture: Fixture, digest: str, suite_file: str | None) -> CheckResult:
     """An evaluation file is no `suite_file`: it has no place for a licence."""
     path, medium = fixture.file, media_type_of(fixture.file).partition("/")[0]
     found: dict[str, object] = {"sha256": digest, "licence": fixture.licence, "credit": fixture.credit}
     if fixture.sha256 not in (None, digest):
-        return Result(BLOCKED, f"The input {path} is not the file that {suite_file} pins.", _ANOTHER, found)
+        return CheckResult(
+            BLOCKED, f"The input {path} is not the file that {suite_file} pins.", _ANOTHER, found
+        )
     try:
         facts = decode(files, path)
     except InputError as problem:
         remedy = _ANOTHER if suite_file else "Save it again, or take its row out."
-        return Result(BLOCKED, f"The input {path} cannot be used: {problem}.", remedy, found)
+        return CheckResult(BLOCKED, f"The input {path} cannot be used: {problem}.", remedy, found)
     said = [f"decodes at {facts.width}x{facts.height}" if facts else "is hashed"]
     found["decoded"] = facts and {"width": facts.width, "height": facts.height, "seconds": facts.seconds}
     if fixture.no_face and facts:
@@ -62,20 +72,24 @@ def _examine(files: Files, fixture: Fixture, digest: str, suite_file: str | None
             when = f" at {face.at_seconds:g} s" if facts.seconds else ""
             detail = f"The input {path} shows a face{when}, {face.x:.0%} from the left and {face.y:.0%} down."
             remedy = "Use a file with no face, under a name of its own. If that is no face, remove `no_face`."
-            return Result(BLOCKED, detail, remedy, found | {"face": asdict(face)})
+            return CheckResult(BLOCKED, detail, remedy, found | {"face": asdict(face)})
         found["faces"] = 0
         said.append("shows no face")
     elif fixture.no_face and medium in ("image", "video"):
         remedy = "Save it as PNG, JPEG, WebP, MP4, MOV or WebM."
-        return Result(UNKNOWN, f"{path} is in a format that cannot be searched for faces.", remedy, found)
+        return CheckResult(
+            UNKNOWN, f"{path} is in a format that cannot be searched for faces.", remedy, found
+        )
     if suite_file and not fixture.licence and medium in ("image", "video", "audio"):
         remedy = f"In {suite_file}, add to `requires.inputs`: {{file: {path}, licence: ...}}"
-        return Result(UNKNOWN, f"{path} {' and '.join(said)}, but has no licence on record.", remedy, found)
+        return CheckResult(
+            UNKNOWN, f"{path} {' and '.join(said)}, but has no licence on record.", remedy, found
+        )
     said += [f"is under {fixture.licence}"] if fixture.licence else []
-    return Result(READY, f"{path} {' and '.join(said)}.", evidence=found)
+    return CheckResult(READY, f"{path} {' and '.join(said)}.", evidence=found)
 
 
-def plan(scope: Scope) -> Iterator[Check]:
+def plan(scope: RunScope) -> Iterator[PlannedCheck]:
     """One for each file, so that a bad one blocks only the cases that use it."""
     users: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
     for case_id in scope.case_ids:
@@ -85,10 +99,16 @@ def plan(scope: Scope) -> Iterator[Check]:
     for (path, digest), cases in users.items():
         fixture = scope.requires.fixture(path)
         suite_file = None if scope.registry.is_open else suite_path(scope.registry.suite_id)
-        examine = partial(_examine, scope.suite.files, fixture, digest, suite_file)
-        basis = [digest, fixture.model_dump(mode="json"), scope.registry.is_open]
+        check_suites = partial(_check_file, scope.suite.files, fixture, digest, suite_file)
+        depends_on = [digest, fixture.model_dump(mode="json"), scope.registry.is_open]
         # To remember a file that is only hashed would take longer than that.
-        keeps = FOR_GOOD if media_type_of(path) in (*_IMAGES, *VIDEOS) else None
-        yield Check(
-            "inputs", path, "fixture", list(cases), partial(asyncio.to_thread, examine), basis, keeps=keeps
+        ttl = FOREVER if media_type_of(path) in (*_IMAGES, *VIDEOS) else None
+        yield PlannedCheck(
+            "inputs",
+            path,
+            "fixture",
+            list(cases),
+            partial(asyncio.to_thread, check_suites),
+            depends_on,
+            ttl=ttl,
         )

@@ -1,24 +1,97 @@
 """Is a purchase from where an agent runs seen, with its parameters, and stopped before the network?"""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from functools import partial
+from typing import Any
 
 from counterfoil.home import CONFIG_FILE
 from counterfoil.identity import digest_of_bytes
 from counterfoil.providers.params import differing_param
-from counterfoil.v1 import purchase_pb2 as pb
+from counterfoil.providers.patterns import match_path, places_in
+from counterfoil.providers.profile import Profile
+from counterfoil.providers.routes import PurchaseRoute
+from counterfoil.providers.selectors import Source
 from counterfoil.v1.kinds import HOST_CONTROLLED
 from counterfoil.v1.names import name_of
-from counterfoil.worker.readiness.canary_requests import CanaryRequest, canary_request
-from counterfoil.worker.readiness.checks import BLOCKED, READY, UNKNOWN, Check, Result, known
-from counterfoil.worker.readiness.places import Place, Ran
-from counterfoil.worker.readiness.scope import Order, Scope, cases_of
+from counterfoil.v1.purchase_pb2 import REFUSAL_REASON_HOST_MODE, Refusal, RefusalReason
+from counterfoil.worker.readiness.checks import (
+    BLOCKED,
+    READY,
+    UNKNOWN,
+    CheckResult,
+    PlannedCheck,
+    PlannedItem,
+    RunScope,
+    cases_of,
+    known_result,
+)
+from counterfoil.worker.readiness.environments import AgentEnvironment, ProbeResult
 
 NAME = "interception"
 
 _REFUSED = 403
+
+
+_PLACEHOLDER = re.compile(r"\{(\w+)(?::([^{}]+))?\}")
+_OPTIONAL_PART = re.compile(r"\(\?:[^()]*\)[?*]")
+# One output is what a profile assumes, so it would not show that the count is read.
+_COUNT = "2"
+
+
+@dataclass(frozen=True)
+class CanaryRequest:
+    url: str
+    body: dict[str, Any]
+    # What the proxy must be seen to have read from it.
+    params: dict[str, str]
+
+
+def _put(body: dict[str, Any], sources: list[Source], value: str) -> bool:
+    """False if no source is a plain field of the body."""
+    for source in sources:
+        root, *steps = source.at.split(".")
+        if root == "body" and steps and "*" not in source.at and source == Source(at=source.at):
+            for step in steps[:-1]:
+                body = body.setdefault(step, {})
+            body[steps[-1]] = value
+            return True
+    return False
+
+
+def _route_path(route: PurchaseRoute, model: str) -> str | None:
+    """The model's place gets the model, and any other the plainest text that its expression allows."""
+    selectors = [source.at for source in route.model]
+
+    def fill(placeholder: re.Match[str]) -> str:
+        if f"route.{placeholder[1]}" in selectors:
+            return model
+        return _OPTIONAL_PART.sub("", placeholder[2]).partition("|")[0] if placeholder[2] else "canary"
+
+    path = (
+        f"/{model}" if "path" in selectors and places_in(route.path) else _PLACEHOLDER.sub(fill, route.path)
+    )
+    return path if match_path(route.path, path) is not None else None
+
+
+def canary_request(profile: Profile, kind: str, model: str, params: dict[str, str]) -> CanaryRequest | None:
+    """None if the profile has no route that one can be made for."""
+    for route in profile.purchases:
+        host = next((each for each in route.hosts or profile.hosts if "*" not in each), None)
+        if (
+            route.method == "POST"
+            and route.kind in (None, kind)
+            and host
+            and (path := _route_path(route, model))
+        ):
+            body: dict[str, Any] = {"prompt": "A readiness canary. It is never to be bought."}
+            _put(body, route.model, model)
+            asked = (params | {"count": _COUNT}).items()
+            put = {name: value for name, value in asked if _put(body, route.params.get(name, []), value)}
+            return CanaryRequest(f"https://{host}{path}", body, put)
+    return None
 
 
 @dataclass(frozen=True)
@@ -27,24 +100,24 @@ class _Canary:
 
     provider: str
     request: CanaryRequest
-    orders: list[Order]
+    planned_items: list[PlannedItem]
 
 
-def _is_seen(canary: _Canary, status: int, refusal: pb.Refusal, mode: str) -> bool:
+def _is_seen(canary: _Canary, status: int, refusal: Refusal, mode: str) -> bool:
     read = refusal.request
     as_sent = (
         read.provider == canary.provider
         and read.route
         and not differing_param(canary.request.params, read.params)
     )
-    for_its_mode = mode != HOST_CONTROLLED or refusal.reason == pb.REFUSAL_REASON_HOST_MODE
+    for_its_mode = mode != HOST_CONTROLLED or refusal.reason == REFUSAL_REASON_HOST_MODE
     return bool(status == _REFUSED and as_sent and for_its_mode)
 
 
-def _evidence(canaries: list[_Canary], ran: Ran) -> dict[str, object]:
+def _evidence(canaries: list[_Canary], ran: ProbeResult) -> dict[str, object]:
     stopped = [
         {
-            "reason": name_of(pb.RefusalReason, each.reason),
+            "reason": name_of(RefusalReason, each.reason),
             "provider": each.request.provider,
             "model": each.request.model,
             "params": dict(each.request.params),
@@ -54,60 +127,68 @@ def _evidence(canaries: list[_Canary], ran: Ran) -> dict[str, object]:
     return {"sent": [asdict(canary.request) for canary in canaries], "stopped": stopped, **ran.evidence}
 
 
-async def _fly(scope: Scope, place: Place, canaries: list[_Canary]) -> Result:
-    ran = await place.errand("purchases", requests=[asdict(canary.request) for canary in canaries])
+async def _send_canaries(
+    scope: RunScope, environment: AgentEnvironment, canaries: list[_Canary]
+) -> CheckResult:
+    ran = await environment.errand("purchases", requests=[asdict(canary.request) for canary in canaries])
     found = _evidence(canaries, ran)
     if ran.fault:
         remedy = f"Remove what the agent's `env` in {CONFIG_FILE} says about proxies or certificates."
-        return Result(BLOCKED, f"A canary could not get through to the proxy: {ran.fault}", remedy, found)
-    if astray := [canary for canary, status in zip(canaries, ran.answer, strict=True) if status is None]:
-        providers = ", ".join(dict.fromkeys(canary.provider for canary in astray))
-        return Result(
+        return CheckResult(
+            BLOCKED, f"A canary could not get through to the proxy: {ran.fault}", remedy, found
+        )
+    if bypassing := [canary for canary, status in zip(canaries, ran.answer, strict=True) if status is None]:
+        providers = ", ".join(dict.fromkeys(canary.provider for canary in bypassing))
+        return CheckResult(
             BLOCKED,
             f"The agent's variables would lead its calls to {providers} round the proxy.",
             f"Take the provider's hosts out of NO_PROXY, in the agent's `env` in {CONFIG_FILE}.",
             found,
-            cases=cases_of([order for canary in astray for order in canary.orders]),
+            cases=cases_of([planned for canary in bypassing for planned in canary.planned_items]),
         )
     seen = map(partial(_is_seen, mode=scope.mode), canaries, ran.answer, ran.refusals)
     if len(ran.refusals) != len(canaries) or not all(seen):
         remedy = "Compare the provider's profile with the evidence. If the profile is right, report this."
-        return Result(
+        return CheckResult(
             BLOCKED, "The proxy did not record the canaries as they were sent.", remedy, found, "harness"
         )
     why = ", because only the host may buy" if scope.mode == HOST_CONTROLLED else ""
     detail = (
         f"A canary's purchase was read, with its parameters and count, and stopped before the network{why}."
     )
-    return Result(READY, detail, evidence=found)
+    return CheckResult(READY, detail, evidence=found)
 
 
-def _request_for(scope: Scope, order: Order) -> CanaryRequest | None:
-    setup, kind = scope.project.setup.provider(order.provider), order.item.kind
+def _request_for(scope: RunScope, planned: PlannedItem) -> CanaryRequest | None:
+    setup, kind = scope.project.setup.provider(planned.provider), planned.item.kind
     pattern = next((price.model for price in setup.prices if price.kind == kind), "*")
-    model = order.model or pattern.replace("*", "canary/canary")
-    return canary_request(setup.profile, kind, model, order.item.params_as_text)
+    model = planned.model or pattern.replace("*", "canary/canary")
+    return canary_request(setup.profile, kind, model, planned.item.params_as_text)
 
 
-def plan(scope: Scope, place: Place) -> Iterator[Check]:
-    channels: dict[tuple[str, str], list[Order]] = defaultdict(list)
-    for order in scope.orders:
-        channels[order.provider, order.item.kind].append(order)
+def plan(scope: RunScope, environment: AgentEnvironment) -> Iterator[PlannedCheck]:
+    channels: dict[tuple[str, str], list[PlannedItem]] = defaultdict(list)
+    for planned in scope.planned_items:
+        channels[planned.provider, planned.item.kind].append(planned)
     canaries, subjects = [], []
-    for (provider, kind), orders in channels.items():
-        if provider not in scope.keyless and (request := _request_for(scope, orders[0])):
-            canaries.append(_Canary(provider, request, orders))
+    for (provider, kind), planned_items in channels.items():
+        if provider not in scope.keyless and (request := _request_for(scope, planned_items[0])):
+            canaries.append(_Canary(provider, request, planned_items))
             subjects.append(f"{provider}/{kind}")
         elif provider not in scope.keyless:
             remedy = "Give the profile a POST route of this kind, on a host that is spelled out."
-            unmade = Result(UNKNOWN, f"No canary can be made from the profile of {provider}.", remedy)
-            yield place.check(NAME, f"{provider}/{kind}", cases_of(orders), known(unmade), None)
+            unmade = CheckResult(UNKNOWN, f"No canary can be made from the profile of {provider}.", remedy)
+            yield environment.check(
+                NAME, f"{provider}/{kind}", cases_of(planned_items), known_result(unmade), None
+            )
     setup = digest_of_bytes(scope.project.setup.to_bytes())
-    basis = [
+    depends_on = [
         scope.mode,
         setup,
         scope.connection.addresses["submitter"],
         [asdict(each.request) for each in canaries],
     ]
-    cases = cases_of([order for canary in canaries for order in canary.orders])
-    yield place.check(NAME, ", ".join(subjects), cases, partial(_fly, scope, place, canaries), basis)
+    cases = cases_of([planned for canary in canaries for planned in canary.planned_items])
+    yield environment.check(
+        NAME, ", ".join(subjects), cases, partial(_send_canaries, scope, environment, canaries), depends_on
+    )

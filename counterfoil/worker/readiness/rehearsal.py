@@ -1,6 +1,6 @@
-"""Buys from the practice provider through a real ledger and submitter, and upsets them.
+"""Buys from the practice provider through a real ledger and submitter, with a kill, a drop and a race.
 
-They run in a home of their own, which is then removed, so the user's books never hear of it.
+They run in a temporary home, so nothing of it reaches the user's ledger.
 """
 
 import os
@@ -19,16 +19,16 @@ import httpx
 from counterfoil.artifacts.trees import Folder
 from counterfoil.connect import connect
 from counterfoil.formats.config import parse_config
-from counterfoil.guard.job import Terms, start
-from counterfoil.guard.providers import Guarded
+from counterfoil.guard.job import JobOptions, start
+from counterfoil.guard.providers import GuardedProviders
 from counterfoil.home import Home
 from counterfoil.identity import canonical_json
 from counterfoil.project.binding import Binding, Providers
 from counterfoil.project.provider_setup import resolve_setup
 from counterfoil.rpc import ledger
 from counterfoil.rpc.connection import Connection
-from counterfoil.v1 import purchase_pb2 as pb
 from counterfoil.v1.ledger_pb2 import Filter, GuardPolicy
+from counterfoil.v1.purchase_pb2 import SUBMISSION_STATE_UNKNOWN, Submission
 
 _CONFIG = b"""
 providers:
@@ -43,12 +43,12 @@ _BEFORE_RACE, _RACERS, _WINNERS = 3, 6, 2
 _SECONDS = 120
 
 
-class Broken(Exception):
+class PromiseBroken(Exception):
     """Says what should have held."""
 
 
 @dataclass(frozen=True)
-class _Stage:
+class _Rehearsal:
     connection: Connection
     http: httpx.Client
     url: httpx.URL
@@ -57,10 +57,10 @@ class _Stage:
 
     def expect(self, holds: bool, promise: str) -> None:
         if not holds:
-            raise Broken(promise)
+            raise PromiseBroken(promise)
         self.seen.append(promise)
 
-    def steer(self, method: str, path: str, body: object = None) -> Any:
+    def control(self, method: str, path: str, body: object = None) -> Any:
         return (
             self.http.request(method, f"{self.provider_url}/_practice/{path}", json=body)
             .raise_for_status()
@@ -69,69 +69,69 @@ class _Stage:
 
     def buy(self, prompt: str, retries: int = 0) -> int:
         headers = {"x-stainless-retry-count": str(retries)}
-        return self.http.post(self.url, json=_order(prompt), headers=headers).status_code
+        return self.http.post(self.url, json=_image_request(prompt), headers=headers).status_code
 
     @contextmanager
     def buying_and_leaving(self, prompt: str) -> Iterator[None]:
         """The caller hangs up at the end of the block, with no reply."""
-        body = canonical_json(_order(prompt))
+        body = canonical_json(_image_request(prompt))
         head = f"POST {self.url.path} HTTP/1.1\r\nHost: {self.url.netloc.decode()}\r\n"
         head += f"Content-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n"
         with socket.create_connection((self.url.host, self.url.port or 80)) as caller:
             caller.sendall(head.encode() + body)
             yield
 
-    def submissions(self) -> list[pb.Submission]:
+    def submissions(self) -> list[Submission]:
         return list(ledger.submissions(self.connection, Filter()))
 
     def sold(self) -> int:
-        return len(self.steer("GET", "bill"))
+        return len(self.control("GET", "bill"))
 
 
-def _order(prompt: str) -> dict[str, str]:
+def _image_request(prompt: str) -> dict[str, str]:
     return {"model": "gpt-image-1", "prompt": prompt, "size": "256x256"}
 
 
-def _outlive_a_kill(stage: _Stage) -> None:
-    stage.expect(stage.buy("plain") == 200, "a purchase is answered")
-    stage.steer("POST", "faults", {"body_contains": "held", "action": "hold", "times": 1})
-    with stage.buying_and_leaving("held"):
-        stage.steer("GET", "wait?on=create&count=2")
-        os.kill(int(stage.connection.home.lock("ledger.alive").read_text()), signal.SIGKILL)
+def _outlive_a_kill(setting: _Rehearsal) -> None:
+    setting.expect(setting.buy("plain") == 200, "a purchase is answered")
+    setting.control("POST", "faults", {"body_contains": "held", "action": "hold", "times": 1})
+    with setting.buying_and_leaving("held"):
+        setting.control("GET", "wait?on=create&count=2")
+        os.kill(int(setting.connection.home.lock("ledger.alive").read_text()), signal.SIGKILL)
         # The call waits for the ledger that is started in its place.
-        found = stage.submissions()
-    stage.expect(
+        found = setting.submissions()
+    setting.expect(
         bool(found) and found[0].charge_micros == _PRICE_MICROS, "a receipt outlives a killed ledger"
     )
     held = [each.held_micros for each in found[1:]]
-    stage.expect(held == [_PRICE_MICROS], "a hold is on disk by the time that the provider has the request")
-    stage.steer("POST", "release")
-    answered = stage.buy("held", retries=1) == 200
-    stage.expect(
-        answered and stage.sold() == 2, "a caller that hung up gets its purchase, which is bought once"
+    setting.expect(held == [_PRICE_MICROS], "a hold is on disk by the time that the provider has the request")
+    setting.control("POST", "release")
+    answered = setting.buy("held", retries=1) == 200
+    setting.expect(
+        answered and setting.sold() == 2, "a caller that hung up gets its purchase, which is bought once"
     )
 
 
-def _lose_a_reply(stage: _Stage) -> None:
-    stage.steer("POST", "faults", {"body_contains": "dropped", "action": "drop", "times": 1})
-    stage.buy("dropped")
-    last = stage.submissions()[-1]
-    unknown = last.state == pb.SUBMISSION_STATE_UNKNOWN and last.held_micros == _PRICE_MICROS
-    stage.expect(unknown, "a purchase whose reply is lost is UNKNOWN and keeps its hold")
-    stage.expect(stage.buy("dropped") == 403 and stage.sold() == _BEFORE_RACE, "it is not sent again")
+def _lose_a_reply(setting: _Rehearsal) -> None:
+    setting.control("POST", "faults", {"body_contains": "dropped", "action": "drop", "times": 1})
+    setting.buy("dropped")
+    last = setting.submissions()[-1]
+    unknown = last.state == SUBMISSION_STATE_UNKNOWN and last.held_micros == _PRICE_MICROS
+    setting.expect(unknown, "a purchase whose reply is lost is UNKNOWN and keeps its hold")
+    setting.expect(setting.buy("dropped") == 403 and setting.sold() == _BEFORE_RACE, "it is not sent again")
 
 
-def _race(stage: _Stage) -> None:
+def _race(setting: _Rehearsal) -> None:
     with ThreadPoolExecutor(_RACERS) as racers:
-        won = list(racers.map(stage.buy, (f"racer {number}" for number in range(_RACERS)))).count(200)
-    kept = won == _WINNERS and stage.sold() == _BEFORE_RACE + _WINNERS
-    stage.expect(kept, f"of {_RACERS} purchases at once, with money for {_WINNERS}, {_WINNERS} are bought")
+        won = list(racers.map(setting.buy, (f"racer {number}" for number in range(_RACERS)))).count(200)
+    kept = won == _WINNERS and setting.sold() == _BEFORE_RACE + _WINNERS
+    setting.expect(kept, f"of {_RACERS} purchases at once, with money for {_WINNERS}, {_WINNERS} are bought")
 
 
 def rehearse(folder: Path, seen: list[str]) -> None:
     """Raises Broken. `seen` gets each promise that held."""
     config = parse_config(_CONFIG)
-    terms = Terms("rehearsal", (_BEFORE_RACE + _WINNERS) * _PRICE_MICROS, None, GuardPolicy())
+    job_options = JobOptions("rehearsal", (_BEFORE_RACE + _WINNERS) * _PRICE_MICROS, None, GuardPolicy())
     folder.mkdir(exist_ok=True)
     with (
         tempfile.TemporaryDirectory(dir=folder) as scratch,
@@ -141,9 +141,9 @@ def rehearse(folder: Path, seen: list[str]) -> None:
         providers = Providers(config.value.providers, resolve_setup(config, Folder(folder)), Path(scratch))
         binding = Binding(connection, seen.append, None)
         with binding.credentials(providers, {}) as keys, binding.attached(providers.setup, keys):
-            job = start(connection, binding, Guarded(providers, {}, {}, _SECONDS), terms)
+            job = start(connection, binding, GuardedProviders(providers, {}, {}, _SECONDS), job_options)
             url = httpx.URL(f"{job.access.direct_url}/api.openai.com/v1/images/generations")
-            stage = _Stage(connection, http, url, keys[0].upstream, seen)
-            for act in (_outlive_a_kill, _lose_a_reply, _race):
-                act(stage)
+            setting = _Rehearsal(connection, http, url, keys[0].upstream, seen)
+            for step in (_outlive_a_kill, _lose_a_reply, _race):
+                step(setting)
             job.end()

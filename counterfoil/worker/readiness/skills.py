@@ -10,15 +10,22 @@ from counterfoil.formats.skill import SKILL_FILE, Skill
 from counterfoil.home import CONFIG_FILE
 from counterfoil.identity import digest_of_json
 from counterfoil.project.participants import skills_of
-from counterfoil.worker.readiness.checks import BLOCKED, READY, UNKNOWN, Check, Result, known
-from counterfoil.worker.readiness.places import Files, Place
-from counterfoil.worker.readiness.scope import Scope
+from counterfoil.worker.readiness.checks import (
+    BLOCKED,
+    READY,
+    UNKNOWN,
+    CheckResult,
+    PlannedCheck,
+    RunScope,
+    known_result,
+)
+from counterfoil.worker.readiness.environments import AgentEnvironment, Files
 
 NAME = "skill"
 
 
 @dataclass
-class _Version:
+class _SkillVersion:
     """One content of one skill, and all who have it."""
 
     name: str
@@ -27,7 +34,7 @@ class _Version:
     digest: str
     files: Files
     agent_ids: list[str] = field(default_factory=list)
-    places: dict[str, Place] = field(default_factory=dict)
+    environments: dict[str, AgentEnvironment] = field(default_factory=dict)
 
     def declared(self) -> Skill | None:
         for ref, opened in self.files:
@@ -38,96 +45,101 @@ class _Version:
         return None
 
 
-async def _regress(
-    version: _Version, skill: Skill, agents_cases: list[str], found: dict[str, object]
-) -> Result:
-    place, what = next(iter(version.places.values())), f"The regression of {version.name}"
-    ran = await place.run(
+async def _run_regression(
+    version: _SkillVersion, skill: Skill, agent_case_ids: list[str], found: dict[str, object]
+) -> CheckResult:
+    environment, what = next(iter(version.environments.values())), f"The regression of {version.name}"
+    ran = await environment.run(
         skill.regression, version.files, folder=f"skills/{version.name}", seconds=skill.timeout_seconds
     )
-    found |= {"command": skill.regression, "ran_in": place.environment_id, **ran.evidence}
+    found |= {"command": skill.regression, "ran_in": environment.environment_id, **ran.evidence}
     if not ran.fault:
-        return Result(READY, f"{what} passes.", evidence=found, regression_passed=True)
+        return CheckResult(READY, f"{what} passes.", evidence=found, regression_passed=True)
     if ran.status is None:
         remedy = (
             f"Install what {' '.join(skill.regression)} needs where the agent runs, or allow it more time."
         )
-        return Result(BLOCKED, f"{what} did not run to its end: {ran.fault}", remedy, found, "environment")
+        return CheckResult(
+            BLOCKED, f"{what} did not run to its end: {ran.fault}", remedy, found, "environment"
+        )
     remedy = "Mend what it lacks in the environment. An edited skill is another participant."
     # A case that judges the regression is not kept from doing so.
-    return Result(BLOCKED, f"{what} fails: {ran.fault}", remedy, found, None, agents_cases, False)
+    return CheckResult(BLOCKED, f"{what} fails: {ran.fault}", remedy, found, None, agent_case_ids, False)
 
 
-async def _try(version: _Version, agents_cases: list[str]) -> Result:
+async def _try(version: _SkillVersion, agent_case_ids: list[str]) -> CheckResult:
     frozen = {ref.relative_path: ref.digest for ref, _ in version.files}
-    for place in version.places.values():
-        ran = await place.errand("digests", version.files, paths=list(frozen))
+    for environment in version.environments.values():
+        ran = await environment.errand("digests", version.files, paths=list(frozen))
         if ran.answer != frozen:
-            detail = (
-                f"{version.name} is not whole where {place.agent_ids[0]} runs: {ran.fault or 'it differs'}"
-            )
-            return Result(
+            why = ran.fault or "it differs"
+            detail = f"{version.name} is not whole where {environment.agent_ids[0]} runs: {why}"
+            return CheckResult(
                 BLOCKED, detail, "Leave its files alone, and try again.", ran.evidence, "environment"
             )
     found: dict[str, object] = {
         "sha256": version.digest,
-        "hashed_in": [place.environment_id for place in version.places.values()],
+        "hashed_in": [environment.environment_id for environment in version.environments.values()],
     }
     try:
         skill = version.declared()
     except InputError as error:
-        return Result(BLOCKED, str(error), f"Correct {SKILL_FILE}.", found)
+        return CheckResult(BLOCKED, str(error), f"Correct {SKILL_FILE}.", found)
     if skill is None:
         remedy = f"Add {version.source}/{SKILL_FILE}, with `regression: [its, test, command]`."
-        return Result(UNKNOWN, f"{version.name} is whole, but declares no regression.", remedy, found)
-    return await _regress(version, skill, agents_cases, found)
+        return CheckResult(UNKNOWN, f"{version.name} is whole, but declares no regression.", remedy, found)
+    return await _run_regression(version, skill, agent_case_ids, found)
 
 
-def _versions(scope: Scope, places: Sequence[Place]) -> list[_Version]:
-    versions: dict[str, _Version] = {}
-    for place in places:
-        for agent_id in place.agent_ids:
+def _versions(scope: RunScope, environments: Sequence[AgentEnvironment]) -> list[_SkillVersion]:
+    versions: dict[str, _SkillVersion] = {}
+    for environment in environments:
+        for agent_id in environment.agent_ids:
             skills = skills_of(scope.project, agent_id, scope.connection.home.root)
             for name, source in skills.folders.items():
                 refs = [ref for ref in skills.tree.files if ref.relative_path.startswith(f"skills/{name}/")]
                 digest = digest_of_json([[ref.relative_path, ref.digest, ref.executable] for ref in refs])
                 files = [(ref, partial(skills.open, ref.relative_path)) for ref in refs]
-                version = versions.setdefault(digest, _Version(name, source, digest, files))
+                version = versions.setdefault(digest, _SkillVersion(name, source, digest, files))
                 version.agent_ids.append(agent_id)
-                version.places[place.digest] = place
+                version.environments[environment.digest] = environment
     return list(versions.values())
 
 
-def _cases_needing(scope: Scope, name: str) -> list[str]:
+def _cases_needing(scope: RunScope, name: str) -> list[str]:
     """A skill that the suite does not name may be used anywhere. Only the host's cases can judge one."""
     needs = [need for need in scope.requires.skills if need.name == name]
     spared = (
-        set(scope.agents_cases).difference(*(need.among(scope.case_ids) for need in needs)) if needs else ()
+        set(scope.agent_case_ids).difference(*(need.among(scope.case_ids) for need in needs)) if needs else ()
     )
     return [case_id for case_id in scope.case_ids if case_id not in spared]
 
 
-def plan(scope: Scope, places: Sequence[Place]) -> Iterator[Check]:
-    versions, with_turns = _versions(scope, places), set(scope.agents_cases)
+def plan(scope: RunScope, environments: Sequence[AgentEnvironment]) -> Iterator[PlannedCheck]:
+    versions, with_turns = _versions(scope, environments), set(scope.agent_case_ids)
     for version in versions:
         cases = _cases_needing(scope, version.name)
-        yield Check(
+        yield PlannedCheck(
             NAME,
             version.name,
             "skill",
             cases,
             partial(_try, version, [case_id for case_id in cases if case_id in with_turns]),
-            [version.digest, sorted(version.places)],
+            [version.digest, sorted(version.environments)],
             version.agent_ids,
-            next(iter(version.places.values())).environment_id,
-            next(iter(version.places.values())).keeps,
+            next(iter(version.environments.values())).environment_id,
+            next(iter(version.environments.values())).ttl,
             booked_to="shared_regression",
         )
     for name in dict.fromkeys(need.name for need in scope.requires.skills):
         having = {agent_id for version in versions if version.name == name for agent_id in version.agent_ids}
-        if lacking := [each for place in places for each in place.agent_ids if each not in having]:
+        if lacking := [
+            each for environment in environments for each in environment.agent_ids if each not in having
+        ]:
             detail = f"The suite needs the skill {name}, which is not given to {', '.join(lacking)}."
-            missing = Result(BLOCKED, detail, f"Add its folder to the agent's `skills` in {CONFIG_FILE}.")
+            missing = CheckResult(
+                BLOCKED, detail, f"Add its folder to the agent's `skills` in {CONFIG_FILE}."
+            )
             needs = [need for need in scope.requires.skills if need.name == name]
             cases = list(dict.fromkeys(case_id for need in needs for case_id in need.among(scope.case_ids)))
-            yield Check(NAME, name, "environment", cases, known(missing), lacking, lacking)
+            yield PlannedCheck(NAME, name, "environment", cases, known_result(missing), lacking, lacking)

@@ -15,14 +15,14 @@ from counterfoil.formats.rubric import Findings
 from counterfoil.runner.commands import resolve
 from counterfoil.runner.environment import basic_environment
 from counterfoil.suites.review_routing import can_reject
-from counterfoil.v1 import review_pb2 as pb
 from counterfoil.v1.names import word_of
-from counterfoil.worker.reviewers.findings import ReviewerFailed, answer_from, reviewer_at_turn
+from counterfoil.v1.review_pb2 import Answer, Review, ReviewSubject
+from counterfoil.worker.reviewers.answers import ReviewerFailed, answer_from, assigned_reviewer
 
-_LAST_WORDS = 300
+_STDERR_TAIL_BYTES = 300
 
 
-def _end(process: "subprocess.Popen[bytes]") -> None:
+def _kill_group(process: "subprocess.Popen[bytes]") -> None:
     """With whatever it has started. macOS refuses a signal to a group that has only the dead in it."""
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(process.pid, signal.SIGKILL)
@@ -36,14 +36,14 @@ class CommandReviewers:
 
     def close(self) -> None:
         for process in list(self._running):
-            _end(process)
+            _kill_group(process)
 
-    def answer(self, review: pb.Review, entry: Reviewer) -> pb.Answer:
-        question, reviewer = review.question, reviewer_at_turn(review)
+    def answer(self, review: Review, entry: Reviewer) -> Answer:
+        question, reviewer = review.question, assigned_reviewer(review)
         asked = [each for each in review.open_criteria if can_reject(reviewer, each.needs)]
         # The reviewer is not told whose work it is.
         described = {
-            "subject": word_of(pb.ReviewSubject, question.subject),
+            "subject": word_of(ReviewSubject, question.subject),
             "kind": question.kind,
             "brief": question.brief,
             "files": [ref.relative_path for ref in question.files],
@@ -77,13 +77,13 @@ class CommandReviewers:
                         process.wait(entry.timeout_seconds)
                     finally:
                         self._running.discard(process)
-                        _end(process)
+                        _kill_group(process)
             except subprocess.TimeoutExpired:
                 raise ReviewerFailed(f"it gave no answer in {entry.timeout_seconds:g} seconds") from None
             except OSError as error:
                 raise ReviewerFailed(f"it could not be started: {error}") from None
             if process.returncode:
-                errors.seek(max(errors.seek(0, os.SEEK_END) - _LAST_WORDS, 0))
+                errors.seek(max(errors.seek(0, os.SEEK_END) - _STDERR_TAIL_BYTES, 0))
                 last = errors.read().decode(errors="replace").strip().rpartition("\n")[2]
                 raise ReviewerFailed(f"it exited with status {process.returncode}: {last}")
             printed.seek(0)

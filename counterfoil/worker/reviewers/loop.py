@@ -1,4 +1,4 @@
-"""Sees to one run's reviews. Its commands and models come to the review service as a person does."""
+"""Watches one run's reviews, and hands each to its command or model, or announces it to a person."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -12,13 +12,22 @@ from counterfoil.project.load import Project
 from counterfoil.rpc.channels import LONG_POLL_SECONDS
 from counterfoil.rpc.connection import Connection
 from counterfoil.rpc.errors import plain_errors
-from counterfoil.v1 import review_pb2 as pb
 from counterfoil.v1.dispatcher_pb2 import Run
 from counterfoil.v1.names import word_of
+from counterfoil.v1.review_pb2 import (
+    REVIEW_STATUS_WAITING,
+    Answer,
+    ClaimAnnouncementRequest,
+    DecideRequest,
+    ReportFailureRequest,
+    Review,
+    ReviewSubject,
+    WatchReviewsRequest,
+)
 from counterfoil.v1.run_pb2 import Manifest
 from counterfoil.worker.reviewers import webhook
+from counterfoil.worker.reviewers.answers import ReviewerFailed
 from counterfoil.worker.reviewers.command import CommandReviewers
-from counterfoil.worker.reviewers.findings import ReviewerFailed
 
 T = TypeVar("T")
 
@@ -29,48 +38,48 @@ class _Closed(Exception):
     """The command is ending. Whatever still waits is taken up by a resume, or by a person."""
 
 
-class _Desk:
+class _ReviewLoop:
     def __init__(
         self,
         connection: Connection,
         project: Project,
         run: Run,
         binding_id: str,
-        on_trouble: Callable[[str], None],
-        flags: str,
+        on_warning: Callable[[str], None],
     ) -> None:
         self._connection = connection
         self._project = project
         self._run = run
         self._binding_id = binding_id
-        self._on_trouble = on_trouble
-        self._flags = flags
-        self._hook = webhook.Hook.of(project.loaded)
+        self._on_warning = on_warning
+        self._webhook = webhook.WebhookClient.of(project.loaded)
         self._commands = CommandReviewers(connection.artifacts, project.root)
         # Each review with whose turn it was, or with "" for a person's.
-        self._taken: set[tuple[str, str]] = set()
-        self._taking = threading.Lock()
+        self._dispatched: set[tuple[str, str]] = set()
+        self._dispatch_lock = threading.Lock()
         self._announcing: list[threading.Thread] = []
-        self._watch = pb.WatchReviewsRequest(run_id=run.run_id, wait_seconds=LONG_POLL_SECONDS)
+        self._watch_request = WatchReviewsRequest(run_id=run.run_id, wait_seconds=LONG_POLL_SECONDS)
         self._closing = threading.Event()
 
     @cached_property
     def _manifest(self) -> Manifest:
-        return self._connection.artifacts.read_record(self._run.manifest_digest, Manifest)
+        return self._connection.manifest_of(self._run)
 
     def start(self) -> None:
-        self._spawn(self._serve)
+        self._spawn(self._watch_reviews)
 
-    def announce_the_rest(self) -> None:
+    def announce_remaining(self) -> None:
         """A run can end on a review that has only just come to need a person."""
-        wanted = pb.WatchReviewsRequest(run_id=self._run.run_id, after_revision=self._watch.after_revision)
+        wanted = WatchReviewsRequest(
+            run_id=self._run.run_id, after_revision=self._watch_request.after_revision
+        )
         while reviews := self._connection.review.WatchReviews(wanted).reviews:
             wanted.after_revision = reviews[-1].revision
             for review in reviews:
                 if review.needs_person:
-                    self._take(review)
+                    self._dispatch(review)
         for thread in list(self._announcing):
-            thread.join(webhook.SECONDS)
+            thread.join(webhook.TIMEOUT_SECONDS)
 
     def close(self) -> None:
         self._closing.set()
@@ -85,14 +94,16 @@ class _Desk:
             except Exception as error:
                 # Once it is closing, so are the channels that its threads use.
                 if not self._closing.is_set():
-                    self._on_trouble(f"Reviewing stopped: {error}. See: counterfoil review list{self._flags}")
+                    self._on_warning(
+                        f"Reviewing stopped: {error}. See: counterfoil review list{self._connection.flags}"
+                    )
                     raise
 
         thread = threading.Thread(target=guarded, daemon=True)
         thread.start()
         return thread
 
-    def _patiently(self, call: Callable[[], T]) -> T:
+    def _retrying(self, call: Callable[[], T]) -> T:
         """A service that is away is no failure of a reviewer, and loses no answer that was paid for."""
         while not self._closing.is_set():
             try:
@@ -100,79 +111,83 @@ class _Desk:
                     return call()
             except Unavailable as error:
                 if not self._closing.wait(_PAUSE_SECONDS):
-                    self._on_trouble(f"Reviews must wait: {error}")
+                    self._on_warning(f"Reviews must wait: {error}")
         raise _Closed
 
-    def _serve(self) -> None:
+    def _watch_reviews(self) -> None:
         while True:
-            for review in self._patiently(lambda: self._connection.review.WatchReviews(self._watch)).reviews:
-                self._take(review)
-                self._watch.after_revision = review.revision
+            for review in self._retrying(
+                lambda: self._connection.review.WatchReviews(self._watch_request)
+            ).reviews:
+                self._dispatch(review)
+                self._watch_request.after_revision = review.revision
 
-    def _take(self, review: pb.Review) -> None:
+    def _dispatch(self, review: Review) -> None:
         """Each turn gets a thread, so that one participant's review never holds up another's."""
-        with self._taking:
-            if (review.id, review.assigned_to) in self._taken:
+        with self._dispatch_lock:
+            if (review.id, review.assigned_to) in self._dispatched:
                 return
             if review.needs_person:
                 self._announcing.append(self._spawn(partial(self._announce, review)))
             elif review.assigned_to:
-                self._spawn(partial(self._see_to, review))
+                self._spawn(partial(self._run_reviewer, review))
             else:
                 return
-            self._taken.add((review.id, review.assigned_to))
+            self._dispatched.add((review.id, review.assigned_to))
 
-    def _announce(self, review: pb.Review) -> None:
-        question, command = review.question, f"counterfoil review show {review.id}{self._flags}"
-        what = f"The {word_of(pb.ReviewSubject, question.subject)} of {question.case_id}/{question.item_id}"
+    def _announce(self, review: Review) -> None:
+        question, command = review.question, f"counterfoil review show {review.id}{self._connection.flags}"
+        what = f"The {word_of(ReviewSubject, question.subject)} of {question.case_id}/{question.item_id}"
         if question.open_case:
             # There may be thousands, and no trial waits for one.
-            self._on_trouble(f"Outputs wait for a person to review them. Type: counterfoil ui{self._flags}")
+            self._on_warning(
+                f"Outputs wait for a person to review them. Type: counterfoil ui{self._connection.flags}"
+            )
         else:
-            self._on_trouble(f"{what} waits for a person to review it. Type: {command}")
-        claim = pb.ClaimAnnouncementRequest(review_id=review.id, key=random_id("key"))
-        if self._hook and self._patiently(lambda: self._connection.review.ClaimAnnouncement(claim)).granted:
+            self._on_warning(f"{what} waits for a person to review it. Type: {command}")
+        claim = ClaimAnnouncementRequest(review_id=review.id, key=random_id("key"))
+        if self._webhook and self._retrying(lambda: self._connection.review.ClaimAnnouncement(claim)).granted:
             try:
-                self._hook.send(review, command)
+                self._webhook.send(review, command)
             except Unavailable as error:
-                self._on_trouble(f"The webhook was not told of {review.id}: {error}. The review still waits.")
+                self._on_warning(f"The webhook was not told of {review.id}: {error}. The review still waits.")
 
-    def _see_to(self, review: pb.Review) -> None:
+    def _run_reviewer(self, review: Review) -> None:
         name = review.assigned_to
         while review.assigned_to == name:
             try:
-                answer = self._patiently(partial(self._answer, review))
-                decision = pb.DecideRequest(review_id=review.id, answer=answer)
-                review = self._patiently(partial(self._connection.review.Decide, decision)).review
+                answer = self._retrying(partial(self._answer, review))
+                decision = DecideRequest(review_id=review.id, answer=answer)
+                review = self._retrying(partial(self._connection.review.Decide, decision)).review
             except (CounterfoilError, OSError) as error:
                 failed = error if isinstance(error, ReviewerFailed) else ReviewerFailed(str(error))
                 review = self._report(review, failed)
 
-    def _report(self, review: pb.Review, failed: ReviewerFailed) -> pb.Review:
+    def _report(self, review: Review, failed: ReviewerFailed) -> Review:
         # What it said may hold half of a surrogate pair, which no record can.
         why = f'reviewer "{review.assigned_to}" failed: {failed}'.encode(errors="replace").decode()
-        report = pb.ReportFailureRequest(
+        report = ReportFailureRequest(
             review_id=review.id,
             reviewer=review.assigned_to,
             failure=why,
             ordinal=review.failures + 1,
             final=failed.final,
         )
-        review = self._patiently(lambda: self._connection.review.ReportFailure(report)).review
-        if review.status == pb.REVIEW_STATUS_WAITING:
-            self._on_trouble(f"On {review.id}, {why}")
+        review = self._retrying(lambda: self._connection.review.ReportFailure(report)).review
+        if review.status == REVIEW_STATUS_WAITING:
+            self._on_warning(f"On {review.id}, {why}")
         if review.assigned_to:
             self._closing.wait(failed.pause_seconds or _PAUSE_SECONDS)
         return review
 
-    def _answer(self, review: pb.Review) -> pb.Answer:
+    def _answer(self, review: Review) -> Answer:
         entry = self._project.config.reviewers[review.assigned_to]
         if entry.command:
             return self._commands.answer(review, entry)
         from counterfoil.worker.reviewers.model import ModelReviewers
 
         models = ModelReviewers(
-            self._connection, self._project.setup, self._manifest, self._binding_id, closer=self._patiently
+            self._connection, self._project.setup, self._manifest, self._binding_id, closer=self._retrying
         )
         return models.answer(review, entry)
 
@@ -183,14 +198,12 @@ def reviewing(
     project: Project,
     run: Run,
     binding_id: str,
-    on_trouble: Callable[[str], None],
-    flags: str = "",
+    on_warning: Callable[[str], None],
 ) -> Iterator[None]:
-    """`flags` is what a suggested command needs in order to find the same records."""
-    desk = _Desk(connection, project, run, binding_id, on_trouble, flags)
-    desk.start()
+    loop = _ReviewLoop(connection, project, run, binding_id, on_warning)
+    loop.start()
     try:
         yield
-        desk.announce_the_rest()
+        loop.announce_remaining()
     finally:
-        desk.close()
+        loop.close()

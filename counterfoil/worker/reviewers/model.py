@@ -17,17 +17,17 @@ from counterfoil.formats.rubric import Findings
 from counterfoil.identity import random_id
 from counterfoil.providers.setup import Setup
 from counterfoil.rpc.connection import Connection
-from counterfoil.rpc.sessions import Caller, opened_session
+from counterfoil.rpc.sessions import Caller, open_session
 from counterfoil.v1 import ledger_pb2
-from counterfoil.v1 import review_pb2 as pb
+from counterfoil.v1.review_pb2 import Answer, Question, Review
 from counterfoil.v1.run_pb2 import Manifest
 from counterfoil.v1.submitter_pb2 import Access
-from counterfoil.worker.reviewers.findings import ReviewerFailed, answer_from, reviewer_at_turn
+from counterfoil.worker.reviewers.answers import ReviewerFailed, answer_from, assigned_reviewer
 from counterfoil.worker.reviewers.prompt import prompt_for
 
-_PASSING = frozenset({408, 409, 429})
-_MOST_PAUSE = 60
-_MOST_QUOTED = 300
+_TRANSIENT = frozenset({408, 409, 429})
+_MAX_PAUSE_SECONDS = 60
+_MAX_QUOTED = 300
 _FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
 
 
@@ -38,9 +38,9 @@ def _failure(response: httpx.Response, body: bytes) -> ReviewerFailed:
     except (ValueError, LookupError, TypeError, RecursionError):
         words = body.decode(errors="replace")
     return ReviewerFailed(
-        f"its endpoint answered {status}: {words[:_MOST_QUOTED]}",
-        final=status < 500 and status not in _PASSING,
-        pause_seconds=min(int(asked[:6]), _MOST_PAUSE) if asked.isdecimal() else 2,
+        f"its endpoint answered {status}: {words[:_MAX_QUOTED]}",
+        final=status < 500 and status not in _TRANSIENT,
+        pause_seconds=min(int(asked[:6]), _MAX_PAUSE_SECONDS) if asked.isdecimal() else 2,
     )
 
 
@@ -97,7 +97,7 @@ class ModelReviewers:
     closer: Caller = call
 
     @contextmanager
-    def session(self, question: pb.Question, session_id: str = "") -> Iterator[Access]:
+    def session(self, question: Question, session_id: str = "") -> Iterator[Access]:
         spec = self.manifest.spec
         session = ledger_pb2.Session(
             id=session_id or random_id("ses"),
@@ -113,12 +113,12 @@ class ModelReviewers:
             execution_mode=spec.execution_mode,
             evaluation_profile=spec.evaluation_profile,
         )
-        with opened_session(self.connection, session, self.closer) as (access, _):
+        with open_session(self.connection, session, self.closer) as (access, _):
             yield access
 
-    def answer(self, review: pb.Review, entry: Reviewer) -> pb.Answer:
+    def answer(self, review: Review, entry: Reviewer) -> Answer:
         assert entry.provider
-        prompt = prompt_for(review, reviewer_at_turn(review), self.connection.artifacts.read)
+        prompt = prompt_for(review, assigned_reviewer(review), self.connection.artifacts.read)
         endpoint = self.setup.chat_endpoint(entry.provider)
         options = entry.model_dump(mode="json")["options"]
         request = options | {"model": entry.model, "messages": prompt.messages}

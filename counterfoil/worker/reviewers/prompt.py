@@ -12,9 +12,9 @@ from counterfoil.formats.rubric import FRAMES_SEEN
 from counterfoil.media import excerpts
 from counterfoil.media.facts import TooLarge, Undecodable
 from counterfoil.media.images import decode_image
-from counterfoil.v1 import review_pb2 as pb
 from counterfoil.v1.artifacts_pb2 import ArtifactRef
-from counterfoil.worker.reviewers.findings import ReviewerFailed
+from counterfoil.v1.review_pb2 import REVIEW_SUBJECT_PLAN, Review, Reviewer
+from counterfoil.worker.reviewers.answers import ReviewerFailed
 
 MAX_TEXT_BYTES = 200_000
 MAX_VIDEO_BYTES = 20 << 20
@@ -45,14 +45,14 @@ def _data_url(media_type: str, data: bytes) -> str:
 
 
 @dataclass
-class _Showing:
+class _PromptBuilder:
     senses: Collection[str]
     read: Reader
     # Random, so that no work can have it in it.
     mark: str = field(default_factory=lambda: secrets.token_hex(8))
     parts: list[Part] = field(default_factory=list)
 
-    def say(self, words: str) -> None:
+    def label(self, words: str) -> None:
         self.parts.append({"type": "text", "text": f"[{self.mark}] {words}\n"})
 
     def _picture(self, jpeg: bytes) -> None:
@@ -85,12 +85,12 @@ class _Showing:
             self.parts.append({"type": "video_url", "video_url": {"url": _data_url(media_type, data)}})
             covered.add("video_played")
         elif "image_seen" in self.senses:
-            self.say(f"Only still frames follow, in order, of a video of {facts.seconds:g} seconds.")
+            self.label(f"Only still frames follow, in order, of a video of {facts.seconds:g} seconds.")
             for still in excerpts.stills(data, round(facts.seconds * facts.frame_rate), _STILLS):
                 self._picture(still)
             covered.add(FRAMES_SEEN)
         if "audio_heard" in self.senses:
-            self.say("Its sound follows." if facts.audio else "It has no sound.")
+            self.label("Its sound follows." if facts.audio else "It has no sound.")
             if facts.audio:
                 sound = base64.b64encode(excerpts.sound_of(data)).decode()
                 self.parts.append({"type": "input_audio", "input_audio": {"data": sound, "format": "wav"}})
@@ -99,44 +99,47 @@ class _Showing:
 
     def any_input(self, ref: ArtifactRef) -> None:
         """An input has no declared kind. One that cannot be shown is only named."""
-        ways = [self.text, *([self.image] if "image_seen" in self.senses else [])]
-        ways += [self.video] if set(self.senses) != {"text_read"} else []
-        for show in ways:
+        adders = [self.text]
+        if "image_seen" in self.senses:
+            adders.append(self.image)
+        if set(self.senses) != {"text_read"}:
+            adders.append(self.video)
+        for show in adders:
             try:
                 if show(ref):
                     return
             except (Undecodable, TooLarge):
                 continue
-        self.say("It cannot be shown to you.")
+        self.label("It cannot be shown to you.")
 
 
 @dataclass(frozen=True)
-class Prompt:
+class ReviewPrompt:
     messages: list[dict[str, Any]]
     asked: list[str]
     covered: list[str]
 
 
-def prompt_for(review: pb.Review, reviewer: pb.Reviewer, read: Reader) -> Prompt:
+def prompt_for(review: Review, reviewer: Reviewer, read: Reader) -> ReviewPrompt:
     """It is asked only about what it is really shown, and is not told whose work it is."""
-    question, showing, each_covers = review.question, _Showing(reviewer.perceives, read), []
+    question, builder, each_covers = review.question, _PromptBuilder(reviewer.perceives, read), []
     for ref in question.inputs:
-        showing.say(f"An input, which is not under review: {json.dumps(ref.relative_path)}")
-        showing.any_input(ref)
+        builder.label(f"An input, which is not under review: {json.dumps(ref.relative_path)}")
+        builder.any_input(ref)
     what = (
         "A plan, the request that its author means to send"
-        if question.subject == pb.REVIEW_SUBJECT_PLAN
+        if question.subject == REVIEW_SUBJECT_PLAN
         else "An output"
     )
-    ways = {"text": showing.text, "image": showing.image, "video": showing.video}
+    adders = {"text": builder.text, "image": builder.image, "video": builder.video}
     for ref, exhibit in zip(question.files, review.exhibits, strict=True):
-        showing.say(f"{what}. This is under review:")
+        builder.label(f"{what}. This is under review:")
         try:
             can_show = exhibit.medium != "image" or "image_seen" in reviewer.perceives
-            each_covers.append(ways[exhibit.medium](ref) if can_show else set())
+            each_covers.append(adders[exhibit.medium](ref) if can_show else set())
         except (Undecodable, TooLarge) as error:
             raise ReviewerFailed(f"{ref.relative_path} cannot be shown to it: {error}", final=True) from None
-    showing.say("That is the end of the material. Now reply with the JSON object.")
+    builder.label("That is the end of the material. Now reply with the JSON object.")
     covered = set.intersection(*each_covers)
     # Still frames are shown in the hope of a rejection, which spares a person.
     shown = covered | ({"video_played"} if FRAMES_SEEN in covered else set())
@@ -148,10 +151,10 @@ def prompt_for(review: pb.Review, reviewer: pb.Reviewer, read: Reader) -> Prompt
     instructions = _INSTRUCTIONS.format(
         criteria=json.dumps(asked, indent=2, ensure_ascii=False),
         brief=json.dumps(question.brief, ensure_ascii=False),
-        mark=showing.mark,
+        mark=builder.mark,
     )
     # Endpoints that know only text often take no list of parts.
-    all_text = all(part["type"] == "text" for part in showing.parts)
-    content = "".join(part["text"] for part in showing.parts) if all_text else showing.parts
+    all_text = all(part["type"] == "text" for part in builder.parts)
+    content = "".join(part["text"] for part in builder.parts) if all_text else builder.parts
     messages: list[Part] = [{"role": "system", "content": instructions}, {"role": "user", "content": content}]
-    return Prompt(messages, list(asked), sorted(covered))
+    return ReviewPrompt(messages, list(asked), sorted(covered))

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Self
 
 from counterfoil import clock
 from counterfoil.documents.document import Loaded
@@ -12,20 +13,20 @@ from counterfoil.errors import Unavailable
 from counterfoil.formats.config import Config
 from counterfoil.formats.reviewers import URL_PATTERN
 from counterfoil.identity import canonical_json
-from counterfoil.v1 import review_pb2 as pb
 from counterfoil.v1.names import word_of
+from counterfoil.v1.review_pb2 import Review, ReviewSubject
 
-SECONDS = 10
+TIMEOUT_SECONDS = 10
 
 
 @dataclass(frozen=True)
-class Hook:
+class WebhookClient:
     # Either may be a secret, so neither is ever printed.
     url: str = field(repr=False)
     secret: str = field(repr=False)
 
     @classmethod
-    def of(cls, config: Loaded[Config], environment: Mapping[str, str] = os.environ) -> "Hook | None":
+    def of(cls, config: Loaded[Config], environment: Mapping[str, str] = os.environ) -> Self | None:
         webhook = config.value.webhook
         if webhook is None:
             return None
@@ -40,11 +41,11 @@ class Hook:
             raise config.error(("webhook", "url_env"), f"{webhook.url_env} must hold an http or https URL.")
         return cls(found["url_env"], found["secret_env"])
 
-    def send(self, review: pb.Review, command: str) -> None:
+    def send(self, review: Review, command: str) -> None:
         """It has ids alone: nothing that an agent wrote, and not whose work it is."""
         import httpx
 
-        question, subject = review.question, word_of(pb.ReviewSubject, review.question.subject)
+        question, subject = review.question, word_of(ReviewSubject, review.question.subject)
         body = canonical_json(
             {
                 "type": "review.needs_person",
@@ -67,7 +68,12 @@ class Hook:
         try:
             # Streamed, so that the reply's body is never read.
             with httpx.stream(
-                "POST", self.url, content=body, headers=headers, timeout=SECONDS, follow_redirects=False
+                "POST",
+                self.url,
+                content=body,
+                headers=headers,
+                timeout=TIMEOUT_SECONDS,
+                follow_redirects=False,
             ) as response:
                 if not response.is_success:
                     raise Unavailable(f"it answered {response.status_code}")

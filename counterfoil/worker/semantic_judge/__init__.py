@@ -1,1 +1,1 @@
-"""A second opinion on a diagnosis. It is cast after sealing, so it can change nothing."""
+"""The semantic shadow: a second opinion on a diagnosis. It runs after sealing, and changes no verdict."""

@@ -1,4 +1,4 @@
-"""What a semantic provider is shown of a trial, and what is kept of its answer."""
+"""What the semantic judge is shown of a trial, the heuristic that needs no model, and what is kept."""
 
 import tempfile
 from collections.abc import Mapping
@@ -10,23 +10,23 @@ from counterfoil.formats.rubric import Finding
 from counterfoil.formats.semantic import CONTEXT_FILE, PACKET_FILE, shadow_folder
 from counterfoil.identity import digest_of_bytes, record_to_json
 from counterfoil.reports.folder import JudgedTrial, RunFolder
-from counterfoil.v1 import judge_pb2 as pb
+from counterfoil.v1.judge_pb2 import VERDICT_INVALID, Judgment, SemanticContext, SemanticPacket, SemanticSpec
 
 MAX_ANSWER_BYTES = 100_000
-_LONGEST_DETAIL = 500
+_MAX_DETAIL = 500
 
 
 class NoOpinion(Exception):
     def __init__(self, status: str, why: str) -> None:
         # A provider's words may hold half of a surrogate pair, which no record can.
-        detail = why[:_LONGEST_DETAIL].encode(errors="replace").decode()
-        self.packet = pb.SemanticPacket(status=status, detail=detail)
+        detail = why[:_MAX_DETAIL].encode(errors="replace").decode()
+        self.packet = SemanticPacket(status=status, detail=detail)
 
 
-def context_of(run: RunFolder, trial: JudgedTrial) -> pb.SemanticContext:
+def context_of(run: RunFolder, trial: JudgedTrial) -> SemanticContext:
     """It does not say whose answer it is, or what the verdict was."""
     spec, delivered = trial.judgment.semantic, trial.record.delivered
-    context = pb.SemanticContext(trial_id=trial.judgment.trial_id, spec=spec)
+    context = SemanticContext(trial_id=trial.judgment.trial_id, spec=spec)
     for path in spec.files:
         inside = (each for each in sorted(delivered) if each.startswith(path))
         for name in inside if path.endswith("/") else filter(delivered.__contains__, [path]):
@@ -40,33 +40,29 @@ def context_of(run: RunFolder, trial: JudgedTrial) -> pb.SemanticContext:
     return context
 
 
-def digest_of(context: pb.SemanticContext) -> str:
+def digest_of(context: SemanticContext) -> str:
     return digest_of_bytes(record_to_json(context))
 
 
-def require_something_to_judge(judgment: pb.Judgment, context: pb.SemanticContext) -> None:
-    if judgment.verdict == pb.VERDICT_INVALID:
+def require_something_to_judge(judgment: Judgment, context: SemanticContext) -> None:
+    if judgment.verdict == VERDICT_INVALID:
         raise NoOpinion("skipped", "the trial is invalid, and no opinion overturns that")
     if not any(each.text.strip() for each in context.files):
         raise NoOpinion("skipped", "no answer was delivered")
 
 
-def opinion(
-    spec: pb.SemanticSpec, findings: Mapping[str, Finding], answered_by: str = ""
-) -> pb.SemanticPacket:
+def opinion(spec: SemanticSpec, findings: Mapping[str, Finding], answered_by: str = "") -> SemanticPacket:
     asked = [criterion.id for criterion in spec.criteria]
     if set(findings) != set(asked) or any(each.met is None for each in findings.values()):
         raise NoOpinion("error", f"its answer must decide these criteria and no others: {', '.join(asked)}")
-    packet = pb.SemanticPacket(status="ok", answered_by=answered_by)
+    packet = SemanticPacket(status="ok", answered_by=answered_by)
     for name in asked:
         packet.criteria.add(id=name, met=bool(findings[name].met), note=findings[name].note)
     packet.share_met = sum(each.met for each in packet.criteria) / len(asked)
     return packet
 
 
-def keep(
-    run: RunFolder, judgment: pb.Judgment, context: pb.SemanticContext, packet: pb.SemanticPacket
-) -> None:
+def save_packet(run: RunFolder, judgment: Judgment, context: SemanticContext, packet: SemanticPacket) -> None:
     """Both files, or neither."""
     packet.judgment_id, packet.context_digest = judgment.id, digest_of(context)
     if run.manifest.spec.scorer.HasField("semantic"):
@@ -81,3 +77,19 @@ def keep(
         (draft / CONTEXT_FILE).write_bytes(record_to_json(context))
         (draft / PACKET_FILE).write_bytes(record_to_json(packet))
         draft.rename(folder)
+
+
+def _plain(text: str) -> str:
+    return " ".join(text.casefold().split())
+
+
+def heuristic_opinion(context: SemanticContext) -> SemanticPacket:
+    """A criterion is met if the answer has one of its phrases."""
+    answer, findings = _plain(" ".join(each.text for each in context.files)), {}
+    for criterion in context.spec.criteria:
+        if not criterion.mentions:
+            raise NoOpinion("unsupported", f"the heuristic needs `mentions`, and {criterion.id} has none")
+        found = next((each for each in criterion.mentions if _plain(each) in answer), None)
+        note = f'It mentions "{found}".' if found else "It has none of the phrases."
+        findings[criterion.id] = Finding(met=found is not None, note=note)
+    return opinion(context.spec, findings)

@@ -19,8 +19,8 @@ from counterfoil.runner.launchers.process import SANDBOX, Launcher, LaunchSpec, 
 from counterfoil.runner.sandbox.hidden import HiddenPaths
 from counterfoil.runner.sandbox.view import AgentNeeds, build_view
 from counterfoil.runner.snapshots import remove
-from counterfoil.v1 import judge_pb2 as pb
 from counterfoil.v1 import run_pb2
+from counterfoil.v1.judge_pb2 import Judgment, SemanticContext, SemanticPacket
 from counterfoil.v1.ledger_pb2 import SESSION_KIND_SHADOW
 from counterfoil.v1.review_pb2 import Question
 from counterfoil.v1.runner_pb2 import TurnOrder
@@ -33,16 +33,14 @@ _TIMEOUTS = (run_pb2.ENDING_AGENT_EXECUTION_TIMEOUT, run_pb2.ENDING_ACP_BOOTSTRA
 
 
 @dataclass(frozen=True)
-class Provider:
+class SemanticProvider:
     connection: Connection
     project: Project
     manifest: run_pb2.Manifest
     binding_id: str
     entry: SemanticJudge
 
-    async def ask(
-        self, judgment: pb.Judgment, context: pb.SemanticContext, session_id: str
-    ) -> pb.SemanticPacket:
+    async def ask(self, judgment: Judgment, context: SemanticContext, session_id: str) -> SemanticPacket:
         """Its session has no permit, so whatever an answer talks it into, it can buy nothing."""
         about = Question(
             run_id=judgment.run_id,
@@ -56,7 +54,7 @@ class Provider:
         with reviewers.session(about, session_id) as access:
             return await (self._ask_agent if self.entry.acp else self._ask_model)(context, access)
 
-    async def _ask_model(self, context: pb.SemanticContext, access: Access) -> pb.SemanticPacket:
+    async def _ask_model(self, context: SemanticContext, access: Access) -> SemanticPacket:
         entry = self.entry
         if entry.provider not in self.project.config.providers:
             raise NoOpinion("unsupported", f"there is no provider {entry.provider!r} under `providers`")
@@ -86,7 +84,7 @@ class Provider:
             build_view(needs, HiddenPaths(self.project.root, self.connection.home.root)), access, root
         )
 
-    async def _ask_agent(self, context: pb.SemanticContext, access: Access) -> pb.SemanticPacket:
+    async def _ask_agent(self, context: SemanticContext, access: Access) -> SemanticPacket:
         entry, project = self.entry, self.project.root.resolve()
         agent = Agent(acp=entry.acp, env=entry.env, mounts=entry.mounts)
         if not commands.is_runnable(agent.arguments, project):

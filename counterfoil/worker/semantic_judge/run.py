@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from copy import deepcopy
 
+from counterfoil.coroutines import run_coroutine
 from counterfoil.home import CONFIG_FILE
 from counterfoil.identity import random_id
 from counterfoil.project.load import Project
@@ -12,18 +13,18 @@ from counterfoil.reports.writer import write_reports
 from counterfoil.rpc.connection import Connection
 from counterfoil.rpc.errors import plain_errors
 from counterfoil.v1.judge_pb2 import Judgment, SemanticContext, SemanticPacket
-from counterfoil.worker.semantic_judge import heuristic, packets
+from counterfoil.worker.semantic_judge import packets
 from counterfoil.worker.semantic_judge.packets import NoOpinion
 from counterfoil.worker.semantic_judge.scorer import semantic_scorer
 
-_AT_ONCE = 4
+_CONCURRENCY = 4
 # After so many in a row the rest are not asked, so a dead provider delays a run of any size but little.
-MOST_FAILURES = 3
+MAX_FAILURES = 3
 
 _Ask = Callable[[Judgment, SemanticContext], Awaitable[SemanticPacket]]
 
 
-def _uncast(run: RunFolder) -> list[JudgedTrial]:
+def _unjudged(run: RunFolder) -> list[JudgedTrial]:
     return [trial for trial in run.trials if trial.judgment.HasField("semantic") and trial.shadow is None]
 
 
@@ -33,27 +34,27 @@ async def _packet(run: RunFolder, judgment: Judgment, context: SemanticContext, 
         packets.require_something_to_judge(judgment, context)
         if not scorer.HasField("semantic"):
             raise NoOpinion("missing", f"the run had no `semantic_judge` in {CONFIG_FILE}")
-        return (
-            heuristic.ask(context)
-            if scorer.semantic.provider == "heuristic"
-            else await ask(judgment, context)
-        )
+        if scorer.semantic.provider == "heuristic":
+            return packets.heuristic_opinion(context)
+        return await ask(judgment, context)
     except NoOpinion as failure:
         return failure.packet
 
 
-async def _cast(run: RunFolder, ask: _Ask) -> None:
-    left = iter(_uncast(run))
+async def _judge_all(run: RunFolder, ask: _Ask) -> None:
+    left = iter(_unjudged(run))
 
     async def work() -> None:
         for trial in left:
             context = packets.context_of(run, trial)
-            packets.keep(run, trial.judgment, context, await _packet(run, trial.judgment, context, ask))
+            packets.save_packet(
+                run, trial.judgment, context, await _packet(run, trial.judgment, context, ask)
+            )
 
-    await asyncio.gather(*(work() for _ in range(_AT_ONCE)))
+    await asyncio.gather(*(work() for _ in range(_CONCURRENCY)))
 
 
-class _Asker:
+class _ProviderCaller:
     def __init__(self, connection: Connection, project: Project, run: RunFolder, binding_id: str) -> None:
         self._connection, self._project, self._manifest = connection, project, run.manifest
         self._binding_id = binding_id
@@ -61,14 +62,14 @@ class _Asker:
 
     async def __call__(self, judgment: Judgment, context: SemanticContext) -> SemanticPacket:
         # The protocols' libraries take a second to import.
-        from counterfoil.worker.semantic_judge.providers import Provider
+        from counterfoil.worker.semantic_judge.providers import SemanticProvider
 
         entry, session_id = self._project.config.semantic_judge, random_id("ses")
         if entry is None or semantic_scorer(self._project) != self._manifest.spec.scorer.semantic:
             raise NoOpinion("missing", "`semantic_judge` is no longer as the run froze it")
-        if self._failures >= MOST_FAILURES:
-            raise NoOpinion("skipped", f"the provider had failed {MOST_FAILURES} times in a row")
-        provider = Provider(self._connection, self._project, self._manifest, self._binding_id, entry)
+        if self._failures >= MAX_FAILURES:
+            raise NoOpinion("skipped", f"the provider had failed {MAX_FAILURES} times in a row")
+        provider = SemanticProvider(self._connection, self._project, self._manifest, self._binding_id, entry)
         try:
             with plain_errors():
                 packet = await provider.ask(judgment, context, session_id)
@@ -81,11 +82,13 @@ class _Asker:
         return packet
 
 
-def cast_shadow(connection: Connection, project: Project, run: RunFolder, binding_id: str) -> RunFolder:
+def run_semantic_judge(
+    connection: Connection, project: Project, run: RunFolder, binding_id: str
+) -> RunFolder:
     """The run again, with its packets in its folder and its reports."""
-    if not _uncast(run):
+    if not _unjudged(run):
         return run
-    asyncio.run(_cast(run, _Asker(connection, project, run, binding_id)))
+    run_coroutine(_judge_all(run, _ProviderCaller(connection, project, run, binding_id)))
     shadowed = run.again()
     write_reports(shadowed)
     return shadowed
@@ -93,7 +96,7 @@ def cast_shadow(connection: Connection, project: Project, run: RunFolder, bindin
 
 def carry_over(earlier: RunFolder, run: RunFolder) -> RunFolder:
     """Judging again asks no provider. An opinion on the same context stands, and is blended anew."""
-    if not _uncast(run):
+    if not _unjudged(run):
         return run
     known = {trial.shadow.context_digest: trial.shadow for trial in earlier.trials if trial.shadow}
 
@@ -103,5 +106,5 @@ def carry_over(earlier: RunFolder, run: RunFolder) -> RunFolder:
             raise NoOpinion("skipped", "judging again calls no model, and none had an opinion on this before")
         return deepcopy(packet)
 
-    asyncio.run(_cast(run, recall))
+    run_coroutine(_judge_all(run, recall))
     return run.again()

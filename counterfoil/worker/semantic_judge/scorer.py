@@ -1,4 +1,4 @@
-"""Who casts a run's shadow, and with which words."""
+"""The semantic judge's prompt, and the identity that a run freezes for it."""
 
 import json
 

@@ -11,20 +11,16 @@ from pathlib import Path
 
 import uvicorn
 
-from counterfoil.api.ledger.lookups import lookups
-from counterfoil.connect import connect
+from counterfoil.api.client import Client
 from counterfoil.errors import CounterfoilError, InputError
-from counterfoil.guard.providers import Variables
-from counterfoil.home import Home
+from counterfoil.project.variables import Variables
 from counterfoil.reports.safe_text import printable_lines
 from counterfoil.serving.auth.console_tokens import new_token
 from counterfoil.serving.console_settings import ConsoleSettings
-from counterfoil_console.access import Door
+from counterfoil_console.access import Authenticator
 from counterfoil_console.app import make_app
 from counterfoil_console.files import FileCache
 from counterfoil_console.state import Console
-
-log = logging.getLogger(__name__)
 
 
 def _listen(settings: ConsoleSettings) -> socket.socket:
@@ -48,17 +44,20 @@ def _address(settings: ConsoleSettings, listener: socket.socket) -> str:
 
 def _serve(settings: ConsoleSettings) -> None:
     given = os.environ.get("COUNTERFOIL_TOKEN", "").strip()
-    token, variables = given or new_token(), Variables.read(settings.env_file)
+    token = given or new_token()
+    # A file that cannot be read is said now, and not at the first lookup.
+    Variables.read(settings.env_file)
     with ExitStack() as stack:
         listener = stack.enter_context(_listen(settings))
-        connection = stack.enter_context(connect(Home(settings.home), settings.server))
+        client = stack.enter_context(
+            Client(home=settings.home, server=settings.server, env_file=settings.env_file)
+        )
         scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="counterfoil-console-"))
         console = Console(
             settings=settings,
-            connection=connection,
-            door=Door(settings, token, listener.getsockname()[1]),
-            files=FileCache(connection.artifacts, Path(scratch)),
-            lookups=stack.enter_context(lookups(connection, variables, log.warning)),
+            client=client,
+            auth=Authenticator(settings, token, listener.getsockname()[1]),
+            files=FileCache(client.queries, Path(scratch)),
         )
         # No access log: the link that signs a person in has a token in it.
         config = uvicorn.Config(

@@ -11,13 +11,14 @@ from fastapi import Depends, Form, Request
 from fastapi.datastructures import URL
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
-from counterfoil.api.ledger.reconcile import Finding
 from counterfoil.errors import CounterfoilError
+from counterfoil.reports.ledger_rows import Row
 from counterfoil.serving.auth.console_tokens import Holder, Role, Tokens, mark_of
 from counterfoil.serving.console_settings import ConsoleSettings, is_loopback
+from counterfoil.worker.listener import Listener
 
 SESSION_SECONDS = 12 * 3600
-_MOST_SESSIONS = 10_000
+_MAX_SESSIONS = 10_000
 
 READERS = (Role.VIEWER, Role.OPERATOR)
 REVIEWERS = (Role.REVIEWER, Role.OPERATOR)
@@ -32,37 +33,47 @@ class Forbidden(CounterfoilError):
 
 
 @dataclass
-class Session:
+class BrowserSession:
     # Of the token that opened it, which is looked up again at each request.
-    mark: str
+    token_digest: str
     csrf: str = field(default_factory=secrets.token_urlsafe)
     ends: float = field(default_factory=lambda: time.time() + SESSION_SECONDS)
     # What the next page is to say, each with its tone.
     notices: list[tuple[str, str]] = field(default_factory=list)
     # The latest search of a provider's task list.
-    finding: Finding | None = None
+    finding: Row | None = None
 
 
 @dataclass(frozen=True)
-class Visitor:
+class User:
     name: str
     role: Role
-    session: Session
+    session: BrowserSession
 
-    def tell(self, text: str, tone: str = "pass") -> None:
+    def notify(self, text: str, tone: str = "pass") -> None:
         self.session.notices.append((text, tone))
 
 
-class Door:
+class NoticeListener(Listener):
+    """Shows a call's warnings to the person who made it, on their next page."""
+
+    def __init__(self, user: User) -> None:
+        self._user = user
+
+    def on_warning(self, text: str) -> None:
+        self._user.notify(text, "invalid")
+
+
+class Authenticator:
     def __init__(self, settings: ConsoleSettings, own_token: str, port: int) -> None:
         self._own = {mark_of(own_token): Holder(name=settings.operator, role=Role.OPERATOR)}
         self._tokens = Tokens(settings.tokens)
         self._public = urlsplit(settings.public_url or "")
-        self._sessions: dict[str, Session] = {}
+        self._sessions: dict[str, BrowserSession] = {}
         # Browsers share a host's cookies among its ports.
         self.cookie = f"counterfoil_{port}"
 
-    def answers_to(self, host: str) -> bool:
+    def allows_host(self, host: str) -> bool:
         """A page of another site can point its own name at this machine, but cannot change that name."""
         try:
             name = urlsplit(f"//{host}").hostname or ""
@@ -82,13 +93,13 @@ class Door:
             url.hostname == self._public.hostname or url.scheme == "https"
         )
 
-    def _holder(self, mark: str) -> Holder | None:
-        return self._own.get(mark) or self._tokens.holder(mark)
+    def _holder(self, token_digest: str) -> Holder | None:
+        return self._own.get(token_digest) or self._tokens.holder(token_digest)
 
     def sign_in(self, token: str) -> str:
         """The value of the new session's cookie."""
         session, key = self.by_token(token).session, secrets.token_urlsafe()
-        if len(self._sessions) >= _MOST_SESSIONS:
+        if len(self._sessions) >= _MAX_SESSIONS:
             self.sign_out(next(iter(self._sessions)))
         self._sessions[key] = session
         return key
@@ -96,24 +107,28 @@ class Door:
     def sign_out(self, key: str) -> None:
         self._sessions.pop(key, None)
 
-    def by_token(self, token: str) -> Visitor:
-        mark = mark_of(token.strip())
-        if (holder := self._holder(mark)) is None:
+    def by_token(self, token: str) -> User:
+        token_digest = mark_of(token.strip())
+        if (holder := self._holder(token_digest)) is None:
             raise NotSignedIn(
                 "That token is not known here. It may have been revoked, or be from an earlier start."
             )
-        return Visitor(holder.name, holder.role, Session(mark))
+        return User(holder.name, holder.role, BrowserSession(token_digest))
 
-    def by_cookie(self, key: str) -> Visitor:
+    def by_cookie(self, key: str) -> User:
         session = self._sessions.get(key)
-        if session is None or session.ends < time.time() or (holder := self._holder(session.mark)) is None:
+        if (
+            session is None
+            or session.ends < time.time()
+            or (holder := self._holder(session.token_digest)) is None
+        ):
             raise NotSignedIn("Your session has ended. Sign in again." if key else "")
-        return Visitor(holder.name, holder.role, session)
+        return User(holder.name, holder.role, session)
 
 
-def door_of(request: Request) -> Door:
-    door: Door = request.app.state.console.door
-    return door
+def authenticator_of(request: Request) -> Authenticator:
+    auth: Authenticator = request.app.state.console.auth
+    return auth
 
 
 Bearer = Annotated[
@@ -124,44 +139,46 @@ Bearer = Annotated[
 ]
 
 
-def _bearing(request: Request, bearer: Bearer) -> Visitor:
+def _user_by_token(request: Request, bearer: Bearer) -> User:
     """The API takes no cookie, so no other site can call it in a person's name."""
     if bearer is None:
         raise NotSignedIn("Send a token, in the header `Authorization: Bearer TOKEN`.")
-    return door_of(request).by_token(bearer.credentials)
+    return authenticator_of(request).by_token(bearer.credentials)
 
 
-def _browsing(request: Request, bearer: Bearer) -> Visitor:
-    door = door_of(request)
-    visitor = (
-        door.by_token(bearer.credentials) if bearer else door.by_cookie(request.cookies.get(door.cookie, ""))
+def _user_by_cookie_or_token(request: Request, bearer: Bearer) -> User:
+    auth = authenticator_of(request)
+    user = (
+        auth.by_token(bearer.credentials) if bearer else auth.by_cookie(request.cookies.get(auth.cookie, ""))
     )
-    request.state.visitor = visitor
-    return visitor
+    request.state.user = user
+    return user
 
 
-def _posting(visitor: Annotated[Visitor, Depends(_browsing)], csrf: Annotated[str, Form()] = "") -> Visitor:
-    if not secrets.compare_digest(mark_of(csrf), mark_of(visitor.session.csrf)):
+def _user_with_csrf(
+    user: Annotated[User, Depends(_user_by_cookie_or_token)], csrf: Annotated[str, Form()] = ""
+) -> User:
+    if not secrets.compare_digest(mark_of(csrf), mark_of(user.session.csrf)):
         raise Forbidden("That form is not from this session. Load the page again.")
-    return visitor
+    return user
 
 
-def _as(identify: Callable[..., Visitor], *roles: Role) -> object:
-    async def admitted(visitor: Annotated[Visitor, Depends(identify)]) -> Visitor:
-        if visitor.role not in roles:
+def _requiring(identify: Callable[..., User], *roles: Role) -> object:
+    async def admitted(user: Annotated[User, Depends(identify)]) -> User:
+        if user.role not in roles:
             needed = " or ".join(roles)
             raise Forbidden(
-                f"This needs the role {needed}, and {visitor.name}'s token has the role {visitor.role}."
+                f"This needs the role {needed}, and {user.name}'s token has the role {user.role}."
             )
-        return visitor
+        return user
 
     return Depends(admitted)
 
 
-Anyone = Annotated[Visitor, _as(_browsing, *Role)]
-AnyonePosting = Annotated[Visitor, _as(_posting, *Role)]
-Reader = Annotated[Visitor, _as(_browsing, *READERS)]
-ReviewerPosting = Annotated[Visitor, _as(_posting, *REVIEWERS)]
-OperatorPosting = Annotated[Visitor, _as(_posting, Role.OPERATOR)]
-ApiReader = Annotated[Visitor, _as(_bearing, *READERS)]
-ApiOperator = Annotated[Visitor, _as(_bearing, Role.OPERATOR)]
+Anyone = Annotated[User, _requiring(_user_by_cookie_or_token, *Role)]
+AnyonePosting = Annotated[User, _requiring(_user_with_csrf, *Role)]
+Viewer = Annotated[User, _requiring(_user_by_cookie_or_token, *READERS)]
+ReviewerPosting = Annotated[User, _requiring(_user_with_csrf, *REVIEWERS)]
+OperatorPosting = Annotated[User, _requiring(_user_with_csrf, Role.OPERATOR)]
+ApiReader = Annotated[User, _requiring(_user_by_token, *READERS)]
+ApiOperator = Annotated[User, _requiring(_user_by_token, Role.OPERATOR)]

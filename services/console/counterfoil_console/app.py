@@ -3,7 +3,6 @@
 import logging
 from importlib.metadata import version
 
-import grpc
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse, PlainTextResponse
@@ -12,18 +11,17 @@ from starlette.exceptions import HTTPException
 from starlette.middleware.base import RequestResponseEndpoint
 
 from counterfoil.errors import Conflict, CounterfoilError, InputError, NotFound
-from counterfoil.rpc.errors import error_of
-from counterfoil_console.access import Forbidden, NotSignedIn, door_of
+from counterfoil_console.access import Forbidden, NotSignedIn, authenticator_of
 from counterfoil_console.api import routes as api
-from counterfoil_console.pages import comparing, deciding, ledger, reviews, runs, signing_in, trial
-from counterfoil_console.rendering import environment_for, is_scripted, page
+from counterfoil_console.pages import compare, ledger, reviews, runs, sign_in, trial
+from counterfoil_console.rendering import environment_for, is_fetch, page
 from counterfoil_console.state import Console
 
 log = logging.getLogger(__name__)
 
-ROUTERS = [part.router for part in (api, signing_in, runs, trial, reviews, ledger, deciding, comparing)]
-MOST_UPLOAD_BYTES = 32 << 20
-_MOST_BODY_BYTES = 1 << 20
+ROUTERS = [part.router for part in (api, sign_in, runs, trial, reviews, ledger, compare)]
+MAX_UPLOAD_BYTES = 32 << 20
+_MAX_BODY_BYTES = 1 << 20
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; media-src 'self'; "
@@ -37,44 +35,47 @@ _HEADERS = {
 _STATUSES = {NotSignedIn: 401, Forbidden: 403, NotFound: 404, Conflict: 409, InputError: 400}
 
 
-def _trouble(request: Request, status: int, message: str) -> Response:
+def _error_response(request: Request, status: int, message: str) -> Response:
     headers = {"WWW-Authenticate": "Bearer"} if status == 401 else None
-    if request.url.path.startswith("/api/") or is_scripted(request):
+    if request.url.path.startswith("/api/") or is_fetch(request):
         return JSONResponse({"detail": message}, status, headers)
     if status == 401:
-        return signing_in.form(request, message)
-    return page(request, "trouble.html", status=status, code=status, message=message)
+        return sign_in.form(request, message)
+    return page(request, "error.html", status=status, code=status, message=message)
 
 
 def _explain(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
-        return _trouble(
+        return _error_response(
             request, error.status_code, "There is no such page." if error.status_code == 404 else error.detail
         )
     if isinstance(error, RequestValidationError):
         faults = (
             f"{'.'.join(map(str, each['loc'][1:])) or 'body'}: {each['msg']}" for each in error.errors()[:10]
         )
-        return _trouble(request, 422, "; ".join(faults))
-    error = error_of(error) if isinstance(error, grpc.RpcError) else error
+        return _error_response(request, 422, "; ".join(faults))
     status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 503)
-    return _trouble(request, status, str(error))
+    return _error_response(request, status, str(error))
 
 
 def _refusal(request: Request) -> Response | None:
-    door, host, origin = door_of(request), request.headers.get("host", ""), request.headers.get("origin")
+    auth, host, origin = (
+        authenticator_of(request),
+        request.headers.get("host", ""),
+        request.headers.get("origin"),
+    )
     # A probe calls by the machine's address, and learns nothing.
-    if not door.answers_to(host) and request.url.path != "/healthz":
+    if not auth.allows_host(host) and request.url.path != "/healthz":
         return PlainTextResponse("The console does not answer to this name. Give it with --public-url.", 400)
     if request.method in ("GET", "HEAD"):
         return None
-    if origin is not None and not door.is_own_origin(origin, host):
-        return _trouble(request, 403, "That request came from another site.")
+    if origin is not None and not auth.is_own_origin(origin, host):
+        return _error_response(request, 403, "That request came from another site.")
     if "transfer-encoding" in request.headers:
-        return _trouble(request, 411, "Send the body with a Content-Length.")
-    most = MOST_UPLOAD_BYTES if request.url.path.endswith("/resolve") else _MOST_BODY_BYTES
+        return _error_response(request, 411, "Send the body with a Content-Length.")
+    most = MAX_UPLOAD_BYTES if request.url.path.endswith("/resolve") else _MAX_BODY_BYTES
     if int(request.headers.get("content-length", 0)) > most:
-        return _trouble(request, 413, f"That is more than {most >> 20} MiB, so nothing was changed.")
+        return _error_response(request, 413, f"That is more than {most >> 20} MiB, so nothing was changed.")
     return None
 
 
@@ -83,7 +84,9 @@ async def _checked(request: Request, call_next: RequestResponseEndpoint) -> Resp
         response = _refusal(request) or await call_next(request)
     except Exception:
         log.exception("%s %r failed", request.method, request.url.path)
-        response = _trouble(request, 500, "The console met a fault of its own. Its log has the details.")
+        response = _error_response(
+            request, 500, "The console met a fault of its own. Its log has the details."
+        )
     for name, value in _HEADERS.items():
         response.headers.setdefault(name, value)
     return response
@@ -96,7 +99,7 @@ def make_app(console: Console) -> FastAPI:
     )
     app.state.console, app.state.templates = console, environment_for(console)
     app.middleware("http")(_checked)
-    for kind in (CounterfoilError, grpc.RpcError, HTTPException, RequestValidationError):
+    for kind in (CounterfoilError, HTTPException, RequestValidationError):
         app.add_exception_handler(kind, _explain)
     for router in ROUTERS:
         app.include_router(router, include_in_schema=router is api.router)

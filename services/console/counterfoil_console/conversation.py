@@ -1,4 +1,4 @@
-"""What an agent said and did in one turn, read from that turn's logs. All of it is untrusted."""
+"""What an agent said and did in one turn, read from its logs for a person. All of it is untrusted."""
 
 import json
 from dataclasses import dataclass, field
@@ -7,10 +7,9 @@ from typing import Any, Literal
 
 from counterfoil.v1.run_pb2 import Turn
 from counterfoil_console.files import FileCache
-from counterfoil_console.json_text import laid_out
 
-_MOST_BYTES = 256 << 10
-_MOST_LINES = 100
+_MAX_BYTES = 256 << 10
+_MAX_LINES = 100
 _STREAMS: dict[str, Literal["agent", "thought"]] = {
     "agent_message_chunk": "agent",
     "agent_thought_chunk": "thought",
@@ -18,7 +17,7 @@ _STREAMS: dict[str, Literal["agent", "thought"]] = {
 
 
 @dataclass
-class Line:
+class Message:
     kind: Literal["prompt", "agent", "thought", "tool", "stderr"]
     # Since the turn began. None where the log has no times.
     seconds: float | None
@@ -30,7 +29,7 @@ class Line:
 
 @dataclass(frozen=True)
 class Conversation:
-    lines: list[Line]
+    lines: list[Message]
     # False when its logs go on.
     whole: bool
 
@@ -41,8 +40,8 @@ def _part(value: object, *names: str) -> Any:
     return value
 
 
-def _spelled(value: object) -> str:
-    return value if isinstance(value, str) else laid_out(value)
+def _as_text(value: object) -> str:
+    return value if isinstance(value, str) else format_json(value)
 
 
 def _texts(blocks: object) -> str:
@@ -53,21 +52,21 @@ def _texts(blocks: object) -> str:
     return "\n".join(text for text in found if isinstance(text, str))
 
 
-def _follow_tool(line: Line, update: dict[str, Any]) -> None:
+def _follow_tool(line: Message, update: dict[str, Any]) -> None:
     line.text, line.status = (
-        _spelled(update.get("title") or line.text),
-        _spelled(update.get("status") or line.status),
+        _as_text(update.get("title") or line.text),
+        _as_text(update.get("status") or line.status),
     )
     if update.get("rawInput"):
-        line.details["Input"] = _spelled(update["rawInput"])
+        line.details["Input"] = _as_text(update["rawInput"])
     if output := _texts(update.get("content")) or update.get("rawOutput"):
-        line.details["Output"] = _spelled(output)
+        line.details["Output"] = _as_text(output)
 
 
-def lines_of_events(log: str) -> list[Line]:
+def lines_of_events(log: str) -> list[Message]:
     """Of an ACP turn. A tool call and its updates make one line."""
-    lines: list[Line] = []
-    tools: dict[str, Line] = {}
+    lines: list[Message] = []
+    tools: dict[str, Message] = {}
     for text in log.split("\n"):
         try:
             event = json.loads(text)
@@ -78,13 +77,13 @@ def lines_of_events(log: str) -> list[Line]:
         kind = str(_part(update, "sessionUpdate"))
         if _part(event, "from") == "host":
             if _part(event, "message", "method") == "session/prompt":
-                lines.append(Line("prompt", seconds, _texts(_part(event, "message", "params", "prompt"))))
+                lines.append(Message("prompt", seconds, _texts(_part(event, "message", "params", "prompt"))))
         elif kind in _STREAMS:
-            lines.append(Line(_STREAMS[kind], seconds, _texts([update])))
+            lines.append(Message(_STREAMS[kind], seconds, _texts([update])))
         elif kind in ("tool_call", "tool_call_update"):
             key = str(update.get("toolCallId"))
             if key not in tools:
-                tools[key] = Line("tool", seconds, "A tool")
+                tools[key] = Message("tool", seconds, "A tool")
                 lines.append(tools[key])
             _follow_tool(tools[key], update)
     return lines
@@ -93,10 +92,26 @@ def lines_of_events(log: str) -> list[Line]:
 def conversation_of(files: FileCache, turn: Turn) -> Conversation:
     logs = {PurePosixPath(ref.relative_path).name: ref.digest for ref in turn.files if ref.size}
     if "events.jsonl" in logs:
-        log, whole = files.beginning(logs["events.jsonl"], _MOST_BYTES)
+        log, whole = files.beginning(logs["events.jsonl"], _MAX_BYTES)
         lines = lines_of_events(log)
-        return Conversation(lines[:_MOST_LINES], whole and len(lines) <= _MOST_LINES)
+        return Conversation(lines[:_MAX_LINES], whole and len(lines) <= _MAX_LINES)
     kinds: dict[str, Literal["agent", "stderr"]] = {"stdout.txt": "agent", "stderr.txt": "stderr"}
     read = {name: files.beginning(logs[name], 3000) for name in kinds if name in logs}
-    lines = [Line(kinds[name], None, text.strip()) for name, (text, _) in read.items()]
+    lines = [Message(kinds[name], None, text.strip()) for name, (text, _) in read.items()]
     return Conversation(lines, all(whole for _, whole in read.values()))
+
+
+_MAX_LEVELS = 12
+
+
+def _is_shallow(value: object) -> bool:
+    level = [value]
+    for _ in range(_MAX_LEVELS):
+        nests = (each for each in level if isinstance(each, dict | list))
+        level = [inner for each in nests for inner in (each.values() if isinstance(each, dict) else each)]
+    return not level
+
+
+def format_json(value: object) -> str:
+    """What is deeply nested stays on one line: indenting would multiply its size by its depth."""
+    return json.dumps(value, indent=2 if _is_shallow(value) else None, ensure_ascii=False)

@@ -8,15 +8,15 @@ from urllib.parse import quote
 
 from fastapi.responses import FileResponse
 
-from counterfoil.artifacts.remote import RemoteArtifacts
+from counterfoil.api.queries import Queries
 from counterfoil.errors import NotFound
 from counterfoil.identity import DIGEST_PATTERN, random_id, short
 from counterfoil.reports.render.html import ShownFile, display_kind
 from counterfoil.v1.artifacts_pb2 import ArtifactRef
 
-_MOST_CACHED_BYTES = 1 << 30
+_MAX_CACHED_BYTES = 1 << 30
 # These stay whatever their size, since a response may be about to open one.
-_LEAST_CACHED_FILES = 16
+_MIN_CACHED_FILES = 16
 _TYPES = {
     ".webp": "image/webp",
     ".avif": "image/avif",
@@ -25,7 +25,7 @@ _TYPES = {
     ".flac": "audio/flac",
 }
 # Even a file that is opened in a tab of its own has no origin there, and no scripts.
-_INERT = "sandbox; default-src 'none'; style-src 'unsafe-inline'; frame-ancestors 'none'"
+_SANDBOX_POLICY = "sandbox; default-src 'none'; style-src 'unsafe-inline'; frame-ancestors 'none'"
 
 
 def shown(ref: ArtifactRef, under: str = "/files") -> ShownFile:
@@ -35,7 +35,7 @@ def shown(ref: ArtifactRef, under: str = "/files") -> ShownFile:
     )
 
 
-def inert(path: Path, name: str) -> FileResponse:
+def untrusted_file(path: Path, name: str) -> FileResponse:
     """The type comes from a short list of names, never from the bytes or from whoever made them."""
     form, suffix = display_kind(name), PurePosixPath(name).suffix.lower()
     if form in ("image", "video", "audio"):
@@ -44,7 +44,7 @@ def inert(path: Path, name: str) -> FileResponse:
         media_type = "text/plain; charset=utf-8" if form == "text" else "application/octet-stream"
     return FileResponse(
         path,
-        headers={"Content-Security-Policy": _INERT, "Cache-Control": "private, max-age=3600"},
+        headers={"Content-Security-Policy": _SANDBOX_POLICY, "Cache-Control": "private, max-age=3600"},
         media_type=media_type,
         filename=name,
         content_disposition_type="attachment" if form == "other" else "inline",
@@ -54,13 +54,13 @@ def inert(path: Path, name: str) -> FileResponse:
 class FileCache:
     """Copies of stored files, so that a player can seek in a video that was fetched once."""
 
-    def __init__(self, artifacts: RemoteArtifacts, folder: Path) -> None:
-        self._artifacts, self._folder = artifacts, folder
+    def __init__(self, queries: Queries, folder: Path) -> None:
+        self._queries, self._folder = queries, folder
         self._sizes = OrderedDict[Path, int]()
         self._total = 0
         self._lock = threading.Lock()
 
-    def place_of(self, digest: str) -> Path:
+    def path_of(self, digest: str) -> Path:
         if not DIGEST_PATTERN.fullmatch(digest):
             raise NotFound("There is no such file.")
         place = self._folder / short(digest, 64)
@@ -70,7 +70,7 @@ class FileCache:
                 return place
         draft = self._folder / random_id("draft")
         try:
-            self._artifacts.write_out([ArtifactRef(relative_path=draft.name, digest=digest)], self._folder)
+            self._queries.save_file(digest, draft)
             with self._lock:
                 size = draft.replace(place).stat().st_size
                 self._total += size - self._sizes.get(place, 0)
@@ -81,14 +81,14 @@ class FileCache:
         return place
 
     def _make_room(self) -> None:
-        while len(self._sizes) > _LEAST_CACHED_FILES and self._total > _MOST_CACHED_BYTES:
+        while len(self._sizes) > _MIN_CACHED_FILES and self._total > _MAX_CACHED_BYTES:
             place, size = self._sizes.popitem(last=False)
             self._total -= size
             place.unlink()
 
     def beginning(self, digest: str, most_bytes: int) -> tuple[str, bool]:
         """As text, and whether that is all of it."""
-        with self.place_of(digest).open("rb") as file:
+        with self.path_of(digest).open("rb") as file:
             return file.read(most_bytes).decode(errors="replace"), not file.read(1)
 
     def excerpt(self, file: ShownFile) -> str:

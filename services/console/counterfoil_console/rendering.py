@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import partial
 from urllib.parse import quote, urlencode
 
-import grpc
 from fastapi import Request, Response
 from fastapi.responses import HTMLResponse, JSONResponse, RedirectResponse
 from google.protobuf.timestamp_pb2 import Timestamp
@@ -12,22 +11,21 @@ from jinja2 import Environment, PackageLoader
 from markupsafe import Markup, escape
 
 from counterfoil import clock
-from counterfoil.api.ledger.save import output_files
+from counterfoil.api.saved_files import output_files
+from counterfoil.errors import CounterfoilError
 from counterfoil.money import format_money
 from counterfoil.reports import formatting
 from counterfoil.reports.render.html import new_environment
 from counterfoil.reports.safe_text import pluralize, printable_lines
 from counterfoil.reports.views import status_word
 from counterfoil.serving.auth.console_tokens import Role
-from counterfoil.v1.ledger_pb2 import Filter, ListSubmissionsRequest, Page
 from counterfoil.v1.names import name_of
-from counterfoil.v1.purchase_pb2 import SUBMISSION_STATE_UNKNOWN, SubmissionState
-from counterfoil.v1.review_pb2 import ListReviewsRequest
-from counterfoil_console.access import Visitor
+from counterfoil.v1.purchase_pb2 import SubmissionState
+from counterfoil_console.access import User
 from counterfoil_console.files import shown
 from counterfoil_console.state import Console
 
-_MOST_COUNTED = 99
+_MAX_COUNTED = 99
 # A service that is down must not hold up the pages that do not need it.
 _BADGE_SECONDS = 2
 
@@ -61,31 +59,27 @@ def environment_for(console: Console) -> Environment:
     return environment
 
 
-def _badges(console: Console, visitor: Visitor) -> dict[str, str]:
+def _badges(console: Console, user: User) -> dict[str, str]:
     """How much waits for a person. A question mark where its service did not answer."""
-    connection = console.connection
-    reviews = ListReviewsRequest(only_needing_person=True, with_total=True, page=Page(size=1))
-    unknown = ListSubmissionsRequest(
-        filter=Filter(states=[SUBMISSION_STATE_UNKNOWN]), page=Page(size=_MOST_COUNTED + 1)
-    )
+    queries = console.queries
     counts: dict[str, Callable[[], int]] = {
-        "reviews": lambda: connection.review.ListReviews(reviews, timeout=_BADGE_SECONDS).total
+        "reviews": lambda: queries.waiting_reviews(1, timeout=_BADGE_SECONDS).total
     }
-    if visitor.role != Role.REVIEWER:
+    if user.role != Role.REVIEWER:
         counts["ledger"] = lambda: len(
-            connection.ledger.ListSubmissions(unknown, timeout=_BADGE_SECONDS).submissions
+            queries.submissions(_MAX_COUNTED + 1, state="UNKNOWN", timeout=_BADGE_SECONDS).submissions
         )
     badges = {}
     for name, count in counts.items():
         try:
             waiting = count()
-            badges[name] = f"{_MOST_COUNTED}+" if waiting > _MOST_COUNTED else str(waiting or "")
-        except grpc.RpcError:
+            badges[name] = f"{_MAX_COUNTED}+" if waiting > _MAX_COUNTED else str(waiting or "")
+        except CounterfoilError:
             badges[name] = "?"
     return badges
 
 
-def is_scripted(request: Request) -> bool:
+def is_fetch(request: Request) -> bool:
     """Whether the page's own script asks, and not the browser for a new page."""
     return request.headers.get("x-requested-with") == "console"
 
@@ -96,10 +90,10 @@ def fragment(request: Request, template: str, **values: object) -> HTMLResponse:
 
 
 def page(request: Request, template: str, *, status: int = 200, **values: object) -> HTMLResponse:
-    visitor: Visitor | None = getattr(request.state, "visitor", None)
+    user: User | None = getattr(request.state, "visitor", None)
     notices: list[tuple[str, str]] = []
-    if visitor and not is_scripted(request):
-        notices, visitor.session.notices = visitor.session.notices, []
+    if user and not is_fetch(request):
+        notices, user.session.notices = user.session.notices, []
 
     def with_query(**changes: object) -> str:
         query = {name: value for name, value in (dict(request.query_params) | changes).items() if value}
@@ -108,9 +102,9 @@ def page(request: Request, template: str, *, status: int = 200, **values: object
     response = fragment(
         request,
         template,
-        visitor=visitor,
+        user=user,
         notices=notices,
-        badges=_badges(request.app.state.console, visitor) if visitor and status == 200 else {},
+        badges=_badges(request.app.state.console, user) if user and status == 200 else {},
         query=request.query_params,
         with_query=with_query,
         **values,
@@ -119,6 +113,6 @@ def page(request: Request, template: str, *, status: int = 200, **values: object
     return response
 
 
-def go_to(request: Request, location: str) -> Response:
+def redirect(request: Request, location: str) -> Response:
     """After a form. A script is told where, so that it can show an error in place and lose nothing typed."""
-    return JSONResponse({"location": location}) if is_scripted(request) else RedirectResponse(location, 303)
+    return JSONResponse({"location": location}) if is_fetch(request) else RedirectResponse(location, 303)

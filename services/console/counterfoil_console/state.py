@@ -1,39 +1,37 @@
 """What the console's process has. It keeps no record of its own."""
 
-import threading
-from dataclasses import dataclass, field
-from functools import cached_property, lru_cache, partial
-from typing import TYPE_CHECKING, Annotated
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Annotated
 
 from fastapi import Depends, Request
 
-from counterfoil.api.ledger.lookups import Lookups
-from counterfoil.rpc.connection import Connection
+from counterfoil.api.client import Client
+from counterfoil.api.queries import Queries
 from counterfoil.serving.console_settings import ConsoleSettings
-from counterfoil_console.access import Door
+from counterfoil_console.access import Authenticator
 from counterfoil_console.files import FileCache
-from counterfoil_console.plans import Plan, read_plan
+from counterfoil_console.run_index import RunIndex, read_run_index
 
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-_PLANS_KEPT = 32
+_CACHED_INDEXES = 32
 
 
 @dataclass
 class Console:
     settings: ConsoleSettings
-    connection: Connection
-    door: Door
+    client: Client
+    auth: Authenticator
     files: FileCache
-    # Keys stay registered while the console runs, so a task that was found is watched to its end.
-    lookups: Lookups
-    looking_up: threading.Lock = field(default_factory=threading.Lock)
+
+    @property
+    def queries(self) -> Queries:
+        return self.client.queries
 
     @cached_property
-    def plan(self) -> "Callable[[str], Plan]":
+    def run_index(self) -> Callable[[str], RunIndex]:
         """By the digest of its manifest."""
-        return lru_cache(_PLANS_KEPT)(partial(read_plan, self.connection.artifacts))
+        return lru_cache(_CACHED_INDEXES)(lambda digest: read_run_index(self.queries.read_file(digest)))
 
 
 async def _console(request: Request) -> Console:

@@ -9,7 +9,7 @@ from fastapi.testclient import TestClient
 from counterfoil.errors import InputError
 from counterfoil.home import Home
 from counterfoil.serving.console_settings import ConsoleSettings
-from counterfoil_console.access import Door
+from counterfoil_console.access import Authenticator
 from counterfoil_console.app import ROUTERS, make_app
 from counterfoil_console.files import FileCache
 from tests.e2e.console.site import RUNS
@@ -125,11 +125,11 @@ def test_unsafe_settings_are_refused_before_anything_listens(tmp_path, changes, 
 def test_behind_a_proxy_it_answers_to_its_public_name(tmp_path):
     public = settings(tmp_path, public_url="https://evals.example.com/")
     public.check()
-    door = Door(public, "token", 7405)
-    assert door.answers_to("evals.example.com")
-    assert not door.answers_to("other.example.com")
-    assert door.is_own_origin("https://evals.example.com", "127.0.0.1:7405")
-    assert not door.is_own_origin("https://other.example.com", "evals.example.com")
+    auth = Authenticator(public, "token", 7405)
+    assert auth.allows_host("evals.example.com")
+    assert not auth.allows_host("other.example.com")
+    assert auth.is_own_origin("https://evals.example.com", "127.0.0.1:7405")
+    assert not auth.is_own_origin("https://other.example.com", "evals.example.com")
 
 
 @pytest.mark.parametrize(
@@ -144,7 +144,9 @@ def test_behind_a_proxy_it_answers_to_its_public_name(tmp_path):
 )
 def test_behind_a_proxy_the_cookie_is_for_https_alone(tmp_path, public_url, called, secure):
     public = settings(tmp_path, public_url=public_url)
-    console = SimpleNamespace(settings=public, door=Door(public, "token", 7405), files=FileCache(None, None))
+    console = SimpleNamespace(
+        settings=public, auth=Authenticator(public, "token", 7405), files=FileCache(None, None)
+    )
     client = TestClient(make_app(console), called, follow_redirects=False)
     response = client.post(
         "/sign-in", data={"token": "token"}, headers={"Origin": "https://evals.example.com"}

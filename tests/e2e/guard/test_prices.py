@@ -3,7 +3,7 @@
 import pytest
 
 from counterfoil.errors import InputError
-from counterfoil.guard.prices import parse_price
+from counterfoil.guard.providers import parse_price
 from tests.e2e.guard.project import curl, fresh, report_of
 from tests.e2e.guard.test_spending import codes
 from tests.support.provider_requests import Server

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from counterfoil.formats.truth import Truth
 from counterfoil.identity import digest_of_bytes
-from counterfoil.project.binding import bound
+from counterfoil.project.binding import bind_providers
 from counterfoil.project.load import Project as LoadedProject
-from counterfoil.worker.readiness import check_readiness
+from counterfoil.worker.readiness.run_checks import check_readiness
 from tests.support.footage import encoded, film, scene
 from tests.support.model_servers import Loopback
 from tests.support.projects import Project
@@ -101,7 +101,7 @@ class ReadinessProject(Project):
     def survey(self, cases=CASES, mode="agent_native", **options):
         """The checks of a run that is not started."""
         project = LoadedProject.at(self.root)
-        with bound(
+        with bind_providers(
             self.connection, project.providers, project.providers.read_keys(self.env), print
         ) as binding:
             chosen = {"agent_ids": list(project.config.agents), "case_ids": cases, "mode": mode}

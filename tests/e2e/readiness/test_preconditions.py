@@ -11,7 +11,7 @@ from counterfoil.errors import Unavailable
 from counterfoil.identity import digest_of_bytes
 from counterfoil.runner.launchers.process import LaunchSpec, launch_process
 from counterfoil.worker.readiness import inputs
-from counterfoil.worker.readiness.checks import READY, Check, Result
+from counterfoil.worker.readiness.checks import READY, CheckResult, PlannedCheck
 from tests.e2e.readiness.project import CASES, FACE, TRUTH, not_ready, truth_pack
 from tests.support.footage import film, scene
 
@@ -294,12 +294,14 @@ def test_a_golden_file_is_checked_when_it_is_used(project):
 def test_a_check_that_raises_does_not_hang_one_that_is_starting_a_program(project, monkeypatch):
     async def start():
         async with launch_process(LaunchSpec(["true"], project.root, {})):
-            return Result(READY, "It starts.")
+            return CheckResult(READY, "It starts.")
 
     async def break_off():
         raise Unavailable("The submitter has gone.")
 
-    checks = [Check("inputs", each.__name__, "fixture", ["free"], each, None) for each in (break_off, start)]
+    checks = [
+        PlannedCheck("inputs", each.__name__, "fixture", ["free"], each, None) for each in (break_off, start)
+    ]
     monkeypatch.setattr(inputs, "plan", lambda _: checks)
     project.configure(isolation="keys_only")
     with pytest.raises(Unavailable, match="has gone"):

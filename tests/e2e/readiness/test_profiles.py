@@ -10,7 +10,7 @@ from counterfoil.providers.profile import builtin_profiles
 from counterfoil.suites.registry import load_registry
 from counterfoil.v1.run_pb2 import Participant, Readiness, ReadinessCheck, RunSpec
 from counterfoil.worker.readiness import rehearsal
-from counterfoil.worker.readiness.canary_requests import canary_request
+from counterfoil.worker.readiness.interception import canary_request
 from counterfoil_dispatcher.planning.profiles import canonical_profile, host_isolation, require_profile
 from tests.e2e.readiness.project import not_ready
 
@@ -92,9 +92,9 @@ def test_a_canary_can_be_made_for_each_provider_that_sells(name):
 
 def test_a_cap_that_does_not_hold_blocks_the_cases_that_buy(project, monkeypatch):
     # With money for one more than the rehearsal allows for, the real ledger lets one too many through.
-    terms = rehearsal.guard_job.Terms
+    terms = rehearsal.JobOptions
     monkeypatch.setattr(
-        rehearsal.guard_job, "Terms", lambda name, budget, *rest: terms(name, budget + 40_000, *rest)
+        rehearsal, "JobOptions", lambda name, budget, *rest: terms(name, budget + 40_000, *rest)
     )
     checks = project.survey(["image", "free"], thorough=True, since=clock.now())
     assert not_ready(checks) == [("journal", "harness", ["image"])]

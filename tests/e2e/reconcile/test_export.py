@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from counterfoil.api.ledger.export import write_csv
+from counterfoil.reports.export import write_csv
 from counterfoil.v1 import ledger_pb2 as book
 from counterfoil.v1.purchase_pb2 import TokenUsage
 from tests.support.reconciling import buy

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from counterfoil.cli.options import Target
+from counterfoil.connect import Target
 from counterfoil.project.load import Project
 from counterfoil.reports.folder import read_run
 from counterfoil.reports.verify import inspect_run
@@ -17,8 +17,9 @@ from counterfoil.rpc.ledger import model_calls, refusals
 from counterfoil.v1.judge_pb2 import VERDICT_FAIL, VERDICT_PASS
 from counterfoil.v1.ledger_pb2 import Filter
 from counterfoil.v1.purchase_pb2 import REFUSAL_REASON_NO_PERMIT
-from counterfoil.worker.execute import attached
-from counterfoil.worker.semantic_judge.run import cast_shadow
+from counterfoil.worker.execute import register_keys
+from counterfoil.worker.listener import Listener
+from counterfoil.worker.semantic_judge.run import run_semantic_judge
 from counterfoil.worker.semantic_judge.scorer import semantic_scorer
 from tests.support import cli
 from tests.support.model_servers import MODEL_KEY, Loopback
@@ -122,7 +123,7 @@ def run(counterfoil):
 
 @pytest.fixture(scope="module")
 def connection(shared_home):
-    with Target(shared_home, None).connect() as connected:
+    with Target.find(shared_home).connect() as connected:
         yield connected
 
 
@@ -145,8 +146,8 @@ def shadowed(run, root, connection, tmp_path, monkeypatch):
             twin.judgment.CopyFrom(copy.trials[0].judgment)
             twin.judgment.id = f"jdg_{number}"
             copy.trials.append(twin)
-        with attached(connection, project, "why", print) as binding:
-            found = cast_shadow(connection, project, copy, binding.id)
+        with register_keys(connection, project, "why", Listener()) as binding:
+            found = run_semantic_judge(connection, project, copy, binding.id)
         assert found.judgments == run.judgments
         assert times > 1 or not inspect_run(found.path).problems
         return [trial.shadow for trial in found.trials]

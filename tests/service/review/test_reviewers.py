@@ -8,8 +8,8 @@ import pytest
 from counterfoil.errors import CounterfoilError, InputError
 from counterfoil.formats.config import parse_config
 from counterfoil.formats.reviewers import Reviewer
+from counterfoil.worker.reviewers.answers import ReviewerFailed
 from counterfoil.worker.reviewers.command import CommandReviewers
-from counterfoil.worker.reviewers.findings import ReviewerFailed
 from counterfoil.worker.reviewers.model import read_reply
 from counterfoil.worker.reviewers.prompt import prompt_for
 from tests.service.review.client import program

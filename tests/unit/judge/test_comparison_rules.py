@@ -3,12 +3,13 @@ from types import SimpleNamespace
 import pytest
 
 from counterfoil.errors import InputError
-from counterfoil.reports.gate import Policy, counts_as, decide
+from counterfoil.reports.gate import GatePolicy, counts_as, decide
 from counterfoil.reports.headline import comparison_status, promotion_blockers
 from counterfoil.v1 import comparison_pb2 as pb
 from counterfoil.v1 import judge_pb2, run_pb2
 from counterfoil.v1.ledger_pb2 import Decision
-from counterfoil.worker.gate.settle import GateRequest
+from counterfoil.worker.gate.settle import requested_policy
+from counterfoil.worker.options import SuiteOptions, read_options
 from counterfoil_judge.comparison.compare import compare
 
 VERDICTS = {"p": judge_pb2.VERDICT_PASS, "f": judge_pb2.VERDICT_FAIL, "i": judge_pb2.VERDICT_INVALID}
@@ -193,7 +194,7 @@ def test_after_a_withdrawal_or_a_lift_the_comparable_part_is_shown():
     ids=lambda value: f"{len(value.split())}{value[0]}" if " " in str(value) else value,
 )
 def test_a_margin_is_decided_by_the_bounds_and_only_with_enough_cases(old, new, margin, outcome):
-    assert decide(Policy(margin=margin), folder("p"), between(old, new)).outcome == outcome
+    assert decide(GatePolicy(margin=margin), folder("p"), between(old, new)).outcome == outcome
 
 
 @pytest.mark.parametrize(
@@ -208,27 +209,27 @@ def test_a_margin_is_decided_by_the_bounds_and_only_with_enough_cases(old, new, 
     ],
 )
 def test_a_least_pass_rate_keeps_invalid_trials_in_the_denominator(letters, least, outcome):
-    assert decide(Policy(min_pass_rate=least), folder(letters), None).outcome == outcome
+    assert decide(GatePolicy(min_pass_rate=least), folder(letters), None).outcome == outcome
 
 
 def test_inconclusive_counts_as_was_chosen_but_nothing_answers_for_a_reviewer():
     chosen = [
-        counts_as(decide(Policy(inconclusive=each), folder("i"), None)) for each in (None, "pass", "fail")
+        counts_as(decide(GatePolicy(inconclusive=each), folder("i"), None)) for each in (None, "pass", "fail")
     ]
     assert chosen == ["inconclusive", "pass", "fail"]
-    lenient = Policy(inconclusive="pass")
+    lenient = GatePolicy(inconclusive="pass")
     assert counts_as(decide(lenient, folder("f"), None)) == "fail"
     assert counts_as(decide(lenient, folder("i", awaited_review_ids=["rev_1"]), None)) == "inconclusive"
 
 
 def test_a_pass_on_a_golden_input_passes_no_gate():
-    assert decide(Policy(), folder("p", isolated_step=True), None).outcome == "inconclusive"
+    assert decide(GatePolicy(), folder("p", isolated_step=True), None).outcome == "inconclusive"
 
 
 @pytest.mark.parametrize("asked", [{"min_pass_rate": 90}, {"min_pass_rate": float("nan")}, {"margin": 0.05}])
 def test_a_gate_that_makes_no_sense_is_refused(asked):
     with pytest.raises(InputError, match="--m"):
-        GateRequest(**asked).policy("manual")
+        requested_policy(read_options(SuiteOptions, asked))
 
 
 def test_only_a_scheduled_run_awaits_a_comparison():

@@ -5,7 +5,7 @@ import pytest
 from counterfoil.errors import InputError
 from counterfoil.identity import record_to_json
 from counterfoil.reports.folder import read_run
-from counterfoil.reports.gate import Policy, decide
+from counterfoil.reports.gate import GatePolicy, decide
 from counterfoil.reports.layout import REPORTS
 from counterfoil.reports.writer import write_reports
 from counterfoil.v1.comparison_pb2 import Gate
@@ -129,7 +129,7 @@ def test_only_a_run_of_what_was_left_may_lack_trials(tmp_path, kind):
 @pytest.fixture
 def gated(tmp_path):
     """One of its three agents passes, and all must."""
-    policy, sample = Policy(min_pass_rate=0.9), Sample(tmp_path, gate_policy="min_pass_rate=0.9")
+    policy, sample = GatePolicy(min_pass_rate=0.9), Sample(tmp_path, gate_policy="min_pass_rate=0.9")
     gate = decide(policy, read_run(sample.seal()), None)
     sample.write("gate.json", record_to_json(gate))
     write_reports(read_run(sample.root))

@@ -15,9 +15,9 @@ from rich.cells import cell_len
 from counterfoil.errors import InputError
 from counterfoil.reports.folder import read_run
 from counterfoil.reports.layout import REPORTS
+from counterfoil.reports.ledger_rows import refusal_row, submission_row
 from counterfoil.reports.render.markdown import MAX_BYTES, cell, markdown_report
 from counterfoil.reports.safe_text import printable
-from counterfoil.reports.submissions import refusal_json, submission_json
 from counterfoil.reports.views import summarize
 from counterfoil.reports.writer import write_reports
 from counterfoil.v1 import judge_pb2, purchase_pb2
@@ -66,14 +66,14 @@ def test_model_calls_are_counted_and_missing_usage_is_not_zero(sample):
 
 
 def test_a_ledger_row_has_null_for_what_is_not_known(sample):
-    image, video = map(submission_json, sample.bundles["unlucky", 1].submissions)
+    image, video = map(submission_row, sample.bundles["unlucky", 1].submissions)
     fields = ("state", "task_id", "hold", "held", "charge")
     assert [video[field] for field in fields] == ["UNKNOWN", None, "0.35", "0.35", None]
     assert [image[field] for field in fields] == ["SUCCEEDED", None, "0.04", "0.00", "0.04"]
     assert image["artifacts"] == [sample.bundles["unlucky", 1].trials[0].items[0].outputs[0].digest]
-    free = submission_json(purchase_pb2.Submission(charge_micros=0, outputs=[{"lost": "expired"}]))
+    free = submission_row(purchase_pb2.Submission(charge_micros=0, outputs=[{"lost": "expired"}]))
     assert (free["charge"], free["artifacts"]) == ("0.00", [])
-    refusal = refusal_json(sample.bundles["reckless", 1].refusals[0])
+    refusal = refusal_row(sample.bundles["reckless", 1].refusals[0])
     assert (refusal["reason"], refusal["missing"]) == ("no_permit", None)
 
 

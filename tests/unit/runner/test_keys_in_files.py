@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from counterfoil.api.ledger.resolve import store_evidence
+from counterfoil.api.resolve import store_evidence
 from counterfoil.errors import InputError
 from counterfoil.project.evaluation import load_evaluation
 from counterfoil.project.load import Project

@@ -6,25 +6,25 @@ from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Header, Query, Response
 
-from counterfoil.api.tallies import bring_up_to_date
+from counterfoil.api.runs import Runs
 from counterfoil.errors import InputError
 from counterfoil.reports import formatting, layout, views
 from counterfoil.reports.folder import RunFolder, read_run
 from counterfoil.reports.views import ListedRun, Overview, listed_run
-from counterfoil.v1.dispatcher_pb2 import RUN_STATUS_SEALED, ListRunsRequest, Run
-from counterfoil.v1.judge_pb2 import ListCaseHistoryRequest
+from counterfoil.v1.dispatcher_pb2 import RUN_STATUS_SEALED, Run
 from counterfoil.v1.names import word_of
 from counterfoil.v1.run_pb2 import Phase
 from counterfoil_console.access import ApiOperator, ApiReader
-from counterfoil_console.api import shapes, starting
-from counterfoil_console.files import inert
-from counterfoil_console.pages.runs import find_run, latest_judgment
-from counterfoil_console.progress import Standing, standings
+from counterfoil_console.api import schemas
+from counterfoil_console.api.background_runs import start_in_background
+from counterfoil_console.files import untrusted_file
+from counterfoil_console.pages.runs import latest_judgment
 from counterfoil_console.state import Console, TheConsole
+from counterfoil_console.trial_progress import TrialProgress, trial_progress
 
 _PROBLEMS: dict[int | str, dict[str, Any]] = {
-    "4XX": {"model": shapes.Problem, "description": "Refused. Nothing was changed."},
-    503: {"model": shapes.Problem, "description": "A service did not answer. Trying again may work."},
+    "4XX": {"model": schemas.Problem, "description": "Refused. Nothing was changed."},
+    503: {"model": schemas.Problem, "description": "A service did not answer. Trying again may work."},
 }
 router = APIRouter(
     prefix="/api/admin", responses=_PROBLEMS, generate_unique_id_function=lambda route: route.name
@@ -54,11 +54,11 @@ def _latest(console: Console, run: Run) -> tuple[RunFolder, Overview]:
     return _read(folder.root, number, folder.exists(layout.judgment_file(number, layout.GATE)))
 
 
-def _case_run(standing: Standing) -> shapes.CaseRun:
-    judgment = standing.judgment
-    return shapes.CaseRun(
-        **standing.slot._asdict(),
-        phase=word_of(Phase, standing.record.phase),
+def _case_run(progress: TrialProgress) -> schemas.CaseRun:
+    judgment = progress.judgment
+    return schemas.CaseRun(
+        **progress.key._asdict(),
+        phase=word_of(Phase, progress.record.phase),
         verdict=formatting.verdict_word(judgment) if judgment else None,
         score=judgment.score if judgment else None,
     )
@@ -67,32 +67,31 @@ def _case_run(standing: Standing) -> shapes.CaseRun:
 @router.get("/eval-runs")
 def list_runs(
     console: TheConsole, _: ApiReader, limit: Limit = 50, page_token: PageToken = ""
-) -> shapes.RunList:
+) -> schemas.RunList:
     """Runs, newest first, with the counts of their latest judgments."""
-    found = console.connection.dispatcher.ListRuns(ListRunsRequest(limit=limit, page_token=page_token))
-    bring_up_to_date(console.connection, found.runs)
-    return shapes.RunList(runs=list(map(listed_run, found.runs)), next_page_token=found.next_token or None)
+    found = console.queries.runs(limit, page_token)
+    return schemas.RunList(runs=list(map(listed_run, found.runs)), next_page_token=found.next_token or None)
 
 
 @router.get("/eval-runs/{run_id}")
 def get_run(
     console: TheConsole, _: ApiReader, run_id: str, limit: Limit = 200, page_token: PageToken = ""
-) -> shapes.RunDetail:
+) -> schemas.RunDetail:
     """A run with its cases, judgments, token usage and reports. The paging is of its cases."""
     if page_token and not (page_token.isascii() and page_token.isdigit() and len(page_token) < 10):
         raise InputError("The page token is not one that this run gave out.")
-    run, start = find_run(console, run_id), int(page_token or 0)
-    plan = console.plan(run.manifest_digest)
-    slots = [slot for row in plan.rows.values() for slot in row.values()]
-    cases = standings(console.connection, plan, slots[start : start + limit])
-    bring_up_to_date(console.connection, [run])
+    run, start = console.queries.run(run_id), int(page_token or 0)
+    index = console.run_index(run.manifest_digest)
+    keys = [key for row in index.rows.values() for key in row.values()]
+    cases = trial_progress(console.queries, index, keys[start : start + limit])
+    console.queries.refresh_tally(run)
     folder, overview = _latest(console, run) if run.status == RUN_STATUS_SEALED else (None, None)
     judged = {trial.judgment.trial_id: trial for trial in folder.trials} if folder else {}
     reports = [
-        shapes.Report(format=form, file=name, url=f"{router.prefix}/eval-runs/{run.run_id}/reports/{form}")
+        schemas.Report(format=form, file=name, url=f"{router.prefix}/eval-runs/{run.run_id}/reports/{form}")
         for form, name in layout.REPORTS.items()
     ]
-    return shapes.RunDetail(
+    return schemas.RunDetail(
         **dict(listed_run(run)),
         promotion_eligible=overview.promotion_eligible if overview else None,
         summary=overview,
@@ -100,7 +99,7 @@ def get_run(
         cases=list(map(_case_run, cases.values())),
         judgments=[views.trial_view(judged[trial_id]) for trial_id in cases if judged],
         reports=reports if folder else [],
-        next_page_token=str(start + limit) if start + limit < len(slots) else None,
+        next_page_token=str(start + limit) if start + limit < len(keys) else None,
     )
 
 
@@ -112,9 +111,9 @@ def get_report(
     form: Literal["text", "detail", "json", "junit", "markdown", "html"],
 ) -> Response:
     """One report of a sealed run's latest judgment."""
-    folder, number = latest_judgment(console, find_run(console, run_id))
+    folder, number = latest_judgment(console, console.queries.run(run_id))
     name = layout.REPORTS[form]
-    response = inert(folder.root / layout.judgment_file(number, name), name)
+    response = untrusted_file(folder.root / layout.judgment_file(number, name), name)
     response.headers["Cache-Control"] = "no-store"
     return response
 
@@ -127,12 +126,11 @@ def get_case_history(
     agent_id: str = "",
     limit: Limit = 50,
     page_token: PageToken = "",
-) -> shapes.CaseHistory:
+) -> schemas.CaseHistory:
     """A case's trials over all runs."""
-    wanted = ListCaseHistoryRequest(case_id=case_id, agent_id=agent_id, limit=limit, page_token=page_token)
-    found = console.connection.judge.ListCaseHistory(wanted)
+    found = console.queries.case_history(case_id, agent_id, limit, page_token)
     history = [
-        shapes.PastJudgment(
+        schemas.PastJudgment(
             **dict(views.judgment_view(each)),
             run_id=each.run_id,
             execution_mode=each.execution_mode,
@@ -142,7 +140,7 @@ def get_case_history(
         )
         for each in found.judgments
     ]
-    return shapes.CaseHistory(case_id=case_id, history=history, next_page_token=found.next_token or None)
+    return schemas.CaseHistory(case_id=case_id, history=history, next_page_token=found.next_token or None)
 
 
 def _accepted(response: Response, run: Run) -> ListedRun:
@@ -152,21 +150,24 @@ def _accepted(response: Response, run: Run) -> ListedRun:
 
 @router.post("/eval-runs", status_code=202)
 def start_run(
-    console: TheConsole, visitor: ApiOperator, response: Response, order: shapes.NewRun, key: Key = None
+    console: TheConsole, user: ApiOperator, response: Response, body: schemas.NewRun, key: Key = None
 ) -> ListedRun:
     """Starts a run, under an authorization that a person has given. It answers once that is planned."""
-    return _accepted(response, starting.new_run(console, visitor.name, order, key))
+    options = body.model_dump(exclude={"suite_id"}) | {"owner": user.name}
+    run = start_in_background(console, Runs.start, body.suite_id, options, key)
+    return _accepted(response, run)
 
 
 @router.post("/eval-runs/{run_id}/rerun-failed", status_code=202)
 def rerun_failed(
     console: TheConsole,
-    visitor: ApiOperator,
+    user: ApiOperator,
     response: Response,
     run_id: str,
-    order: shapes.Order | None = None,
+    body: schemas.Rerun | None = None,
     key: Key = None,
 ) -> ListedRun:
     """Starts a new run of the trials that did not pass."""
-    parent = find_run(console, run_id)
-    return _accepted(response, starting.rerun(console, visitor.name, parent, order or shapes.Order(), key))
+    parent_id = console.queries.run(run_id).run_id
+    options = (body or schemas.Rerun()).model_dump() | {"owner": user.name}
+    return _accepted(response, start_in_background(console, Runs.rerun_failed, parent_id, options, key))

@@ -1,59 +1,37 @@
-"""The ledger: what needs a person, balances, submissions, and guard jobs."""
+"""The ledger's pages, and an operator's decisions there, which are recorded under the name on their token."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Form, Request, Response, UploadFile
 
-from counterfoil.api.ledger import resolve
-from counterfoil.api.ledger.finding_words import explanation
-from counterfoil.errors import NotFound
-from counterfoil.rpc import ledger
-from counterfoil.rpc.connection import Connection
-from counterfoil.v1 import ledger_pb2 as pb
-from counterfoil.v1.lookup_pb2 import AGREEMENT_DIFFERENT, AGREEMENT_SAME
-from counterfoil.v1.names import value_of
-from counterfoil.v1.purchase_pb2 import (
-    FREEZE_CAUSE_UNKNOWN_OUTCOME,
-    SUBMISSION_STATE_UNKNOWN,
-    SubmissionState,
-)
-from counterfoil_console.access import Reader
-from counterfoil_console.rendering import page
+from counterfoil.errors import Conflict, InputError, NotFound
+from counterfoil.v1.purchase_pb2 import FREEZE_CAUSE_UNKNOWN_OUTCOME, SUBMISSION_STATE_UNKNOWN
+from counterfoil_console.access import NoticeListener, OperatorPosting, Viewer
+from counterfoil_console.rendering import page, redirect
 from counterfoil_console.state import TheConsole
 
 router = APIRouter()
 
 _ROWS = 50
-_AT_A_GLANCE = 10
-_IN_A_GALLERY = 24
+_OVERVIEW_ROWS = 10
+_GALLERY_SIZE = 24
 _State = Literal["", "PREPARED", "SENDING", "ACKED", "SUCCEEDED", "FAILED", "UNKNOWN", "NOT_SENT"]
-
-
-def _newest(
-    connection: Connection, wanted: pb.Filter, size: int, token: str = ""
-) -> pb.ListSubmissionsResponse:
-    leaf = pb.Page(size=size, token=token, newest_first=True)
-    return connection.ledger.ListSubmissions(pb.ListSubmissionsRequest(filter=wanted, page=leaf))
-
-
-def _balances(connection: Connection, kind: str, size: int, token: str = "") -> pb.GetBalancesResponse:
-    leaf = pb.Page(size=size, token=token, newest_first=True)
-    return connection.ledger.GetBalances(pb.GetBalancesRequest(kind=kind, page=leaf))
+_Text = Annotated[str, Form(max_length=2000)]
 
 
 @router.get("/ledger")
-def overview(request: Request, console: TheConsole, _: Reader, after: str = "") -> Response:
-    connection = console.connection
-    freezes = resolve.open_freezes(connection)
+def overview(request: Request, console: TheConsole, _: Viewer, after: str = "") -> Response:
+    queries = console.queries
+    freezes = queries.open_freezes()
     return page(
         request,
         "ledger.html",
-        unknown=_newest(connection, pb.Filter(states=[SUBMISSION_STATE_UNKNOWN]), _AT_A_GLANCE),
+        unknown=queries.submissions(_OVERVIEW_ROWS, state="UNKNOWN"),
         freezes=list(reversed(freezes[-_ROWS:])),
         more_freezes=max(len(freezes) - _ROWS, 0),
         by_unknown=FREEZE_CAUSE_UNKNOWN_OUTCOME,
-        suites=_balances(connection, "suite", _AT_A_GLANCE, after),
-        latest=_newest(connection, pb.Filter(), _AT_A_GLANCE).submissions,
+        suites=queries.balances("suite", _OVERVIEW_ROWS, after),
+        latest=queries.submissions(_OVERVIEW_ROWS).submissions,
     )
 
 
@@ -61,56 +39,110 @@ def overview(request: Request, console: TheConsole, _: Reader, after: str = "") 
 def submissions(
     request: Request,
     console: TheConsole,
-    _: Reader,
+    _: Viewer,
     state: _State = "",
     run: str = "",
     holding: bool = False,
     after: str = "",
 ) -> Response:
-    wanted = pb.Filter(
-        run_id=run.strip(), states=[value_of(SubmissionState, state)] if state else [], holding=holding
-    )
-    return page(request, "submissions.html", found=_newest(console.connection, wanted, _ROWS, after))
+    found = console.queries.submissions(_ROWS, after, run_id=run.strip(), state=state, holding=holding)
+    return page(request, "submissions.html", found=found)
 
 
 @router.get("/ledger/submissions/{submission_id}")
-def submission_page(request: Request, console: TheConsole, visitor: Reader, submission_id: str) -> Response:
-    connection = console.connection
-    story = resolve.story(connection, submission_id)
-    submission, finding = story.submission, visitor.session.finding
-    decided = any(entry.decision_id for entry in story.history)
-    wanted = pb.ListDecisionsRequest(kinds=["resolve", "unfreeze"])
+def submission_page(request: Request, console: TheConsole, user: Viewer, submission_id: str) -> Response:
+    found = console.queries.submission(submission_id)
+    submission, finding = found.submission, user.session.finding
+    was_decided = any(entry.decision_id for entry in found.history)
+    decisions = console.queries.decisions("resolve", "unfreeze") if was_decided else ()
     trace_id = submission.traceparent.split("-")[1] if submission.traceparent else ""
     in_doubt = submission.state == SUBMISSION_STATE_UNKNOWN
     return page(
         request,
         "submission.html",
         submission=submission,
-        history=story.history,
-        decisions={each.id: each for each in connection.ledger.ListDecisions(wanted).decisions}
-        if decided
-        else {},
-        freezes=[each for each in story.freezes if not each.HasField("closed_at")],
+        history=found.history,
+        decisions={each.id: each for each in decisions},
+        freezes=[each for each in found.freezes if not each.HasField("closed_at")],
         by_unknown=FREEZE_CAUSE_UNKNOWN_OUTCOME,
         in_doubt=in_doubt,
-        has_task=in_doubt and console.lookups.route(submission).task is not None,
-        finding=finding if finding and finding.before.id == submission.id and in_doubt else None,
-        explanation=explanation,
-        agreements={AGREEMENT_SAME: "same", AGREEMENT_DIFFERENT: "different"},
+        has_task=in_doubt and console.queries.answers_with_task(submission),
+        finding=finding if finding and finding["id"] == submission.id and in_doubt else None,
         trace_id=trace_id,
         trace_link=console.settings.trace_link(trace_id),
     )
 
 
 @router.get("/ledger/jobs")
-def jobs(request: Request, console: TheConsole, _: Reader, after: str = "") -> Response:
-    return page(request, "jobs.html", found=_balances(console.connection, "job", _ROWS, after))
+def jobs(request: Request, console: TheConsole, _: Viewer, after: str = "") -> Response:
+    return page(request, "jobs.html", found=console.queries.balances("job", _ROWS, after))
 
 
 @router.get("/ledger/jobs/{name:path}")
-def job(request: Request, console: TheConsole, _: Reader, name: str, after: str = "") -> Response:
-    balance = ledger.balance_of(console.connection, f"job:{name}")
-    if balance is None:
+def job(request: Request, console: TheConsole, _: Viewer, name: str, after: str = "") -> Response:
+    if (balance := console.queries.balance(f"job:{name}")) is None:
         raise NotFound(f"There is no guard job {name!r}.")
-    found = _newest(console.connection, pb.Filter(run_id=name), _IN_A_GALLERY, after)
+    found = console.queries.submissions(_GALLERY_SIZE, after, run_id=name)
     return page(request, "job.html", name=name, balance=balance, found=found)
+
+
+@router.post("/ledger/submissions/{submission_id}/reconcile")
+def reconcile(request: Request, console: TheConsole, user: OperatorPosting, submission_id: str) -> Response:
+    (finding,) = console.client.ledger.reconcile(submission_id, wait=0, by=user.name)
+    user.session.finding = finding
+    if not finding["in_doubt"]:
+        user.notify(finding["explanation"])
+    return redirect(request, f"/ledger/submissions/{finding['id']}")
+
+
+@router.post("/ledger/submissions/{submission_id}/resolve")
+def resolve(
+    request: Request,
+    console: TheConsole,
+    user: OperatorPosting,
+    submission_id: str,
+    ending: Annotated[Literal["found", "charged", "not_bought"], Form()],
+    task: _Text = "",
+    amount: _Text = "",
+    reason: _Text = "",
+    sure: Annotated[bool, Form()] = False,
+    again: _Text = "",
+    evidence: UploadFile | None = None,
+) -> Response:
+    def confirm(question: str) -> bool:
+        if not again.strip() or again.strip() != amount.strip():
+            raise InputError(f"{question} If so, type it a second time. Nothing was changed.")
+        return True
+
+    if not sure:
+        raise InputError("Confirm that you mean it: a decision cannot be undone.")
+    upload = (evidence.filename, evidence.file.read()) if evidence and evidence.filename else None
+    if ending != "found" and not upload:
+        raise InputError("Attach the provider's record that this rests on, such as its bill.")
+    after = console.client.with_listener(NoticeListener(user)).ledger.resolve(
+        console.queries.submission(submission_id).submission.id,
+        task=task.strip() if ending == "found" else None,
+        charged=amount if ending == "charged" else None,
+        not_bought=ending == "not_bought",
+        evidence=upload,
+        confirm=confirm,
+        reason=reason.strip(),
+        by=user.name,
+        wait=0,
+    )
+    frozen = "is still frozen, for another cause" if after["frozen"] else "is open"
+    user.notify(f"Recorded. It is now {after['state']}, and {after['provider']}/{after['kind']} {frozen}.")
+    return redirect(request, f"/ledger/submissions/{after['id']}")
+
+
+@router.post("/ledger/freezes/{freeze_id}/lift")
+def unfreeze(
+    request: Request, console: TheConsole, user: OperatorPosting, freeze_id: str, reason: _Text = ""
+) -> Response:
+    if not reason.strip():
+        raise InputError("Say what you reviewed. It is kept in the history.")
+    done = console.client.ledger.unfreeze(freeze_id, reason=reason.strip(), by=user.name)
+    if any(each["id"] == freeze_id for each in done["still_open"]):
+        raise Conflict("An UNKNOWN causes this freeze, and only evidence about it ends that.")
+    user.notify("That cause of the freeze is closed.")
+    return redirect(request, "/ledger")

@@ -12,14 +12,14 @@ PageNumber = Annotated[int, Query(alias="page", ge=1)]
 
 
 @dataclass(frozen=True)
-class Leaf(Generic[Entry]):
+class NumberedPage(Generic[Entry]):
     entries: Sequence[Entry]
     number: int
     count: int
 
 
-def leaf_of(entries: Sequence[Entry], number: int, size: int) -> Leaf[Entry]:
+def numbered_page(entries: Sequence[Entry], number: int, size: int) -> NumberedPage[Entry]:
     """Past the end is the last page, since a live list can shrink."""
     count = max(math.ceil(len(entries) / size), 1)
     number = min(number, count)
-    return Leaf(entries[(number - 1) * size : number * size], number, count)
+    return NumberedPage(entries[(number - 1) * size : number * size], number, count)

@@ -1,0 +1,107 @@
+"""The Client: one home or one deployment, with all that the command line can do to it."""
+
+import copy
+import os
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from counterfoil.api.connector import Connector, HeldConnection
+from counterfoil.connect import Target
+from counterfoil.errors import Conflict
+from counterfoil.worker.listener import Listener
+
+# Each part is imported when it is first used, since a short command needs only one.
+if TYPE_CHECKING:
+    from counterfoil.api.baselines import Baselines
+    from counterfoil.api.decisions import Decisions
+    from counterfoil.api.ledger import Ledger
+    from counterfoil.api.queries import Queries
+    from counterfoil.api.reviews import Reviews
+    from counterfoil.api.runs import Runs
+
+
+class Client:
+    """Each call starts or joins the services that it needs. In a `with` block they stay up between calls."""
+
+    def __init__(
+        self,
+        *,
+        home: str | os.PathLike[str] | None = None,
+        server: str | None = None,
+        env_file: str | os.PathLike[str] | None = None,
+        listener: Listener | None = None,
+    ) -> None:
+        """`home` is found as the command line finds it. `server` is a deployment's dispatcher, as HOST:PORT.
+
+        `env_file` has more keys with which to look purchases up.
+        """
+        self._connector = Connector(
+            Target.find(home, server), Path(env_file) if env_file else None, listener or Listener()
+        )
+
+    def __enter__(self) -> Self:
+        if self._connector.held:
+            raise Conflict("This client is in a `with` block already.")
+        stack = ExitStack()
+        self._connector.held = HeldConnection(stack.enter_context(self.target.connect()), stack)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        held, self._connector.held = self._connector.held, None
+        if held:
+            held.stack.close()
+
+    def __repr__(self) -> str:
+        return f"Client(home={str(self.home)!r}, server={self.target.server!r})"
+
+    def with_listener(self, listener: Listener) -> Self:
+        """The same client, and the same connection, for calls that are to report to another listener."""
+        other = copy.copy(self)
+        other._connector = replace(self._connector, listener=listener)
+        return other
+
+    @property
+    def target(self) -> Target:
+        return self._connector.target
+
+    @property
+    def home(self) -> Path:
+        return self.target.home.root
+
+    @property
+    def runs(self) -> "Runs":
+        from counterfoil.api.runs import Runs
+
+        return Runs(self._connector)
+
+    @property
+    def ledger(self) -> "Ledger":
+        from counterfoil.api.ledger import Ledger
+
+        return Ledger(self._connector)
+
+    @property
+    def reviews(self) -> "Reviews":
+        from counterfoil.api.reviews import Reviews
+
+        return Reviews(self._connector)
+
+    @property
+    def decisions(self) -> "Decisions":
+        from counterfoil.api.decisions import Decisions
+
+        return Decisions(self._connector)
+
+    @property
+    def baselines(self) -> "Baselines":
+        from counterfoil.api.baselines import Baselines
+
+        return Baselines(self._connector)
+
+    @property
+    def queries(self) -> "Queries":
+        from counterfoil.api.queries import Queries
+
+        return Queries(self._connector)

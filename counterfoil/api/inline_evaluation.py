@@ -1,0 +1,54 @@
+"""An evaluation that is given as a dict, with the keys of an evaluation file."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from pydantic_core import to_json
+
+from counterfoil.documents.yaml_nodes import read_yaml, write_yaml
+from counterfoil.errors import InputError
+from counterfoil.project.evaluation import INLINE_LABEL, load_inline_evaluation
+from counterfoil.project.load import LocalSuite, Project
+
+_ROW_DEPTH = 2
+
+
+def _as_yaml(evaluation: Mapping[str, Any]) -> bytes:
+    content = dict(evaluation)
+    if hasattr(content.get("dataset"), "to_dict"):
+        content["dataset"] = content["dataset"].to_dict("records")
+    try:
+        # Paths, Decimals and dates become text, and a cell that pandas has as NaN is empty.
+        return write_yaml(json.loads(to_json(content, inf_nan_mode="null")))
+    except ValueError as error:
+        raise InputError(
+            f"{INLINE_LABEL}: {error}. Give only text, numbers, paths, lists and dicts."
+        ) from None
+
+
+@contextmanager
+def inline_evaluation(evaluation: Mapping[str, Any]) -> Iterator[tuple[Project, LocalSuite]]:
+    """It stands for evaluation.yaml in the working folder. Errors in the block name keys, not lines."""
+    content = _as_yaml(evaluation)
+    try:
+        yield load_inline_evaluation(content, Path.cwd().resolve() / "evaluation.yaml")
+    except InputError as error:
+        if INLINE_LABEL in str(error):
+            error.args = (_without_lines(str(error), content),)
+        raise
+
+
+def _without_lines(message: str, content: bytes) -> str:
+    """Most messages name their key already. One about a row has only the line at which that starts."""
+    lines = read_yaml(content, INLINE_LABEL)[1]
+    rows = {line: at[1] for at, line in lines.items() if len(at) == _ROW_DEPTH and at[0] == "dataset"}
+
+    def place(found: re.Match[str]) -> str:
+        line = int(found[1])
+        return f"{INLINE_LABEL} dataset[{rows[line]}]" if line in rows else INLINE_LABEL
+
+    return re.sub(rf"{INLINE_LABEL}:(\d+)", place, message)

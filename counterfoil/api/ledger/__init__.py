@@ -1,1 +1,0 @@
-"""Reads the ledger, and settles what is in doubt there."""

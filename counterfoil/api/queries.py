@@ -1,0 +1,254 @@
+"""The console's reads, a page at a time. They give the services' own records, and are no public API."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from counterfoil.api.connector import Connector
+from counterfoil.api.resolve import get_submission
+from counterfoil.providers.setup import Setup
+from counterfoil.reports.folder import JudgedTrial, group_by
+from counterfoil.rpc import ledger
+from counterfoil.rpc.reviews import find_review, list_reviews
+from counterfoil.rpc.runs import refresh_tallies, tally_of
+from counterfoil.v1.artifacts_pb2 import ArtifactRef
+from counterfoil.v1.dispatcher_pb2 import (
+    GetProgressRequest,
+    GetRunRequest,
+    ListRunsRequest,
+    ListRunsResponse,
+    Run,
+    Tally,
+    WorkflowProgress,
+)
+from counterfoil.v1.judge_pb2 import (
+    CountVerdictsRequest,
+    Judgment,
+    ListCaseHistoryRequest,
+    ListCaseHistoryResponse,
+    ListJudgmentsRequest,
+)
+from counterfoil.v1.ledger_pb2 import (
+    Balance,
+    Decision,
+    Filter,
+    GetBalancesRequest,
+    GetBalancesResponse,
+    GetSubmissionResponse,
+    GetTotalsRequest,
+    ListDecisionsRequest,
+    ListSubmissionsRequest,
+    ListSubmissionsResponse,
+    Page,
+    TokenLimitLift,
+    Total,
+)
+from counterfoil.v1.names import value_of
+from counterfoil.v1.purchase_pb2 import Freeze, Submission, SubmissionState
+from counterfoil.v1.review_pb2 import ListReviewsRequest, ListReviewsResponse, Review
+from counterfoil.v1.run_pb2 import Trial
+from counterfoil.worker.run_folders import export_run
+
+
+@dataclass(frozen=True)
+class RunTotals:
+    tally: Tally
+    # Like the next two, by agent.
+    tallies: dict[str, Tally]
+    spent: dict[str, Total]
+    withdrawals: dict[str, Decision]
+    unpassed_case_ids: set[str]
+
+
+@dataclass(frozen=True)
+class TrialRecords:
+    workflows: Sequence[WorkflowProgress]
+    judgments: Sequence[Judgment]
+    totals: Sequence[Total]
+    lifts: Sequence[TokenLimitLift]
+
+
+class Queries:
+    def __init__(self, connector: Connector) -> None:
+        self._connect = connector.connect
+
+    def read_file(self, digest: str) -> bytes:
+        with self._connect() as connection:
+            return connection.artifacts.read(digest)
+
+    def save_file(self, digest: str, path: Path) -> None:
+        with self._connect() as connection:
+            connection.artifacts.write_out([ArtifactRef(relative_path=path.name, digest=digest)], path.parent)
+
+    def run(self, run_id: str = "", *, idempotency_key: str = "") -> Run:
+        with self._connect() as connection:
+            return connection.dispatcher.GetRun(GetRunRequest(run_id=run_id, key=idempotency_key)).run
+
+    def refresh_tally(self, run: Run) -> None:
+        with self._connect() as connection:
+            refresh_tallies(connection, [run])
+
+    def runs(self, size: int, token: str = "") -> ListRunsResponse:
+        with self._connect() as connection:
+            found = connection.dispatcher.ListRuns(ListRunsRequest(limit=size, page_token=token))
+            refresh_tallies(connection, found.runs)
+            return found
+
+    def run_folder(self, run: Run) -> Path:
+        with self._connect() as connection:
+            return export_run(connection, run)
+
+    def run_totals(self, run: Run, *, with_unpassed_cases: bool) -> RunTotals:
+        with self._connect() as connection:
+            totals = connection.ledger.GetTotals.future(GetTotalsRequest(run_id=run.run_id))
+            verdicts = connection.judge.CountVerdicts(
+                CountVerdictsRequest(run_ids=[run.run_id], with_unpassed_cases=with_unpassed_cases)
+            )
+            counts = group_by(verdicts.counts, lambda count: count.agent_id)
+            return RunTotals(
+                tally=tally_of(verdicts.counts),
+                tallies={agent_id: tally_of(counts[agent_id]) for agent_id in run.agent_ids},
+                spent={agent_id: Total() for agent_id in run.agent_ids}
+                | {each.agent_id: each for each in totals.result().totals},
+                withdrawals={
+                    each.withdrawal.agent_id: each for each in self.decisions("withdraw", run_id=run.run_id)
+                },
+                unpassed_case_ids=set(verdicts.unpassed_case_ids),
+            )
+
+    def trial_records(
+        self,
+        run_id: str,
+        suite_id: str,
+        *,
+        agent_ids: Collection[str],
+        repetitions: Collection[int],
+        workflow_ids: Collection[str],
+        case_ids: Collection[str],
+    ) -> TrialRecords:
+        """`case_ids` are all those of the workflows."""
+        with self._connect() as connection:
+            progress = connection.dispatcher.GetProgress.future(
+                GetProgressRequest(run_id=run_id, workflow_ids=workflow_ids, repetitions=repetitions)
+            )
+            judged = connection.judge.ListJudgments.future(
+                ListJudgmentsRequest(run_id=run_id, case_ids=case_ids)
+            )
+            totals = connection.ledger.GetTotals(
+                GetTotalsRequest(run_id=run_id, agent_ids=agent_ids, case_ids=case_ids)
+            ).totals
+            lifts = [
+                each.token_limit_lift
+                for each in self.decisions("lift_token_limit", run_id=run_id, suite_id=suite_id)
+            ]
+            return TrialRecords(progress.result().workflows, judged.result().judgments, totals, lifts)
+
+    def trial(
+        self,
+        run_id: str,
+        agent_id: str,
+        repetition: int,
+        case_id: str,
+        record: Trial,
+        judgment: Judgment | None,
+    ) -> JudgedTrial:
+        """With all that the services know of it now."""
+        own = Filter(run_id=run_id, agent_id=agent_id, repetition=repetition, case_id=case_id)
+        reviews = ListReviewsRequest(run_id=run_id, agent_id=agent_id, repetition=repetition, case_id=case_id)
+        progress = GetProgressRequest(
+            run_id=run_id,
+            agent_id=agent_id,
+            repetition=repetition,
+            workflow_id=record.workflow_id,
+            case_id=case_id,
+        )
+        with self._connect() as connection:
+            return JudgedTrial(
+                judgment=judgment or Judgment(),
+                record=record,
+                submissions=list(ledger.submissions(connection, own)),
+                refusals=list(ledger.refusals(connection, own)),
+                model_calls=list(ledger.model_calls(connection, own)),
+                reviews=list(list_reviews(connection, reviews)),
+                visits=[],
+                events=list(connection.dispatcher.GetProgress(progress).events) if record.workflow_id else [],
+                shadow=None,
+            )
+
+    def case_history(self, case_id: str, agent_id: str, size: int, token: str) -> ListCaseHistoryResponse:
+        wanted = ListCaseHistoryRequest(case_id=case_id, agent_id=agent_id, limit=size, page_token=token)
+        with self._connect() as connection:
+            return connection.judge.ListCaseHistory(wanted)
+
+    def submissions(
+        self,
+        size: int,
+        token: str = "",
+        *,
+        run_id: str = "",
+        state: str = "",
+        holding: bool = False,
+        newest_first: bool = True,
+        timeout: float | None = None,
+    ) -> ListSubmissionsResponse:
+        wanted = Filter(
+            run_id=run_id, states=[value_of(SubmissionState, state)] if state else [], holding=holding
+        )
+        request = ListSubmissionsRequest(
+            filter=wanted, page=Page(size=size, token=token, newest_first=newest_first)
+        )
+        with self._connect() as connection:
+            return connection.ledger.ListSubmissions(request, timeout=timeout)
+
+    def submission(self, submission_id: str) -> GetSubmissionResponse:
+        with self._connect() as connection:
+            return get_submission(connection, submission_id)
+
+    def answers_with_task(self, submission: Submission) -> bool:
+        request = submission.request
+        profile = Setup.from_bytes(self.read_file(request.setup_digest)).provider(request.provider).profile
+        return profile.purchase(request.route).task is not None
+
+    def balances(self, kind: str, size: int, token: str = "") -> GetBalancesResponse:
+        with self._connect() as connection:
+            return connection.ledger.GetBalances(
+                GetBalancesRequest(kind=kind, page=Page(size=size, token=token, newest_first=True))
+            )
+
+    def balance(self, subject: str) -> Balance | None:
+        with self._connect() as connection:
+            return ledger.balance_of(connection, subject)
+
+    def open_freezes(self) -> list[Freeze]:
+        with self._connect() as connection:
+            return ledger.open_freezes(connection)
+
+    def decisions(self, *kinds: str, run_id: str = "", suite_id: str = "") -> Sequence[Decision]:
+        with self._connect() as connection:
+            return connection.ledger.ListDecisions(
+                ListDecisionsRequest(kinds=kinds, run_id=run_id, suite_id=suite_id)
+            ).decisions
+
+    def review(self, review_id: str) -> Review:
+        with self._connect() as connection:
+            return find_review(connection, review_id)
+
+    def waiting_reviews(
+        self,
+        size: int,
+        token: str = "",
+        *,
+        run_id: str = "",
+        for_people: bool = True,
+        timeout: float | None = None,
+    ) -> ListReviewsResponse:
+        """With their total."""
+        wanted = ListReviewsRequest(
+            run_id=run_id,
+            only_needing_person=for_people,
+            only_waiting=not for_people,
+            with_total=True,
+            page=Page(size=size, token=token),
+        )
+        with self._connect() as connection:
+            return connection.review.ListReviews(wanted, timeout=timeout)

@@ -1,0 +1,229 @@
+"""Starts, resumes, finds, judges again and compares runs."""
+
+import builtins
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict
+from itertools import islice
+from pathlib import Path
+from typing import Any, Unpack
+
+from counterfoil.api.connector import Connector
+from counterfoil.api.inline_evaluation import inline_evaluation
+from counterfoil.api.results import ComparisonResult, NotComparable, RunResult
+from counterfoil.errors import InputError
+from counterfoil.identity import record_to_dict
+from counterfoil.project.evaluation import is_evaluation_file, load_evaluation
+from counterfoil.project.load import Project
+from counterfoil.reports import layout
+from counterfoil.reports.folder import RunFolder, load_run_files, read_run
+from counterfoil.reports.gate import GatePolicy, counts_as, decide
+from counterfoil.reports.verify import Problem, ProblemKind, gate_mismatch, inspect_run
+from counterfoil.reports.views import listed_run
+from counterfoil.rpc.connection import Connection
+from counterfoil.rpc.paging import pages
+from counterfoil.rpc.runs import refresh_tallies
+from counterfoil.v1.dispatcher_pb2 import RUN_STATUS_SEALED, ListRunsRequest, Run
+from counterfoil.v1.kinds import AGENT_NATIVE
+from counterfoil.worker.dry_run import dry_run
+from counterfoil.worker.execute import execute
+from counterfoil.worker.gate.settle import comparison_fault, settle_gate
+from counterfoil.worker.options import (
+    BudgetOptions,
+    EvaluationOptions,
+    GateOptions,
+    RepairOptions,
+    RerunOptions,
+    SuiteOptions,
+    read_options,
+)
+from counterfoil.worker.readiness.run_checks import check_suites
+from counterfoil.worker.rejudge import rejudge
+from counterfoil.worker.requests import RunRequest, child_request, evaluation_request, suite_request
+from counterfoil.worker.resume import resume_request
+from counterfoil.worker.run_folders import compare_runs, folder_of, local_folder, read_verified_run
+
+# A result, a folder, an id, or the start of an id.
+RunRef = RunResult | str | os.PathLike[str]
+
+_PAGE_SIZE = 200
+
+
+def run_id_of(run: RunRef) -> str:
+    return run.run_id if isinstance(run, RunResult) else Path(run).name
+
+
+def id_or_path_of(run: RunRef) -> str:
+    return os.fspath(run.path if isinstance(run, RunResult) else run)
+
+
+class Runs:
+    def __init__(self, connector: Connector) -> None:
+        self._connector = connector
+
+    def evaluate(
+        self, evaluation: str | os.PathLike[str] | Mapping[str, Any], **options: Unpack[EvaluationOptions]
+    ) -> RunResult:
+        """As `counterfoil eval`. `evaluation` is an evaluation file, or a dict with the same keys."""
+        if not isinstance(evaluation, Mapping):
+            return self._start(evaluation_request(*load_evaluation(Path(evaluation)), options))
+        with inline_evaluation(evaluation) as (project, suite):
+            return self._start(evaluation_request(project, suite, options))
+
+    def start(self, suite: str | os.PathLike[str], **options: Unpack[SuiteOptions]) -> RunResult:
+        """As `counterfoil run`. `suite` is an id in the nearest project, or the path of a suite's file."""
+        return self._start(suite_request(os.fspath(suite), options))
+
+    def resume(self, run: RunRef, **options: Unpack[BudgetOptions]) -> RunResult:
+        """Goes on with an interrupted or paused run. Nothing is bought again."""
+        with self._connector.connect() as connection:
+            request = resume_request(connection, run_id_of(run), options)
+            return RunResult.of_folder(*execute(connection, request, self._connector.listener))
+
+    def repair(self, run: RunRef, **options: Unpack[RepairOptions]) -> RunResult:
+        """Runs what is left of a run, as a new one. Raises NothingLeft if there is nothing."""
+        with self._connector.connect() as connection:
+            return self._execute(
+                connection, child_request(connection, run_id_of(run), options, is_repair=True)
+            )
+
+    def rerun_failed(self, run: RunRef, **options: Unpack[RerunOptions]) -> RunResult:
+        """Runs the trials that did not pass from their start, as a new run. Raises NothingLeft if all did."""
+        with self._connector.connect() as connection:
+            return self._execute(
+                connection, child_request(connection, run_id_of(run), options, is_repair=False)
+            )
+
+    def _start(self, request: RunRequest) -> RunResult:
+        with self._connector.connect() as connection:
+            return self._execute(connection, request)
+
+    def _execute(self, connection: Connection, request: RunRequest) -> RunResult:
+        if request.options["dry_run"]:
+            return RunResult.of_dry_run(dry_run(connection, request, self._connector.listener))
+        return RunResult.of_folder(*execute(connection, request, self._connector.listener))
+
+    def list(self, limit: int | None = None) -> builtins.list[dict[str, Any]]:
+        """Newest first, with the counts of their latest judgments."""
+        with self._connector.connect("dispatcher", "judge") as connection:
+            return [listed_run(run).model_dump() for run in islice(_newest(connection, limit), limit)]
+
+    def load(self, run: RunRef, *, judgment: int | None = None) -> RunResult:
+        """With its latest judgment, or the one of that number. Only `inspect` checks its digests."""
+        folder = read_run(self._folder_of(run), judgment)
+        if problem := gate_mismatch(folder) or self._comparison_problem(folder):
+            raise InputError(f"{folder.report_path(layout.GATE)}: {problem} Restore it from a good copy.")
+        return RunResult.of_folder(folder)
+
+    def inspect(self, run: RunRef) -> dict[str, Any]:
+        """Checks every byte of its folder, and derives its gates and reports again."""
+        folder = self._folder_of(run)
+        found = inspect_run(folder)
+        # A gate that was edited also puts the reports out of step with it.
+        if all(Path(problem.path).name in layout.REPORTS.values() for problem in found.problems):
+            found.problems.extend(self._comparison_problems(folder))
+        return asdict(found) | {"ok": not found.problems}
+
+    def rejudge(self, run: RunRef, *, suite: str | os.PathLike[str] | None = None) -> RunResult:
+        """A new judgment beside the old, with no agent and no purchase. By default, by the stored suite."""
+        # A mistyped path need not wait for services.
+        local_folder(self._connector.target.home, id_or_path_of(run))
+        with self._connector.connect("dispatcher", "judge", "review") as connection:
+            folder = rejudge(
+                connection, folder_of(connection, id_or_path_of(run)), Path(suite) if suite else None
+            )
+            return RunResult.of_folder(folder, settle_gate(connection, folder))
+
+    def compare(
+        self,
+        baseline: RunRef,
+        candidate: RunRef | None = None,
+        *,
+        rename_cases: Mapping[str, str] | None = None,
+        rename_agents: Mapping[str, str] | None = None,
+        seed: int | None = None,
+        **gate: Unpack[GateOptions],
+    ) -> ComparisonResult:
+        """Two runs, or the agents of one. Raises an InputError if they were not measured alike."""
+        options = read_options(GateOptions, gate)
+        policy = GatePolicy(options["min_pass_rate"], options["margin"], options["inconclusive"])
+        if policy.margin is not None and candidate is None:
+            raise InputError("--margin holds a candidate against a baseline. Name two runs.")
+        if policy.inconclusive and policy.margin is None and policy.min_pass_rate is None:
+            raise InputError("--inconclusive is about a gate. Add --margin or --min-pass-rate.")
+        names = [id_or_path_of(run) for run in (baseline, candidate) if run is not None]
+        folders = [local_folder(self._connector.target.home, name) for name in names]
+        needs = ["judge"] if all(folders) else ["judge", "dispatcher"]
+        with self._connector.connect(*needs) as connection:
+            runs = [read_verified_run(folder_of(connection, name)) for name in names]
+            found = compare_runs(
+                connection,
+                None if candidate is None else runs[0],
+                runs[-1],
+                renamed_cases=rename_cases,
+                renamed_agents=rename_agents,
+                seed=seed,
+            )
+        decided = None if policy == GatePolicy() or found.refusals else decide(policy, runs[-1], found)
+        outcome = counts_as(decided) if decided else None
+        result = ComparisonResult(found.baseline_run_id, found.candidate_run_id, outcome, found, decided)
+        if found.refusals:
+            raise NotComparable(result)
+        return result
+
+    def check_readiness(
+        self, suite: str | None = None, *, agents: Sequence[str] = (), mode: str = AGENT_NATIVE
+    ) -> builtins.list[dict[str, Any]]:
+        """As `counterfoil doctor`: the checks of one suite, or of each. Nothing is bought."""
+        if suite and is_evaluation_file(suite):
+            raise InputError(f"{suite} is an evaluation. Check it with: counterfoil validate {suite}")
+        project, listener = Project.nearest(suite), self._connector.listener
+        suites = [project.suite(name) for name in ([suite] if suite else project.suite_ids())]
+        if not suites:
+            raise InputError(f"There is no suite in {project.root / 'suites'}, so there is nothing to check.")
+        agent_ids = project.agent_ids([*agents])
+        project.check_commands(agent_ids)
+        listener.on_wait("Trying each check. This takes some seconds, and buys nothing.")
+        with self._connector.connect("ledger", "submitter") as connection:
+            return [
+                {
+                    "suite_id": suite_id,
+                    "agent_ids": agent_ids,
+                    "isolation": report.isolation,
+                    "checks": [record_to_dict(check) for check in report.checks],
+                }
+                for suite_id, report in check_suites(
+                    connection, project, suites, agent_ids, mode, listener.on_warning
+                )
+            ]
+
+    def _folder_of(self, run: RunRef) -> Path:
+        """A folder that is there needs no service."""
+        name = id_or_path_of(run)
+        if folder := local_folder(self._connector.target.home, name):
+            return folder
+        with self._connector.connect("dispatcher") as connection:
+            return folder_of(connection, name)
+
+    def _comparison_problem(self, run: RunFolder) -> str | None:
+        """Only a gate with a baseline needs a service."""
+        if run.gate is None or not run.gate.HasField("comparison"):
+            return None
+        with self._connector.connect("judge") as connection:
+            return comparison_fault(connection, run)
+
+    def _comparison_problems(self, folder: Path) -> Iterator[Problem]:
+        files = layout.RunFiles(folder.resolve())
+        for number in (layout.FIRST_JUDGMENT, *layout.later_judgment_numbers(files)):
+            path = layout.judgment_file(number, layout.GATE)
+            if files.exists(path) and (problem := self._comparison_problem(load_run_files(files, number))):
+                yield Problem(path, ProblemKind.INCONSISTENT, problem)
+
+
+def _newest(connection: Connection, limit: int | None) -> Iterator[Run]:
+    for page in pages(
+        connection.dispatcher.ListRuns, ListRunsRequest(limit=min(limit or _PAGE_SIZE, _PAGE_SIZE))
+    ):
+        if sealed := [run for run in page.runs if run.status == RUN_STATUS_SEALED]:
+            refresh_tallies(connection, sealed)
+        yield from page.runs

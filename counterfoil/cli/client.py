@@ -1,0 +1,29 @@
+"""The Client that a command works through."""
+
+from pathlib import Path
+
+from counterfoil.api.client import Client
+from counterfoil.cli.options import global_options
+from counterfoil.home import home_of_project
+from counterfoil.terminal import paragraph, warn
+from counterfoil.worker.listener import Listener
+
+
+class TerminalListener(Listener):
+    def on_wait(self, text: str) -> None:
+        paragraph(text, "dim", errors=True)
+
+    def on_warning(self, text: str) -> None:
+        warn(text)
+
+
+def client_for(
+    home: Path | None, server: str | None = None, *, project: Path | None = None, env_file: Path | None = None
+) -> Client:
+    """`project` is the folder of the file that was named, whose home is then the default."""
+    return Client(
+        home=home or global_options.home or home_of_project(project),
+        server=server or global_options.server,
+        env_file=env_file,
+        listener=TerminalListener(),
+    )

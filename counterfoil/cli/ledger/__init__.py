@@ -1,0 +1,1 @@
+"""The `ledger` commands, and how their results are printed."""

@@ -1,0 +1,409 @@
+"""`authorize`, and the `ledger` commands."""
+
+import sys
+from itertools import chain, islice
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from counterfoil.api.ledger import FETCH_SECONDS, WAIT_SECONDS, RecordKind, columns_of
+from counterfoil.cli.client import client_for
+from counterfoil.cli.ledger import render
+from counterfoil.cli.ledger.render import Advice
+from counterfoil.cli.options import (
+    ByOption,
+    EnvFileOption,
+    HomeOption,
+    JsonOption,
+    ReasonOption,
+    ServerOption,
+    Status,
+    SuiteArgument,
+)
+from counterfoil.errors import InputError
+from counterfoil.home import project_of
+from counterfoil.identity import person_name
+from counterfoil.reports.export import write_array, write_csv, write_lines
+from counterfoil.reports.ledger_rows import Row, is_model_call
+from counterfoil.reports.safe_text import pluralize
+from counterfoil.terminal import print_json, say
+
+app = typer.Typer(
+    help="See what was bought, held and refused, and settle what is in doubt.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+)
+SubmissionArgument = Annotated[
+    str, typer.Argument(metavar="ID", help="A submission's id, or the start of one.")
+]
+WaitOption = Annotated[
+    int, typer.Option("--wait", metavar="SECONDS", min=0, help="How long to wait for a task that is found.")
+]
+
+
+def authorize(
+    suite: SuiteArgument,
+    total: Annotated[
+        str, typer.Option(metavar="AMOUNT", help="The most that all its runs together may spend.")
+    ],
+    per_agent: Annotated[
+        str | None, typer.Option(metavar="AMOUNT", help="Default: equal shares of the total.")
+    ] = None,
+    per_call: Annotated[str | None, typer.Option(metavar="AMOUNT", help="The most for one request.")] = None,
+    agent: Annotated[
+        list[str] | None, typer.Option(metavar="ID", help="Only this agent. May be repeated.")
+    ] = None,
+    reviewed_code: Annotated[
+        list[str] | None,
+        typer.Option(metavar="CODE", help="A content-refusal code that is not to freeze a channel."),
+    ] = None,
+    by: ByOption = None,
+    as_json: JsonOption = False,
+    home: HomeOption = None,
+    server: ServerOption = None,
+) -> None:
+    """Allow a suite's agents to spend, up to a cap.
+
+    Given again, it sets new caps. What was charged or is held still counts against them.
+    """
+
+    client = client_for(home, server, project=project_of(suite))
+    made = client.ledger.authorize(
+        suite,
+        total=total,
+        per_agent=per_agent,
+        per_call=per_call,
+        agents=agent or [],
+        reviewed_codes=reviewed_code or [],
+        by=by,
+    )
+    if as_json:
+        print_json(made)
+        return
+    say(f"Authorized by {person_name(by)}.")
+    render.show_balance(made)
+    say(f"\nNext: counterfoil run {made['subject'].removeprefix('suite:')}{client.target.flags}")
+
+
+@app.command("list")
+def list_(
+    refused: Annotated[
+        bool, typer.Option("--refused", help="List what was stopped before the network.")
+    ] = False,
+    model_calls: Annotated[
+        bool, typer.Option("--model-calls", help="List calls to language models.")
+    ] = False,
+    run: Annotated[str, typer.Option(metavar="ID", help="Only this run or job.")] = "",
+    agent: Annotated[str, typer.Option(metavar="ID", help="Only this agent.")] = "",
+    as_json: JsonOption = False,
+    home: HomeOption = None,
+    server: ServerOption = None,
+) -> None:
+    """List submissions, oldest first."""
+
+    if refused and model_calls:
+        raise InputError("Give --refused or --model-calls, not both.")
+    kind: RecordKind = "refusals" if refused else "submissions"
+    client = client_for(home, server)
+    rows = client.ledger.stream("model-calls" if model_calls else kind, run=run, agent=agent)
+    if as_json:
+        write_array(sys.stdout, rows)
+    elif refused:
+        render.show_refusals(list(rows))
+    elif model_calls:
+        render.show_model_calls(list(rows))
+    else:
+        render.show_submissions(list(rows), Advice(client.target.flags))
+
+
+@app.command()
+def show(
+    submission_id: SubmissionArgument,
+    save: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write its outputs and evidence here, as files.")
+    ] = None,
+    as_json: JsonOption = False,
+    home: HomeOption = None,
+    server: ServerOption = None,
+) -> None:
+    """Show one submission with its history."""
+
+    client = client_for(home, server)
+    row = client.ledger.show(submission_id, save=save)
+    if as_json:
+        print_json(row)
+        return
+    render.show_detail(row, Advice(client.target.flags))
+    if save:
+        say("".join(f"\nSaved {path}" for path in row["saved"]) or "\nIt has no stored output to save.")
+
+
+@app.command()
+def balance(as_json: JsonOption = False, home: HomeOption = None, server: ServerOption = None) -> None:
+    """Show caps, charges and holds, and what is frozen."""
+
+    client = client_for(home, server)
+    balances, freezes = client.ledger.balances(), client.ledger.freezes()
+    if as_json:
+        print_json({"authorizations": balances, "freezes": freezes})
+        return
+    for index, each in enumerate(balances):
+        if index:
+            say()
+        render.show_balance(each)
+    if not balances:
+        say("Nothing is authorized, so nothing can be bought.")
+    render.show_open_freezes(freezes, Advice(client.target.flags))
+
+
+@app.command()
+def reconcile(
+    submission_id: Annotated[
+        str, typer.Argument(metavar="[ID]", help="A submission. Default: every UNKNOWN.", show_default=False)
+    ] = "",
+    env_file: EnvFileOption = None,
+    wait: WaitOption = WAIT_SECONDS,
+    by: ByOption = None,
+    as_json: JsonOption = False,
+    home: HomeOption = None,
+    server: ServerOption = None,
+) -> None:
+    """Look for an UNKNOWN in its provider's task list.
+
+    It only reads, with the key that the request was sent with, and buys nothing. A task that bears
+    the submission's own marker ends the UNKNOWN. Any other is a candidate, for you to resolve.
+    """
+
+    client, shown = client_for(home, server, env_file=env_file), list[Row]()
+    advice = Advice(client.target.flags, env_file)
+
+    def show_finding(finding: Row) -> None:
+        if shown:
+            say()
+        shown.append(finding)
+        render.show_finding(finding, advice)
+
+    findings = client.ledger.reconcile(
+        submission_id, wait=wait, by=by, on_finding=None if as_json else show_finding
+    )
+    left = sum(finding["in_doubt"] for finding in findings)
+    if as_json:
+        for finding in findings:
+            for candidate in finding["candidates"]:
+                candidate["command"] = advice.resolve_as(finding, candidate["task_id"])
+        print_json({"unknown": left, "submissions": findings})
+    else:
+        for finding in (each for each in findings if each["watched"]):
+            say()
+            render.show_change(finding, advice)
+        if not findings:
+            say("Nothing is UNKNOWN.")
+        elif len(findings) > 1:
+            say(f"\nStill in doubt: {left} of {len(findings)}.", "bold")
+    if left or not all(finding["settled"] for finding in findings):
+        raise typer.Exit(Status.INCONCLUSIVE)
+
+
+@app.command()
+def write_off(
+    submission_id: SubmissionArgument,
+    reason: ReasonOption = "",
+    by: ByOption = None,
+    as_json: JsonOption = False,
+    home: HomeOption = None,
+    server: ServerOption = None,
+) -> None:
+    """Let the request of an UNKNOWN be bought again, at the risk of paying twice.
+
+    It stays UNKNOWN, and its hold still counts against the budget. Only for guard jobs and open cases.
+    """
+
+    client = client_for(home, server)
+    change = client.ledger.write_off(submission_id, reason=reason, by=by)
+    if as_json:
+        print_json(change)
+    else:
+        render.show_write_off(change, Advice(client.target.flags))
+
+
+def _ask(question: str) -> bool:
+    if not sys.stdin.isatty():
+        raise InputError(f"{question} Nothing was changed. If you mean it, add --yes.")
+    if not typer.confirm(question, err=True):
+        raise InputError("Nothing was changed.")
+    return True
+
+
+@app.command()
+def resolve(
+    submission_id: Annotated[
+        str, typer.Argument(metavar="ID", help="A submission's id or the start of one, or a model call's id.")
+    ],
+    task: Annotated[
+        str | None,
+        typer.Option(metavar="TASK_ID", help="It is this task. Watch it, and download its output."),
+    ] = None,
+    charged: Annotated[
+        str | None, typer.Option(metavar="AMOUNT", help="The provider billed this for it.")
+    ] = None,
+    not_bought: Annotated[bool, typer.Option("--not-bought", help="The provider billed nothing.")] = False,
+    tokens: Annotated[
+        tuple[int, int] | None,
+        typer.Option(metavar="IN OUT", help="With --charged, of a model call: the tokens that it used."),
+    ] = None,
+    evidence: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="The provider's record, such as its bill. --task can fetch its own."
+        ),
+    ] = None,
+    yes: Annotated[
+        bool, typer.Option("--yes", help="Book an amount far above the hold, or in place of the provider's.")
+    ] = False,
+    reason: ReasonOption = "",
+    by: ByOption = None,
+    env_file: EnvFileOption = None,
+    wait: WaitOption = WAIT_SECONDS,
+    as_json: JsonOption = False,
+    home: HomeOption = None,
+    server: ServerOption = None,
+) -> None:
+    """End an UNKNOWN, or confirm a charge, on evidence.
+
+    Give one of --task, --charged and --not-bought. The decision is kept with its evidence. A
+    later one can correct its amount, and nothing else.
+    """
+
+    client = client_for(home, server, env_file=env_file)
+    change = client.ledger.resolve(
+        submission_id,
+        task=task,
+        charged=charged,
+        not_bought=not_bought,
+        tokens=tokens,
+        evidence=evidence,
+        confirm=yes or _ask,
+        reason=reason,
+        by=by,
+        wait=wait,
+    )
+    is_call = is_model_call(submission_id)
+    if as_json:
+        print_json(change)
+    elif is_call:
+        render.show_resolved_call(change)
+    else:
+        render.show_change(change, Advice(client.target.flags, env_file))
+    if not (is_call or change["settled"]):
+        raise typer.Exit(Status.INCONCLUSIVE)
+
+
+@app.command()
+def unfreeze(
+    subject: Annotated[
+        str,
+        typer.Argument(
+            metavar="[ID | PROVIDER/KIND]",
+            help="Only what this submission froze, or only this channel. Default: all.",
+            show_default=False,
+        ),
+    ] = "",
+    agent: Annotated[str, typer.Option(metavar="ID", help="Only for this agent.")] = "",
+    reason: ReasonOption = "",
+    by: ByOption = None,
+    as_json: JsonOption = False,
+    home: HomeOption = None,
+    server: ServerOption = None,
+) -> None:
+    """Open a channel whose freeze you have reviewed.
+
+    It never ends an UNKNOWN: that takes evidence. See `ledger reconcile`.
+    """
+
+    client = client_for(home, server)
+    done = client.ledger.unfreeze(subject, agent=agent, reason=reason, by=by)
+    if as_json:
+        print_json(done)
+    else:
+        render.show_unfreeze(done, Advice(client.target.flags), narrowed=bool(subject or agent))
+    if done["still_open"] or (done["unknown"] and not done["closed"]):
+        raise typer.Exit(Status.INCONCLUSIVE)
+
+
+@app.command()
+def fetch(
+    submission_id: SubmissionArgument,
+    env_file: EnvFileOption = None,
+    wait: Annotated[
+        int, typer.Option(metavar="SECONDS", min=0, help="How long to wait for its task and downloads.")
+    ] = FETCH_SECONDS,
+    as_json: JsonOption = False,
+    home: HomeOption = None,
+    server: ServerOption = None,
+) -> None:
+    """Try again for a task or an output that is not stored.
+
+    It only reads, with the key that the request was sent with, and buys nothing.
+    """
+
+    client = client_for(home, server, env_file=env_file)
+    row = client.ledger.fetch(submission_id, wait=wait)
+    if as_json:
+        print_json(row)
+    else:
+        render.show_fetch(row, Advice(client.target.flags, env_file))
+    if row["failure"]:
+        raise typer.Exit(Status.INCONCLUSIVE)
+
+
+@app.command()
+def history(as_json: JsonOption = False, home: HomeOption = None, server: ServerOption = None) -> None:
+    """Show every hold, charge, freeze and decision.
+
+    Nothing in it is ever changed, and its amounts add up to the balances.
+    """
+
+    rows = client_for(home, server).ledger.stream("history")
+    if as_json:
+        write_array(sys.stdout, rows)
+    else:
+        render.show_history(rows)
+
+
+@app.command()
+def export(
+    what: Annotated[RecordKind, typer.Option(help="Which records.")] = "submissions",
+    form: Annotated[
+        Literal["csv", "jsonl"] | None,
+        typer.Option("--format", help="Default: csv, unless FILE ends in .jsonl."),
+    ] = None,
+    path: Annotated[
+        Path | None, typer.Option("--output", metavar="FILE", help="Default: standard output.")
+    ] = None,
+    as_json: JsonOption = False,
+    home: HomeOption = None,
+    server: ServerOption = None,
+) -> None:
+    """Write the records as CSV or as JSON Lines."""
+
+    if as_json and form and not path:
+        raise InputError(f"--json and --format {form} both want standard output. Add --output FILE.")
+    form = form or ("jsonl" if path and path.suffix == ".jsonl" else "csv")
+    rows = client_for(home, server).ledger.stream(what)
+    if as_json and not path:
+        write_array(sys.stdout, rows)
+        return
+    # A ledger that cannot be reached must not cost the file that is there.
+    rows = chain(list(islice(rows, 1)), rows)
+    try:
+        with open(path or sys.stdout.fileno(), "w", encoding="utf-8", newline="", closefd=bool(path)) as file:
+            count = write_csv(file, columns_of(what), rows) if form == "csv" else write_lines(file, rows)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise InputError(f"{path or 'The export'} cannot be written: {error.strerror}.") from None
+    if as_json:
+        print_json({"path": str(path), "format": form, "what": what, "rows": count})
+    elif path:
+        say(f"Wrote {pluralize(count, 'row')} to {path}")

@@ -1,0 +1,234 @@
+"""The most that a run can cost, which a person is told before anything is bought."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from counterfoil.errors import ConsentMissing, InputError
+from counterfoil.identity import canonical_json
+from counterfoil.money import format_amount, format_money, to_micros
+from counterfoil.project.evaluation import agent_template
+from counterfoil.project.load import Project
+from counterfoil.rpc.connection import Connection
+from counterfoil.rpc.ledger import balance_of
+from counterfoil.suites.open_cases import OpenCase, fill_agent
+from counterfoil.suites.registry import Registry
+from counterfoil.v1.dispatcher_pb2 import LanePreview
+from counterfoil.v1.ledger_pb2 import Account, Balance
+from counterfoil.v1.submitter_pb2 import GenerateRequest
+
+
+@dataclass(frozen=True)
+class PlannedPurchase:
+    case_id: str
+    item_id: str
+    provider: str
+    kind: str
+    model: str
+    greatest_micros: int
+
+
+@dataclass(frozen=True)
+class StagedEstimate:
+    """Each item's first try. Further tries and model calls come on top, within the caps."""
+
+    # For one agent, once.
+    purchases: list[PlannedPurchase]
+    agent_ids: list[str]
+    repetitions: int
+    currency: str
+    # In a run with a parent, each lane buys only its own part of them.
+    lanes: Sequence[LanePreview] = ()
+
+    def micros_of(self, agent_id: str) -> int:
+        prices = {f"{each.case_id}/{each.item_id}": each.greatest_micros for each in self.purchases}
+        if not self.lanes:
+            return sum(prices.values()) * self.repetitions
+        return sum(prices[each] for lane in self.lanes if lane.agent_id == agent_id for each in lane.to_buy)
+
+    @property
+    def greatest_micros(self) -> int:
+        return sum(map(self.micros_of, self.agent_ids))
+
+
+@dataclass(frozen=True)
+class Shortfall:
+    missing_micros: int
+    # The options of `authorize` that would cover the run.
+    options: str
+
+
+def planned_purchases(project: Project, registry: Registry, case_ids: list[str]) -> list[PlannedPurchase]:
+    found = []
+    for case_id, item_id, item in registry.purchases(case_ids):
+        role = project.config.role_of(item)
+        assert role is not None
+        try:
+            cost = project.setup.greatest_cost(role.provider, role.model, item.kind, item.params_as_text)
+        except InputError as error:
+            raise registry.cases[case_id].error(("items", item_id), str(error)) from None
+        found.append(PlannedPurchase(case_id, item_id, role.provider, item.kind, role.model or "any", cost))
+    return found
+
+
+def used(account: Account) -> int:
+    return account.charged_micros + account.held_micros
+
+
+def shortfall(estimate: StagedEstimate, balance: Balance) -> Shortfall | None:
+    consent = balance.authorization
+    accounts = [account for account in balance.agents if account.agent_id in estimate.agent_ids]
+    needs = {account.agent_id: used(account) + estimate.micros_of(account.agent_id) for account in accounts}
+    dearest = max((purchase.greatest_micros for purchase in estimate.purchases), default=0)
+    total = used(balance.total) + estimate.greatest_micros
+    missing = max(
+        total - balance.total.cap_micros,
+        sum(max(needs[account.agent_id] - account.cap_micros, 0) for account in accounts),
+        dearest - consent.per_call_micros if consent.HasField("per_call_micros") else 0,
+    )
+    if missing <= 0 or not estimate.greatest_micros:
+        return None
+    per_agent = max((*needs.values(), *map(estimate.micros_of, estimate.agent_ids)))
+    if consent.HasField("per_agent_micros"):
+        options = f" --per-agent {format_amount(max(per_agent, consent.per_agent_micros))}"
+    else:
+        total, options = max(total, per_agent * len(consent.participants)), ""
+    if consent.HasField("per_call_micros"):
+        options += f" --per-call {format_amount(max(dearest, consent.per_call_micros))}"
+    return Shortfall(missing, f"--total {format_amount(max(total, consent.total_micros))}{options}")
+
+
+@dataclass(frozen=True)
+class AgentEstimate:
+    agent_id: str
+    trials: int
+    # Of all of them, whatever the budget. None where only the budget bounds it.
+    greatest_micros: int | None
+    # It is a media model, so each trial is expected to cost all of that.
+    is_exact: bool
+
+
+@dataclass(frozen=True)
+class OpenEstimate:
+    agents: list[AgentEstimate]
+    samples: int
+    repetitions: int
+    concurrency: int
+    currency: str
+    budget_micros: int | None
+    trial_budget_micros: int | None
+
+    @property
+    def trials(self) -> int:
+        return sum(each.trials for each in self.agents)
+
+    @property
+    def greatest_micros(self) -> int | None:
+        """None if there is neither a budget nor a `trial_budget`."""
+        bounds = [each.greatest_micros for each in self.agents if each.greatest_micros is not None]
+        if len(bounds) < len(self.agents):
+            return self.budget_micros
+        return sum(bounds) if self.budget_micros is None else min(sum(bounds), self.budget_micros)
+
+
+def _requests(
+    project: Project, registry: Registry, agent_id: str, case_ids: list[str]
+) -> Iterator[tuple[str, bytes]]:
+    """Each case, with the params that it is sent with."""
+    template = agent_template(project, agent_id)
+    varies, params = bool(template.placeholders()), canonical_json(project.config.agents[agent_id].params)
+    for case_id in case_ids:
+        if varies and (sample := registry.sources[case_id].sample):
+            params = canonical_json(fill_agent(template, sample, registry.case(case_id).prompt.text)[1])
+        yield case_id, params
+
+
+def _holds(
+    connection: Connection,
+    project: Project,
+    registry: Registry,
+    agent_id: str,
+    case_ids: list[str],
+    binding_id: str,
+) -> Iterator[int]:
+    """Of a media model's requests. One that would be refused is an error now, before any is sent."""
+    agent, known = project.config.agents[agent_id], {}
+    for case_id, params in _requests(project, registry, agent_id, case_ids):
+        case, inputs = registry.case(case_id), registry.input_files[case_id]
+        # A price by the megapixel can depend on an input's size.
+        key = (params, *(ref.digest for ref in inputs.values()))
+        if key not in known:
+            connection.artifacts.put_missing(inputs.values(), registry.files.open)
+            request = GenerateRequest(
+                binding_id=binding_id,
+                provider=agent.provider or "",
+                model=agent.generate or "",
+                prompt=case.prompt.text,
+                params_digest=connection.artifacts.put(params),
+                inputs={name: ref.digest for name, ref in inputs.items()},
+                kind=next(iter(case.items.values())).kind,
+                check_only=True,
+            )
+            checked = connection.submitter.Generate(request)
+            if checked.HasField("refused"):
+                raise project.loaded.error(
+                    ("agents", agent_id), checked.refused.message.removeprefix("Refused: ")
+                )
+            known[key] = checked.request.hold_micros
+        yield known[key]
+
+
+def estimate_open_cases(
+    connection: Connection,
+    project: Project,
+    registry: Registry,
+    trials: dict[str, list[str]],
+    *,
+    repetitions: int,
+    concurrency: int,
+    budget_micros: int | None,
+    binding_id: str,
+) -> OpenEstimate:
+    """`trials` has the case of each of an agent's trials."""
+    case = registry.case(next(iter(registry.cases)))
+    assert isinstance(case, OpenCase)
+    trial_budget = None if case.trial_budget is None else to_micros(case.trial_budget)
+    agents = []
+    for agent_id, case_ids in trials.items():
+        if project.config.agents[agent_id].generate:
+            holds = _holds(connection, project, registry, agent_id, case_ids, binding_id)
+            # A request that is dearer than its trial may be is never sent.
+            greatest = sum(hold for hold in holds if trial_budget is None or hold <= trial_budget)
+            agents.append(AgentEstimate(agent_id, len(case_ids), greatest, is_exact=True))
+        else:
+            bound = None if trial_budget is None else trial_budget * len(case_ids)
+            agents.append(AgentEstimate(agent_id, len(case_ids), bound, is_exact=False))
+    return OpenEstimate(
+        agents=agents,
+        samples=len({case_id for case_ids in trials.values() for case_id in case_ids}),
+        repetitions=repetitions,
+        concurrency=concurrency or registry.suite.concurrency,
+        currency=project.config.currency,
+        budget_micros=budget_micros,
+        trial_budget_micros=trial_budget,
+    )
+
+
+def require_consent(
+    connection: Connection, suite_id: str, estimate: StagedEstimate, *, partial: bool
+) -> None:
+    """The ledger enforces the caps. This only saves starting a run that they would cut short."""
+    if not estimate.purchases:
+        return
+    balance = balance_of(connection, f"suite:{suite_id}")
+    command = f"counterfoil authorize {suite_id}"
+    if balance is None:
+        raise ConsentMissing(
+            f'Paid dispatch is off: nobody has authorized spending on suite "{suite_id}".\n'
+            f"Allow it with: {command} --total {format_amount(estimate.greatest_micros)}{connection.flags}"
+        )
+    if (short := shortfall(estimate, balance)) and not partial:
+        raise ConsentMissing(
+            f"The authorization falls short by {format_money(short.missing_micros, estimate.currency)}.\n"
+            f"Raise it with: {command} {short.options}{connection.flags}\n"
+            "Or add --partial, and what does not fit is refused."
+        )

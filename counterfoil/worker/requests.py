@@ -1,0 +1,157 @@
+"""Turns a file or an earlier run, and the options, into a checked request for `execute`.
+
+What is wrong with the files or the options is said here, before anything is started.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from counterfoil.errors import InputError, NothingLeft
+from counterfoil.money import parse_option
+from counterfoil.project.agent_secrets import read_secrets
+from counterfoil.project.evaluation import check_agents, evaluation_of_run
+from counterfoil.project.load import LocalSuite, Project
+from counterfoil.project.passable import check_passable
+from counterfoil.rpc.connection import Connection
+from counterfoil.v1 import kinds
+from counterfoil.v1.dispatcher_pb2 import LanePreview, PreviewRerunRequest
+from counterfoil.v1.run_pb2 import Manifest, Participant, RunSpec
+from counterfoil.worker.gate.settle import requested_policy
+from counterfoil.worker.options import (
+    EvaluationOptions,
+    RepairOptions,
+    RerunOptions,
+    RunOptions,
+    SuiteOptions,
+    read_options,
+)
+
+
+@dataclass(frozen=True)
+class RunRequest:
+    project: Project
+    suite: LocalSuite
+    options: RunOptions
+    agent_ids: list[str]
+    # In a run with a parent, none means whatever is left.
+    case_ids: list[str]
+    kind: str = kinds.ORIGINAL
+    parent_run_id: str = ""
+    # In a run with a parent: what each lane will run and buy.
+    lanes: Sequence[LanePreview] = ()
+
+    @property
+    def suite_id(self) -> str:
+        return self.suite.registry.suite_id
+
+    @property
+    def budget_micros(self) -> int | None:
+        return parse_option("--budget", self.options["budget"])
+
+    @property
+    def trigger(self) -> str:
+        return kinds.RERUN_FAILED if self.kind == kinds.RERUN_FAILED else self.options["trigger"]
+
+
+def _checked(request: RunRequest) -> RunRequest:
+    project, is_dry = request.project, request.options["dry_run"]
+    requested_policy(request.options)
+    project.check_commands(request.agent_ids)
+    if request.budget_micros is None and request.suite.registry.is_open and not is_dry:
+        raise InputError(
+            "Say how much this run may spend, as in: --budget 5\nTo see what it can cost, add: --dry-run"
+        )
+    if not is_dry:
+        project.providers.read_keys()
+        read_secrets(project.loaded, request.agent_ids)
+    return request
+
+
+def evaluation_request(project: Project, suite: LocalSuite, given: EvaluationOptions) -> RunRequest:
+    options, registry = read_options(EvaluationOptions, given), suite.registry
+    # An ordinary agent prints nothing while it waits for a video, so silence ends no turn.
+    options["timeout"] = options["idle_timeout"] = (
+        registry.limits(next(iter(registry.workflows))).minutes * 60
+    )
+    agent_ids = project.agent_ids(options["agents"])
+    case_ids = registry.with_dependencies(options["cases"])[: options["limit"]]
+    check_agents(project, registry, agent_ids, case_ids)
+    return _checked(RunRequest(project, suite, options, agent_ids, case_ids))
+
+
+def suite_request(suite_name: str, given: SuiteOptions) -> RunRequest:
+    """`suite_name` is a suite's id in the nearest project, or the path of its file."""
+    options, project = read_options(SuiteOptions, given), Project.nearest(suite_name)
+    suite = project.suite(suite_name)
+    agent_ids, case_ids = (
+        project.agent_ids(options["agents"]),
+        suite.registry.with_dependencies(options["cases"]),
+    )
+    buying = {case_id: suite.expected[case_id] for case_id, *_ in suite.registry.purchases(case_ids)}
+    check_passable(suite.registry, buying)
+    return _checked(RunRequest(project, suite, options, agent_ids, case_ids))
+
+
+def _inherit(options: RunOptions, given: Mapping[str, Any], parent: Manifest, kind: str) -> None:
+    """What is not given is as it was in the parent, but a part of a run is never a full evaluation."""
+    spec = parent.spec
+    options["repeat"] = spec.repetitions
+    options["timeout"], options["idle_timeout"] = spec.turn_timeout_seconds, spec.idle_timeout_seconds
+    options["owner"] = given.get("owner") or parent.owner
+    options["mode"] = given.get("mode") or spec.execution_mode
+    is_diagnostic = kind in kinds.PARTIAL_KINDS or given.get("mode") == kinds.HOST_CONTROLLED
+    options["profile"] = given.get("profile") or (
+        kinds.LIVE_DIAGNOSTIC if is_diagnostic else spec.evaluation_profile
+    )
+    if spec.evaluation_profile == kinds.OPEN:
+        options["concurrency"] = spec.concurrency
+
+
+def _project_of_parent(
+    connection: Connection, parent: Manifest, options: RunOptions, kind: str
+) -> tuple[Project, LocalSuite]:
+    if parent.spec.evaluation_profile != kinds.OPEN:
+        if options["budget"] is not None:
+            raise InputError("--budget is for an evaluation's run. A suite's caps are set by `authorize`.")
+        project = Project.nearest()
+        return project, project.suite(parent.spec.suite_id)
+    project, suite = evaluation_of_run(connection.home, parent.run_id, parent.spec)
+    if kind != kinds.RERUN_FAILED or (options["budget"] is None and not options["dry_run"]):
+        raise InputError(
+            "An evaluation's trials are run again from their start, on a budget of their own: "
+            f"counterfoil rerun-failed {parent.run_id} --budget AMOUNT{connection.flags}"
+        )
+    check_agents(project, suite.registry, project.agent_ids(options["agents"]), list(suite.registry.cases))
+    return project, suite
+
+
+def _preview(connection: Connection, request: RunRequest) -> list[LanePreview]:
+    spec = RunSpec(
+        suite_id=request.suite_id,
+        suite_digest=request.suite.upload(connection.artifacts),
+        config_digest=connection.artifacts.put(request.project.config_bytes),
+        participants=[Participant(agent_id=each) for each in request.agent_ids],
+        kind=request.kind,
+        parent_run_id=request.parent_run_id,
+        allotted=request.options["allot"],
+        golden=request.options["golden"],
+    )
+    wanted = PreviewRerunRequest(spec=spec, case_ids=request.case_ids)
+    return list(connection.dispatcher.PreviewRerun(wanted).lanes)
+
+
+def child_request(
+    connection: Connection, parent_run_id: str, given: RepairOptions | RerunOptions, *, is_repair: bool
+) -> RunRequest:
+    """For a repair, or for a rerun of the trials that did not pass. Raises NothingLeft."""
+    options = read_options(RepairOptions if is_repair else RerunOptions, given)
+    kind = options["kind"] if is_repair else kinds.RERUN_FAILED
+    parent = connection.manifest_of(connection.get_run(parent_run_id))
+    _inherit(options, given, parent, kind)
+    project, suite = _project_of_parent(connection, parent, options, kind)
+    request = RunRequest(project, suite, options, options["agents"], options["cases"], kind, parent.run_id)
+    if not (lanes := _preview(connection, request)):
+        raise NothingLeft(f"Nothing is left to run of {parent.run_id}.")
+    agent_ids = project.agent_ids(sorted({lane.agent_id for lane in lanes}))
+    return _checked(replace(request, agent_ids=agent_ids, lanes=lanes))

@@ -1,0 +1,100 @@
+"""Finds a run's folder, writing it from the store if need be, and has the judge compare two."""
+
+import fcntl
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+from counterfoil.errors import Conflict, InputError
+from counterfoil.home import Home
+from counterfoil.reports.folder import RunFolder, load_run_files, read_run
+from counterfoil.reports.layout import RunFiles
+from counterfoil.reports.measurements import measurement_of
+from counterfoil.reports.safe_text import pluralize
+from counterfoil.reports.verify import inspect_files
+from counterfoil.reports.writer import write_reports
+from counterfoil.rpc.connection import Connection
+from counterfoil.v1.comparison_pb2 import CompareRequest, Comparison
+from counterfoil.v1.comparison_pb2_grpc import ComparisonServiceStub
+from counterfoil.v1.dispatcher_pb2 import RUN_STATUS_SEALED, Run
+from counterfoil.v1.run_pb2 import Evidence
+
+
+def comparison_stub(connection: Connection) -> ComparisonServiceStub:
+    return ComparisonServiceStub(connection.channels["judge"])
+
+
+def local_folder(home: Home, run: str) -> Path | None:
+    """The folder that an id or a path names. None when only the dispatcher can tell."""
+    if not run:
+        raise InputError("A run's id or folder cannot be empty.")
+    if Path(run).is_dir():
+        return Path(run)
+    if "/" in run.rstrip("/"):
+        raise InputError(f"{run}: there is no such folder.")
+    return home.run_folder(run) if home.run_folder(run).is_dir() else None
+
+
+def export_run(connection: Connection, run: Run) -> Path:
+    """The run's folder in the home. It is written once, whole or not at all, and never written over."""
+
+    folder = connection.home.run_folder(run.run_id)
+    if folder.exists():
+        return folder
+    if run.status != RUN_STATUS_SEALED:
+        raise Conflict(f"Run {run.run_id} has not finished, so it has no folder. See: counterfoil runs")
+    listing = connection.artifacts.read(run.evidence_digest)
+    evidence = connection.artifacts.read_record(run.evidence_digest, Evidence)
+    folder.parent.mkdir(exist_ok=True)
+    with (
+        connection.home.lock(f"export-{run.run_id}").open("ab") as lock,
+        tempfile.TemporaryDirectory(dir=folder.parent, prefix=".writing-") as scratch,
+    ):
+        # The console may ask for it at the very moment that the run's own command does.
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if folder.exists():
+            return folder
+        draft = Path(scratch) / run.run_id
+        records = (evidence.manifest, evidence.readiness, *evidence.bundles, *evidence.judgments)
+        connection.artifacts.write_out([*records, *evidence.artifacts], draft)
+        (draft / "evidence.json").write_bytes(listing)
+        write_reports(read_run(draft))
+        draft.rename(folder)
+    return folder
+
+
+def folder_of(connection: Connection, run: str) -> Path:
+    return local_folder(connection.home, run) or export_run(connection, connection.get_run(run))
+
+
+def read_verified_run(folder: Path) -> RunFolder:
+    """Nothing is concluded from a folder that is not as it was sealed."""
+    files = RunFiles(folder.resolve())
+    if problems := inspect_files(files).problems:
+        first = problems[0]
+        raise Conflict(
+            f"{folder} is not as it was sealed, and has {pluralize(len(problems), 'problem')}.\n"
+            f"  {first.kind}: {first.path}: {first.message}\n"
+            "Restore it from a good copy. `counterfoil inspect` lists every problem."
+        )
+    return load_run_files(files)
+
+
+def compare_runs(
+    connection: Connection,
+    baseline: RunFolder | None,
+    candidate: RunFolder,
+    *,
+    renamed_cases: Mapping[str, str] | None = None,
+    renamed_agents: Mapping[str, str] | None = None,
+    seed: int | None = None,
+) -> Comparison:
+    """With no baseline, the candidate's participants. If it refuses, its `refusals` say why."""
+    request = CompareRequest(
+        baseline=measurement_of(baseline) if baseline else None,
+        candidate=measurement_of(candidate),
+        renamed_cases=renamed_cases,
+        renamed_agents=renamed_agents,
+        seed=candidate.manifest.spec.seed if seed is None else seed,
+    )
+    return comparison_stub(connection).Compare(request).comparison

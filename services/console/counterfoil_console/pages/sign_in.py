@@ -1,0 +1,82 @@
+"""Signing in and out, and what needs no token."""
+
+from typing import Annotated
+from urllib.parse import quote
+
+from fastapi import APIRouter, Form, Request, Response
+from fastapi.responses import PlainTextResponse, RedirectResponse
+
+from counterfoil.reports.render.html import stylesheet
+from counterfoil.serving.auth.console_tokens import Role
+from counterfoil_console.access import SESSION_SECONDS, AnyonePosting, NotSignedIn
+from counterfoil_console.rendering import page, redirect
+from counterfoil_console.state import Console, TheConsole
+
+router = APIRouter()
+
+
+def form(request: Request, message: str, then: str = "") -> Response:
+    if not then and request.method == "GET" and request.url.path != "/":
+        then = quote(request.url.path) + (f"?{request.url.query}" if request.url.query else "")
+    response = page(request, "sign_in.html", status=401, message=message, then=then)
+    response.headers["WWW-Authenticate"] = "Bearer"
+    return response
+
+
+def _signed_in(request: Request, console: Console, token: str, then: str) -> Response:
+    is_here = then.startswith("/") and then.isprintable() and then[1:2] not in ("/", "\\")
+    response = RedirectResponse(then if is_here else "/", 303)
+    response.set_cookie(
+        console.auth.cookie,
+        console.auth.sign_in(token),
+        max_age=SESSION_SECONDS,
+        httponly=True,
+        samesite="lax",
+        secure=console.auth.came_by_https(request.url),
+    )
+    return response
+
+
+@router.get("/")
+def start(request: Request, console: TheConsole, token: str = "") -> Response:
+    if token:
+        return _signed_in(request, console, token, "/")
+    scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
+    auth = console.auth
+    user = (
+        auth.by_token(bearer)
+        if scheme.lower() == "bearer"
+        else auth.by_cookie(request.cookies.get(auth.cookie, ""))
+    )
+    return RedirectResponse("/reviews" if user.role == Role.REVIEWER else "/runs", 303)
+
+
+@router.post("/sign-in")
+def sign_in(
+    request: Request,
+    console: TheConsole,
+    token: Annotated[str, Form()] = "",
+    then: Annotated[str, Form()] = "",
+) -> Response:
+    try:
+        return _signed_in(request, console, token, then)
+    except NotSignedIn as error:
+        return form(request, str(error), then)
+
+
+@router.post("/sign-out")
+def sign_out(request: Request, console: TheConsole, _: AnyonePosting) -> Response:
+    console.auth.sign_out(request.cookies.get(console.auth.cookie, ""))
+    response = redirect(request, "/")
+    response.delete_cookie(console.auth.cookie)
+    return response
+
+
+@router.get("/counterfoil.css")
+def shared_look() -> Response:
+    return Response(stylesheet(), media_type="text/css")
+
+
+@router.get("/healthz")
+async def health() -> Response:
+    return PlainTextResponse("ok")
