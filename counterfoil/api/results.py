@@ -1,10 +1,13 @@
 """What a run and a comparison give a Python caller. Amounts are Decimal, and what is unknown is None."""
 
+import io
 from collections import Counter
 from dataclasses import dataclass, field
 from decimal import Decimal
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from rich.console import Console
 
 from counterfoil.artifacts.trees import place_inside
 from counterfoil.errors import Conflict, InputError
@@ -14,6 +17,7 @@ from counterfoil.reports.comparison import clause_lines, comparison_json, compar
 from counterfoil.reports.folder import JudgedTrial, RunFolder
 from counterfoil.reports.formatting import verdict_word
 from counterfoil.reports.gate import PASS, GatePolicy, counts_as, decide
+from counterfoil.reports.render.terminal import verdicts
 from counterfoil.reports.safe_text import printable
 from counterfoil.reports.views import summarize, trial_view
 from counterfoil.v1.comparison_pb2 import Comparison, Gate
@@ -22,6 +26,7 @@ from counterfoil.worker.dry_run import DryRun
 if TYPE_CHECKING:
     import pandas
 
+_TEXT_WIDTH = 110
 _VERDICTS = ("pass", "fail", "invalid")
 
 
@@ -70,6 +75,16 @@ class RunResult:
         return cls(
             manifest.run_id, manifest.spec.suite_id, None, counts, manifest.spec.currency, None, None, plan
         )
+
+    def __str__(self) -> str:
+        """The verdicts, as the command line shows them."""
+        if isinstance(self.source, DryRun):
+            return repr(self)
+        text = io.StringIO()
+        Console(file=text, width=_TEXT_WIDTH, force_jupyter=False, color_system=None).print(
+            verdicts(self.source)
+        )
+        return text.getvalue().rstrip()
 
     @property
     def passed(self) -> bool:

@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, TypeAdapter, ValidationError
+from pydantic import Field, SkipValidation, TypeAdapter, ValidationError
 from typing_extensions import TypedDict
 
 from counterfoil.errors import InputError
@@ -28,6 +28,8 @@ class BudgetOptions(TypedDict, total=False):
     budget: Annotated[
         AmountLike | None,
         Field(None, description="The most that an evaluation's run may spend, in all."),
+        # It is read as an amount later, exactly. Here True would become 1.
+        SkipValidation(),
         Flag("--budget", "AMOUNT"),
     ]
     by: Annotated[
@@ -95,7 +97,7 @@ class GateOptions(TypedDict, total=False):
     ]
 
 
-class NewRunOptions(GateOptions, CommonOptions, total=False):
+class NewRunOptions(CommonOptions, GateOptions, total=False):
     baseline: Annotated[
         str | Path | None,
         Field(None, description="Gate against this run: an id or a folder."),
@@ -111,7 +113,7 @@ class NewRunOptions(GateOptions, CommonOptions, total=False):
     ]
 
 
-class EvaluationOptions(NewRunOptions, BudgetOptions, total=False):
+class EvaluationOptions(BudgetOptions, NewRunOptions, total=False):
     limit: Annotated[
         int | None, Field(None, ge=1, description="Only the first N samples."), Flag("--limit", "N")
     ]
