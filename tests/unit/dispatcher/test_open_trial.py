@@ -16,6 +16,7 @@ from counterfoil_dispatcher.rules import actions, open_trial, purchases, trials,
 from counterfoil_dispatcher.rules.frozen_run import FrozenRun
 from counterfoil_dispatcher.rules.next_action import next_action
 from counterfoil_dispatcher.rules.step import Step
+from tests.unit.dispatcher.lanes import cause, lane, phase, report, statuses
 
 NORMALLY, CRASHED = run_pb2.ENDING_COMPLETED, run_pb2.ENDING_AGENT_EXIT_ERROR
 
@@ -140,6 +141,27 @@ CUT_BY = {"cut_short": True, "limited_by": purchase_pb2.REFUSAL_REASON_OVER_TOTA
         (CRASHED, {}, [called(401)], ("account_rejected", "environment")),
         (CRASHED, AD, [], ("agent_exit_error", "unknown")),
         (NORMALLY, AD, [refused("over_total_cap", start=0)], "a"),
+        (NORMALLY, AD, [refused("over_agent_cap")], ("run_budget", "harness")),
+        (NORMALLY, AD, [refused("channel_frozen")], ("channel_frozen", "unknown")),
+        (NORMALLY, AD, [refused("no_authorization")], ("no_authorization", "environment")),
+        (NORMALLY, AD, [refused("wrong_currency")], ("no_authorization", "environment")),
+        (NORMALLY, AD, [called(402)], ("account_rejected", "environment")),
+        (NORMALLY, AD, [refused("reworded")], ("reworded_after_restart", "harness")),
+        (CRASHED, {}, [refused("unbounded")], ("no_price", "fixture")),
+        (CRASHED, {}, [refused("unmetered")], ("unmetered", "harness")),
+        (CRASHED, {}, [refused("over_call_cap")], ("over_cap", "environment")),
+        (
+            CRASHED,
+            {},
+            [refused("over_allowance", held_by_failures=True)],
+            ("held_by_failures", "downstream_service"),
+        ),
+        (CRASHED, {}, [failed("rate_limited")], ("rate_limited", "downstream_service")),
+        (CRASHED, {}, [failed("not_sent", retried_as="sub_2")], ("not_sent", "environment")),
+        (CRASHED, AD, [failed("rejected")], ("request_rejected", "model")),
+        (NORMALLY, AD | {"b.png": "b"}, [failed("unknown")], UNCLEAR),
+        (NORMALLY, {}, [refused("too_large")], MISSING),
+        (run_pb2.ENDING_AGENT_EXECUTION_TIMEOUT, {}, [], ("agent_execution_timeout", "unknown")),
     ],
 )
 def test_a_trial_that_ends_badly_has_its_true_cause(start, ending, files, records, found):
@@ -177,3 +199,110 @@ def test_a_turn_that_was_cut_short_is_taken_again_as_a_later_start(start, lost_p
     assert next_action(step) == actions.OpenTurn(run_pb2.PHASE_EXECUTE_ITEM)
     session = purchases.session_of(step, "binding")
     assert (session.start, session.allowance.micros, session.asks_first) == (2, 100, False)
+
+
+def settle(step, *records):
+    by_type = (
+        [each for each in records if isinstance(each, kind)] for kind in (Submission, Refusal, ModelCall)
+    )
+    return open_trial.settle_outputs(step, open_trial.TrialRecords(*by_type))
+
+
+@pytest.mark.parametrize(
+    ("reason", "start", "stopped"),
+    [
+        ("over_total_cap", 1, True),
+        ("over_token_budget", 1, True),
+        ("reworded", 1, True),
+        ("over_allowance", 0, False),
+    ],
+)
+def test_only_this_starts_hopeless_requests_are_a_loop(reason, start, stopped):
+    step = lane("open.yaml", turns="open")
+    assert open_trial.is_in_refusal_loop(step, [refused(reason, start)] * 200) == stopped
+    assert not open_trial.is_in_refusal_loop(step, [refused(reason, start, created_at={"seconds": 9})] * 199)
+
+
+@pytest.mark.parametrize(
+    ("earlier", "ending", "how", "reached", "stopped"),
+    [
+        (0, "interrupted", {}, "prepare", None),
+        (0, "interrupted", {"stopped": True}, "wait_media", None),
+        (0, "acp_error", {"stopped": True, "lost_proxy": True}, "wait_media", None),
+        (3, "completed", {"lost_proxy": True}, "prepare", None),
+        (4, "completed", {"lost_proxy": True}, "wait_media", "proxy_lost/harness"),
+        (4, "acp_error", {}, "wait_media", None),
+    ],
+)
+def test_a_trial_is_started_again_after_an_interruption_but_not_for_ever(
+    earlier, ending, how, reached, stopped
+):
+    step = lane("open.yaml", turns="interrupted " * earlier + "open", trial={"phase": "PHASE_EXECUTE_ITEM"})
+    open_trial.end_turn(step, report(ending, "ad.png"), **how)
+    assert (phase(step), cause(step.trial.blocker), cause(settle(step))) == (reached, stopped, stopped)
+    assert bool(step.workflow.workspace.files) == (stopped is not None)
+
+
+@pytest.mark.parametrize(
+    ("turn", "found", "items"), [("interrupted", "user_withdrawal", "unplanned"), ("completed", None, "done")]
+)
+def test_a_halt_takes_nothing_from_a_trial_that_had_finished(turn, found, items):
+    step = lane("open.yaml", turns=turn, halted=True)
+    assert (cause(settle(step, bought("a"))), statuses(step)) == (found, items)
+
+
+@pytest.mark.parametrize(
+    ("record", "limited"),
+    [(failed("rate_limited"), True), (called(429), True), (failed("rejected"), False), (called(500), False)],
+)
+def test_a_rate_limit_is_passed_on_to_the_schedule(record, limited):
+    step = lane("open.yaml", turns="completed")
+    settle(step, record)
+    assert step.workflow.rate_limited == limited
+
+
+@pytest.mark.parametrize(
+    ("turn", "used", "waited", "found"),
+    [
+        ("agent_execution_timeout", 600, 300, "time_budget/model"),
+        ("agent_execution_timeout", 600, 301, "time_budget/downstream_service"),
+        ("agent_execution_timeout", 599.5, 301, None),
+        ("agent_exit_error", 600, 301, None),
+    ],
+)
+def test_a_purchase_that_took_over_half_the_time_makes_the_timeout_the_providers(turn, used, waited, found):
+    step, purchase = lane("open.yaml", turns=turn, seconds={"participant": used}), bought("a")
+    purchase.created_at.seconds, purchase.updated_at.seconds = 1000, 1000 + waited
+    assert cause(settle(step, purchase)) == found
+    assert bool(step.trial.attempts[-1].ending) == (found is None)
+
+
+@pytest.mark.parametrize(
+    ("agent", "left", "records", "items", "submissions"),
+    [
+        ("mine", ["a.png", "logo.png"], [bought("bytes of a.png")], "done done", ["sub", ""]),
+        ("mine", ["logo.png"], [], "blocked:not_delivered/model done", ["", ""]),
+        (
+            "mine",
+            ["logo.png"],
+            [failed("unknown")],
+            "blocked:outcome_unknown/downstream_service done",
+            ["", ""],
+        ),
+        (
+            "mine",
+            ["a.png", "b.png"],
+            [failed("unknown")],
+            "blocked:output_ambiguous/fixture blocked:outcome_unknown/downstream_service",
+            ["", ""],
+        ),
+        ("painter", [], [bought("a")], "done done", ["sub", "sub"]),
+        ("painter", [], [refused("too_large")], " ".join(["blocked:request_refused/fixture"] * 2), ["", ""]),
+    ],
+)
+def test_each_of_several_outputs_is_settled_by_itself(agent, left, records, items, submissions):
+    step = lane("named.yaml", agent=agent, turns="open")
+    open_trial.end_turn(step, report("completed", *left))
+    open_trial.end_trial(step, settle(step, *records))
+    assert (statuses(step), [item.submission_id for item in step.trial.items]) == (items, submissions)
+    assert not step.workflow.HasField("workspace")

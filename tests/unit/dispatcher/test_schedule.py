@@ -7,7 +7,7 @@ from decimal import Decimal
 import pytest
 
 from counterfoil.v1 import run_pb2
-from counterfoil_dispatcher.rules.pauses import CircuitBreaker
+from counterfoil_dispatcher.rules.pauses import CircuitBreaker, early_failure_of
 from counterfoil_dispatcher.rules.schedule import (
     AdaptiveConcurrency,
     Forecast,
@@ -15,6 +15,7 @@ from counterfoil_dispatcher.rules.schedule import (
     TrialKey,
     allowance_of,
 )
+from tests.unit.dispatcher.lanes import lane
 
 
 def simulate(costs, samples, budget, allowance, seed=0):
@@ -107,6 +108,12 @@ def trial(word, attempts=1):
         (["request_rejected"] * 5, True, 5),
         (["request_rejected"] * 5, False, 0),
         (["works"] + ["not_sent"] * 5, True, 5),
+        (["works"] + ["rate_limited"] * 5, False, 5),
+        (["works"] + ["model_call_failed"] * 5, False, 5),
+        (["works", "no_authorization"], False, 1),
+        (["not_ready"] * 5, True, 0),
+        (["user_withdrawal"] * 5, True, 0),
+        (["cohort_closed"] * 5, True, 0),
         (["works", "account_rejected", "channel_frozen", "works"], True, 2),
     ],
 )
@@ -122,7 +129,9 @@ def test_a_run_pauses_only_for_a_cause_that_would_take_all_of_its_trials(
     assert sorted(judged + pauses.to_restart) == list(range(len(endings)))
 
 
-@pytest.mark.parametrize(("word", "pauses_again"), [("crash", True), ("request_rejected", False)])
+@pytest.mark.parametrize(
+    ("word", "pauses_again"), [("crash", True), ("not_sent", True), ("request_rejected", False)]
+)
 def test_a_resumed_run_pauses_again_only_for_what_can_still_be_mended(word, pauses_again):
     pauses = CircuitBreaker()
     for number in range(5):
@@ -144,3 +153,92 @@ def test_a_pause_starts_the_dead_trials_of_every_agent_again():
     for number, agent in enumerate(["many"] * 5 + ["few"] * 2):
         pauses.record_ending(agent, number, trial("default_allowance"))
     assert (pauses.decide(trials_remain=True), pauses.to_restart) == ([], list(range(7)))
+
+
+@pytest.mark.parametrize(
+    ("state", "code"),
+    [
+        ({"attempts": "acp_error", "turns": ""}, None),
+        ({"attempts": "acp_error"}, "acp_error"),
+        ({"items": "blocked:output_ambiguous/fixture"}, "output_ambiguous"),
+        ({"items": "blocked:outcome_unknown/downstream_service"}, None),
+    ],
+)
+def test_an_early_failure_is_a_crash_or_an_output_that_cannot_be_told(state, code):
+    failure = early_failure_of(
+        lane("open.yaml", **{"turns": "completed", "attempts": "completed"} | state).trial
+    )
+    assert (failure and failure.code) == code
+
+
+@pytest.mark.parametrize("between", [run_pb2.Trial(), trial("no_price")])
+def test_only_a_trial_that_worked_clears_an_agent(between):
+    breaker = CircuitBreaker()
+    breaker.record_judged("one", between)
+    for number in range(5):
+        assert breaker.record_ending("one", number, trial("crash")) == []
+        assert breaker.record_ending("one", "never ran", run_pb2.Trial()) == ["never ran"]
+    assert breaker.is_tripped
+
+
+@pytest.mark.parametrize(
+    ("endings", "reason"),
+    [
+        (["channel_frozen", "no_authorization"], "channel_frozen"),
+        (["channel_frozen", "account_rejected", "channel_frozen"], "account_rejected"),
+        (["crash"] * 5 + ["channel_frozen"], "channel_frozen"),
+        (["crash"] * 5, '5 trials of agent "one" died of one cause, and none worked: ImportError'),
+        (
+            ["works"] + ["not_sent"] * 5,
+            '5 trials of agent "one" in a row died of one cause, and none worked: not_sent',
+        ),
+    ],
+)
+def test_a_pause_names_the_root_cause(endings, reason):
+    breaker = CircuitBreaker()
+    for number, word in enumerate(endings):
+        breaker.record_ending("one", number, trial(word))
+    assert breaker.is_tripped
+    breaker.decide(trials_remain=True)
+    assert breaker.reason == reason
+
+
+@pytest.mark.parametrize(
+    ("price", "ended", "at_worst", "on_average"),
+    [
+        (None, [], 100, 0),
+        (7, [], 7, 7),
+        (None, [(10, True), (30, True)], 30, 20),
+        (None, [(10, True), (1, False)], 10, 10),
+        (None, [(0, True)], 0, 0),
+    ],
+)
+def test_the_forecast_goes_by_whole_trials_or_else_by_what_is_known(price, ended, at_worst, on_average):
+    forecast = Forecast(budget_micros=0, allowance_micros=100)
+    if price:
+        forecast.expect("one", price)
+    for cost, typical in ended:
+        forecast.start("one")
+        forecast.end("one", cost, typical=typical)
+    for covers, needed in ((forecast.covers, at_worst), (forecast.likely_covers, on_average)):
+        forecast.budget = forecast.spent + needed
+        assert covers(["one"])
+        forecast.budget -= 1
+        assert not covers(["one"])
+
+
+def test_the_rest_of_a_sample_waits_while_the_budget_looks_short():
+    keys = [TrialKey(agent, 1, "begun") for agent in ("one", "two")]
+    schedule = Schedule([keys], {(1, "begun")}, Forecast(budget_micros=150, allowance_micros=100), 20)
+    assert [schedule.next_trial(idle=idle) for idle in (False, False, True)] == [keys[0], None, keys[1]]
+
+
+def test_rate_limits_bring_the_concurrency_down_to_one_and_no_lower():
+    concurrency = AdaptiveConcurrency(4)
+    for _ in range(5):
+        concurrency.record_ending(concurrency.generation, rate_limited=True)
+    assert concurrency.limit == 1
+
+
+def test_only_a_trial_budget_is_the_agents_own_to_keep():
+    assert [allowance_of(given, 100, 10).declared for given in (Decimal(1), None)] == [True, False]

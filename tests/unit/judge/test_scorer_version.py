@@ -28,6 +28,9 @@ def test_a_comment_in_the_judge_leaves_runs_comparable(tmp_path):
     copy = shutil.copytree(Path(counterfoil_judge.__file__).parent, tmp_path / "counterfoil_judge")
     with (copy / "verdict.py").open("a") as file:
         file.write("# A comment.\n")
-    code = "from counterfoil_judge import answer_key; print(answer_key.__file__, answer_key.scorer_with([]).digest)"
+    code = (
+        "from counterfoil_judge import answer_key; "
+        "print(answer_key.__file__, answer_key.scorer_with([]).digest)"
+    )
     printed = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)
     assert printed.split() == [str(copy / "answer_key.py"), scorer_with([]).digest]

@@ -152,8 +152,6 @@ def _failures(step: Step, records: TrialRecords) -> Iterator[run_pb2.Blocker]:
     for refusal in reversed(records.refusals):
         if refusal.reason in _SETUP_GAPS:
             yield _refusal_blocker(refusal, *_SETUP_GAPS[refusal.reason])
-        elif refusal.reason in (*_RUN_CAPS, *_TRIAL_CAPS):
-            continue
         elif unavoidable := purchases.unavoidable_refusal([refusal]):
             yield unavoidable
         elif step.agent.generate:
