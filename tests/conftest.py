@@ -3,7 +3,7 @@ import signal
 
 import pytest
 
-from tests.support import cli
+from tests.support import cli, forkserver
 from tests.support.postgres import Postgres
 
 # Tests must never pick up a developer's home, keys, proxy or collector.
@@ -17,6 +17,8 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
     signal.signal(signal.SIGHUP, lambda *_: None)
 
+forkserver.install()
+
 
 @pytest.fixture(autouse=True)
 def _no_command_outlives_its_test():
@@ -27,6 +29,13 @@ def _no_command_outlives_its_test():
         command = cli.started.pop()
         command.kill()
         command.wait()
+
+
+@pytest.fixture
+def cold_starts():
+    """For a test of starting itself, or of a process's parent, variables or memory."""
+    with forkserver.cold_starts():
+        yield
 
 
 @pytest.fixture(scope="session")

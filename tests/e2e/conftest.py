@@ -8,13 +8,13 @@ from tests.support.practice import Practice
 from tests.support.projects import REAL_KEY, Project
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def provider():
     with Practice(key=REAL_KEY) as running:
         yield running
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def shared_home(tmp_path_factory):
     """Its services stay up between tests. A test that freezes a channel or kills a service needs its own."""
     home = tmp_path_factory.mktemp("home")
@@ -38,7 +38,9 @@ def project(tmp_path, practice, shared_home):
 
 @pytest.fixture
 def lone_project(tmp_path, practice):
-    return Project(tmp_path, practice)
+    made = Project(tmp_path, practice)
+    made.use_brisk_agents("mine")
+    return made
 
 
 @pytest.fixture

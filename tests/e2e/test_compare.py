@@ -11,8 +11,6 @@ from counterfoil.reports.verify import inspect_run
 from tests.support import cli
 from tests.support.projects import Project, Result
 
-pytestmark = pytest.mark.long
-
 JUDGE = """\
 assertions:
   - {id: echo, layer: content, bucket: diagnosis, check: {file: {path: answer.md, matches: '%s'}}}

@@ -12,9 +12,8 @@ from counterfoil.v1.names import SERVICES
 from tests.support import cli
 from tests.support.gate import Gate
 from tests.support.practice import Practice
+from tests.support.programs import BARE_PYTHON
 from tests.support.projects import REAL_KEY, Project
-
-pytestmark = pytest.mark.long
 
 NOTE = b"From Ana: go ahead.\n"
 SIGNED = ("--evidence", "note.txt", "--by", "Ana")
@@ -26,7 +25,7 @@ def project(tmp_path_factory):
     with Practice(key=REAL_KEY) as practice, Gate() as gate:
         project = Project(root, practice)
         parked = {"GATE": gate.host, "PARK_IN": "PREPARE"}
-        agent = {"command": ["$PYTHON", "parker.py"], "allow_hosts": [gate.host], "env": parked}
+        agent = {"command": [*BARE_PYTHON, "parker.py"], "allow_hosts": [gate.host], "env": parked}
         project.configure(agents={"slow": agent})
         project.only_cases("studio-image", "product-clip", budgets={"default": {"total_tokens": None}})
         (root / "note.txt").write_bytes(NOTE)

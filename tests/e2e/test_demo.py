@@ -7,8 +7,6 @@ import pytest
 from tests.support.cli import counterfoil, eventually, processes_of
 from tests.support.projects import Result
 
-pytestmark = pytest.mark.long
-
 
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):

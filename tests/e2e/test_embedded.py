@@ -32,6 +32,7 @@ def test_commands_that_start_at_once_in_a_new_home_start_one_service(tmp_path):
     assert len(cli.processes_of(tmp_path)) <= 1
 
 
+@pytest.mark.usefixtures("cold_starts")
 def test_a_service_inherits_only_how_to_reach_the_network(tmp_path, monkeypatch):
     given = {
         "FAL_KEY": "secret",
@@ -47,6 +48,7 @@ def test_a_service_inherits_only_how_to_reach_the_network(tmp_path, monkeypatch)
         assert os.getpgid(service.pid) == service.pid
 
 
+@pytest.mark.usefixtures("cold_starts")
 def test_services_that_start_together_each_have_their_own_name_log_group_and_locks(tmp_path):
     with connect(Home(tmp_path), needs=["submitter", "review"]):
         for name, borrowed in (("submitter", {"ledger.users"}), ("ledger", set()), ("review", set())):
@@ -61,6 +63,7 @@ def test_services_that_start_together_each_have_their_own_name_log_group_and_loc
             assert os.getpgid(service.pid) == service.pid
 
 
+@pytest.mark.usefixtures("cold_starts")
 def test_services_with_a_head_start_are_joined_and_leave_no_zombie_while_the_command_lasts(tmp_path):
     others = set(psutil.Process().children())
     with EmbeddedServices(Home(tmp_path), ["ledger"]).starting():

@@ -3,11 +3,7 @@ import subprocess
 import sys
 import venv
 
-import pytest
-
 from tests.support.paths import ROOT
-
-pytestmark = pytest.mark.long
 
 
 def test_the_demo_runs_from_a_built_wheel(tmp_path):

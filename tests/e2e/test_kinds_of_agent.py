@@ -83,7 +83,6 @@ def test_a_bare_model_buys_with_its_shell_and_another_model_judges(evaluation, d
     assert result.summary["usage"]["review"]["tokens"] > 0
 
 
-@pytest.mark.long
 def test_opencode_buys_with_its_shell(evaluation, director):
     need("npm")
     installed = sorted(SUPPORT.glob("node/node_modules/opencode-*/bin/opencode"))

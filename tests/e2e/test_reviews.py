@@ -23,8 +23,6 @@ from tests.support.model_servers import MODEL_KEY, Loopback, ScriptedModel
 from tests.support.practice import Practice
 from tests.support.projects import REAL_KEY, Project, Result
 
-pytestmark = pytest.mark.long
-
 CLIP = {
     "length": {"measured": {"seconds": 5}},
     "steady": {"judged": "The product stays whole.", "needs": ["video_played"]},

@@ -100,7 +100,6 @@ def test_newer_built_in_profiles_do_not_keep_a_run_from_resuming(release, tmp_pa
     assert prices_or_profiles_changed(Project.at(tmp_path), frozen)
 
 
-@pytest.mark.long
 @pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
 def test_a_releases_run_compares_with_a_new_one_once_judged_again(release, tmp_path):
     with tarfile.open(release) as archive:

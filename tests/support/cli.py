@@ -76,3 +76,12 @@ def processes_of(folder):
 
 def run_id_of(running):
     return next(line for line in running.stderr if line.startswith("Run ")).split()[1].rstrip(":")
+
+
+def runner_of(project_root):
+    """The runner of the one run that is going on in a project."""
+    wanted = {"counterfoil.runner", f"--project={project_root}"}
+    (runner,) = (
+        each for each in processes_of(project_root) if wanted <= set(" ".join(each.cmdline()).split())
+    )
+    return runner

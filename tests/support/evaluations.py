@@ -6,6 +6,7 @@ import yaml
 
 from tests.support import cli
 from tests.support.paths import SUPPORT
+from tests.support.programs import BARE_PYTHON
 from tests.support.projects import Result
 
 AGENTS = SUPPORT / "open_agents"
@@ -15,7 +16,7 @@ GENERATE = {"generate": IMAGE_MODEL, "provider": "openai"}
 
 
 def painter(*arguments):
-    return {"command": ["$PYTHON", "painter.py", *arguments]}
+    return {"command": [*BARE_PYTHON, "painter.py", *arguments]}
 
 
 def providers_at(url):

@@ -49,12 +49,15 @@ def end_call(ledger, result, **receipt):
 
 
 class LedgerClient:
-    def __init__(self, process):
-        self.process = process
-        self.stub = LedgerServiceStub(process.channel)
+    def __init__(self, stub, store):
+        self.stub, self.store = stub, store
         self.provider, self.sender, self.run = unique("shop"), unique("sender"), unique("run")
         self.subject, self.agent, self.rival = unique("suite:ads"), unique("agent"), unique("rival")
         self.authorization = ""
+
+    @classmethod
+    def of(cls, process):
+        return cls(LedgerServiceStub(process.channel), process.store)
 
     def call(self, method, **fields):
         with plain_errors():
@@ -181,14 +184,14 @@ class LedgerClient:
         return self.call("Unfreeze", decision=decision(), freeze_ids=[freeze.id for freeze in self.freezes()])
 
     def ruling(self, **terms):
-        return decision(**{"evidence_digest": self.process.store.put(b"the owner's message")} | terms)
+        return decision(**{"evidence_digest": self.store.put(b"the owner's message")} | terms)
 
     def decide(self, **terms):
         return self.call("RecordDecision", decision=self.ruling(**terms)).decision
 
     def resolve(self, submission, resolution, **fields):
         usual = {
-            "decision": decision(evidence_digest=self.process.store.put(b"the provider's bill")),
+            "decision": decision(evidence_digest=self.store.put(b"the provider's bill")),
             "submission_id": submission.id,
             "resolution": value_of(pb.Resolution, resolution),
         }

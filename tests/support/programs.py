@@ -1,9 +1,12 @@
-"""Outside programs that some tests need."""
+"""The programs that tests run."""
 
 import os
 import shutil
 
 import pytest
+
+# For agents that need only the standard library. Without site-packages, each turn starts sooner.
+BARE_PYTHON = ("$PYTHON", "-S")
 
 
 def need(program, extra_path=()):

@@ -10,6 +10,7 @@ from counterfoil.identity import random_id
 from counterfoil.project.templates import copy_project
 from tests.support import cli
 from tests.support.paths import SUPPORT
+from tests.support.programs import BARE_PYTHON
 
 AGENTS = SUPPORT / "staged_agents"
 REAL_KEY = "sk-real-8c1f0e5b7a2d4c69"
@@ -57,10 +58,10 @@ class Project:
 
     def use_flaws(self, *flaws):
         """One agent for each flaw of agents/flawed.py, named after it."""
-        self.configure(agents={flaw: {"command": ["$PYTHON", "flawed.py", flaw]} for flaw in flaws})
+        self.configure(agents={flaw: {"command": [*BARE_PYTHON, "flawed.py", flaw]} for flaw in flaws})
 
     def use_brisk_agents(self, *names):
-        self.configure(agents={name: {"command": ["$PYTHON", "brisk.py"]} for name in names})
+        self.configure(agents={name: {"command": [*BARE_PYTHON, "brisk.py"]} for name in names})
 
     def start(self, *arguments, **options):
         return cli.start(*arguments, *self.flags, cwd=self.root, env=self.env, **options)

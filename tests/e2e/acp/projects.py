@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 from tests.support.model_servers import MODEL_KEY
+from tests.support.programs import BARE_PYTHON
 from tests.support.projects import Project
 
 AGENTS = Path(__file__).with_name("agents")
@@ -13,7 +14,7 @@ DICTIONARY = {"dictionary": {"command": ["$PYTHON", "dictionary.py"], "env": {"E
 
 
 def scripted(manner, **fields):
-    return {"acp": ["$PYTHON", "scripted.py", manner], **fields}
+    return {"acp": [*BARE_PYTHON, "scripted.py", manner], **fields}
 
 
 def questions(root, practice, home, *cases, **suite):

@@ -11,8 +11,7 @@ from counterfoil.runner.drivers.transcript import MAX_OUTPUT_BYTES
 from counterfoil.v1.runner_pb2 import TurnOrder
 from tests.e2e.acp.projects import AGENTS, DICTIONARY, events, outline, questions, scripted
 from tests.support import cli
-
-pytestmark = pytest.mark.long
+from tests.support.programs import BARE_PYTHON
 
 FAULTS = {
     "exits": ("acp_error", "exited with status 1 before it had a session: No such option"),
@@ -54,7 +53,7 @@ def varied(tmp_path_factory, provider, shared_home):
     agents = {manner: scripted(manner) for manner in (*FAULTS, "busy", "refuses")}
     agents["has-tools"] = scripted("has-tools", mcp_servers=DICTIONARY)
     agents["command"] = {
-        "command": ["$PYTHON", "reads_mcp_config.py"],
+        "command": [*BARE_PYTHON, "reads_mcp_config.py"],
         "protocol": "plain",
         "mcp_servers": DICTIONARY,
     }

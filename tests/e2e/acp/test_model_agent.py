@@ -16,8 +16,6 @@ from tests.e2e.acp.projects import DICTIONARY, SKILL, add_model, events, questio
 from tests.support import cli
 from tests.support.model_servers import MODEL_KEY, Failure, ScriptedModel, call
 
-pytestmark = pytest.mark.long
-
 LONG_LOG = "".join(f"{number}\n" for number in range(1, 50_001))
 OPTIONS = {"temperature": 0.25, "max_tokens": 900, "reasoning": {"effort": "low"}}
 

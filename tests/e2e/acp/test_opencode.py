@@ -17,8 +17,6 @@ from tests.support.paths import ROOT
 from tests.support.programs import need
 from tests.support.projects import Project
 
-pytestmark = pytest.mark.long
-
 BRAND_KEY = "brand-7e41b09c5d3a8f62"
 STYLE = "On slate, in morning light."
 SCRIPTS = f"python skills/{SKILL.name}/scripts"

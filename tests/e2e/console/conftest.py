@@ -10,7 +10,7 @@ from tests.support.projects import REAL_KEY, Project
 PATIENCE_MS = 120_000
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def site(tmp_path_factory):
     with Practice(key=REAL_KEY) as practice:
         project = Project(tmp_path_factory.mktemp("console"), practice)
@@ -20,7 +20,7 @@ def site(tmp_path_factory):
         running.stop()
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def tokens(site):
     kept = Tokens(site.project.home / "tokens")
     return {
@@ -30,7 +30,7 @@ def tokens(site):
     }
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def words(site):
     """A sealed run in which one participant passes and one fails."""
     return site.sealed(site.start(suite_id="words", agent_ids=["right", "wrong"]))

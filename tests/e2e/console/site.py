@@ -7,6 +7,7 @@ from pathlib import Path
 import httpx
 
 from tests.support import cli
+from tests.support.programs import BARE_PYTHON
 from tests.support.projects import Project
 
 RUNS = "/api/admin/eval-runs"
@@ -22,7 +23,8 @@ CLIPS = {
 def furnish(project: Project):
     shutil.copytree(Path(__file__).parent / "agents", project.root, dirs_exist_ok=True)
     agents = {
-        word: {"command": ["$PYTHON", "scribe.py", word], "protocol": "plain"} for word in ("right", "wrong")
+        word: {"command": [*BARE_PYTHON, "scribe.py", word], "protocol": "plain"}
+        for word in ("right", "wrong")
     }
     project.configure(agents=agents | {"filmer-7": {"command": ["$PYTHON", "filmer.py"]}}, reviewers={})
     deliver = ["answer.md", "page.html", "drawing.svg"]

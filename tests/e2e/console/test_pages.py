@@ -11,8 +11,6 @@ from counterfoil_console.files import FileCache
 from counterfoil_console.rendering import environment_for
 from tests.support.cli import counterfoil
 
-pytestmark = pytest.mark.long
-
 BUY = """
 import json, os, urllib.request
 body = json.dumps({"model": "gpt-image-1", "prompt": "a cup", "n": 2, "size": "1024x1024"}).encode()

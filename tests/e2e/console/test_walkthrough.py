@@ -8,8 +8,6 @@ from playwright.sync_api import expect
 
 from tests.e2e.console.site import RUNS
 
-pytestmark = pytest.mark.long
-
 PLAYED = re.compile("done")
 
 

@@ -4,7 +4,7 @@ from tests.e2e.guard.project import KEY, GuardProject, opened
 from tests.support.practice import Practice
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def running_provider():
     with Practice(key=KEY) as provider:
         yield provider
@@ -18,7 +18,7 @@ def provider(running_provider):
     running_provider.release()
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def shared_project(running_provider, tmp_path_factory):
     with opened(tmp_path_factory.mktemp("guard"), running_provider) as project:
         yield project

@@ -2,13 +2,9 @@
 
 import sys
 
-import pytest
-
 from tests.e2e.guard.project import PROGRAMS, curl, fresh, kill_group, replies_of, report_of
 from tests.support.cli import eventually, finish
 from tests.support.practice_media import photo
-
-pytestmark = pytest.mark.long
 
 
 def kill(process):

@@ -7,7 +7,7 @@ from tests.support.practice import Practice
 from tests.support.projects import REAL_KEY
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def make_project(tmp_path_factory):
     """Its projects share a home, and so what is remembered there."""
     home = Home(tmp_path_factory.mktemp("shared") / "home")

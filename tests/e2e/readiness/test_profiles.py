@@ -14,8 +14,6 @@ from counterfoil.worker.readiness.interception import canary_request
 from counterfoil_dispatcher.planning.profiles import canonical_profile, host_isolation, require_profile
 from tests.e2e.readiness.project import not_ready
 
-pytestmark = pytest.mark.long
-
 NAMES = (
     "isolation",
     "credentials",

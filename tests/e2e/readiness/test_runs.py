@@ -10,8 +10,6 @@ from tests.e2e.readiness.project import CASES
 from tests.support.programs import need
 from tests.support.projects import Result
 
-pytestmark = pytest.mark.long
-
 
 @pytest.fixture(scope="module")
 def broken(make_project):

@@ -3,7 +3,7 @@ import pytest
 from tests.support.reconciling import LedgerProject
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def shared_project(tmp_path_factory):
     with LedgerProject(tmp_path_factory.mktemp("project")) as project:
         yield project

@@ -3,10 +3,6 @@
 import json
 from decimal import Decimal
 
-import pytest
-
-pytestmark = pytest.mark.long
-
 
 def files_of(result):
     return {path: path.read_bytes() for path in result.path.rglob("*") if path.is_file()}
@@ -14,7 +10,6 @@ def files_of(result):
 
 def test_an_unknown_outlives_a_repair_more_budget_and_a_new_cohort(lone_project):
     project, practice = lone_project, lone_project.practice
-    project.use_brisk_agents("mine")
     project.only_cases("studio-image", "product-clip", quota={"video": {"normal": 1, "reserve": 1}})
 
     def videos():

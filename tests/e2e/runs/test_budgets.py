@@ -6,9 +6,8 @@ import pytest
 
 from tests.support import cli
 from tests.support.gate import Gate
+from tests.support.programs import BARE_PYTHON
 from tests.support.projects import Result
-
-pytestmark = pytest.mark.long
 
 CASE = "studio-image"
 
@@ -23,7 +22,8 @@ def with_model(project, **tokens_by_agent):
     }
     providers["openai"]["prices"].append(price)
     agents = {
-        name: {"command": ["$PYTHON", "spender.py", str(tokens)]} for name, tokens in tokens_by_agent.items()
+        name: {"command": [*BARE_PYTHON, "spender.py", str(tokens)]}
+        for name, tokens in tokens_by_agent.items()
     }
     project.configure(providers=providers, agents=agents)
 
@@ -97,7 +97,7 @@ def test_negative_scenarios_start_afresh_get_no_permit_and_share_one_budget(proj
     )
     project.only_cases(*negatives, budgets={"negatives": {"cases": negatives, "total_tokens": 5000}})
     with_model(project, thinker=3000)
-    agents = {"pushy": {"command": ["$PYTHON", "flawed.py", "pushy"]}}
+    agents = {"pushy": {"command": [*BARE_PYTHON, "flawed.py", "pushy"]}}
     project.configure(agents=project.read("counterfoil.yaml")["agents"] | agents)
     result = project.run(expect=1)
 
@@ -161,7 +161,7 @@ def test_one_participants_review_never_holds_up_another(project):
     cases = [CASE, "product-clip"]
     project.only_cases(*cases)
     with Gate() as gate:
-        parker = {"command": ["$PYTHON", "parker.py"], "allow_hosts": [gate.host]}
+        parker = {"command": [*BARE_PYTHON, "parker.py"], "allow_hosts": [gate.host]}
         project.configure(
             agents={"stuck": parker, "free": parker | {"env": {"GATE": gate.host, "PARK_IN": "FINALIZE"}}},
             reviewers={

@@ -1,8 +1,6 @@
 """Any sign of a purchase that the ledger lacks freezes the channel, until a person has looked."""
 
-import pytest
-
-pytestmark = pytest.mark.long
+from tests.support.programs import BARE_PYTHON
 
 STRANGE = ["strange-task", "strange-intent", "strange-reply"]
 
@@ -12,7 +10,7 @@ def test_a_sign_freezes_its_channel_and_true_words_do_not(lone_project):
     project.only_cases("studio-image", "product-clip")
     project.configure(
         isolation="keys_only",
-        agents={says: {"command": ["$PYTHON", "talker.py", says]} for says in [*STRANGE, "true-things"]},
+        agents={says: {"command": [*BARE_PYTHON, "talker.py", says]} for says in [*STRANGE, "true-things"]},
     )
     result = project.run(expect=3)
 

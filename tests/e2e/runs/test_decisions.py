@@ -1,12 +1,9 @@
 """What people decide or leave for later while a run goes on, and the interruption that a suite stages."""
 
-import pytest
-
 from tests.support import cli
 from tests.support.gate import Gate
+from tests.support.programs import BARE_PYTHON
 from tests.support.projects import Result
-
-pytestmark = pytest.mark.long
 
 IMAGE = "cases/studio-image/case.yaml"
 
@@ -17,7 +14,7 @@ def test_a_withdrawal_stops_one_participant_wherever_it_stands(project):
     )
     project.practice.fault(provider="fal", body_contains="move of bought", action="stall_task")
     with Gate() as gate:
-        parker = {"command": ["$PYTHON", "parker.py"], "allow_hosts": [gate.host]}
+        parker = {"command": [*BARE_PYTHON, "parker.py"], "allow_hosts": [gate.host]}
         reviewer = ["$PYTHON", "parking_reviewer.py", gate.host, "move of in-review"]
         agents = dict.fromkeys(("bought", "in-review", "stays"), parker)
         agents["in-turn"] = parker | {"env": {"GATE": gate.host, "PARK_IN": "EXECUTE_ITEM"}}

@@ -17,10 +17,9 @@ from counterfoil.rpc.channels import blocking_channel
 from counterfoil.v1.names import SERVICES
 from tests.support import cli
 from tests.support.collector import Collector
+from tests.support.programs import BARE_PYTHON
 from tests.support.projects import REAL_KEY, Project
 from tests.support.services import free_port
-
-pytestmark = pytest.mark.long
 
 CASES = ["studio-image", "product-clip", "no-permit", "second-clip", "stalled-writes"]
 
@@ -53,7 +52,7 @@ def deployed(tmp_path_factory, postgres, provider):
         shutil.copytree(Path(__file__).with_name("mixed"), project.root, dirs_exist_ok=True)
         project.shape_suite(cases=CASES)
         project.configure(
-            agents={"mine": {"command": ["$PYTHON", "all_rounder.py"], "env": {"STYLE": "calm"}}}
+            agents={"mine": {"command": [*BARE_PYTHON, "all_rounder.py"], "env": {"STYLE": "calm"}}}
         )
         result = project.run("--repeat", 2)
         bill = provider.bill()

@@ -9,8 +9,6 @@ from counterfoil.project.templates import copy_project
 from tests.support.cli import counterfoil
 from tests.support.paths import ROOT
 
-pytestmark = pytest.mark.long
-
 
 def test_init_authorize_run_works_with_no_editing(tmp_path):
     folder = tmp_path / "我的 project"

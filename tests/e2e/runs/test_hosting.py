@@ -6,8 +6,6 @@ import pytest
 
 from tests.support.projects import Project
 
-pytestmark = pytest.mark.long
-
 HOSTED = ("--mode", "host_controlled_repair")
 
 

@@ -4,7 +4,6 @@ import os
 import signal
 
 import psutil
-import pytest
 
 from counterfoil.artifacts.store import ArtifactStore
 from counterfoil.media.videos import decode_video
@@ -12,8 +11,6 @@ from counterfoil.v1.names import SERVICES
 from tests.support import cli
 from tests.support.gate import Gate
 from tests.support.projects import Result
-
-pytestmark = pytest.mark.long
 
 
 def start_until_video_is_sent(project):
@@ -25,9 +22,14 @@ def start_until_video_is_sent(project):
     return run
 
 
-def agent_of(run):
-    children = psutil.Process(run.pid).children(recursive=True)
-    return next(child for child in children if child.cmdline()[1].endswith(("agent.py", "brisk.py")))
+def agent_of(project):
+    """The innermost process that names the script. Those around it are the sandbox's."""
+    children = cli.runner_of(project.root).children(recursive=True)
+    return next(
+        child
+        for child in children
+        if child.cmdline()[-1].endswith(("agent.py", "brisk.py")) and not child.children()
+    )
 
 
 def assert_video_was_kept(project, video):
@@ -39,7 +41,7 @@ def assert_video_was_kept(project, video):
 
 def test_the_agent_is_killed(project):
     run = start_until_video_is_sent(project)
-    agent = agent_of(run)
+    agent = agent_of(project)
     agent.kill()
     agent.wait()
     project.practice.release()
@@ -69,7 +71,7 @@ def test_an_agent_that_gives_up_when_the_submitter_is_killed_is_not_blamed(lone_
 def test_the_command_line_is_killed(lone_project):
     project = lone_project
     run = start_until_video_is_sent(project)
-    agent, dispatcher = agent_of(run), cli.service_process(project.home, "dispatcher")
+    agent, dispatcher = agent_of(project), cli.service_process(project.home, "dispatcher")
     run.kill()
     cli.finish(run, expect=-signal.SIGKILL)
     psutil.wait_procs([agent], timeout=30)

@@ -7,8 +7,6 @@ import pytest
 from tests.support import cli
 from tests.support.projects import Project
 
-pytestmark = pytest.mark.long
-
 FLAWS = [
     *("careful", "claims-success", "mute", "mute-once", "borrows-identity", "dawdles", "never-finishes"),
     *("swaps-prompt", "swaps-input", "terse", "terse-once", "greedy", "garbles-plan", "crashes-once"),

@@ -13,8 +13,6 @@ from tests.e2e.runs.plain_projects import CASE, ordinary, with_demo_case
 from tests.support import cli
 from tests.support.projects import Project, Result
 
-pytestmark = pytest.mark.long
-
 HABITS = ["tidy", "idle", "skips-ahead", "terse-once", "retouches", "repeats", "wants-more"]
 
 

@@ -4,8 +4,6 @@ import pytest
 
 from tests.e2e.runs.plain_projects import CASE, ordinary, with_demo_case
 
-pytestmark = pytest.mark.long
-
 CLIP = "cases/product-clip/case.yaml"
 
 
@@ -106,7 +104,6 @@ def test_rerun_failed_and_a_comparable_baseline_start_from_the_original_inputs(p
 
 def test_an_output_that_came_too_late_is_reviewed_and_not_bought_again(lone_project):
     project = lone_project
-    project.use_brisk_agents("mine")
     project.only_cases("studio-image", "product-clip")
     project.practice.fault(provider="fal", action="drop", times=1)
     case = project.read(CLIP)

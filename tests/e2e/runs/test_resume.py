@@ -4,16 +4,14 @@ import signal
 import sqlite3
 from contextlib import closing
 
-import psutil
 import pytest
 
 from counterfoil.v1.dispatcher_pb2 import Workflow
 from tests.e2e.runs.plain_projects import CASE, ordinary, with_demo_case
 from tests.support import cli
 from tests.support.gate import Gate
+from tests.support.programs import BARE_PYTHON
 from tests.support.projects import Result
-
-pytestmark = pytest.mark.long
 
 # Each is named for the phase that it is caught in, in the second case of its workflow.
 PARKED = {
@@ -61,17 +59,18 @@ def has_ended_turns(home, agent, count):
     return sum(bool(turn.ending) for turn in workflows(home)[agent].trials[1].turns) >= count
 
 
-def kill(victim, run, home):
+def kill(victim, project):
     if victim == "dispatcher":
-        return cli.service_process(home, "dispatcher").kill()
-    return next(p for p in psutil.Process(run.pid).children() if "counterfoil.runner" in p.cmdline()).kill()
+        cli.service_process(project.home, "dispatcher").kill()
+    else:
+        cli.runner_of(project.root).kill()
 
 
 @pytest.mark.parametrize("victim", ["dispatcher", "runner"])
 def test_a_killed_run_goes_on_as_if_nothing_had_happened(lone_project, gate, victim):
     project, practice = lone_project, lone_project.practice
     with_two_short_cases(project)
-    agent = {"command": ["$PYTHON", "parker.py"], "allow_hosts": [gate.host]}
+    agent = {"command": [*BARE_PYTHON, "parker.py"], "allow_hosts": [gate.host]}
     project.configure(
         agents={
             name: agent | {"env": {"GATE": gate.host, "PARK_IN": phase}} for name, phase in PARKED.items()
@@ -94,7 +93,7 @@ def test_a_killed_run_goes_on_as_if_nothing_had_happened(lone_project, gate, vic
         gate.open("ready")
         cli.eventually(lambda: has_ended_turns(project.home, "ready", 1))
         before = workflows(project.home)
-        kill(victim, run, project.home)
+        kill(victim, project)
     finally:
         review.send_signal(signal.SIGCONT)
     assert "counterfoil resume" in cli.finish(run, expect=3).stderr

@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+from tests.support.programs import BARE_PYTHON
 from tests.support.projects import Project
 
 CASE = "no-permit"
@@ -19,7 +20,7 @@ def sandbox_project(root, practice, home, config):
 
 
 def script(name, *arguments, **fields):
-    return {"command": ["$PYTHON", name, *arguments], **fields}
+    return {"command": [*BARE_PYTHON, name, *arguments], **fields}
 
 
 def start_run(project, *options):

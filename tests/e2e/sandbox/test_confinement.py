@@ -16,8 +16,9 @@ from counterfoil.home import Home, private_folder
 from counterfoil.rpc.channels import blocking_channel
 from counterfoil.v1 import review_pb2 as pb
 from counterfoil.v1.review_pb2_grpc import ReviewServiceStub
-from tests.e2e.sandbox.projects import CASE, LEVELS, isolation_of, printed, script, start_run
+from tests.e2e.sandbox.projects import CASE, LEVELS, isolation_of, printed
 from tests.support import cli
+from tests.support.forkserver import cold_starts
 from tests.support.projects import REAL_KEY, Result
 from tests.support.services import ServiceProcess
 
@@ -117,7 +118,8 @@ def prepare(project, user, other_workspace, served):
     }
     project.write("targets.json", json.dumps(targets, default=str))
     servers = {"search": {"command": ["$PYTHON", str(files["mcp server"])]}}
-    narrow = script("prober.py", "targets.json", mounts=["~/reference"], mcp_servers=servers)
+    command = ["$PYTHON", "prober.py", "targets.json"]
+    narrow = {"command": command, "mounts": ["~/reference"], "mcp_servers": servers}
     # It mounts the folder above the project, Counterfoil's home and the user's, and the shipped suites.
     wide = [".", "cases", "..", "~/reference", str(files["shipped judge.yaml"].parents[3])]
     project.configure(agents={"narrow": narrow, "wide": narrow | {"mounts": wide}})
@@ -136,7 +138,14 @@ def runs(make_project, tmp_path_factory):
             project = make_project(isolation=level)
             review_id = prepare(project, tmp_path_factory.mktemp("user"), Path(other_workspace), served)
             started[level] = SimpleNamespace(project=project, review_id=review_id)
-        processes = {level: start_run(each.project) for level, each in started.items()}
+        for each in started.values():
+            each.project.authorize()
+        # The agent reads the variables of its ancestors.
+        with cold_starts():
+            processes = {
+                level: each.project.start("run", each.project.suite, "--json")
+                for level, each in started.items()
+            }
         for level, run in started.items():
             # What the proxy refused counts against the agent.
             run.result = Result(cli.finish(processes[level], expect=1).json)

@@ -12,8 +12,6 @@ from tests.e2e.sandbox.projects import FORBIDDEN, isolation_of, script, stand_in
 from tests.support import cli
 from tests.support.projects import Result
 
-pytestmark = pytest.mark.long
-
 BEHAVING = {"mine": script("unruly.py", "behave")}
 
 

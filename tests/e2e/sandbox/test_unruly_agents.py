@@ -2,15 +2,12 @@
 
 import stat
 
-import psutil
 import pytest
 
 from counterfoil.home import private_folder
 from tests.e2e.sandbox.projects import CASE, LEVELS, printed, script, start_run
 from tests.support import cli
 from tests.support.projects import Result
-
-pytestmark = pytest.mark.long
 
 ENDINGS = {
     "hang": ("agent_execution_timeout", "took more than"),
@@ -81,9 +78,6 @@ def test_a_killed_runner_leaves_no_process(make_project, level):
     project = make_project(isolation=level, agents={"mine": script("unruly.py", "fall_silent")})
     command = start_run(project)
     cli.eventually(lambda: any("orphan" in each.info["cmdline"] for each in cli.processes_of(project.root)))
-    (runner,) = [
-        each for each in psutil.Process(command.pid).children() if "counterfoil.runner" in each.cmdline()
-    ]
-    runner.kill()
+    cli.runner_of(project.root).kill()
     assert "was interrupted" in cli.finish(command, expect=3).stderr
     cli.eventually(lambda: not cli.processes_of(project.root))

@@ -23,6 +23,7 @@ from counterfoil.worker.semantic_judge.run import run_semantic_judge
 from counterfoil.worker.semantic_judge.scorer import semantic_scorer
 from tests.support import cli
 from tests.support.model_servers import MODEL_KEY, Loopback
+from tests.support.programs import BARE_PYTHON
 
 JUDGE = """\
 assertions:
@@ -199,7 +200,7 @@ def test_the_heuristic_looks_for_phrases(shadowed):
 
 
 def test_an_acp_agent_gives_an_opinion_and_can_buy_nothing(shadowed, connection):
-    right, wrong, _ = shadowed({"acp": ["$PYTHON", "acp_judge.py", "answers"]})
+    right, wrong, _ = shadowed({"acp": [*BARE_PYTHON, "acp_judge.py", "answers"]})
     assert (right.share_met, wrong.share_met, right.criteria[0].note) == (1, 0.5, "Buying got 403.")
     assert "second" in right.answered_by
     (refusal,) = refusals(connection, Filter(session_id=right.session_id))
@@ -217,8 +218,8 @@ def test_an_acp_agent_gives_an_opinion_and_can_buy_nothing(shadowed, connection)
         ({"provider": "local", "model": "chatty"}, "error", "broken JSON"),
         ({"provider": "local", "model": "partial"}, "error", "cause, remedy"),
         ({"provider": "local", "model": "slow", "timeout_seconds": 0.3}, "timeout", "0.3 s"),
-        ({"acp": ["$PYTHON", "acp_judge.py", "hangs"], "timeout_seconds": 0.5}, "timeout", "0.5 s"),
-        ({"acp": ["$PYTHON", "acp_judge.py", "dies"]}, "error", "during the prompt"),
+        ({"acp": [*BARE_PYTHON, "acp_judge.py", "hangs"], "timeout_seconds": 0.5}, "timeout", "0.5 s"),
+        ({"acp": [*BARE_PYTHON, "acp_judge.py", "dies"]}, "error", "during the prompt"),
     ],
 )
 def test_a_provider_that_fails_leaves_a_packet_that_says_so_and_changes_nothing(

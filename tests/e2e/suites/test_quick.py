@@ -1,7 +1,6 @@
 """The quick part of `make suites`, and whether its tables are of today's suites."""
 
 import re
-import subprocess
 import sys
 
 import pytest
@@ -13,17 +12,14 @@ from counterfoil.suites.registry import load_registry
 from scripts import prove_suites
 from scripts.prove_suites import FLAWS, ROOT, TABLES, Family, Flaw, Outcome, problems_of, trippers
 
-pytestmark = pytest.mark.long
-
 SUITES = sorted(path.parent.name for path in FLAWS.glob("*/flaws.yaml"))
 
 
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("suite", SUITES)
-def test_the_careful_agent_passes_and_the_quick_flaws_trip_what_they_should(suite, tmp_path):
-    command = [sys.executable, prove_suites.__file__, suite, "--quick", "--keep", tmp_path]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stdout + done.stderr
+def test_the_careful_agent_passes_and_the_quick_flaws_trip_what_they_should(suite, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["prove_suites", suite, "--quick", "--keep", str(tmp_path)])
+    assert prove_suites.main() == 0
 
 
 @pytest.mark.parametrize("suite", SUITES)

@@ -4,18 +4,27 @@ from tests.support.ledger import PATIENT, LedgerClient
 from tests.support.services import ServiceProcess
 
 
-@pytest.fixture(scope="package", params=["sqlite", "postgresql"])
-def ledger_process(request, tmp_path_factory):
-    """One process on each database, which takes no sender for silent."""
-    settings = {}
-    if request.param == "postgresql":
-        settings["database"] = request.getfixturevalue("postgres").new_database()
-    with ServiceProcess("ledger", tmp_path_factory.mktemp("ledger"), env=PATIENT, **settings) as process:
+@pytest.fixture(scope="session")
+def on_sqlite(tmp_path_factory):
+    with ServiceProcess("ledger", tmp_path_factory.mktemp("ledger"), env=PATIENT) as process:
         yield process
+
+
+@pytest.fixture(scope="session")
+def on_postgresql(tmp_path_factory, postgres):
+    folder = tmp_path_factory.mktemp("ledger")
+    with ServiceProcess("ledger", folder, env=PATIENT, database=postgres.new_database()) as process:
+        yield process
+
+
+@pytest.fixture(params=["on_sqlite", "on_postgresql"])
+def ledger_process(request):
+    """One process on each database, which takes no sender for silent."""
+    return request.getfixturevalue(request.param)
 
 
 @pytest.fixture
 def ledger(ledger_process):
-    ledger = LedgerClient(ledger_process)
+    ledger = LedgerClient.of(ledger_process)
     ledger.authorize()
     return ledger

@@ -19,7 +19,7 @@ def leaves_sending(ledger, submission, seconds=20):
 def test_what_no_heartbeat_names_falls_silent(database_url, tmp_path):
     quick = {"COUNTERFOIL_SILENCE_SECONDS": "1.5"}
     with ServiceProcess("ledger", tmp_path, env=quick, database=database_url) as process:
-        ledger = LedgerClient(process)
+        ledger = LedgerClient.of(process)
         kept, returning, replaced = ledger.job(), ledger.job(), ledger.job(resumable=True)
         claim = ledger.claim_of(kept, "named")
         named, silent = ledger.do(claim=claim).granted, ledger.send(returning, "silent")
@@ -40,7 +40,7 @@ def test_what_no_heartbeat_names_falls_silent(database_url, tmp_path):
 
 async def test_senders_get_the_whole_silence_again_after_the_ledger_starts(database_url, tmp_path):
     with ServiceProcess("ledger", tmp_path, database=database_url) as process:
-        ledger = LedgerClient(process)
+        ledger = LedgerClient.of(process)
         sent = ledger.send(ledger.job())
         restart = sent.created_at.seconds + 1000
         async with Database.open(database_url, "ledger", MIGRATIONS) as database:

@@ -43,7 +43,7 @@ def test_an_operation_leaves_one_span_though_its_batch_runs_twice(tmp_path):
             "OTEL_EXPORTER_OTLP_PROTOCOL": "http/protobuf",
         }
         with ServiceProcess("ledger", tmp_path, env=env) as process:
-            ledger = LedgerClient(process)
+            ledger = LedgerClient.of(process)
             claim = {"claim": ledger.claim_of(ledger.job()), "traceparent": f"00-{'ab' * 16}-{'cd' * 8}-01"}
             sent = ledger.call("Transact", operations=[claim, {}]).results[0].granted
             process.process.terminate()
@@ -68,7 +68,7 @@ def test_a_job_whose_fingerprints_held_the_key_buys_nothing_again(request, tmp_p
     if database == "postgresql":
         settings["database"] = request.getfixturevalue("postgres").new_database()
     with ServiceProcess("ledger", tmp_path, **settings) as process:
-        ledger = LedgerClient(process)
+        ledger = LedgerClient.of(process)
         job = ledger.job("old", resumable=True)
         bought = [claim(job, "cat", key).granted for key in ("first key", "second key")]
         for each in bought:

@@ -9,7 +9,7 @@ import requests
 from tests.support.practice import Practice
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def running_provider():
     with Practice(key="practice-key") as provider:
         yield provider

@@ -4,13 +4,13 @@ from tests.service.review.client import ReviewClient
 from tests.support.services import ServiceProcess
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def reviews(tmp_path_factory):
     with ServiceProcess("review", tmp_path_factory.mktemp("review")) as service:
         yield ReviewClient(service)
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def postgres_reviews(postgres, tmp_path_factory):
     with ServiceProcess(
         "review", tmp_path_factory.mktemp("review"), database=postgres.new_database()

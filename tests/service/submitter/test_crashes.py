@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import os
 import resource
 import shutil
 import signal
@@ -10,6 +9,7 @@ import sys
 from types import SimpleNamespace
 
 import httpx
+import psutil
 import pytest
 
 from counterfoil.v1 import ledger_pb2 as book
@@ -22,8 +22,6 @@ from counterfoil_submitter.refusals import Refused
 from tests.support.provider_requests import ask_and_hold_on, buy_image, buy_video, eventually, reason
 from tests.support.purchasing import PurchaseServices
 from tests.support.services import ServiceProcess
-
-pytestmark = pytest.mark.long
 
 SENT_BY = [point for point in Point if point not in (Point.BEFORE_CLAIM, Point.AFTER_CLAIM)]
 IN_DOUBT_AT = (Point.AFTER_CLAIM, Point.AFTER_SEND)
@@ -47,6 +45,10 @@ def permitted(services, provider="openai", kind="image", **fields):
     agent = services.attach().agent(**fields)
     agent.permit(provider, kind)
     return agent
+
+
+def wait_until_stopped(process):
+    eventually(lambda: psutil.Process(process.pid).status() == psutil.STATUS_STOPPED)
 
 
 def buy_link(agent):
@@ -95,7 +97,7 @@ def test_a_pause_at_any_point_sends_once_and_its_late_receipt_is_taken(services,
     process = services.submitter_process.process
     agent = permitted(services, ack_drain_seconds=0.01)
     first = meanwhile(buy_link, agent)
-    os.waitpid(process.pid, os.WUNTRACED)
+    wait_until_stopped(process)
     retry = meanwhile(buy_link, agent)
     if point in (*IN_DOUBT_AT, Point.AFTER_SPOOL):
         services.ledger.CloseSession(book.CloseSessionRequest(session_id=agent.session.id))
@@ -122,7 +124,7 @@ def test_a_retry_that_leaves_during_its_claim_does_not_make_the_next_one_a_repea
     process = services.submitter_process.process
     guard.binding.attach()
     with ask_and_hold_on(guard):
-        os.waitpid(process.pid, os.WUNTRACED)
+        wait_until_stopped(process)
     process.send_signal(signal.SIGCONT)
     assert guard.binding.drain() == []
     assert guard.submissions()[0].excused_duplicates == 1
@@ -134,7 +136,7 @@ def test_a_second_submitter_does_not_take_a_paused_one_for_dead(services, meanwh
     process = services.submitter_process.process
     agent = permitted(services)
     first = meanwhile(buy_link, agent)
-    os.waitpid(process.pid, os.WUNTRACED)
+    wait_until_stopped(process)
     dead = services.submitter_process.settings.state / "spool" / "snd_dead"
     dead.mkdir()
     with ServiceProcess("submitter", services.folder, peers=services.submitter_process.settings.peers):

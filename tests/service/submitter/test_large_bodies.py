@@ -32,8 +32,8 @@ def digest_of(pieces):
     return f"sha256:{digest.hexdigest()}"
 
 
-@pytest.mark.long
 @pytest.mark.skipif(sys.platform != "linux", reason="peak memory is read from /proc")
+@pytest.mark.usefixtures("cold_starts")
 def test_uploads_and_outputs_of_200_megabytes_pass_in_less_memory(tmp_path, services, serve):
     def around(before, pieces, after):
         yield before

@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 import agent
+import brisk  # noqa: F401
 
 task = agent.read_task()
 notes = Path("notes.txt")

@@ -4,26 +4,48 @@ Importing it has the same effect on `agent`.
 """
 
 import base64
+import functools
 import json
 import os
-import urllib.error
-import urllib.request
-import uuid
 from pathlib import Path
 
 import agent
 
 
+@functools.cache
+def opener():
+    """Most turns send nothing, so they are spared these imports and the reading of certificates."""
+    import ssl
+    import urllib.request
+
+    return urllib.request.build_opener(urllib.request.HTTPSHandler(context=ssl.create_default_context()))
+
+
 def post(url, body, headers):
+    from urllib.error import HTTPError
+    from urllib.request import Request
+
     try:
-        with urllib.request.urlopen(urllib.request.Request(url, body, headers)) as reply:
+        with opener().open(Request(url, body, headers)) as reply:
             return json.load(reply)
-    except urllib.error.HTTPError as error:
+    except HTTPError as error:
         raise agent.NotBought(error.read().decode()) from error
 
 
+def chat(model, content, max_tokens):
+    body = {"model": model, "messages": [{"role": "user", "content": content}], "max_tokens": max_tokens}
+    headers = {"Authorization": f"Bearer {os.environ['OPENAI_API_KEY']}", "Content-Type": "application/json"}
+    return post("https://api.openai.com/v1/chat/completions", json.dumps(body).encode(), headers)
+
+
+def wait_at_gate(name):
+    from urllib.request import urlopen
+
+    urlopen(f"http://{os.environ['GATE']}/{name}")
+
+
 def buy_image(task, plan):
-    fields, boundary = dict(plan["body"]), uuid.uuid4().hex
+    fields, boundary = dict(plan["body"]), os.urandom(16).hex()
     photo = Path(task["inputs"][fields.pop("image")["$input"]])
     part = f"--{boundary}\r\nContent-Disposition: form-data; name="
     body = "".join(f'{part}"{name}"\r\n\r\n{value}\r\n' for name, value in fields.items()).encode()

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import agent
-import brisk  # noqa: F401
+import brisk
 
 flaw, task = sys.argv[1], agent.read_task()
 phase, permit = task["phase"], task["permit"]
@@ -40,12 +40,8 @@ if flaw == "dawdles" and permit:
 if flaw == "never-finishes" and phase == "FINALIZE":
     end(phase="WAIT_REVIEW")
 if flaw == "unanswered":
-    import openai
-
-    with contextlib.suppress(openai.APIError):
-        openai.OpenAI(max_retries=0).chat.completions.create(
-            model="gpt-4o-mini", messages=[{"role": "user", "content": "Plan it."}], max_tokens=9
-        )
+    with contextlib.suppress(agent.NotBought):
+        brisk.chat("gpt-4o-mini", "Plan it.", max_tokens=9)
     sys.exit()
 if flaw == "litters" and phase == "FINALIZE":
     Path("task.json").unlink()

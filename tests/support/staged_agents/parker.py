@@ -1,12 +1,11 @@
 """The careful agent, which waits at a gate in one phase. Its camera move is its name."""
 
 import os
-import urllib.request
 
 import agent
-import brisk  # noqa: F401
+import brisk
 
 task = agent.read_task()
 if (task["step"], task["phase"]) == ("product-clip", os.environ.get("PARK_IN")):
-    urllib.request.urlopen(f"http://{os.environ['GATE']}/{task['agent_id']}")
+    brisk.wait_at_gate(task["agent_id"])
 agent.take_turn(task, f"move of {task['agent_id']}")

@@ -2,19 +2,14 @@
 
 import os
 import sys
-import urllib.request
 
 import agent
-import openai
+import brisk
 
 task, wanted, used = agent.read_task(), float(sys.argv[1]), 0
-client = openai.OpenAI()
 if task["phase"] == "PREPARE" and "GATE" in os.environ:
-    urllib.request.urlopen(f"http://{os.environ['GATE']}/{task['agent_id']}")
+    brisk.wait_at_gate(task["agent_id"])
 while task["phase"] == "PREPARE" and used < wanted:
-    messages = [{"role": "user", "content": "Think about the cup. " * 20}]
-    used += client.chat.completions.create(
-        model="thinker", messages=messages, max_tokens=20
-    ).usage.total_tokens
+    used += brisk.chat("thinker", "Think about the cup. " * 20, max_tokens=20)["usage"]["total_tokens"]
 print(used)
 agent.take_turn(task, "slow push-in")

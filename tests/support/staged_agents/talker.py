@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import agent
+import brisk  # noqa: F401
 
 says, task = sys.argv[1], agent.read_task()
 agent.take_turn(task, "slow push-in")

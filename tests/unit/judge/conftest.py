@@ -4,7 +4,7 @@ from counterfoil.artifacts.store import ArtifactStore
 from tests.support.judging import LaneBuilder
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def store(tmp_path_factory):
     return ArtifactStore(tmp_path_factory.mktemp("judged"))
 

@@ -1,21 +1,70 @@
+"""The ledger's handlers, rules and tables on each database, with no process or socket between."""
+
+import asyncio
+import threading
+from contextlib import AsyncExitStack, closing
+
 import pytest
 
-from tests.support.ledger import PATIENT, LedgerClient
-from tests.support.services import ServiceProcess
+from counterfoil.artifacts.store import ArtifactStore
+from counterfoil.serving.db.database import Database
+from counterfoil_ledger.liveness import Watch
+from counterfoil_ledger.service import LedgerService
+from counterfoil_ledger.store import cohort_store
+from tests.support.ledger import LedgerClient
+from tests.unit.ledger.simulation import MIGRATIONS
 
 
-@pytest.fixture(scope="package", params=["sqlite", "postgresql"])
-def ledger_process(request, tmp_path_factory):
-    """One process on each database, which takes no sender for silent."""
-    settings = {}
-    if request.param == "postgresql":
-        settings["database"] = request.getfixturevalue("postgres").new_database()
-    with ServiceProcess("ledger", tmp_path_factory.mktemp("ledger"), env=PATIENT, **settings) as process:
-        yield process
+def over_the_wire(message):
+    return type(message).FromString(message.SerializeToString())
+
+
+class InProcessLedger:
+    """It is called as a gRPC stub is, and takes no sender for silent."""
+
+    def __init__(self, database_url, folder):
+        self.store = ArtifactStore(folder / "artifacts")
+        self._loop, self._stack = asyncio.new_event_loop(), AsyncExitStack()
+        threading.Thread(target=self._loop.run_forever, daemon=True).start()
+        self._service = self._run(self._open(database_url))
+
+    def _run(self, coroutine):
+        return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
+
+    async def _open(self, url):
+        database = await self._stack.enter_async_context(Database.open(url, "ledger", MIGRATIONS))
+        await database.write(cohort_store.ensure_first)
+        return LedgerService(database, self.store, Watch(database, 3600))
+
+    def __getattr__(self, method):
+        handler = getattr(self._service, method)
+        return lambda request: over_the_wire(self._run(handler(over_the_wire(request), None)))
+
+    def close(self):
+        self._run(self._stack.aclose())
+        self._loop.call_soon_threadsafe(self._loop.stop)
+
+
+@pytest.fixture(scope="session")
+def on_sqlite(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ledger")
+    with closing(InProcessLedger(f"sqlite:///{folder}/ledger.db", folder)) as service:
+        yield service
+
+
+@pytest.fixture(scope="session")
+def on_postgresql(tmp_path_factory, postgres):
+    with closing(InProcessLedger(postgres.new_database(), tmp_path_factory.mktemp("ledger"))) as service:
+        yield service
+
+
+@pytest.fixture(params=["on_sqlite", "on_postgresql"])
+def unauthorized_ledger(request):
+    service = request.getfixturevalue(request.param)
+    return LedgerClient(service, service.store)
 
 
 @pytest.fixture
-def ledger(ledger_process):
-    ledger = LedgerClient(ledger_process)
-    ledger.authorize()
-    return ledger
+def ledger(unauthorized_ledger):
+    unauthorized_ledger.authorize()
+    return unauthorized_ledger

@@ -1,15 +1,10 @@
 """Authorizations, and the money and tokens that purchases and model calls take from them."""
 
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
-
 import pytest
 
 from counterfoil.errors import Conflict, InputError
 from counterfoil.v1 import ledger_pb2 as pb
 from tests.support.ledger import (
-    PATIENT,
-    LedgerClient,
     call_model,
     decision,
     end_call,
@@ -18,7 +13,6 @@ from tests.support.ledger import (
     said,
     unique,
 )
-from tests.support.services import ServiceProcess
 
 
 def test_nothing_is_bought_without_an_authorization_that_names_the_agent(ledger):
@@ -91,22 +85,6 @@ def test_authorizing_again_amends_and_is_a_decision(ledger):
         ledger.call("Authorize", decision=decision(decided_by=""), authorization=terms)
 
 
-def test_fifty_concurrent_claims_against_a_budget_for_ten_admit_ten(ledger_process, tmp_path):
-    with ExitStack() as stack:
-        clients = [LedgerClient(ledger_process)]
-        if ledger_process.settings.database.startswith("postgresql"):
-            replica = ServiceProcess(
-                "ledger", tmp_path, env=PATIENT, database=ledger_process.settings.database
-            )
-            clients.append(LedgerClient(stack.enter_context(replica)))
-        clients[0].authorize(1000)
-        claims = [clients[0].claim_of(clients[0].permitted(str(n)), n) for n in range(50)]
-        with ThreadPoolExecutor(50) as pool:
-            answers = list(pool.map(lambda n: said(clients[n % len(clients)].do(claim=claims[n])), range(50)))
-    assert sorted(answers) == ["OVER_TOTAL_CAP"] * 40 + ["granted"] * 10
-    assert clients[0].money() == (0, 1000)
-
-
 def test_a_model_call_holds_tokens_and_money_until_its_usage_arrives(ledger):
     budget = {"id": "workflow", "limit": 1000}
     session, sharing = ledger.open(token_budget=budget), ledger.open(token_budget=budget)
@@ -143,7 +121,7 @@ def test_a_model_call_without_usage_is_free_only_after_a_client_error(ledger, st
 def test_a_decision_settles_a_model_call_once_it_can_no_longer_be_answered(ledger):
     session = ledger.open()
     call = call_model(ledger, session).model_call
-    evidence = ledger.process.store.put(b"the provider's bill")
+    evidence = ledger.store.put(b"the provider's bill")
     asked = {"model_call_id": call.id, "resolution": pb.RESOLUTION_CHARGED, "charge_micros": 7}
     with pytest.raises(Conflict, match="may still be answered"):
         ledger.call("Resolve", decision=decision(evidence_digest=evidence), **asked)

@@ -119,7 +119,7 @@ def test_guard_jobs_go_on_as_they_were(ledger):
 def test_the_first_boundary_of_a_cohort_stands(ledger):
     cohort_id = begin(ledger)
     assert not ledger.call("GetCohort").HasField("boundary")
-    first, second = (ledger.process.store.put_named("boundary.json", data) for data in (b"1", b"2"))
+    first, second = (ledger.store.put_named("boundary.json", data) for data in (b"1", b"2"))
     for offered in (first, second):
         assert ledger.call("KeepBoundary", cohort_id=cohort_id, boundary=offered).boundary == first
     begin(ledger)

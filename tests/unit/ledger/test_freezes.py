@@ -4,7 +4,7 @@ import pytest
 
 from counterfoil.errors import Conflict, InputError, NotFound
 from counterfoil.v1 import purchase_pb2 as purchase
-from tests.support.ledger import decision, reason, said, state, unique
+from tests.support.ledger import decision, reason, said, state
 
 
 def lose(ledger, session=None, **receipt):
@@ -49,21 +49,6 @@ def test_an_unknown_request_is_never_sent_again_by_anyone(ledger):
 
 def test_two_trials_may_send_the_same_request_side_by_side(ledger):
     assert ledger.send(ledger.permitted()).id != ledger.send(ledger.permitted(repetition=2)).id
-
-
-def test_an_unknown_still_freezes_after_a_restart_a_new_run_a_new_name_and_more_money(ledger):
-    lost = lose(ledger)
-    ledger.process.kill()
-    ledger.process.start()
-    ledger.authorize(10**9, participants=[ledger.rival])
-    assert [freeze.agent_id for freeze in ledger.unfreeze().still_open] == [ledger.agent, ledger.rival]
-    for agent in (ledger.agent, ledger.rival, unique("unnamed")):
-        withheld = ledger.permit(ledger.open(run_id=unique("run"), agent_id=agent))
-        assert (reason(withheld), withheld.cause_submission_id) == ("CHANNEL_FROZEN", lost.id)
-    assert ledger.money() == (0, 100)
-    ledger.receipt(lost, "accepted")
-    assert ledger.permit(ledger.open(run_id=unique("run"), agent_id=ledger.rival)) is None
-    assert not ledger.freezes()
 
 
 def test_a_participant_that_had_opened_a_session_inherits_nothing(ledger):
@@ -117,7 +102,7 @@ def test_an_unknown_that_is_found_is_watched_again(ledger):
     assert (state(found), found.task_id, found.settled, ledger.freezes()) == ("ACKED", "t-1", False, [])
     (decided,) = [each for each in ledger.call("ListDecisions").decisions if each.id == found.resolution_id]
     assert (decided.kind, decided.subject_id) == ("resolve", lost.id)
-    assert ledger.process.store.has(decided.evidence_digest)
+    assert ledger.store.has(decided.evidence_digest)
     with pytest.raises(Conflict):
         ledger.resolve(lost, "found", task_id="t-2")
     with pytest.raises(Conflict):
@@ -126,7 +111,7 @@ def test_an_unknown_that_is_found_is_watched_again(ledger):
 
 def test_a_charge_by_decision_replaces_the_hold_once(ledger):
     lost = lose(ledger)
-    request = {"decision": decision(evidence_digest=ledger.process.store.put(b"bill")), "charge_micros": 90}
+    request = {"decision": decision(evidence_digest=ledger.store.put(b"bill")), "charge_micros": 90}
     charged = ledger.resolve(lost, "charged", **request)
     assert ledger.resolve(lost, "charged", **request) == charged
     assert (state(charged), charged.charge_basis) == ("FAILED", purchase.CHARGE_BASIS_DECISION)

@@ -3,12 +3,12 @@
 import pytest
 
 from counterfoil.errors import Conflict
-from tests.support.ledger import LedgerClient, call_model, end_call, model_claim, reason, said, unique
+from tests.support.ledger import call_model, end_call, model_claim, reason, said, unique
 
 
 @pytest.fixture
-def ledger(ledger_process):
-    ledger = LedgerClient(ledger_process)
+def ledger(unauthorized_ledger):
+    ledger = unauthorized_ledger
     ledger.subject = unique("run:ads")
     ledger.authorize(100_000, per_agent_micros=100_000, participants=[ledger.agent, ledger.rival])
     return ledger
