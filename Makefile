@@ -1,27 +1,35 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-long bench chaos chaos-short integration suites fuzz lint format protos schemas lock clean
+.PHONY: demo test integration suites suites-short bytecode bench chaos chaos-short fuzz lint format protos schemas lock clean
 
 demo: .venv/runtime.done
 	@$(BIN)/counterfoil demo
 	@echo; echo "To have the counterfoil command in this shell: . $(BIN)/activate"
 
-# Without npm, the tests of the Node SDKs are skipped.
-test: CHOSEN = not long and not whole
-test-long: CHOSEN = long
-test test-long: .venv/dev.done $(if $(shell command -v npm),tests/support/node/node_modules/.package-lock.json)
-	@# The tests start hundreds of processes, and those in a sandbox cannot write bytecode.
-	@$(BIN)/python -m compileall -q counterfoil services fixtures/counterfoil_practice
-	$(BIN)/pytest --numprocesses=3 --dist=loadfile --no-loadscope-reorder -m "$(CHOSEN)"
+# Without npm, the tests that need Node are skipped.
+NODE_MODULES := $(if $(shell command -v npm),tests/support/node/node_modules/.package-lock.json)
+# More than two cores' worth, since a test often waits for its processes.
+WORKERS ?= 3
+PYTEST := $(BIN)/pytest --dist=loadfile --no-loadscope-reorder
 
-# Every flawed agent of the reference suites. `make test-long` runs a few.
-suites: .venv/dev.done
-	$(BIN)/python -m scripts.prove_suites --write
-	$(BIN)/pytest tests/e2e/suites -m whole
+# Each takes pytest's options, as in: make test ARGS="tests/unit -x"
+test: bytecode $(NODE_MODULES)
+	$(PYTEST) --numprocesses=$(WORKERS) $(ARGS)
 
-integration: .venv/dev.done
+integration: bytecode $(NODE_MODULES)
 	$(BIN)/pytest tests/deploy --timeout=900 $(ARGS)
+
+suites-short: bytecode
+	$(PYTEST) --numprocesses=2 tests/suites $(ARGS)
+
+# Every flawed agent of the reference suites.
+suites: suites-short
+	$(BIN)/python -m scripts.prove_suites --write
+
+# The tests start thousands of processes, and those in a sandbox cannot write it.
+bytecode: .venv/dev.done
+	@$(BIN)/python -m compileall -q counterfoil services fixtures/counterfoil_practice
 
 # Each takes options, as in: make bench OPTIONS="--only purchases"
 bench: .venv/peers/installed

@@ -3,8 +3,14 @@ import signal
 
 import pytest
 
+from counterfoil.embedded.supervisor import EmbeddedServices
+from counterfoil.home import Home
+from counterfoil.v1.names import SERVICES
 from tests.support import cli, forkserver
+from tests.support.evaluations import Evaluation
 from tests.support.postgres import Postgres
+from tests.support.practice import Practice
+from tests.support.projects import REAL_KEY
 
 # Tests must never pick up a developer's home, keys, proxy or collector.
 for name in list(os.environ):
@@ -50,3 +56,39 @@ def database_url(request, tmp_path):
     if request.param == "sqlite":
         return f"sqlite:///{tmp_path / 'test.db'}"
     return request.getfixturevalue("postgres").new_database()
+
+
+@pytest.fixture(scope="session")
+def running_provider():
+    with Practice(key=REAL_KEY) as provider:
+        yield provider
+
+
+@pytest.fixture(scope="module")
+def provider(running_provider):
+    """The practice provider for a module's fixtures, with nothing left of an earlier module."""
+    running_provider.reset()
+    yield running_provider
+    running_provider.release()
+
+
+@pytest.fixture
+def practice(running_provider):
+    """The practice provider for one test."""
+    running_provider.reset()
+    yield running_provider
+    running_provider.release()
+    running_provider.reset()
+
+
+@pytest.fixture(scope="session")
+def shared_home(tmp_path_factory):
+    """Its services stay up between tests. A test that freezes a channel or kills a service needs its own."""
+    home = tmp_path_factory.mktemp("home")
+    with EmbeddedServices(Home(home), SERVICES):
+        yield home
+
+
+@pytest.fixture
+def evaluation(tmp_path, practice, shared_home):
+    return Evaluation(tmp_path, practice, shared_home)

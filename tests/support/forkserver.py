@@ -329,7 +329,6 @@ def _main():
     setproctitle("counterfoil tests' fork server")
     atexit.register(_exit)
     _preload()
-    if os.path.exists("/tmp/prof/on"):
     _exit_status = _run(_become(*_serve(socket.socket(fileno=int(sys.argv[1])))))
 
 

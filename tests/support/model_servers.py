@@ -1,7 +1,9 @@
 """Loopback servers for agents to talk to: a model that follows a script, and a service with a key."""
 
 import json
+import re
 import threading
+import uuid
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -134,3 +136,28 @@ class ScriptedModel(Loopback):
         except (ValueError, LookupError, TypeError) as error:
             # Agents do not try again after a 400, so the test fails at once.
             return Failure(400, f"The script met {error!r} on: {result}")
+
+
+class Director(ScriptedModel):
+    """It serves any number of conversations at once, and never words a request the same way twice."""
+
+    def _next_step(self, body):
+        tools = {each["function"]["name"] for each in body.get("tools", ())}
+        results = [each["content"] for each in body["messages"] if each["role"] == "tool"]
+        if body["model"] == "critic":
+            criteria = json.loads(re.search(r"\{.*?\n\}", body["messages"][0]["content"], re.DOTALL)[0])
+            met = "Picture 1 " in json.dumps(body["messages"])
+            return json.dumps({"criteria": {name: {"met": met, "note": "Seen."} for name in criteria}})
+        if "make_image" in tools and not results:
+            return call("make_image", prompt=f"A still, take {uuid.uuid4().hex}")
+        if "make_video" in tools and len(results) == 1:
+            return call("make_video", prompt=f"A pan, take {uuid.uuid4().hex}", image=results[0])
+        if shell := next(iter(tools & {"shell", "bash"}), None):
+            request = json.dumps({"model": "gpt-image-1", "prompt": uuid.uuid4().hex, "size": "256x256"})
+            command = (
+                "curl -sS https://api.openai.com/v1/images/generations -o /dev/null "
+                f"-H \"Authorization: Bearer $OPENAI_API_KEY\" --json '{request}'"
+            )
+            described = {"description": "Buy a picture"} if shell == "bash" else {}
+            return "Done." if results else call(shell, command=command, **described)
+        return "Done."

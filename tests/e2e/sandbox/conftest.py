@@ -8,9 +8,11 @@ from tests.support.programs import need
 
 
 @pytest.fixture(scope="session")
-def make_project(tmp_path_factory, provider):
+def make_project(tmp_path_factory, running_provider):
     """Its projects share a home, which stays small since a test reads every file in it."""
     need("bwrap")
     home = tmp_path_factory.mktemp("shared") / "home"
     with EmbeddedServices(Home(home), SERVICES):
-        yield lambda **config: sandbox_project(tmp_path_factory.mktemp("project"), provider, home, config)
+        yield lambda **config: sandbox_project(
+            tmp_path_factory.mktemp("project"), running_provider, home, config
+        )

@@ -12,7 +12,8 @@ import yaml
 
 from tests.e2e.acp.projects import SKILL, add_model, events, outline
 from tests.support.acp_presets import PRESETS
-from tests.support.model_servers import KeyedService, ScriptedModel, call
+from tests.support.evaluations import agent_row, outcomes, providers_at
+from tests.support.model_servers import MODEL_KEY, Director, KeyedService, ScriptedModel, call
 from tests.support.paths import ROOT
 from tests.support.programs import need
 from tests.support.projects import Project
@@ -66,11 +67,16 @@ def brand():
 
 
 @pytest.fixture(scope="module")
-def project(tmp_path_factory, provider, shared_home, model, brand):
-    need("bwrap")
+def opencode():
     need("npm")
     installed = sorted(ROOT.glob("tests/support/node/node_modules/opencode-*/bin/opencode"))
     assert installed, "Install opencode with: npm ci --prefix tests/support/node"
+    return str(installed[0])
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory, provider, shared_home, model, brand, opencode):
+    need("bwrap")
     project = Project(tmp_path_factory.mktemp("opencode"), provider, shared_home)
     for folder in ("cases", "rubrics", "inputs"):
         shutil.copytree(ROOT / "fixtures/suites/demo" / folder, project.root / folder, dirs_exist_ok=True)
@@ -80,7 +86,7 @@ def project(tmp_path_factory, provider, shared_home, model, brand):
     lab = model.provider | {"base_url": preset["providers"]["lab"]["base_url"]}
     lab["upstream"] = f"http://127.0.0.1:{model.port}"
     agent = preset["agents"]["opencode"] | {
-        "acp": [str(installed[0]), *preset["agents"]["opencode"]["acp"][1:]],
+        "acp": [opencode, *preset["agents"]["opencode"]["acp"][1:]],
         "skills": [SKILL.name],
         "secrets": ["BRAND_KEY"],
         "allow_hosts": [f"127.0.0.1:{brand.port}"],
@@ -96,13 +102,15 @@ def project(tmp_path_factory, provider, shared_home, model, brand):
 
 @pytest.fixture(scope="module")
 def result(project):
-    return project.run()
+    result = project.run()
+    result.bill = project.practice.bill()
+    return result
 
 
-def test_it_passes_the_demos_case_in_the_sandbox(result, project):
+def test_it_passes_the_demos_case_in_the_sandbox(result):
     assert result.bundle("opencode")["isolation"] == "sandbox"
     assert set(result.statuses("opencode", "product-ad").values()) == {"PASS"}
-    assert [each["kind"] for each in project.practice.bill()] == ["image", "video"]
+    assert [each["kind"] for each in result.bill] == ["image", "video"]
 
 
 def test_it_reaches_the_keyed_service_and_asks_for_nothing_else(result, brand):
@@ -137,3 +145,21 @@ def test_the_services_key_is_in_no_file(result, project, model):
     assert result.path.is_relative_to(project.home)
     files = [path for top in (project.home, project.root) for path in top.rglob("*") if path.is_file()]
     assert [path for path in files if BRAND_KEY.encode() in path.read_bytes()] == []
+
+
+def test_it_buys_with_its_shell_in_an_open_case(evaluation, opencode):
+    preset = yaml.safe_load(PRESETS["opencode"].replace("LAB_API_KEY", "MODEL_KEY"))
+    agent, lab = preset["agents"]["opencode"], preset["providers"]["lab"]
+    agent["acp"][0] = opencode
+    evaluation.env["MODEL_KEY"] = MODEL_KEY
+    with Director(coder=None) as director:
+        lab = director.provider | {
+            "base_url": lab["base_url"],
+            "upstream": f"http://127.0.0.1:{director.port}",
+        }
+        evaluation.write(
+            1, {"opencode": agent}, providers=providers_at(evaluation.practice.url) | {"lab": lab}
+        )
+        result = evaluation.run()
+    assert outcomes(result, "opencode") == {"s1": ("pass", None, None)}
+    assert (len(evaluation.practice.bill()), agent_row(result, "opencode")["refusals"]) == (1, {})

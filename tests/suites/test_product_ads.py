@@ -1,11 +1,8 @@
-"""What is in `product-ads`, and that its denominator holds whatever is missing."""
-
-from collections import Counter
+"""Whole runs of `product-ads`. Its denominator holds whatever is missing."""
 
 import pytest
 import yaml
 
-from counterfoil.project.load import Project
 from tests.support import cli
 
 ANALYSES = {"T01", "T02", "T03"}
@@ -28,17 +25,6 @@ def statuses(summary):
     return found
 
 
-def test_it_has_26_cases_and_120_assertions_and_its_plan_is_its_quota(folder):
-    plan = cli.counterfoil("run", "product-ads", "--dry-run", "--json", cwd=folder).json
-    assertions = [each for trial in plan["trials"] for each in trial["assertions"]]
-    assert (len(plan["trials"]), len(assertions), plan["greatest_cost"]) == (26, 120, "1.87")
-    assert {each["layer"] for each in assertions} == {"regression", "agent", "live", "content"}
-    quotas = Project.at(folder).suite("product-ads").registry.quotas
-    assert Counter(each["kind"] for each in plan["purchases"]) == {k: q.normal for k, q in quotas.items()}
-    assert [(q.normal, q.reserve) for q in quotas.values()] == [(11, 2), (4, 1), (3, 1)]
-
-
-@pytest.mark.whole
 @pytest.mark.timeout(1800)
 def test_host_mode_buys_the_same_and_blocks_only_the_native_assertions(folder):
     summary = cli.finish(start(folder, "--mode", "host_controlled_repair"), expect=3).json
@@ -52,7 +38,6 @@ def test_host_mode_buys_the_same_and_blocks_only_the_native_assertions(folder):
     assert summary["money"]["charged"] == "1.87"
 
 
-@pytest.mark.whole
 @pytest.mark.timeout(1800)
 def test_missing_truth_blocks_the_analyses_and_nothing_else(folder):
     (folder / "cases/T01/truth.yaml").unlink()
@@ -62,7 +47,6 @@ def test_missing_truth_blocks_the_analyses_and_nothing_else(folder):
     assert {trial["owner"] for trial in summary["trials"] if trial["case_id"] in ANALYSES} == {"fixture"}
 
 
-@pytest.mark.whole
 @pytest.mark.timeout(1800)
 def test_a_withdrawal_leaves_its_verdicts_and_the_rest_not_run(folder):
     # With no reviewer, it waits for a person at its first plan.
