@@ -3,9 +3,9 @@ import signal
 
 import pytest
 
-from counterfoil.embedded.supervisor import EmbeddedServices
+from counterfoil.connect import connect
 from counterfoil.home import Home
-from counterfoil.v1.names import SERVICES
+from counterfoil.v1.ledger_pb2 import ListFreezesRequest
 from tests.support import cli, forkserver
 from tests.support.evaluations import Evaluation
 from tests.support.postgres import Postgres
@@ -46,7 +46,7 @@ def cold_starts():
 
 @pytest.fixture(scope="session")
 def postgres():
-    with Postgres() as server:
+    with Postgres(fsync=False) as server:
         yield server
 
 
@@ -85,8 +85,9 @@ def practice(running_provider):
 def shared_home(tmp_path_factory):
     """Its services stay up between tests. A test that freezes a channel or kills a service needs its own."""
     home = tmp_path_factory.mktemp("home")
-    with EmbeddedServices(Home(home), SERVICES):
+    with connect(Home(home)) as connection:
         yield home
+        assert not connection.ledger.ListFreezes(ListFreezesRequest()).freezes, "later tests would meet these"
 
 
 @pytest.fixture

@@ -14,7 +14,8 @@ from tests.support.services import free_port
 
 
 class Postgres:
-    def __init__(self):
+    def __init__(self, *, fsync=True):
+        self._fsync = "on" if fsync else "off"
         debian = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
         self._bin = Path(need("initdb", debian)).resolve().parent
         # The server refuses to run as root.
@@ -38,7 +39,7 @@ class Postgres:
         shutil.rmtree(self._folder)
 
     def start(self):
-        options = f"-p {self._port} -h 127.0.0.1 -k {self._folder}"
+        options = f"-p {self._port} -h 127.0.0.1 -k {self._folder} -c fsync={self._fsync}"
         self._run("pg_ctl", "-w", "-o", options, "-l", self._folder / "log", "start")
 
     def stop(self):

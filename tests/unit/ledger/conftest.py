@@ -45,14 +45,15 @@ class InProcessLedger:
         self._loop.call_soon_threadsafe(self._loop.stop)
 
 
-@pytest.fixture(scope="session")
+# New tables for each module, since a new participant inherits every freeze that earlier tests left.
+@pytest.fixture(scope="module")
 def on_sqlite(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ledger")
     with closing(InProcessLedger(f"sqlite:///{folder}/ledger.db", folder)) as service:
         yield service
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def on_postgresql(tmp_path_factory, postgres):
     with closing(InProcessLedger(postgres.new_database(), tmp_path_factory.mktemp("ledger"))) as service:
         yield service
