@@ -2,6 +2,7 @@
 
 import time
 from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
 
 from google.protobuf.timestamp_pb2 import Timestamp
 
@@ -25,3 +26,14 @@ def moment_of(timestamp: Timestamp) -> datetime:
 
 def spell_time(timestamp: Timestamp) -> str:
     return f"{moment_of(timestamp):%Y-%m-%d %H:%M:%S} UTC"
+
+
+def retry_after_seconds(header: str | None) -> float | None:
+    """What a Retry-After header asks for, as seconds or as a date. None if it says neither."""
+    text = (header or "").strip()
+    if text.replace(".", "", 1).isdecimal():
+        return float(text)
+    try:
+        return max((parsedate_to_datetime(text) - now()).total_seconds(), 0)
+    except (ValueError, TypeError):
+        return None

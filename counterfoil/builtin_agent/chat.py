@@ -9,11 +9,11 @@ from typing import Any
 import httpx
 
 from counterfoil.builtin_agent.settings import AgentSettings, Json
+from counterfoil.chat import ChatRequest, retry_delay
 
-# Before each further try of a request that met a rate limit or a passing failure.
+# Before each further try of a request that met a rate limit or a transient failure.
 _RETRY_DELAYS = (1, 4, 15)
 _TRANSIENT_STATUSES = frozenset({408, 409, 429, 500, 502, 503, 504, 529})
-_MAX_RETRY_DELAY = 60
 
 
 class ModelFailed(Exception):
@@ -97,23 +97,20 @@ class ChatClient:
 
     async def complete(self, messages: list[Json], tools: list[Json]) -> ChatReply:
         settings = self._settings
-        body = settings.options | {"model": settings.model, "messages": messages, "tools": tools}
-        pauses = iter(_RETRY_DELAYS)
-        while not (response := await self._post(body)).is_success:
-            pause = next(pauses, None)
-            if pause is None or response.status_code not in _TRANSIENT_STATUSES:
+        key = os.environ.get(settings.key_variable or "")
+        request = ChatRequest(
+            settings.base_url, key, settings.model, messages, settings.options | {"tools": tools}
+        )
+        delays = iter(_RETRY_DELAYS)
+        while not (response := await self._send(request)).is_success:
+            delay = next(delays, None)
+            if delay is None or response.status_code not in _TRANSIENT_STATUSES:
                 raise _failure(response)
-            asked = response.headers.get("retry-after", "")
-            await asyncio.sleep(min(int(asked), _MAX_RETRY_DELAY) if asked.isdecimal() else pause)
+            await asyncio.sleep(retry_delay(response, delay))
         return _reply(response, len(messages))
 
-    async def _post(self, body: Json) -> httpx.Response:
-        headers = {"Content-Type": "application/json"}
-        if key := os.environ.get(self._settings.key_variable or ""):
-            headers["Authorization"] = f"Bearer {key}"
-        url = f"{self._settings.base_url}/chat/completions"
+    async def _send(self, request: ChatRequest) -> httpx.Response:
         try:
-            # The turn's own timeout bounds the wait.
-            return await self._client.post(url, content=json.dumps(body), headers=headers, timeout=None)
+            return await self._client.send(request.build(self._client))
         except httpx.HTTPError as error:
             raise ModelFailed(f"the model could not be reached: {error!r}") from None

@@ -1,8 +1,13 @@
 """Reads a file into its model. Whatever is wrong is named by file, line and cause."""
 
+import ast
 import codecs
 import difflib
+import functools
+import inspect
+import itertools
 import re
+import sys
 import unicodedata
 from dataclasses import dataclass
 from typing import Annotated, Any, Generic, Literal, TypeVar
@@ -21,7 +26,6 @@ from pydantic import (
 from pydantic_core import CoreSchema, ErrorDetails
 
 from counterfoil.artifacts.trees import Files, inner_path
-from counterfoil.documents.descriptions import field_descriptions
 from counterfoil.documents.text_forms import TextFormat
 from counterfoil.documents.yaml_nodes import Location, Unquoted, no_break_hint, read_yaml
 from counterfoil.errors import InputError
@@ -40,7 +44,7 @@ class Document(BaseModel):
     def __get_pydantic_json_schema__(cls, core: CoreSchema, handler: GetJsonSchemaHandler) -> dict[str, Any]:
         schema = handler(core)
         properties = handler.resolve_ref_schema(schema).get("properties", {})
-        described = field_descriptions([each for each in cls.__mro__ if issubclass(each, Document)])
+        described = _field_descriptions([each for each in cls.__mro__ if issubclass(each, Document)])
         for name, field in cls.model_fields.items():
             if name in described and (field.alias or name) in properties:
                 properties[field.alias or name]["description"] = described[name]
@@ -207,3 +211,25 @@ def read_small(files: Files, path: str) -> bytes:
 
 def load_document(model: type[D], files: Files, path: str) -> Loaded[D]:
     return parse_document(model, read_small(files, path), files.label(path))
+
+
+@functools.cache
+def _classes_of(module: str) -> dict[str, ast.ClassDef]:
+    tree = ast.parse(inspect.getsource(sys.modules[module]))
+    return {node.name: node for node in ast.walk(tree) if isinstance(node, ast.ClassDef)}
+
+
+def _field_descriptions(models: list[type]) -> dict[str, str]:
+    """The docstrings under the fields, by name. Where two models declare a field, the earlier one stands.
+
+    They are read only when a schema is asked for. Pydantic's `use_attribute_docstrings` parses a whole file
+    for each class on import, which adds three quarters to the time that the formats take to load.
+    """
+    found: dict[str, str] = {}
+    for model in reversed(models):
+        found = {name: text for name, text in found.items() if name not in inspect.get_annotations(model)}
+        for pair in itertools.pairwise(_classes_of(model.__module__)[model.__name__].body):
+            match pair:
+                case ast.AnnAssign(target=ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                    found[name] = inspect.cleandoc(text)
+    return found

@@ -4,6 +4,7 @@ from counterfoil.reports import stats
 from counterfoil.reports.folder import JudgedTrial, RunFolder
 from counterfoil.reports.notes import notes
 from counterfoil.v1 import comparison_pb2
+from counterfoil.v1.decisions import USER_WITHDRAWAL
 from counterfoil.v1.judge_pb2 import VERDICT_INVALID, VERDICT_PASS, Judgment, Verdict
 from counterfoil.v1.ledger_pb2 import Decision
 from counterfoil.v1.purchase_pb2 import SUBMISSION_STATE_NOT_SENT, ModelCall, Submission
@@ -39,7 +40,7 @@ def _result(trial: JudgedTrial, decisions: list[Decision]) -> comparison_pb2.Tri
         charged_micros=spent.charged,
         held_micros=spent.held,
         unconfirmed=not all(each.HasField("charge_micros") for each in paid),
-        withdrawn=trial.record.blocker.code == "user_withdrawal",
+        withdrawn=trial.record.blocker.code == USER_WITHDRAWAL,
         lifted=any(_is_lifted(trial, decision) for decision in decisions),
     )
 

@@ -5,6 +5,8 @@ LIFT_TOKEN_LIMIT = "lift_token_limit"
 NEW_COHORT = "new_cohort"
 PROMOTE_BASELINE = "promote_baseline"
 
+# The code of the blocker on what a withdrawal cut off.
+USER_WITHDRAWAL = "user_withdrawal"
 WITHDRAWN_BY_USER = "WITHDRAWN_BY_USER"
 NEW_COHORT_CODE = "ABANDON_OLD_RECOVERY_START_FRESH_COHORT"
 

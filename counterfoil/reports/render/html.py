@@ -3,14 +3,13 @@
 import base64
 import hashlib
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from importlib.resources import files
 from pathlib import PurePosixPath
 from typing import Literal
 from urllib.parse import quote
 
 from jinja2 import BaseLoader, ChoiceLoader, Environment, PackageLoader, StrictUndefined
-from jinja2.bccache import Bucket, BytecodeCache
 from markupsafe import Markup
 
 from counterfoil.artifacts.trees import Folder, inner_path
@@ -174,32 +173,10 @@ def _make_printable(value: object) -> object:
     return value
 
 
-class _Compiled(BytecodeCache):
-    """Each page has an environment of its own, and compiling takes longer than a small page does."""
-
-    def __init__(self) -> None:
-        self._kept: dict[str, bytes] = {}
-
-    def load_bytecode(self, bucket: Bucket) -> None:
-        bucket.bytecode_from_string(self._kept.get(bucket.key, b""))
-
-    def dump_bytecode(self, bucket: Bucket) -> None:
-        self._kept[bucket.key] = bucket.bytecode_to_string()
-
-
-_COMPILED = _Compiled()
-
-
-def compile_templates() -> None:
-    environment = new_environment()
-    for name in environment.list_templates(["html"]):
-        environment.get_template(name)
-
-
 def new_environment(*others: BaseLoader) -> Environment:
     """Whatever a template writes is escaped, and has its control characters spelled out.
 
-    The caller adds the globals `shown` and `excerpt`, which say where a file is, and `small`.
+    The caller supplies `shown` and `excerpt`, which say where a file is, and `small`.
     """
     environment = Environment(
         loader=ChoiceLoader([*others, PackageLoader("counterfoil.reports.render")]),
@@ -209,7 +186,6 @@ def new_environment(*others: BaseLoader) -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
         auto_reload=False,
-        bytecode_cache=_COMPILED,
     )
     environment.globals.update(
         stats=stats,
@@ -244,34 +220,40 @@ def new_environment(*others: BaseLoader) -> Environment:
 MAX_TRIALS_IN_A_SMALL_RUN = 12
 
 
+@cache
+def _report_environment() -> Environment:
+    return new_environment()
+
+
 def html_report(run: RunFolder) -> str:
     style, folder = stylesheet(), Folder(run.path)
     # A later judgment's page stands two folders down.
     to_root = "../../" if run.rejudgment else ""
-    environment = new_environment()
-    environment.globals.update(
-        run=run,
-        spec=run.manifest.spec,
-        small=len(run.trials) <= MAX_TRIALS_IN_A_SMALL_RUN,
-        shown=partial(shown_file, folder, to_root=to_root),
-        excerpt=partial(read_excerpt, folder),
-    )
-    return environment.get_template("report.html").render(
-        style=Markup(style),
-        policy=Markup(_content_security_policy(style)),
-        grid=_grid(run),
-        results={each.agent_id: each for each in stats.participant_results(run)},
-        notes=notes(run),
-        gate_lines=gate_lines(run.gate) if run.gate else [],
-        plot=score_by_cost(run),
-        # A lane's open cases overlap, so they have no one line in time.
-        timeline=None if run.is_open else timeline(run),
-        terms=headline.heading_terms(run.manifest.spec),
-        lead=describe_lead(run),
-        participants=tables.participants_table(run),
-        disclosures=tables.detail_tables(run),
-        about=headline.conditions(run),
-        outcome=headline.outcome(run),
+    return (
+        _report_environment()
+        .get_template("report.html")
+        .render(
+            run=run,
+            spec=run.manifest.spec,
+            small=len(run.trials) <= MAX_TRIALS_IN_A_SMALL_RUN,
+            shown=partial(shown_file, folder, to_root=to_root),
+            excerpt=partial(read_excerpt, folder),
+            style=Markup(style),
+            policy=Markup(_content_security_policy(style)),
+            grid=_grid(run),
+            results={each.agent_id: each for each in stats.participant_results(run)},
+            notes=notes(run),
+            gate_lines=gate_lines(run.gate) if run.gate else [],
+            plot=score_by_cost(run),
+            # A lane's open cases overlap, so they have no one line in time.
+            timeline=None if run.is_open else timeline(run),
+            terms=headline.heading_terms(run.manifest.spec),
+            lead=describe_lead(run),
+            participants=tables.participants_table(run),
+            disclosures=tables.detail_tables(run),
+            about=headline.conditions(run),
+            outcome=headline.outcome(run),
+        )
     )
 
 

@@ -4,13 +4,13 @@ import asyncio
 import json
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import aclosing, contextmanager
 from dataclasses import dataclass
 from operator import call
-from typing import Any
 
 import httpx
 
+from counterfoil.chat import ChatRequest, retry_delay
 from counterfoil.documents.document import MAX_FILE_BYTES, parse_json
 from counterfoil.formats.reviewers import Reviewer
 from counterfoil.formats.rubric import Findings
@@ -26,13 +26,12 @@ from counterfoil.worker.reviewers.answers import ReviewerFailed, answer_from, as
 from counterfoil.worker.reviewers.prompt import prompt_for
 
 _TRANSIENT = frozenset({408, 409, 429})
-_MAX_PAUSE_SECONDS = 60
 _MAX_QUOTED = 300
 _FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
 
 
 def _failure(response: httpx.Response, body: bytes) -> ReviewerFailed:
-    status, asked = response.status_code, response.headers.get("retry-after", "")
+    status = response.status_code
     try:
         words = str(json.loads(body)["error"]["message"])
     except (ValueError, LookupError, TypeError, RecursionError):
@@ -40,17 +39,17 @@ def _failure(response: httpx.Response, body: bytes) -> ReviewerFailed:
     return ReviewerFailed(
         f"its endpoint answered {status}: {words[:_MAX_QUOTED]}",
         final=status < 500 and status not in _TRANSIENT,
-        pause_seconds=min(int(asked[:6]), _MAX_PAUSE_SECONDS) if asked.isdecimal() else 2,
+        pause_seconds=retry_delay(response, default=2),
     )
 
 
-async def post_chat(url: str, key: str | None, request: dict[str, Any], seconds: float | None) -> bytes:
-    headers, body = {"Authorization": f"Bearer {key}"} if key else {}, bytearray()
+async def post_chat(request: ChatRequest, seconds: float | None) -> bytes:
+    body = bytearray()
     try:
         async with (
             asyncio.timeout(seconds),
-            httpx.AsyncClient(trust_env=False, timeout=None) as client,
-            client.stream("POST", url, json=request, headers=headers) as response,
+            httpx.AsyncClient(trust_env=False) as client,
+            aclosing(await client.send(request.build(client), stream=True)) as response,
         ):
             async for chunk in response.aiter_bytes():
                 body += chunk
@@ -121,11 +120,11 @@ class ModelReviewers:
         prompt = prompt_for(review, assigned_reviewer(review), self.connection.artifacts.read)
         endpoint = self.setup.chat_endpoint(entry.provider)
         options = entry.model_dump(mode="json")["options"]
-        request = options | {"model": entry.model, "messages": prompt.messages}
         with self.session(review.question) as access:
-            url = f"{access.direct_url}/{endpoint.place}/chat/completions"
+            url = f"{access.direct_url}/{endpoint.place}"
             key = access.variables.get(endpoint.key_variable or "")
-            body = asyncio.run(post_chat(url, key, request, entry.timeout_seconds))
+            request = ChatRequest(url, key, entry.model, prompt.messages, options)
+            body = asyncio.run(post_chat(request, entry.timeout_seconds))
         findings, model = read_reply(body)
         # Its coverage is what it was sent, whatever it says of that.
         answer = answer_from(review, findings, prompt.asked, prompt.covered)

@@ -5,6 +5,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from counterfoil.chat import ChatRequest
 from counterfoil.errors import InputError
 from counterfoil.formats.agents import Agent
 from counterfoil.formats.semantic import SemanticJudge
@@ -64,12 +65,12 @@ class SemanticProvider:
             raise NoOpinion("unsupported", str(error)) from None
         instructions, answer = prompt_for(context)
         messages = [{"role": "system", "content": instructions}, {"role": "user", "content": answer}]
-        request = entry.model_dump(mode="json")["options"] | {"model": entry.model, "messages": messages}
-        url = f"{access.direct_url}/{endpoint.place}/chat/completions"
+        url = f"{access.direct_url}/{endpoint.place}"
         key = access.variables.get(endpoint.key_variable or "")
+        request = ChatRequest(url, key, entry.model, messages, entry.model_dump(mode="json")["options"])
         try:
             async with asyncio.timeout(entry.timeout_seconds):
-                findings, model = read_reply(await post_chat(url, key, request, None))
+                findings, model = read_reply(await post_chat(request, None))
         except TimeoutError:
             raise NoOpinion("timeout", f"it gave no answer in {entry.timeout_seconds:g} s") from None
         return opinion(context.spec, findings.criteria, model)

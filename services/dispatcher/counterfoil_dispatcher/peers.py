@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass
-from typing import Any
 
 import grpc
 
@@ -12,6 +11,7 @@ from counterfoil.artifacts.store import ArtifactStore
 from counterfoil.errors import InputError, NotFound, Unavailable
 from counterfoil.rpc.channels import async_channel
 from counterfoil.rpc.errors import plain_errors
+from counterfoil.rpc.paging import async_pages
 from counterfoil.serving.db.database import Database
 from counterfoil.serving.settings import Settings
 from counterfoil.v1 import judge_pb2_grpc, ledger_pb2, ledger_pb2_grpc, review_pb2_grpc, submitter_pb2_grpc
@@ -46,33 +46,24 @@ class Peers:
     submitters: SubmitterWatch
 
     async def submissions(self, where: ledger_pb2.Filter) -> list[Submission]:
-        pages = _pages(self.ledger.ListSubmissions, ledger_pb2.ListSubmissionsRequest(filter=where))
+        pages = async_pages(self.ledger.ListSubmissions, ledger_pb2.ListSubmissionsRequest(filter=where))
         return [each async for page in pages for each in page.submissions]
 
     async def refusals(self, where: ledger_pb2.Filter) -> list[Refusal]:
-        pages = _pages(self.ledger.ListRefusals, ledger_pb2.ListRefusalsRequest(filter=where))
+        pages = async_pages(self.ledger.ListRefusals, ledger_pb2.ListRefusalsRequest(filter=where))
         return [each async for page in pages for each in page.refusals]
 
     async def model_calls(self, where: ledger_pb2.Filter) -> list[ModelCall]:
-        pages = _pages(self.ledger.ListModelCalls, ledger_pb2.ListModelCallsRequest(filter=where))
+        pages = async_pages(self.ledger.ListModelCalls, ledger_pb2.ListModelCallsRequest(filter=where))
         return [each async for page in pages for each in page.model_calls]
 
     async def visits(self, where: ledger_pb2.Filter) -> list[Visit]:
-        pages = _pages(self.ledger.ListVisits, ledger_pb2.ListVisitsRequest(filter=where))
+        pages = async_pages(self.ledger.ListVisits, ledger_pb2.ListVisitsRequest(filter=where))
         return [each async for page in pages for each in page.visits]
 
     async def reviews(self, lane: Lane) -> list[Review]:
         where = ListReviewsRequest(run_id=lane.run_id, agent_id=lane.agent_id, repetition=lane.repetition)
-        return [each async for page in _pages(self.review.ListReviews, where) for each in page.reviews]
-
-
-async def _pages(call: Any, request: Any) -> AsyncIterator[Any]:
-    while True:
-        page = await call(request)
-        yield page
-        if not page.next_token:
-            return
-        request.page.token = page.next_token
+        return [each async for page in async_pages(self.review.ListReviews, where) for each in page.reviews]
 
 
 @asynccontextmanager

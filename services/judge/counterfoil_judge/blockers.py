@@ -3,10 +3,10 @@
 from dataclasses import dataclass, replace
 
 from counterfoil.v1 import run_pb2
+from counterfoil.v1.decisions import USER_WITHDRAWAL
+from counterfoil.v1.endings import crash_blocker
 from counterfoil.v1.kinds import REVIEW_PENDING
-from counterfoil.v1.names import name_of
 from counterfoil_judge.evidence import TrialEvidence
-from counterfoil_judge.late_reviews import WITHDRAWAL
 from counterfoil_judge.results import BLOCKED, FAIL, INCOMPLETE, NOT_RUN, PASS, CheckResult, Status
 
 _NOT_CRASHES = (run_pb2.ENDING_UNSPECIFIED, run_pb2.ENDING_COMPLETED, run_pb2.ENDING_INTERRUPTED)
@@ -36,15 +36,8 @@ def crash(trial: run_pb2.Trial) -> Blockage | None:
     """The failure of infrastructure that ended the canonical attempt."""
     for attempt in trial.attempts:
         if attempt.canonical and attempt.ending not in _NOT_CRASHES:
-            # An exit status or a timeout does not tell the agent's fault from its machine's.
-            blocker = run_pb2.Blocker(
-                code=name_of(run_pb2.Ending, attempt.ending).lower(),
-                owner=run_pb2.OWNER_ENVIRONMENT
-                if attempt.ending == run_pb2.ENDING_POD_LOST
-                else run_pb2.OWNER_UNKNOWN,
-                detail=attempt.detail,
-                evidence_refs=[ref.relative_path for turn in trial.turns[-1:] for ref in turn.files],
-            )
+            blocker = crash_blocker(attempt)
+            blocker.evidence_refs.extend(ref.relative_path for turn in trial.turns[-1:] for ref in turn.files)
             return Blockage(blocker, INCOMPLETE)
     return None
 
@@ -56,7 +49,7 @@ def _needed_no_turn(trial: run_pb2.Trial) -> bool:
 
 def _unreached(blocker: run_pb2.Blocker) -> Status:
     """A withdrawal is no missing precondition: what it cuts off was simply never run."""
-    return NOT_RUN if blocker.code == WITHDRAWAL else BLOCKED
+    return NOT_RUN if blocker.code == USER_WITHDRAWAL else BLOCKED
 
 
 def never_ran(trial: run_pb2.Trial) -> Blockage | None:

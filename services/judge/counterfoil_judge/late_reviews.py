@@ -4,11 +4,11 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from copy import deepcopy
 
 from counterfoil.v1 import review_pb2, run_pb2
+from counterfoil.v1.decisions import USER_WITHDRAWAL
 from counterfoil.v1.review_pb2 import Review
 from counterfoil_judge.answer_key import AnswerKey
 
 ANSWERED = (review_pb2.REVIEW_STATUS_APPROVED, review_pb2.REVIEW_STATUS_REJECTED)
-WITHDRAWAL = "user_withdrawal"
 
 
 def later_answers(
@@ -28,7 +28,11 @@ def is_about(review: review_pb2.Review, digests: Iterable[str]) -> bool:
 def apply_late_review(item: run_pb2.Item, review: review_pb2.Review) -> None:
     """Gives the item the status that the same answer would have given it at a gate."""
     if review.status == review_pb2.REVIEW_STATUS_REVOKED:
-        code, owner, detail = WITHDRAWAL, run_pb2.OWNER_UNSPECIFIED, f"nobody is to review {item.id} any more"
+        code, owner, detail = (
+            USER_WITHDRAWAL,
+            run_pb2.OWNER_UNSPECIFIED,
+            f"nobody is to review {item.id} any more",
+        )
     elif review.status not in ANSWERED or not is_about(review, (ref.digest for ref in item.outputs)):
         return
     elif review.status == review_pb2.REVIEW_STATUS_APPROVED:

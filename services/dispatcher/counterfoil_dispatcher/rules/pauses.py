@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from counterfoil.v1 import run_pb2
+from counterfoil.v1.decisions import USER_WITHDRAWAL
 from counterfoil.v1.names import word_of
 from counterfoil_dispatcher.rules import halts, open_trial, outputs
 
@@ -16,7 +17,7 @@ _PAUSE_IMMEDIATELY = (open_trial.ACCOUNT_REJECTED, "channel_frozen", "no_authori
 # These can begin at any time in a run. Other causes count only among an agent's first trials.
 _OUTAGES = ("not_sent", "rate_limited", "model_call_failed")
 # These have an answer already: the run's end, a person's decision, or a readiness check.
-_NEVER_PAUSE = (open_trial.RUN_BUDGET, "not_ready", halts.WITHDRAWAL, halts.COHORT_CLOSED)
+_NEVER_PAUSE = (open_trial.RUN_BUDGET, "not_ready", USER_WITHDRAWAL, halts.COHORT_CLOSED)
 
 Key = TypeVar("Key")
 

@@ -7,6 +7,7 @@ from counterfoil.identity import derived_id, digest_of_bytes
 from counterfoil.money import format_money
 from counterfoil.v1 import ledger_pb2, purchase_pb2, run_pb2
 from counterfoil.v1.artifacts_pb2 import ArtifactRef
+from counterfoil.v1.decisions import USER_WITHDRAWAL
 from counterfoil.v1.names import word_of
 from counterfoil.v1.purchase_pb2 import Refusal, Submission
 from counterfoil_dispatcher.rules import budgets, halts
@@ -28,7 +29,7 @@ _UNAVOIDABLE_REFUSALS: dict[int, _Cause] = {
     purchase_pb2.REFUSAL_REASON_OVER_TOKEN_BUDGET: ("token_budget", run_pb2.OWNER_MODEL),
     purchase_pb2.REFUSAL_REASON_SESSION_ENDED: ("session_ended", run_pb2.OWNER_HARNESS),
     purchase_pb2.REFUSAL_REASON_CANNOT_RECORD: ("cannot_record", run_pb2.OWNER_HARNESS),
-    purchase_pb2.REFUSAL_REASON_WITHDRAWN: (halts.WITHDRAWAL, run_pb2.OWNER_UNSPECIFIED),
+    purchase_pb2.REFUSAL_REASON_WITHDRAWN: (USER_WITHDRAWAL, run_pb2.OWNER_UNSPECIFIED),
     purchase_pb2.REFUSAL_REASON_COHORT_CLOSED: (halts.COHORT_CLOSED, run_pb2.OWNER_ENVIRONMENT),
 }
 # Outcomes after which the item may be tried again.

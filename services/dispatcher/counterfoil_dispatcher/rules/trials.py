@@ -10,6 +10,7 @@ from counterfoil.identity import derived_id
 from counterfoil.suites.registry import Registry
 from counterfoil.v1 import run_pb2
 from counterfoil.v1.dispatcher_pb2 import Lane, Workflow
+from counterfoil.v1.endings import crash_blocker
 from counterfoil.v1.kinds import GOLDEN
 from counterfoil.v1.names import value_of, word_of
 from counterfoil_dispatcher.rules import actions, budgets, plain
@@ -106,10 +107,7 @@ def end_trial(step: Step, blocker: run_pb2.Blocker | None) -> None:
         blocker = budgets.attribute_timeout(step, blocker)
         trial.blocker.CopyFrom(blocker)
     elif trial.attempts and (last := trial.attempts[-1]).ending != run_pb2.ENDING_COMPLETED:
-        owner = run_pb2.OWNER_ENVIRONMENT if last.ending == run_pb2.ENDING_POD_LOST else run_pb2.OWNER_UNKNOWN
-        blocker = run_pb2.Blocker(
-            code=word_of(run_pb2.Ending, last.ending) or "", owner=owner, detail=last.detail
-        )
+        blocker = crash_blocker(last)
     if blocker:
         for item in step.unfinished:
             item.blocker.CopyFrom(missing_input(step, item) or _raised_refusal(item, blocker) or blocker)
