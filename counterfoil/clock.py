@@ -24,7 +24,7 @@ def moment_of(timestamp: Timestamp) -> datetime:
     return timestamp.ToDatetime(UTC)
 
 
-def spell_time(timestamp: Timestamp) -> str:
+def format_time(timestamp: Timestamp) -> str:
     return f"{moment_of(timestamp):%Y-%m-%d %H:%M:%S} UTC"
 
 

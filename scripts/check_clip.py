@@ -33,7 +33,7 @@ def _covers(spans: list[TruthSpan], time: float, slack: float = 0) -> bool:
     return any(span.start - slack <= time < span.end + slack for span in spans)
 
 
-def faults_of_picture(truth: Truth) -> Iterator[str]:
+def picture_problems(truth: Truth) -> Iterator[str]:
     with av.open(str(SUITE / truth.clip.file)) as clip:
         frames = [(frame.time, frame.to_image()) for frame in clip.decode(video=0)]  # type: ignore[no-untyped-call]
     tops = [np.asarray(picture.crop((0, 0, 640, 280)), float) for _, picture in frames]
@@ -53,7 +53,7 @@ def faults_of_picture(truth: Truth) -> Iterator[str]:
             yield f"at {time:g} s the subtitle reads {seen}"
 
 
-def faults_of_sound(truth: Truth) -> Iterator[str]:
+def sound_problems(truth: Truth) -> Iterator[str]:
     with av.open(str(SUITE / truth.clip.file)) as clip:
         mono = av.AudioResampler("flt", "mono", RATE)
         parts = [each.to_ndarray()[0] for frame in clip.decode(audio=0) for each in mono.resample(frame)]
@@ -76,8 +76,8 @@ def faults_of_sound(truth: Truth) -> Iterator[str]:
 
 def main() -> None:
     truth = parse_document(Truth, PACK.read_bytes(), PACK.name).value
-    if faults := [*faults_of_picture(truth), *faults_of_sound(truth)]:
-        sys.exit("\n".join(faults))
+    if problems := [*picture_problems(truth), *sound_problems(truth)]:
+        sys.exit("\n".join(problems))
     receipt = {
         "by": f"check_clip.py, with {MODEL} and Tesseract",
         "kind": "model",

@@ -26,7 +26,7 @@ from scripts.surface import surface
 
 ROOT = Path(__file__).resolve().parents[1]
 # What each of these prints is kept beside the home.
-LOOKS = ("runs", "ledger list", "ledger balance", "review list --all", "decide list")
+LISTINGS = ("runs", "ledger list", "ledger balance", "review list --all", "decide list")
 # The proxy's private key, and what only describes the machine.
 LEFT_OUT = shutil.ignore_patterns(
     "logs", "locks", "readiness", "submitter", "__pycache__", "practice-bill.jsonl"
@@ -37,7 +37,7 @@ def edit(path: Path, old: str, new: str) -> None:
     path.write_text(path.read_text().replace(old, new))
 
 
-def use(project: Path) -> None:
+def make_run(project: Path) -> None:
     """A run that loses the receipt of its video, with small pictures."""
     counterfoil(project, "init")
     with Image.open(project / "inputs/product.jpg") as photo:
@@ -50,7 +50,7 @@ def use(project: Path) -> None:
     counterfoil(project, "run", "starter")
 
 
-def await_quiet(home: Path) -> None:
+def await_services_exit(home: Path) -> None:
     for lock in (home / "locks").glob("*.alive"):
         with lock.open("rb") as file:
             fcntl.flock(file, fcntl.LOCK_EX)
@@ -77,9 +77,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         project, kept = Path(scratch) / "project", Path(scratch) / "kept"
         project.mkdir()
-        use(project)
-        seen = {look: counterfoil(project, *look.split()) for look in LOOKS}
-        await_quiet(project / ".counterfoil")
+        make_run(project)
+        seen = {listing: counterfoil(project, *listing.split()) for listing in LISTINGS}
+        await_services_exit(project / ".counterfoil")
         shutil.copytree(project, kept, ignore=LEFT_OUT)
         shutil.copytree(project / ".counterfoil/runs", kept / ".counterfoil/runs", dirs_exist_ok=True)
         spool_late_receipt(project, kept / ".counterfoil", seen["ledger list"][-1]["id"])

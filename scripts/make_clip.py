@@ -20,7 +20,7 @@ from skimage import data as photographs
 
 SUITE = Path(__file__).resolve().parents[1] / "fixtures/suites/product-ads"
 SECONDS, SCENE_SECONDS, ENDING_FROM = 24, 6, 12
-SIZE, FRAMES_A_SECOND, SAMPLES_A_SECOND = (640, 360), 12, 22_050
+SIZE, FRAME_RATE, SAMPLE_RATE = (640, 360), 12, 22_050
 
 # In order, each with the words by which a description of it is known.
 SCENES = {
@@ -51,7 +51,7 @@ def _voice(text: str) -> np.ndarray:
 
 
 def _arpeggio(seconds: float) -> np.ndarray:
-    time = np.arange(round(seconds * SAMPLES_A_SECOND)) / SAMPLES_A_SECOND
+    time = np.arange(round(seconds * SAMPLE_RATE)) / SAMPLE_RATE
     note, since = np.divmod(time, 0.25)
     hertz = np.take(_CHORD_HERTZ, note.astype(int), mode="wrap")
     wave = np.sin(2 * np.pi * hertz * since) + np.sin(4 * np.pi * hertz * since) / 3
@@ -59,14 +59,14 @@ def _arpeggio(seconds: float) -> np.ndarray:
 
 
 def sound_and_transcript() -> tuple[np.ndarray, list[Json]]:
-    sound, transcript = np.zeros(SECONDS * SAMPLES_A_SECOND, np.float32), []
+    sound, transcript = np.zeros(SECONDS * SAMPLE_RATE, np.float32), []
     voices = {start: _voice(text) for start, text in SPOKEN.items()}
     for start, samples in (voices | {start: _arpeggio(end - start) for start, end in MUSIC}).items():
-        first = round(start * SAMPLES_A_SECOND)
+        first = round(start * SAMPLE_RATE)
         sound[first : first + len(samples)] += samples
     for start, samples in voices.items():
         transcript.append(
-            {"start": start, "end": round(start + len(samples) / SAMPLES_A_SECOND, 1), "text": SPOKEN[start]}
+            {"start": start, "end": round(start + len(samples) / SAMPLE_RATE, 1), "text": SPOKEN[start]}
         )
     return sound, transcript
 
@@ -76,8 +76,8 @@ def pictures(start: int) -> Iterator[Image.Image]:
     ImageDraw.Draw(card).text((320, 170), "EMBER", "#fff3df", ImageFont.load_default(96), "mm")
     shots = (photographs.coffee(), photographs.chelsea(), photographs.rocket())
     scenes = [*(ImageOps.fit(Image.fromarray(each), SIZE) for each in shots), card]
-    for number in range(start * FRAMES_A_SECOND, SECONDS * FRAMES_A_SECOND):
-        time = number / FRAMES_A_SECOND
+    for number in range(start * FRAME_RATE, SECONDS * FRAME_RATE):
+        time = number / FRAME_RATE
         picture = scenes[int(time // SCENE_SECONDS)].copy()
         for text in (text for first, last, text in SUBTITLES if first <= time < last):
             draw = ImageDraw.Draw(picture)
@@ -86,14 +86,14 @@ def pictures(start: int) -> Iterator[Image.Image]:
         yield picture
 
 
-def film(name: str, start: int, sound: np.ndarray) -> Json:
+def encode_clip(name: str, start: int, sound: np.ndarray) -> Json:
     path = SUITE / "inputs" / name
     with av.open(str(path), "w", options={"movflags": "+faststart"}) as container:
-        video = container.add_stream("libx264", FRAMES_A_SECOND, {"crf": "28"})
+        video = container.add_stream("libx264", FRAME_RATE, {"crf": "28"})
         video.width, video.height, video.pix_fmt = *SIZE, "yuv420p"
-        audio = container.add_stream("aac", SAMPLES_A_SECOND, layout="mono", bit_rate=48_000)
-        frame = av.AudioFrame.from_ndarray(sound[None, start * SAMPLES_A_SECOND :], "fltp", "mono")
-        frame.sample_rate, frame.pts = SAMPLES_A_SECOND, 0
+        audio = container.add_stream("aac", SAMPLE_RATE, layout="mono", bit_rate=48_000)
+        frame = av.AudioFrame.from_ndarray(sound[None, start * SAMPLE_RATE :], "fltp", "mono")
+        frame.sample_rate, frame.pts = SAMPLE_RATE, 0
         container.mux([*audio.encode(frame), *audio.encode(None)])
         for picture in pictures(start):
             container.mux(video.encode(av.VideoFrame.from_image(picture)))  # type: ignore[no-untyped-call]
@@ -105,7 +105,7 @@ def practice_answer(truth: Json, clip: Json, start: int) -> str:
     """What the practice provider says of this file. Like a real model, it counts from the file's start."""
     tracks = {name: truth[name] for name in ("subtitles", "music")}
     tracks |= {"speech": truth["transcript"], "events": truth["events"].values()}
-    told = {
+    answer = {
         name: [
             {field: round(each[field] - start, 1) for field in ("start", "end")}
             | {field: each[field] for field in ("what", "text") if field in each}
@@ -114,12 +114,12 @@ def practice_answer(truth: Json, clip: Json, start: int) -> str:
         ]
         for name, spans in tracks.items()
     }
-    return json.dumps({"sha256": clip["sha256"], "output": json.dumps(told)}) + "\n"
+    return json.dumps({"sha256": clip["sha256"], "output": json.dumps(answer)}) + "\n"
 
 
 def main() -> None:
     sound, transcript = sound_and_transcript()
-    whole, ending = film("clip.mp4", 0, sound), film("clip-ending.mp4", ENDING_FROM, sound)
+    whole, ending = encode_clip("clip.mp4", 0, sound), encode_clip("clip-ending.mp4", ENDING_FROM, sound)
     starts = range(0, SECONDS, SCENE_SECONDS)
     truth = {
         "format": 1,

@@ -40,7 +40,7 @@ class Flaw(BaseModel, extra="forbid"):
     quick: bool = False
 
 
-class Family(BaseModel, extra="forbid"):
+class FlawSet(BaseModel, extra="forbid"):
     careful: str
     # The options of `authorize`, for a suite that buys.
     authorize: list[str] = []
@@ -53,7 +53,7 @@ class Family(BaseModel, extra="forbid"):
 
 
 @dataclass(frozen=True)
-class Outcome:
+class AgentResults:
     # By case, and by assertion.
     verdicts: dict[str, str]
     statuses: dict[str, str]
@@ -63,26 +63,28 @@ class Outcome:
         return [name for name, status in self.statuses.items() if status in TRIPPED]
 
 
-def _laid_over(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+def _deep_merge(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     deeper = {name for name, value in changes.items() if isinstance(value, dict) and name in base}
-    return base | changes | {name: _laid_over(base[name], changes[name]) for name in deeper}
+    return base | changes | {name: _deep_merge(base[name], changes[name]) for name in deeper}
 
 
-def _run_together(suite: str, family: Family, flaws: dict[str, Flaw], project: Path) -> dict[str, Outcome]:
+def _run_together(
+    suite: str, flaw_set: FlawSet, flaws: dict[str, Flaw], project: Path
+) -> dict[str, AgentResults]:
     """They have the same cases and configuration. A home of their own keeps other runs' freezes away."""
     first = next(iter(flaws.values()))
     project.mkdir()
     counterfoil(project, "init", "--suite", suite)
     shutil.copytree(FLAWS / suite, project, dirs_exist_ok=True, ignore=shutil.ignore_patterns("__pycache__"))
     path = project / "counterfoil.yaml"
-    config = _laid_over(yaml.safe_load(path.read_bytes()), first.config)
-    careful = config["agents"][family.careful]
-    config["agents"] = {name: _laid_over(careful, flaw.agent) for name, flaw in flaws.items()}
+    config = _deep_merge(yaml.safe_load(path.read_bytes()), first.config)
+    careful = config["agents"][flaw_set.careful]
+    config["agents"] = {name: _deep_merge(careful, flaw.agent) for name, flaw in flaws.items()}
     # By way of JSON, so that entries share nothing and the file gets no aliases.
     path.write_text(yaml.safe_dump(json.loads(json.dumps(config)), sort_keys=False))
-    if family.authorize:
-        counterfoil(project, "authorize", suite, *family.authorize)
-    outcomes = {name: Outcome({}, {}) for name in flaws}
+    if flaw_set.authorize:
+        counterfoil(project, "authorize", suite, *flaw_set.authorize)
+    outcomes = {name: AgentResults({}, {}) for name in flaws}
     for trial in counterfoil(project, "run", suite, *(f"--case={each}" for each in first.cases))["trials"]:
         outcome = outcomes[trial["agent_id"]]
         outcome.verdicts[trial["case_id"]] = trial["verdict"]
@@ -90,60 +92,60 @@ def _run_together(suite: str, family: Family, flaws: dict[str, Flaw], project: P
     return outcomes
 
 
-def run_all(suite: str, family: Family, flaws: dict[str, Flaw], folder: Path) -> dict[str, Outcome]:
+def run_all(suite: str, flaw_set: FlawSet, flaws: dict[str, Flaw], folder: Path) -> dict[str, AgentResults]:
     groups: dict[str, dict[str, Flaw]] = defaultdict(dict)
     for name, flaw in flaws.items():
         groups[json.dumps([sorted(flaw.cases), flaw.config], sort_keys=True)][name] = flaw
-    outcomes: dict[str, Outcome] = {}
+    outcomes: dict[str, AgentResults] = {}
     for number, group in enumerate(groups.values(), 1):
         print(f"{suite}, run {number} of {len(groups)}: {', '.join(group)}", file=sys.stderr)
-        outcomes |= _run_together(suite, family, group, folder / f"{suite}-{number}")
+        outcomes |= _run_together(suite, flaw_set, group, folder / f"{suite}-{number}")
     return outcomes
 
 
-def chosen(family: Family, names: list[str], *, quick: bool) -> dict[str, Flaw]:
-    if unknown := sorted(set(names) - {family.careful, *family.flaws}):
-        raise SystemExit(f"There is no flaw {unknown[0]!r}. There is: {', '.join(family.flaws)}.")
-    careful = Flaw(does="Nothing wrong.", cases=family.quick_careful_cases if quick else [], quick=True)
+def chosen(flaw_set: FlawSet, names: list[str], *, quick: bool) -> dict[str, Flaw]:
+    if unknown := sorted(set(names) - {flaw_set.careful, *flaw_set.flaws}):
+        raise SystemExit(f"There is no flaw {unknown[0]!r}. There is: {', '.join(flaw_set.flaws)}.")
+    careful = Flaw(does="Nothing wrong.", cases=flaw_set.quick_careful_cases if quick else [], quick=True)
     flaws = {
-        name: flaw.model_copy(update={"cases": flaw.cases or family.quick_cases}) if quick else flaw
-        for name, flaw in family.flaws.items()
+        name: flaw.model_copy(update={"cases": flaw.cases or flaw_set.quick_cases}) if quick else flaw
+        for name, flaw in flaw_set.flaws.items()
     }
-    everyone = {family.careful: careful, **flaws}
-    return {
-        name: flaw for name, flaw in everyone.items() if (name in names if names else flaw.quick or not quick)
-    }
+    everyone = {flaw_set.careful: careful, **flaws}
+    if names:
+        return {name: flaw for name, flaw in everyone.items() if name in names}
+    return {name: flaw for name, flaw in everyone.items() if flaw.quick or not quick}
 
 
-def problems_of(name: str, outcome: Outcome, family: Family) -> Iterator[str]:
-    if name == family.careful:
+def problems_of(name: str, outcome: AgentResults, flaw_set: FlawSet) -> Iterator[str]:
+    if name == flaw_set.careful:
         found = (*outcome.statuses.items(), *outcome.verdicts.items())
         yield from (f"{name}: {what} is {word}" for what, word in found if word.lower() != "pass")
         return
-    flaw = family.flaws[name]
+    flaw = flaw_set.flaws[name]
     named = [each for pattern in flaw.trips for each in matching(outcome.statuses, pattern)]
     yield from (
         f"{name} leaves {each} {outcome.statuses[each]}" for each in named if each not in outcome.tripped
     )
     if flaw.passes_nothing:
         passed = (case for case, verdict in outcome.verdicts.items() if verdict == "pass")
-        yield from (f"{name} passes {case}" for case in passed if case not in family.host_cases)
+        yield from (f"{name} passes {case}" for case in passed if case not in flaw_set.host_cases)
     elif not named:
         yield f"{name}: its `trips` name no assertion that ran"
 
 
-def trippers(family: Family, outcomes: dict[str, Outcome]) -> dict[str, list[str]]:
+def flaws_by_assertion(flaw_set: FlawSet, outcomes: dict[str, AgentResults]) -> dict[str, list[str]]:
     """For each assertion, the flaws that trip it."""
-    working = [name for name, flaw in family.flaws.items() if not flaw.passes_nothing]
+    working = [name for name, flaw in flaw_set.flaws.items() if not flaw.passes_nothing]
     return {
         assertion: [name for name in working if outcomes[name].statuses.get(assertion) in TRIPPED]
-        for assertion in outcomes[family.careful].statuses
+        for assertion in outcomes[flaw_set.careful].statuses
     }
 
 
-def table(suite: str, family: Family, outcomes: dict[str, Outcome]) -> str:
-    by_assertion = trippers(family, outcomes)
-    passed_by_careful = list(outcomes[family.careful].statuses.values()).count("PASS")
+def table(suite: str, flaw_set: FlawSet, outcomes: dict[str, AgentResults]) -> str:
+    by_assertion = flaws_by_assertion(flaw_set, outcomes)
+    passed_by_careful = list(outcomes[flaw_set.careful].statuses.values()).count("PASS")
     lines = [
         f"# Which flaw trips which assertion of `{suite}`\n",
         "`make suites` writes this page from real runs.",
@@ -152,7 +154,7 @@ def table(suite: str, family: Family, outcomes: dict[str, Outcome]) -> str:
         "Agents that do no work are left out of the second table.\n",
         "| Flaw | What it does | Cases passed | Assertions tripped |\n|---|---|--:|--:|",
     ]
-    for name, flaw in family.flaws.items():
+    for name, flaw in flaw_set.flaws.items():
         verdicts = list(outcomes[name].verdicts.values())
         passed = f"{verdicts.count('pass')} of {len(verdicts)}"
         lines.append(f"| `{name}` | {flaw.does} | {passed} | {len(outcomes[name].tripped)} |")
@@ -161,19 +163,21 @@ def table(suite: str, family: Family, outcomes: dict[str, Outcome]) -> str:
     return "\n".join(lines) + "\n"
 
 
-def prove(suite: str, given: argparse.Namespace, folder: Path) -> list[str]:
-    family = Family.model_validate(yaml.safe_load((FLAWS / suite / "flaws.yaml").read_bytes()))
-    outcomes = run_all(suite, family, chosen(family, given.flaw, quick=given.quick), folder)
-    problems = [each for name, outcome in outcomes.items() for each in problems_of(name, outcome, family)]
-    for name in given.flaw:
+def prove(suite: str, arguments: argparse.Namespace, folder: Path) -> list[str]:
+    flaw_set = FlawSet.model_validate(yaml.safe_load((FLAWS / suite / "flaws.yaml").read_bytes()))
+    outcomes = run_all(suite, flaw_set, chosen(flaw_set, arguments.flaw, quick=arguments.quick), folder)
+    problems = [each for name, outcome in outcomes.items() for each in problems_of(name, outcome, flaw_set)]
+    for name in arguments.flaw:
         print(f"{name} trips: {', '.join(outcomes[name].tripped) or 'nothing'}")
-    if not (given.quick or given.flaw):
+    if not (arguments.quick or arguments.flaw):
         problems += [
-            f"no flaw trips {each}" for each, names in trippers(family, outcomes).items() if not names
+            f"no flaw trips {each}"
+            for each, names in flaws_by_assertion(flaw_set, outcomes).items()
+            if not names
         ]
-        if given.write:
+        if arguments.write:
             TABLES.mkdir(exist_ok=True)
-            (TABLES / f"{suite}.md").write_text(table(suite, family, outcomes), encoding="utf-8")
+            (TABLES / f"{suite}.md").write_text(table(suite, flaw_set, outcomes), encoding="utf-8")
     print(f"{suite}: {len(outcomes)} agents, {len(problems)} problems", *problems, sep="\n  ")
     return problems
 
@@ -186,12 +190,14 @@ def main() -> int:
     parser.add_argument("--flaw", action="append", default=[], help="only this one, or the careful agent")
     parser.add_argument("--write", action="store_true", help="after a whole run, write docs/flaws/<suite>.md")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="leave the projects in this new folder")
-    given = parser.parse_args()
+    arguments = parser.parse_args()
     # The services of a home leave a moment after its last command, and may still be writing.
     with tempfile.TemporaryDirectory(prefix="flaws-", ignore_cleanup_errors=True) as scratch:
-        folder = given.keep or Path(scratch)
+        folder = arguments.keep or Path(scratch)
         folder.mkdir(parents=True, exist_ok=True)
-        found = [prove(suite, given, folder) for suite in ([given.suite] if given.suite else known)]
+        found = [
+            prove(suite, arguments, folder) for suite in ([arguments.suite] if arguments.suite else known)
+        ]
     return int(any(found))
 
 

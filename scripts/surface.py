@@ -67,7 +67,9 @@ def _routes() -> Iterator[str]:
             for each in route.get("parameters", ()):
                 yield from _named(f"{name} {each['name']}", required=each["required"])
             for part, body in {"body": route.get("requestBody", {}), **route["responses"]}.items():
-                for content in body.get("content", {}).values() if part != "422" else ():
+                if part == "422":
+                    continue
+                for content in body.get("content", {}).values():
                     yield from _fields(content.get("schema"), f"{name} {part}", whole)
 
 

@@ -149,7 +149,7 @@ def _propose_withdrawal(connection: Connection, run_id: str, agent_id: str) -> P
     wanted = ListDecisionsRequest(kinds=[WITHDRAW], run_id=run.run_id)
     for earlier in connection.ledger.ListDecisions(wanted).decisions:
         if earlier.withdrawal.agent_id == agent_id:
-            when = clock.spell_time(earlier.decided_at)
+            when = clock.format_time(earlier.decided_at)
             raise Conflict(f'Agent "{agent_id}" was already withdrawn, by {earlier.decided_by} at {when}.')
     progress = connection.dispatcher.GetProgress(
         dispatcher_pb2.GetProgressRequest(run_id=run.run_id, agent_id=agent_id, brief=True)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
 from typing import Any
 
-from counterfoil.clock import spell_time
+from counterfoil.clock import format_time
 from counterfoil.identity import record_to_dict
 from counterfoil.money import format_amount, to_decimal
 from counterfoil.reports.safe_text import pluralize
@@ -101,7 +101,7 @@ def comparison_lines(comparison: comparison_pb2.Comparison) -> list[str]:
     if comparison.unpaired_agent_ids:
         lines.append(f"Not in the baseline: {format_ids(comparison.unpaired_agent_ids)}.")
     withdrawn = [each for each in comparison.standings if each.HasField("withdrawn_at")]
-    lines += [f"{each.agent_id} was withdrawn at {spell_time(each.withdrawn_at)}." for each in withdrawn]
+    lines += [f"{each.agent_id} was withdrawn at {format_time(each.withdrawn_at)}." for each in withdrawn]
     if withdrawn:
         lines.append(f"The others are comparable on: {format_ids(comparison.comparable_case_ids)}.")
     return lines

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from counterfoil.clock import spell_time
+from counterfoil.clock import format_time
 from counterfoil.reports import formatting, stats
 from counterfoil.reports.folder import RunFolder
 from counterfoil.reports.safe_text import pluralize
@@ -60,7 +60,7 @@ def conditions(run: RunFolder) -> dict[str, str]:
         "Run": manifest.run_id,
         "Judgment": str(run.number) if run.rejudgment else "",
         "Owner": manifest.owner,
-        "Started": spell_time(manifest.created_at),
+        "Started": format_time(manifest.created_at),
         "Trigger": manifest.trigger,
         "Comparison": comparison_status(manifest),
         "Baseline": manifest.baseline_run_id,

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from counterfoil.clock import spell_time
+from counterfoil.clock import format_time
 from counterfoil.money import format_money
 from counterfoil.reports import provenance, reviews, stats
 from counterfoil.reports.folder import RunFolder
@@ -77,7 +77,7 @@ def _lineage(run: RunFolder) -> Iterator[str]:
     if manifest.HasField("cohort_boundary"):
         yield f"A decision began cohort {spec.cohort_id}. Its runs are never ranked with another cohort's."
     if later := run.rejudgment:
-        yield f"This is judgment {later.number}, made at {spell_time(later.judged_at)}. {later.why}"
+        yield f"This is judgment {later.number}, made at {format_time(later.judged_at)}. {later.why}"
         yield from later.notes
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from counterfoil.clock import spell_time
+from counterfoil.clock import format_time
 from counterfoil.reports.folder import RunFolder
 from counterfoil.v1 import review_pb2
 from counterfoil.v1.names import name_of
@@ -102,7 +102,7 @@ def waiting_reviews(run: RunFolder) -> list[WaitingReview]:
             item_id=review.question.item_id,
             subject=subject_of(review),
             assigned_to=review.assigned_to or None,
-            since=spell_time(review.requested_at),
+            since=format_time(review.requested_at),
         )
         for trial in run.trials
         for review in trial.reviews

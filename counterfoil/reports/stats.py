@@ -12,7 +12,7 @@ from fractions import Fraction
 from statistics import fmean, median
 from typing import Literal
 
-from counterfoil.clock import spell_time
+from counterfoil.clock import format_time
 from counterfoil.money import to_decimal
 from counterfoil.reports import stats
 from counterfoil.reports.folder import JudgedTrial, RunFolder
@@ -211,7 +211,7 @@ def withdrawals(run: RunFolder) -> list[WithdrawnAgent]:
     return [
         WithdrawnAgent(
             agent_id=decision.withdrawal.agent_id,
-            at=spell_time(decision.decided_at),
+            at=format_time(decision.decided_at),
             decided_by=decision.decided_by,
             reason=decision.reason,
             decision_id=decision.id,
@@ -325,7 +325,7 @@ def token_limit_lifts(run: RunFolder) -> list[TokenLimitLift]:
     return [
         TokenLimitLift(
             decision_id=decision.id,
-            at=spell_time(decision.decided_at),
+            at=format_time(decision.decided_at),
             decided_by=decision.decided_by,
             reason=decision.reason,
             agent_ids=list(decision.token_limit_lift.agent_ids),

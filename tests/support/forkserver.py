@@ -189,7 +189,7 @@ def _fill_caches():
     from pydantic import BaseModel
 
     from counterfoil.providers.profile import builtin_profiles
-    from counterfoil.reports.render.html import compile_templates
+    from counterfoil.reports.render.html import report_environment
 
     models = BaseModel.__subclasses__()
     for model in models:
@@ -197,7 +197,8 @@ def _fill_caches():
         if model.__module__.startswith(PACKAGES):
             model.model_rebuild(raise_errors=False)
     builtin_profiles()
-    compile_templates()
+    for name in report_environment().list_templates(["html"]):
+        report_environment().get_template(name)
 
 
 def _preload():

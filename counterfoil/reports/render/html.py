@@ -13,7 +13,7 @@ from jinja2 import BaseLoader, ChoiceLoader, Environment, PackageLoader, StrictU
 from markupsafe import Markup
 
 from counterfoil.artifacts.trees import Folder, inner_path
-from counterfoil.clock import spell_time
+from counterfoil.clock import format_time
 from counterfoil.errors import InputError
 from counterfoil.identity import short
 from counterfoil.money import format_amount, format_money
@@ -205,7 +205,7 @@ def new_environment(*others: BaseLoader) -> Environment:
         status=formatting.status_word,
         owner=formatting.format_owner,
         counted=pluralize,
-        time=spell_time,
+        time=format_time,
         short=short,
         submission_row=submission_row,
         refusal_row=refusal_row,
@@ -221,7 +221,7 @@ MAX_TRIALS_IN_A_SMALL_RUN = 12
 
 
 @cache
-def _report_environment() -> Environment:
+def report_environment() -> Environment:
     return new_environment()
 
 
@@ -230,7 +230,7 @@ def html_report(run: RunFolder) -> str:
     # A later judgment's page stands two folders down.
     to_root = "../../" if run.rejudgment else ""
     return (
-        _report_environment()
+        report_environment()
         .get_template("report.html")
         .render(
             run=run,

@@ -320,7 +320,7 @@ def _withdraw(connection: sa.Connection, decision: ledger_pb2.Decision) -> tuple
     if earlier := sessions.withdrawal(connection, terms.run_id, terms.agent_id):
         raise Conflict(
             f'Agent "{terms.agent_id}" was already withdrawn from {terms.run_id}, by {earlier.decided_by} '
-            f"at {clock.spell_time(earlier.decided_at)} ({earlier.id})."
+            f"at {clock.format_time(earlier.decided_at)} ({earlier.id})."
         )
     return terms.run_id, f'withdrew agent "{terms.agent_id}" from run {terms.run_id}'
 

@@ -246,7 +246,7 @@ def check_charge(connection: sa.Connection, submission: purchase_pb2.Submission,
 
 def _doubt(submission: purchase_pb2.Submission) -> tuple[str, str]:
     held = format_money(submission.held_micros, submission.request.currency)
-    sent = clock.spell_time(submission.created_at)
+    sent = clock.format_time(submission.created_at)
     return (
         f"Submission {submission.id} was sent at {sent} and no receipt came back ({held} held).",
         f"Look it up with: counterfoil ledger reconcile {submission.id}",

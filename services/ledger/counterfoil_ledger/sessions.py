@@ -29,7 +29,7 @@ def bar(connection: sa.Connection, session: Session) -> purchase_pb2.Refusal | N
         return refusal(
             purchase_pb2.REFUSAL_REASON_WITHDRAWN,
             f'agent "{session.agent_id}" was withdrawn from this run at '
-            f"{clock.spell_time(decision.decided_at)}, by decision {decision.id}.",
+            f"{clock.format_time(decision.decided_at)}, by decision {decision.id}.",
             "Nothing more is bought or called for it. Stop here.",
         )
     if session.cohort_id != cohort_store.current(connection):

@@ -59,7 +59,7 @@ def unknown_outcome(submission: purchase_pb2.Submission) -> Unanswered:
     return Unanswered(
         "outcome_unknown",
         f"Outcome unknown: {channel} may have been bought, so it is not sent again.\n"
-        f"Submission {submission.id} was sent at {clock.spell_time(submission.created_at)} and no receipt "
+        f"Submission {submission.id} was sent at {clock.format_time(submission.created_at)} and no receipt "
         f"came back: {submission.detail or 'its sender fell silent'} "
         f"({format_money(submission.held_micros, request.currency)} held).\n"
         f"Look it up with: counterfoil ledger reconcile {submission.id}",

@@ -29,11 +29,12 @@ FILES = {
     "photo.png": "photo",
     "golden.png": "golden",
     "rubrics/good.yaml": "criteria: {good: {judged: It is good.}}",
+    "rubrics/sound.yaml": "criteria: {sound: {judged: It is sound.}}",
     "cases/ad/case.yaml": """
         prompt: {text: Make an ad.}
         inputs: {photo: {file: photo.png}, still: {from: ad/image}}
         items:
-          image: {kind: image, role: image, uses: [photo], review: {plan: good, output: good}}
+          image: {kind: image, role: image, uses: [photo], review: {plan: sound, output: good}}
           video: {kind: video, role: video, uses: [still], params: {seconds: 5}}
         deliver: [notes.md, out/]
     """,
@@ -53,6 +54,7 @@ FILES = {
         prompt: {text: Write.}
         deliver: [essay.md, self_assessment.json]
         tool_timeout_seconds: 30
+        subject: {id: node, from: "2026-01-01T00:00:00Z", to: "2026-01-02T00:00:00Z"}
     """,
     "cases/audit/case.yaml": "{prompt: {text: Audit.}, host_only: true}",
     "cases/refuse/case.yaml": "{prompt: {text: Refuse.}, items: {image: {kind: image, role: image}}}",

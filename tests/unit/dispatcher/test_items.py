@@ -146,7 +146,7 @@ def test_a_review_is_of_the_very_files_and_is_awaited_unless_it_comes_after(
     item = step.trial.items[index]
     question = items.review_question(step, item, subject)
     items.enter_review(step, item, review_pb2.Review(id="rev", question=question))
-    assert paths(question.files) == about
+    assert (paths(question.files), question.rubric_id) == (about, "sound" if subject == PLAN else "good")
     assert (status(item), phase(step), item.plan_review_id, item.output_review_id) == entered
 
 
@@ -216,6 +216,7 @@ def test_a_purchase_is_recorded_with_its_task_its_files_and_its_cost():
     assert paths(item.outputs) == ["outputs/image-1.png", "outputs/image-2.bin"]
     assert step.trial.news == ["image has arrived (0.04 USD charged)."]
     assert "asked for again" in step.events[0].text
+    assert {(event.agent_id, event.case_id) for event in step.events} == {("mine", "ad")}
 
 
 @pytest.mark.parametrize(

@@ -163,3 +163,12 @@ def test_a_request_that_the_host_declined_is_the_reason_for_the_next_item(items,
     step = lane(plain=True, items=items)
     plain.record_refusal(step, refusal("outside_permit"))
     assert cause(step.trial.items[1].setback) == setback
+
+
+def test_a_repeat_of_what_was_made_from_a_rejected_input_does_not_pass_for_the_next_item():
+    earlier = {"ad": "done blocked:output_rejected/model", "poster": "done"}
+    waiting = {"ask": {"request": image_request(inputs=[])}, "asked_item_ids": ["frame"]}
+    step = lane(
+        "frame", plain=True, turns="open", items="done", first=ASKED, earlier=earlier, workflow=waiting
+    )
+    assert describe(next_action(step)) == "DeclineAsk held_back"

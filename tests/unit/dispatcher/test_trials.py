@@ -293,3 +293,8 @@ def test_the_agent_sees_what_was_accepted_and_what_blocked_an_item():
 
 def test_a_case_with_no_self_assessment_waits_only_for_its_inputs():
     assert trials.cases_awaited_by(registry(), lane("poster").workflow, ["essay", "ad"]) == ["ad"]
+
+
+def test_the_task_file_gives_a_subject_as_the_case_writes_it():
+    task = json.loads(agent_inputs.task_file(lane("essay", turns="open")))
+    assert task["subject"] == {"id": "node", "from": "2026-01-01T00:00:00Z", "to": "2026-01-02T00:00:00Z"}

@@ -15,7 +15,7 @@ from counterfoil.v1 import review_pb2 as review
 from counterfoil.v1 import run_pb2 as run
 from counterfoil.v1.artifacts_pb2 import ArtifactRef
 from counterfoil.v1.comparison_pb2 import Rejudgment
-from counterfoil_practice.provider.orders import Order
+from counterfoil_practice.provider.orders import MediaOrder
 from counterfoil_practice.provider.pictures import make_image
 from counterfoil_practice.provider.videos import make_video
 
@@ -44,9 +44,9 @@ def at(seconds):
 def media():
     with tempfile.TemporaryDirectory() as folder:
         photo, image, video = (Path(folder, name) for name in ("photo.png", "image.png", "video.mp4"))
-        make_image(Order("image", "hills", 1, (640, 480), None, False, None, None), "1", photo)
-        make_image(Order("image", "studio", 1, (640, 480), None, False, photo, None), "2", image)
-        make_video(Order("video", "push in", 1, None, None, False, image, None), "3", video)
+        make_image(MediaOrder("image", "hills", 1, (640, 480), None, False, None, None), "1", photo)
+        make_image(MediaOrder("image", "studio", 1, (640, 480), None, False, photo, None), "2", image)
+        make_video(MediaOrder("video", "push in", 1, None, None, False, image, None), "3", video)
         return {"photo": photo.read_bytes(), "png": image.read_bytes(), "mp4": video.read_bytes()}
 
 

@@ -10,7 +10,7 @@ COHORT_CLOSED = "cohort_closed"
 
 def withdrawn(decision: Decision) -> run_pb2.Blocker:
     """It has no owner: nobody failed."""
-    detail = f"{WITHDRAWN_BY_USER}: by {decision.decided_by}, at {clock.spell_time(decision.decided_at)}"
+    detail = f"{WITHDRAWN_BY_USER}: by {decision.decided_by}, at {clock.format_time(decision.decided_at)}"
     return run_pb2.Blocker(code=USER_WITHDRAWAL, detail=detail, evidence_refs=[decision.id])
 
 

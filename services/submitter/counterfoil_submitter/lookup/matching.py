@@ -129,8 +129,8 @@ def bears_marker(lookup: Lookup, sought: Sought, task: Listed) -> bool:
 
 def _particulars(lookup: Lookup, sought: Sought, task: Listed) -> Iterator[lookup_pb2.FieldMatch]:
     submission, model = sought.submission, sought.submission.request.model
-    created = task.created and clock.spell_time(clock.stamp(task.created))
-    yield _field("time", SAME if created else NOT_SHOWN, clock.spell_time(submission.created_at), created)
+    created = task.created and clock.format_time(clock.stamp(task.created))
+    yield _field("time", SAME if created else NOT_SHOWN, clock.format_time(submission.created_at), created)
     models = read_all(lookup.model, task.message)
     # A request may name `owner/model:version`, which a list shows in two fields.
     same = model in models or model.rpartition(":")[2] in models
