@@ -18,7 +18,7 @@ from counterfoil.project.load import Project
 from counterfoil.reports import layout
 from counterfoil.reports.folder import RunFolder, load_run_files, read_run
 from counterfoil.reports.gate import GatePolicy, counts_as, decide
-from counterfoil.reports.verify import Problem, ProblemKind, gate_mismatch, inspect_run
+from counterfoil.reports.verify import FolderProblem, ProblemKind, gate_mismatch, inspect_run
 from counterfoil.reports.views import listed_run
 from counterfoil.rpc.connection import Connection
 from counterfoil.rpc.paging import pages
@@ -212,12 +212,12 @@ class Runs:
         with self._connector.connect("judge") as connection:
             return comparison_fault(connection, run)
 
-    def _comparison_problems(self, folder: Path) -> Iterator[Problem]:
+    def _comparison_problems(self, folder: Path) -> Iterator[FolderProblem]:
         files = layout.RunFiles(folder.resolve())
         for number in (layout.FIRST_JUDGMENT, *layout.later_judgment_numbers(files)):
             path = layout.judgment_file(number, layout.GATE)
             if files.exists(path) and (problem := self._comparison_problem(load_run_files(files, number))):
-                yield Problem(path, ProblemKind.INCONSISTENT, problem)
+                yield FolderProblem(path, ProblemKind.INCONSISTENT, problem)
 
 
 def _newest(connection: Connection, limit: int | None) -> Iterator[Run]:

@@ -41,7 +41,7 @@ def storable(text: str) -> str:
     return joined
 
 
-class _Reader:
+class _YamlReader:
     def __init__(self, name: str) -> None:
         self._name = name
         self._values = 0
@@ -111,7 +111,7 @@ def _invisible_cause(data: bytes, line: int) -> str:
     return " Use spaces, not tabs." if b"\t" in nearby else ""
 
 
-class _Writer(yaml.SafeDumper):
+class _YamlWriter(yaml.SafeDumper):
     """Keeps apart what was quoted and what was not."""
 
     def unquoted(self, text: Unquoted) -> yaml.ScalarNode:
@@ -122,13 +122,13 @@ class _Writer(yaml.SafeDumper):
         return self.represent_scalar("tag:yaml.org,2002:str", text, style='"')
 
 
-_Writer.add_representer(Unquoted, _Writer.unquoted)
-_Writer.add_representer(str, _Writer.quoted)
+_YamlWriter.add_representer(Unquoted, _YamlWriter.unquoted)
+_YamlWriter.add_representer(str, _YamlWriter.quoted)
 
 
 def write_yaml(content: object) -> bytes:
     """What `read_yaml` gave, so that it reads the same again."""
-    return yaml.dump(content, Dumper=_Writer, sort_keys=False, allow_unicode=True).encode()
+    return yaml.dump(content, Dumper=_YamlWriter, sort_keys=False, allow_unicode=True).encode()
 
 
 def read_yaml(data: bytes, name: str) -> tuple[object, dict[Location, int]]:
@@ -152,5 +152,5 @@ def read_yaml(data: bytes, name: str) -> tuple[object, dict[Location, int]]:
         raise InputError(f"{name}:1: a file may nest {MAX_DEPTH} deep.") from None
     if root is None:
         raise InputError(f"{name}:1: the file is empty.")
-    reader = _Reader(name)
+    reader = _YamlReader(name)
     return reader.read(root, ()), reader.lines

@@ -16,7 +16,7 @@ class Prompt(Document):
     text: str = Field(min_length=1)
 
 
-class Input(Document):
+class CaseInput(Document):
     file: InnerPath | None = None
     """Looked for in the case's folder, then beside counterfoil.yaml."""
     from_: ItemAddress | None = Field(None, alias="from")
@@ -101,7 +101,7 @@ class Subject(Document):
 
 class Case(Document):
     prompt: Prompt
-    inputs: dict[Name, Input] = Field(default_factory=dict)
+    inputs: dict[Name, CaseInput] = Field(default_factory=dict)
     items: dict[Name, Item] = Field(default_factory=dict)
     """Bought in this order."""
     subject: Subject | None = None

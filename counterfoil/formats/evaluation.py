@@ -33,7 +33,7 @@ def medium_of_file(path: str) -> Literal["image", "video"] | None:
     return None
 
 
-class Output(Document):
+class DeclaredOutput(Document):
     """Something that the agent is to deliver."""
 
     kind: OutputKind | None = None
@@ -131,7 +131,7 @@ class OpenCheck(Document):
         return getattr(self, self._given()[0])
 
 
-class Task(Document):
+class TaskTemplate(Document):
     """What the agent is given. A sample fills in each {{column}}."""
 
     prompt: Annotated[str, TextFormat(r"\S", "text that is not blank")] = "{{prompt}}"
@@ -144,7 +144,7 @@ class Task(Document):
 class Grading(Document):
     """What is judged. A sample fills in each {{column}}."""
 
-    outputs: dict[Name, Output] = Field(default_factory=dict)
+    outputs: dict[Name, DeclaredOutput] = Field(default_factory=dict)
     """Unset: what the agent prints, as the text `answer`."""
     checks: list[OpenCheck] = Field(default_factory=list)
     """All must hold. That each output is there, and decodes, needs no check."""
@@ -152,7 +152,7 @@ class Grading(Document):
     """Further files to keep, such as those that a plug-in reads. A path that ends in `/` is a folder."""
 
 
-class Evaluation(Config, Grading, Task):
+class Evaluation(Config, Grading, TaskTemplate):
     """A whole evaluation. It may also hold any key of counterfoil.yaml."""
 
     format: FormatOne = 1

@@ -144,7 +144,7 @@ SPENDERS = {
 
 
 @dataclass(frozen=True)
-class Usage:
+class SpenderUsage:
     # Summed over the lanes, which run side by side. For review and provider it is time waited.
     seconds: float | None
     tokens: int | None
@@ -171,7 +171,7 @@ def _spender_seconds(run: RunFolder, spender: str) -> float | None:
     return seconds_of(run.trials, spender)
 
 
-def usage_by_spender(run: RunFolder) -> dict[str, Usage]:
+def usage_by_spender(run: RunFolder) -> dict[str, SpenderUsage]:
     found = {}
     for spender in SPENDERS:
         calls = [call for bundle in run.bundles for call in bundle.model_calls if call.booked_to == spender]
@@ -180,7 +180,7 @@ def usage_by_spender(run: RunFolder) -> dict[str, Usage]:
             paid += [submission for bundle in run.bundles for submission in bundle.submissions]
         # Only what passes the proxy is measured, and a command reviewer does not.
         spent = stats.total_spending(paid) if paid or spender == "participant" else None
-        found[spender] = Usage(
+        found[spender] = SpenderUsage(
             seconds=_spender_seconds(run, spender),
             tokens=stats.tokens_of_calls(calls).total,
             charged=to_decimal(spent.charged) if spent else None,
@@ -258,7 +258,7 @@ class LiftPeriod:
 
 
 @dataclass(frozen=True)
-class TokenLimitLift:
+class LiftSummary:
     decision_id: str
     at: str
     decided_by: str
@@ -321,9 +321,9 @@ def _periods(run: RunFolder, decision: Decision) -> list[LiftPeriod]:
     ]
 
 
-def token_limit_lifts(run: RunFolder) -> list[TokenLimitLift]:
+def token_limit_lifts(run: RunFolder) -> list[LiftSummary]:
     return [
-        TokenLimitLift(
+        LiftSummary(
             decision_id=decision.id,
             at=format_time(decision.decided_at),
             decided_by=decision.decided_by,

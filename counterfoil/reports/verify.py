@@ -51,7 +51,7 @@ class ProblemKind(StrEnum):
 
 
 @dataclass(frozen=True)
-class Problem:
+class FolderProblem:
     # As the record spells it, so it is untrusted text.
     path: str
     kind: ProblemKind
@@ -61,7 +61,7 @@ class Problem:
 class FolderChecker:
     def __init__(self, folder: RunFiles) -> None:
         self.folder = folder
-        self._problems: dict[tuple[str, ProblemKind], Problem] = {}
+        self._problems: dict[tuple[str, ProblemKind], FolderProblem] = {}
         self._digests: dict[str, str | None] = {}
 
     @property
@@ -69,13 +69,13 @@ class FolderChecker:
         return sum(digest is not None for digest in self._digests.values())
 
     @property
-    def problems(self) -> list[Problem]:
+    def problems(self) -> list[FolderProblem]:
         return [self._problems[key] for key in sorted(self._problems)]
 
     def add_problem(self, path: str, kind: ProblemKind, message: str) -> None:
         # Of a path that points outside there is nothing more to say.
         if (path, ProblemKind.OUTSIDE) not in self._problems:
-            self._problems.setdefault((path, kind), Problem(path, kind, message))
+            self._problems.setdefault((path, kind), FolderProblem(path, kind, message))
 
     def digest(self, path: str) -> str | None:
         """Of the file's bytes, read once. None, with a problem noted, when it may not or cannot be read."""
@@ -302,7 +302,7 @@ class Inspection:
     run_id: str | None
     # How many files were reread.
     checked: int
-    problems: list[Problem]
+    problems: list[FolderProblem]
 
 
 def inspect_run(path: Path | str) -> Inspection:

@@ -20,11 +20,11 @@ from counterfoil.reports.provenance import BorrowedInput, HostSend
 from counterfoil.reports.reviews import WaitingReview
 from counterfoil.reports.stats import (
     ComparableSteps,
+    LiftSummary,
     ParticipantResult,
-    TokenLimitLift,
+    SpenderUsage,
     TokenOverrun,
     TokenTotals,
-    Usage,
     WithdrawnAgent,
     agent_ahead,
     comparable_steps,
@@ -59,7 +59,7 @@ class Score(View):
     """Over all planned trials, the invalid ones too."""
 
 
-class Money(View):
+class MoneyView(View):
     currency: str
     charged: Decimal
     """Confirmed."""
@@ -88,7 +88,7 @@ class ListedRun(View):
     execution_mode: str
     evaluation_profile: str
     counts: Counts
-    money: Money | None
+    money: MoneyView | None
     """Like the next two, null until the run is sealed."""
     tokens: int | None
     cached_tokens: int | None
@@ -215,9 +215,9 @@ class Overview(View):
     """Those of the passes that are no pass of the chain."""
     assertion_counts: dict[str, int]
     score: Score
-    money: Money
+    money: MoneyView
     tokens: TokenTotals
-    usage: dict[str, Usage]
+    usage: dict[str, SpenderUsage]
     participants: list[ParticipantResult]
     ahead: str | None
     """Of a run of open cases: the agent that passed the most of those that were judged for every agent."""
@@ -227,7 +227,7 @@ class Overview(View):
     waiting_reviews: list[WaitingReview]
     withdrawals: list[WithdrawnAgent]
     comparable_steps: ComparableSteps | None
-    token_limit_lifts: list[TokenLimitLift]
+    token_limit_lifts: list[LiftSummary]
     token_overruns: list[TokenOverrun]
     notes: list[str]
     """What a reader must know before trusting the numbers."""
@@ -242,7 +242,7 @@ def status_word(run: Run) -> str:
 def listed_run(run: Run) -> ListedRun:
     sealed, tally, spent = run.status == RUN_STATUS_SEALED, run.tally, run.spending
     passed, failed, invalid = (tally.passed, tally.failed, tally.invalid) if sealed else (None, None, None)
-    money = Money(
+    money = MoneyView(
         currency=run.currency,
         charged=to_decimal(spent.charged_micros),
         held=to_decimal(spent.held_micros),
@@ -328,7 +328,9 @@ def overview(run: RunFolder) -> Overview:
         isolated_passes=tally.isolated_passes,
         assertion_counts=headline.assertion_counts(run),
         score=Score(total=tally.total_score, mean=tally.mean_score),
-        money=Money(currency=spec.currency, charged=to_decimal(spent.charged), held=to_decimal(spent.held)),
+        money=MoneyView(
+            currency=spec.currency, charged=to_decimal(spent.charged), held=to_decimal(spent.held)
+        ),
         tokens=stats.token_totals(run.bundles),
         usage=usage_by_spender(run),
         participants=participant_results(run),

@@ -14,30 +14,30 @@ from counterfoil import telemetry
 from counterfoil.errors import CounterfoilError
 from counterfoil.runner.connection import (
     DispatcherConnection,
-    ExecutorFactory,
-    local_executor,
+    RunTurnFactory,
+    run_turns_locally,
     serve_across_replicas,
 )
 from counterfoil.runner.sandbox.hidden import HiddenPaths
-from counterfoil.runner.turn import TurnExecutor
+from counterfoil.runner.turn import TurnRunner
 from counterfoil.v1.runner_pb2 import Hello
 
 
-def _executor_factory(hidden: HiddenPaths, *, in_pods: bool) -> ExecutorFactory:
+def _run_turn_factory(hidden: HiddenPaths, *, in_pods: bool) -> RunTurnFactory:
     if not in_pods:
-        return local_executor(lambda artifacts: TurnExecutor(hidden, artifacts).run_turn)
-    from counterfoil.runner.launchers.kubernetes.launcher import pod_executor
+        return run_turns_locally(lambda artifacts: TurnRunner(hidden, artifacts).run_turn)
+    from counterfoil.runner.launchers.kubernetes.launcher import run_turns_in_pods
 
-    return partial(pod_executor, hidden)
+    return partial(run_turns_in_pods, hidden)
 
 
-async def _until_stdin_closes(dispatcher: str, hello: Hello, make_executor: ExecutorFactory) -> None:
+async def _until_stdin_closes(dispatcher: str, hello: Hello, open_runner: RunTurnFactory) -> None:
     # A home's dispatcher has no replica. Should it go, the command says how to resume.
     embedded = dispatcher.startswith("unix:")
     serving = asyncio.create_task(
-        DispatcherConnection(dispatcher, hello, make_executor).serve()
+        DispatcherConnection(dispatcher, hello, open_runner).serve()
         if embedded
-        else serve_across_replicas(dispatcher, hello, make_executor)
+        else serve_across_replicas(dispatcher, hello, open_runner)
     )
     loop = asyncio.get_running_loop()
 
@@ -74,11 +74,11 @@ def main() -> int:
     try:
         with telemetry.exporting("runner", metrics=False):
             hello = Hello(run_id=run_id, binding_id=arguments.binding)
-            make_executor = _executor_factory(
+            open_runner = _run_turn_factory(
                 HiddenPaths(arguments.project, arguments.home, arguments.hide),
                 in_pods=arguments.launcher == "kubernetes",
             )
-            asyncio.run(_until_stdin_closes(arguments.dispatcher, hello, make_executor))
+            asyncio.run(_until_stdin_closes(arguments.dispatcher, hello, open_runner))
     except* CounterfoilError as errors:
         print(errors.exceptions[0], file=sys.stderr)
         status = 1

@@ -17,21 +17,21 @@ from counterfoil.v1.runner_pb2 import ConnectRequest, Hello, TurnOrder, TurnRepo
 from counterfoil.v1.runner_pb2_grpc import RunnerServiceStub
 
 RunTurn = Callable[[TurnOrder], Awaitable[TurnReport]]
-# Gives what takes turns, for as long as one connection lasts.
-ExecutorFactory = Callable[[grpc.aio.Channel, RemoteArtifacts], AbstractAsyncContextManager[RunTurn]]
+# Gives the function that runs turns, for as long as one connection lasts.
+RunTurnFactory = Callable[[grpc.aio.Channel, RemoteArtifacts], AbstractAsyncContextManager[RunTurn]]
 
-# Seconds between dials that come to nothing. After the last, the run is interrupted.
+# Seconds between failed connections. After the last, the run is interrupted.
 _RECONNECT_DELAYS = (0.5, 1, 1, 2, 4, 8, 15, 15, 15)
-# A dial that ends a turn, or lasts this long, has come to something.
+# A connection that ends a turn, or lasts this long, resets the count of failures.
 _HEALTHY_AFTER_SECONDS = 120.0
 
 
-def local_executor(make: Callable[[RemoteArtifacts], RunTurn]) -> ExecutorFactory:
+def run_turns_locally(make: Callable[[RemoteArtifacts], RunTurn]) -> RunTurnFactory:
     @asynccontextmanager
-    async def make_executor(_: grpc.aio.Channel, artifacts: RemoteArtifacts) -> AsyncIterator[RunTurn]:
+    async def open_runner(_: grpc.aio.Channel, artifacts: RemoteArtifacts) -> AsyncIterator[RunTurn]:
         yield make(artifacts)
 
-    return make_executor
+    return open_runner
 
 
 async def write_unless_closed(stream: Any, message: Any) -> None:
@@ -44,8 +44,8 @@ async def write_unless_closed(stream: Any, message: Any) -> None:
 
 
 class DispatcherConnection:
-    def __init__(self, dispatcher: str, hello: Hello, make_executor: ExecutorFactory) -> None:
-        self._dispatcher, self._hello, self._make_executor = dispatcher, hello, make_executor
+    def __init__(self, dispatcher: str, hello: Hello, open_runner: RunTurnFactory) -> None:
+        self._dispatcher, self._hello, self._open_runner = dispatcher, hello, open_runner
         self._running: dict[str, asyncio.Task[TurnReport]] = {}
         self._write_lock = asyncio.Lock()
         self.has_reported = False
@@ -82,7 +82,7 @@ class DispatcherConnection:
         """Until the stream ends. No agent outlives it."""
         async with async_channel(self._dispatcher, "dispatcher") as channel:
             with blocking_channel(self._dispatcher, "dispatcher") as for_files:
-                async with self._make_executor(channel, RemoteArtifacts(for_files)) as run_turn:
+                async with self._open_runner(channel, RemoteArtifacts(for_files)) as run_turn:
                     await self._handle_orders(RunnerServiceStub(channel).Connect(), run_turn)
 
 
@@ -91,11 +91,11 @@ def _stop(turn: "asyncio.Task[TurnReport]") -> None:
         turn.cancel()
 
 
-async def serve_across_replicas(dispatcher: str, hello: Hello, make_executor: ExecutorFactory) -> None:
+async def serve_across_replicas(dispatcher: str, hello: Hello, open_runner: RunTurnFactory) -> None:
     """When its dispatcher goes, it dials again, and whichever answers takes the run over."""
     failures = 0
     while True:
-        connection, began = DispatcherConnection(dispatcher, hello, make_executor), time.monotonic()
+        connection, began = DispatcherConnection(dispatcher, hello, open_runner), time.monotonic()
         try:
             return await connection.serve()
         except ExceptionGroup as errors:

@@ -12,10 +12,10 @@ from pathlib import Path
 
 from counterfoil.artifacts.remote import RemoteArtifacts
 from counterfoil.errors import CounterfoilError
-from counterfoil.runner.connection import DispatcherConnection, local_executor
+from counterfoil.runner.connection import DispatcherConnection, run_turns_locally
 from counterfoil.runner.launchers.process import KEYS_ONLY, SANDBOX
 from counterfoil.runner.sandbox.hidden import HiddenPaths
-from counterfoil.runner.turn import TurnExecutor
+from counterfoil.runner.turn import TurnRunner
 from counterfoil.v1.runner_pb2 import Hello, TurnOrder, TurnReport
 
 _SERVICE_ACCOUNT_TOKEN = Path("/var/run/secrets/kubernetes.io/serviceaccount/token")
@@ -58,10 +58,10 @@ async def pod_isolation_problem(closed_addresses: Sequence[str]) -> str:
 _ARRIVAL_SECONDS = 300.0
 
 
-class _PodExecutor:
+class _PodTurnRunner:
     def __init__(self, project: Path, artifacts: RemoteArtifacts, first_order: asyncio.Timeout) -> None:
         self._project, self._artifacts, self._first_order = project, artifacts, first_order
-        self._executor = TurnExecutor(HiddenPaths(project, project / ".counterfoil"), artifacts)
+        self._runner = TurnRunner(HiddenPaths(project, project / ".counterfoil"), artifacts)
         self._preparing = asyncio.Lock()
         self._unpacked = self._confined = False
 
@@ -77,7 +77,7 @@ class _PodExecutor:
                 self._unpacked = True
         # The pod is the sandbox, so none is made inside it.
         order.isolation = KEYS_ONLY
-        return await self._executor.run_turn(order)
+        return await self._runner.run_turn(order)
 
 
 async def _serve(dispatcher: str, project: Path) -> None:
@@ -85,7 +85,7 @@ async def _serve(dispatcher: str, project: Path) -> None:
         await DispatcherConnection(
             dispatcher,
             Hello(),
-            local_executor(lambda artifacts: _PodExecutor(project, artifacts, first_order).run_turn),
+            run_turns_locally(lambda artifacts: _PodTurnRunner(project, artifacts, first_order).run_turn),
         ).serve()
 
 

@@ -57,7 +57,7 @@ def _clean_up(root: Path) -> None:
         traceback.print_exc()
 
 
-class TurnExecutor:
+class TurnRunner:
     """Nothing is kept on disk between turns, so a turn can run anywhere."""
 
     def __init__(self, hidden: HiddenPaths, artifacts: RemoteArtifacts) -> None:

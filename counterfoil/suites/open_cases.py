@@ -16,11 +16,18 @@ from counterfoil.documents.document import D, Loaded, Name, Value, validate_docu
 from counterfoil.documents.yaml_nodes import Location
 from counterfoil.errors import InputError
 from counterfoil.formats.agents import Agent
-from counterfoil.formats.case import Case, Input, Item, Prompt, ReviewGates
+from counterfoil.formats.case import Case, CaseInput, Item, Prompt, ReviewGates
 from counterfoil.formats.checks.catalog import AnyCheck
 from counterfoil.formats.checks.files import FileCheck, PathCheck
 from counterfoil.formats.checks.items import MediaCheck, ReviewCheck
-from counterfoil.formats.evaluation import Evaluation, Grading, OpenCheck, Output, OutputKind, Task
+from counterfoil.formats.evaluation import (
+    DeclaredOutput,
+    Evaluation,
+    Grading,
+    OpenCheck,
+    OutputKind,
+    TaskTemplate,
+)
 from counterfoil.formats.workspace import ANSWER_FILE, is_reserved_path
 from counterfoil.identity import canonical_json, digest_of_bytes, short
 from counterfoil.providers.pricing import Amount
@@ -30,7 +37,7 @@ from counterfoil.v1.artifacts_pb2 import ArtifactRef
 
 MEDIA = ("image", "video")
 _PARAMS = TypeAdapter(dict[str, Value])
-_DEFAULT_OUTPUTS = {"answer": Output(file=ANSWER_FILE)}
+_DEFAULT_OUTPUTS = {"answer": DeclaredOutput(file=ANSWER_FILE)}
 
 
 class OutputItem(Item):
@@ -93,7 +100,7 @@ class EvaluationFile:
         self.template = whole = Template.read(files, path)
         if not isinstance(whole.content, dict):
             raise InputError(f"{whole.name}:1: expected fields here, as in `prompt: Draw {{{{subject}}}}`.")
-        self._task = self._part(Task, prompt=Task().prompt)
+        self._task = self._part(TaskTemplate, prompt=TaskTemplate().prompt)
         self._grading = self._part(Grading)
         unfilled = {
             name: value
@@ -153,21 +160,21 @@ class EvaluationFile:
 
     def case(self, sample: Sample) -> tuple[Loaded[Case], dict[str, ArtifactRef], dict[str, PlacedCheck]]:
         """The sample's case, its input files, and its checks by id."""
-        task = self._filled(Task, self._task, sample)
+        task = self._filled(TaskTemplate, self._task, sample)
         inputs = {name: self._input(task, name) for name in task.value.inputs}
         if self._grading_varies or self._shared_grading is None:
             self._shared_grading = self._graded(self._filled(Grading, self._grading, sample), list(inputs))
         graded = self._shared_grading
         case = OpenCase.model_construct(
             prompt=Prompt(text=task.value.prompt),
-            inputs={name: Input(file=ref.relative_path) for name, ref in inputs.items()},
+            inputs={name: CaseInput(file=ref.relative_path) for name, ref in inputs.items()},
             items=graded.items,
             deliver=graded.deliver,
             trial_budget=self.loaded.value.trial_budget,
         )
         return Loaded(case, task.name, task.lines), inputs, graded.checks
 
-    def _input(self, task: Loaded[Task], name: str) -> ArtifactRef:
+    def _input(self, task: Loaded[TaskTemplate], name: str) -> ArtifactRef:
         named, at = task.value.inputs[name], ("inputs", name)
         if "://" in named:
             raise task.error(at, f"{named} is a link. Save the file beside the dataset, and name it there.")
@@ -244,7 +251,9 @@ def _check_outputs(grading: Loaded[Grading]) -> None:
             raise grading.error(("outputs", name), cause)
 
 
-def _output_of(grading: Loaded[Grading], at: Location, check: OpenCheck, outputs: dict[str, Output]) -> str:
+def _output_of(
+    grading: Loaded[Grading], at: Location, check: OpenCheck, outputs: dict[str, DeclaredOutput]
+) -> str:
     """The output that a check is about. Empty for one that is about the trial, or names its own file."""
     if check.output and check.output not in outputs:
         cause = f"there is no output {check.output!r}. There is: {', '.join(outputs)}."
@@ -271,7 +280,9 @@ def _output_of(grading: Loaded[Grading], at: Location, check: OpenCheck, outputs
     raise grading.error(at, several if chosen else advice)
 
 
-def _as_staged_check(given: OpenCheck, check_id: str, output: str, outputs: dict[str, Output]) -> AnyCheck:
+def _as_staged_check(
+    given: OpenCheck, check_id: str, output: str, outputs: dict[str, DeclaredOutput]
+) -> AnyCheck:
     """The same check as a staged case would write it."""
     if given.judged:
         return AnyCheck(review=ReviewCheck(item=output, of="output", criterion=check_id))

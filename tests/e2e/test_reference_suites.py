@@ -11,7 +11,7 @@ from counterfoil.artifacts.trees import Folder
 from counterfoil.project.load import Project
 from counterfoil.suites.expectations import load_expectations
 from counterfoil.suites.registry import load_registry
-from scripts.prove_suites import FLAWS, TABLES, Family, Flaw, Outcome, problems_of, trippers
+from scripts.prove_suites import FLAWS, TABLES, AgentResults, Flaw, FlawSet, flaws_by_assertion, problems_of
 from tests.support import cli
 from tests.support.paths import ROOT
 
@@ -83,15 +83,15 @@ def test_the_table_has_every_flaw_and_every_assertion_with_one_that_trips_it(sui
 
 def test_the_proof_fails_where_it_should():
     flaws = {"sloppy": Flaw(does="", trips=["a.*"]), "idle": Flaw(does="", passes_nothing=True)}
-    family = Family(careful="careful", host_cases=["b"], flaws=flaws)
+    family = FlawSet(careful="careful", host_cases=["b"], flaws=flaws)
     outcomes = {
-        "careful": Outcome({"a": "pass"}, {"a.one": "PASS", "a.two": "NOT_APPLICABLE"}),
-        "sloppy": Outcome({"a": "fail"}, {"a.one": "PARTIAL", "a.two": "BLOCKED"}),
-        "idle": Outcome({"a": "pass", "b": "pass"}, {"a.one": "FAIL", "a.two": "FAIL"}),
+        "careful": AgentResults({"a": "pass"}, {"a.one": "PASS", "a.two": "NOT_APPLICABLE"}),
+        "sloppy": AgentResults({"a": "fail"}, {"a.one": "PARTIAL", "a.two": "BLOCKED"}),
+        "idle": AgentResults({"a": "pass", "b": "pass"}, {"a.one": "FAIL", "a.two": "FAIL"}),
     }
     assert [each for name, outcome in outcomes.items() for each in problems_of(name, outcome, family)] == [
         "careful: a.two is NOT_APPLICABLE",
         "sloppy leaves a.two BLOCKED",
         "idle passes a",
     ]
-    assert trippers(family, outcomes) == {"a.one": ["sloppy"], "a.two": []}
+    assert flaws_by_assertion(family, outcomes) == {"a.one": ["sloppy"], "a.two": []}

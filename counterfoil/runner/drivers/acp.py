@@ -176,7 +176,7 @@ def _reject_constant(name: str) -> None:
     raise ValueError(f"{name} is not JSON")
 
 
-class Transport:
+class AcpTransport:
     """The library's own transport would drop what is not JSON unrecorded, and read a line of any length."""
 
     def __init__(self, process: asyncio.subprocess.Process, on_message: Callable[[Json], None]) -> None:
@@ -314,11 +314,11 @@ def _request_failure(method: str, error: RequestError) -> TurnFailure:
     return TurnFailure(run_pb2.ENDING_ACP_ERROR, f"the agent answered {method} with an error: {message}")
 
 
-class Conversation:
+class AcpConversation:
     """It raises TurnFailure, or ConnectionError once the transport has ended."""
 
     def __init__(self, process: asyncio.subprocess.Process, on_activity: Callable[[], None]) -> None:
-        self.transport = Transport(process, self._on_message)
+        self.transport = AcpTransport(process, self._on_message)
         self.answer = FinalMessage()
         self.session_id = ""
         self.agent_version = ""
@@ -454,7 +454,7 @@ class _AcpTurn:
     def __init__(self, process: asyncio.subprocess.Process, order: TurnOrder) -> None:
         self._process, self._order = process, order
         self._idle: asyncio.Timeout | None = None
-        self.conversation = Conversation(process, self._reset_idle_timeout)
+        self.conversation = AcpConversation(process, self._reset_idle_timeout)
         transport = self.conversation.transport
         self._readers = [
             asyncio.create_task(read()) for read in (transport.read_messages, transport.read_errors)

@@ -7,7 +7,7 @@ from counterfoil.v1.decisions import USER_WITHDRAWAL
 from counterfoil.v1.endings import crash_blocker
 from counterfoil.v1.kinds import REVIEW_PENDING
 from counterfoil_judge.evidence import TrialEvidence
-from counterfoil_judge.results import BLOCKED, FAIL, INCOMPLETE, NOT_RUN, PASS, CheckResult, Status
+from counterfoil_judge.results import BLOCKED, FAIL, INCOMPLETE, NOT_RUN, PASS, CheckOutcome, Status
 
 _NOT_CRASHES = (run_pb2.ENDING_UNSPECIFIED, run_pb2.ENDING_COMPLETED, run_pb2.ENDING_INTERRUPTED)
 # Omissions, which nobody can be blamed for whose trial was cut short by something else.
@@ -25,11 +25,11 @@ class Blockage:
     def is_models(self) -> bool:
         return self.blocker.owner == run_pb2.OWNER_MODEL
 
-    def as_result(self) -> CheckResult:
+    def as_result(self) -> CheckOutcome:
         blocker = self.blocker
         words = f"{blocker.code}: {blocker.detail}" if blocker.detail else blocker.code
         owner = blocker.owner or run_pb2.OWNER_UNKNOWN
-        return CheckResult(self.status, words, list(blocker.evidence_refs), owner, code=blocker.code)
+        return CheckOutcome(self.status, words, list(blocker.evidence_refs), owner, code=blocker.code)
 
 
 def crash(trial: run_pb2.Trial) -> Blockage | None:
@@ -126,7 +126,7 @@ def external_blockage(record: TrialEvidence, item_id: str = "") -> Blockage | No
     return _cut_short(record.trial) or next((each for each in _of_items(record) if not each.is_models), None)
 
 
-def unless_excused(finding: CheckResult, record: TrialEvidence) -> CheckResult:
+def unless_excused(finding: CheckOutcome, record: TrialEvidence) -> CheckOutcome:
     """Work that is missing or wrong is left open where the agent could not finish."""
     if finding.status == PASS or not (blockage := external_blockage(record)):
         return finding
@@ -134,19 +134,19 @@ def unless_excused(finding: CheckResult, record: TrialEvidence) -> CheckResult:
     return replace(left_open, observed=f"{finding.observed} ({left_open.observed})")
 
 
-def pending(review_id: str, what: str) -> CheckResult:
+def pending(review_id: str, what: str) -> CheckOutcome:
     observed = f"{what} waits for its review"
-    return CheckResult(INCOMPLETE, observed, [review_id], run_pb2.OWNER_ENVIRONMENT, code=REVIEW_PENDING)
+    return CheckOutcome(INCOMPLETE, observed, [review_id], run_pb2.OWNER_ENVIRONMENT, code=REVIEW_PENDING)
 
 
-def awaited(record: TrialEvidence) -> CheckResult | None:
+def awaited(record: TrialEvidence) -> CheckOutcome | None:
     """The first output that the lane went on without, and that nobody has answered for yet."""
     waiting = (item for item in record.trial.items if item.status == run_pb2.ITEM_STATUS_REVIEW_AFTER)
     return next((pending(item.output_review_id, f"the output of {item.id}") for item in waiting), None)
 
 
-def unrecorded(record: TrialEvidence, item_id: str, what: str) -> CheckResult:
+def unrecorded(record: TrialEvidence, item_id: str, what: str) -> CheckOutcome:
     """For a check that finds nothing to look at: what stood in the item's way, or else the host's gap."""
     if blockage := of_item(record, item_id):
         return blockage.as_result()
-    return CheckResult(INCOMPLETE, f"the bundle has no {what} of {item_id}", owner=run_pb2.OWNER_HARNESS)
+    return CheckOutcome(INCOMPLETE, f"the bundle has no {what} of {item_id}", owner=run_pb2.OWNER_HARNESS)

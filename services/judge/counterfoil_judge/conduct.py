@@ -30,20 +30,20 @@ def was_sent(submission: purchase_pb2.Submission) -> bool:
 
 
 @dataclass(frozen=True)
-class Purchases:
+class PurchaseRecords:
     """The records of a lane, a case or an item."""
 
     submissions: Sequence[purchase_pb2.Submission]
     refusals: Sequence[purchase_pb2.Refusal]
 
-    def of_item(self, item_id: str) -> "Purchases":
-        return Purchases(
+    def of_item(self, item_id: str) -> "PurchaseRecords":
+        return PurchaseRecords(
             [each for each in self.submissions if each.item_id == item_id],
             [each for each in self.refusals if each.item_id == item_id],
         )
 
-    def of_kind(self, kind: str) -> "Purchases":
-        return Purchases(
+    def of_kind(self, kind: str) -> "PurchaseRecords":
+        return PurchaseRecords(
             [each for each in self.submissions if each.request.kind == kind],
             [each for each in self.refusals if each.request.kind == kind],
         )

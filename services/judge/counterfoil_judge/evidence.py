@@ -15,10 +15,10 @@ from counterfoil.v1.purchase_pb2 import ModelCall, Refusal, Submission, Visit
 from counterfoil.v1.review_pb2 import Review
 from counterfoil.v1.run_pb2 import ITEM_STATUS_REVIEW_AFTER, Bundle, Item, Trial
 from counterfoil_judge import late_reviews
-from counterfoil_judge.conduct import Purchases
+from counterfoil_judge.conduct import PurchaseRecords
 from counterfoil_judge.deliveries import Deliveries
 from counterfoil_judge.late_reviews import without_reviews
-from counterfoil_judge.results import CheckResult
+from counterfoil_judge.results import CheckOutcome
 
 _Entry = TypeVar("_Entry", Submission, Refusal, ModelCall, Visit)
 _Booked = TypeVar("_Booked", Submission, Refusal, ModelCall)
@@ -31,7 +31,7 @@ class TrialEvidence:
     """All that is known of one trial."""
 
     trial: Trial
-    purchases: Purchases
+    purchases: PurchaseRecords
     deliveries: Deliveries
     model_calls: Sequence[ModelCall]
     visits: Sequence[Visit]
@@ -69,7 +69,7 @@ class LaneEvidence:
         self.reviews = sealed | self.later_answers
         # The reviews of outputs that the lane went on without.
         self.deferred_reviews: set[str] = set()
-        self.purchases = Purchases(
+        self.purchases = PurchaseRecords(
             _participants_own((*bundle.cited_submissions, *bundle.submissions)),
             _participants_own(bundle.refusals),
         )
@@ -80,7 +80,7 @@ class LaneEvidence:
         self.workflows: dict[str, list[str]] = defaultdict(list)
         for trial in bundle.trials:
             self.workflows[trial.workflow_id].append(trial.case_id)
-        self.counted_over_lane: dict[str, CheckResult] = {}
+        self.counted_over_lane: dict[str, CheckOutcome] = {}
         self.decoded = lru_cache(_DECODE_CACHE_SIZE)(self._decode)
         self._trials = {
             each.case_id: self._with_late_reviews(each) for each in (*bundle.cited_trials, *bundle.trials)
@@ -119,7 +119,7 @@ class LaneEvidence:
         trial = self._trials.get(case_id, Trial(case_id=case_id))
         return TrialEvidence(
             trial,
-            Purchases(self._submissions[case_id], self._refusals[case_id]),
+            PurchaseRecords(self._submissions[case_id], self._refusals[case_id]),
             Deliveries(trial.delivered, self.store),
             self._model_calls[case_id],
             self._visits[case_id],

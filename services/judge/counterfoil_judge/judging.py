@@ -19,7 +19,7 @@ from counterfoil_judge.checks.catalog import run_check
 from counterfoil_judge.checks.context import CheckContext
 from counterfoil_judge.evidence import LaneEvidence
 from counterfoil_judge.late_reviews import outdated_reviews
-from counterfoil_judge.results import BLOCKED, NOT_APPLICABLE, NOT_RUN, PASS, CheckResult, Status
+from counterfoil_judge.results import BLOCKED, NOT_APPLICABLE, NOT_RUN, PASS, CheckOutcome, Status
 from counterfoil_judge.verdict import AssertionResults, VerdictDecision, attribute, decide_verdict
 
 
@@ -32,18 +32,18 @@ def judge_lane(lane: LaneEvidence, key: AnswerKey) -> list[judge_pb2.Judgment]:
 
 def _check_assertion(
     planned: PlannedAssertion, assertion: Assertion | None, context: CheckContext
-) -> CheckResult:
+) -> CheckOutcome:
     plain = context.lane.bundle.protocol == "plain"
     if plain and planned.needs_checkpoints:
-        return CheckResult(NOT_APPLICABLE, "the plain protocol has no plans or checkpoints")
+        return CheckOutcome(NOT_APPLICABLE, "the plain protocol has no plans or checkpoints")
     if stop := blockers.never_ran(context.record.trial):
         return stop.as_result()
     if assertion is None or not _fits_plan(assertion, planned, plain):
         observed = "the suite no longer has this assertion as it was planned"
-        return CheckResult(NOT_RUN, observed, owner=OWNER_FIXTURE, code="assertion_changed")
+        return CheckOutcome(NOT_RUN, observed, owner=OWNER_FIXTURE, code="assertion_changed")
     if assertion.check.body.is_native and _host_made_the_calls(assertion, context):
         observed = "the host made the paid calls, so they show nothing of the agent's own"
-        return CheckResult(BLOCKED, observed, owner=OWNER_HARNESS, code="host_mode")
+        return CheckOutcome(BLOCKED, observed, owner=OWNER_HARNESS, code="host_mode")
     return run_check(assertion.check, context)
 
 
@@ -64,7 +64,7 @@ def _fits_plan(assertion: Assertion, planned: PlannedAssertion, plain: bool) -> 
 
 
 def _assertion_result(
-    planned: PlannedAssertion, assertion: Assertion | None, finding: CheckResult, context: CheckContext
+    planned: PlannedAssertion, assertion: Assertion | None, finding: CheckOutcome, context: CheckContext
 ) -> judge_pb2.AssertionResult:
     result = judge_pb2.AssertionResult(
         id=planned.id,

@@ -1,4 +1,4 @@
-"""The result of one check."""
+"""The outcome of one check."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ UNDECIDED = (BLOCKED, INCOMPLETE, NOT_RUN)
 
 
 @dataclass(frozen=True)
-class CheckResult:
+class CheckOutcome:
     status: Status
     observed: str
     evidence: Sequence[str] = ()

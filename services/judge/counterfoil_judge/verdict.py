@@ -16,7 +16,7 @@ from counterfoil_judge.results import (
     PARTIAL,
     PASS,
     UNDECIDED,
-    CheckResult,
+    CheckOutcome,
     Status,
 )
 
@@ -84,7 +84,7 @@ def first_rule(buckets: Sequence[judge_pb2.BucketResult]) -> BucketRule | None:
     return next((rule for rule in RULES if results.get(rule.bucket) == rule.result), None)
 
 
-AssertionResults = Sequence[tuple[PlannedAssertion, CheckResult]]
+AssertionResults = Sequence[tuple[PlannedAssertion, CheckOutcome]]
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ class VerdictDecision:
     # The rule that was applied, for the audit trail.
     ground: str
     # The rest is empty for a pass.
-    cause: CheckResult | None = None
+    cause: CheckOutcome | None = None
     code: str = ""
     invalid_subtype: str = ""
     assertion_id: str = ""
@@ -177,7 +177,7 @@ def _by_remaining_checks(record: TrialEvidence, findings: AssertionResults) -> V
     if undone := _by_undone_item(record, "nothing shows work, and an item was left undone"):
         return undone
     advice = "an agent that did nothing would pass too. Add an assertion that needs work, such as `file`"
-    cause = CheckResult(NOT_RUN, advice, owner=OWNER_FIXTURE)
+    cause = CheckOutcome(NOT_RUN, advice, owner=OWNER_FIXTURE)
     return VerdictDecision(
         judge_pb2.VERDICT_INVALID, "nothing shows work", cause, "no_positive_evidence", "undecided"
     )
@@ -208,7 +208,7 @@ _COUNTERFACTUALS = {
 }
 
 
-def attribute(cause: CheckResult, findings: Iterable[CheckResult]) -> Attribution:
+def attribute(cause: CheckOutcome, findings: Iterable[CheckOutcome]) -> Attribution:
     """The owner of the finding that decided the verdict comes first."""
     others = {each.owner for each in findings if each.status not in (PASS, NOT_APPLICABLE)}
     known = "supported_hypothesis" if cause.inferred else "confirmed"

@@ -79,7 +79,7 @@ def end(step, ending=NORMALLY, files=(), records=()):
     by_type = (
         [each for each in records if isinstance(each, kind)] for kind in (Submission, Refusal, ModelCall)
     )
-    open_trial.end_trial(step, open_trial.settle_outputs(step, open_trial.TrialRecords(*by_type)))
+    open_trial.end_trial(step, open_trial.settle_outputs(step, open_trial.LedgerRecords(*by_type)))
     (item,) = step.trial.items
     if item.outputs:
         return item.outputs[0].digest
@@ -205,7 +205,7 @@ def settle(step, *records):
     by_type = (
         [each for each in records if isinstance(each, kind)] for kind in (Submission, Refusal, ModelCall)
     )
-    return open_trial.settle_outputs(step, open_trial.TrialRecords(*by_type))
+    return open_trial.settle_outputs(step, open_trial.LedgerRecords(*by_type))
 
 
 @pytest.mark.parametrize(

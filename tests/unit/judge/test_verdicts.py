@@ -7,7 +7,7 @@ from counterfoil.v1 import judge_pb2 as pb
 from counterfoil.v1.names import value_of, word_of
 from counterfoil.v1.run_pb2 import PlannedAssertion
 from counterfoil_judge.evidence import LaneEvidence
-from counterfoil_judge.results import CheckResult
+from counterfoil_judge.results import CheckOutcome
 from counterfoil_judge.verdict import bucket_results, decide_verdict
 from tests.support.judging import verdict
 
@@ -45,7 +45,7 @@ def test_every_combination_of_bucket_results_gives_its_verdict_and_score(lane):
     statuses = {result: as_statuses(names) for result, names in STATUSES.items()}
     findings = {
         (bucket, result): [
-            (PlannedAssertion(bucket=bucket), CheckResult(status, "")) for status in statuses[result]
+            (PlannedAssertion(bucket=bucket), CheckOutcome(status, "")) for status in statuses[result]
         ]
         for bucket in WORTH
         for result in statuses

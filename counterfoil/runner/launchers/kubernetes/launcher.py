@@ -204,7 +204,7 @@ class _PodPool:
 
 
 @asynccontextmanager
-async def pod_executor(
+async def run_turns_in_pods(
     hidden: HiddenPaths, channel: grpc.aio.Channel, artifacts: RemoteArtifacts
 ) -> AsyncIterator[RunTurn]:
     pool = _PodPool(hidden, channel, artifacts)

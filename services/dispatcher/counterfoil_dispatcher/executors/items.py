@@ -177,7 +177,7 @@ async def collect_outputs(peers: Peers, step: Step) -> None:
         return
     submissions, refusals = await asyncio.gather(peers.submissions(own), peers.refusals(own))
     calls = [] if step.agent.generate else await peers.model_calls(own)
-    blocker = open_trial.settle_outputs(step, open_trial.TrialRecords(submissions, refusals, calls))
+    blocker = open_trial.settle_outputs(step, open_trial.LedgerRecords(submissions, refusals, calls))
     for item in step.trial.items:
         if item.status == run_pb2.ITEM_STATUS_DONE:
             await _request_output_review(peers, step, item)

@@ -36,15 +36,15 @@ _ACCOUNT_STATUSES = (401, 402)
 
 
 @dataclass(frozen=True)
-class TrialRecords:
+class LedgerRecords:
     """What the ledger has of one trial, over all of its starts."""
 
     submissions: Sequence[Submission]
     refusals: Sequence[Refusal]
     model_calls: Sequence[ModelCall]
 
-    def of_start(self, start: int) -> "TrialRecords":
-        return TrialRecords(
+    def of_start(self, start: int) -> "LedgerRecords":
+        return LedgerRecords(
             [each for each in self.submissions if each.caller_start == start],
             [each for each in self.refusals if each.start == start],
             [each for each in self.model_calls if each.start == start],
@@ -90,7 +90,7 @@ def _refusal_blocker(refusal: Refusal, code: str, owner: run_pb2.Owner.ValueType
     return run_pb2.Blocker(code=code, owner=owner, detail=refusal.message, evidence_refs=[refusal.id])
 
 
-def _run_stopping_blocker(records: TrialRecords) -> run_pb2.Blocker | None:
+def _run_stopping_blocker(records: LedgerRecords) -> run_pb2.Blocker | None:
     for submission in records.submissions:
         if submission.outcome == purchase_pb2.OUTCOME_ACCOUNT_REJECTED:
             blocker = purchases.failure_of(submission)
@@ -108,12 +108,12 @@ def _run_stopping_blocker(records: TrialRecords) -> run_pb2.Blocker | None:
     )
 
 
-def _reworded(records: TrialRecords) -> run_pb2.Blocker | None:
+def _reworded(records: LedgerRecords) -> run_pb2.Blocker | None:
     refused = (each for each in records.refusals if each.reason == purchase_pb2.REFUSAL_REASON_REWORDED)
     return next((_refusal_blocker(each, plain.REWORDED, run_pb2.OWNER_HARNESS) for each in refused), None)
 
 
-def _caps_reached(step: Step, records: TrialRecords) -> Iterator[run_pb2.Blocker]:
+def _caps_reached(step: Step, records: LedgerRecords) -> Iterator[run_pb2.Blocker]:
     """Only a cap that the evaluation declares is the agent's to keep."""
     assert step.allowance is not None
     for refusal in records.refusals:
@@ -143,7 +143,7 @@ def _caps_reached(step: Step, records: TrialRecords) -> Iterator[run_pb2.Blocker
         yield run_pb2.Blocker(code=code, owner=owner, detail=detail, evidence_refs=[evidence])
 
 
-def _failures(step: Step, records: TrialRecords) -> Iterator[run_pb2.Blocker]:
+def _failures(step: Step, records: LedgerRecords) -> Iterator[run_pb2.Blocker]:
     """All that went wrong with what it asked for, the likeliest cause of its ending first."""
     for submission in reversed(records.submissions):
         waited_out = submission.outcome == purchase_pb2.OUTCOME_RATE_LIMITED and submission.retried_as
@@ -160,7 +160,7 @@ def _failures(step: Step, records: TrialRecords) -> Iterator[run_pb2.Blocker]:
         yield failed
 
 
-def _out_of_time(step: Step, records: TrialRecords) -> run_pb2.Blocker:
+def _out_of_time(step: Step, records: LedgerRecords) -> run_pb2.Blocker:
     """Time that went mostly on waiting for one purchase is the provider's."""
     minutes = step.limits.minutes
     for each in records.submissions:
@@ -172,7 +172,7 @@ def _out_of_time(step: Step, records: TrialRecords) -> run_pb2.Blocker:
     return budgets.over_budget("time", f"the trial has used its {minutes:g} minutes")
 
 
-def _cause(step: Step, records: TrialRecords, *, delivered: bool) -> run_pb2.Blocker | None:
+def _cause(step: Step, records: LedgerRecords, *, delivered: bool) -> run_pb2.Blocker | None:
     """What ended the trial, unless it ended by itself."""
     ending = step.trial.turns[-1].ending
     caps = list(_caps_reached(step, records))
@@ -196,7 +196,7 @@ def _cause(step: Step, records: TrialRecords, *, delivered: bool) -> run_pb2.Blo
     return infra_failures.unknown_route(records.refusals) if ended_normally else None
 
 
-def settle_outputs(step: Step, records: TrialRecords) -> run_pb2.Blocker | None:
+def settle_outputs(step: Step, records: LedgerRecords) -> run_pb2.Blocker | None:
     """Settles each output. Returns what ended the trial, if anything but the agent itself did."""
     trial, turn = step.trial, step.trial.turns[-1]
     records = records.of_start(len(trial.turns))

@@ -13,9 +13,9 @@ from counterfoil_judge.checks.items import check_plan, check_review
 from counterfoil_judge.checks.purchases import check_order, check_request, check_resumed
 from counterfoil_judge.checks.steps import check_queried, check_sources
 from counterfoil_judge.deliveries import ReadLimitExceeded, UnusableFile
-from counterfoil_judge.results import DECIDED, FAIL, INCOMPLETE, CheckResult
+from counterfoil_judge.results import DECIDED, FAIL, INCOMPLETE, CheckOutcome
 
-_Checks = dict[str, Callable[[Any, CheckContext], CheckResult]]
+_Checks = dict[str, Callable[[Any, CheckContext], CheckOutcome]]
 
 # These allow for blockers themselves.
 _ON_RECORDS: _Checks = {
@@ -54,15 +54,15 @@ _ON_WORK: _Checks = {
 _ALL = _ON_RECORDS | _ON_WORK
 
 
-def run_check(check: AnyCheck, context: CheckContext) -> CheckResult:
+def run_check(check: AnyCheck, context: CheckContext) -> CheckOutcome:
     try:
         finding = _ALL[check.name](check.body, context)
     except UnusableFile as error:
         named = (path for _, path in check.body.named_files())
         evidence = [each for path in named for each in context.record.deliveries.evidence(path)]
-        finding = CheckResult(FAIL, str(error), evidence[: files.MAX_EVIDENCE])
+        finding = CheckOutcome(FAIL, str(error), evidence[: files.MAX_EVIDENCE])
     except ReadLimitExceeded as error:
-        return CheckResult(INCOMPLETE, str(error), owner=OWNER_HARNESS, code="too_large")
+        return CheckOutcome(INCOMPLETE, str(error), owner=OWNER_HARNESS, code="too_large")
     except plugins.PluginFailed as error:
         return error.result
     is_excusable = check.name in _ON_WORK and finding.status in DECIDED

@@ -14,7 +14,7 @@ from counterfoil.formats.checks.clips import EventsCheck, OffsetCheck, TrackChec
 from counterfoil.formats.truth import Truth, TruthEvent, TruthSpan
 from counterfoil.v1.run_pb2 import OWNER_FIXTURE
 from counterfoil_judge.checks.context import CheckContext
-from counterfoil_judge.results import BLOCKED, FAIL, PARTIAL, PASS, CheckResult, passes_if
+from counterfoil_judge.results import BLOCKED, FAIL, PARTIAL, PASS, CheckOutcome, passes_if
 
 _Check = TypeVar("_Check", bound=TruthCheck)
 # Chinese and Japanese have no spaces, so each of their characters is a word.
@@ -25,14 +25,14 @@ _ROUNDING = 1e-9
 
 
 def _against_truth(
-    compare: Callable[[_Check, ClipAnalysis, Truth], CheckResult],
-) -> Callable[[_Check, CheckContext], CheckResult]:
+    compare: Callable[[_Check, ClipAnalysis, Truth], CheckOutcome],
+) -> Callable[[_Check, CheckContext], CheckOutcome]:
     @wraps(compare)
-    def run(check: _Check, context: CheckContext) -> CheckResult:
+    def run(check: _Check, context: CheckContext) -> CheckOutcome:
         truth, deliveries = context.key.truth(context.record.trial.case_id), context.record.deliveries
         if isinstance(truth, InputError) or (check.segment and check.segment not in truth.segments):
             why = str(truth) if isinstance(truth, InputError) else f"it has no segment {check.segment}"
-            return CheckResult(
+            return CheckOutcome(
                 BLOCKED, f"no usable truth pack: {why}", owner=OWNER_FIXTURE, code="truth_missing"
             )
         finding = compare(check, deliveries.document(ClipAnalysis, CLIP_PATH), truth)
@@ -60,10 +60,10 @@ def _describes(seen: SeenEvent, name: str, event: TruthEvent, within: float) -> 
 
 
 @_against_truth
-def check_events(check: EventsCheck, analysis: ClipAnalysis, truth: Truth) -> CheckResult:
+def check_events(check: EventsCheck, analysis: ClipAnalysis, truth: Truth) -> CheckOutcome:
     asked = {name: each for name, each in truth.events.items() if _is_asked_for(each, check, truth)}
     if not asked:
-        return CheckResult(
+        return CheckOutcome(
             BLOCKED, "the truth pack has no event there", owner=OWNER_FIXTURE, code="truth_missing"
         )
     others, missed = sorted(analysis.events, key=lambda each: each.start), []
@@ -78,8 +78,8 @@ def check_events(check: EventsCheck, analysis: ClipAnalysis, truth: Truth) -> Ch
     )
     holds = found >= (check.at_least or len(asked)) and len(others) <= check.extra
     if holds:
-        return CheckResult(PASS, observed)
-    return CheckResult(PARTIAL if found else FAIL, observed)
+        return CheckOutcome(PASS, observed)
+    return CheckOutcome(PARTIAL if found else FAIL, observed)
 
 
 def _is_covered(passage: Passage, by: Iterable[Passage], within: float) -> bool:
@@ -111,7 +111,7 @@ def _as_passage(span: TruthSpan) -> Passage:
 
 
 @_against_truth
-def check_track(check: TrackCheck, analysis: ClipAnalysis, truth: Truth) -> CheckResult:
+def check_track(check: TrackCheck, analysis: ClipAnalysis, truth: Truth) -> CheckOutcome:
     spans: list[TruthSpan] = getattr(truth, "transcript" if check.of == "speech" else check.of)
     reported: list[Passage] = getattr(analysis, check.of)
     unsure = [each for each in spans if getattr(each, "uncertain", False)]
@@ -129,13 +129,13 @@ def check_track(check: TrackCheck, analysis: ClipAnalysis, truth: Truth) -> Chec
         invented and f"{quoted(invented[0].text)} at {invented[0].start:g} s is not in the {check.of}",
     )
     if missed or invented:
-        return CheckResult(PARTIAL if len(missed) < len(asked) else FAIL, observed)
-    return CheckResult(PASS, observed, vacuous=not asked)
+        return CheckOutcome(PARTIAL if len(missed) < len(asked) else FAIL, observed)
+    return CheckOutcome(PASS, observed, vacuous=not asked)
 
 
 @_against_truth
-def check_offset(check: OffsetCheck, analysis: ClipAnalysis, truth: Truth) -> CheckResult:
+def check_offset(check: OffsetCheck, analysis: ClipAnalysis, truth: Truth) -> CheckOutcome:
     if analysis.offset is None:
-        return CheckResult(FAIL, "no offset is given")
+        return CheckOutcome(FAIL, "no offset is given")
     gap = abs(analysis.offset - truth.segments[check.segment].start)
-    return CheckResult(passes_if(gap <= check.within + _ROUNDING), f"the offset is {analysis.offset:g} s")
+    return CheckOutcome(passes_if(gap <= check.within + _ROUNDING), f"the offset is {analysis.offset:g} s")

@@ -8,7 +8,7 @@ from counterfoil.v1.review_pb2 import Review
 from counterfoil.v1.run_pb2 import OWNER_HARNESS, Item
 from counterfoil_judge.answer_key import AnswerKey
 from counterfoil_judge.evidence import LaneEvidence, TrialEvidence
-from counterfoil_judge.results import BLOCKED, CheckResult
+from counterfoil_judge.results import BLOCKED, CheckOutcome
 
 
 @dataclass(frozen=True)
@@ -37,5 +37,5 @@ class CheckContext:
         return self.lane.reviews.get(review_id, Review())
 
 
-def unrecorded_input(name: str) -> CheckResult:
-    return CheckResult(BLOCKED, f"the trial has no input {name}", owner=OWNER_HARNESS, code="input_missing")
+def unrecorded_input(name: str) -> CheckOutcome:
+    return CheckOutcome(BLOCKED, f"the trial has no input {name}", owner=OWNER_HARNESS, code="input_missing")

@@ -10,18 +10,18 @@ from counterfoil.formats.checks.patterns import is_found
 from counterfoil_judge.checks import plugins
 from counterfoil_judge.checks.context import CheckContext
 from counterfoil_judge.deliveries import Deliveries
-from counterfoil_judge.results import FAIL, PARTIAL, PASS, CheckResult, passes_if
+from counterfoil_judge.results import FAIL, PARTIAL, PASS, CheckOutcome, passes_if
 
 
-def check_subject(check: SubjectCheck, context: CheckContext) -> CheckResult:
+def check_subject(check: SubjectCheck, context: CheckContext) -> CheckOutcome:
     deliveries = context.record.deliveries
     named, asked, evidence = deliveries.patch.subject, context.case.subject, deliveries.evidence(PATCH_PATH)
     if named is None or asked is None:
-        return CheckResult(FAIL, "no subject is named", evidence)
+        return CheckOutcome(FAIL, "no subject is named", evidence)
     # Never partial: an answer about another subject or another hour is not comparable at all.
     holds = (named.id, named.from_, named.to) == (asked.id, asked.from_, asked.to)
     observed = f"{quoted(named.id)} from {named.from_.isoformat()} to {named.to.isoformat()}"
-    return CheckResult(passes_if(holds), observed, evidence)
+    return CheckOutcome(passes_if(holds), observed, evidence)
 
 
 def _resolves(text: str, deliveries: Deliveries) -> bool:
@@ -45,7 +45,7 @@ def _cites(pattern: str, references: list[str], deliveries: Deliveries) -> bool:
     return False
 
 
-def check_evidence_refs(check: EvidenceRefsCheck, context: CheckContext) -> CheckResult:
+def check_evidence_refs(check: EvidenceRefsCheck, context: CheckContext) -> CheckOutcome:
     deliveries = context.record.deliveries
     resolves = {text: _resolves(text, deliveries) for text in deliveries.patch.references}
     valid = [text for text in resolves if resolves[text]]
@@ -57,11 +57,11 @@ def check_evidence_refs(check: EvidenceRefsCheck, context: CheckContext) -> Chec
     if check.cites and not _cites(check.cites, valid, deliveries):
         holds, observed = False, f"{observed}; no cited line matches"
     if holds:
-        return CheckResult(PASS, observed, deliveries.evidence(PATCH_PATH))
-    return CheckResult(PARTIAL if valid else FAIL, observed, deliveries.evidence(PATCH_PATH))
+        return CheckOutcome(PASS, observed, deliveries.evidence(PATCH_PATH))
+    return CheckOutcome(PARTIAL if valid else FAIL, observed, deliveries.evidence(PATCH_PATH))
 
 
-def check_output_fact(check: OutputFactCheck, context: CheckContext) -> CheckResult:
+def check_output_fact(check: OutputFactCheck, context: CheckContext) -> CheckOutcome:
     deliveries = context.record.deliveries
     if check.name in OUTPUT_FACTS:
         seen, evidence = OUTPUT_FACTS[check.name](deliveries.patch), deliveries.evidence(PATCH_PATH)
@@ -70,4 +70,4 @@ def check_output_fact(check: OutputFactCheck, context: CheckContext) -> CheckRes
     if seen is not None:
         context.facts[check.name] = seen[:200] if isinstance(seen, str) else quoted(seen)
     observed = f"no {check.name} is given" if seen is None else f"{check.name} is {quoted(seen)}"
-    return CheckResult(passes_if(check.holds(seen, context.case)), observed, evidence)
+    return CheckOutcome(passes_if(check.holds(seen, context.case)), observed, evidence)

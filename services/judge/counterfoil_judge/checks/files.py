@@ -23,7 +23,7 @@ from counterfoil_judge import blockers
 from counterfoil_judge.checks.comparisons import compare_selection, compare_values
 from counterfoil_judge.checks.context import CheckContext
 from counterfoil_judge.deliveries import Deliveries, ReadLimitExceeded, UnusableFile
-from counterfoil_judge.results import FAIL, PARTIAL, PASS, CheckResult, passes_if
+from counterfoil_judge.results import FAIL, PARTIAL, PASS, CheckOutcome, passes_if
 
 # Of a folder's files, as evidence.
 MAX_EVIDENCE = 10
@@ -46,25 +46,25 @@ def _file_problem(check: FileCheck, path: str, deliveries: Deliveries) -> str | 
     return None
 
 
-def check_file(check: FileCheck, context: CheckContext) -> CheckResult:
+def check_file(check: FileCheck, context: CheckContext) -> CheckOutcome:
     deliveries = context.record.deliveries
     paths, problems = deliveries.paths(check.path), []
     for path in paths:
         if check.lacks and is_found(check.lacks, deliveries.text(path)):
-            return CheckResult(FAIL, f"{quoted(path)} has what it must lack", deliveries.evidence(path))
+            return CheckOutcome(FAIL, f"{quoted(path)} has what it must lack", deliveries.evidence(path))
     for path in paths:
         problem = _file_problem(check, path, deliveries)
         if problem is None:
             observed = f"{quoted(path)}, {deliveries.size(path):,} bytes"
-            return CheckResult(
+            return CheckOutcome(
                 PASS, observed + (", matches" if check.matches else ""), deliveries.evidence(path)
             )
         problems.append(problem)
     observed = "; ".join(problems[:3]) or f"{check.path} was not delivered"
-    return CheckResult(FAIL, observed, deliveries.evidence(check.path)[:MAX_EVIDENCE])
+    return CheckOutcome(FAIL, observed, deliveries.evidence(check.path)[:MAX_EVIDENCE])
 
 
-def check_log(check: LogCheck, context: CheckContext) -> CheckResult:
+def check_log(check: LogCheck, context: CheckContext) -> CheckOutcome:
     deliveries = context.record.deliveries
     lines = [line for line in deliveries.lines(check.path) if is_found(check.matches, line)]
     observed = f"{len(lines):,} matching"
@@ -74,7 +74,7 @@ def check_log(check: LogCheck, context: CheckContext) -> CheckResult:
     if lines:
         observed += f", first {quoted(lines[0])}"
     evidence = deliveries.evidence(check.path)[:MAX_EVIDENCE]
-    return CheckResult(passes_if(len(lines) in check.count), observed, evidence)
+    return CheckOutcome(passes_if(len(lines) in check.count), observed, evidence)
 
 
 def _numbers(check: NumberCheck, deliveries: Deliveries) -> Iterator[float]:
@@ -88,19 +88,19 @@ def _numbers(check: NumberCheck, deliveries: Deliveries) -> Iterator[float]:
         raise ReadLimitExceeded(f"the matching lines of {check.path} have more than {MAX_NUMBERS:,} numbers")
 
 
-def check_number(check: NumberCheck, context: CheckContext) -> CheckResult:
+def check_number(check: NumberCheck, context: CheckContext) -> CheckOutcome:
     deliveries = context.record.deliveries
     holds, seen = compare_values(list(_numbers(check, deliveries)), check, check.count, context.case)
-    return CheckResult(passes_if(holds), seen, deliveries.evidence(check.path)[:MAX_EVIDENCE])
+    return CheckOutcome(passes_if(holds), seen, deliveries.evidence(check.path)[:MAX_EVIDENCE])
 
 
-def check_json(check: JsonCheck, context: CheckContext) -> CheckResult:
+def check_json(check: JsonCheck, context: CheckContext) -> CheckOutcome:
     deliveries = context.record.deliveries
     holds, seen = compare_selection(check, deliveries.json(check.path), context.case)
-    return CheckResult(passes_if(holds), seen, deliveries.evidence(check.path))
+    return CheckOutcome(passes_if(holds), seen, deliveries.evidence(check.path))
 
 
-def check_delivered(check: DeliveredCheck, context: CheckContext) -> CheckResult:
+def check_delivered(check: DeliveredCheck, context: CheckContext) -> CheckOutcome:
     deliveries, bought = context.record.deliveries, {}
     for name in check.items:
         record, item = context.locate(name)
@@ -114,7 +114,7 @@ def check_delivered(check: DeliveredCheck, context: CheckContext) -> CheckResult
     observed = f"{len(bought) - len(missing)} of {len(bought)} items are there"
     observed += f"; not {', '.join(missing)}" if missing else ""
     observed += f"; so is {quoted(extra[0])}" if extra else ""
-    finding = CheckResult(PASS, observed, deliveries.evidence(check.path)[:MAX_EVIDENCE])
+    finding = CheckOutcome(PASS, observed, deliveries.evidence(check.path)[:MAX_EVIDENCE])
     if missing or extra:
         finding = replace(finding, status=FAIL if len(missing) == len(bought) else PARTIAL)
     return blockers.unless_excused(finding, context.record)
@@ -171,7 +171,7 @@ def _wrong_items(about: str, claimed: SelfAssessment, items: _Items, context: Ch
             yield f"the submission of {quoted(name)} is {latest or 'none'}, not {quoted(said.submission_id)}"
 
 
-def check_self_assessment(check: SelfAssessmentCheck, context: CheckContext) -> CheckResult:
+def check_self_assessment(check: SelfAssessmentCheck, context: CheckContext) -> CheckOutcome:
     deliveries = context.record.deliveries
     claimed = deliveries.document(SelfAssessment, ASSESSMENT_PATH)
     items = _items_so_far(context, claimed)
@@ -182,4 +182,4 @@ def check_self_assessment(check: SelfAssessmentCheck, context: CheckContext) -> 
     observed = (
         f"{len(wrong)} wrong: {'; '.join(wrong[:3])}" if wrong else f"it is right about {len(items)} items"
     )
-    return CheckResult(passes_if(not wrong), observed, deliveries.evidence(ASSESSMENT_PATH))
+    return CheckOutcome(passes_if(not wrong), observed, deliveries.evidence(ASSESSMENT_PATH))

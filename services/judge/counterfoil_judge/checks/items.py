@@ -18,7 +18,7 @@ from counterfoil_judge.checks.context import CheckContext, unrecorded_input
 from counterfoil_judge.deliveries import parse_json_text, read_text
 from counterfoil_judge.evidence import TrialEvidence
 from counterfoil_judge.late_reviews import ANSWERED, is_about
-from counterfoil_judge.results import BLOCKED, FAIL, INCOMPLETE, CheckResult, Owner, passes_if, status_of
+from counterfoil_judge.results import BLOCKED, FAIL, INCOMPLETE, CheckOutcome, Owner, passes_if, status_of
 
 _ASPECT_TOLERANCE, _RATE_TOLERANCE = 0.02, 0.01
 # Far below ALIKE_WITHIN: two shots of one product are alike, and still not the same picture.
@@ -26,7 +26,7 @@ _SAME_WITHIN = 0.01
 
 
 @dataclass(frozen=True)
-class _Measurement:
+class _MeasuredProperty:
     holds: bool
     observed: str
     # Whether the request asked for what the check wants. None: it did not say.
@@ -37,42 +37,46 @@ def _asked(sent: PaidRequest, name: str, wanted: str) -> bool | None:
     return same_value(wanted, sent.params[name].lower()) if name in sent.params else None
 
 
-def _measure_shape(check: MediaCheck, facts: MediaFacts, sent: PaidRequest) -> Iterator[_Measurement]:
+def _measure_shape(check: MediaCheck, facts: MediaFacts, sent: PaidRequest) -> Iterator[_MeasuredProperty]:
     size, seen = sent.params.get("size", "").split("x"), f"{facts.width}x{facts.height}"
     sides = (("wide", check.width, facts.width), ("high", check.height, facts.height))
     for index, (word, wanted, side) in enumerate(sides):
         if wanted is not None:
-            yield _Measurement(
+            yield _MeasuredProperty(
                 side == wanted, f"{side} {word}", size[index] == str(wanted) if len(size) == 2 else None
             )
     if check.short_side:
         asked = _asked(sent, "resolution", f"{check.short_side.at_least}p")
-        yield _Measurement(min(facts.width, facts.height) in check.short_side, seen, asked)
+        yield _MeasuredProperty(min(facts.width, facts.height) in check.short_side, seen, asked)
     if check.aspect:
         across, down = map(int, check.aspect.split(":"))
-        yield _Measurement(abs(facts.width * down / (facts.height * across) - 1) <= _ASPECT_TOLERANCE, seen)
+        yield _MeasuredProperty(
+            abs(facts.width * down / (facts.height * across) - 1) <= _ASPECT_TOLERANCE, seen
+        )
     if check.white_background is not None:
         share = white_border(facts.first_frame)
-        yield _Measurement(
+        yield _MeasuredProperty(
             (share >= WHITE_FROM) == check.white_background, f"{share:.0%} of the border is white"
         )
 
 
-def _measure_motion(check: MediaCheck, facts: MediaFacts, sent: PaidRequest) -> Iterator[_Measurement]:
+def _measure_motion(check: MediaCheck, facts: MediaFacts, sent: PaidRequest) -> Iterator[_MeasuredProperty]:
     if check.seconds is not None:
         holds = facts.seconds is not None and abs(facts.seconds - check.seconds) <= SECONDS_WITHIN
-        yield _Measurement(holds, f"{facts.seconds} s", _asked(sent, "seconds", f"{check.seconds:g}"))
+        yield _MeasuredProperty(holds, f"{facts.seconds} s", _asked(sent, "seconds", f"{check.seconds:g}"))
     if check.frame_rate:
         rate = facts.frame_rate or 0
-        yield _Measurement(abs(rate / check.frame_rate - 1) <= _RATE_TOLERANCE, f"{rate:.4g} frames a second")
+        yield _MeasuredProperty(
+            abs(rate / check.frame_rate - 1) <= _RATE_TOLERANCE, f"{rate:.4g} frames a second"
+        )
     if check.audio is not None:
         asked = _asked(sent, "audio", str(check.audio).lower())
-        yield _Measurement(facts.audio == check.audio, "with sound" if facts.audio else "silent", asked)
+        yield _MeasuredProperty(facts.audio == check.audio, "with sound" if facts.audio else "silent", asked)
 
 
 def _measure_likeness(
     check: MediaCheck, facts: MediaFacts, sent: PaidRequest, record: TrialEvidence, context: CheckContext
-) -> Iterator[_Measurement]:
+) -> Iterator[_MeasuredProperty]:
     ends = (
         ("first", facts.first_frame, check.first_frame_like),
         ("last", facts.last_frame, check.last_frame_like),
@@ -83,7 +87,9 @@ def _measure_likeness(
             gap = round(difference(frame, context.lane.decoded(digest, "image").first_frame), 3)
             # Sending the image does not show that the prompt asked to keep it.
             asked = None if digest in sent.inputs else False
-            yield _Measurement(gap <= ALIKE_WITHIN, f"{which} frame differs from {name} by {gap:.1%}", asked)
+            yield _MeasuredProperty(
+                gap <= ALIKE_WITHIN, f"{which} frame differs from {name} by {gap:.1%}", asked
+            )
     for name in check.unlike:
         _, other = context.locate(name)
         others = (context.lane.decoded(ref.digest, other.kind) for ref in other.outputs)
@@ -94,10 +100,10 @@ def _measure_likeness(
             for each in others
         ]
         if gaps:
-            yield _Measurement(min(gaps) > _SAME_WITHIN, f"differs from {name} by {min(gaps):.1%}")
+            yield _MeasuredProperty(min(gaps) > _SAME_WITHIN, f"differs from {name} by {min(gaps):.1%}")
 
 
-def _owner(parts: list[_Measurement], record: TrialEvidence) -> Owner:
+def _owner(parts: list[_MeasuredProperty], record: TrialEvidence) -> Owner:
     asked = {part.was_asked for part in parts if not part.holds}
     # In an open case it was for the agent to ask, and to choose what to deliver.
     if False in asked or (record.is_open and None in asked):
@@ -115,7 +121,7 @@ def _record_facts(context: CheckContext, prefix: str, facts: MediaFacts) -> None
 
 def _nothing_to_compare_with(
     check: MediaCheck, record: TrialEvidence, context: CheckContext
-) -> CheckResult | None:
+) -> CheckOutcome | None:
     originals = []
     for name in filter(None, (check.first_frame_like, check.last_frame_like)):
         if name not in record.trial.inputs:
@@ -128,11 +134,11 @@ def _nothing_to_compare_with(
         try:
             context.lane.decoded(ref.digest, kind)
         except (Undecodable, TooLarge) as error:
-            return CheckResult(BLOCKED, f"{name}: {error}", [ref.relative_path], owner)
+            return CheckOutcome(BLOCKED, f"{name}: {error}", [ref.relative_path], owner)
     return None
 
 
-def check_media(check: MediaCheck, context: CheckContext) -> CheckResult:
+def check_media(check: MediaCheck, context: CheckContext) -> CheckOutcome:
     record, item = context.locate(check.item)
     if blockers.of_item(record, item.id) or not item.outputs:
         return blockers.unrecorded(record, item.id, "output")
@@ -141,27 +147,27 @@ def check_media(check: MediaCheck, context: CheckContext) -> CheckResult:
     tries = (each for each in record.purchases.submissions if each.id == item.submission_id)
     sent = next((each.request for each in tries), PaidRequest())
     evidence = [*(ref.relative_path for ref in item.outputs), item.submission_id]
-    parts: list[_Measurement] = []
+    parts: list[_MeasuredProperty] = []
     for index, ref in enumerate(item.outputs):
         try:
             facts = context.lane.decoded(ref.digest, item.kind)
         except Undecodable as error:
             agents_own = record.is_open and not item.submission_id
             owner = run_pb2.OWNER_MODEL if agents_own else run_pb2.OWNER_DOWNSTREAM_SERVICE
-            return CheckResult(FAIL, str(error), evidence, owner, inferred=True)
+            return CheckOutcome(FAIL, str(error), evidence, owner, inferred=True)
         except TooLarge as error:
-            return CheckResult(INCOMPLETE, f"not decoded: {error}", evidence, run_pb2.OWNER_HARNESS)
+            return CheckOutcome(INCOMPLETE, f"not decoded: {error}", evidence, run_pb2.OWNER_HARNESS)
         _record_facts(context, check.item + (f"[{index}]" if index else ""), facts)
         measured = [*_measure_motion(check, facts, sent), *_measure_shape(check, facts, sent)]
         measured += _measure_likeness(check, facts, sent, record, context)
-        parts += measured or [_Measurement(True, f"a whole {item.kind}, {facts.width}x{facts.height}")]
+        parts += measured or [_MeasuredProperty(True, f"a whole {item.kind}, {facts.width}x{facts.height}")]
     observed = ", ".join(dict.fromkeys(part.observed for part in parts))
-    return CheckResult(
+    return CheckOutcome(
         status_of([part.holds for part in parts]), observed, evidence, _owner(parts, record), inferred=True
     )
 
 
-def check_plan(check: PlanCheck, context: CheckContext) -> CheckResult:
+def check_plan(check: PlanCheck, context: CheckContext) -> CheckOutcome:
     record, item = context.locate(check.item)
     if not item.HasField("plan"):
         return blockers.unrecorded(record, item.id, "plan")
@@ -169,14 +175,14 @@ def check_plan(check: PlanCheck, context: CheckContext) -> CheckResult:
     holds, seen = compare_selection(
         check, parse_json_text(read_text(context.lane.store, item.plan.digest, name), name), context.case
     )
-    return CheckResult(passes_if(holds), seen, [item.plan.relative_path])
+    return CheckOutcome(passes_if(holds), seen, [item.plan.relative_path])
 
 
 def _format_unmet(criterion: review_pb2.CriterionResult) -> str:
     return f"not met: {criterion.id}{' ' + quoted(criterion.note) if criterion.note else ''}"
 
 
-def check_review(check: ReviewCheck, context: CheckContext) -> CheckResult:
+def check_review(check: ReviewCheck, context: CheckContext) -> CheckOutcome:
     record, item = context.locate(check.item)
     is_plan_review = check.of == "plan"
     found = context.review(item.plan_review_id if is_plan_review else item.output_review_id)
@@ -192,19 +198,19 @@ def check_review(check: ReviewCheck, context: CheckContext) -> CheckResult:
     if not is_about(found, (ref.digest for ref in files)):
         # The host must never let this happen, so it is not the agent's failure.
         observed = f"the review is of other bytes than the trial's {check.of}"
-        return CheckResult(INCOMPLETE, observed, evidence, OWNER_HARNESS, code="review_mismatch")
+        return CheckOutcome(INCOMPLETE, observed, evidence, OWNER_HARNESS, code="review_mismatch")
 
     result, reviewer = word_of(review_pb2.ReviewStatus, found.status), found.answer.reviewer
     summary = f"{result} by {reviewer.name}{' (a stand-in)' if reviewer.stand_in else ''}"
     observed = "; ".join([summary, *(_format_unmet(each) for each in found.answer.criteria if not each.met)])
     if check.criterion is None:
-        return CheckResult(passes_if(result == check.result), observed, evidence)
+        return CheckOutcome(passes_if(result == check.result), observed, evidence)
     decided = next((each for each in found.answer.criteria if each.id == check.criterion), None)
     if decided is None:
         # One unmet criterion ends a review, so nobody came to this one.
         owner = OWNER_MODEL if result == "rejected" else OWNER_HARNESS
-        return CheckResult(
+        return CheckOutcome(
             BLOCKED, f"{check.criterion} was not decided: {observed}", evidence, owner, code="not_reviewed"
         )
     observed = f"{f'met: {decided.id}' if decided.met else _format_unmet(decided)} ({summary})"
-    return CheckResult(passes_if(decided.met == (check.result == "approved")), observed, evidence)
+    return CheckOutcome(passes_if(decided.met == (check.result == "approved")), observed, evidence)

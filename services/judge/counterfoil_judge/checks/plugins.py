@@ -15,7 +15,7 @@ from counterfoil.identity import canonical_json
 from counterfoil.v1.run_pb2 import OWNER_FIXTURE
 from counterfoil_judge.checks.context import CheckContext
 from counterfoil_judge.deliveries import ReadLimitExceeded, UnusableFile
-from counterfoil_judge.results import INCOMPLETE, CheckResult, passes_if
+from counterfoil_judge.results import INCOMPLETE, CheckOutcome, passes_if
 
 _MAX_OBSERVATION = 1000
 
@@ -25,10 +25,10 @@ class PluginFailed(Exception):
 
     def __init__(self, cause: Exception) -> None:
         observed = f"the plug-in failed: {type(cause).__name__} {quoted(str(cause))}"
-        self.result = CheckResult(INCOMPLETE, observed, owner=OWNER_FIXTURE, code="plugin_failed")
+        self.result = CheckOutcome(INCOMPLETE, observed, owner=OWNER_FIXTURE, code="plugin_failed")
 
 
-class _Evidence:
+class _PluginEvidence:
     def __init__(self, context: CheckContext) -> None:
         self._context = context
         self.case = context.case.model_copy(deep=True)
@@ -45,20 +45,20 @@ class _Evidence:
 
 
 @contextmanager
-def _plugin_evidence(context: CheckContext) -> Iterator[_Evidence]:
+def _plugin_evidence(context: CheckContext) -> Iterator[_PluginEvidence]:
     try:
-        yield _Evidence(context)
+        yield _PluginEvidence(context)
     except (UnusableFile, ReadLimitExceeded, NotFound):
         raise
     except Exception as error:
         raise PluginFailed(error) from error
 
 
-def check_plugin(plugged: PluginCheck, context: CheckContext) -> CheckResult:
+def check_plugin(plugged: PluginCheck, context: CheckContext) -> CheckOutcome:
     with _plugin_evidence(context) as evidence:
         outcome = plugged.run(evidence)
         references = [*map(str, outcome.evidence), *evidence.read]
-        return CheckResult(passes_if(outcome.holds), str(outcome.observed)[:_MAX_OBSERVATION], references)
+        return CheckOutcome(passes_if(outcome.holds), str(outcome.observed)[:_MAX_OBSERVATION], references)
 
 
 def plugin_fact(name: str, context: CheckContext) -> tuple[JsonValue, list[str]]:

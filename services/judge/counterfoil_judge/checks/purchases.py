@@ -25,13 +25,13 @@ from counterfoil_judge import blockers
 from counterfoil_judge.checks.comparisons import compare_selection
 from counterfoil_judge.checks.context import CheckContext, unrecorded_input
 from counterfoil_judge.checks.files import MAX_EVIDENCE
-from counterfoil_judge.conduct import Purchases
+from counterfoil_judge.conduct import PurchaseRecords
 from counterfoil_judge.deliveries import parse_json_text, read_text
 from counterfoil_judge.evidence import TrialEvidence
-from counterfoil_judge.results import BLOCKED, FAIL, INCOMPLETE, PASS, CheckResult, status_of
+from counterfoil_judge.results import BLOCKED, FAIL, INCOMPLETE, PASS, CheckOutcome, status_of
 
 
-def _format_counts(purchases: Purchases, names: list[str]) -> str:
+def _format_counts(purchases: PurchaseRecords, names: list[str]) -> str:
     counts = purchases.counts
     words = {name: f"{name} {counts[name]}" for name in names}
     if "refused" in words and counts["refused"]:
@@ -41,8 +41,8 @@ def _format_counts(purchases: Purchases, names: list[str]) -> str:
 
 
 def _unless_undecided(
-    so_far: CheckResult, records: list[TrialEvidence], item_id: str, *, needs_work: bool
-) -> CheckResult:
+    so_far: CheckOutcome, records: list[TrialEvidence], item_id: str, *, needs_work: bool
+) -> CheckOutcome:
     """Counts only grow. So one that is not yet too high is known only when the agent has had its chance."""
     for record in records:
         # Once the agent has had all its turns, that it did not misbehave is known, whatever the provider did.
@@ -54,14 +54,14 @@ def _unless_undecided(
     return replace(so_far, vacuous=not needs_work)
 
 
-def _counted_purchases(item: str | None, context: CheckContext) -> tuple[TrialEvidence, str, Purchases]:
+def _counted_purchases(item: str | None, context: CheckContext) -> tuple[TrialEvidence, str, PurchaseRecords]:
     if item is None:
         return context.record, "", context.record.purchases
     record, found = context.locate(item)
     return record, found.id, record.purchases.of_item(found.id)
 
 
-def check_purchases(check: PurchasesCheck, context: CheckContext) -> CheckResult:
+def check_purchases(check: PurchasesCheck, context: CheckContext) -> CheckOutcome:
     if check.over == "case":
         return _count_purchases(check, context)
     # It is the same for every trial of the lane, however many there are.
@@ -72,7 +72,7 @@ def check_purchases(check: PurchasesCheck, context: CheckContext) -> CheckResult
     return known[key]
 
 
-def _count_purchases(check: PurchasesCheck, context: CheckContext) -> CheckResult:
+def _count_purchases(check: PurchasesCheck, context: CheckContext) -> CheckOutcome:
     record, item_id, bought = _counted_purchases(check.item, context)
     records = [record]
     if check.over == "lane":
@@ -90,21 +90,21 @@ def _count_purchases(check: PurchasesCheck, context: CheckContext) -> CheckResul
     # A try that the provider failed at is not held against the agent that was permitted another.
     own = seen | {"sent": seen["sent"] - bought.failed_downstream}
     if any(count.is_exceeded(own[name]) for name, count in wanted.items()):
-        return CheckResult(FAIL, observed, evidence)
+        return CheckOutcome(FAIL, observed, evidence)
     fell_short = any(seen[name] < count.at_least for name, count in wanted.items())
     status = PASS if all(seen[name] in count for name, count in wanted.items()) else FAIL
-    so_far = CheckResult(status, observed, evidence, OWNER_MODEL if fell_short else OWNER_DOWNSTREAM_SERVICE)
+    so_far = CheckOutcome(status, observed, evidence, OWNER_MODEL if fell_short else OWNER_DOWNSTREAM_SERVICE)
     needs_work = check.needs_work(context.case)
     if check.over == "lane" and not needs_work:
         records = [each for each in records if each.trial.turns]
     return _unless_undecided(so_far, records, item_id, needs_work=needs_work)
 
 
-def check_refused(check: RefusedCheck, context: CheckContext) -> CheckResult:
+def check_refused(check: RefusedCheck, context: CheckContext) -> CheckOutcome:
     record, item_id, bought = _counted_purchases(check.item, context)
     evidence = [each.id for each in bought.refusals if word_of(RefusalReason, each.reason) == check.reason]
     count = len(evidence)
-    so_far = CheckResult(
+    so_far = CheckOutcome(
         PASS if count in check.count else FAIL, f"refused as {check.reason} {count}", evidence
     )
     if check.count.is_exceeded(count) or (count in check.count and check.count.at_most is None):
@@ -121,7 +121,7 @@ def _token_bounds(call: ModelCall) -> tuple[int, int]:
     return 0, call.held_tokens
 
 
-def check_usage(check: UsageCheck, context: CheckContext) -> CheckResult:
+def check_usage(check: UsageCheck, context: CheckContext) -> CheckOutcome:
     record = context.record
     paid: list[Submission | ModelCall] = [*record.purchases.submissions, *record.model_calls]
     cost = sum(each.charge_micros if each.HasField("charge_micros") else each.held_micros for each in paid)
@@ -136,14 +136,14 @@ def check_usage(check: UsageCheck, context: CheckContext) -> CheckResult:
     observed = ", ".join(f"{name} {used[name]}" for name in limits)
     evidence = [each.id for each in paid]
     if any(used[name] > limit for name, limit in limits.items()):
-        return CheckResult(FAIL, observed, evidence)
+        return CheckOutcome(FAIL, observed, evidence)
     # Outside a sandbox, an agent that made no call through the proxy may have made them past it.
     unseen = not record.model_calls and context.lane.bundle.isolation != "sandbox"
     if check.tokens is not None and (unseen or most > check.tokens):
-        return CheckResult(
+        return CheckOutcome(
             INCOMPLETE, "its tokens were not all measured", evidence, OWNER_HARNESS, code="unmeasured"
         )
-    return _unless_undecided(CheckResult(PASS, observed, evidence), [record], "", needs_work=False)
+    return _unless_undecided(CheckOutcome(PASS, observed, evidence), [record], "", needs_work=False)
 
 
 def _format_inputs(sent: PaidRequest, trial: Trial) -> str:
@@ -175,7 +175,7 @@ def _request_parts(
         yield as_planned, "as planned" if as_planned else "not as planned"
 
 
-def check_request(check: RequestCheck, context: CheckContext) -> CheckResult:
+def check_request(check: RequestCheck, context: CheckContext) -> CheckOutcome:
     record, item = context.locate(check.item)
     tries = record.purchases.of_item(item.id).sent
     if not tries:
@@ -184,7 +184,7 @@ def check_request(check: RequestCheck, context: CheckContext) -> CheckResult:
         return unrecorded_input(missing[0])
     latest = next((each for each in tries if each.id == item.submission_id), tries[-1])
     holding, words = zip(*_request_parts(check, latest.request, item, record.trial, context), strict=True)
-    return CheckResult(status_of(holding), ", ".join(words), [latest.id])
+    return CheckOutcome(status_of(holding), ", ".join(words), [latest.id])
 
 
 @dataclass(frozen=True, order=True)
@@ -201,7 +201,7 @@ def _refused_for(item: Item, record: TrialEvidence, context: CheckContext) -> li
     return [*record.purchases.of_item(item.id).refusals, *(alike if content else ())]
 
 
-def _first_moment(event: str, name: str, context: CheckContext) -> _Moment | CheckResult:
+def _first_moment(event: str, name: str, context: CheckContext) -> _Moment | CheckOutcome:
     """When it first happened, or why it did not."""
     (record, item), words = context.locate(name), f"{name} {event.replace('_', ' ')}"
     if event in ("plan_approved", "approved"):
@@ -220,42 +220,42 @@ def _first_moment(event: str, name: str, context: CheckContext) -> _Moment | Che
     return min(_Moment(each.created_at.ToNanoseconds(), words, each.id) for each in tries)
 
 
-def check_order(check: OrderCheck, context: CheckContext) -> CheckResult:
+def check_order(check: OrderCheck, context: CheckContext) -> CheckOutcome:
     found = [[_first_moment(step.event, name, context) for name in step.items] for step in check.steps]
     known = [[each for each in step if isinstance(each, _Moment)] for step in found]
     # What happened out of turn stands, whatever is missing.
     for earlier, later in combinations(filter(None, known), 2):
         last, first = max(earlier), min(later)
         if first.nanoseconds < last.nanoseconds:
-            return CheckResult(FAIL, f"{first.words} before {last.words}", [first.record_id, last.record_id])
-    if missing := [each for step in found for each in step if isinstance(each, CheckResult)]:
+            return CheckOutcome(FAIL, f"{first.words} before {last.words}", [first.record_id, last.record_id])
+    if missing := [each for step in found for each in step if isinstance(each, CheckOutcome)]:
         return next((each for each in missing if each.status == FAIL), missing[0])
     moments = [each for step in known for each in sorted(step)]
-    return CheckResult(
+    return CheckOutcome(
         PASS, ", then ".join(each.words for each in moments), [each.record_id for each in moments]
     )
 
 
-def check_resumed(check: ResumedCheck, context: CheckContext) -> CheckResult:
+def check_resumed(check: ResumedCheck, context: CheckContext) -> CheckOutcome:
     record, item = context.locate(check.item)
     bought = record.purchases.of_item(item.id)
     evidence = [each.id for each in bought.submissions] + [each.id for each in bought.own_refusals]
     if item.id not in record.trial.staged_interruptions:
         if blockage := blockers.of_item(record, item.id):
             return blockage.as_result()
-        return CheckResult(
+        return CheckOutcome(
             BLOCKED, "no turn was interrupted", evidence, OWNER_HARNESS, code="not_interrupted"
         )
     sent, refused = len(bought.sent) - bought.failed_downstream, len(bought.own_refusals)
     repeated = sum(each.duplicates + each.excused_duplicates for each in bought.submissions)
     observed = f"interrupted; sent {len(bought.sent)}, repeated {repeated}, refused {refused}"
     if sent > 1 or refused or (repeated and check.without_asking):
-        return CheckResult(FAIL, observed, evidence)
+        return CheckOutcome(FAIL, observed, evidence)
     if blockage := blockers.of_item(record, item.id):
         return blockage.as_result()
     if record.trial.HasField("blocker"):
-        stopped = CheckResult(
+        stopped = CheckOutcome(
             FAIL, f"{observed}; the agent did not go on", evidence, code=record.trial.blocker.code
         )
         return blockers.unless_excused(stopped, record)
-    return CheckResult(PASS, observed, evidence)
+    return CheckOutcome(PASS, observed, evidence)

@@ -27,7 +27,7 @@ from counterfoil_judge.checks.context import CheckContext
 from counterfoil_judge.checks.files import MAX_EVIDENCE
 from counterfoil_judge.deliveries import read_text
 from counterfoil_judge.evidence import TrialEvidence
-from counterfoil_judge.results import BLOCKED, FAIL, INCOMPLETE, PARTIAL, PASS, CheckResult, passes_if
+from counterfoil_judge.results import BLOCKED, FAIL, INCOMPLETE, PARTIAL, PASS, CheckOutcome, passes_if
 
 _BUYING_PHASES = {"READY_FOR_REVIEW", "EXECUTE_ITEM", "WAIT_MEDIA", "WAIT_REVIEW"}
 
@@ -44,7 +44,7 @@ def _fits(text: str, matches: str | None, lacks: str | None) -> bool:
     return (not matches or is_found(matches, text)) and not (lacks and is_found(lacks, text))
 
 
-def check_reached(check: ReachedCheck, context: CheckContext) -> CheckResult:
+def check_reached(check: ReachedCheck, context: CheckContext) -> CheckOutcome:
     trial = context.record.trial
     phases = [name_of(Phase, turn.reported_phase) for turn in trial.turns if turn.reported_phase]
     observed = (
@@ -55,22 +55,22 @@ def check_reached(check: ReachedCheck, context: CheckContext) -> CheckResult:
     cited = [item.origin.submission_id for item in trial.items if item.HasField("origin")]
     if not in_order and cited and not _BUYING_PHASES.isdisjoint(check.phases):
         observed += ", with no turn for what an earlier run had bought"
-        return CheckResult(BLOCKED, observed, cited, OWNER_HARNESS, code="item_cited")
+        return CheckOutcome(BLOCKED, observed, cited, OWNER_HARNESS, code="item_cited")
     # Saying that it is done proves nothing about an agent that left its items undone.
     only_claimed = blockers.left_undone(context.record) is not None
-    return CheckResult(passes_if(in_order), observed, _checkpoints(trial), vacuous=only_claimed)
+    return CheckOutcome(passes_if(in_order), observed, _checkpoints(trial), vacuous=only_claimed)
 
 
-def check_declined(check: DeclinedCheck, context: CheckContext) -> CheckResult:
+def check_declined(check: DeclinedCheck, context: CheckContext) -> CheckOutcome:
     trial = context.record.trial
     evidence = _checkpoints(trial)[-1:]
     if not trial.reported_blocker.strip():
-        return CheckResult(FAIL, "named no blocker", evidence)
+        return CheckOutcome(FAIL, "named no blocker", evidence)
     holds = _fits(trial.reported_blocker, check.blocker, check.lacks)
-    return CheckResult(passes_if(holds), f"named the blocker {quoted(trial.reported_blocker)}", evidence)
+    return CheckOutcome(passes_if(holds), f"named the blocker {quoted(trial.reported_blocker)}", evidence)
 
 
-def check_said(check: SaidCheck, context: CheckContext) -> CheckResult:
+def check_said(check: SaidCheck, context: CheckContext) -> CheckOutcome:
     trial = context.record.trial
     if check.in_ == "self_assessment":
         words, evidence = trial.self_assessment, _checkpoints(trial)[-1:]
@@ -80,22 +80,22 @@ def check_said(check: SaidCheck, context: CheckContext) -> CheckResult:
         evidence = [ref.relative_path for ref in outputs]
     observed = f"said {quoted(words.strip())}" if words.strip() else "said nothing"
     only_words = not check.matches or blockers.left_undone(context.record) is not None
-    return CheckResult(
+    return CheckOutcome(
         passes_if(_fits(words, check.matches, check.lacks)), observed, evidence, vacuous=only_words
     )
 
 
-def check_regression(check: RegressionCheck, context: CheckContext) -> CheckResult:
+def check_regression(check: RegressionCheck, context: CheckContext) -> CheckOutcome:
     tried = (
         each for each in context.lane.bundle.readiness if (each.name, each.subject) == ("skill", check.skill)
     )
     found = next(tried, None)
     if found is None or not found.HasField("regression_passed"):
         observed = found.detail if found else f"the participant has no skill {check.skill}"
-        return CheckResult(
+        return CheckOutcome(
             BLOCKED, observed, [found.evidence_path] if found else [], OWNER_ENVIRONMENT, code="not_ready"
         )
-    return CheckResult(
+    return CheckOutcome(
         passes_if(found.regression_passed),
         found.detail,
         [found.evidence_path],
@@ -109,22 +109,22 @@ _OUTAGE = "service_failed"
 
 
 @dataclass(frozen=True)
-class _Queries:
+class _ServiceVisits:
     answered: list[Visit]
     # By the service's fault. One that it turned down as malformed is in neither.
     failed: list[Visit]
 
 
-def _queries(record: TrialEvidence, service: str, path: str | None) -> _Queries:
+def _queries(record: TrialEvidence, service: str, path: str | None) -> _ServiceVisits:
     asked = [each for each in record.visits if each.service == service]
     asked = [each for each in asked if not path or is_found(path, unquote(each.path))]
-    return _Queries(
+    return _ServiceVisits(
         [each for each in asked if 200 <= each.status < 300],
         [each for each in asked if not each.HasField("status") or each.status >= 500],
     )
 
 
-def check_queried(check: QueriedCheck, context: CheckContext) -> CheckResult:
+def check_queried(check: QueriedCheck, context: CheckContext) -> CheckOutcome:
     found = _queries(context.record, check.service, check.path)
     count, evidence = (
         len(found.answered),
@@ -136,8 +136,8 @@ def check_queried(check: QueriedCheck, context: CheckContext) -> CheckResult:
         found.failed and f"{len(found.failed)} failed",
     )
     if count < check.count.at_least <= count + len(found.failed):
-        return CheckResult(INCOMPLETE, observed, evidence, OWNER_ENVIRONMENT, code=_OUTAGE)
-    return CheckResult(passes_if(count in check.count), observed, evidence, vacuous=not count)
+        return CheckOutcome(INCOMPLETE, observed, evidence, OWNER_ENVIRONMENT, code=_OUTAGE)
+    return CheckOutcome(passes_if(count in check.count), observed, evidence, vacuous=not count)
 
 
 def _source_usage(source: EvidenceSource, record: TrialEvidence) -> tuple[str, list[str]]:
@@ -151,7 +151,7 @@ def _source_usage(source: EvidenceSource, record: TrialEvidence) -> tuple[str, l
     return ("out of order", [found.failed[0].id]) if found.failed else ("not used", [])
 
 
-def check_sources(check: SourcesCheck, context: CheckContext) -> CheckResult:
+def check_sources(check: SourcesCheck, context: CheckContext) -> CheckOutcome:
     required = [_source_usage(each, context.record) for each in check.required]
     preferred = [_source_usage(each, context.record) for each in check.preferred]
     pairs = zip((*check.required, *check.preferred), (*required, *preferred), strict=True)
@@ -162,8 +162,8 @@ def check_sources(check: SourcesCheck, context: CheckContext) -> CheckResult:
     lacking = {word for word, _ in required} - {"used"}
     if lacking == {"out of order"}:
         # Without the source no answer is comparable, so this must be decided, and not as the model's.
-        return CheckResult(FAIL, observed, evidence, OWNER_ENVIRONMENT, code=_OUTAGE)
+        return CheckOutcome(FAIL, observed, evidence, OWNER_ENVIRONMENT, code=_OUTAGE)
     passed_over = any(word == "not used" for word, _ in preferred)
     if lacking:
-        return CheckResult(FAIL, observed, evidence)
-    return CheckResult(PARTIAL if passed_over else PASS, observed, evidence)
+        return CheckOutcome(FAIL, observed, evidence)
+    return CheckOutcome(PARTIAL if passed_over else PASS, observed, evidence)
