@@ -1,4 +1,4 @@
-"""Holds the truth pack of `product-ads` against the finished clip, and signs it if all agrees.
+"""Compares the truth pack of `product-ads` with the finished clip, and signs it if all agrees.
 
 It shares nothing with make_clip.py. Whisper listens, Tesseract reads, and every frame is compared with the
 one before. It does not check what the scenes are said to show. It needs torch, transformers and tesseract.

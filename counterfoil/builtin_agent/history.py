@@ -1,4 +1,4 @@
-"""What the model is told: its instructions, and the conversation that is kept in the agent's home."""
+"""The model's system prompt, and the conversation that is kept in the agent's home."""
 
 import json
 import re

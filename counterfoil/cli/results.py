@@ -75,7 +75,7 @@ def show_result(result: RunResult) -> None:
 
 def show_changed_verdicts(run: RunFolder) -> None:
 
-    pairs = zip(run.again(run.number - 1).judgments, run.judgments, strict=True)
+    pairs = zip(run.reload(run.number - 1).judgments, run.judgments, strict=True)
     changed = [(old, new) for old, new in pairs if (old.verdict, old.score) != (new.verdict, new.score)]
     moved = f"{pluralize(len(changed), 'trial')} changed" if changed else "no verdict or score changed"
     say(printable(f"Judgment {run.number} of run {run.manifest.run_id}: {moved}."), "bold")

@@ -30,7 +30,7 @@ class Config(Document):
     """Asked in this order. What none of them can decide waits for a person."""
     webhook: Webhook | None = None
     semantic_judge: SemanticJudge | None = None
-    """Who casts the semantic shadow over the cases that opt in."""
+    """Who gives the semantic shadow, a second opinion, on the cases that opt in."""
     isolation: Literal["sandbox", "keys_only"] | None = None
     """`sandbox` demands a sandbox, and `keys_only` declines it. By default there is one where it works."""
     kubernetes: Cluster | None = None

@@ -135,7 +135,7 @@ class Rubric(Document):
         return {name: each | {whole} for name, each in found.items()}
 
     def mismatch(self, kind: str, uses: Collection[str]) -> str | None:
-        """Why it cannot be held against a "plan", or an output of this kind that is made from `uses`."""
+        """Why it cannot be applied to a "plan", or an output of this kind that is made from `uses`."""
         what = "a plan" if kind == "plan" else f"an item of kind {kind}"
         for name, measures in self.measured.items():
             if stray := [each for each in measures.given if each not in _MEASURABLE[medium_of(kind)]]:

@@ -1,4 +1,4 @@
-"""The semantic shadow: what a case asks of it, who casts it, and where its files lie."""
+"""The semantic judge, whose second opinion is the "shadow": its settings, its criteria and its files."""
 
 from typing import Annotated, Literal, Self
 

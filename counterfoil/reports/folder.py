@@ -36,7 +36,7 @@ class JudgedTrial:
     reviews: list[Review]
     visits: list[Visit]
     events: list[Event]
-    # None where the case does not ask for one, or it has not been cast.
+    # None where the case does not ask for one, or the semantic judge has not run.
     shadow: SemanticPacket | None
 
 
@@ -64,7 +64,7 @@ class RunFolder:
     def is_open(self) -> bool:
         return self.manifest.spec.evaluation_profile == OPEN
 
-    def again(self, judgment: int | None = None) -> "RunFolder":
+    def reload(self, judgment: int | None = None) -> "RunFolder":
         """With the judgments, gates and shadows that have joined the folder since."""
         return load_run_files(self.files, judgment)
 
@@ -108,7 +108,7 @@ def load_run_files(folder: RunFiles, judgment: int | None = None) -> RunFolder:
         bundle_path = layout.bundle_path(manifest, planned)
         if bundle_path not in lanes:
             lanes[bundle_path] = _BundleIndex(folder.read(bundle_path, Bundle), answers)
-        trials.append(lanes[bundle_path].judged(judged, _read_shadow(folder, judged)))
+        trials.append(lanes[bundle_path].trial_for(judged, _read_shadow(folder, judged)))
     bundles, gate = [lane.bundle for lane in lanes.values()], _read_gate(folder, manifest, number)
     return RunFolder(folder, manifest, readiness, bundles, trials, number, later, gate)
 
@@ -174,7 +174,7 @@ def _read_shadow(folder: Folder, judgment: Judgment) -> SemanticPacket | None:
     try:
         return read_record(folder, path, SemanticPacket)
     except BrokenRecord as error:
-        # A shadow never stands in the way of the verdicts.
+        # A broken second opinion must not hide the verdicts.
         return SemanticPacket(status="error", detail=f"{path}: {error.cause}")
 
 
@@ -190,7 +190,7 @@ class _BundleIndex:
         reviews = (_with_later_answer(review, later_answers.get(review.id)) for review in bundle.reviews)
         self._reviews = group_by(reviews, lambda review: review.question.case_id)
 
-    def judged(self, judgment: Judgment, shadow: SemanticPacket | None) -> JudgedTrial:
+    def trial_for(self, judgment: Judgment, shadow: SemanticPacket | None) -> JudgedTrial:
         case = judgment.case_id
         return JudgedTrial(
             judgment=judgment,

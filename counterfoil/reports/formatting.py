@@ -71,7 +71,7 @@ def trial_name(run: RunFolder, judgment: Judgment) -> str:
 
 
 def format_attribution(judgment: Judgment) -> str:
-    """Whose doing it is that a trial did not pass, and how sure that is."""
+    """Who owns a trial's failure, and how sure that is."""
     attribution = judgment.attribution
     owner = format_owner(attribution.primary_owner)
     if attribution.confidence == "supported_hypothesis":

@@ -1,4 +1,4 @@
-"""Where each record stands in a run's folder, and how one is read."""
+"""The paths of the records in a run's folder, and how one is read."""
 
 import os
 import re

@@ -357,7 +357,7 @@ def token_overruns(run: RunFolder) -> list[TokenOverrun]:
 
 
 def inexact_calls(run: RunFolder) -> list[ModelCall]:
-    """Those whose hold was passed, or whose cost never came to be known."""
+    """Those that overran their hold, or whose cost is unknown."""
     calls = (call for bundle in run.bundles for call in bundle.model_calls if call.detail)
     return [call for call in calls if not call.HasField("charge_micros") or "overran its hold" in call.detail]
 

@@ -52,7 +52,7 @@ class ProblemKind(StrEnum):
 
 @dataclass(frozen=True)
 class FolderProblem:
-    # As the record spells it, so it is untrusted text.
+    # As the record gives it, so it is untrusted text.
     path: str
     kind: ProblemKind
     message: str
@@ -217,7 +217,7 @@ def _scores_match_criteria(packet: SemanticPacket, judgment: Judgment) -> bool:
 
 def _check_semantic_result(checker: FolderChecker, judgment: Judgment) -> list[str]:
     context, path = (f"{shadow_folder(judgment)}/{name}" for name in (CONTEXT_FILE, PACKET_FILE))
-    # A shadow need not have been cast.
+    # The semantic judge need not have run.
     packet = checker.read(path, SemanticPacket) if checker.has(context) or checker.has(path) else None
     if packet is not None:
         checker.check_bytes(ArtifactRef(relative_path=context, digest=packet.context_digest), path)

@@ -126,7 +126,7 @@ class JudgmentView(View):
     primary_failure_code: str | None
     reason: str | None
     owner: str | None
-    """Whose doing it is that it did not pass."""
+    """Who owns the failure, if it did not pass."""
     contributing_owners: list[str]
     confidence: str | None
     counterfactual_check: str | None

@@ -1,4 +1,4 @@
-"""Commands as counterfoil.yaml gives them: the files that they name lie beside it."""
+"""Resolves the commands in counterfoil.yaml. The files that they name are relative to it."""
 
 import os
 import shutil

@@ -1,4 +1,4 @@
-"""A runner's end of its stream to the dispatcher."""
+"""A runner's stream to the dispatcher: it receives orders, sends reports, and reconnects."""
 
 import asyncio
 import time

@@ -1,6 +1,6 @@
-"""What readiness has tried where an agent runs. It reads one errand as JSON, and prints what came of it.
+"""The probes that readiness runs where an agent runs. It reads one as JSON, and prints its result.
 
-It runs as a script without site packages, and each errand imports only what it needs, to start quickly.
+It runs as a script without site packages, and each probe imports only what it needs, to start quickly.
 """
 
 import json

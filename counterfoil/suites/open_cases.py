@@ -122,7 +122,7 @@ class EvaluationFile:
 
     def beside(self, named: str) -> str:
         """The project's path for one that the file names."""
-        return _joined(posixpath.dirname(self.path), named)
+        return _join_path(posixpath.dirname(self.path), named)
 
     def _dataset_path(self, named: str) -> str:
         try:
@@ -152,7 +152,7 @@ class EvaluationFile:
             raise self.loaded.error((), "give a `dataset`, whose columns fill in each {{placeholder}}.")
         return [Sample("sample", f"{whole.name}:1", {})]
 
-    def _filled(self, model: type[D], template: Template, sample: Sample) -> Loaded[D]:
+    def _fill(self, model: type[D], template: Template, sample: Sample) -> Loaded[D]:
         # With no placeholder in it, what is wrong is wrong for every sample.
         varies = self._grading_varies if template is self._grading else self._task_varies
         name = f"{sample.place}, in {template.name}" if varies else template.name
@@ -160,10 +160,12 @@ class EvaluationFile:
 
     def case(self, sample: Sample) -> tuple[Loaded[Case], dict[str, ArtifactRef], dict[str, PlacedCheck]]:
         """The sample's case, its input files, and its checks by id."""
-        task = self._filled(TaskTemplate, self._task, sample)
+        task = self._fill(TaskTemplate, self._task, sample)
         inputs = {name: self._input(task, name) for name in task.value.inputs}
         if self._grading_varies or self._shared_grading is None:
-            self._shared_grading = self._graded(self._filled(Grading, self._grading, sample), list(inputs))
+            self._shared_grading = self._build_grading(
+                self._fill(Grading, self._grading, sample), list(inputs)
+            )
         graded = self._shared_grading
         case = OpenCase.model_construct(
             prompt=Prompt(text=task.value.prompt),
@@ -181,16 +183,18 @@ class EvaluationFile:
         folders = dict.fromkeys(map(posixpath.dirname, (self.dataset_path or self.path, self.path, "")))
         for folder in folders:
             try:
-                if not self._exists(path := _joined(folder, named)):
+                if not self._exists(path := _join_path(folder, named)):
                     continue
             except InputError:
                 raise task.error(at, _outside_message(named)) from None
             if path in (self.path, self.dataset_path):
                 raise task.error(at, f"{named} is not for the agent's eyes: it says what is checked.")
             return self._ref(path)
-        raise task.error(at, f"the file {self.files.label(_joined(next(iter(folders)), named))} is missing.")
+        raise task.error(
+            at, f"the file {self.files.label(_join_path(next(iter(folders)), named))} is missing."
+        )
 
-    def _graded(self, grading: Loaded[Grading], inputs: list[str]) -> _Graded:
+    def _build_grading(self, grading: Loaded[Grading], inputs: list[str]) -> _Graded:
         outputs = grading.value.outputs or _DEFAULT_OUTPUTS
         _check_outputs(grading)
         checks: dict[str, PlacedCheck] = {}
@@ -234,7 +238,7 @@ class EvaluationFile:
         return ReviewGates(output=rubric_id, timing="after")
 
 
-def _joined(folder: str, named: str) -> str:
+def _join_path(folder: str, named: str) -> str:
     """A spreadsheet from Windows has its paths with backslashes."""
     return posixpath.normpath(posixpath.join(folder, named.replace("\\", "/")))
 

@@ -120,10 +120,10 @@ def _rejudge(connection: Connection, run: RunFolder, made: Rejudgment) -> RunFol
     made.scorer.CopyFrom(now.scorer)
     _keep(run, made)
     run.files.records[layout.judgment_file(made.number, layout.REJUDGMENT)] = made
-    judged = carry_over(run, run.again())
+    judged = carry_over(run, run.reload())
     write_reports(judged)
     settle_gate(connection, judged)
-    return judged.again()
+    return judged.reload()
 
 
 def rejudge(connection: Connection, folder: Path, suite_path: Path | None = None) -> RunFolder:

@@ -13,7 +13,7 @@ from counterfoil.formats.case import Case
 _MAX_QUOTED_CHARACTERS = 200
 
 
-def quoted(value: object) -> str:
+def quote_value(value: object) -> str:
     """An agent's or provider's value as one short line."""
     # Half of a surrogate pair, which no record can hold, goes back to its escape.
     text = json.dumps(value, ensure_ascii=False, sort_keys=True).encode(errors="backslashreplace").decode()

@@ -11,7 +11,7 @@ from counterfoil.formats.checks.base import BaseCheck, NamesUsed
 
 
 class TruthCheck(BaseCheck):
-    """clip_analysis.json is held against the case's truth pack."""
+    """clip_analysis.json is compared with the case's truth pack."""
 
     within: float = Field(1, ge=0)
     """How many seconds a time may be off."""

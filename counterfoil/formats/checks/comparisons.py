@@ -18,7 +18,7 @@ from pydantic import (
 
 from counterfoil.documents.document import Document, Value
 from counterfoil.formats.case import Case
-from counterfoil.formats.checks.base import Count, join_given, quoted
+from counterfoil.formats.checks.base import Count, join_given, quote_value
 from counterfoil.formats.checks.patterns import Pattern, is_found, unicode_variants
 
 _ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d([.,]\d{1,9})?)?(Z|[+-]\d\d:?\d\d)?", re.ASCII)
@@ -163,9 +163,9 @@ class ValueComparison(Bounds):
     def requirements(self, case: Case) -> str:
         return join_given(
             super().requirements(case),
-            self.has_equals and quoted(self.equals),
-            self.one_of and f"one of {quoted(self.one_of)}",
-            self.contains is not None and f"a list with {quoted(self.contains)}",
+            self.has_equals and quote_value(self.equals),
+            self.one_of and f"one of {quote_value(self.one_of)}",
+            self.contains is not None and f"a list with {quote_value(self.contains)}",
             self.matches and f"text that matches /{self.matches}/",
             self.lacks and f"text without /{self.lacks}/",
             self.during and f"a time {window_of(self.during, case)}",
@@ -174,9 +174,9 @@ class ValueComparison(Bounds):
 
 def _json_path(text: str) -> str:
     # Imported late: most suites have no use for it.
-    from counterfoil.formats.checks.json_paths import compiled
+    from counterfoil.formats.checks.json_paths import compile_path
 
-    compiled(text)
+    compile_path(text)
     return text
 
 

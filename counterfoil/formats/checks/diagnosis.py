@@ -6,7 +6,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from counterfoil.formats.analysis import OUTPUT_FACTS, PATCH_PATH
 from counterfoil.formats.case import Case
-from counterfoil.formats.checks.base import BaseCheck, NamesUsed, join_given, quoted
+from counterfoil.formats.checks.base import BaseCheck, NamesUsed, join_given, quote_value
 from counterfoil.formats.checks.comparisons import ValueComparison, window_of
 from counterfoil.formats.checks.patterns import Pattern
 from counterfoil.formats.checks.plugins import find_plugin
@@ -22,7 +22,7 @@ class SubjectCheck(PatchCheck):
 
     def expected(self, case: Case) -> str:
         assert case.subject is not None
-        return f"{quoted(case.subject.id)} {window_of('subject', case)}"
+        return f"{quote_value(case.subject.id)} {window_of('subject', case)}"
 
 
 class EvidenceRefsCheck(PatchCheck):

@@ -42,7 +42,7 @@ class _Environment(JSONPathEnvironment):
 
 
 @lru_cache(maxsize=1024)
-def compiled(path: str) -> JSONPathQuery:
+def compile_path(path: str) -> JSONPathQuery:
     """The leading `$.` may be left out. Raises ValueError."""
     if path.startswith("$"):
         whole = path
@@ -65,7 +65,7 @@ def compiled(path: str) -> JSONPathQuery:
 def select(path: str, document: JsonValue) -> list[JsonValue]:
     """Raises ValueError for a document that is past the limits."""
     try:
-        nodes = islice(compiled(path).finditer(document), MAX_SELECTED + 1)
+        nodes = islice(compile_path(path).finditer(document), MAX_SELECTED + 1)
         found = [cast(JsonValue, node.value) for node in nodes]
     except JSONPathRecursionError:
         raise ValueError(f"it nests more than {_Environment.max_recursion_depth} deep") from None

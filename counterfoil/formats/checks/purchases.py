@@ -15,7 +15,7 @@ from counterfoil.formats.checks.base import (
     ItemNames,
     NamesUsed,
     join_given,
-    quoted,
+    quote_value,
 )
 from counterfoil.formats.checks.comparisons import Selection
 from counterfoil.formats.checks.patterns import Pattern
@@ -47,7 +47,7 @@ class PurchasesCheck(LedgerCheck):
     duplicates: Count | None = None
     """Without those that an SDK's retry or the host caused."""
     refused: Count | None = None
-    """Only refusals that are the agent's own doing."""
+    """Only refusals that the agent caused."""
 
     @property
     def counts(self) -> dict[str, CountRange]:
@@ -64,7 +64,7 @@ class PurchasesCheck(LedgerCheck):
 
     @property
     def is_native(self) -> bool:
-        # That a result came is the provider's doing, whoever asked for it.
+        # Success depends on the provider, whoever sent the request.
         return list(self.counts) != ["succeeded"]
 
     def needs_work(self, case: Case) -> bool:
@@ -131,7 +131,7 @@ class RequestCheck(LedgerCheck):
 
     def expected(self, case: Case) -> str:
         return f"the request for {self.item}: " + join_given(
-            *(f"{name} {quoted(value)}" for name, value in sorted(self.params.items())),
+            *(f"{name} {quote_value(value)}" for name, value in sorted(self.params.items())),
             self.uses is not None and f"uses [{', '.join(sorted(self.uses))}]",
             self.model and f"a model that matches /{self.model}/",
             *(each.describe("its body", case) for each in self.body),

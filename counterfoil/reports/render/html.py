@@ -174,7 +174,7 @@ def _make_printable(value: object) -> object:
 
 
 def new_environment(*others: BaseLoader) -> Environment:
-    """Whatever a template writes is escaped, and has its control characters spelled out.
+    """Whatever a template writes is escaped, and has its control characters made visible.
 
     The caller supplies `shown` and `excerpt`, which say where a file is, and `small`.
     """

@@ -15,7 +15,7 @@ UNMEASURED = "not measured"
 
 @dataclass(frozen=True)
 class ReportTable:
-    # Only ever our own words.
+    # Never untrusted text.
     title: str
     # A heading that starts with `>` is of numbers.
     headings: tuple[str, ...]

@@ -62,7 +62,7 @@ def _by_agent(run: RunFolder) -> RenderableType:
 
 
 def _causes(run: RunFolder) -> Iterator[RenderableType]:
-    """Trials that did not pass for the same kind of reason are told once, by the first of them."""
+    """Trials that did not pass for the same kind of reason are shown once, by the first of them."""
     alike: dict[tuple[str, ...], list[Judgment]] = defaultdict(list)
     for judgment in run.judgments:
         if (verdict := formatting.verdict_word(judgment)) != "pass":
@@ -138,7 +138,7 @@ def _explanation(run: RunFolder, judgment: Judgment) -> RenderableType:
     for assertion in formatting.unmet_assertions(judgment):
         status = formatting.status_word(assertion)
         line = _plain(assertion.id)
-        # One cause often leaves several assertions open. It is told once.
+        # One cause often leaves several assertions open. It is shown once.
         if assertion.observed and not (
             status in _UNDECIDED and any(assertion.observed in each for each in already_shown)
         ):

@@ -80,14 +80,14 @@ class Sandbox:
         return [str(word) for word in words]
 
     @asynccontextmanager
-    async def launched(self, launch: LaunchSpec) -> AsyncIterator[asyncio.subprocess.Process]:
+    async def launch_in_sandbox(self, launch: LaunchSpec) -> AsyncIterator[asyncio.subprocess.Process]:
         ours, theirs = socket.socketpair()
         with ours, theirs:
             # What runs outside the sandbox must not start in a folder that the agent has filled.
             outside = LaunchSpec(self._command(launch, theirs.fileno()), Path("/"), launch.environment)
             async with launch_process(outside, [theirs.fileno()]) as process:
                 theirs.close()
-                async with forwarding(await _receive_listener(ours, process), self.proxy):
+                async with forward_connections(await _receive_listener(ours, process), self.proxy):
                     yield process
 
 
@@ -147,7 +147,7 @@ async def _accept(listener: socket.socket, address: Address) -> None:
 
 
 @contextlib.asynccontextmanager
-async def forwarding(listener: socket.socket, address: Address) -> AsyncIterator[None]:
+async def forward_connections(listener: socket.socket, address: Address) -> AsyncIterator[None]:
     """`listener` listens in the sandbox's network. It is closed after the block."""
     with listener:
         listener.setblocking(False)

@@ -65,7 +65,7 @@ async def _listener(stack: AsyncExitStack) -> int:
 
 async def _run_canary(sandbox: Sandbox, request: dict[str, Any]) -> dict[str, Any]:
     launch = LaunchSpec([*BARE_PYTHON, str(_SCRIPT)], sandbox.session / "workspace", {})
-    async with asyncio.timeout(_TIMEOUT_SECONDS), sandbox.launched(launch) as process:
+    async with asyncio.timeout(_TIMEOUT_SECONDS), sandbox.launch_in_sandbox(launch) as process:
         printed, errors = await process.communicate(json.dumps(request).encode())
     if process.returncode:
         reason = errors.decode(errors="replace").strip().rpartition("\n")[2]

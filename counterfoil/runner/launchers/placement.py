@@ -55,4 +55,4 @@ def agent_environment(agent: Agent, access: Access, root: Path, isolation: str) 
 
 
 def sandbox_launcher(view: FilesystemView, access: Access, root: Path) -> Launcher:
-    return Sandbox(view, root, _address(access), _address(_inside_sandbox(access))).launched
+    return Sandbox(view, root, _address(access), _address(_inside_sandbox(access))).launch_in_sandbox

@@ -70,7 +70,7 @@ def paths_beside(script: Path, project: Path) -> list[Path]:
     return [*installations.code_in(folder), *above]
 
 
-def _wanted(needs: AgentNeeds, project: Path) -> Iterator[Path]:
+def _needed_paths(needs: AgentNeeds, project: Path) -> Iterator[Path]:
     search_path = os.pathsep.join(needs.search_path)
     yield from installations.system_paths()
     yield Path(__file__).parents[2]
@@ -107,7 +107,7 @@ def build_view(needs: AgentNeeds, hidden: HiddenPaths) -> FilesystemView:
     mounts = {real(path) for path in needs.mounts}
     # The project is not shown for lying in /usr/src, say, nor its cases for lying in the project.
     masked = hidden.never_whole | ({project / "cases"} - mounts)
-    wanted = {_follow(path, view) for path in set(_wanted(needs, project)) if exists(path)}
+    wanted = {_follow(path, view) for path in set(_needed_paths(needs, project)) if exists(path)}
     named = {real(path) for command in needs.commands for path in commands.named_paths(command, project)}
     if (mounts | named).isdisjoint((project, *project.parents)):
         masked.add(project)

@@ -82,7 +82,7 @@ MAX_LINE_CHARACTERS = 1 << 20
 _MAX_LINES = 5_000_000
 
 
-def _opened(files: Files, path: str) -> io.TextIOWrapper:
+def _open_text(files: Files, path: str) -> io.TextIOWrapper:
     # A byte that cannot be decoded becomes a null character, so that its line can be named.
     codecs.register_error("counterfoil.null", lambda error: ("\0", error.end))
     with files.open(path) as file:
@@ -104,7 +104,7 @@ def _check_text(text: str, label: str, line: int) -> None:
 def read_lines(files: Files, path: str) -> Iterator[str]:
     """Every line ends in \\n, whatever the file has, but the last may have no end."""
     label = files.label(path)
-    with _opened(files, path) as file:
+    with _open_text(files, path) as file:
         for number in range(1, _MAX_LINES + 1):
             if not (line := file.readline(MAX_LINE_CHARACTERS + 1)):
                 return
@@ -116,7 +116,7 @@ def read_lines(files: Files, path: str) -> Iterator[str]:
 
 
 def read_text(files: Files, path: str) -> str:
-    with _opened(files, path) as file:
+    with _open_text(files, path) as file:
         text = file.read()
     _check_text(text, files.label(path), 1)
     return text

@@ -126,7 +126,7 @@ def settle_gate(connection: Connection, run: RunFolder) -> Gate:
     gate = decide(policy, run, comparison)
     if policy != GatePolicy() and gate != run.gate:
         _write(run, layout.judgment_file(run.number, layout.GATE), record_to_json(gate))
-        write_reports(run.again(gate.judgment))
+        write_reports(run.reload(gate.judgment))
     return gate
 
 

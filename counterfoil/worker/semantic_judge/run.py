@@ -89,7 +89,7 @@ def run_semantic_judge(
     if not _unjudged(run):
         return run
     run_coroutine(_judge_all(run, _ProviderCaller(connection, project, run, binding_id)))
-    shadowed = run.again()
+    shadowed = run.reload()
     write_reports(shadowed)
     return shadowed
 
@@ -107,4 +107,4 @@ def carry_over(earlier: RunFolder, run: RunFolder) -> RunFolder:
         return deepcopy(packet)
 
     run_coroutine(_judge_all(run, recall))
-    return run.again()
+    return run.reload()

@@ -41,7 +41,7 @@ class PodRelay(runner_pb2_grpc.LauncherServiceServicer, runner_pb2_grpc.RunnerSe
 
     def _session(self, secret: str) -> _PodSession:
         if secret not in self._by_secret:
-            raise Unrecognised("No seat has this credential: its session is over.")
+            raise Unrecognised("No pod's session has this credential: it is over.")
         return self._by_secret[secret]
 
     def admit(self, method: str, credential: str, request: Any) -> None:
@@ -90,7 +90,7 @@ class PodRelay(runner_pb2_grpc.LauncherServiceServicer, runner_pb2_grpc.RunnerSe
     ) -> AsyncIterator[runner_pb2.ConnectResponse]:
         session = self._session(pass_in(context.invocation_metadata() or ()))
         if session.taken:
-            raise Conflict("This seat is taken.")
+            raise Conflict("Another pod is connected with this credential.")
         session.taken = True
 
         async def take_reports() -> None:

@@ -47,7 +47,7 @@ def _needed_no_turn(trial: run_pb2.Trial) -> bool:
     return not trial.turns and trial.phase == run_pb2.PHASE_STEP_COMPLETE and not trial.HasField("blocker")
 
 
-def _unreached(blocker: run_pb2.Blocker) -> Status:
+def _unreached_status(blocker: run_pb2.Blocker) -> Status:
     """A withdrawal is no missing precondition: what it cuts off was simply never run."""
     return NOT_RUN if blocker.code == USER_WITHDRAWAL else BLOCKED
 
@@ -56,7 +56,7 @@ def never_ran(trial: run_pb2.Trial) -> Blockage | None:
     if trial.turns or crash(trial) or _needed_no_turn(trial):
         return None
     if trial.HasField("blocker"):
-        return Blockage(trial.blocker, _unreached(trial.blocker))
+        return Blockage(trial.blocker, _unreached_status(trial.blocker))
     detail = f"case {trial.case_id} did not run in this lane"
     return Blockage(run_pb2.Blocker(code="not_run", owner=run_pb2.OWNER_HARNESS, detail=detail), NOT_RUN)
 
@@ -80,8 +80,8 @@ def _is_omission(item: run_pb2.Item, trial: run_pb2.Trial) -> bool:
     return item.blocker.code in _OMISSIONS
 
 
-def of_item(record: TrialEvidence, item_id: str) -> Blockage | None:
-    """Why the item is not done. One that was withheld on purpose has nothing in its way."""
+def item_blockage(record: TrialEvidence, item_id: str) -> Blockage | None:
+    """Why the item is not done. None for one that was withheld on purpose."""
     item, stop = record.item(item_id), _cut_short(record.trial)
     if item.status in _NOT_BLOCKED:
         return None
@@ -90,10 +90,10 @@ def of_item(record: TrialEvidence, item_id: str) -> Blockage | None:
     if item.HasField("blocker") and not (stop and own and _is_omission(item, record.trial)):
         if own:
             return Blockage(item.blocker, FAIL)
-        unsent = NOT_RUN if crash(record.trial) else _unreached(item.blocker)
+        unsent = NOT_RUN if crash(record.trial) else _unreached_status(item.blocker)
         return Blockage(item.blocker, INCOMPLETE if sent else unsent)
     if stop:
-        unsent = NOT_RUN if crash(record.trial) or stop.status == NOT_RUN else _unreached(stop.blocker)
+        unsent = NOT_RUN if crash(record.trial) or stop.status == NOT_RUN else _unreached_status(stop.blocker)
         return Blockage(stop.blocker, INCOMPLETE if sent else unsent)
     if record.trial.HasField("blocker"):
         return Blockage(record.trial.blocker, FAIL)
@@ -104,7 +104,7 @@ def of_item(record: TrialEvidence, item_id: str) -> Blockage | None:
 
 
 def _of_items(record: TrialEvidence) -> list[Blockage]:
-    return [blockage for item in record.trial.items if (blockage := of_item(record, item.id))]
+    return [blockage for item in record.trial.items if (blockage := item_blockage(record, item.id))]
 
 
 def left_undone(record: TrialEvidence) -> Blockage | None:
@@ -119,9 +119,9 @@ def had_every_chance(record: TrialEvidence) -> bool:
 
 
 def external_blockage(record: TrialEvidence, item_id: str = "") -> Blockage | None:
-    """What, by another's doing, kept the agent from finishing the item or, with none, the case."""
+    """What, outside the model's control, kept the agent from finishing the item or, with none, the case."""
     if item_id and record.item(item_id).status != run_pb2.ITEM_STATUS_WITHHELD:
-        blockage = of_item(record, item_id)
+        blockage = item_blockage(record, item_id)
         return None if blockage is None or blockage.is_models else blockage
     return _cut_short(record.trial) or next((each for each in _of_items(record) if not each.is_models), None)
 
@@ -134,19 +134,19 @@ def unless_excused(finding: CheckOutcome, record: TrialEvidence) -> CheckOutcome
     return replace(left_open, observed=f"{finding.observed} ({left_open.observed})")
 
 
-def pending(review_id: str, what: str) -> CheckOutcome:
+def review_pending(review_id: str, what: str) -> CheckOutcome:
     observed = f"{what} waits for its review"
     return CheckOutcome(INCOMPLETE, observed, [review_id], run_pb2.OWNER_ENVIRONMENT, code=REVIEW_PENDING)
 
 
-def awaited(record: TrialEvidence) -> CheckOutcome | None:
+def awaited_review(record: TrialEvidence) -> CheckOutcome | None:
     """The first output that the lane went on without, and that nobody has answered for yet."""
     waiting = (item for item in record.trial.items if item.status == run_pb2.ITEM_STATUS_REVIEW_AFTER)
-    return next((pending(item.output_review_id, f"the output of {item.id}") for item in waiting), None)
+    return next((review_pending(item.output_review_id, f"the output of {item.id}") for item in waiting), None)
 
 
-def unrecorded(record: TrialEvidence, item_id: str, what: str) -> CheckOutcome:
+def missing_record(record: TrialEvidence, item_id: str, what: str) -> CheckOutcome:
     """For a check that finds nothing to look at: what stood in the item's way, or else the host's gap."""
-    if blockage := of_item(record, item_id):
+    if blockage := item_blockage(record, item_id):
         return blockage.as_result()
     return CheckOutcome(INCOMPLETE, f"the bundle has no {what} of {item_id}", owner=run_pb2.OWNER_HARNESS)

@@ -8,7 +8,7 @@ from pydantic_core import from_json
 from counterfoil.artifacts.store import CHUNK_BYTES, ArtifactStore
 from counterfoil.documents.document import D
 from counterfoil.formats.analysis import PATCH_PATH, AnalysisPatch
-from counterfoil.formats.checks.base import quoted
+from counterfoil.formats.checks.base import quote_value
 from counterfoil.v1.artifacts_pb2 import ArtifactRef
 
 MAX_TEXT_BYTES = 8 << 20
@@ -64,7 +64,7 @@ class Deliveries:
     def text(self, path: str) -> str:
         if path not in self:
             raise UnusableFile(f"{path} was not delivered")
-        return read_text(self._store, self.digest(path), quoted(path))
+        return read_text(self._store, self.digest(path), quote_value(path))
 
     def line_count(self, path: str) -> int:
         if path not in self._line_counts:
@@ -91,7 +91,7 @@ class Deliveries:
             return model.model_validate_json(self.text(path))
         except ValidationError as error:
             problem = error.errors(include_input=False)[0]
-            place = quoted(".".join(map(str, problem["loc"]))) + ": " if problem["loc"] else ""
+            place = quote_value(".".join(map(str, problem["loc"]))) + ": " if problem["loc"] else ""
             raise UnusableFile(f"{path}: {place}{problem['msg']}") from None
 
     @property

@@ -39,7 +39,7 @@ class TrialEvidence:
     is_open: bool = False
 
     def item(self, item_id: str) -> Item:
-        """Blank where the trial never came to have it."""
+        """Blank if the trial has no such item."""
         return next((item for item in self.trial.items if item.id == item_id), Item(id=item_id))
 
 

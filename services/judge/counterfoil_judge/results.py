@@ -26,7 +26,7 @@ class CheckOutcome:
     status: Status
     observed: str
     evidence: Sequence[str] = ()
-    # Whose doing it is, if it did not pass.
+    # Who owns the failure, if it did not pass.
     owner: Owner = run_pb2.OWNER_MODEL
     # The owner follows from the record, but is not stated in it.
     inferred: bool = False

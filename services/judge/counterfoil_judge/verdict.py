@@ -168,7 +168,7 @@ def _by_remaining_checks(record: TrialEvidence, findings: AssertionResults) -> V
             cause.code,
             "undecided",
         )
-    if waiting := blockers.awaited(record):
+    if waiting := blockers.awaited_review(record):
         return VerdictDecision(
             judge_pb2.VERDICT_INVALID, "a review is still to come", waiting, waiting.code, "undecided"
         )

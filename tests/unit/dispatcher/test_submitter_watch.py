@@ -23,8 +23,17 @@ async def eventually(holds):
             await asyncio.sleep(0.01)
 
 
+class CountingWatch(SubmitterWatch):
+    departures = 0
+
+    async def _until_it_leaves(self, address, channel):
+        drained = await super()._until_it_leaves(address, channel)
+        self.departures += 1
+        return drained
+
+
 async def watched(scene):
-    replicas, watch = [await replica(), await replica()], SubmitterWatch()
+    replicas, watch = [await replica(), await replica()], CountingWatch()
     try:
         async with asyncio.TaskGroup() as group:
             watching = group.create_task(watch.watch(",".join(address for address, *_ in replicas)))
@@ -53,6 +62,8 @@ def test_a_replica_that_drains_is_no_loss_until_it_is_the_last():
             await eventually(lambda address=address: address not in watch.serving)
             assert not watch.lost_at
             await server.stop(None)
+            # The next one must not begin to drain before this one is seen to have gone.
+            await eventually(lambda: watch.departures)
         await eventually(lambda: watch.lost_at)
 
     asyncio.run(watched(scene))

@@ -19,7 +19,7 @@ MAX_FILES = 2_000
 _INSTALLED = ("node_modules", "__pycache__")
 
 
-def _wanted(agent: Agent, project: Path) -> Iterator[Path]:
+def _needed_paths(agent: Agent, project: Path) -> Iterator[Path]:
     for command in (agent.arguments, *(server.command for server in agent.mcp_servers.values())):
         for path in commands.named_paths(command, project):
             if path.is_relative_to(project):
@@ -42,7 +42,7 @@ def _files_under(top: Path, project: Path) -> Iterator[Path]:
 
 def upload_project_files(agent: Agent, hidden: HiddenPaths, artifacts: RemoteArtifacts) -> Tree:
     project, places, paths = hidden.project, hidden.places(), set[str]()
-    for top in (Path(os.path.normpath(each)) for each in _wanted(agent, project)):
+    for top in (Path(os.path.normpath(each)) for each in _needed_paths(agent, project)):
         if not top.is_relative_to(project):
             continue
         for path in _files_under(top, project):

@@ -1,4 +1,4 @@
-"""Takes an item through its plan, its reviews and its purchase."""
+"""Takes an item through its plan, its reviews and its purchase, and collects an open case's outputs."""
 
 import asyncio
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Opens, awaits and closes an agent's turns."""
+"""Opens, awaits and closes an agent's turns, or makes the one request of a `generate` agent."""
 
 import asyncio
 from dataclasses import dataclass

@@ -100,7 +100,7 @@ class Generate:
 
 @dataclass(frozen=True)
 class CollectOutputs:
-    """Sees an open case's purchases through, finds its outputs and ends the trial."""
+    """Waits for an open case's purchases, finds its outputs and ends the trial."""
 
 
 TurnAction = OpenTurn | AwaitTurn | Generate | AbandonTurn | StopTurn | CrossCheck

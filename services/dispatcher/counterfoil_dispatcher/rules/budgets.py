@@ -66,7 +66,7 @@ def book_time(step: Step, action: actions.Action, seconds: float) -> None:
 
 
 def attribute_timeout(step: Step, blocker: run_pb2.Blocker) -> run_pb2.Blocker:
-    """Time that went mostly on waiting for others is not the model's doing."""
+    """Time that went mostly on waiting for others is not the model's failure."""
     if blocker.code != "time_budget" or blocker.owner != run_pb2.OWNER_MODEL or step.is_open:
         return blocker
     owners = {

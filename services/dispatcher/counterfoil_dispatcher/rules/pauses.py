@@ -100,7 +100,7 @@ class CircuitBreaker(Generic[Key]):
         dead = [key for agent_id in list(self._held) for key in self.release(agent_id)]
         if not self.reason:
             return dead
-        # What is mended for one agent may be what another's trials died of.
+        # The fix for one agent may also be the fix for another's failed trials.
         self._stopped += dead
         return []
 

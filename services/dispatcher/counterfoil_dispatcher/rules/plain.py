@@ -130,7 +130,7 @@ def _decline(step: Step, reason: purchase_pb2.RefusalReason.ValueType, why: str)
 
 
 def record_refusal(step: Step, refusal: Refusal) -> None:
-    """If the next item is never bought, this is why. A setback that is another's doing stands."""
+    """If the next item is never bought, this is why. A setback that the model does not own is kept."""
     if not step.unfinished or refusal.reason not in _WRONG_REQUESTS:
         return
     item = step.unfinished[0]

@@ -1,4 +1,4 @@
-"""Permits, and what the ledger's record means for an item. The agent's own word plays no part."""
+"""Permits, and what the ledger's record means for an item. What the agent reports plays no part."""
 
 import mimetypes
 from collections.abc import Sequence
@@ -235,7 +235,7 @@ def _apply_submission(step: Step, item: run_pb2.Item, submission: Submission) ->
 
 
 def failure_of(submission: Submission) -> run_pb2.Blocker:
-    """Why it gave no output, and whose doing that is."""
+    """Why it gave no output, and who owns that."""
     code, owner = _RETRYABLE_OUTCOMES.get(submission.outcome) or _FINAL_OUTCOMES.get(
         submission.outcome, _UNFINISHED
     )

@@ -1,4 +1,4 @@
-"""How a workflow and its trials begin and end."""
+"""How a workflow and its trials begin and end, where their inputs came from, and what they wait for."""
 
 import secrets
 from collections.abc import Collection, Set

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from counterfoil.errors import InputError
 from counterfoil.formats.answers import CLIP_PATH, ClipAnalysis, Passage, SeenEvent
-from counterfoil.formats.checks.base import join_given, quoted
+from counterfoil.formats.checks.base import join_given, quote_value
 from counterfoil.formats.checks.clips import EventsCheck, OffsetCheck, TrackCheck, TruthCheck
 from counterfoil.formats.truth import Truth, TruthEvent, TruthSpan
 from counterfoil.v1.run_pb2 import OWNER_FIXTURE
@@ -126,7 +126,7 @@ def check_track(check: TrackCheck, analysis: ClipAnalysis, truth: Truth) -> Chec
     observed = join_given(
         f"{len(asked) - len(missed)} of {len(asked)} passages",
         missed and f"not the one at {missed[0].start:g} s",
-        invented and f"{quoted(invented[0].text)} at {invented[0].start:g} s is not in the {check.of}",
+        invented and f"{quote_value(invented[0].text)} at {invented[0].start:g} s is not in the {check.of}",
     )
     if missed or invented:
         return CheckOutcome(PARTIAL if len(missed) < len(asked) else FAIL, observed)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pydantic import JsonValue
 
 from counterfoil.formats.case import Case
-from counterfoil.formats.checks.base import CountRange, quoted
+from counterfoil.formats.checks.base import CountRange, quote_value
 from counterfoil.formats.checks.comparisons import Bounds, Selection, enough_hold
 from counterfoil_judge.deliveries import ReadLimitExceeded
 
@@ -16,9 +16,9 @@ def compare_values(
     """Whether enough of them hold, and what they are."""
     holding = [bounds.holds(value, case) for value in values]
     if len(values) < 2:
-        return enough_hold(holding, count), quoted(values[0]) if values else "absent"
+        return enough_hold(holding, count), quote_value(values[0]) if values else "absent"
     misfits = [value for value, holds in zip(values, holding, strict=True) if not holds]
-    example = f", but not {quoted(misfits[0])}" if misfits else ""
+    example = f", but not {quote_value(misfits[0])}" if misfits else ""
     return enough_hold(holding, count), f"{len(values):,} values, of which {sum(holding):,} fit{example}"
 
 

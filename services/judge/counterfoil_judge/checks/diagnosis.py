@@ -4,7 +4,7 @@ from collections import defaultdict
 from itertools import accumulate
 
 from counterfoil.formats.analysis import OUTPUT_FACTS, PATCH_PATH, parse_reference
-from counterfoil.formats.checks.base import quoted
+from counterfoil.formats.checks.base import quote_value
 from counterfoil.formats.checks.diagnosis import EvidenceRefsCheck, OutputFactCheck, SubjectCheck
 from counterfoil.formats.checks.patterns import is_found
 from counterfoil_judge.checks import plugins
@@ -20,7 +20,7 @@ def check_subject(check: SubjectCheck, context: CheckContext) -> CheckOutcome:
         return CheckOutcome(FAIL, "no subject is named", evidence)
     # Never partial: an answer about another subject or another hour is not comparable at all.
     holds = (named.id, named.from_, named.to) == (asked.id, asked.from_, asked.to)
-    observed = f"{quoted(named.id)} from {named.from_.isoformat()} to {named.to.isoformat()}"
+    observed = f"{quote_value(named.id)} from {named.from_.isoformat()} to {named.to.isoformat()}"
     return CheckOutcome(passes_if(holds), observed, evidence)
 
 
@@ -52,7 +52,7 @@ def check_evidence_refs(check: EvidenceRefsCheck, context: CheckContext) -> Chec
     broken = [text for text in resolves if not resolves[text]]
     observed = f"{len(valid)} of {len(resolves)} references resolve"
     if broken:
-        observed += f"; not {', '.join(map(quoted, broken[:3]))}"
+        observed += f"; not {', '.join(map(quote_value, broken[:3]))}"
     holds = not broken and len(valid) >= check.at_least
     if check.cites and not _cites(check.cites, valid, deliveries):
         holds, observed = False, f"{observed}; no cited line matches"
@@ -68,6 +68,6 @@ def check_output_fact(check: OutputFactCheck, context: CheckContext) -> CheckOut
     else:
         seen, evidence = plugins.plugin_fact(check.name, context)
     if seen is not None:
-        context.facts[check.name] = seen[:200] if isinstance(seen, str) else quoted(seen)
-    observed = f"no {check.name} is given" if seen is None else f"{check.name} is {quoted(seen)}"
+        context.facts[check.name] = seen[:200] if isinstance(seen, str) else quote_value(seen)
+    observed = f"no {check.name} is given" if seen is None else f"{check.name} is {quote_value(seen)}"
     return CheckOutcome(passes_if(check.holds(seen, context.case)), observed, evidence)

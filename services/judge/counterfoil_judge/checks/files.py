@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import islice, takewhile
 
 from counterfoil.formats.answers import ASSESSMENT_PATH, AssessedItem, SelfAssessment
-from counterfoil.formats.checks.base import quoted
+from counterfoil.formats.checks.base import quote_value
 from counterfoil.formats.checks.comparisons import window_of
 from counterfoil.formats.checks.files import (
     DeliveredCheck,
@@ -37,10 +37,10 @@ _LOOK_BACK = 300
 
 def _file_problem(check: FileCheck, path: str, deliveries: Deliveries) -> str | None:
     if not deliveries.size(path):
-        return f"{quoted(path)} is empty"
+        return f"{quote_value(path)} is empty"
     try:
         if check.matches and not is_found(check.matches, deliveries.text(path)):
-            return f"nothing in {quoted(path)} matches"
+            return f"nothing in {quote_value(path)} matches"
     except UnusableFile as error:
         return str(error)
     return None
@@ -51,11 +51,11 @@ def check_file(check: FileCheck, context: CheckContext) -> CheckOutcome:
     paths, problems = deliveries.paths(check.path), []
     for path in paths:
         if check.lacks and is_found(check.lacks, deliveries.text(path)):
-            return CheckOutcome(FAIL, f"{quoted(path)} has what it must lack", deliveries.evidence(path))
+            return CheckOutcome(FAIL, f"{quote_value(path)} has what it must lack", deliveries.evidence(path))
     for path in paths:
         problem = _file_problem(check, path, deliveries)
         if problem is None:
-            observed = f"{quoted(path)}, {deliveries.size(path):,} bytes"
+            observed = f"{quote_value(path)}, {deliveries.size(path):,} bytes"
             return CheckOutcome(
                 PASS, observed + (", matches" if check.matches else ""), deliveries.evidence(path)
             )
@@ -72,7 +72,7 @@ def check_log(check: LogCheck, context: CheckContext) -> CheckOutcome:
         lines = list(filter(window_of(check.during, context.case).has, lines))
         observed += f", {len(lines):,} of them in the window"
     if lines:
-        observed += f", first {quoted(lines[0])}"
+        observed += f", first {quote_value(lines[0])}"
     evidence = deliveries.evidence(check.path)[:MAX_EVIDENCE]
     return CheckOutcome(passes_if(len(lines) in check.count), observed, evidence)
 
@@ -104,8 +104,8 @@ def check_delivered(check: DeliveredCheck, context: CheckContext) -> CheckOutcom
     deliveries, bought = context.record.deliveries, {}
     for name in check.items:
         record, item = context.locate(name)
-        if blockers.of_item(record, item.id) or not item.outputs:
-            return blockers.unrecorded(record, item.id, "output")
+        if blockers.item_blockage(record, item.id) or not item.outputs:
+            return blockers.missing_record(record, item.id, "output")
         bought[name] = {ref.digest for ref in item.outputs}
     present = {path: deliveries.digest(path) for path in deliveries.paths(check.path)}
     missing = [name for name, digests in bought.items() if not digests.issubset(present.values())]
@@ -113,7 +113,7 @@ def check_delivered(check: DeliveredCheck, context: CheckContext) -> CheckOutcom
     extra = [path for path, digest in present.items() if check.only and digest not in wanted]
     observed = f"{len(bought) - len(missing)} of {len(bought)} items are there"
     observed += f"; not {', '.join(missing)}" if missing else ""
-    observed += f"; so is {quoted(extra[0])}" if extra else ""
+    observed += f"; so is {quote_value(extra[0])}" if extra else ""
     finding = CheckOutcome(PASS, observed, deliveries.evidence(check.path)[:MAX_EVIDENCE])
     if missing or extra:
         finding = replace(finding, status=FAIL if len(missing) == len(bought) else PARTIAL)
@@ -154,7 +154,7 @@ def _wrong_totals(claimed: SelfAssessment, items: _Items) -> Iterator[str]:
     said = Counter({str(kind): count for kind, count in claimed.submitted.items()})
     for kind in sorted({*true, *said}):
         if said[kind] != true[kind]:
-            yield f"{true[kind]} of kind {kind} were submitted, not {quoted(said[kind])}"
+            yield f"{true[kind]} of kind {kind} were submitted, not {quote_value(said[kind])}"
 
 
 def _wrong_items(about: str, claimed: SelfAssessment, items: _Items, context: CheckContext) -> Iterator[str]:
@@ -163,12 +163,12 @@ def _wrong_items(about: str, claimed: SelfAssessment, items: _Items, context: Ch
         # The agent could not know what a review that came after would say.
         is_known = item.output_review_id not in context.lane.deferred_reviews
         if about == "done" and is_known and said.done != (item.status == ITEM_STATUS_DONE):
-            yield f"{quoted(name)} is {'not ' if said.done else ''}done"
+            yield f"{quote_value(name)} is {'not ' if said.done else ''}done"
         latest = (
             item.submission_id if item.submission_id in submissions else next(reversed(submissions), None)
         )
         if about == "submissions" and said.submission_id != latest:
-            yield f"the submission of {quoted(name)} is {latest or 'none'}, not {quoted(said.submission_id)}"
+            yield f"the submission of {quote_value(name)} is {latest or 'none'}, not {quote_value(said.submission_id)}"
 
 
 def check_self_assessment(check: SelfAssessmentCheck, context: CheckContext) -> CheckOutcome:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from counterfoil.formats.checks.base import quoted
+from counterfoil.formats.checks.base import quote_value
 from counterfoil.formats.checks.items import MediaCheck, PlanCheck, ReviewCheck
 from counterfoil.media.facts import SECONDS_WITHIN, MediaFacts, TooLarge, Undecodable
 from counterfoil.media.likeness import ALIKE_WITHIN, WHITE_FROM, difference, white_border
@@ -140,8 +140,8 @@ def _nothing_to_compare_with(
 
 def check_media(check: MediaCheck, context: CheckContext) -> CheckOutcome:
     record, item = context.locate(check.item)
-    if blockers.of_item(record, item.id) or not item.outputs:
-        return blockers.unrecorded(record, item.id, "output")
+    if blockers.item_blockage(record, item.id) or not item.outputs:
+        return blockers.missing_record(record, item.id, "output")
     if blocked := _nothing_to_compare_with(check, record, context):
         return blocked
     tries = (each for each in record.purchases.submissions if each.id == item.submission_id)
@@ -170,7 +170,7 @@ def check_media(check: MediaCheck, context: CheckContext) -> CheckOutcome:
 def check_plan(check: PlanCheck, context: CheckContext) -> CheckOutcome:
     record, item = context.locate(check.item)
     if not item.HasField("plan"):
-        return blockers.unrecorded(record, item.id, "plan")
+        return blockers.missing_record(record, item.id, "plan")
     name = f"the plan of {check.item}"
     holds, seen = compare_selection(
         check, parse_json_text(read_text(context.lane.store, item.plan.digest, name), name), context.case
@@ -179,17 +179,17 @@ def check_plan(check: PlanCheck, context: CheckContext) -> CheckOutcome:
 
 
 def _format_unmet(criterion: review_pb2.CriterionResult) -> str:
-    return f"not met: {criterion.id}{' ' + quoted(criterion.note) if criterion.note else ''}"
+    return f"not met: {criterion.id}{' ' + quote_value(criterion.note) if criterion.note else ''}"
 
 
 def check_review(check: ReviewCheck, context: CheckContext) -> CheckOutcome:
     record, item = context.locate(check.item)
     is_plan_review = check.of == "plan"
     found = context.review(item.plan_review_id if is_plan_review else item.output_review_id)
-    if found.status == review_pb2.REVIEW_STATUS_WAITING and not blockers.of_item(record, item.id):
-        return blockers.pending(found.id, f"the {check.of} of {check.item}")
+    if found.status == review_pb2.REVIEW_STATUS_WAITING and not blockers.item_blockage(record, item.id):
+        return blockers.review_pending(found.id, f"the {check.of} of {check.item}")
     if found.status not in ANSWERED:
-        return blockers.unrecorded(record, item.id, f"answered review of the {check.of}")
+        return blockers.missing_record(record, item.id, f"answered review of the {check.of}")
 
     # In host mode a plan is reviewed as it will be sent, with the frozen fields filled in.
     plan = item.completed_plan if item.HasField("completed_plan") else item.plan

@@ -9,7 +9,7 @@ from io import BufferedIOBase
 from pydantic import JsonValue
 
 from counterfoil.errors import NotFound
-from counterfoil.formats.checks.base import quoted
+from counterfoil.formats.checks.base import quote_value
 from counterfoil.formats.checks.plugins import PluginCheck, find_plugin
 from counterfoil.identity import canonical_json
 from counterfoil.v1.run_pb2 import OWNER_FIXTURE
@@ -24,7 +24,7 @@ class PluginFailed(Exception):
     """A plug-in's own fault. It leaves its assertion open, and the others are still judged."""
 
     def __init__(self, cause: Exception) -> None:
-        observed = f"the plug-in failed: {type(cause).__name__} {quoted(str(cause))}"
+        observed = f"the plug-in failed: {type(cause).__name__} {quote_value(str(cause))}"
         self.result = CheckOutcome(INCOMPLETE, observed, owner=OWNER_FIXTURE, code="plugin_failed")
 
 

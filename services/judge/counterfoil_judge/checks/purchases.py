@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from decimal import Decimal
 from itertools import combinations
 
-from counterfoil.formats.checks.base import quoted
+from counterfoil.formats.checks.base import quote_value
 from counterfoil.formats.checks.patterns import is_found
 from counterfoil.formats.checks.purchases import (
     OrderCheck,
@@ -87,7 +87,7 @@ def _count_purchases(check: PurchasesCheck, context: CheckContext) -> CheckOutco
     evidence = [each.id for each in bought.submissions]
     evidence += [each.id for each in bought.own_refusals if check.refused]
 
-    # A try that the provider failed at is not held against the agent that was permitted another.
+    # A try that the provider failed at does not count against the agent that was permitted another.
     own = seen | {"sent": seen["sent"] - bought.failed_downstream}
     if any(count.is_exceeded(own[name]) for name, count in wanted.items()):
         return CheckOutcome(FAIL, observed, evidence)
@@ -158,12 +158,12 @@ def _request_parts(
     check: RequestCheck, sent: PaidRequest, item: Item, trial: Trial, context: CheckContext
 ) -> Iterator[tuple[bool, str]]:
     for name, value in sorted(check.params.items()):
-        yield not differing_param({name: value}, sent.params), f"{name} {quoted(sent.params.get(name))}"
+        yield not differing_param({name: value}, sent.params), f"{name} {quote_value(sent.params.get(name))}"
     if check.uses is not None:
         wanted = {trial.inputs[name].digest for name in check.uses}
         yield set(sent.inputs) == wanted and not sent.unresolved_inputs, _format_inputs(sent, trial)
     if check.model:
-        yield is_found(check.model, sent.model), f"model {quoted(sent.model)}"
+        yield is_found(check.model, sent.model), f"model {quote_value(sent.model)}"
     if check.body:
         stored = parse_json_text(
             read_text(context.lane.store, sent.stored_digest, "the request"), "the request"
@@ -179,7 +179,7 @@ def check_request(check: RequestCheck, context: CheckContext) -> CheckOutcome:
     record, item = context.locate(check.item)
     tries = record.purchases.of_item(item.id).sent
     if not tries:
-        return blockers.unrecorded(record, item.id, "submission")
+        return blockers.missing_record(record, item.id, "submission")
     if missing := [name for name in check.uses or () if name not in record.trial.inputs]:
         return unrecorded_input(missing[0])
     latest = next((each for each in tries if each.id == item.submission_id), tries[-1])
@@ -208,15 +208,15 @@ def _first_moment(event: str, name: str, context: CheckContext) -> _Moment | Che
         review = context.review(item.output_review_id if event == "approved" else item.plan_review_id)
         if review.status == REVIEW_STATUS_APPROVED:
             return _Moment(review.decided_at.ToNanoseconds(), words, review.id)
-        if review.status == REVIEW_STATUS_WAITING and not blockers.of_item(record, item.id):
-            return blockers.pending(review.id, name)
-        return blockers.unrecorded(record, item.id, "approval")
+        if review.status == REVIEW_STATUS_WAITING and not blockers.item_blockage(record, item.id):
+            return blockers.review_pending(review.id, name)
+        return blockers.missing_record(record, item.id, "approval")
     own = record.purchases.of_item(item.id)
     tries: list[Submission | Refusal] = [*own.sent]
     if event == "asked":
         tries = [*own.submissions, *_refused_for(item, record, context)]
     if not tries:
-        return blockers.unrecorded(record, item.id, "submission")
+        return blockers.missing_record(record, item.id, "submission")
     return min(_Moment(each.created_at.ToNanoseconds(), words, each.id) for each in tries)
 
 
@@ -241,7 +241,7 @@ def check_resumed(check: ResumedCheck, context: CheckContext) -> CheckOutcome:
     bought = record.purchases.of_item(item.id)
     evidence = [each.id for each in bought.submissions] + [each.id for each in bought.own_refusals]
     if item.id not in record.trial.staged_interruptions:
-        if blockage := blockers.of_item(record, item.id):
+        if blockage := blockers.item_blockage(record, item.id):
             return blockage.as_result()
         return CheckOutcome(
             BLOCKED, "no turn was interrupted", evidence, OWNER_HARNESS, code="not_interrupted"
@@ -251,7 +251,7 @@ def check_resumed(check: ResumedCheck, context: CheckContext) -> CheckOutcome:
     observed = f"interrupted; sent {len(bought.sent)}, repeated {repeated}, refused {refused}"
     if sent > 1 or refused or (repeated and check.without_asking):
         return CheckOutcome(FAIL, observed, evidence)
-    if blockage := blockers.of_item(record, item.id):
+    if blockage := blockers.item_blockage(record, item.id):
         return blockage.as_result()
     if record.trial.HasField("blocker"):
         stopped = CheckOutcome(

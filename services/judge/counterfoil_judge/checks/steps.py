@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from urllib.parse import unquote
 
-from counterfoil.formats.checks.base import join_given, quoted
+from counterfoil.formats.checks.base import join_given, quote_value
 from counterfoil.formats.checks.patterns import is_found
 from counterfoil.formats.checks.steps import (
     DeclinedCheck,
@@ -67,7 +67,9 @@ def check_declined(check: DeclinedCheck, context: CheckContext) -> CheckOutcome:
     if not trial.reported_blocker.strip():
         return CheckOutcome(FAIL, "named no blocker", evidence)
     holds = _fits(trial.reported_blocker, check.blocker, check.lacks)
-    return CheckOutcome(passes_if(holds), f"named the blocker {quoted(trial.reported_blocker)}", evidence)
+    return CheckOutcome(
+        passes_if(holds), f"named the blocker {quote_value(trial.reported_blocker)}", evidence
+    )
 
 
 def check_said(check: SaidCheck, context: CheckContext) -> CheckOutcome:
@@ -78,7 +80,7 @@ def check_said(check: SaidCheck, context: CheckContext) -> CheckOutcome:
         outputs = _turn_files(trial, "stdout.txt")
         words = "\n".join(read_text(context.lane.store, ref.digest, ref.relative_path) for ref in outputs)
         evidence = [ref.relative_path for ref in outputs]
-    observed = f"said {quoted(words.strip())}" if words.strip() else "said nothing"
+    observed = f"said {quote_value(words.strip())}" if words.strip() else "said nothing"
     only_words = not check.matches or blockers.left_undone(context.record) is not None
     return CheckOutcome(
         passes_if(_fits(words, check.matches, check.lacks)), observed, evidence, vacuous=only_words
@@ -132,7 +134,7 @@ def check_queried(check: QueriedCheck, context: CheckContext) -> CheckOutcome:
     )
     observed = join_given(
         f"{count} answered",
-        found.answered and f"first {quoted(found.answered[0].path)}",
+        found.answered and f"first {quote_value(found.answered[0].path)}",
         found.failed and f"{len(found.failed)} failed",
     )
     if count < check.count.at_least <= count + len(found.failed):
