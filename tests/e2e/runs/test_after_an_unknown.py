@@ -25,9 +25,9 @@ def test_an_unknown_outlives_a_repair_more_budget_and_a_new_cohort(lone_project)
     unknown = first.item("mine", "product-clip")["submission_id"]
 
     # More budget and a slot from the reserve lift no freeze.
-    repair = project.reload("repair", first, "--allot", "video=1", expect=3)
+    repair = project.again("repair", first, "--allot", "video=1", expect=3)
     project.authorize(total=500)
-    richer = project.reload("repair", repair, "--allot", "video=1", expect=3)
+    richer = project.again("repair", repair, "--allot", "video=1", expect=3)
     for each in (repair, richer):
         assert each.outcome("mine", "product-clip") == ("invalid", "channel_frozen", "downstream_service")
         assert each.summary["change_manifest"]["inherited_unknowns"] == [unknown]

@@ -29,14 +29,14 @@ def test_a_repair_runs_what_is_left_from_allotted_slots_and_cites_the_rest(two_s
     parent = project.run(expect=3)
     sealed = (parent.path / "evidence.json").read_bytes()
 
-    unallotted = project.reload("repair", parent, expect=3)
+    unallotted = project.again("repair", parent, expect=3)
     assert unallotted.outcome("mine", "product-clip")[:2] == ("invalid", "quota_exhausted")
     assert bought(project) == ["image", "video"]
     assert unallotted.run_id in project("repair", parent.run_id, expect=2).stderr
 
     with (project.root / "brisk.py").open("a") as script:
         script.write("# mended\n")
-    repair = project.reload("repair", unallotted, "--allot", "video=5", "--reason", "the outage is over")
+    repair = project.again("repair", unallotted, "--allot", "video=5", "--reason", "the outage is over")
     assert cases(repair) == [("mine", "product-clip")]
     assert bought(project) == ["image", "video", "video"]
     assert (repair.summary["kind"], repair.summary["parent_run_id"]) == ("repair_delta", unallotted.run_id)
@@ -68,7 +68,7 @@ def test_a_golden_input_tests_the_step_and_never_passes_the_chain(two_steps):
     parent = project.run(expect=1)
     assert parent.outcome("terse", "product-clip") == ("fail", "input_missing", "model")
 
-    golden = project.reload("repair", parent, "--golden", expect=None)
+    golden = project.again("repair", parent, "--golden", expect=None)
     assert cases(golden) == [("terse", "product-clip")]
     assert set(golden.statuses("terse", "product-clip").values()) == {"PASS"}
     assert golden.trial("terse", "product-clip")["isolated_step"]
@@ -84,7 +84,7 @@ def test_rerun_failed_and_a_comparable_baseline_start_from_the_original_inputs(p
     project.use_flaws("careful", "terse")
     parent = project.run(expect=1)
 
-    rerun = project.reload("rerun-failed", parent, expect=1)
+    rerun = project.again("rerun-failed", parent, expect=1)
     assert cases(rerun) == [("terse", "studio-image")]
     assert (rerun.summary["trigger"], rerun.summary["comparison_status"]) == ("rerun_failed", "review_only")
 
@@ -93,7 +93,7 @@ def test_rerun_failed_and_a_comparable_baseline_start_from_the_original_inputs(p
         "every participant" in project("repair", parent.run_id, *afresh, "--agent", "terse", expect=2).stderr
     )
     # The rerun had only the agent that failed, and a ranking must not be of those alone.
-    baseline = project.reload("repair", rerun, *afresh, expect=1)
+    baseline = project.again("repair", rerun, *afresh, expect=1)
     assert cases(baseline) == cases(parent)
     assert "origin" not in baseline.item("careful", "studio-image")
     assert bought(project) == ["image", "image"]
@@ -115,7 +115,7 @@ def test_an_output_that_came_too_late_is_reviewed_and_not_bought_again(lone_proj
     task_id = project.practice.bill()[-1]["task_id"]
     project("ledger", "resolve", lost, "--task", task_id, "--evidence", "bill.txt")
 
-    repair = project.reload("repair", parent)
+    repair = project.again("repair", parent)
     item = repair.item("mine", "product-clip")
     assert (item["origin"]["submission_id"], item["origin"]["task_id"]) == (lost, task_id)
     (review,) = repair.bundle("mine")["reviews"]
@@ -128,7 +128,7 @@ def test_a_plain_agent_that_asks_for_a_cited_item_again_gets_the_stored_answer(p
     project.shape_suite(quota={"image": {"normal": 2}, "video": {"normal": 1, "reserve": 1}})
     project.practice.fault(provider="fal", action="fail_task", times=1)
     parent = project.run(expect=3)
-    repair = project.reload("repair", parent, "--allot", "image=1", "--allot", "video=1")
+    repair = project.again("repair", parent, "--allot", "image=1", "--allot", "video=1")
     assert bought(project) == ["image", "video", "video"]
     was, now = (each.record("tidy", CASE)["items"][0] for each in (parent, repair))
     assert (now["permit_id"], now["outputs"]) == (was["permit_id"], was["outputs"])

@@ -47,7 +47,7 @@ def config_of(api):
 def await_end(tmp_path, monkeypatch):
     async def ended():
         async with jobs.connect_jobs(Cluster(image="any")) as found:
-            await found.ended("mine")
+            await found.wait_until_ended("mine")
 
     def at(api):
         (tmp_path / "config").write_text(json.dumps(config_of(api)))

@@ -168,7 +168,8 @@ def _wrong_items(about: str, claimed: SelfAssessment, items: _Items, context: Ch
             item.submission_id if item.submission_id in submissions else next(reversed(submissions), None)
         )
         if about == "submissions" and said.submission_id != latest:
-            yield f"the submission of {quote_value(name)} is {latest or 'none'}, not {quote_value(said.submission_id)}"
+            wrong = quote_value(said.submission_id)
+            yield f"the submission of {quote_value(name)} is {latest or 'none'}, not {wrong}"
 
 
 def check_self_assessment(check: SelfAssessmentCheck, context: CheckContext) -> CheckOutcome:
