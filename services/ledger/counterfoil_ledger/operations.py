@@ -11,10 +11,7 @@ from counterfoil.v1.purchase_pb2 import Visit
 from counterfoil_ledger import claims, liveness, model_calls, receipts, refusals
 from counterfoil_ledger.rules.session_state import Hearing
 from counterfoil_ledger.rules.validation import clipped, require
-from counterfoil_ledger.store import answer_store, batch, session_store, submission_store, traffic_store
-
-# Fewer would save nothing, and more would not fit into one statement.
-_WORTH_FORESEEING = range(3, 1000)
+from counterfoil_ledger.store import session_store, traffic_store
 
 
 def _log_visit(connection: sa.Connection, reported: Visit) -> None:
@@ -71,21 +68,11 @@ def perform(connection: sa.Connection, operation: Operation, hearing: Hearing) -
     return OperationResult()
 
 
-def _foresee(connection: sa.Connection, operations: Sequence[Operation]) -> None:
-    wanted = [each.claim for each in operations if each.HasField("claim")]
-    reported = {each.receipt.submission_id or each.delivery.submission_id for each in operations} - {""}
-    answer_store.foresee(connection, {claim.nonce: refusals.id_for(claim.nonce) for claim in wanted})
-    submission_store.foresee(connection, list(reported), [claim.request.fingerprint for claim in wanted])
-
-
 def perform_all(
     connection: sa.Connection, operations: Sequence[Operation], hearing: Hearing
 ) -> list[OperationResult]:
-    """The quick way, for the usual batch: it raises if any operation is at fault."""
-    with batch.batched(connection):
-        if len(operations) in _WORTH_FORESEEING:
-            _foresee(connection, operations)
-        return [perform(connection, operation, hearing) for operation in operations]
+    """For the usual batch, which needs no savepoints: it raises if any operation is at fault."""
+    return [perform(connection, operation, hearing) for operation in operations]
 
 
 def perform_each(

@@ -6,7 +6,7 @@ from counterfoil import clock
 from counterfoil.v1 import ledger_pb2
 from counterfoil_ledger.rules.admission import Funds, agent_cap
 from counterfoil_ledger.rules.session_state import is_open_trial
-from counterfoil_ledger.store import batch, queries, tallies
+from counterfoil_ledger.store import queries, tallies
 from counterfoil_ledger.store.tables import accounts, authorizations, entries
 
 _WHOLE = ""
@@ -70,30 +70,21 @@ def save_authorization(connection: sa.Connection, authorization: ledger_pb2.Auth
     )
 
 
-def _unbooked(connection: sa.Connection, authorization_id: str, agent_id: str) -> ledger_pb2.Account:
-    """What this batch has entered so far. It reaches the account's row when the batch ends."""
-    return batch.remembered(connection, entries, (authorization_id, agent_id), ledger_pb2.Account)
-
-
-def _standing(
+def _authorization_and_accounts(
     connection: sa.Connection, authorization_id: str, agent_id: str
 ) -> tuple[ledger_pb2.Authorization | None, list[ledger_pb2.Account]]:
-    """With the whole authorization's account and then the agent's, as far as they exist."""
-    whose = {"authorization": authorization_id, "agent": agent_id}
-    rows = batch.remembered(
-        connection, accounts, (authorization_id, agent_id), lambda: connection.execute(_FUNDS, whose).all()
-    )
-    found = []
-    for owner, (_, held, charged) in zip((_WHOLE, agent_id), rows, strict=False):
-        more = _unbooked(connection, authorization_id, owner)
-        held, charged = held + more.held_micros, charged + more.charged_micros
-        found.append(ledger_pb2.Account(agent_id=owner, held_micros=held, charged_micros=charged))
+    """The whole authorization's account comes first and then the agent's, as far as they exist."""
+    rows = connection.execute(_FUNDS, {"authorization": authorization_id, "agent": agent_id}).all()
+    found = [
+        ledger_pb2.Account(agent_id=owner, held_micros=held, charged_micros=charged)
+        for owner, (_, held, charged) in zip((_WHOLE, agent_id), rows, strict=False)
+    ]
     return ledger_pb2.Authorization.FromString(rows[0].record) if rows else None, found
 
 
 def funds_of(connection: sa.Connection, session: ledger_pb2.Session) -> Funds | None:
     """None unless the session's agent is a participant of its authorization."""
-    authorization, found = _standing(connection, session.authorization_id, session.agent_id)
+    authorization, found = _authorization_and_accounts(connection, session.authorization_id, session.agent_id)
     if authorization is None or len(found) != 2:
         return None
     in_trial = tallies.trial_micros(session.id).read(connection) if is_open_trial(session) else 0
@@ -102,7 +93,7 @@ def funds_of(connection: sa.Connection, session: ledger_pb2.Session) -> Funds | 
 
 def common_funds(connection: sa.Connection, authorization_id: str) -> Funds | None:
     """For a caller that has no share."""
-    authorization, found = _standing(connection, authorization_id, _WHOLE)
+    authorization, found = _authorization_and_accounts(connection, authorization_id, _WHOLE)
     return Funds(authorization, found[0], own=None) if authorization else None
 
 
@@ -128,15 +119,11 @@ def enter(connection: sa.Connection, entry: ledger_pb2.Entry, trial_id: str = ""
     if trial_id:
         tallies.trial_micros(trial_id).add(connection, entry.held_micros + entry.charged_micros)
     entry.at.CopyFrom(clock.stamp())
-    batch.put_off(connection, _ENTER, {"subject_id": entry.subject_id, "record": entry.SerializeToString()})
+    connection.execute(_ENTER, {"subject_id": entry.subject_id, "record": entry.SerializeToString()})
     if entry.held_micros or entry.charged_micros:
         whose = {"authorization": entry.authorization_id, "agent": entry.agent_id}
         amounts = {"to_hold": entry.held_micros, "to_charge": entry.charged_micros}
-        batch.put_off_sum(connection, _BOOK, whose, amounts)
-        for owner in {_WHOLE, entry.agent_id}:
-            unbooked = _unbooked(connection, entry.authorization_id, owner)
-            unbooked.held_micros += entry.held_micros
-            unbooked.charged_micros += entry.charged_micros
+        connection.execute(_BOOK, whose | amounts)
 
 
 def _entry(sequence: int, record: bytes) -> ledger_pb2.Entry:

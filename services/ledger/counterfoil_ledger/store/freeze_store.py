@@ -4,7 +4,7 @@ import sqlalchemy as sa
 
 from counterfoil.errors import NotFound
 from counterfoil.v1 import purchase_pb2
-from counterfoil_ledger.store import batch, queries
+from counterfoil_ledger.store import queries
 from counterfoil_ledger.store.tables import freezes
 
 _ALL = sa.select(freezes.c.record).order_by(freezes.c.sequence)
@@ -18,7 +18,6 @@ _UPDATE = queries.update_by_id(freezes)
 
 def add(connection: sa.Connection, freeze: purchase_pb2.Freeze) -> bool:
     """False if this cause is on record already, open or closed."""
-    batch.forget(connection, freezes)
     row = {name: getattr(freeze, name) for name in ("id", "scope", "provider", "kind", "submission_id")}
     return bool(
         connection.execute(_ADD, row | {"is_open": True, "record": freeze.SerializeToString()}).rowcount
@@ -26,7 +25,6 @@ def add(connection: sa.Connection, freeze: purchase_pb2.Freeze) -> bool:
 
 
 def save_closed(connection: sa.Connection, freeze: purchase_pb2.Freeze) -> None:
-    batch.forget(connection, freezes)
     connection.execute(_UPDATE, {"which": freeze.id, "is_open": False, "record": freeze.SerializeToString()})
 
 
@@ -38,12 +36,9 @@ def get(connection: sa.Connection, freeze_id: str) -> purchase_pb2.Freeze:
 
 
 def open_on(connection: sa.Connection, scope: str, provider: str, kind: str) -> list[purchase_pb2.Freeze]:
-    def read() -> list[purchase_pb2.Freeze]:
-        return queries.every(
-            connection, purchase_pb2.Freeze, _ON_CHANNEL, scope=scope, provider=provider, kind=kind
-        )
-
-    return batch.remembered(connection, freezes, (scope, provider, kind), read)
+    return queries.every(
+        connection, purchase_pb2.Freeze, _ON_CHANNEL, scope=scope, provider=provider, kind=kind
+    )
 
 
 def caused_by(connection: sa.Connection, submission_id: str) -> list[purchase_pb2.Freeze]:

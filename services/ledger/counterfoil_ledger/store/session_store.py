@@ -1,7 +1,6 @@
 """Sessions with their permits and pending asks, the bindings and senders behind them, and fencing tokens."""
 
 from collections.abc import Iterable
-from typing import Any
 
 import sqlalchemy as sa
 
@@ -10,7 +9,7 @@ from counterfoil.rpc.fencing import Fence
 from counterfoil.v1 import ledger_pb2
 from counterfoil.v1.purchase_pb2 import Ask
 from counterfoil_ledger.rules.session_state import Standing
-from counterfoil_ledger.store import batch, queries
+from counterfoil_ledger.store import queries
 from counterfoil_ledger.store.tables import asks, bindings, ended_senders, fences, sessions
 
 _STANDINGS = sa.select(
@@ -41,16 +40,8 @@ def _standings(connection: sa.Connection, query: sa.Executable, **values: str) -
     ]
 
 
-def _change(connection: sa.Connection, statement: sa.Executable, values: Any = None) -> int:
-    batch.forget(connection, sessions)
-    return connection.execute(statement, values).rowcount
-
-
 def find(connection: sa.Connection, session_id: str) -> Standing | None:
-    found = batch.remembered(
-        connection, sessions, session_id, lambda: _standings(connection, _BY_ID, id=session_id)
-    )
-    return next(iter(found), None)
+    return next(iter(_standings(connection, _BY_ID, id=session_id)), None)
 
 
 def get(connection: sa.Connection, session_id: str) -> Standing:
@@ -82,31 +73,30 @@ def save_open(connection: sa.Connection, session: ledger_pb2.Session, now: float
         "permit": None,
         "record": session.SerializeToString(),
     }
-    if not _change(connection, _UPDATE, row | {"which": session.id}):
-        _change(connection, sessions.insert(), row | {"id": session.id})
+    if not connection.execute(_UPDATE, row | {"which": session.id}).rowcount:
+        connection.execute(sessions.insert(), row | {"id": session.id})
 
 
 def end(connection: sa.Connection, session: ledger_pb2.Session, now: float) -> None:
-    _change(
-        connection,
+    connection.execute(
         _UPDATE,
         {"which": session.id, "permit": None, "drained_at": now + session.ack_drain_seconds},
     )
 
 
 def set_permit(connection: sa.Connection, session_id: str, permit: ledger_pb2.Permit | None) -> None:
-    _change(
-        connection, _UPDATE, {"which": session_id, "permit": permit.SerializeToString() if permit else None}
+    connection.execute(
+        _UPDATE, {"which": session_id, "permit": permit.SerializeToString() if permit else None}
     )
 
 
 def hear_bindings(connection: sa.Connection, binding_ids: Iterable[str], now: float) -> None:
     if rows := [{"id": binding_id, "heard_at": now} for binding_id in binding_ids]:
-        _change(connection, _HEAR, rows)
+        connection.execute(_HEAR, rows)
 
 
 def forget_binding(connection: sa.Connection, binding_id: str) -> None:
-    _change(connection, bindings.delete().where(bindings.c.id == binding_id))
+    connection.execute(bindings.delete().where(bindings.c.id == binding_id))
 
 
 def end_sender(connection: sa.Connection, sender_id: str) -> None:

@@ -10,21 +10,18 @@ from counterfoil.identity import digest_of_json
 from counterfoil.v1 import ledger_pb2, purchase_pb2
 from counterfoil_ledger.rules import repeats, states
 from counterfoil_ledger.rules.session_state import Hearing
-from counterfoil_ledger.store import batch, queries
+from counterfoil_ledger.store import queries
 from counterfoil_ledger.store.tables import first_fingerprints, sessions, submissions
 
 _KEY = ("run_id", "agent_id", "case_id", "item_id", "attempt_id")
 _FIXED = (*_KEY, "id", "repetition", "session_id", "sender_id", "scope")
 _IN_DOUBT = "unknown"
-_NO_LOOSE_ENDS = "no loose ends"
 _NEIGHBOURS = 200
 _c = submissions.c
 
 _INSERT = submissions.insert().inline()
 _UPDATE = queries.update_by_id(submissions)
 _BY_ID = queries.records(submissions, "id")
-_BY_IDS = sa.select(_c.record).where(queries.among(_c.id, "ids"))
-_COUNT_LOOSE_ENDS = sa.select(sa.func.count()).where(queries.among(_c.open_fingerprint, "fingerprints"))
 # Sorting by an expression keeps the planner on the item's index, where it might walk the whole run.
 _TRIES = queries.records(submissions, "run_id", "agent_id", "case_id", "item_id", "repetition").order_by(
     (_c.sequence + sa.literal_column("0")).desc()
@@ -73,8 +70,9 @@ _HELD_IN_DOUBT = sa.select(sa.func.sum(_c.held)).where(
     (_c.state + sa.literal_column("0")) == states.UNKNOWN,
 )
 _OF_SESSION = queries.records(submissions, "session_id")
-_ANY_FIRST_FINGERPRINT = sa.select(first_fingerprints.c.fingerprint).limit(1)
-_FIRST_FINGERPRINT = _ANY_FIRST_FINGERPRINT.where(queries.matches(first_fingerprints, "request"))
+_FIRST_FINGERPRINT = sa.select(first_fingerprints.c.fingerprint).where(
+    queries.matches(first_fingerprints, "request")
+)
 _HEAR = submissions.update().where(queries.among(_c.nonce, "nonces"))
 _SENDING = sa.select(_c.record).where(_c.state == states.SENDING)
 _OVERDUE = _SENDING.join_from(submissions, sessions, sessions.c.id == _c.caller_session_id).where(
@@ -119,42 +117,19 @@ def _changing(submission: purchase_pb2.Submission) -> dict[str, object]:
     }
 
 
-def foresee(connection: sa.Connection, ids: Sequence[str], fingerprints: Sequence[str]) -> None:
-    """Reads at once what a batch would ask for one by one."""
-    for record in connection.scalars(_BY_IDS, {"ids": ids}) if ids else ():
-        batch.remember(connection, submissions, purchase_pb2.Submission.FromString(record).id, record)
-    if fingerprints and not connection.scalar(_COUNT_LOOSE_ENDS, {"fingerprints": fingerprints}):
-        for fingerprint in fingerprints:
-            batch.remember(connection, submissions, (_NO_LOOSE_ENDS, fingerprint), value=True)
-
-
-def _write(
-    connection: sa.Connection,
-    statement: sa.Executable,
-    submission: purchase_pb2.Submission,
-    more: dict[str, object],
-) -> None:
-    row = _changing(submission) | more
-    batch.remember(connection, submissions, submission.id, row["record"])
-    batch.take(connection, submissions, (_NO_LOOSE_ENDS, submission.request.fingerprint))
-    batch.queue(connection, statement, row)
-
-
 def add(connection: sa.Connection, submission: purchase_pb2.Submission, nonce: str, now: float) -> None:
     row = {name: getattr(submission, name) for name in _FIXED}
     row |= {"provider": submission.request.provider, "permit_id": submission.permit_id or None}
-    _write(connection, _INSERT, submission, row | {"nonce": nonce, "heard_at": now})
+    connection.execute(_INSERT, _changing(submission) | row | {"nonce": nonce, "heard_at": now})
 
 
 def save(connection: sa.Connection, submission: purchase_pb2.Submission) -> None:
     """Also brings the record's `settled` and `updated_at` up to date."""
-    _write(connection, _UPDATE, submission, {"which": submission.id})
+    connection.execute(_UPDATE, _changing(submission) | {"which": submission.id})
 
 
 def get(connection: sa.Connection, submission_id: str) -> purchase_pb2.Submission:
-    record = batch.remembered(
-        connection, submissions, submission_id, lambda: connection.scalar(_BY_ID, {"id": submission_id})
-    )
+    record = connection.scalar(_BY_ID, {"id": submission_id})
     if record is None:
         raise NotFound(f"There is no submission {submission_id!r}. List them with: counterfoil ledger list")
     return purchase_pb2.Submission.FromString(record)
@@ -192,10 +167,6 @@ def tries(
 
 def fingerprint_of(connection: sa.Connection, asked: purchase_pb2.PaidRequest) -> str:
     """The one that this request is known by on this ledger."""
-    if not batch.remembered(
-        connection, first_fingerprints, "any", lambda: connection.scalar(_ANY_FIRST_FINGERPRINT)
-    ):
-        return asked.fingerprint
     request = digest_of_json([asked.provider, asked.upstream, asked.route, asked.model, asked.content_sha256])
     return connection.scalar(_FIRST_FINGERPRINT, {"request": request}) or asked.fingerprint
 
@@ -208,8 +179,6 @@ def unknown_twin(connection: sa.Connection, fingerprint: str) -> purchase_pb2.Su
 
 def loose_ends(connection: sa.Connection, fingerprint: str) -> list[purchase_pb2.Submission]:
     """Each caller's oldest unknown, failed, awaited, abandoned and half-delivered twin of a request."""
-    if batch.take(connection, submissions, (_NO_LOOSE_ENDS, fingerprint)):
-        return []
     return queries.every(connection, purchase_pb2.Submission, _LOOSE_ENDS, fingerprint=fingerprint)
 
 

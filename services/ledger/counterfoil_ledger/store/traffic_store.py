@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 from counterfoil.v1 import ledger_pb2, purchase_pb2
 from counterfoil_ledger.rules.session_state import PREPARATION
-from counterfoil_ledger.store import batch, queries
+from counterfoil_ledger.store import queries
 from counterfoil_ledger.store.tables import links, refusals, visits
 
 _REFUSAL = queries.records(refusals, "id")
@@ -21,7 +21,6 @@ def find_refusal(connection: sa.Connection, refusal_id: str) -> purchase_pb2.Ref
 
 
 def add_refusal(connection: sa.Connection, refusal: purchase_pb2.Refusal) -> None:
-    batch.take(connection, refusals, refusal.id)
     connection.execute(_ADD_REFUSAL, queries.lane_row(refusal) | {"booked_to": refusal.booked_to})
 
 
