@@ -1,6 +1,1 @@
-"""The only way out: intercept, send once, keep the receipt, poll, download."""
-
-import sys
-
-# httpx does without its command line if that cannot be imported. It is an eighth of this service's start.
-sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
+"""The submitter: the only way out. It intercepts, sends once, keeps the receipt, polls and downloads."""

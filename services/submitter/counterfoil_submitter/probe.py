@@ -18,7 +18,7 @@ from counterfoil_submitter.bindings import Account
 from counterfoil_submitter.refusals import Refused, plain
 from counterfoil_submitter.requests.json_bodies import LongText
 from counterfoil_submitter.requests.routing import Action, Target, find_route
-from counterfoil_submitter.upstream import JsonReply, Network, NoReply, Outgoing, ask, complaint_in
+from counterfoil_submitter.upstream import JsonReply, Network, NoReply, Outgoing, complaint_in
 
 _Schema = Mapping[str, object]
 
@@ -146,7 +146,9 @@ class Prober:
         made = self._report.calls.add(url=target.url)
         outgoing = Outgoing(self._account, target, headers=probe.headers.items())
         seconds = self._deadline - asyncio.get_running_loop().time()
-        answer = self._answers[target.url] = await ask(self._network, outgoing, seconds, _CATALOGUE_BYTES)
+        answer = self._answers[target.url] = await self._network.fetch_json(
+            outgoing, seconds, _CATALOGUE_BYTES
+        )
         made.status = answer.reply.status
         return answer
 

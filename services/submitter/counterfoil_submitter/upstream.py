@@ -1,19 +1,24 @@
-"""The one HTTP client, for every request that leaves. It never retries, redirects or keeps a cookie."""
+"""The one HTTP client, for every request that leaves. It never retries, redirects or keeps a cookie.
+
+It puts the real key into a provider's request, and takes it out of the reply. A failure is a `NoReply`, which
+says whether any byte can have been sent.
+"""
 
 import asyncio
 import ipaddress
 import os
+import re
 import ssl
 import urllib.request
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from email.utils import parsedate_to_datetime
-from functools import cached_property, lru_cache
+from functools import cached_property
+from urllib.parse import quote
 
 import aiohttp
 import certifi
-import httpx
 from aiohttp.http import HttpProcessingError
 from yarl import URL
 
@@ -29,103 +34,74 @@ from counterfoil_submitter.requests.bodies import PIECE_BYTES, Body, Reply, TooL
 from counterfoil_submitter.requests.json_bodies import read_json
 from counterfoil_submitter.requests.routing import Target, is_api_host
 
+USER_AGENT = ("user-agent", "counterfoil")
+
 # A server may close an idle connection just as a request leaves, which would make a needless UNKNOWN.
 _IDLE_SECONDS = 1.0
 _HEADER_BYTES = 64 * limits.KIB
-_UNASKED_HEADERS = ("accept", "accept-encoding", "content-type", "user-agent")
-
-
-@contextmanager
-def _as_httpx_errors() -> Iterator[None]:
-    """Only the first three are raised before a request's first byte is written."""
-    try:
-        yield
-    except aiohttp.ClientConnectorError as error:
-        raise httpx.ConnectError(error.os_error.strerror or str(error.os_error)) from None
-    except aiohttp.ConnectionTimeoutError:
-        raise httpx.ConnectTimeout("") from None
-    except aiohttp.ClientHttpProxyError as error:
-        raise httpx.ProxyError(f"{error.status} {error.message}") from None
-    except aiohttp.ServerTimeoutError:
-        raise httpx.ReadTimeout("") from None
-    except aiohttp.ClientPayloadError:
-        raise httpx.ReadError("the reply was cut short") from None
-    except (aiohttp.ClientResponseError, HttpProcessingError):
-        raise httpx.RemoteProtocolError("the reply is not valid HTTP") from None
-    except aiohttp.ClientError:
-        # Its own words may quote the URL, which can hold a key.
-        raise httpx.ReadError("the connection was dropped") from None
-    except ValueError:
-        raise httpx.LocalProtocolError("") from None
-
-
-async def _once(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
-    """aiohttp sends a GET again if it sees its connection drop, and a GET can be a purchase."""
-    with _as_httpx_errors():
-        return await send(request)
-
-
-class _Pieces(httpx.AsyncByteStream):
-    def __init__(self, response: aiohttp.ClientResponse) -> None:
-        self._response = response
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        with _as_httpx_errors():
-            async for piece in self._response.content.iter_any():
-                yield piece
-
-    async def aclose(self) -> None:
-        """The connection is kept only if the reply was read to its end."""
-        self._response.release()
-
-
-class Transport:
-    def __init__(self, *, keep_alive: bool) -> None:
-        connector = aiohttp.TCPConnector(
-            limit=0, force_close=not keep_alive, keepalive_timeout=_IDLE_SECONDS if keep_alive else None
-        )
-        self._session = aiohttp.ClientSession(
-            connector=connector,
-            cookie_jar=aiohttp.DummyCookieJar(),
-            auto_decompress=False,
-            skip_auto_headers=_UNASKED_HEADERS,
-            max_line_size=_HEADER_BYTES,
-            max_field_size=_HEADER_BYTES,
-            middlewares=[_once],
-        )
-
-    async def send(
-        self, request: httpx.Request, proxy: str | None, trust: ssl.SSLContext | None, silence: float | None
-    ) -> httpx.Response:
-        stream = request.stream
-        with _as_httpx_errors():
-            response = await self._session.request(
-                request.method,
-                URL(str(request.url), encoded=True).with_user(None),
-                # aiohttp frames a body of unknown length itself.
-                headers=[each for each in request.headers.multi_items() if each[0] != "transfer-encoding"],
-                data=(request.content or None) if isinstance(stream, httpx.ByteStream) else stream,
-                allow_redirects=False,
-                proxy=proxy,
-                ssl=trust or True,
-                server_hostname=request.extensions.get("sni_hostname") if trust else None,
-                timeout=aiohttp.ClientTimeout(connect=limits.CONNECT_SECONDS, sock_read=silence),
-            )
-        return httpx.Response(
-            response.status, headers=response.raw_headers, stream=_Pieces(response), request=request
-        )
-
-    async def close(self) -> None:
-        await self._session.close()
-
-
 _CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
 _HOP_HEADERS = frozenset(
     {"connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade", "expect", "host"}
 )
+# The last ones could make a gateway send the key, or the request, somewhere else.
+_NOT_FORWARDED = ("content-length", "accept-encoding", "forwarded", "x-forwarded-", "x-http-method")
+_NOT_KEPT = ("content-length", "content-encoding", "set-cookie", "date", "server", "alt-svc")
+_REDACTED = "[key removed]"
+_MAX_RETRY_AFTER_SECONDS = 3600.0
+_ORIGIN_AND_REST = re.compile(r"([^:/?#]+://[^/?#]*)([^#]*)")
+_URL_PUNCTUATION = "%!$&'()*+,/:;=?@[\\]^|"
 
-# These are raised only before the first byte of a request is written.
-NOTHING_LEFT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError)
+Headers = Iterable[tuple[str, str]]
+
+
+class NoReply(Exception):
+    def __init__(self, why: str, *, sent: bool) -> None:
+        super().__init__(plain(why))
+        # False only with proof that no byte left.
+        self.sent = sent
+
+
+def _unreachable(url: URL, why: str) -> NoReply:
+    return NoReply(f"{url.host_port_subcomponent} could not be reached: {why.rstrip('.')}", sent=False)
+
+
+@contextmanager
+def _raising_no_reply(url: URL) -> Iterator[None]:
+    """aiohttp raises the first three only while it connects, before it writes any byte of the request."""
+    try:
+        yield
+    except aiohttp.ClientConnectorError as error:
+        raise _unreachable(url, error.os_error.strerror or str(error.os_error)) from None
+    except aiohttp.ConnectionTimeoutError:
+        raise _unreachable(url, "the connection timed out") from None
+    except aiohttp.ClientHttpProxyError as error:
+        raise _unreachable(url, f"{error.status} {error.message}") from None
+    except TimeoutError:
+        raise NoReply("the connection timed out", sent=True) from None
+    except aiohttp.ClientPayloadError:
+        raise NoReply("the reply was cut short", sent=True) from None
+    except (aiohttp.ClientResponseError, HttpProcessingError):
+        raise NoReply("the reply is not valid HTTP", sent=True) from None
+    except aiohttp.ClientError:
+        # Its own words may quote the URL, which can hold a key.
+        raise NoReply("the connection was dropped", sent=True) from None
+
+
+async def _no_retry(
+    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+) -> aiohttp.ClientResponse:
+    """aiohttp sends a GET again if it sees its connection drop, and a GET can be a purchase."""
+    with _raising_no_reply(request.url):
+        return await send(request)
+
+
+def parse_url(text: str) -> URL:
+    """Keeps its escapes as they are, since a signed link breaks if they change. Raises ValueError."""
+    parts = _ORIGIN_AND_REST.match(text)
+    if parts is None or not text.isprintable():
+        raise ValueError("its URL is not valid")
+    path, _, query = quote(parts[2], safe=_URL_PUNCTUATION).partition("?")
+    return URL(parts[1]).origin().join(URL.build(path=path or "/", query_string=query, encoded=True))
 
 
 def end_to_end(headers: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
@@ -135,17 +111,116 @@ def end_to_end(headers: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
     ]
 
 
-def as_sent(headers: Iterable[tuple[str, str]]) -> list[tuple[bytes, bytes]]:
-    return [(name.encode(), value.encode(errors="surrogateescape")) for name, value in headers]
+def headers_of(response: aiohttp.ClientResponse) -> list[tuple[str, str]]:
+    """Its end-to-end headers, with their names in lower case."""
+    return end_to_end(
+        (name.decode(errors="replace"), value.decode(errors="replace"))
+        for name, value in response.raw_headers
+    )
 
 
-def spell_failure(error: BaseException) -> str:
-    if isinstance(error, TimeoutError | httpx.TimeoutException):
-        return "the connection timed out"
-    if isinstance(error, httpx.LocalProtocolError):
-        # Its own words quote the header at fault, which may be the key.
-        return "the request is not valid HTTP"
-    return str(error).rstrip(".") or "the connection was dropped"
+def retry_after(value: str | None) -> float:
+    """The seconds that a Retry-After header asks for, or 0."""
+    try:
+        text = (value or "0").strip()
+        is_number = text.replace(".", "", 1).isdecimal()
+        seconds = float(text) if is_number else (parsedate_to_datetime(text) - clock.now()).total_seconds()
+    except (ValueError, TypeError):
+        return 0.0
+    return min(max(seconds, 0.0), _MAX_RETRY_AFTER_SECONDS)
+
+
+@dataclass(frozen=True)
+class Outgoing:
+    """A request to a provider, still without its key."""
+
+    account: Account
+    target: Target
+    # As in a profile's route: key, none or caller.
+    auth: str = "key"
+    headers: Headers = ()
+    body: Body = field(default_factory=Body)
+
+    def url(self) -> URL:
+        """Raises Refused."""
+        account, target = self.account, self.target
+        if account.upstream:
+            base = str(account.upstream).rstrip("/")
+        elif account.profile.origin and is_api_host(account.profile, target.host):
+            base = account.profile.origin
+        else:
+            base = f"https://{target.host}"
+        try:
+            return parse_url(base + target.path_and_query)
+        except ValueError:
+            raise unreadable("its URL is not valid") from None
+
+    def headers_with_key(self) -> list[tuple[str, str]]:
+        account, target = self.account, self.target
+        auth = account.profile.auth
+        credentials = () if self.auth == "caller" else ("authorization", auth and auth.header.lower())
+        headers = [
+            (name, value)
+            for name, value in end_to_end(self.headers)
+            if not (name.startswith(_NOT_FORWARDED) or name in credentials)
+        ]
+        if self.auth == "key" and auth and account.key and is_api_host(account.profile, target.host):
+            headers.append((auth.header.lower(), f"{auth.scheme} {account.key}".strip()))
+        if account.upstream:
+            headers.append(("x-forwarded-host", target.host))
+        headers.append(("accept-encoding", "identity"))
+        if self.body.size or target.method in ("POST", "PUT", "PATCH"):
+            headers.append(("content-length", str(self.body.size)))
+        return headers
+
+
+@dataclass(frozen=True)
+class StreamedReply:
+    """A provider's reply as it arrives: decompressed, and without the key."""
+
+    status: int
+    headers: dict[str, str]
+    pieces: AsyncIterator[bytes]
+
+
+async def _without_key(secret: bytes, pieces: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    """Only bytes that may begin the secret wait for the next piece, so a stream's events never do."""
+    tail = b""
+    async for piece in pieces:
+        clean = (tail + piece).replace(secret, _REDACTED.encode())
+        lengths = range(len(secret) - 1, 0, -1) if clean[-1:] in secret else ()
+        tail = next((secret[:n] for n in lengths if clean.endswith(secret[:n])), b"")
+        yield clean[: len(clean) - len(tail)]
+    yield tail
+
+
+def _redacted(response: aiohttp.ClientResponse, key: str) -> StreamedReply:
+    headers: dict[str, str] = {}
+    for name, value in headers_of(response):
+        if name not in _NOT_KEPT:
+            headers[name] = plain(f"{headers[name]}, {value}" if name in headers else value, 2000)
+    pieces: AsyncIterator[bytes] = response.content.iter_any()
+    # Providers quote a key in their errors. A very short one could be any word of a good reply.
+    if len(key) >= (16 if 200 <= response.status < 300 else 6):
+        headers = {name: value.replace(key, _REDACTED) for name, value in headers.items()}
+        pieces = _without_key(key.encode(), pieces)
+    return StreamedReply(response.status, headers, pieces)
+
+
+@dataclass(frozen=True)
+class JsonReply:
+    reply: Reply
+    # It has no `body` if that could not be read.
+    message: Message
+    # The status with the provider's own words, for when it is not what was hoped for.
+    words: str
+
+
+def complaint_in(errors: Errors, message: Message) -> Receipt:
+    """The provider's own code and words. An error in a shape that the profile does not know is quoted."""
+    code, words = read_first(errors.code, message), read_first(errors.message, message)
+    words = words or " ".join(str(message.get("error_text", "")).split())
+    return Receipt(error_code=plain(code, 200), detail=plain(words))
 
 
 def _is_loopback(host: str) -> bool:
@@ -155,12 +230,23 @@ def _is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
+def _new_session(connector: aiohttp.TCPConnector) -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(
+        connector=connector,
+        cookie_jar=aiohttp.DummyCookieJar(),
+        skip_auto_headers=("accept", "accept-encoding", "content-type", "user-agent"),
+        max_line_size=_HEADER_BYTES,
+        max_field_size=_HEADER_BYTES,
+        middlewares=[_no_retry],
+    )
+
+
 class Network:
     def __init__(self) -> None:
         self._proxies: Mapping[str, str] = urllib.request.getproxies_environment()
-        self._pooled = Transport(keep_alive=True)
+        self._pooled = _new_session(aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS))
         # A connection to a checked address was verified for one name, so it is not kept for another.
-        self._single_use = Transport(keep_alive=False)
+        self._single_use = _new_session(aiohttp.TCPConnector(limit=0, force_close=True))
 
     @cached_property
     def trust(self) -> ssl.SSLContext:
@@ -176,181 +262,100 @@ class Network:
                     ) from None
         return context
 
-    def proxy_for(self, url: httpx.URL) -> str | None:
+    def proxy_for(self, url: URL) -> str | None:
         """The company's proxy, if the URL is to be reached through it."""
         proxy = self._proxies.get(url.scheme) or self._proxies.get("all")
-        if not proxy or _is_loopback(url.host):
+        if not proxy or _is_loopback(url.host or ""):
             return None
-        if urllib.request.proxy_bypass_environment(url.netloc.decode(), self._proxies):  # type: ignore[attr-defined]
+        if urllib.request.proxy_bypass_environment(url.host_port_subcomponent, self._proxies):  # type: ignore[attr-defined]
             return None
         return proxy if "://" in proxy else f"http://{proxy}"
 
     @asynccontextmanager
-    async def open(self, request: httpx.Request, silence: float | None) -> AsyncIterator[httpx.Response]:
-        """Sends it once. `silence` is how long the other side may say nothing."""
-        pinned = "sni_hostname" in request.extensions
-        proxy = None if pinned else self.proxy_for(request.url)
+    async def request(
+        self,
+        method: str,
+        url: URL,
+        headers: Headers,
+        data: bytes | AsyncIterable[bytes] | None = None,
+        *,
+        read_timeout: float | None = None,
+        decompress: bool = True,
+        address: str | None = None,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """Sends it once, to `address` if one is given, whatever its host resolves to. Raises NoReply."""
+        proxy = None if address else self.proxy_for(url)
         if proxy and not proxy.startswith(("http://", "https://")):
-            raise httpx.ConnectError("the proxy variables name no HTTP proxy")
+            raise _unreachable(url, "the proxy variables name no HTTP proxy")
+        uses_tls = url.scheme == "https" or (proxy or "").startswith("https")
         try:
-            trust = self.trust if request.url.scheme == "https" or (proxy or "").startswith("https") else None
+            trust = self.trust if uses_tls else None
         except InputError as error:
-            raise httpx.ConnectError(str(error)) from None
-        response = await (self._single_use if pinned else self._pooled).send(request, proxy, trust, silence)
+            raise _unreachable(url, str(error)) from None
+        session, server_name = self._pooled, None
+        if address:
+            headers = [("host", url.host_port_subcomponent or ""), *headers]
+            session, server_name, url = self._single_use, url.raw_host, url.with_host(address)
+        with _raising_no_reply(url):
+            try:
+                response = await session.request(
+                    method,
+                    url,
+                    headers=headers,
+                    data=data or None,
+                    allow_redirects=False,
+                    auto_decompress=decompress,
+                    proxy=proxy,
+                    ssl=trust or True,
+                    server_hostname=server_name if trust else None,
+                    timeout=aiohttp.ClientTimeout(connect=limits.CONNECT_SECONDS, sock_read=read_timeout),
+                )
+            except ValueError:
+                # Its own words quote the header at fault, which may be the key.
+                raise NoReply("the request is not valid HTTP", sent=True) from None
+            try:
+                yield response
+            finally:
+                # The connection is kept only if the reply was read to its end.
+                response.release()
+
+    @asynccontextmanager
+    async def stream(
+        self, request: Outgoing, seconds: float, read_timeout: float | None = None
+    ) -> AsyncIterator[StreamedReply]:
+        """Sends it once, with its key. `seconds` is for the whole reply. Raises NoReply."""
+        body, url, headers = request.body, request.url(), request.headers_with_key()
+        data = body.stream() if body.size > PIECE_BYTES else body.read(0, body.size)
         try:
-            yield response
-        finally:
-            await response.aclose()
+            async with (
+                asyncio.timeout(seconds),
+                self.request(
+                    request.target.method, url, headers, data, read_timeout=read_timeout
+                ) as response,
+            ):
+                yield _redacted(response, request.account.key)
+        except TooLong:
+            raise NoReply(f"the reply is over {limits.spell_size(limits.REPLY_BYTES)}", sent=True) from None
+        except TimeoutError:
+            raise NoReply("the connection timed out", sent=True) from None
+        except OSError as error:
+            raise NoReply(error.strerror or "the connection was dropped", sent=True) from None
+
+    async def send(self, request: Outgoing, seconds: float) -> Reply:
+        """As `stream`, with the whole reply."""
+        async with self.stream(request, seconds) as reply:
+            return Reply(reply.status, reply.headers, await Body.receive(reply.pieces, limits.REPLY_BYTES))
+
+    async def fetch_json(
+        self, request: Outgoing, seconds: float, max_bytes: int = limits.FIELDS_BYTES
+    ) -> JsonReply:
+        """For a free call that the submitter makes on its own account. Raises NoReply."""
+        reply = await self.send(replace(request, headers=[USER_AGENT, *request.headers]), seconds)
+        message: dict[str, object] = {"header": reply.headers}
+        with suppress(ValueError, TooLong):
+            message["body"] = await asyncio.to_thread(read_json, reply.body, strict=False, most=max_bytes)
+        complaint = complaint_in(request.account.profile.errors, message).detail.rstrip(".")
+        return JsonReply(reply, message, f"HTTP {reply.status}{': ' if complaint else ''}{complaint}")
 
     async def close(self) -> None:
         await asyncio.gather(self._pooled.close(), self._single_use.close())
-
-
-# The last ones could make a gateway send the key, or the request, somewhere else.
-_NOT_FORWARDED = ("content-length", "accept-encoding", "forwarded", "x-forwarded-", "x-http-method")
-_NOT_KEPT = ("content-length", "content-encoding", "set-cookie", "date", "server", "alt-svc")
-_REDACTED = "[key removed]"
-_LONGEST_WAIT_SECONDS = 3600.0
-# Most requests go to a few URLs, and parsing one is slow.
-_parsed = lru_cache(maxsize=64)(httpx.URL)
-
-
-class NoReply(Exception):
-    def __init__(self, why: str, *, sent: bool) -> None:
-        super().__init__(plain(why))
-        # False only with proof that no byte left.
-        self.sent = sent
-
-
-@dataclass(frozen=True)
-class Outgoing:
-    account: Account
-    target: Target
-    # As in a profile's route: key, none or caller.
-    auth: str = "key"
-    headers: Iterable[tuple[str, str]] = ()
-    body: Body = field(default_factory=Body)
-
-    def url(self) -> httpx.URL:
-        """Raises Refused."""
-        account, target = self.account, self.target
-        base = (
-            is_api_host(account.profile, target.host) and account.profile.origin
-        ) or f"https://{target.host}"
-        try:
-            return _parsed(
-                (str(account.upstream).rstrip("/") if account.upstream else base) + target.path_and_query
-            )
-        except httpx.InvalidURL as error:
-            raise unreadable(str(error).rstrip(".")) from None
-
-    def build(self) -> httpx.Request:
-        account, target = self.account, self.target
-        auth = account.profile.auth
-        credentials = () if self.auth == "caller" else ("authorization", auth and auth.header.lower())
-        headers = [
-            (name, value)
-            for name, value in end_to_end(self.headers)
-            if not (name.startswith(_NOT_FORWARDED) or name in credentials)
-        ]
-        if self.auth == "key" and auth and account.key and is_api_host(account.profile, target.host):
-            headers.append((auth.header, f"{auth.scheme} {account.key}".strip()))
-        if account.upstream:
-            headers.append(("x-forwarded-host", target.host))
-        size = self.body.size
-        has_body = bool(size) or target.method in ("POST", "PUT", "PATCH")
-        headers += [("accept-encoding", "identity"), *[("content-length", str(size))] * has_body]
-        content = self.body.stream() if size > PIECE_BYTES else self.body.read(0, size)
-        return httpx.Request(target.method, self.url(), headers=as_sent(headers), content=content)
-
-
-def _secret_in(response: httpx.Response, key: str) -> str:
-    # Providers quote a key in their errors. A very short one could be any word of a good reply.
-    return key if len(key) >= (16 if response.is_success else 6) else ""
-
-
-async def _without(secret: bytes, pieces: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
-    """Only bytes that may begin the secret wait for the next piece, so a stream's events never do."""
-    tail = b""
-    async for piece in pieces:
-        clean = (tail + piece).replace(secret, _REDACTED.encode())
-        lengths = range(len(secret) - 1, 0, -1) if clean[-1:] in secret else ()
-        tail = next((secret[:n] for n in lengths if clean.endswith(secret[:n])), b"")
-        yield clean[: len(clean) - len(tail)]
-    yield tail
-
-
-def head_and_pieces(response: httpx.Response, key: str) -> tuple[dict[str, str], AsyncIterator[bytes]]:
-    """A reply's headers and its body, decompressed and without the key."""
-    headers = {
-        name: plain(value, 2000)
-        for name, value in end_to_end(response.headers.items())
-        if name not in _NOT_KEPT
-    }
-    if not (secret := _secret_in(response, key)):
-        return headers, response.aiter_bytes()
-    headers = {name: value.replace(secret, _REDACTED) for name, value in headers.items()}
-    return headers, _without(secret.encode(), response.aiter_bytes())
-
-
-def no_reply(error: Exception, request: httpx.Request, key: str) -> NoReply:
-    if isinstance(error, NOTHING_LEFT):
-        where = request.url.netloc.decode()
-        return NoReply(f"{where} could not be reached: {spell_failure(error)}", sent=False)
-    if isinstance(error, TooLong):
-        return NoReply(f"the reply is over {limits.spell_size(limits.REPLY_BYTES)}", sent=True)
-    why = spell_failure(error)
-    return NoReply(why.replace(key, _REDACTED) if len(key) >= 6 else why, sent=True)
-
-
-async def exchange(network: Network, outgoing: Outgoing, seconds: float) -> Reply:
-    """Sends it once. Raises NoReply."""
-    request, key = outgoing.build(), outgoing.account.key
-    try:
-        async with asyncio.timeout(seconds), network.open(request, None) as response:
-            headers, pieces = head_and_pieces(response, key)
-            return Reply(response.status_code, headers, await Body.receive(pieces, limits.REPLY_BYTES))
-    except (httpx.HTTPError, OSError, TooLong) as error:
-        raise no_reply(error, request, key) from None
-
-
-def retry_after(value: str | None) -> float:
-    """The seconds that a Retry-After header asks for, or 0."""
-    try:
-        text = (value or "0").strip()
-        is_number = text.replace(".", "", 1).isdecimal()
-        seconds = float(text) if is_number else (parsedate_to_datetime(text) - clock.now()).total_seconds()
-    except (ValueError, TypeError):
-        return 0.0
-    return min(max(seconds, 0.0), _LONGEST_WAIT_SECONDS)
-
-
-USER_AGENT = ("user-agent", "counterfoil")
-
-
-@dataclass(frozen=True)
-class JsonReply:
-    reply: Reply
-    # It has no `body` if that could not be read.
-    message: Message
-    # The status with the provider's own words, for when it is not what was hoped for.
-    words: str
-
-
-async def ask(
-    network: Network, outgoing: Outgoing, seconds: float, most_bytes: int = limits.FIELDS_BYTES
-) -> JsonReply:
-    """Raises NoReply."""
-    reply = await exchange(network, replace(outgoing, headers=[USER_AGENT, *outgoing.headers]), seconds)
-    message: dict[str, object] = {"header": reply.headers}
-    with suppress(ValueError, TooLong):
-        message["body"] = await asyncio.to_thread(read_json, reply.body, strict=False, most=most_bytes)
-    complaint = complaint_in(outgoing.account.profile.errors, message).detail.rstrip(".")
-    return JsonReply(reply, message, f"HTTP {reply.status}{': ' if complaint else ''}{complaint}")
-
-
-def complaint_in(errors: Errors, message: Message) -> Receipt:
-    """The provider's own code and words. An error in a shape that the profile does not know is quoted."""
-    code, words = read_first(errors.code, message), read_first(errors.message, message)
-    words = words or " ".join(str(message.get("error_text", "")).split())
-    return Receipt(error_code=plain(code, 200), detail=plain(words))

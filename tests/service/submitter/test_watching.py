@@ -185,7 +185,7 @@ async def test_a_download_connects_to_the_address_that_was_checked(tmp_path, ser
 
     output = await fetcher.fetch(account, f"https://cdn.example:{cdn.server_port}/a", keyed=False)
 
-    assert (output.digest, lookups) == (digest_of_bytes(b"bytes"), [b"cdn.example"])
+    assert (output.digest, lookups) == (digest_of_bytes(b"bytes"), ["cdn.example"])
     assert cdn.seen[0].headers["Host"] == f"cdn.example:{cdn.server_port}"
     with pytest.raises(Failed, match="certificate"):
         await fetcher.fetch(account, f"https://other.example:{cdn.server_port}/a", keyed=False)

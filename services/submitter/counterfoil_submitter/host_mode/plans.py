@@ -133,7 +133,7 @@ def draft_of(account: Account, plan: Plan, given: Mapping[str, str], store: Arti
         )
         refused.request = planned
         raise refused
-    outgoing.build()
+    outgoing.url()
     store.put(described.stored)
     return Draft(match, fields, described.request, outgoing, uploads)
 

@@ -18,7 +18,7 @@ from counterfoil.v1.purchase_pb2 import Submission
 from counterfoil_submitter.bindings import Account
 from counterfoil_submitter.purchases.terms import Terms, load_terms
 from counterfoil_submitter.requests.routing import Target
-from counterfoil_submitter.upstream import JsonReply, Network, NoReply, Outgoing, ask
+from counterfoil_submitter.upstream import JsonReply, Network, NoReply, Outgoing
 
 # The provider's clock is not ours, and it may take a while to enter a task.
 _SLACK = timedelta(minutes=5)
@@ -50,7 +50,7 @@ class Sought:
 
     async def get(self, network: Network, target: Target, seconds: float) -> JsonReply:
         """Raises NoReply."""
-        return await ask(network, Outgoing(self.account, target, self.terms.route.auth), seconds)
+        return await network.fetch_json(Outgoing(self.account, target, self.terms.route.auth), seconds)
 
 
 # For all the pages together, so that the answer comes within the call's deadline.

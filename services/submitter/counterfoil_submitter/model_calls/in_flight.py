@@ -7,8 +7,6 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass, field
 
-import httpx
-
 from counterfoil import telemetry
 from counterfoil.errors import CounterfoilError
 from counterfoil.v1 import purchase_pb2
@@ -22,7 +20,7 @@ from counterfoil_submitter.model_calls.request import Question, with_output_limi
 from counterfoil_submitter.model_calls.usage import Reading, reading_for
 from counterfoil_submitter.refusals import plain
 from counterfoil_submitter.requests.bodies import PIECE_BYTES, Body, TooLong
-from counterfoil_submitter.upstream import Network, NoReply, head_and_pieces, no_reply
+from counterfoil_submitter.upstream import Network, NoReply, StreamedReply
 
 log = logging.getLogger(__name__)
 
@@ -144,15 +142,15 @@ class Flight:
         self.output_limit = lower
         return True
 
-    async def _read(self, response: httpx.Response) -> None:
-        headers, pieces = head_and_pieces(response, self.question.outgoing.account.key)
-        if self.output_limit and response.status_code in (400, 422):
+    async def _read(self, reply: StreamedReply) -> None:
+        headers, pieces = reply.headers, reply.pieces
+        if self.output_limit and reply.status in (400, 422):
             complaint = await Body.receive(pieces, limits.REPLY_BYTES)
             if self._lower_limit(complaint):
                 return
             pieces = complaint.stream()
         tap = Tap(self.reading, headers.get("content-type", ""), hides_usage=self.question.hides_usage)
-        self.answer.begin(response.status_code, headers)
+        self.answer.begin(reply.status, headers)
         async for piece in pieces:
             early, late = tap.feed(piece)
             if self.recorder:
@@ -169,20 +167,15 @@ class Flight:
 
     async def fly(self, network: Network) -> None:
         """Sends it again only if the imposed limit is refused. What goes wrong is left in the answer."""
-        request = self.question.outgoing.build()
+        request = self.question.outgoing
         try:
             while self.answer.status is None:
                 if self.output_limit:
-                    request = (
-                        await asyncio.to_thread(with_output_limit, self.question, self.output_limit)
-                    ).build()
-                async with (
-                    asyncio.timeout(_LONGEST_SECONDS),
-                    network.open(request, limits.SEND_SECONDS) as response,
-                ):
-                    await self._read(response)
-        except (httpx.HTTPError, OSError, TooLong) as error:
-            self.answer.failure = no_reply(error, request, self.question.outgoing.account.key)
+                    request = await asyncio.to_thread(with_output_limit, self.question, self.output_limit)
+                async with network.stream(request, _LONGEST_SECONDS, limits.SEND_SECONDS) as reply:
+                    await self._read(reply)
+        except NoReply as failure:
+            self.answer.failure = failure
         except asyncio.CancelledError:
             self.answer.failure = NoReply("the submitter was stopped before the reply ended", sent=True)
             raise

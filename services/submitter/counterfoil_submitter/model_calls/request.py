@@ -217,7 +217,7 @@ def _question(
     if route.bridge:
         outgoing = _with_bearer_key(outgoing)
     # What cannot be sent is refused before any money is held.
-    outgoing.build()
+    outgoing.url()
     return Question(
         route,
         outgoing,

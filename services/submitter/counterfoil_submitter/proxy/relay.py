@@ -1,12 +1,12 @@
 """Passes on and logs what costs nothing: a provider's free routes, a suite's services, and other hosts."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
-import httpx
 from aiohttp import web
+from yarl import URL
 
 from counterfoil.identity import random_id
 from counterfoil.v1.ledger_pb2 import SESSION_KIND_GUARD, Operation, Session
@@ -19,18 +19,20 @@ from counterfoil_submitter.proxy.calls import Call
 from counterfoil_submitter.refusals import Refused, plain, unreadable
 from counterfoil_submitter.requests.routing import Match, Target
 from counterfoil_submitter.upstream import (
+    Headers,
     Network,
     NoReply,
     Outgoing,
-    as_sent,
     end_to_end,
-    exchange,
-    spell_failure,
+    headers_of,
+    parse_url,
 )
 
 _PATH_CHARACTERS = 2000
 # As nginx logs it.
 _CALLER_LEFT = 499
+
+_OnStatus = Callable[[int], Awaitable[None]]
 
 
 def _port(address: str) -> int | None:
@@ -54,9 +56,7 @@ class Visits:
         self._ledger.submit(Operation(visit=visit))
 
     @asynccontextmanager
-    async def to_service(
-        self, session: Session, service: str, target: Target
-    ) -> AsyncIterator[Callable[[int], Awaitable[None]]]:
+    async def to_service(self, session: Session, service: str, target: Target) -> AsyncIterator[_OnStatus]:
         """Gives what to call with the answer's status. A visit with none is one that the service failed."""
         visit = Visit(
             id=random_id("visit"),
@@ -67,12 +67,12 @@ class Visits:
             path=plain(target.path_and_query, _PATH_CHARACTERS),
         )
 
-        async def answered(status: int) -> None:
+        async def on_status(status: int) -> None:
             visit.status = status
             await self._ledger.transact(Operation(visit=visit))
 
         try:
-            yield answered
+            yield on_status
         except NoReply:
             if not visit.HasField("status"):
                 await self._ledger.transact(Operation(visit=visit))
@@ -84,13 +84,10 @@ class Visits:
             raise
 
 
-async def _passed_on(call: Call, url: str) -> httpx.Request:
-    await call.invite_body()
-    headers = as_sent(end_to_end(call.request.headers.items()))
-    content = call.request.content.iter_any() if call.request.body_exists else None
+def _checked_url(text: str) -> URL:
     try:
-        return httpx.Request(call.target.method, url, headers=headers, content=content)
-    except (httpx.InvalidURL, ValueError):
+        return parse_url(text)
+    except ValueError:
         raise unreadable("its URL is not valid") from None
 
 
@@ -100,35 +97,40 @@ class Relay:
     visits: Visits
 
     async def to_provider(self, call: Call, match: Match) -> None:
-        await call.answer(await exchange(self.network, await call.outgoing(match), limits.SEND_SECONDS))
+        await call.answer(await self.network.send(await call.outgoing(match), limits.SEND_SECONDS))
 
     async def to_file_host(self, call: Call, account: Account) -> None:
         self.visits.admit(call.caller.session, call.target.host, call.target.method)
-        await self._stream(
-            call, Outgoing(account, call.target, "none", list(call.request.headers.items())).build()
-        )
+        request = Outgoing(account, call.target, "none", list(call.request.headers.items()))
+        await self._stream(call, request.url(), request.headers_with_key(), None)
 
     async def untouched(self, call: Call) -> None:
         self.visits.admit(call.caller.session, call.target.host, call.target.method)
-        await self._stream(call, await _passed_on(call, call.target.url))
+        await self._forward(call, _checked_url(call.target.url))
 
     async def to_service(self, call: Call, service: ServiceUpstream) -> None:
         """The visit is on the ledger before its caller has the answer, so no judgment can miss it."""
-        request = await _passed_on(call, service.url.rstrip("/") + call.target.path_and_query)
-        async with self.visits.to_service(call.caller.session, service.name, call.target) as answered:
-            await self._stream(call, request, answered)
+        url = _checked_url(service.url.rstrip("/") + call.target.path_and_query)
+        async with self.visits.to_service(call.caller.session, service.name, call.target) as on_status:
+            await self._forward(call, url, on_status)
+
+    async def _forward(self, call: Call, url: URL, on_status: _OnStatus | None = None) -> None:
+        await call.invite_body()
+        body = call.request.content.iter_any() if call.request.body_exists else None
+        await self._stream(call, url, end_to_end(call.request.headers.items()), body, on_status)
 
     async def _stream(
-        self, call: Call, request: httpx.Request, answered: Callable[[int], Awaitable[None]] | None = None
+        self,
+        call: Call,
+        url: URL,
+        headers: Headers,
+        body: AsyncIterable[bytes] | None,
+        on_status: _OnStatus | None = None,
     ) -> None:
-        try:
-            async with self.network.open(request, None) as far:
-                if answered:
-                    await answered(far.status_code)
-                headers = end_to_end(far.headers.multi_items())
-                near = await call.begin(web.StreamResponse(status=far.status_code, headers=headers))
-                async for piece in far.aiter_raw():
-                    await near.write(piece)
-                await near.write_eof()
-        except httpx.HTTPError as error:
-            raise NoReply(spell_failure(error), sent=True) from None
+        async with self.network.request(call.target.method, url, headers, body, decompress=False) as reply:
+            if on_status:
+                await on_status(reply.status)
+            response = await call.begin(web.StreamResponse(status=reply.status, headers=headers_of(reply)))
+            async for piece in reply.content.iter_any():
+                await response.write(piece)
+            await response.write_eof()

@@ -10,8 +10,8 @@ from functools import partial
 from pathlib import Path
 from weakref import WeakSet
 
-import httpx
 from aiohttp import web
+from yarl import URL
 
 from counterfoil.artifacts.durable import write_durably
 from counterfoil.errors import CounterfoilError, Unavailable
@@ -30,15 +30,15 @@ log = logging.getLogger(__name__)
 Stream = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 
-async def _through(proxy: httpx.URL, authority: str, network: Network) -> Stream:
+async def _through(proxy: URL, authority: str, network: Network) -> Stream:
     secure = proxy.scheme == "https"
     reader, writer = await asyncio.open_connection(
-        proxy.host, proxy.port or (443 if secure else 80), ssl=network.trust if secure else None
+        proxy.host, proxy.port, ssl=network.trust if secure else None
     )
     try:
         lines = [f"CONNECT {authority} HTTP/1.1", f"Host: {authority}"]
-        if proxy.username:
-            secret = base64.b64encode(f"{proxy.username}:{proxy.password}".encode()).decode()
+        if proxy.user:
+            secret = base64.b64encode(f"{proxy.user}:{proxy.password or ''}".encode()).decode()
             lines.append(f"Proxy-Authorization: Basic {secret}")
         writer.write("\r\n".join([*lines, "", ""]).encode())
         if (await reader.readuntil(b"\r\n\r\n")).split()[1:2] != [b"200"]:
@@ -51,12 +51,12 @@ async def _through(proxy: httpx.URL, authority: str, network: Network) -> Stream
 
 async def open_tunnel(network: Network, host: str, port: int) -> Stream:
     """Raises OSError."""
-    url = httpx.URL(scheme="https", host=host, port=port)
+    url = URL.build(scheme="https", host=host, port=port)
     async with asyncio.timeout(limits.CONNECT_SECONDS):
         if not (proxy := network.proxy_for(url)):
             return await asyncio.open_connection(host, port)
         try:
-            return await _through(httpx.URL(proxy), f"{f'[{host}]' if ':' in host else host}:{port}", network)
+            return await _through(URL(proxy), f"{f'[{host}]' if ':' in host else host}:{port}", network)
         except (asyncio.IncompleteReadError, asyncio.LimitOverrunError):
             raise ConnectionResetError("the company's proxy gave no answer") from None
 

@@ -22,7 +22,7 @@ from counterfoil_submitter.requests.forms import Input
 from counterfoil_submitter.requests.inputs import read_fields, reading
 from counterfoil_submitter.requests.json_bodies import read_json
 from counterfoil_submitter.requests.routing import Match, Target, is_upstream
-from counterfoil_submitter.upstream import Network, Outgoing, exchange
+from counterfoil_submitter.upstream import Network, Outgoing
 
 T = TypeVar("T")
 
@@ -93,7 +93,7 @@ class Uploads:
         fields, file = None, None
         if route.field:
             fields, file = await asyncio.to_thread(self._form, call, outgoing.body, route.field)
-        reply = await exchange(self.network, outgoing, limits.SEND_SECONDS)
+        reply = await self.network.send(outgoing, limits.SEND_SECONDS)
         message = {"request": {"body": fields, "url": call.target.url}, "route": match.values} | _said(reply)
         if reply.ok and (url := read_first(route.url, message)):
             session_id = call.caller.session.id
@@ -138,7 +138,7 @@ class Uploads:
         target, headers = at_provider(announced.account, call.target), list(call.request.headers.items())
         try:
             outgoing = Outgoing(announced.account, target, "none", headers, await call.body())
-            reply = await exchange(self.network, outgoing, limits.SEND_SECONDS)
+            reply = await self.network.send(outgoing, limits.SEND_SECONDS)
         except BaseException:
             if not is_part:
                 self._announced[place] = announced

@@ -2,12 +2,16 @@
 
 import asyncio
 import ipaddress
+import re
 import socket
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager
 from functools import partial
 from typing import TypeVar
+from urllib.parse import urljoin
 
-import httpx
+import aiohttp
+from yarl import URL
 
 from counterfoil.artifacts.store import ArtifactStore
 from counterfoil.providers.patterns import matches
@@ -17,14 +21,22 @@ from counterfoil_submitter.bindings import Account
 from counterfoil_submitter.refusals import Refused, plain
 from counterfoil_submitter.requests import media_types
 from counterfoil_submitter.requests.bodies import media_type_in
-from counterfoil_submitter.requests.routing import Target, is_api_host, is_own_host, plain_host
-from counterfoil_submitter.upstream import Network, Outgoing, retry_after, spell_failure
+from counterfoil_submitter.requests.routing import Target, host_of, is_api_host, is_own_host
+from counterfoil_submitter.upstream import (
+    USER_AGENT,
+    Network,
+    NoReply,
+    Outgoing,
+    parse_url,
+    retry_after,
+)
 
 T = TypeVar("T")
 
 
 _REDIRECTS = 5
 _PROBE_SECONDS = 10.0
+_REDIRECT_STATUSES = (301, 302, 303, 307, 308)
 _GONE = (400, 401, 403, 404, 410)
 _NAT64 = ipaddress.ip_network("64:ff9b::/96")
 
@@ -53,31 +65,31 @@ def is_public(text: str) -> bool:
     return address.is_global and not address.is_multicast
 
 
-def _is_named(account: Account, url: httpx.URL) -> bool:
+def _is_named(account: Account, url: URL) -> bool:
     entry = account.setup.providers[account.provider]
     spelt_out = [host for host in entry.profile.hosts + entry.profile.file_hosts if "*" not in host]
     named = entry.private_output_hosts + spelt_out
     if account.upstream and account.upstream.host == url.host:
         return True
-    return matches(url.host, named) or matches(url.netloc.decode(), named)
+    return matches(url.host or "", named) or matches(url.host_port_subcomponent or "", named)
 
 
-async def _require_file(response: httpx.Response) -> None:
-    status = response.status_code
+async def _require_file(response: aiohttp.ClientResponse) -> None:
+    status = response.status
     if status == 200:
         return
     # Object stores say so in the body.
-    expired = status in _GONE and b"expired" in (await anext(response.aiter_bytes(), b"")).lower()
+    expired = status in _GONE and b"expired" in (await response.content.readany()).lower()
     wait = retry_after(response.headers.get("retry-after"))
     why = f"HTTP {status}{', the link has expired' if expired else ''}"
     raise Failed(why, gone=status in _GONE, for_good=expired or status == 410, wait=wait)
 
 
-def _declared_type(response: httpx.Response) -> str:
+def _declared_type(response: aiohttp.ClientResponse) -> str:
     return plain(media_type_in(response.headers.get("content-type", "")), 200)
 
 
-def _require_medium(head: bytes, response: httpx.Response, link: str) -> None:
+def _require_medium(head: bytes, response: aiohttp.ClientResponse, link: str) -> None:
     if not head:
         raise Failed("the file is empty", gone=True)
     if wrong := media_types.wrong_content(head, _declared_type(response), link):
@@ -89,7 +101,7 @@ class Downloads:
         self._network = network
         self._store = store
 
-    async def _checked_addresses(self, account: Account, url: httpx.URL) -> list[str]:
+    async def _checked_addresses(self, account: Account, url: URL) -> list[str]:
         """Empty where the company's proxy is to make the connection."""
         proxied = self._network.proxy_for(url)
         try:
@@ -106,30 +118,7 @@ class Downloads:
             )
         return [] if proxied else addresses
 
-    async def _requests(self, account: Account, url: httpx.URL, keyed: bool) -> list[httpx.Request]:
-        """The ways to reach it, to be tried in order."""
-        if url.scheme not in ("http", "https") or not url.host:
-            raise Forbidden("its URL is not an HTTP URL")
-        host = plain_host(url.netloc.decode())
-        path, _, query = url.raw_path.decode().partition("?")
-        own = Outgoing(account, Target("GET", host, path, query), "key" if keyed else "none")
-        if is_own_host(account.profile, host) and account.upstream:
-            return [own.build()]
-        direct = httpx.Request(
-            "GET", url, headers={"accept-encoding": "identity", "user-agent": "counterfoil"}
-        )
-        if is_own_host(account.profile, host) and keyed:
-            direct = own.build()
-        if _is_named(account, url) or not (addresses := await self._checked_addresses(account, url)):
-            return [direct]
-        # The address that was checked is the one connected to, whatever the name resolves to next.
-        name = {"sni_hostname": url.raw_host.decode()}
-        return [
-            httpx.Request("GET", direct.url.copy_with(host=address), headers=direct.headers, extensions=name)
-            for address in addresses
-        ]
-
-    async def _keep(self, link: str, is_medium: bool, response: httpx.Response) -> Output:
+    async def _keep(self, link: str, is_medium: bool, response: aiohttp.ClientResponse) -> Output:
         await _require_file(response)
         too_large = Forbidden(f"it is over {limits.spell_size(limits.OUTPUT_BYTES)}")
         if int(response.headers.get("content-length", 0)) > limits.OUTPUT_BYTES:
@@ -137,7 +126,7 @@ class Downloads:
         head = b""
         with self._store.incoming() as incoming:
             # A body that ends before its stated length, or before its last chunk, raises here.
-            async for piece in response.aiter_bytes():
+            async for piece in response.content.iter_any():
                 head += piece[: media_types.HEAD_BYTES - len(head)]
                 incoming.write(piece)
                 if incoming.size > limits.OUTPUT_BYTES:
@@ -152,36 +141,55 @@ class Downloads:
             media_type = media_types.media_type_in_name(link) or media_types.UNKNOWN
         return Output(digest=digest, size=incoming.size, media_type=media_type)
 
-    async def _hop(
-        self, requests: list[httpx.Request], url: httpx.URL, read: Callable[[httpx.Response], Awaitable[T]]
-    ) -> T | httpx.URL:
-        for request in requests:
+    async def _request_for(
+        self, account: Account, link: str, keyed: bool
+    ) -> tuple[URL, list[tuple[str, str]], list[str]]:
+        """The URL and headers to send, and the checked addresses to try, if it is bound to any."""
+        if not re.match(r"https?://[^/?#]", link, re.IGNORECASE):
+            raise Forbidden("its URL is not an HTTP URL")
+        url, headers = parse_url(link), [("accept-encoding", "identity"), USER_AGENT]
+        destination, host = url, host_of(url)
+        if is_own_host(account.profile, host) and (keyed or account.upstream):
+            target = Target("GET", host, url.raw_path, url.raw_query_string)
+            request = Outgoing(account, target, "key" if keyed else "none")
+            destination, headers = request.url(), request.headers_with_key()
+            if account.upstream:
+                return destination, headers, []
+        return (
+            destination,
+            headers,
+            [] if _is_named(account, url) else await self._checked_addresses(account, url),
+        )
+
+    @asynccontextmanager
+    async def _open(self, account: Account, link: str, keyed: bool) -> AsyncIterator[aiohttp.ClientResponse]:
+        url, headers, addresses = await self._request_for(account, link, keyed)
+        # The address that was checked is the one connected to, whatever the name resolves to next.
+        candidates: Sequence[str | None] = addresses or [None]
+        for address in candidates:
             try:
-                async with self._network.open(request, limits.READ_SECONDS) as response:
-                    if response.has_redirect_location:
-                        return url.join(response.headers["location"])
-                    return await read(response)
-            except (httpx.ConnectError, httpx.ConnectTimeout):
-                if request is requests[-1]:
+                async with self._network.request(
+                    "GET", url, headers, read_timeout=limits.READ_SECONDS, address=address
+                ) as response:
+                    yield response
+                    return
+            except NoReply as failure:
+                if failure.sent or address == candidates[-1]:
                     raise
-        raise AssertionError("there is always one request")
 
     async def _get(
-        self, account: Account, link: str, keyed: bool, read: Callable[[httpx.Response], Awaitable[T]]
+        self, account: Account, link: str, keyed: bool, read: Callable[[aiohttp.ClientResponse], Awaitable[T]]
     ) -> T:
         try:
-            url = httpx.URL(link)
             for redirects in range(_REDIRECTS + 1):
-                found = await self._hop(
-                    await self._requests(account, url, keyed and not redirects), url, read
-                )
-                if not isinstance(found, httpx.URL):
-                    return found
-                url = found
-        except (httpx.InvalidURL, Refused, ValueError, OverflowError):
+                async with self._open(account, link, keyed and not redirects) as response:
+                    if response.status not in _REDIRECT_STATUSES or "location" not in response.headers:
+                        return await read(response)
+                    link = urljoin(link, response.headers["location"])
+        except (Refused, ValueError, OverflowError):
             raise Forbidden("its URL cannot be read") from None
-        except (httpx.HTTPError, OSError) as error:
-            raise Failed(spell_failure(error)) from error
+        except (NoReply, OSError) as error:
+            raise Failed(str(error).rstrip(".") or "the connection was dropped") from error
         raise Forbidden(f"it redirects more than {_REDIRECTS} times")
 
     async def fetch(self, account: Account, link: str, *, keyed: bool, is_medium: bool = True) -> Output:
@@ -193,9 +201,9 @@ class Downloads:
     async def is_gone(self, account: Account, link: str) -> bool:
         """Whether its server says that it has no such file. It reads only the first bytes."""
 
-        async def look(response: httpx.Response) -> None:
+        async def look(response: aiohttp.ClientResponse) -> None:
             await _require_file(response)
-            _require_medium(await anext(response.aiter_bytes(), b""), response, link)
+            _require_medium(await response.content.readany(), response, link)
 
         try:
             # A file on the API's own host is read there with the key, and is not served to others.

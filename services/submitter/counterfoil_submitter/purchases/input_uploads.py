@@ -26,7 +26,7 @@ from counterfoil_submitter.requests.forms import Input
 from counterfoil_submitter.requests.inputs import map_leaves
 from counterfoil_submitter.requests.json_bodies import read_json
 from counterfoil_submitter.requests.routing import Match, Target, host_of
-from counterfoil_submitter.upstream import JsonReply, Network, NoReply, Outgoing, ask
+from counterfoil_submitter.upstream import JsonReply, Network, NoReply, Outgoing
 
 
 def _first_body(route: UploadRoute, file: Input, account: Account, store: ArtifactStore) -> Encoded:
@@ -42,7 +42,7 @@ def _first_body(route: UploadRoute, file: Input, account: Account, store: Artifa
 
 async def _send(network: Network, account: Account, target: Target, auth: str, content: Encoded) -> JsonReply:
     outgoing = Outgoing(account, target, auth, [("content-type", content.content_type)], content.body)
-    answer = await ask(network, outgoing, limits.SEND_SECONDS)
+    answer = await network.fetch_json(outgoing, limits.SEND_SECONDS)
     if not answer.reply.ok:
         raise NoReply(answer.words, sent=True)
     return answer

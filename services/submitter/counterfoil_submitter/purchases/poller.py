@@ -35,7 +35,7 @@ from counterfoil_submitter.purchases.terms import Terms, load_terms
 from counterfoil_submitter.refusals import plain
 from counterfoil_submitter.requests.bodies import Reply, is_disk_full
 from counterfoil_submitter.requests.routing import Target
-from counterfoil_submitter.upstream import Network, NoReply, Outgoing, exchange, retry_after
+from counterfoil_submitter.upstream import Network, NoReply, Outgoing, retry_after
 
 log = logging.getLogger(__name__)
 
@@ -233,7 +233,7 @@ class Watch:
         target = Target("GET", self.submission.request.host, path)
         outgoing = Outgoing(self._account, target, terms.route.auth, [("user-agent", "counterfoil")])
         self._wait = 0.0
-        reply = await exchange(self._means.network, outgoing, limits.READ_SECONDS)
+        reply = await self._means.network.send(outgoing, limits.READ_SECONDS)
         self._wait = retry_after(reply.headers.get("retry-after"))
         if reply.body.size <= _QUICK_BYTES:
             return read_reply(terms, reply)

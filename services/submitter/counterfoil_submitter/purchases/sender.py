@@ -30,7 +30,7 @@ from counterfoil_submitter.purchases.storing import Storing
 from counterfoil_submitter.purchases.terms import Terms
 from counterfoil_submitter.refusals import cannot_record, unknown_outcome
 from counterfoil_submitter.requests.bodies import Reply
-from counterfoil_submitter.upstream import Network, NoReply, Outgoing, exchange, retry_after
+from counterfoil_submitter.upstream import Network, NoReply, Outgoing, retry_after
 
 log = logging.getLogger(__name__)
 
@@ -294,7 +294,7 @@ class Sender:
     async def _try(self, order: Order, outgoing: Outgoing) -> ledger_pb2.Receipt:
         if self._stopping:
             return never_sent(order.submission_id, "the submitter is shutting down")
-        sending = asyncio.create_task(exchange(self.network, outgoing, limits.SEND_SECONDS))
+        sending = asyncio.create_task(self.network.send(outgoing, limits.SEND_SECONDS))
         self._exchanges.add(sending)
         await asyncio.wait([sending])
         self._exchanges.discard(sending)

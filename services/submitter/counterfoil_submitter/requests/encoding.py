@@ -3,12 +3,10 @@
 import base64
 import json
 import mimetypes
+import re
+import secrets
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import IO, cast
-
-import httpx
 
 from counterfoil.artifacts.store import ArtifactStore
 from counterfoil.identity import short
@@ -43,9 +41,14 @@ def file_name(file: Input) -> str:
     return short(file.digest, 12) + (mimetypes.guess_extension(file.media_type, strict=False) or "")
 
 
-def as_file(file: Input, store: ArtifactStore) -> Encoded:
+def _pieces_of_file(file: Input, store: ArtifactStore) -> Iterator[bytes]:
     with store.open(file.digest) as content:
-        return Encoded(file.media_type, _body_of(iter(lambda: content.read(PIECE_BYTES), b"")))
+        while piece := content.read(PIECE_BYTES):
+            yield piece
+
+
+def as_file(file: Input, store: ArtifactStore) -> Encoded:
+    return Encoded(file.media_type, _body_of(_pieces_of_file(file, store)))
 
 
 def as_json(fields: object, profile: Profile, store: ArtifactStore, urls: Mapping[str, str]) -> Encoded:
@@ -91,16 +94,26 @@ def _parts(value: object, name: str) -> Iterator[tuple[str, object]]:
         yield name, value
 
 
+def _part_header(name: str, file: Input | None) -> bytes:
+    quoted = re.sub(r'["\x00-\x1f]', lambda found: f"%{ord(found[0]):02X}", name.replace("\\", "\\\\"))
+    header = f'Content-Disposition: form-data; name="{quoted}"'
+    if file:
+        header += f'; filename="{file_name(file)}"\r\nContent-Type: {file.media_type}'
+    return f"{header}\r\n\r\n".encode()
+
+
 def as_form(fields: object, store: ArtifactStore) -> Encoded:
-    with ExitStack() as open_files:
-        parts: list[tuple[str, httpx._types.FileTypes]] = []
+    boundary = secrets.token_hex(16)
+
+    def pieces() -> Iterator[bytes]:
         for name, value in _parts(fields, ""):
+            yield f"--{boundary}\r\n".encode()
             if isinstance(value, Input):
-                file = typed(value, store)
-                content = cast(IO[bytes], open_files.enter_context(store.open(file.digest)))
-                parts.append((name, (file_name(file), content, file.media_type)))
+                yield _part_header(name, typed(value, store))
+                yield from _pieces_of_file(value, store)
             else:
-                parts.append((name, (None, (spell(value) or "").encode())))
-        request = httpx.Request("POST", "/", files=parts)
-        assert isinstance(request.stream, httpx.SyncByteStream)
-        return Encoded(request.headers.get("content-type", ""), _body_of(iter(request.stream)))
+                yield _part_header(name, None) + (spell(value) or "").encode()
+            yield b"\r\n"
+        yield f"--{boundary}--\r\n".encode()
+
+    return Encoded(f"multipart/form-data; boundary={boundary}", _body_of(pieces()))
