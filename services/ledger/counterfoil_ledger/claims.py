@@ -12,7 +12,7 @@ from counterfoil.v1 import ledger_pb2, purchase_pb2
 from counterfoil.v1.kinds import HOST_CONTROLLED
 from counterfoil.v1.ledger_pb2 import OperationResult, Permit, Session, Shared
 from counterfoil.v1.names import name_of
-from counterfoil_ledger import freezes, funding, history, permits, refusals, sessions
+from counterfoil_ledger import freezes, history, holds, permits, refusals, sessions
 from counterfoil_ledger.permits import answer_ask
 from counterfoil_ledger.rules import admission, repeats, states
 from counterfoil_ledger.rules.admission import refusal
@@ -40,10 +40,10 @@ def answer(connection: sa.Connection, operation: ledger_pb2.Operation, hearing: 
     if claim.retry_of and asking.is_overtaken():
         # Only the sender was still waiting, so there is no agent's request to put on record.
         return OperationResult(refused=admission.session_ended(asking.session))
-    if not asking.standing.is_live(hearing):
-        return asking.refuse(admission.session_ended(asking.session))
-    if barred := sessions.bar(connection, asking.session) or _check_buyer(asking.session, claim):
-        return asking.refuse(barred)
+    if refused := sessions.check_may_spend(connection, asking.standing, hearing) or _check_buyer(
+        asking.session, claim
+    ):
+        return asking.refuse(refused)
     if is_open_trial(asking.session):
         return asking.in_open_trial()
     if claim.HasField("host"):
@@ -257,8 +257,10 @@ class _Asking:
             return self.refuse(admission.no_authorization(self.session))
         if tallies.underpriced(self.claim.request).read(self.connection):
             return self.refuse(admission.underpriced(self.claim.request))
-        result = funding.check_purchase(self.connection, funds, self.session, self.claim)
-        return self.refuse(result.refused) if result and result.HasField("refused") else result
+        result = holds.admit(self.connection, funds, self.session, self.claim)
+        if isinstance(result, holds.Hold):
+            return None
+        return self.refuse(result.refused) if result.HasField("refused") else result
 
     def _count(self, shared: Shared) -> None:
         submission = shared.submission
@@ -323,7 +325,7 @@ class _Asking:
         elif claim.HasField("host"):
             _mark_as_hosted(self.connection, item, claim.host)
         submission_store.add(self.connection, item, claim.nonce, self.hearing.now)
-        history.hold(self.connection, item)
+        holds.place(self.connection, item)
         return item
 
 

@@ -10,7 +10,7 @@ from counterfoil.v1 import ledger_pb2, purchase_pb2
 from counterfoil.v1.decisions import LIFT_TOKEN_LIMIT, NEW_COHORT, PROMOTE_BASELINE, WITHDRAW
 from counterfoil.v1.ledger_pb2 import Authorization, AuthorizeRequest, ResolveRequest, UnfreezeRequest
 from counterfoil.v1.names import name_of
-from counterfoil_ledger import cohorts, freezes, history, model_calls, receipts, sessions
+from counterfoil_ledger import cohorts, freezes, history, holds, model_calls, receipts, sessions
 from counterfoil_ledger.rules import admission, states
 from counterfoil_ledger.rules.session_state import Hearing
 from counterfoil_ledger.rules.validation import clipped, require, require_amounts
@@ -181,7 +181,7 @@ def _book(
         # Without the amount, which a later decision can correct.
         submission.state, submission.detail = states.FAILED, "A person resolved it; there is no output."
         freezes.end_doubt(connection, submission)
-    history.charge(connection, submission, micros, purchase_pb2.CHARGE_BASIS_DECISION)
+    holds.charge(connection, submission, micros, purchase_pb2.CHARGE_BASIS_DECISION)
     freezes.check_charge(connection, submission, micros)
     for cause in causes:
         is_open_overcharge = cause.cause == purchase_pb2.FREEZE_CAUSE_OVERCHARGE and not cause.HasField(
@@ -264,7 +264,7 @@ def resolve(connection: sa.Connection, request: ResolveRequest) -> purchase_pb2.
     _record(connection, request, submission.id, f"{submission.id}: {words}")
     decision = request.decision
     detail = f"{words}, by {decision.decided_by} in {decision.id}"
-    history.decided(connection, submission, "resolved", detail, decision.id)
+    history.note(connection, submission, "resolved", detail, decision.id)
     return submission
 
 
@@ -287,7 +287,7 @@ def resolve_call(
     _record(
         connection, request, call.id, f"{call.id}: charged {format_money(micros, call.currency)}{correction}"
     )
-    model_calls.charge(connection, call, micros, request.decision.id)
+    holds.charge(connection, call, micros, decision_id=request.decision.id)
     model_call_store.save_call(connection, call)
     return call
 

@@ -107,7 +107,7 @@ def close(
 ) -> None:
     cause.closed_at.CopyFrom(clock.stamp())
     freeze_store.save_closed(connection, cause)
-    history.decided(connection, submission, "unfrozen", f"{cause.id}: {why}", decision_id)
+    history.note(connection, submission, "unfrozen", f"{cause.id}: {why}", decision_id)
     if cause.cause == purchase_pb2.FREEZE_CAUSE_UNKNOWNS_IN_A_ROW:
         _streak(submission).reset(connection)
         reviewed = tallies.outage_reviewed_at(cause.scope, cause.provider, cause.kind)

@@ -9,13 +9,13 @@ from counterfoil.errors import InputError, NotFound
 from counterfoil.identity import derived_id
 from counterfoil.v1 import ledger_pb2, purchase_pb2
 from counterfoil.v1.ledger_pb2 import ModelClaim, ModelReceipt, OperationResult
-from counterfoil_ledger import funding, refusals, sessions
+from counterfoil_ledger import holds, refusals, sessions
 from counterfoil_ledger.rules import admission
-from counterfoil_ledger.rules.session_state import Hearing, Standing, booked_to, is_open_trial
+from counterfoil_ledger.rules.session_state import Hearing, Standing, booked_to
 from counterfoil_ledger.rules.validation import clipped, is_amount, require, require_amounts
 from counterfoil_ledger.store import account_store, model_call_store, session_store, tallies, traffic_store
 
-_ASSISTANTS = (
+_KINDS_WITHOUT_SHARE = (
     ledger_pb2.SESSION_KIND_REVIEWER,
     ledger_pb2.SESSION_KIND_PROBE,
     ledger_pb2.SESSION_KIND_SHADOW,
@@ -23,21 +23,12 @@ _ASSISTANTS = (
 _MAX_NAME = 200
 
 
-def _line(call: purchase_pb2.ModelCall, event: str, held: int, charged: int = 0) -> ledger_pb2.Entry:
-    return ledger_pb2.Entry(
-        event=event,
-        authorization_id=call.authorization_id,
-        agent_id="" if call.outside_shares else call.agent_id,
-        subject_id=call.id,
-        held_micros=held,
-        charged_micros=charged,
-        currency=call.currency,
-        detail=f"{call.provider} {call.model}",
-    )
-
-
-def _trial_id(session: ledger_pb2.Session) -> str:
-    return session.id if is_open_trial(session) else ""
+def _funds(connection: sa.Connection, session: ledger_pb2.Session) -> admission.Funds | None:
+    """Work for a lane draws on that participant's share, so that it cannot starve the others."""
+    funds = account_store.funds_of(connection, session)
+    if funds is None and session.kind in _KINDS_WITHOUT_SHARE:
+        return account_store.common_funds(connection, session.authorization_id)
+    return funds
 
 
 def get(connection: sa.Connection, call_id: str) -> purchase_pb2.ModelCall:
@@ -48,41 +39,21 @@ def get(connection: sa.Connection, call_id: str) -> purchase_pb2.ModelCall:
     )
 
 
-def charge(
-    connection: sa.Connection, call: purchase_pb2.ModelCall, micros: int, decision_id: str = ""
-) -> None:
-    """Changes the record, which the caller saves."""
-    entry = _line(call, "charged" if micros else "released", -call.held_micros, micros - call.charge_micros)
-    entry.decision_id = decision_id
-    account_store.enter(connection, entry, _trial_id(session_store.get(connection, call.session_id).session))
-    call.held_micros, call.charge_micros = 0, micros
-
-
-def _funds(connection: sa.Connection, session: ledger_pb2.Session) -> admission.Funds | None:
-    """Work for a lane draws on that participant's share, so that it cannot starve the others."""
-    funds = account_store.funds_of(connection, session)
-    if funds is None and session.kind in _ASSISTANTS:
-        return account_store.common_funds(connection, session.authorization_id)
-    return funds
-
-
 def _hold(
     connection: sa.Connection,
     claim: ModelClaim,
     standing: Standing,
     funds: admission.Funds | None,
     hearing: Hearing,
-) -> funding.Hold | OperationResult:
+) -> holds.Hold | OperationResult:
     session = standing.session
-    if not standing.is_live(hearing):
-        return OperationResult(refused=admission.session_ended(session))
-    if barred := sessions.bar(connection, session):
-        return OperationResult(refused=barred)
+    if refused := sessions.check_may_spend(connection, standing, hearing):
+        return OperationResult(refused=refused)
     if funds is None:
         return OperationResult(refused=admission.no_authorization(session))
     if sessions.limits_tokens(connection, session):
         funds = replace(funds, tokens_used=tallies.tokens(session).read(connection))
-    return funding.hold_for_call(connection, funds, session, claim)
+    return holds.admit(connection, funds, session, claim)
 
 
 def _require_range(claim: ModelClaim) -> None:
@@ -104,7 +75,7 @@ def _replay(
         return None
     if call_id := model_call_store.given_to(connection, claim.nonce):
         return get(connection, call_id)
-    if not standing.is_live(hearing) or sessions.bar(connection, session):
+    if sessions.check_may_spend(connection, standing, hearing):
         return None
     call_id = model_call_store.take_answer(connection, session, claim.recorded, claim.nonce)
     if call_id is None:
@@ -167,7 +138,7 @@ def answer(connection: sa.Connection, claim: ModelClaim, hearing: Hearing) -> Op
         call.request_digest = claim.recorded.digest
         model_call_store.add_recording(connection, session, claim.recorded, call.id)
     model_call_store.add_call(connection, call)
-    account_store.enter(connection, _line(call, "model call", held=call.held_micros), _trial_id(session))
+    holds.place(connection, call)
     if session.token_budget.id:
         tallies.tokens(session).add(connection, call.held_tokens)
     return OperationResult(model_call=call)
@@ -211,11 +182,7 @@ def _keep_only_input(connection: sa.Connection, call: purchase_pb2.ModelCall, mi
     """The provider's own error may yet be billed, but the agent has used no tokens by it."""
     call.held_tokens = 0
     if 0 <= micros < call.held_micros:
-        session = session_store.get(connection, call.session_id).session
-        account_store.enter(
-            connection, _line(call, "released", micros - call.held_micros), _trial_id(session)
-        )
-        call.held_micros = micros
+        holds.reduce(connection, call, micros)
 
 
 def end_sender(connection: sa.Connection, sender_id: str) -> None:
@@ -250,7 +217,7 @@ def take(connection: sa.Connection, receipt: ModelReceipt) -> purchase_pb2.Model
         call.held_tokens = 0
     priced = receipt.HasField("charge_micros") and is_amount(receipt.charge_micros)
     if (priced or free) and not call.HasField("charge_micros"):
-        charge(connection, call, receipt.charge_micros if priced else 0)
+        holds.charge(connection, call, receipt.charge_micros if priced else 0)
     model_call_store.save_call(connection, call)
     _recount(connection, call, counted)
     return call

@@ -11,7 +11,7 @@ from counterfoil.v1 import ledger_pb2, purchase_pb2
 from counterfoil.v1.ledger_pb2 import Receipt
 from counterfoil.v1.names import name_of
 from counterfoil.v1.outputs import is_error_page
-from counterfoil_ledger import freezes, history
+from counterfoil_ledger import freezes, history, holds
 from counterfoil_ledger.rules import states
 from counterfoil_ledger.rules.states import Money, Move, Slot
 from counterfoil_ledger.rules.validation import clipped, is_amount
@@ -65,9 +65,9 @@ def _move(
     detail = "; ".join(filter(None, (submission.error_code, submission.detail, evidence)))
     history.note(connection, submission, name_of(purchase_pb2.SubmissionState, move.state).lower(), detail)
     if move.money in _FREE:
-        history.charge(connection, submission, 0, _FREE[move.money])
+        holds.charge(connection, submission, 0, _FREE[move.money])
     elif not submission.permit_id and _is_free_account_rejection(receipt):
-        history.charge(connection, submission, 0, purchase_pb2.CHARGE_BASIS_FREE_REFUSAL)
+        holds.charge(connection, submission, 0, purchase_pb2.CHARGE_BASIS_FREE_REFUSAL)
     if move.slot is Slot.RETURNED and submission.pool:
         tallies.slots(submission, submission.request.kind, submission.pool).add(connection, -1)
     if before == states.UNKNOWN:
@@ -90,7 +90,7 @@ def _confirm_charge(connection: sa.Connection, submission: purchase_pb2.Submissi
     # An amount that no account could take confirms nothing, so its hold stays.
     if is_amount(receipt.charge_micros):
         basis = receipt.charge_basis or purchase_pb2.CHARGE_BASIS_REPORTED_AMOUNT
-        history.charge(connection, submission, receipt.charge_micros, basis)
+        holds.charge(connection, submission, receipt.charge_micros, basis)
     freezes.check_charge(connection, submission, receipt.charge_micros)
 
 

@@ -9,8 +9,9 @@ from counterfoil.v1.decisions import LIFT_TOKEN_LIMIT, WITHDRAW, scope_of
 from counterfoil.v1.ledger_pb2 import SESSION_KIND_AGENT, Decision, Session
 from counterfoil.v1.names import name_of
 from counterfoil_ledger import freezes
+from counterfoil_ledger.rules import admission
 from counterfoil_ledger.rules.admission import refusal
-from counterfoil_ledger.rules.session_state import Hearing, is_open_trial
+from counterfoil_ledger.rules.session_state import Hearing, Standing, is_open_trial
 from counterfoil_ledger.rules.validation import require
 from counterfoil_ledger.store import account_store, cohort_store, decision_store, session_store
 from counterfoil_ledger.store.session_store import remove_ask
@@ -39,6 +40,15 @@ def bar(connection: sa.Connection, session: Session) -> purchase_pb2.Refusal | N
             "Start afresh with: counterfoil run SUITE",
         )
     return None
+
+
+def check_may_spend(
+    connection: sa.Connection, standing: Standing, hearing: Hearing
+) -> purchase_pb2.Refusal | None:
+    """The first rule for every claim, of a purchase or of a model call."""
+    if not standing.is_live(hearing):
+        return admission.session_ended(standing.session)
+    return bar(connection, standing.session)
 
 
 def limits_tokens(connection: sa.Connection, session: Session) -> bool:

@@ -60,16 +60,16 @@ def _authority(settings: Settings) -> Authority:
     )
 
 
-def _gateway(settings: Settings, sender: Sender, meter: Meter, retries: Retries) -> Gateway:
+def _gateway(settings: Settings, sender: Sender, watcher: Watcher, retries: Retries) -> Gateway:
     ledger, store = sender.ledger, sender.store
     relay, uploads = (
         Relay(sender.network, Visits(ledger, settings.peers.values())),
         Uploads(ledger, store, sender.network),
     )
-    tasks = Tasks(ledger, store, sender.watcher, relay, retries.followers)
+    tasks = Tasks(ledger, store, watcher, relay, retries.followers)
     handlers: dict[Action, Handler] = {
-        Action.BUY: Purchases(ledger, store, sender, sender.watcher, retries).buy,
-        Action.ASK_MODEL: meter.call,
+        Action.BUY: Purchases(ledger, store, sender, watcher, retries).buy,
+        Action.ASK_MODEL: Meter(sender).call,
         Action.STATUS: tasks.ask,
         Action.STATUS_STREAM: tasks.stream,
         Action.RESULT: tasks.ask,
@@ -100,11 +100,10 @@ async def build(settings: Settings, server: grpc.aio.Server) -> AsyncIterator[Ho
             spool = Spool(settings.state / "spool", ledger, bindings.notify_all)
             watcher = Watcher(Means(ledger, spool, network, store, bindings), background)
             folders = (settings.state, settings.artifacts)
-            sender = Sender(ledger, spool, network, store, watcher, bindings, background, folders)
-            meter = Meter(sender)
-            presence = Presence(sender, meter)
-            retries = Retries(sender, settings.peers.get("submitter", ""))
-            gateway = _gateway(settings, sender, meter, retries)
+            sender = Sender(ledger, spool, network, store, bindings, background, folders)
+            presence = Presence(sender, watcher)
+            retries = Retries(sender, watcher, settings.peers.get("submitter", ""))
+            gateway = _gateway(settings, sender, watcher, retries)
             proxy = Proxy(listener, _authority(settings), gateway, network)
             add_SubmitterServiceServicer_to_server(
                 SubmitterService(presence, proxy, gateway.sessions, store, retries), server

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from counterfoil.errors import CounterfoilError
 from counterfoil.v1 import ledger_pb2
-from counterfoil_submitter.model_calls.handler import Meter
+from counterfoil_submitter.purchases.poller import Watcher
 from counterfoil_submitter.purchases.sender import Sender
 
 log = logging.getLogger(__name__)
@@ -19,13 +19,12 @@ _LOOK_SECONDS = 1.0
 @dataclass
 class Presence:
     sender: Sender
-    meter: Meter
-    stopping: bool = False
+    watcher: Watcher
 
     def heartbeat(self) -> ledger_pb2.Operation:
         sender = self.sender
         beat = ledger_pb2.Heartbeat(
-            sender_id=sender.spool.sender_id, nonces=sender.orders, binding_ids=sender.bindings.ids
+            sender_id=sender.spool.sender_id, nonces=sender.open_calls, binding_ids=sender.bindings.ids
         )
         return ledger_pb2.Operation(heartbeat=beat)
 
@@ -37,35 +36,34 @@ class Presence:
     async def take_over(self) -> None:
         while True:
             try:
-                await self.sender.spool.succeed_the_dead()
-                await self.sender.watcher.pick_up()
+                await self.sender.spool.recover_orphaned_spools()
+                await self.watcher.pick_up()
             except (CounterfoilError, OSError) as error:
                 log.warning("Unsettled purchases could not be picked up: %s", error)
             await asyncio.sleep(_LOOK_SECONDS)
 
     def open_for(self, binding_id: str) -> list[str]:
         """An id is empty while its claim is unanswered."""
-        sending = [o.submission_id for o in self.sender.orders.values() if o.session.binding_id == binding_id]
-        watched = [
-            id_ for id_, watch in self.sender.watcher.watches.items() if watch.binding_id == binding_id
+        sending = [
+            call.record_id
+            for call in self.sender.open_calls.values()
+            if call.session.binding_id == binding_id
         ]
-        return list(dict.fromkeys(sending + watched + self.meter.open_for(binding_id)))
+        watched = [id_ for id_, watch in self.watcher.watches.items() if watch.binding_id == binding_id]
+        return list(dict.fromkeys(sending + watched))
 
     def busy(self) -> bool:
         sender = self.sender
         if not sender.ledger.reachable:
             # What is spooled is safe until the next start.
-            unsaved = bool(sender.storing.waiting_for_room or sender.spool.in_memory_only)
-            return unsaved or sender.awaiting_replies or self.meter.awaiting_replies
-        return bool(sender.orders or self.meter.flights or sender.watcher.watches or sender.spool.delivering)
+            unsaved = bool(sender.store_writer.waiting_for_room or sender.spool.in_memory_only)
+            return unsaved or sender.awaiting_replies
+        return bool(sender.open_calls or self.watcher.watches or sender.spool.delivering)
 
     async def drain(self) -> None:
         """Tasks are picked up after a restart; only replies that are due cannot wait."""
-        self.stopping = True
         sender = self.sender
-        await asyncio.gather(sender.stop(), self.meter.stop())
-        await sender.background.until(
-            lambda: not (sender.orders or self.meter.flights) and sender.ledger.idle, 3.0
-        )
+        await sender.stop()
+        await sender.background.until(lambda: not sender.open_calls and sender.ledger.idle, 3.0)
         if sender.ledger.reachable and not self.busy():
             sender.spool.close()

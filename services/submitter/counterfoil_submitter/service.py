@@ -29,7 +29,7 @@ class SubmitterService(SubmitterServiceServicer):
         self._presence = presence
         self._sender = presence.sender
         self._bindings = presence.sender.bindings
-        self._host = Host(presence.sender)
+        self._host = Host(presence.sender, presence.watcher)
         self._proxy = proxy
         self._sessions = sessions
         self._store = store
@@ -56,7 +56,7 @@ class SubmitterService(SubmitterServiceServicer):
         finally:
             # When it is the submitter that goes, the command lives on and will attach again. Among replicas
             # it may have done so elsewhere, so there its sessions end once none of them vouches for it.
-            if not (self._presence.stopping or self._bindings.replicas or self._bindings.find(binding.id)):
+            if not (self._sender.stopping or self._bindings.replicas or self._bindings.find(binding.id)):
                 self._sender.ledger.submit(Operation(binding_ended=BindingEnded(binding_id=binding.id)))
 
     async def GetAccess(
@@ -110,7 +110,7 @@ class SubmitterService(SubmitterServiceServicer):
     async def Fetch(
         self, request: submitter_pb2.FetchRequest, context: Context
     ) -> submitter_pb2.FetchResponse:
-        ledger, watcher = self._sender.ledger, self._sender.watcher
+        ledger, watcher = self._sender.ledger, self._presence.watcher
         submission = await ledger.submission(request.submission_id)
         account = self._account(request.binding_id, submission.request.provider)
         if not account.made(submission.request):
@@ -130,7 +130,7 @@ class SubmitterService(SubmitterServiceServicer):
     async def Drain(
         self, request: submitter_pb2.DrainRequest, context: Context
     ) -> submitter_pb2.DrainResponse:
-        await self._sender.watcher.pick_up()
+        await self._presence.watcher.pick_up()
         await self._sender.background.until(
             lambda: not self._presence.open_for(request.binding_id),
             min(request.wait_seconds, LONG_POLL_SECONDS),

@@ -242,7 +242,7 @@ def test_with_the_ledger_silent_outputs_are_fetched_before_their_links_expire(se
 
 def test_nothing_is_claimed_when_the_disk_is_nearly_full(tmp_path, monkeypatch):
     ledger = SimpleNamespace(reachable=True)
-    sender = Sender(ledger, *[None] * 6, folders=(tmp_path,))
+    sender = Sender(ledger, *[None] * 5, folders=(tmp_path,))
     sender.require_room()
     monkeypatch.setattr(limits, "FREE_DISK_BYTES", shutil.disk_usage(tmp_path).total + 1)
     with pytest.raises(Refused, match=r"disk .* is full"):

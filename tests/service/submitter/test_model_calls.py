@@ -3,6 +3,7 @@
 import base64
 import gzip
 import json
+import signal
 from contextlib import closing
 from decimal import Decimal
 from math import ceil
@@ -432,3 +433,24 @@ def test_a_coding_agents_side_requests_are_answered_at_once_and_are_no_refusals(
     assert buyer.http.post("https://api.anthropic.com/api/claude_code/metrics").status_code == 404
     assert (buyer.refusals(), services.practice.requests()) == ([], [])
     assert reason(buyer.http.get("https://api.openai.com/v1/realtime", headers=upgrade)) == "unknown_route"
+
+
+def test_a_call_whose_caller_left_during_its_claim_is_free_even_if_the_submitter_dies(services, fragile):
+    buyer = attach(fragile).guard()
+    assert chat(buyer).status_code == 200
+    spool = fragile.submitter_process.settings.state / "spool"
+    fragile.ledger_process.process.send_signal(signal.SIGSTOP)
+    try:
+        with pytest.raises(httpx.TimeoutException):
+            buyer.http.post(
+                CHAT, json={"model": "gpt-4o-mini", "messages": HELLO, "max_tokens": 50}, timeout=3
+            )
+        eventually(lambda: any(b"model_claim" in each.read_bytes() for each in spool.glob("*/*.jsonl")))
+        fragile.submitter_process.kill()
+    finally:
+        fragile.ledger_process.process.send_signal(signal.SIGCONT)
+    fragile.restart_submitter()
+
+    (withdrawn,) = eventually(lambda: [call for call in calls_of(buyer)[1:] if call.ended])
+    assert (withdrawn.held_micros, withdrawn.charge_micros) == (0, 0)
+    assert len(services.practice.model_calls()) == 1

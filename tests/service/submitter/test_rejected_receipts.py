@@ -36,9 +36,8 @@ def test_a_live_senders_receipt_is_set_aside_at_once(tmp_path):
             return ledger_pb2.OperationResult(error="There is no submission 'sub_1'.")
 
     async def post():
-        await (
-            await spool.post(ledger_pb2.Receipt(submission_id="sub_1", task_id="task-7", outcome=accepted))
-        )
+        receipt = ledger_pb2.Receipt(submission_id="sub_1", task_id="task-7", outcome=accepted)
+        await (await spool.post(ledger_pb2.Operation(receipt=receipt)))
 
     told, accepted = [], purchase_pb2.OUTCOME_ACCEPTED
     spool = Spool(tmp_path, Rejecting(), told.append)

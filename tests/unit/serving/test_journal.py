@@ -1,11 +1,14 @@
 """A power cut is played by killing the writer, and then spoiling whatever it had not flushed."""
 
+import asyncio
 import errno
 import os
+import random
 import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -15,6 +18,8 @@ from counterfoil.artifacts.journal import JournaledStore
 from counterfoil.artifacts.store import ArtifactStore
 from counterfoil.identity import digest_of_bytes
 from counterfoil.serving.settings import Settings
+from counterfoil_submitter.purchases.store_writer import StoreWriter
+from counterfoil_submitter.requests.bodies import Body
 from tests.support.cli import eventually
 
 FILES = [b"", b"one", b"two" * 1000, b"three"]
@@ -131,3 +136,34 @@ def test_a_large_file_is_flushed_itself(tmp_path, flushed):
 def test_a_folder_that_other_machines_may_share_has_no_journal(tmp_path):
     kinds = [type(Settings("", "", tmp_path, Path(), credentials=each).store()) for each in ("", "given")]
     assert kinds == [JournaledStore, ArtifactStore]
+
+
+@pytest.mark.parametrize("seed", range(5))
+async def test_the_journal_and_its_groups_give_the_answers_and_files_of_the_plain_store(
+    tmp_path, monkeypatch, seed
+):
+    """Jobs run at once. They repeat each other's files, pass the size of a small one, and some fail."""
+    monkeypatch.setattr(journal, "JOURNAL_ENTRIES", 10)
+    dice = random.Random(seed)
+    sizes = [0, 1, 1000, journal.SMALL_BYTES, journal.SMALL_BYTES + 1]
+    files = [dice.randbytes(dice.choice(sizes)) for _ in range(20)]
+    jobs = [dice.sample(files, dice.randrange(4)) if dice.random() < 0.8 else None for _ in range(40)]
+
+    async def outcome(store):
+        def work(job):
+            if job is None:
+                raise ValueError("unreadable")
+            return [store.put(data) for data in job]
+
+        writer = StoreWriter(store)
+        running = (writer.run(partial(work, job), Body()) for job in jobs)
+        answers = await asyncio.gather(*running, return_exceptions=True)
+        return [repr(answer) for answer in answers]
+
+    def tree(root):
+        return {path.relative_to(root): path.read_bytes() for path in root.glob("sha256/*/*")}
+
+    plain, journaled = tmp_path / "plain", tmp_path / "journaled"
+    assert await outcome(JournaledStore(journaled)) == await outcome(ArtifactStore(plain))
+    assert tree(journaled) == tree(plain)
+    assert sorted(tree(plain).values()) == sorted({data for job in jobs for data in job or ()})

@@ -11,8 +11,10 @@ from counterfoil.v1 import ledger_pb2, purchase_pb2, submitter_pb2
 from counterfoil_submitter.bindings import Account
 from counterfoil_submitter.host_mode.generate import generate_draft
 from counterfoil_submitter.host_mode.plans import Draft, as_problem, draft_of, load_plan, outgoing_of
+from counterfoil_submitter.purchases.in_flight import PurchaseInFlight
 from counterfoil_submitter.purchases.input_uploads import upload_inputs
-from counterfoil_submitter.purchases.sender import Order, Sender
+from counterfoil_submitter.purchases.poller import Watcher
+from counterfoil_submitter.purchases.sender import Sender
 from counterfoil_submitter.purchases.terms import Terms
 from counterfoil_submitter.refusals import Refused
 from counterfoil_submitter.upstream import NoReply, Outgoing
@@ -33,6 +35,7 @@ def _require_key(account: Account) -> None:
 @dataclass(frozen=True)
 class Host:
     sender: Sender
+    watcher: Watcher
     # By session. A call that is repeated while the first goes on shares its answer.
     _generating: dict[str, "asyncio.Task[submitter_pb2.GenerateResponse]"] = field(default_factory=dict)
 
@@ -53,9 +56,9 @@ class Host:
             try:
                 plan = await asyncio.to_thread(load_plan, request.plan_digest, store)
                 draft = await asyncio.to_thread(draft_of, account, plan, request.inputs, store)
-                order = self._order(draft, request.session_id)
-                order.host = request.host
-                result = await self.sender.claim(order)
+                purchase = self._purchase_of(draft, request.session_id)
+                purchase.host = request.host
+                result = await self.sender.claim(purchase)
             except Refused as refused:
                 key = (request.plan_digest, request.host.try_number)
                 return submitter_pb2.SubmitPlanResponse(
@@ -102,7 +105,7 @@ class Host:
             submission = await ledger.once_sent(earlier)
             if submission.outcome not in _NOTHING_BOUGHT:
                 # After a change of key, nothing else would watch its task.
-                self.sender.watcher.follow(submission, account)
+                self.watcher.follow(submission, account)
                 report = ledger_pb2.DeliveryReport(
                     submission_id=submission.id, delivery=purchase_pb2.DELIVERY_RESULT, to_present_start=True
                 )
@@ -111,10 +114,10 @@ class Host:
         with telemetry.span("purchase", provider=account.provider):
             try:
                 draft = await asyncio.to_thread(generate_draft, account, request, self.sender.store)
-                order = self._order(draft, request.session_id)
+                purchase = self._purchase_of(draft, request.session_id)
                 # Another replica may be at work on the same call.
-                order.marked_retry = True
-                outcome = await self.sender.purchase(order)
+                purchase.marked_retry = True
+                outcome = await purchase.buy()
             except Refused as refused:
                 refusal = await self._record(refused, account, request.session_id, random_id("try"))
                 return submitter_pb2.GenerateResponse(refused=refusal)
@@ -124,14 +127,15 @@ class Host:
             ledger.report_delivery(outcome.id, purchase_pb2.DELIVERY_RESULT)
             return submitter_pb2.GenerateResponse(submission_id=outcome.id)
 
-    def _order(self, draft: Draft, session_id: str) -> Order:
+    def _purchase_of(self, draft: Draft, session_id: str) -> PurchaseInFlight:
         account = draft.match.account
-        return Order(
+        return PurchaseInFlight(
+            self.sender,
+            self.watcher,
             ledger_pb2.Session(id=session_id, binding_id=account.binding_id),
             draft.request,
             Terms.of(draft.request, account.setup, draft.match.target.path),
             draft.outgoing,
-            marked_retry=False,
             prepare=partial(self._with_uploads, draft) if draft.uploads else None,
         )
 

@@ -81,9 +81,7 @@ def check_plan(
     inputs = Inputs(account.profile, store)
     with reading():
         fields = inputs.resolve(inputs.find({"body": with_inputs(plan.body, given), "query": {}}), {})
-    described = describe(match, fields, inputs, {})
-    store.put(described.stored)
-    return described.request
+    return describe(match, fields, inputs, {})
 
 
 @dataclass(frozen=True)
@@ -126,7 +124,7 @@ def draft_of(account: Account, plan: Plan, given: Mapping[str, str], store: Arti
         described = describe(
             match, inputs.resolve(inputs.find({"body": body, "query": {}}), links), inputs, headers
         )
-    if described.request.content_sha256 != planned.content_sha256:
+    if described.content_sha256 != planned.content_sha256:
         refused = unreadable(
             "it would not arrive as it is planned. An input cannot stand in a prompt, "
             "and a form carries no empty list or object and no list of them"
@@ -134,8 +132,7 @@ def draft_of(account: Account, plan: Plan, given: Mapping[str, str], store: Arti
         refused.request = planned
         raise refused
     outgoing.url()
-    store.put(described.stored)
-    return Draft(match, fields, described.request, outgoing, uploads)
+    return Draft(match, fields, described, outgoing, uploads)
 
 
 def _input_lines(value: object, digests: Mapping[str, str], at: str = "body") -> Iterator[str]:

@@ -1,28 +1,33 @@
 """One model call, from its grant to its receipt. None of it depends on the caller's connection."""
 
 import asyncio
-import logging
 import re
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable
 from dataclasses import dataclass, field
 
 from counterfoil import telemetry
 from counterfoil.errors import CounterfoilError
 from counterfoil.v1 import purchase_pb2
-from counterfoil.v1.ledger_pb2 import ModelReceipt, Session
+from counterfoil.v1.ledger_pb2 import (
+    ModelClaim,
+    ModelReceipt,
+    Operation,
+    OperationResult,
+    RecordedRequest,
+    Session,
+)
 from counterfoil.v1.purchase_pb2 import ModelCall
 from counterfoil_submitter import limits
 from counterfoil_submitter.model_calls.framing import Tap
 from counterfoil_submitter.model_calls.receipts import receipt_for
 from counterfoil_submitter.model_calls.recording import Recorder
 from counterfoil_submitter.model_calls.request import Question, with_output_limit
-from counterfoil_submitter.model_calls.usage import Reading, reading_for
+from counterfoil_submitter.model_calls.usage import KeptResponses, Reading, reading_for
+from counterfoil_submitter.purchases.sender import PaidCall, Sender, unexpected_errors_as_no_reply
 from counterfoil_submitter.refusals import plain
 from counterfoil_submitter.requests.bodies import PIECE_BYTES, Body, TooLong
-from counterfoil_submitter.upstream import Network, NoReply, StreamedReply
-
-log = logging.getLogger(__name__)
+from counterfoil_submitter.upstream import NoReply, StreamedReply
 
 
 class Answer:
@@ -77,6 +82,8 @@ class Answer:
 
 
 _LONGEST_SECONDS = 3600.0
+# A reply ends once its hold is released, or the next call might be refused for it. This is the longest wait.
+_RECORD_SECONDS = 2.0
 # Some servers count a stop token or two beyond the limit.
 _COUNTING_SLACK = 16
 _USUAL_MAXIMA = (32_768, 16_384, 8_192, 4_096)
@@ -90,18 +97,28 @@ _CAPS = {
 }
 
 
+@dataclass(frozen=True)
+class ProviderKnowledge:
+    """What earlier replies have shown, which bounds later calls."""
+
+    kept: KeptResponses = field(default_factory=KeptResponses)
+    # The servers and models for which an imposed limit has proved to bound nothing.
+    ignoring_limits: set[tuple[str, ...]] = field(default_factory=set)
+
+
 @dataclass(eq=False)
-class Flight:
+class Flight(PaidCall):
+    sender: Sender
+    known: ProviderKnowledge
     session: Session
     question: Question
-    # Set for a trial's call.
+    # These are set for a trial's call.
     recorder: Recorder | None = None
+    recorded_request: RecordedRequest | None = None
     # Empty until its claim is granted.
     granted: ModelCall = field(default_factory=ModelCall)
     # The limit on output that it is sent with, if the ledger imposed one.
     output_limit: int | None = None
-    # Its caller stopped waiting for the claim, so it is not to be sent.
-    withdrawn: bool = False
     answer: Answer = field(default_factory=Answer)
     # The end of the reply, which the caller gets after the receipt is kept.
     ending: bytes = b""
@@ -113,10 +130,6 @@ class Flight:
 
     def __post_init__(self) -> None:
         self.reading = reading_for(self.question.route.dialect)
-
-    @property
-    def call_id(self) -> str:
-        return self.granted.id
 
     @property
     def passed_over_limit(self) -> bool:
@@ -165,27 +178,57 @@ class Flight:
         self.ending += rest
         self._recorded.append(rest)
 
-    async def fly(self, network: Network) -> None:
-        """Sends it again only if the imposed limit is refused. What goes wrong is left in the answer."""
+    async def _exchange(self) -> None:
+        """Sends it again only if the imposed limit is refused. Raises NoReply."""
         request = self.question.outgoing
+        while self.answer.status is None:
+            if self.output_limit:
+                request = await asyncio.to_thread(with_output_limit, self.question, self.output_limit)
+            async with self.sender.network.stream(request, _LONGEST_SECONDS, limits.SEND_SECONDS) as reply:
+                await self._read(reply)
+
+    def claim(self, nonce: str, sender_id: str, waited_seconds: float | None) -> Operation:
+        question = self.question
+        claim = ModelClaim(
+            nonce=nonce,
+            sender_id=sender_id,
+            session_id=self.session.id,
+            provider=question.tariff.provider,
+            model=plain(question.tariff.models[0]),
+            hold_tokens=question.bound.tokens,
+            hold_micros=question.hold_micros,
+            currency=question.tariff.setup.currency,
+            recorded=self.recorded_request,
+            waited_seconds=waited_seconds,
+            output=None if question.server in self.known.ignoring_limits else question.output_range,
+        )
+        return Operation(model_claim=claim)
+
+    async def send(self, grant: OperationResult) -> Operation:
+        self.granted = grant.model_call
+        self.output_limit = self.granted.imposed_output_limit or None
+        receipt = await _traced(self.question, self.record_id, self._send())
+        receipt.call_id = self.record_id
+        self.known.kept.note(self.question.tariff.provider, self.reading)
+        if self.passed_over_limit:
+            self.known.ignoring_limits.add(self.question.server)
+        if receipt.cut_short:
+            self.sender.bindings.notify(self.session.binding_id, self.why_cut_short)
+        return Operation(model_receipt=receipt)
+
+    async def _send(self) -> ModelReceipt:
         try:
-            while self.answer.status is None:
-                if self.output_limit:
-                    request = await asyncio.to_thread(with_output_limit, self.question, self.output_limit)
-                async with network.stream(request, _LONGEST_SECONDS, limits.SEND_SECONDS) as reply:
-                    await self._read(reply)
+            with unexpected_errors_as_no_reply(self.record_id):
+                await self.sender.send_once(self._exchange)
         except NoReply as failure:
             self.answer.failure = failure
-        except asyncio.CancelledError:
-            self.answer.failure = NoReply("the submitter was stopped before the reply ended", sent=True)
-            raise
-        except Exception as error:
-            log.exception("The reply to %s could not be handled", self.call_id)
-            self.answer.failure = NoReply(
-                f"the submitter met a {type(error).__name__}; see its log", sent=True
-            )
+        return await asyncio.to_thread(self._receipt)
 
-    def receipt(self) -> ModelReceipt:
+    async def on_spooled(self, receipt: Operation, recording: "asyncio.Task[OperationResult]") -> None:
+        await asyncio.wait([recording], timeout=_RECORD_SECONDS)
+        self.answer.end(self.ending)
+
+    def _receipt(self) -> ModelReceipt:
         """It blocks."""
         answer = self.answer
         receipt = receipt_for(self.question, self.granted, self.reading, answer.status, answer.failure)
@@ -217,11 +260,12 @@ _USAGE = {
 }
 
 
-async def traced(flight: Flight, send: Callable[[Flight], Awaitable[ModelReceipt]]) -> ModelReceipt:
-    tariff, began = flight.question.tariff, time.monotonic()
-    operation, model = _OPERATIONS.get(flight.question.route.dialect, "chat"), plain(tariff.models[0], 200)
-    with telemetry.span(f"{operation} {model}", outgoing=True, call_id=flight.call_id):
-        receipt = await send(flight)
+async def _traced(question: Question, call_id: str, sending: Awaitable[ModelReceipt]) -> ModelReceipt:
+    """Describes the call by OpenTelemetry's GenAI conventions. Its content stays out."""
+    tariff, began = question.tariff, time.monotonic()
+    operation, model = _OPERATIONS.get(question.route.dialect, "chat"), plain(tariff.models[0], 200)
+    with telemetry.span(f"{operation} {model}", outgoing=True, call_id=call_id):
+        receipt = await sending
         about = {
             "gen_ai.operation.name": operation,
             "gen_ai.provider.name": _PROVIDERS.get(tariff.provider, tariff.provider),

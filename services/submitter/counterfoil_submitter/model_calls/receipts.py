@@ -6,14 +6,11 @@ from counterfoil.v1.purchase_pb2 import ModelCall, TokenUsage
 from counterfoil_submitter.model_calls.pricing import STANDARD_OPTIONS
 from counterfoil_submitter.model_calls.request import Question
 from counterfoil_submitter.model_calls.usage import Reading, Usage
+from counterfoil_submitter.purchases.spool import free_model_call
 from counterfoil_submitter.refusals import plain
 from counterfoil_submitter.upstream import NoReply
 
 _GATEWAY_ERRORS = (502, 504, 520, 524)
-
-
-def _free(detail: str) -> ModelReceipt:
-    return ModelReceipt(usage=TokenUsage(input_tokens=0, output_tokens=0), charge_micros=0, detail=detail)
 
 
 def _tokens(usage: Usage) -> TokenUsage:
@@ -60,11 +57,11 @@ def receipt_for(
     question: Question, granted: ModelCall, reading: Reading, status: int | None, failure: NoReply | None
 ) -> ModelReceipt:
     if failure and not failure.sent:
-        return _free(f"Not sent: {failure}.")
+        return free_model_call(granted.id, f"Not sent: {failure}.")
     account = question.outgoing.account
     refused = status is not None and (400 <= status < 500 or status in account.profile.errors.free_statuses)
     if refused and reading.usage == Usage() and not reading.cost:
-        receipt = _free(f"The provider refused it with {status}.")
+        receipt = free_model_call(granted.id, f"The provider refused it with {status}.")
     elif _failed_before_output(status, reading):
         detail = f"The provider failed before any output (HTTP {status}), so only its input stays held."
         receipt = ModelReceipt(input_hold_micros=question.input_micros, detail=detail)

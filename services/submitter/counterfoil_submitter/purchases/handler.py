@@ -15,10 +15,11 @@ from counterfoil_submitter.ledger_client import Ledger
 from counterfoil_submitter.proxy import output_url_rewrite
 from counterfoil_submitter.proxy.calls import Call, json_reply
 from counterfoil_submitter.proxy.stored_replies import document_of
+from counterfoil_submitter.purchases.in_flight import PurchaseInFlight
 from counterfoil_submitter.purchases.input_uploads import with_live_inputs
 from counterfoil_submitter.purchases.poller import Watcher
 from counterfoil_submitter.purchases.retries import Retries
-from counterfoil_submitter.purchases.sender import Order, Sender
+from counterfoil_submitter.purchases.sender import Sender
 from counterfoil_submitter.purchases.tasks import names_outputs
 from counterfoil_submitter.purchases.terms import Terms
 from counterfoil_submitter.refusals import Unanswered
@@ -36,13 +37,13 @@ class _Delivery:
     """Tells the ledger, once, what the caller got."""
 
     ledger: Ledger
-    order: Order
+    purchase: PurchaseInFlight
     reported: bool = False
 
     def report(self, delivery: purchase_pb2.Delivery.ValueType) -> None:
-        if self.order.claimed and not self.reported:
+        if self.purchase.claimed and not self.reported:
             self.reported = True
-            self.ledger.report_delivery(self.order.claimed.id, delivery)
+            self.ledger.report_delivery(self.purchase.claimed.id, delivery)
 
 
 @dataclass(frozen=True)
@@ -56,26 +57,24 @@ class Purchases:
     async def buy(self, call: Call, match: Match) -> None:
         with telemetry.span("purchase", call.caller.session.traceparent, provider=match.account.provider):
             self.sender.require_room()
-            order = await self._order(call, match)
-            order.consulted_sender_ids = await self.retries.note(order)
-            order.judge_inherited = self.retries.note
-            delivery = _Delivery(self.ledger, order)
+            purchase = await self._read_purchase(call, match)
+            delivery = _Delivery(self.ledger, purchase)
             try:
-                outcome = await self.sender.purchase(order)
+                outcome = await purchase.buy(self.retries if purchase.terms.route.task else None)
                 if isinstance(outcome, purchase_pb2.Refusal):
                     call.caller.binding.notify(outcome.message)
                     raise Unanswered(refusals.code_of(outcome.reason), outcome.message)
-                order.claimed = outcome
-                await self._answer(call, order, outcome, delivery)
+                purchase.claimed = outcome
+                await self._answer(call, purchase, outcome, delivery)
             except (CounterfoilError, OSError) as error:
-                if call.response or order.claimed is None:
+                if call.response or purchase.claimed is None:
                     raise
                 # By now it may have been sent, so this must not read as a refusal.
-                raise refusals.no_reply_to_show(order.claimed, str(error)) from error
+                raise refusals.no_reply_to_show(purchase.claimed, str(error)) from error
             finally:
                 delivery.report(purchase_pb2.DELIVERY_ABANDONED)
 
-    async def _order(self, call: Call, match: Match) -> Order:
+    async def _read_purchase(self, call: Call, match: Match) -> PurchaseInFlight:
         outgoing = await call.outgoing(match)
         # What cannot be sent is refused before any money is held.
         outgoing.url()
@@ -83,16 +82,14 @@ class Purchases:
 
         def described(fields: object, inputs: Inputs, links: dict[str, str]) -> purchase_pb2.PaidRequest:
             with reading():
-                found = describe(match, inputs.resolve(fields, links), inputs, headers)
-            self.store.put(found.stored)
-            return found.request
+                return describe(match, inputs.resolve(fields, links), inputs, headers)
 
         def read(sent: Outgoing) -> tuple[object, Inputs, purchase_pb2.PaidRequest | None]:
             """A request with no inputs is described at once, which saves a change of threads."""
             fields, inputs = self._read(sent, headers.get("content-type", ""))
             return fields, inputs, None if inputs.count else described(fields, inputs, {})
 
-        fields, inputs, request = await self.sender.storing.run(partial(read, outgoing), outgoing.body)
+        fields, inputs, request = await self.sender.store_writer.run(partial(read, outgoing), outgoing.body)
         if any(map(output_url_rewrite.is_detour, inputs.urls)):
             outgoing = replace(
                 outgoing, body=await asyncio.to_thread(output_url_rewrite.without_detours, outgoing.body)
@@ -105,11 +102,13 @@ class Purchases:
             request = await asyncio.to_thread(described, fields, inputs, links)
         terms = Terms.of(request, match.account.setup, match.target.path)
         marked_retry = headers.get("x-stainless-retry-count", "0") != "0"
-        order = Order(call.caller.session, request, terms, outgoing, marked_retry)
+        purchase = PurchaseInFlight(
+            self.sender, self.watcher, call.caller.session, request, terms, outgoing, marked_retry
+        )
         older = {url: digest for url, digest in links.items() if url not in call.caller.binding.uploaded}
         if older and outgoing.body.read(0, limits.KIB).lstrip().startswith(b"{"):
-            order.prepare = partial(with_live_inputs, self.sender, match, outgoing, older)
-        return order
+            purchase.prepare = partial(with_live_inputs, self.sender, match, outgoing, older)
+        return purchase
 
     def _read(self, outgoing: Outgoing, content_type: str) -> tuple[object, Inputs]:
         inputs = Inputs(outgoing.account.profile, self.store)
@@ -118,7 +117,7 @@ class Purchases:
             return inputs.find({"body": body, "query": read_query(outgoing.target.query)}), inputs
 
     async def _answer(
-        self, call: Call, order: Order, submission: purchase_pb2.Submission, delivery: _Delivery
+        self, call: Call, purchase: PurchaseInFlight, submission: purchase_pb2.Submission, delivery: _Delivery
     ) -> None:
         if submission.state == purchase_pb2.SUBMISSION_STATE_UNKNOWN:
             raise refusals.unknown_outcome(submission)
@@ -126,12 +125,12 @@ class Purchases:
             raise refusals.not_sent(submission)
         first = submission.replies.get("create")
         is_result = not submission.task_id or bool(first and first == submission.replies.get("status"))
-        name, task = "create", order.terms.route.task
-        if first and task and not is_result and await names_outputs(self.store, order.terms.route, first):
+        name, task = "create", purchase.terms.route.task
+        if first and task and not is_result and await names_outputs(self.store, purchase.terms.route, first):
             # Its caller would take it for the end, and fetch what is not stored yet.
             is_result, name = True, "status"
-        follow = self.watcher.fetch if is_result and not order.recorded else self.watcher.follow
-        watch = follow(submission, order.outgoing.account)
+        follow = self.watcher.fetch if is_result and not purchase.completion else self.watcher.follow
+        watch = follow(submission, purchase.outgoing.account)
         if watch and is_result:
             await watch.ended.wait()
             submission = watch.submission
@@ -140,7 +139,7 @@ class Purchases:
         def delivered() -> None:
             delivery.report(purchase_pb2.DELIVERY_RESULT if is_result else purchase_pb2.DELIVERY_RECEIPT)
 
-        status = first.status if first else order.reply.status if order.reply else 0
+        status = first.status if first else purchase.reply.status if purchase.reply else 0
         if status in _RETRIED_STATUSES and submission.outcome != purchase_pb2.OUTCOME_RATE_LIMITED:
             delivered()
             raise refusals.no_reply_to_show(submission, f"the provider refused it with {submission.detail}")
@@ -148,16 +147,18 @@ class Purchases:
             await call.answer_with_outputs(
                 self.store, submission, name if name in submission.replies else "create", delivered
             )
-        elif order.reply:
+        elif purchase.reply:
             call.expect_outputs(submission)
-            await call.answer(order.reply, delivered)
+            await call.answer(purchase.reply, delivered)
         else:
-            await call.answer(json_reply(await self._stand_in(call, order, submission)), delivered)
+            await call.answer(json_reply(await self._stand_in(call, purchase, submission)), delivered)
 
-    async def _stand_in(self, call: Call, order: Order, submission: purchase_pb2.Submission) -> object:
+    async def _stand_in(
+        self, call: Call, purchase: PurchaseInFlight, submission: purchase_pb2.Submission
+    ) -> object:
         """A first reply for a task that was found after its own was lost."""
-        task = order.terms.route.task
-        if watch := self.watcher.follow(submission, order.outgoing.account):
+        task = purchase.terms.route.task
+        if watch := self.watcher.follow(submission, purchase.outgoing.account):
             await watch.ended.wait()
             submission = watch.submission
         if not task or "status" not in submission.replies:
@@ -165,5 +166,5 @@ class Purchases:
         call.expect_outputs(submission)
         status = await asyncio.to_thread(document_of, self.store, submission.replies["status"])
         assert isinstance(status, dict)
-        values = order.terms.values | {"task": submission.task_id}
+        values = purchase.terms.values | {"task": submission.task_id}
         return status | {name: fill_path(text, values) for name, text in task.receipt.items()}

@@ -128,7 +128,7 @@ class Watch:
         self._failing_since = 0.0
         self._wait = 0.0
         # Receipts that are spooled, and on their way to the ledger. The work does not wait for them.
-        self._recordings: list[asyncio.Task[purchase_pb2.Submission]] = []
+        self._recordings: list[asyncio.Task[ledger_pb2.OperationResult]] = []
         self._outputs: Sequence[purchase_pb2.Output] = submission.outputs
         self.submission = submission
         # The last reply to say that the task goes on.
@@ -208,13 +208,13 @@ class Watch:
 
     async def _record(self, receipt: ledger_pb2.Receipt) -> None:
         receipt.submission_id, receipt.task_id = self.submission.id, self.submission.task_id
-        self._recordings.append(await self._means.spool.post(receipt))
+        self._recordings.append(await self._means.spool.post(ledger_pb2.Operation(receipt=receipt)))
         self._outputs = receipt.outputs
 
     async def _catch_up(self) -> None:
         """A caller is shown only what the ledger has."""
         while self._recordings:
-            self.submission = await self._recordings.pop(0)
+            self.submission = (await self._recordings.pop(0)).recorded
 
     async def _after_failure(self, why: str, pause: float) -> None:
         if not self._failures:
@@ -401,13 +401,15 @@ class Watcher:
         self.watches: dict[str, Watch] = {}
         self.tasks: dict[str, asyncio.Task[None]] = {}
 
-    def follow(self, submission: purchase_pb2.Submission, account: Account) -> Watch | None:
+    def follow(
+        self, submission: purchase_pb2.Submission, account: Account, traceparent: str = ""
+    ) -> Watch | None:
         """Its watch, begun now if need be. None if nothing more is expected."""
         if submission.id in self.watches:
             return self.watches[submission.id]
         if submission.settled or submission.state not in _FOLLOWED:
             return None
-        return self._begin(submission, account)
+        return self._begin(submission, account, traceparent)
 
     def fetch(self, submission: purchase_pb2.Submission, account: Account) -> Watch | None:
         """As `follow`, for somebody who asks for the result: what was given up is tried once more."""
@@ -416,16 +418,20 @@ class Watcher:
             return self._begin(submission, account)
         return watch
 
-    def _begin(self, submission: purchase_pb2.Submission, account: Account) -> Watch:
+    def _begin(self, submission: purchase_pb2.Submission, account: Account, traceparent: str = "") -> Watch:
         request = submission.request
         schedule = self._schedules[request.provider, request.upstream, request.model]
         watch = self.watches[submission.id] = Watch(self._means, submission, account, schedule)
-        parent = telemetry.traceparent() or submission.traceparent
+        parent = traceparent or telemetry.traceparent() or submission.traceparent
         self.tasks[submission.id] = self._background.start(self._run(watch, parent))
         return watch
 
     def follow_ahead(
-        self, granted: purchase_pb2.Submission, receipt: ledger_pb2.Receipt, account: Account
+        self,
+        granted: purchase_pb2.Submission,
+        receipt: ledger_pb2.Receipt,
+        account: Account,
+        traceparent: str,
     ) -> None:
         """From a receipt that the ledger has yet to take, since a link can expire before it does."""
         foreseen = purchase_pb2.Submission(
@@ -436,7 +442,7 @@ class Watcher:
             foreseen.state = purchase_pb2.SUBMISSION_STATE_ACKED
         elif receipt.outcome == purchase_pb2.OUTCOME_COMPLETED and to_fetch(receipt.outputs):
             foreseen.state = purchase_pb2.SUBMISSION_STATE_SUCCEEDED
-        self.follow(foreseen, account)
+        self.follow(foreseen, account, traceparent)
 
     async def _run(self, watch: Watch, parent: str) -> None:
         try:

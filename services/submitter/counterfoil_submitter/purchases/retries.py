@@ -21,11 +21,12 @@ from counterfoil.rpc.channels import async_channel
 from counterfoil.serving.replicas import resolve
 from counterfoil.v1 import submitter_pb2
 from counterfoil.v1.ledger_pb2 import SESSION_KIND_AGENT, DeliveryReport, Operation, Session
-from counterfoil.v1.purchase_pb2 import DELIVERY_ABANDONED, Submission
+from counterfoil.v1.purchase_pb2 import DELIVERY_ABANDONED, PaidRequest, Submission
 from counterfoil.v1.submitter_pb2 import CountPollsResponse, IdenticalRequests
 from counterfoil.v1.submitter_pb2_grpc import SubmitterServiceStub
 from counterfoil_submitter import limits
-from counterfoil_submitter.purchases.sender import Order, Sender
+from counterfoil_submitter.purchases.poller import Watcher
+from counterfoil_submitter.purchases.sender import Sender
 
 log = logging.getLogger(__name__)
 
@@ -203,9 +204,10 @@ def _was_polled(submission_id: str, before: _Counts, after: _Counts) -> bool:
 
 
 class Retries:
-    def __init__(self, sender: Sender, replicas: str) -> None:
+    def __init__(self, sender: Sender, watcher: Watcher, replicas: str) -> None:
         self.followers = Followers()
         self._sender = sender
+        self._watcher = watcher
         # A socket in a home stands for this process alone.
         self._replicas = "" if replicas.startswith("unix:") else replicas
         self._channels: dict[str, grpc.aio.Channel] = {}
@@ -219,14 +221,15 @@ class Retries:
         counted.sender_id = self._sender.spool.sender_id
         return counted
 
-    async def note(self, order: Order, inherited: Sequence[str] = ()) -> list[str]:
+    async def report_abandoned(
+        self, session: Session, request: PaidRequest, inherited: Sequence[str] = ()
+    ) -> list[str]:
         """Returns the senders that were consulted. `inherited` is what the ledger says that they lack."""
-        session = order.session
         under_permit = session.kind == SESSION_KIND_AGENT and not session.HasField("allowance")
-        if under_permit or order.terms.route.task is None:
+        if under_permit:
             return []
         requests = IdenticalRequests(
-            session_id=session.id, start=session.start, content_sha256=order.request.content_sha256
+            session_id=session.id, start=session.start, content_sha256=request.content_sha256
         )
         counts = await self._count_elsewhere(requests)
         consulted = [self._sender.spool.sender_id, *(each.sender_id for each in counts.values())]
@@ -244,7 +247,7 @@ class Retries:
 
     async def _report(self, submission_id: str) -> bool:
         """False if its caller has had the result after all, as from another replica."""
-        if watch := self._sender.watcher.watches.get(submission_id):
+        if watch := self._watcher.watches.get(submission_id):
             # The provider may have carried out a cancel, and then there is no task to give.
             with suppress(TimeoutError):
                 async with asyncio.timeout(_FRESH_POLL_SECONDS):

@@ -1,4 +1,65 @@
-"""Claims, sends once, and records. None of it depends on the caller's connection."""
+"""The one path by which money is spent: claim, send once, record the receipt.
+
+Theory of operation
+===================
+
+A provider bills for a request when it arrives, and few let a request be repeated safely. So a request is
+written down before it is sent, it is sent at most once, and whatever is learnt about it is kept. Where
+nothing was learnt, the ledger says so and keeps the money held. Below, `ledger.x` is the module
+`counterfoil_ledger.x`, and other names are this service's.
+
+    agent              submitter                      ledger               provider
+      |--- request ------->|--- claim (nonce) ---------->| SENDING, held       |
+      |                    |--- send, once ----------------------------------->|
+      |                    |<-------------------------------------- reply -----|
+      |                    | receipt to the spool        |                     |
+      |                    |--- receipt ---------------->| its next state      |
+      |<-- reply ----------|--- delivery report -------->|                     |
+
+1. Claim. `purchases.handler` reads the request, and `requests.fingerprints` gives it a fingerprint (what
+   makes two requests identical) and a hold (the most that it can cost). `Sender.claim` asks the ledger. In
+   one transaction `ledger.claims` answers it from an earlier submission, refuses it, tells it to wait for
+   funds (`ledger.holds`), or grants it: writes a submission as SENDING and books its hold.
+
+2. Nonce. Each claim has a random nonce, its idempotency key. `ledger_client` repeats a claim until it is
+   answered, and the ledger gives one nonce one answer (`ledger.store.answer_store`). The nonce is made here
+   and is never used for another send, so only the task that made the claim can act on the grant. No other
+   replica and no later process sends a SENDING request.
+
+3. Send once. A grant starts a background task that does not depend on the agent's connection. `upstream`
+   sends with retries and redirects off. The one exception is a route whose profile has a verified idempotency
+   contract (`purchases.in_flight`). If the caller leaves or the ledger is too slow before the grant arrives,
+   the claim is withdrawn: nothing is sent, and a late grant is answered with NOT_SENT.
+
+4. Receipt and spool. `purchases.receipts` turns the reply into a receipt. It says NOT_SENT only with proof
+   that no byte left, and UNKNOWN for anything unclear. The receipt is flushed to this sender's spool, an
+   outbox on disk (`purchases.spool`), then goes to the ledger, and only then is the agent answered.
+   `ledger.receipts` applies it by the state table in `ledger.rules.states`. No state ever moves back, so a
+   receipt may arrive late or many times. `purchases.poller` polls the task and stores the outputs, whether or
+   not anyone waits, and its receipts take the same way.
+
+5. Heartbeat and liveness. Each second `heartbeat` names the open nonces and the attached commands.
+   `ledger.liveness` makes a SENDING submission UNKNOWN when its nonce has not been named for ten seconds.
+   Silence does not prove death, since a paused sender may still send. The proof is the lock on its spool
+   folder, which the system releases when the process dies. Whoever gets that lock delivers what is in the
+   folder and reports that the sender has ended (`Spool.recover_orphaned_spools`).
+
+6. UNKNOWN. It may have been bought. Its hold stays, an identical request is refused, and in a staged case its
+   channel freezes (`ledger.freezes`). It ends only by evidence: a late receipt, the task found at the
+   provider (`lookup`), or a person's decision (`ledger.decisions`).
+
+7. Delivery. The handler reports what its caller was given: the task's id, the result, or nothing because it
+   left. This is apart from the state, and says whether the caller has what was paid for.
+
+8. Retry or repeat. An identical request is a retry if its caller never got the first result: the SDK marks it
+   as one, the connection was cut, or the caller stopped polling (`purchases.retries`). A retry is answered
+   from the first submission. Otherwise it is a repeat, which is bought again under `guard` and in an open
+   trial, and never under a permit. `ledger.rules.repeats` decides.
+
+A model call takes steps 1 to 4 through the same `Sender` (`model_calls.in_flight`, `ledger.model_calls`). It
+is streamed to the agent as it arrives, and only its end waits for the receipt. It has no UNKNOWN: with no
+usage reported, it keeps its hold.
+"""
 
 import asyncio
 import logging
@@ -6,38 +67,36 @@ import random
 import secrets
 import shutil
 import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Coroutine, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
+from typing import Any, TypeVar
 
 from counterfoil import telemetry
 from counterfoil.artifacts.store import ArtifactStore
 from counterfoil.errors import InputError, Unavailable
-from counterfoil.v1 import ledger_pb2, purchase_pb2
-from counterfoil.v1.names import name_of
+from counterfoil.v1.ledger_pb2 import Operation, OperationResult, Session
 from counterfoil_submitter import limits
 from counterfoil_submitter.background import Background
 from counterfoil_submitter.bindings import Bindings
-from counterfoil_submitter.fault_points import Point, reach
 from counterfoil_submitter.ledger_client import SILENT, Ledger
-from counterfoil_submitter.purchases import receipts
-from counterfoil_submitter.purchases.markers import with_marker
-from counterfoil_submitter.purchases.poller import Watcher
-from counterfoil_submitter.purchases.receipts import first_receipt
-from counterfoil_submitter.purchases.spool import Spool, never_sent
-from counterfoil_submitter.purchases.storing import Storing
-from counterfoil_submitter.purchases.terms import Terms
-from counterfoil_submitter.refusals import cannot_record, unknown_outcome
-from counterfoil_submitter.requests.bodies import Reply
-from counterfoil_submitter.upstream import Network, NoReply, Outgoing, retry_after
+from counterfoil_submitter.purchases.spool import Spool, granted_id
+from counterfoil_submitter.purchases.store_writer import StoreWriter
+from counterfoil_submitter.refusals import cannot_record
+from counterfoil_submitter.upstream import Network, NoReply, retry_after
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 # An open trial waits this long in all for one request's rate limit, and is then shown it.
 RATE_LIMIT_SECONDS = 1800.0
 _FIRST_RATE_LIMIT_PAUSE, _LONGEST_RATE_LIMIT_PAUSE = 0.5, 30.0
 _FIRST_CLAIM_PAUSE, _LONGEST_CLAIM_PAUSE = 0.05, 1.0
+_LEDGER_TOO_SLOW = "the ledger did not answer in time"
 
 
 class Backoff:
@@ -76,45 +135,37 @@ class Backoff:
         return True
 
 
-# Only on a route whose idempotency contract is verified.
-_RESEND_PAUSES = (0.2, 1.0)
+class PaidCall(ABC):
+    """A purchase or a model call, from its claim to its receipt. A subclass has what differs between them."""
+
+    session: Session
+    # These are set when the claim is granted. The task ends when the receipt is on the ledger.
+    record_id: str = ""
+    completion: "asyncio.Task[OperationResult] | None" = None
+
+    @abstractmethod
+    def claim(self, nonce: str, sender_id: str, waited_seconds: float | None) -> Operation:
+        """With no `waited_seconds`, the ledger refuses what it would otherwise tell to wait."""
+
+    @abstractmethod
+    async def send(self, grant: OperationResult) -> Operation:
+        """Sends it through `Sender.send_once`, and returns its receipt whatever happens."""
+
+    @abstractmethod
+    async def on_spooled(self, receipt: Operation, recording: "asyncio.Task[OperationResult]") -> None:
+        """The receipt is on the disk, and `recording` is taking it to the ledger."""
 
 
-@dataclass
-class Order:
-    """One caller's paid request, from its claim to its receipt."""
-
-    session: ledger_pb2.Session
-    request: purchase_pb2.PaidRequest
-    terms: Terms
-    outgoing: Outgoing
-    marked_retry: bool
-    # Set when the host sends a participant's plan.
-    host: purchase_pb2.HostSubmission | None = None
-    # What is left to do between the claim and the send. It gives the request to send, or raises NoReply.
-    prepare: Callable[[purchase_pb2.Submission], Awaitable[Outgoing]] | None = None
-    # The rate-limited submission that the next claim follows.
-    retry_of: str = ""
-    # The senders that have said whether its caller left an identical request's task.
-    consulted_sender_ids: Sequence[str] = ()
-    # Does the same for the tasks that the ledger names, which other senders gave out.
-    judge_inherited: Callable[["Order", Sequence[str]], Awaitable[object]] | None = None
-    # The present try, its own or an earlier one that it shares, as it was last seen.
-    claimed: purchase_pb2.Submission | None = field(default=None, repr=False)
-    submission_id: str = ""
-    # The provider's reply, in case the store could not take it.
-    reply: Reply | None = None
-    # Set when the claim is granted.
-    recorded: "asyncio.Task[purchase_pb2.Submission] | None" = field(default=None, repr=False)
-
-    @property
-    def has_exact_hold(self) -> bool:
-        """Its price and its request say all that the charge will depend on."""
-        price, params = self.terms.price, self.request.params
-        by_tokens = price.per_million_input_tokens or price.per_million_output_tokens
-        by_units = (price.max_units or 1) > 1 or "megapixels" in params
-        by_unknown_length = price.per_second and ("input_seconds" in params or "seconds" not in params)
-        return not (by_tokens or by_units or by_unknown_length)
+@contextmanager
+def unexpected_errors_as_no_reply(record_id: str) -> Iterator[None]:
+    """A fault of our own, once a request may have left, must still end in a receipt."""
+    try:
+        yield
+    except NoReply:
+        raise
+    except Exception as error:
+        log.exception("The reply to %s could not be handled", record_id)
+        raise NoReply(f"the submitter met a {type(error).__name__}; see its log", sent=True) from None
 
 
 @dataclass
@@ -123,26 +174,25 @@ class Sender:
     spool: Spool
     network: Network
     store: ArtifactStore
-    watcher: Watcher
     bindings: Bindings
     background: Background
     # Where receipts and replies are kept.
     folders: tuple[Path, ...]
     # By nonce: the claims whose receipts are not yet on the ledger.
-    orders: dict[str, Order] = field(default_factory=dict)
-    _stopping: bool = False
-    _exchanges: set["asyncio.Task[Reply]"] = field(default_factory=set)
+    open_calls: dict[str, PaidCall] = field(default_factory=dict)
+    stopping: bool = False
+    _exchanges: set["asyncio.Task[Any]"] = field(default_factory=set)
 
     @cached_property
-    def storing(self) -> Storing:
-        return Storing(self.store)
+    def store_writer(self) -> StoreWriter:
+        return StoreWriter(self.store)
 
     @property
     def awaiting_replies(self) -> bool:
         return bool(self._exchanges)
 
     def require_room(self) -> None:
-        if self._stopping:
+        if self.stopping:
             raise cannot_record("the submitter is shutting down.")
         if not self.ledger.reachable:
             raise Unavailable(SILENT)
@@ -151,171 +201,89 @@ class Sender:
                 least = limits.spell_size(limits.FREE_DISK_BYTES)
                 raise cannot_record(f"the disk of Counterfoil's home is full: it has under {least} free.")
 
-    async def purchase(self, order: Order) -> purchase_pb2.Submission | purchase_pb2.Refusal:
-        """Claims until it is refused or past SENDING. In an open trial, free rate limits are waited out.
-
-        A caller that leaves ends the waiting, and never a send that has begun.
-        """
-        backoff = Backoff()
+    async def claim_when_ready(self, call: PaidCall, backoff: Backoff) -> OperationResult:
+        """Claims again for as long as the ledger says to wait, for a permit or for funds."""
         while True:
-            order.claimed = order.recorded = order.reply = None
-            order.submission_id = ""
-            result = await self.claim(order, backoff.waited_seconds)
-            if result.HasField("refused"):
-                return result.refused
-            if result.HasField("inherited") and order.judge_inherited:
-                await order.judge_inherited(order, result.inherited.submission_ids)
-                order.consulted_sender_ids = ()
-                continue
-            if result.waiting or result.short_of_funds:
-                await (backoff.wait_for_ledger() if result.waiting else backoff.wait_for_funds())
-                continue
-            submission = await self._once_sent(order, result)
-            if submission.state == purchase_pb2.SUBMISSION_STATE_NOT_SENT and result.HasField("shared"):
-                # The caller that it shared gave up before the send, so this one may still buy.
-                self.ledger.report_delivery(submission.id, purchase_pb2.DELIVERY_ABANDONED)
-            elif submission.open_trial and submission.outcome == purchase_pb2.OUTCOME_RATE_LIMITED:
-                reply = submission.replies.get("create")
-                if not await backoff.wait_out_rate_limit(reply.headers if reply else {}):
-                    return submission
+            result = await self.claim(call, backoff.waited_seconds)
+            if result.waiting:
+                await backoff.wait_for_ledger()
+            elif result.short_of_funds:
+                await backoff.wait_for_funds()
             else:
-                return submission
-            order.retry_of = submission.id if submission.open_trial else ""
+                return result
 
-    async def _once_sent(self, order: Order, result: ledger_pb2.OperationResult) -> purchase_pb2.Submission:
-        order.claimed = result.granted if order.recorded else result.shared.submission
-        telemetry.annotate(submission_id=order.claimed.id)
-        if result.shared.why == ledger_pb2.SHARING_ADOPTED:
-            self.bindings.notify(
-                order.session.binding_id,
-                f"Adopted {order.claimed.id}: an earlier command bought this and never received it. "
-                "It was not bought again.",
-            )
-        if order.recorded:
-            return await asyncio.shield(order.recorded)
-        return await self.ledger.once_sent(order.claimed)
-
-    async def claim(self, order: Order, waited_seconds: float | None = None) -> ledger_pb2.OperationResult:
+    async def claim(self, call: PaidCall, waited_seconds: float | None = None) -> OperationResult:
         """If it is granted, the send has begun by the time that this returns."""
         self.require_room()
         nonce = secrets.token_hex(16)
-        claim = ledger_pb2.Claim(
-            nonce=nonce,
-            sender_id=self.spool.sender_id,
-            session_id=order.session.id,
-            request=order.request,
-            marked_retry=order.marked_retry,
-            host=order.host,
-            retry_of=order.retry_of,
-            waited_seconds=waited_seconds,
-            exact_hold=order.has_exact_hold,
-            consulted_sender_ids=order.consulted_sender_ids,
-        )
-        reach(Point.BEFORE_CLAIM)
-        self.orders[nonce] = order
+        claim = call.claim(nonce, self.spool.sender_id, waited_seconds)
+        call.record_id, call.completion = "", None
+        self.open_calls[nonce] = call
         with telemetry.span("claim"):
-            answer = self.ledger.submit(ledger_pb2.Operation(claim=claim))
+            answer = self.ledger.submit(claim)
             try:
                 async with asyncio.timeout(limits.LEDGER_SECONDS):
                     result = await asyncio.shield(answer)
             except TimeoutError:
-                self._withdraw(claim, answer, "the ledger did not answer in time")
+                self._withdraw(nonce, claim, answer, _LEDGER_TOO_SLOW)
                 raise Unavailable(SILENT) from None
             except asyncio.CancelledError:
-                self._withdraw(claim, answer, "its caller left before it was sent")
+                self._withdraw(nonce, claim, answer, "its caller left before it was sent")
                 raise
-            telemetry.annotate(submission_id=result.granted.id or result.shared.submission.id)
-        if result.HasField("granted"):
-            order.submission_id = result.granted.id
-            order.recorded = self.background.start(self._fulfil(nonce, order, result.granted))
-        elif result.HasField("recorded"):
-            self._withdraw(claim, answer, "the ledger did not answer in time")
+            _annotate(result)
+        if result.HasField("recorded"):
+            # It was granted, and became UNKNOWN before the answer came through.
+            self._withdraw(nonce, claim, answer, _LEDGER_TOO_SLOW)
             raise Unavailable(SILENT)
+        if record_id := granted_id(result):
+            call.record_id = record_id
+            call.completion = self.background.start(self._send_and_record(nonce, call, result))
         else:
-            del self.orders[nonce]
+            del self.open_calls[nonce]
         if result.error:
             raise InputError(f"The ledger did not take it: {result.error}")
         return result
 
     def _withdraw(
-        self, claim: ledger_pb2.Claim, answer: asyncio.Future[ledger_pb2.OperationResult], why: str
+        self, nonce: str, claim: Operation, answer: asyncio.Future[OperationResult], why: str
     ) -> None:
         withdrawal = self.background.start(self.spool.withdraw(claim, answer, why))
-        withdrawal.add_done_callback(lambda _: self.orders.pop(claim.nonce))
+        withdrawal.add_done_callback(lambda _: self.open_calls.pop(nonce))
 
-    async def _fulfil(
-        self, nonce: str, order: Order, granted: purchase_pb2.Submission
-    ) -> purchase_pb2.Submission:
+    async def _send_and_record(self, nonce: str, call: PaidCall, grant: OperationResult) -> OperationResult:
         try:
-            reach(Point.AFTER_CLAIM)
-            with telemetry.span("send", submission_id=granted.id):
-                receipt = await self._send(order, granted)
-            receipt.submission_id, receipt.from_sender = granted.id, True
-            outcome = name_of(purchase_pb2.Outcome, receipt.outcome)
-            account = order.outgoing.account
-            with telemetry.span("receipt", submission_id=granted.id, outcome=outcome):
+            receipt = await call.send(grant)
+            with telemetry.span("receipt"):
+                _annotate(grant)
                 recording = await self.spool.post(receipt)
-                await asyncio.wait([recording], timeout=limits.HEAD_START_SECONDS)
-                if not recording.done():
-                    self.watcher.follow_ahead(granted, receipt, account)
-                submission = await recording
-            if submission.state == purchase_pb2.SUBMISSION_STATE_UNKNOWN:
-                self.bindings.notify(account.binding_id, unknown_outcome(submission).message)
-            self.watcher.follow(submission, account)
-            return submission
+                await call.on_spooled(receipt, recording)
+                return await recording
         finally:
-            del self.orders[nonce]
+            del self.open_calls[nonce]
 
-    async def _send(self, order: Order, granted: purchase_pb2.Submission) -> ledger_pb2.Receipt:
-        if order.prepare:
-            try:
-                order.outgoing = await order.prepare(granted)
-            except NoReply as failure:
-                return never_sent(granted.id, str(failure))
-        order.outgoing = await with_marker(order.outgoing, order.terms.route, granted.client_request_id)
-        contract = order.terms.route.idempotency
-        if not contract:
-            return await self._try(order, order.outgoing)
-        headers = [
-            header for header in order.outgoing.headers if header[0].lower() != contract.header.lower()
-        ]
-        outgoing = replace(order.outgoing, headers=[*headers, (contract.header, granted.client_request_id)])
-        receipt = await self._try(order, outgoing)
-        for pause in _RESEND_PAUSES:
-            if receipt.outcome != purchase_pb2.OUTCOME_UNKNOWN or self._stopping:
-                break
-            await asyncio.sleep(pause)
-            again = await self._try(order, outgoing)
-            # A later refusal says nothing about the first try.
-            if again.task_id or again.outcome == purchase_pb2.OUTCOME_COMPLETED:
-                receipt = again
-        return receipt
-
-    async def _try(self, order: Order, outgoing: Outgoing) -> ledger_pb2.Receipt:
-        if self._stopping:
-            return never_sent(order.submission_id, "the submitter is shutting down")
-        sending = asyncio.create_task(self.network.send(outgoing, limits.SEND_SECONDS))
-        self._exchanges.add(sending)
-        await asyncio.wait([sending])
-        self._exchanges.discard(sending)
-        if sending.cancelled():
-            return receipts.unknown("the submitter was stopped before the reply came")
-        try:
-            order.reply = sending.result()
-            reach(Point.AFTER_SEND)
-            read = partial(first_receipt, self.store, order.terms, order.reply)
-            return await self.storing.run_when_there_is_room(read, order.reply.body)
-        except NoReply as failure:
-            why = str(failure)
-            return receipts.unknown(why) if failure.sent else never_sent(order.submission_id, why)
-        except Exception as error:
-            log.exception("The reply to %s could not be handled", order.submission_id)
-            return receipts.unknown(f"the submitter met a {type(error).__name__}; see its log")
+    async def send_once(self, exchange: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        """Runs a paid request's exchange with its provider, which a shutdown waits for. Raises NoReply."""
+        if self.stopping:
+            raise NoReply("the submitter is shutting down", sent=False)
+        task = asyncio.create_task(exchange())
+        self._exchanges.add(task)
+        await asyncio.wait([task])
+        self._exchanges.discard(task)
+        if task.cancelled():
+            raise NoReply("the submitter was stopped before the reply ended", sent=True)
+        return task.result()
 
     async def stop(self) -> None:
         """Sends nothing new, and waits a while for the replies that are due."""
-        self._stopping = True
+        self.stopping = True
         if self._exchanges:
             await asyncio.wait(self._exchanges, timeout=limits.SHUTDOWN_SECONDS)
         for sending in self._exchanges:
             sending.cancel()
+
+
+def _annotate(result: OperationResult) -> None:
+    if submission_id := result.granted.id or result.shared.submission.id:
+        telemetry.annotate(submission_id=submission_id)
+    elif call_id := result.model_call.id or result.replayed.id:
+        telemetry.annotate(call_id=call_id)

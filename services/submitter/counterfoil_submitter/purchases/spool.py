@@ -22,8 +22,8 @@ from counterfoil.errors import Conflict
 from counterfoil.identity import random_id, record_from_json, record_to_dict
 from counterfoil.serving.db.group_commit import Groups
 from counterfoil.v1 import ledger_pb2
-from counterfoil.v1.ledger_pb2 import Operation
-from counterfoil.v1.purchase_pb2 import DELIVERY_ABANDONED, OUTCOME_NOT_SENT, Submission
+from counterfoil.v1.ledger_pb2 import Operation, OperationResult
+from counterfoil.v1.purchase_pb2 import DELIVERY_ABANDONED, OUTCOME_NOT_SENT, TokenUsage
 from counterfoil_submitter.fault_points import Point, reach
 from counterfoil_submitter.ledger_client import Ledger
 from counterfoil_submitter.limits import KIB
@@ -127,9 +127,21 @@ def never_sent(submission_id: str, why: str) -> ledger_pb2.Receipt:
     )
 
 
-def _granted_id(answer: ledger_pb2.OperationResult) -> str:
-    """A grant that has meanwhile become UNKNOWN comes back as `recorded`."""
-    return answer.granted.id or answer.recorded.id
+def free_model_call(call_id: str, detail: str) -> ledger_pb2.ModelReceipt:
+    usage = TokenUsage(input_tokens=0, output_tokens=0)
+    return ledger_pb2.ModelReceipt(call_id=call_id, usage=usage, charge_micros=0, detail=detail)
+
+
+def granted_id(answer: OperationResult) -> str:
+    """Of the record that a claim was granted. One that has meanwhile become UNKNOWN comes as `recorded`."""
+    return answer.granted.id or answer.recorded.id or answer.model_call.id
+
+
+def _release(grant: OperationResult, why: str) -> Operation:
+    """The receipt for a grant that came after its claim was withdrawn."""
+    if grant.HasField("model_call"):
+        return Operation(model_receipt=free_model_call(granted_id(grant), f"Not sent: {why}."))
+    return Operation(receipt=never_sent(granted_id(grant), why))
 
 
 class Spool:
@@ -157,7 +169,7 @@ class Spool:
         if not any(self.folder.iterdir()):
             self.folder.rmdir()
 
-    async def _write(self, operation: ledger_pb2.Operation) -> Line | None:
+    async def _write(self, operation: Operation) -> Line | None:
         try:
             return await self._files.write(operation)
         except OSError as error:
@@ -183,47 +195,43 @@ class Spool:
             "it with `counterfoil ledger list` and the provider's bill, and then move the file away."
         ]
 
-    async def _hand_over(
-        self, operation: ledger_pb2.Operation, subject_id: str, line: Line | None
-    ) -> Submission:
+    async def _hand_over(self, operation: Operation, record_id: str, line: Line | None) -> OperationResult:
         try:
             result = await self._ledger.submit(operation)
         finally:
-            self.delivering.discard(subject_id)
-            self.in_memory_only.discard(subject_id)
+            self.delivering.discard(record_id)
+            self.in_memory_only.discard(record_id)
         if result.error:
             await self._set_aside(f"{self.sender_id}-{random_id('rcpt')}", line_of(operation), result.error)
             if line:
                 self._files.strike(line)
-            raise Conflict(f"The ledger did not take the receipt of {subject_id}: {result.error}")
+            raise Conflict(f"The ledger did not take the receipt of {record_id}: {result.error}")
         reach(Point.AFTER_RECORD)
         if line:
             self._files.strike(line)
-        return result.recorded
+        return result
 
-    async def _post(self, operation: ledger_pb2.Operation, subject_id: str) -> asyncio.Task[Submission]:
-        self.delivering.add(subject_id)
-        line = await self._write(operation)
-        if line is None:
-            self.in_memory_only.add(subject_id)
-        reach(Point.AFTER_SPOOL)
-        return asyncio.create_task(self._hand_over(operation, subject_id, line))
-
-    async def post(self, receipt: ledger_pb2.Receipt) -> asyncio.Task[Submission]:
+    async def post(self, receipt: Operation) -> asyncio.Task[OperationResult]:
         """Returns once it is on the disk. The task ends when it is on the ledger, however long that takes."""
-        return await self._post(ledger_pb2.Operation(receipt=receipt), receipt.submission_id)
+        record_id = receipt.receipt.submission_id or receipt.model_receipt.call_id
+        self.delivering.add(record_id)
+        line = await self._write(receipt)
+        if line is None:
+            self.in_memory_only.add(record_id)
+        reach(Point.AFTER_SPOOL)
+        return asyncio.create_task(self._hand_over(receipt, record_id, line))
 
-    async def record_model_call(self, receipt: ledger_pb2.ModelReceipt) -> None:
-        await (await self._post(ledger_pb2.Operation(model_receipt=receipt), receipt.call_id))
-
-    async def withdraw(
-        self, claim: ledger_pb2.Claim, answer: asyncio.Future[ledger_pb2.OperationResult], why: str
-    ) -> None:
+    async def withdraw(self, claim: Operation, answer: asyncio.Future[OperationResult], why: str) -> None:
         """Gives up a claim that may yet be granted. Its line is the proof that nothing was sent."""
-        line = await self._write(ledger_pb2.Operation(claim=claim))
+        proof = Operation()
+        proof.CopyFrom(claim)
+        if proof.HasField("model_claim"):
+            # Delivered after a crash, it must not use up a recorded answer of its restarted trial.
+            proof.model_claim.ClearField("recorded")
+        line = await self._write(proof)
         result = await answer
-        if granted := _granted_id(result):
-            await (await self.post(never_sent(granted, why)))
+        if granted_id(result):
+            await (await self.post(_release(result, why)))
         elif result.HasField("shared"):
             # Or its next retry would be taken for a repeat, and bought.
             self._ledger.report_delivery(result.shared.submission.id, DELIVERY_ABANDONED)
@@ -233,26 +241,25 @@ class Spool:
     async def _deliver(self, line: bytes) -> str:
         """Why it was not taken, if it was not."""
         try:
-            operation = record_from_json(line, ledger_pb2.Operation)
+            operation = record_from_json(line, Operation)
         except (ParseError, ValueError) as error:
             return f"It cannot be read: {error}"
         result = await self._ledger.submit(operation)
-        if operation.HasField("claim") and (granted := _granted_id(result)):
-            receipt = never_sent(granted, "its claim was given up")
-            result = await self._ledger.submit(ledger_pb2.Operation(receipt=receipt))
+        if operation.WhichOneof("operation") in ("claim", "model_claim") and granted_id(result):
+            result = await self._ledger.submit(_release(result, "its claim was given up"))
         return result.error
 
-    async def _succeed(self, folder: Path) -> None:
+    async def _recover(self, folder: Path) -> None:
         for place, line in undelivered_in(folder):
             if why := await self._deliver(line):
                 await self._set_aside(f"{folder.name}-{place}", line + b"\n", why)
         ended = await self._ledger.submit(
-            ledger_pb2.Operation(sender_ended=ledger_pb2.SenderEnded(sender_id=folder.name))
+            Operation(sender_ended=ledger_pb2.SenderEnded(sender_id=folder.name))
         )
         if not ended.error:
             shutil.rmtree(folder)
 
-    async def succeed_the_dead(self) -> None:
+    async def recover_orphaned_spools(self) -> None:
         """Delivers what each dead sender left, and then tells the ledger that it can send no more."""
         for folder in self._root.glob("snd_*"):
             try:
@@ -263,7 +270,7 @@ class Spool:
                 self.delivering.add(folder.name)
                 try:
                     if folder.exists():
-                        await self._succeed(folder)
+                        await self._recover(folder)
                 finally:
                     self.delivering.discard(folder.name)
                     os.close(lock)

@@ -1,10 +1,9 @@
 """Describes a paid request: what it asks for, the most that it can cost, and what makes it itself."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from decimal import Decimal
 
-from counterfoil.identity import canonical_json, digest_of_bytes, digest_of_json
+from counterfoil.identity import canonical_json, digest_of_json
 from counterfoil.providers.billable_units import asked_pixels, may_be_by_megapixel, megapixels
 from counterfoil.providers.pricing import NoPrice, Price, Unbounded
 from counterfoil.providers.routes import PurchaseRoute
@@ -27,13 +26,6 @@ from counterfoil_submitter.requests.routing import Match
 
 _BOUNDS = ("count", "seconds")
 _LIMITS = ("max_seconds", "input_seconds")
-
-
-@dataclass(frozen=True)
-class Described:
-    request: purchase_pb2.PaidRequest
-    # What `request.stored_digest` names.
-    stored: bytes
 
 
 def _as_in_a_form(value: object) -> object:
@@ -96,8 +88,10 @@ def _price(match: Match, route: PurchaseRoute, request: purchase_pb2.PaidRequest
         raise Refused(purchase_pb2.REFUSAL_REASON_UNBOUNDED, str(error)) from None
 
 
-def describe(match: Match, fields: object, inputs: Inputs, headers: Mapping[str, str]) -> Described:
-    """`fields` has the request's `body` and `query`, with its inputs resolved. Raises Refused."""
+def describe(
+    match: Match, fields: object, inputs: Inputs, headers: Mapping[str, str]
+) -> purchase_pb2.PaidRequest:
+    """Stores the request too. `fields` has its `body` and `query`, with inputs resolved. Raises Refused."""
     account, route, target = match.account, match.route, match.target
     assert isinstance(route, PurchaseRoute)
     assert isinstance(fields, dict)
@@ -138,9 +132,9 @@ def describe(match: Match, fields: object, inputs: Inputs, headers: Mapping[str,
     except Refused as refused:
         refused.request = request
         raise
-    request.stored_digest = digest_of_bytes(stored)
+    request.stored_digest = inputs.store.put(stored)
     request.content_sha256 = digest_of_json({"model": request.model, "body": _as_in_a_form(body)})
     # Not the host or the key: a retry on a fallback host, or after a change of key, is the same request.
     whose = [account.provider, account.upstream_name]
     request.fingerprint = digest_of_json([*whose, route.name, path, request.model, _as_in_a_form(fields)])
-    return Described(request, stored)
+    return request

@@ -83,7 +83,7 @@ class Inputs:
 
     def __init__(self, profile: Profile, store: ArtifactStore) -> None:
         self._profile = profile
-        self._store = store
+        self.store = store
         self._text_bytes = 0
         self.count = 0
         self.urls: list[str] = []
@@ -121,7 +121,7 @@ class Inputs:
 
         most = 0
         for digest in set(self.digests):
-            with self._store.open(digest) as file:
+            with self.store.open(digest) as file:
                 most = max(most, pixels_in(file))
         return most
 
@@ -137,9 +137,9 @@ class Inputs:
     def _read_text(self, text: str | LongText, field: str) -> object:
         is_prose = field in self._profile.text_fields
         if not is_prose and (inline := read_data_uri(text)):
-            return Input(keep(self._store, inline[1])[0], inline[0])
+            return Input(keep(self.store, inline[1])[0], inline[0])
         if field in self._profile.base64_fields and not (isinstance(text, str) and _URL.match(text)):
-            return Input(keep(self._store, decode_base64(pieces_of(text)))[0])
+            return Input(keep(self.store, decode_base64(pieces_of(text)))[0])
         if isinstance(text, LongText):
             self._text_bytes += text.end - text.start
             if self._text_bytes > limits.FIELDS_BYTES:

@@ -1,4 +1,7 @@
-"""Whether the caps can pay for a request: at once, with a limit on its answer, or after a wait."""
+"""Holds, for purchases and model calls alike: whether the caps admit one, and how it is booked and charged.
+
+A request is admitted at once, after a wait for calls in flight, or with a limit on a model's answer.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -7,11 +10,13 @@ import sqlalchemy as sa
 from counterfoil import clock
 from counterfoil.v1 import purchase_pb2
 from counterfoil.v1.ledger_pb2 import Account, Claim, ModelClaim, OperationResult, Session
+from counterfoil.v1.names import name_of
 from counterfoil.v1.purchase_pb2 import Refusal, RefusalReason
+from counterfoil_ledger import history
 from counterfoil_ledger.rules import admission
 from counterfoil_ledger.rules.admission import Funds
 from counterfoil_ledger.rules.session_state import is_open_trial
-from counterfoil_ledger.store import model_call_store, session_store, submission_store
+from counterfoil_ledger.store import account_store, model_call_store, session_store, submission_store
 
 # The longest waits. They are shorter than most SDKs' own timeouts, so that the caller hears why.
 PURCHASE_WAIT_SECONDS = 100.0
@@ -111,23 +116,6 @@ def _refusal(
     return refused
 
 
-def _may_wait(claim: Claim | ModelClaim, longest: float) -> bool:
-    return claim.HasField("waited_seconds") and claim.waited_seconds < longest
-
-
-def check_purchase(
-    connection: sa.Connection, funds: Funds, session: Session, claim: Claim
-) -> OperationResult | None:
-    """None if it fits. Otherwise the word to wait, or a refusal that is not yet on record."""
-    hold = Hold(claim.request.hold_micros, claim.request.currency)
-    if _check(funds, session, hold) is None:
-        return None
-    settled = _once_settled(connection, funds, session, claim.waited_seconds)
-    if _may_wait(claim, PURCHASE_WAIT_SECONDS) and _check(settled, session, hold) is None:
-        return OperationResult(short_of_funds=True)
-    return OperationResult(refused=_refusal(connection, funds, settled, session, hold))
-
-
 def _money_left(funds: Funds, session: Session) -> dict[RefusalReason.ValueType, int]:
     def left(cap: int, account: Account) -> int:
         return cap - account.charged_micros - account.held_micros
@@ -171,17 +159,21 @@ def _affordable(funds: Funds, session: Session, claim: ModelClaim, cap: RefusalR
     return _with_limit(claim, min(limit, output.highest_limit), cap)
 
 
-def hold_for_call(
-    connection: sa.Connection, funds: Funds, session: Session, claim: ModelClaim
+def admit(
+    connection: sa.Connection, funds: Funds, session: Session, claim: Claim | ModelClaim
 ) -> Hold | OperationResult:
     """What it may hold. Otherwise the word to wait, or a refusal that is not yet on record."""
-    wanted = Hold(claim.hold_micros, claim.currency, claim.hold_tokens)
+    if isinstance(claim, Claim):
+        wanted, max_wait = Hold(claim.request.hold_micros, claim.request.currency), PURCHASE_WAIT_SECONDS
+    else:
+        wanted, max_wait = Hold(claim.hold_micros, claim.currency, claim.hold_tokens), MODEL_CALL_WAIT_SECONDS
     over = _check(funds, session, wanted)
     if over is None:
         return wanted
     settled = _once_settled(connection, funds, session, claim.waited_seconds)
-    may_wait, least = _may_wait(claim, MODEL_CALL_WAIT_SECONDS), wanted
-    if claim.HasField("output"):
+    may_wait = claim.HasField("waited_seconds") and claim.waited_seconds < max_wait
+    least = wanted
+    if isinstance(claim, ModelClaim) and claim.HasField("output"):
         # The limit goes by what is really spent, so that calls beside this one do not cut its answer.
         if lasting := _check(settled, session, wanted):
             wanted = _affordable(settled, session, claim, lasting.reason)
@@ -194,3 +186,44 @@ def hold_for_call(
     if may_wait and _check(settled, session, wanted) is None:
         return OperationResult(short_of_funds=True)
     return OperationResult(refused=_refusal(connection, funds, settled, session, least))
+
+
+def _trial_id(connection: sa.Connection, record: history.PaidRecord) -> str:
+    """The session of the open trial whose allowance it counts toward, if there is one."""
+    if isinstance(record, purchase_pb2.Submission):
+        return record.session_id if record.open_trial else ""
+    return (
+        record.session_id if is_open_trial(session_store.get(connection, record.session_id).session) else ""
+    )
+
+
+def place(connection: sa.Connection, record: history.PaidRecord) -> None:
+    """Books the hold of a record that has just been granted."""
+    entry = history.line(record, "claimed" if isinstance(record, purchase_pb2.Submission) else "model call")
+    entry.held_micros = record.held_micros
+    account_store.enter(connection, entry, _trial_id(connection, record))
+
+
+def reduce(connection: sa.Connection, record: history.PaidRecord, micros: int) -> None:
+    """Releases all of its hold but `micros`. Changes the record, which the caller saves."""
+    entry = history.line(record, "released")
+    entry.held_micros = micros - record.held_micros
+    account_store.enter(connection, entry, _trial_id(connection, record))
+    record.held_micros = micros
+
+
+def charge(
+    connection: sa.Connection,
+    record: history.PaidRecord,
+    micros: int,
+    basis: purchase_pb2.ChargeBasis.ValueType = purchase_pb2.CHARGE_BASIS_UNSPECIFIED,
+    decision_id: str = "",
+) -> None:
+    """Replaces its hold, and any earlier charge. Changes the record, which the caller saves."""
+    entry = history.line(record, "charged" if micros else "released")
+    entry.held_micros, entry.charged_micros = -record.held_micros, micros - record.charge_micros
+    entry.decision_id = decision_id
+    if isinstance(record, purchase_pb2.Submission):
+        record.charge_basis, entry.detail = basis, name_of(purchase_pb2.ChargeBasis, basis).lower()
+    account_store.enter(connection, entry, _trial_id(connection, record))
+    record.held_micros, record.charge_micros = 0, micros

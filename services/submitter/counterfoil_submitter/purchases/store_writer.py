@@ -1,4 +1,4 @@
-"""Runs the blocking work that reads a body and stores what it holds."""
+"""Runs the blocking work that reads a body and stores what it holds, off the event loop."""
 
 import asyncio
 from collections.abc import Callable
@@ -11,22 +11,23 @@ from counterfoil_submitter.requests.bodies import Body, is_disk_full
 
 T = TypeVar("T")
 
-
 # Smaller groups let the ledger work on one while this works on the next.
-_MOST = 16
+_MAX_GROUP = 16
 _FULL_DISK_PAUSE_SECONDS = 0.5
 
 
-class Storing:
-    """Threads that each store a small file spend longer on taking turns than on their work."""
+class StoreWriter:
+    """With a journal, the work on small bodies is a group commit: one thread, and one flush for all."""
 
     def __init__(self, store: ArtifactStore) -> None:
         self._store = store
         # How many replies are in memory alone.
         self.waiting_for_room = 0
-        self._groups = Groups("storing", self._perform, _MOST) if isinstance(store, JournaledStore) else None
+        self._groups = (
+            Groups("storing", self._run_group, _MAX_GROUP) if isinstance(store, JournaledStore) else None
+        )
 
-    def _perform(self, group: list[Callable[[], Any]]) -> list[Any]:
+    def _run_group(self, group: list[Callable[[], Any]]) -> list[Any]:
         assert isinstance(self._store, JournaledStore)
         with self._store.together():
             return [work() for work in group]
