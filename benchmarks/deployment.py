@@ -10,7 +10,7 @@ from typing import Any, Self
 import grpc
 
 from benchmarks.workbench import COUNTERFOIL, own_environment
-from tests.support.services import free_port
+from scripts.local_servers import free_port
 
 SERVICES = ("dispatcher", "ledger", "submitter", "review", "judge")
 _START_SECONDS = 120

@@ -6,10 +6,10 @@ import pytest
 from counterfoil.connect import connect
 from counterfoil.home import Home
 from counterfoil.v1.ledger_pb2 import ListFreezesRequest
+from scripts.local_servers import Postgres, Practice, find_initdb
 from tests.support import cli, forkserver
 from tests.support.evaluations import Evaluation
-from tests.support.postgres import Postgres
-from tests.support.practice import Practice
+from tests.support.programs import need
 from tests.support.projects import REAL_KEY
 
 # Tests must never pick up a developer's home, keys, proxy or collector.
@@ -46,6 +46,7 @@ def cold_starts():
 
 @pytest.fixture(scope="session")
 def postgres():
+    need(find_initdb() or "initdb")
     with Postgres(fsync=False) as server:
         yield server
 

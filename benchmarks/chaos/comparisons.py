@@ -11,8 +11,7 @@ from typing import Any
 
 from benchmarks.chaos.customers import KEY
 from benchmarks.workbench import PEERS, PROGRAMS, own_environment
-from tests.support.postgres import Postgres
-from tests.support.practice import Practice
+from scripts.local_servers import Postgres, Practice
 
 _NO_CLAIM_CHECK = """
 

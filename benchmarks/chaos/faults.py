@@ -14,8 +14,7 @@ import psycopg
 from benchmarks.chaos.customers import Customers
 from benchmarks.chaos.links import Link
 from benchmarks.deployment import SERVICES, Deployment
-from tests.support.postgres import Postgres
-from tests.support.practice import Practice
+from scripts.local_servers import Postgres, Practice
 
 # Each is the command that it runs under, and a word of its own command line. None: the command itself.
 _PROGRAMS = {

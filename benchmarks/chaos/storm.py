@@ -22,8 +22,7 @@ from benchmarks.chaos.customers import KEY, Customers
 from benchmarks.chaos.faults import Faults
 from benchmarks.chaos.links import Link
 from benchmarks.deployment import Deployment
-from tests.support.postgres import Postgres
-from tests.support.practice import Practice
+from scripts.local_servers import Postgres, Practice
 
 _DOOM = {"action": "fail_task", "body_contains": auditor.DOOMED}
 _BY_TOKEN = {"kind": "video", "provider": "fal", "unit": "thousand_tokens", "price": "0.002"}

@@ -11,7 +11,7 @@ from benchmarks.deployment import Deployment
 from benchmarks.speed.figures import Bench, Figure
 from benchmarks.speed.filling import fill_ledger
 from benchmarks.workbench import PEERS, PROGRAMS, output_of, provider, providers_at, write_files
-from tests.support.postgres import Postgres
+from scripts.local_servers import Postgres
 
 CALLERS, SECONDS = 64, 5
 _DATABASES = ("SQLite", "PostgreSQL")

@@ -14,11 +14,11 @@ from pathlib import Path
 import httpx
 
 from counterfoil.serving.auth.certificates import Issuer, new_authority
+from scripts.local_servers import free_port
 from tests.deploy import namespace
 from tests.deploy.compose import BIN
 from tests.support.cli import eventually
 from tests.support.programs import need
-from tests.support.services import free_port
 
 AGENTS = "counterfoil-agents"
 _CONTROLLERS = "job,garbagecollector,serviceaccount,deployment,replicaset,statefulset"

@@ -17,10 +17,10 @@ import psycopg
 from counterfoil.rpc.credentials import CA_FILE, TOKEN_FILE, Identity
 from counterfoil.serving.auth.issuing import Keyring
 from counterfoil.v1.names import SERVICES
+from scripts.local_servers import Postgres
 from tests.support.cli import eventually
 from tests.support.collector import Collector
 from tests.support.paths import ROOT
-from tests.support.postgres import Postgres
 from tests.support.programs import need
 
 DEPLOY = ROOT / "deploy"

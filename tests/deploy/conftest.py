@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from counterfoil.serving.auth.issuing import Keyring
+from scripts.local_servers import Practice
 from tests.deploy.compose import Containers, Given, Processes
 from tests.support import cli
-from tests.support.practice import Practice
 from tests.support.projects import Project
 
 

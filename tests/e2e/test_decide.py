@@ -9,9 +9,9 @@ from counterfoil.embedded.supervisor import EmbeddedServices
 from counterfoil.home import Home
 from counterfoil.identity import digest_of_bytes
 from counterfoil.v1.names import SERVICES
+from scripts.local_servers import Practice
 from tests.support import cli
 from tests.support.gate import Gate
-from tests.support.practice import Practice
 from tests.support.programs import BARE_PYTHON
 from tests.support.projects import REAL_KEY, Project
 

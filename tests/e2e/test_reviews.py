@@ -18,9 +18,9 @@ from counterfoil.v1.names import SERVICES
 from counterfoil.worker import execute
 from counterfoil.worker.listener import Listener
 from counterfoil.worker.requests import suite_request
+from scripts.local_servers import Practice
 from tests.support import cli
 from tests.support.model_servers import MODEL_KEY, Loopback, ScriptedModel
-from tests.support.practice import Practice
 from tests.support.projects import REAL_KEY, Project, Result
 
 CLIP = {

@@ -58,9 +58,12 @@ def service_process(home, name):
 def eventually(look, seconds=90):
     """For what gives no event to wait on: looks until the result is true, and returns it."""
     deadline = time.monotonic() + seconds
+    pause = 0.02
     while not (result := look()):
         assert time.monotonic() < deadline, f"still {result!r} after {seconds} s"
-        time.sleep(0.05)
+        time.sleep(pause)
+        # A look may cost a whole command, and must not crowd out what it waits for.
+        pause = min(pause * 1.5, 0.4)
     return result
 
 

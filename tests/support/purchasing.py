@@ -31,7 +31,7 @@ from counterfoil.v1 import ledger_pb2 as book
 from counterfoil.v1 import submitter_pb2 as pb
 from counterfoil.v1.ledger_pb2_grpc import LedgerServiceStub
 from counterfoil.v1.submitter_pb2_grpc import SubmitterServiceStub
-from tests.support.practice import Practice
+from scripts.local_servers import Practice
 from tests.support.services import ServiceProcess
 
 REAL_KEY = "sk-real-5f1c9a7e3b2d4c6f8a0e"

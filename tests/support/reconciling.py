@@ -12,8 +12,8 @@ from counterfoil.providers.profile import builtin_profiles
 from counterfoil.rpc import ledger
 from counterfoil.v1 import ledger_pb2 as book
 from counterfoil.v1.purchase_pb2 import DELIVERY_RESULT, SUBMISSION_STATE_UNKNOWN
+from scripts.local_servers import Practice
 from tests.support.cli import counterfoil
-from tests.support.practice import Practice
 from tests.support.purchasing import MEDIA_PROVIDERS, PRICES, REAL_KEY, PurchaseServices
 
 KEYS = {builtin_profiles()[name].auth.key_env: REAL_KEY for name in MEDIA_PROVIDERS}

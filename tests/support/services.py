@@ -1,7 +1,6 @@
 """One service as a real process."""
 
 import os
-import socket
 import subprocess
 import sys
 from dataclasses import replace
@@ -11,12 +10,7 @@ import grpc
 from counterfoil.artifacts.store import ArtifactStore
 from counterfoil.rpc.channels import blocking_channel
 from counterfoil.serving.settings import Settings
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+from scripts.local_servers import free_port
 
 
 class ServiceProcess:

@@ -2,15 +2,15 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from counterfoil.serving.auth.console_tokens import Role, Tokens
+from scripts.local_servers import Practice
 from tests.e2e.console.site import Site, furnish
-from tests.support.practice import Practice
 from tests.support.programs import need
 from tests.support.projects import REAL_KEY, Project
 
 PATIENCE_MS = 120_000
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def site(tmp_path_factory):
     with Practice(key=REAL_KEY) as practice:
         project = Project(tmp_path_factory.mktemp("console"), practice)
@@ -20,7 +20,7 @@ def site(tmp_path_factory):
         running.stop()
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def tokens(site):
     kept = Tokens(site.project.home / "tokens")
     return {
@@ -30,7 +30,7 @@ def tokens(site):
     }
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def words(site):
     """A sealed run in which one participant passes and one fails."""
     return site.sealed(site.start(suite_id="words", agent_ids=["right", "wrong"]))

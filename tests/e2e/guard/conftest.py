@@ -1,10 +1,10 @@
 import pytest
 
+from scripts.local_servers import Practice
 from tests.e2e.guard.project import KEY, GuardProject, opened
-from tests.support.practice import Practice
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def running_provider():
     with Practice(key=KEY) as provider:
         yield provider
@@ -18,7 +18,7 @@ def provider(running_provider):
     running_provider.release()
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def shared_project(running_provider, tmp_path_factory):
     with opened(tmp_path_factory.mktemp("guard"), running_provider) as project:
         yield project

@@ -5,9 +5,9 @@ import json
 import re
 from decimal import Decimal
 
+from scripts.local_servers import Practice
 from tests.e2e.guard.project import KEY, configure, curl, fresh, replies_of, report_of
 from tests.support.cli import counterfoil, finish
-from tests.support.practice import Practice
 
 
 def codes(finished):

@@ -2,12 +2,12 @@ import pytest
 
 from counterfoil.connect import connect
 from counterfoil.home import Home
+from scripts.local_servers import Practice
 from tests.e2e.readiness.project import Assets, ReadinessProject
-from tests.support.practice import Practice
 from tests.support.projects import REAL_KEY
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def make_project(tmp_path_factory):
     """Its projects share a home, and so what is remembered there."""
     home = Home(tmp_path_factory.mktemp("shared") / "home")

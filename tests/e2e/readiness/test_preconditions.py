@@ -18,104 +18,104 @@ from tests.support.footage import film, scene
 CONFIG = "counterfoil.yaml"
 
 
-def wrong_key(shop):
-    shop.env["FAL_KEY"] = "sk-revoked-0123456789"
+def wrong_key(project):
+    project.env["FAL_KEY"] = "sk-revoked-0123456789"
 
 
-def provider_is_down(shop):
+def provider_is_down(project):
     # Bound for as long as the project lasts, and never listening.
-    shop.closed = socket.socket()
-    shop.closed.bind(("127.0.0.1", 0))
-    shop.amend(CONFIG, "providers", "fal", upstream=f"http://127.0.0.1:{shop.closed.getsockname()[1]}")
+    project.closed = socket.socket()
+    project.closed.bind(("127.0.0.1", 0))
+    project.amend(CONFIG, "providers", "fal", upstream=f"http://127.0.0.1:{project.closed.getsockname()[1]}")
 
 
-def tool_server_dies(shop):
-    shop.agents(mine={"mcp_servers": {"notes": {"command": ["sh", "-c", "read line; exit 1"]}}})
+def tool_server_dies(project):
+    project.agents(mine={"mcp_servers": {"notes": {"command": ["sh", "-c", "read line; exit 1"]}}})
 
 
-def regression_fails(shop):
-    shop.write("skills/ads/test.sh", "echo 2 tests failed; exit 1")
+def regression_fails(project):
+    project.write("skills/ads/test.sh", "echo 2 tests failed; exit 1")
 
 
-def regression_cannot_start(shop):
-    shop.write("skills/ads/skill.yaml", {"regression": ["no-such-test-runner"]})
+def regression_cannot_start(project):
+    project.write("skills/ads/skill.yaml", {"regression": ["no-such-test-runner"]})
 
 
-def skill_is_not_given(shop):
-    shop.require(skills=[{"name": "ads", "cases": ["free"]}, {"name": "posters", "cases": ["skilled"]}])
+def skill_is_not_given(project):
+    project.require(skills=[{"name": "ads", "cases": ["free"]}, {"name": "posters", "cases": ["skilled"]}])
 
 
-def module_is_missing(shop):
-    shop.require(imports=[{"module": "no_such_module", "cases": ["coded"]}])
+def module_is_missing(project):
+    project.require(imports=[{"module": "no_such_module", "cases": ["coded"]}])
 
 
-def program_is_missing(shop):
-    shop.require(programs=[{"command": ["no-such-program"], "cases": ["coded"]}])
+def program_is_missing(project):
+    project.require(programs=[{"command": ["no-such-program"], "cases": ["coded"]}])
 
 
-def decoder_lacks_the_format(shop):
-    shop.require(decoding=[{"file": "inputs/clip.mp4", "with": "pillow", "cases": ["coded"]}])
+def decoder_lacks_the_format(project):
+    project.require(decoding=[{"file": "inputs/clip.mp4", "with": "pillow", "cases": ["coded"]}])
 
 
-def asset_is_gone(shop):
-    shop.require(assets=[{"url": f"http://{shop.assets}/gone.svg", "cases": ["fetched"]}])
+def asset_is_gone(project):
+    project.require(assets=[{"url": f"http://{project.assets}/gone.svg", "cases": ["fetched"]}])
 
 
-def asset_host_is_not_allowed(shop):
-    shop.agents(mine={"allow_hosts": []})
+def asset_host_is_not_allowed(project):
+    project.agents(mine={"allow_hosts": []})
 
 
-def photo_is_cut_short(shop):
-    photo = shop.root / "inputs/product.jpg"
+def photo_is_cut_short(project):
+    photo = project.root / "inputs/product.jpg"
     photo.write_bytes(photo.read_bytes()[:2000])
 
 
-def photo_is_swapped(shop):
-    shop.require(inputs=[{"file": "inputs/product.jpg", "sha256": digest_of_bytes(b"the first photo")}])
+def photo_is_swapped(project):
+    project.require(inputs=[{"file": "inputs/product.jpg", "sha256": digest_of_bytes(b"the first photo")}])
 
 
-def photo_has_a_face(shop):
-    shutil.copy(FACE, shop.root / "inputs/product.jpg")
+def photo_has_a_face(project):
+    shutil.copy(FACE, project.root / "inputs/product.jpg")
 
 
-def model_is_not_offered(shop):
-    shop.practice.fault(provider="openai", on="other", model="gpt-image-1", action="refuse", status=404)
+def model_is_not_offered(project):
+    project.practice.fault(provider="openai", on="other", model="gpt-image-1", action="refuse", status=404)
 
 
-def length_is_not_offered(shop):
-    shop.amend("cases/video/case.yaml", "items", "made", params={"seconds": 90})
+def length_is_not_offered(project):
+    project.amend("cases/video/case.yaml", "items", "made", params={"seconds": 90})
 
 
-def truth_is_missing(shop):
-    (shop.root / TRUTH).unlink()
+def truth_is_missing(project):
+    (project.root / TRUTH).unlink()
 
 
-def truth_has_two_events(shop):
-    shop.write(TRUTH, truth_pack(events={name: {"start": 0, "end": 1, "what": name} for name in "ab"}))
+def truth_has_two_events(project):
+    project.write(TRUTH, truth_pack(events={name: {"start": 0, "end": 1, "what": name} for name in "ab"}))
 
 
-def truth_outlasts_its_clip(shop):
-    shop.write(TRUTH, truth_pack(subtitles=[{"start": 1, "end": 9, "text": "Sale"}]))
+def truth_outlasts_its_clip(project):
+    project.write(TRUTH, truth_pack(subtitles=[{"start": 1, "end": 9, "text": "Sale"}]))
 
 
-def truth_is_of_another_clip(shop):
-    (shop.root / "inputs/clip.mp4").write_bytes(film(scene("blue"), seconds=2, volume=0.5))
+def truth_is_of_another_clip(project):
+    (project.root / "inputs/clip.mp4").write_bytes(film(scene("blue"), seconds=2, volume=0.5))
 
 
-def truth_is_reviewed_by_its_author(shop):
-    shop.amend(TRUTH, "review", by="The Writer")
+def truth_is_reviewed_by_its_author(project):
+    project.amend(TRUTH, "review", by="The Writer")
 
 
-def truth_was_not_listened_to(shop):
-    shop.amend(TRUTH, "review", covered=["video_played"])
+def truth_was_not_listened_to(project):
+    project.amend(TRUTH, "review", covered=["video_played"])
 
 
-def truth_changed_after_review(shop):
-    shop.amend(TRUTH, "events", "a", what="something else")
+def truth_changed_after_review(project):
+    project.amend(TRUTH, "events", "a", what="something else")
 
 
-def variables_bypass_the_proxy(shop):
-    shop.agents(mine={"env": {"NO_PROXY": "api.openai.com"}})
+def variables_bypass_the_proxy(project):
+    project.agents(mine={"env": {"NO_PROXY": "api.openai.com"}})
 
 
 BREAKAGES = [

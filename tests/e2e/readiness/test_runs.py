@@ -14,12 +14,12 @@ from tests.support.projects import Result
 @pytest.fixture(scope="module")
 def broken(make_project):
     """Only `free` is ready for both agents, and `skilled` for one."""
-    shop = make_project()
+    project = make_project()
     for name in ("wrong_key", "module_is_missing", "asset_is_gone", "photo_is_cut_short", "truth_is_missing"):
-        getattr(breakages, name)(shop)
-    shop.agents(mine={}, unskilled={"skills": []})
-    shop.authorize()
-    return shop
+        getattr(breakages, name)(project)
+    project.agents(mine={}, unskilled={"skills": []})
+    project.authorize()
+    return project
 
 
 def test_blocked_cases_stay_in_the_denominator_and_are_never_the_models_failure(broken):

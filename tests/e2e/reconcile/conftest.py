@@ -3,7 +3,7 @@ import pytest
 from tests.support.reconciling import LedgerProject
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def shared_project(tmp_path_factory):
     with LedgerProject(tmp_path_factory.mktemp("project")) as project:
         yield project

@@ -15,11 +15,11 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoRe
 
 from counterfoil.rpc.channels import blocking_channel
 from counterfoil.v1.names import SERVICES
+from scripts.local_servers import free_port
 from tests.support import cli
 from tests.support.collector import Collector
 from tests.support.programs import BARE_PYTHON
 from tests.support.projects import REAL_KEY, Project
-from tests.support.services import free_port
 
 CASES = ["studio-image", "product-clip", "no-permit", "second-clip", "stalled-writes"]
 

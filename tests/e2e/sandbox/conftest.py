@@ -7,7 +7,7 @@ from tests.e2e.sandbox.projects import sandbox_project
 from tests.support.programs import need
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def make_project(tmp_path_factory, running_provider):
     """Its projects share a home, which stays small since a test reads every file in it."""
     need("bwrap")

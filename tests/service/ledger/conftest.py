@@ -4,13 +4,13 @@ from tests.support.ledger import PATIENT, LedgerClient
 from tests.support.services import ServiceProcess
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def on_sqlite(tmp_path_factory):
     with ServiceProcess("ledger", tmp_path_factory.mktemp("ledger"), env=PATIENT) as process:
         yield process
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def on_postgresql(tmp_path_factory, postgres):
     folder = tmp_path_factory.mktemp("ledger")
     with ServiceProcess("ledger", folder, env=PATIENT, database=postgres.new_database()) as process:

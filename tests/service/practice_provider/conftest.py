@@ -6,10 +6,10 @@ import httpx2
 import pytest
 import requests
 
-from tests.support.practice import Practice
+from scripts.local_servers import Practice
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def running_provider():
     with Practice(key="practice-key") as provider:
         yield provider

@@ -22,8 +22,9 @@ from counterfoil.v1 import ledger_pb2, review_pb2
 from counterfoil.v1.ledger_pb2_grpc import LedgerServiceStub
 from counterfoil.v1.names import SERVICES
 from counterfoil.v1.review_pb2_grpc import ReviewServiceStub
+from scripts.local_servers import free_port
 from tests.support import cli
-from tests.support.services import ServiceProcess, free_port
+from tests.support.services import ServiceProcess
 
 CALLERS = {"ana": "person", "nightly": "automation", "board": "viewer"}
 # Person, automation, viewer, runner, dispatcher, submitter.

@@ -7,7 +7,7 @@ from tests.support.provider_requests import Server
 from tests.support.purchasing import PurchaseServices
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def running_services(tmp_path_factory):
     with PurchaseServices(tmp_path_factory.mktemp("services")) as services:
         yield services

@@ -18,9 +18,9 @@ from google import genai
 from counterfoil.providers.setup import Setup
 from counterfoil.v1 import ledger_pb2 as book
 from counterfoil.v1 import purchase_pb2 as pb
+from scripts.local_servers import free_port
 from tests.support.provider_requests import buy_image, eventually, reason
 from tests.support.purchasing import REAL_KEY, PurchaseServices
-from tests.support.services import free_port
 
 ANSWER = "This is the practice model's whole answer."
 HELLO = [{"role": "user", "content": "Hello there. " * 20}]

@@ -3,7 +3,7 @@
 import pytest
 
 from counterfoil.identity import random_id
-from tests.support.practice import Practice
+from scripts.local_servers import Practice
 from tests.support.provider_requests import buy_image, buy_video, eventually, reason
 
 

@@ -4,6 +4,7 @@ import pytest
 
 from counterfoil.v1 import purchase_pb2 as pb
 from counterfoil.v1.names import name_of
+from scripts.local_servers import free_port
 from tests.support.provider_requests import (
     ask_and_hold_on,
     buy_image,
@@ -12,7 +13,6 @@ from tests.support.provider_requests import (
     is_frozen,
     reason,
 )
-from tests.support.services import free_port
 
 
 def books(buyer):

@@ -12,7 +12,7 @@ import pytest
 from counterfoil.identity import digest_of_bytes
 from counterfoil.v1 import purchase_pb2 as pb
 from counterfoil_submitter.proxy.certificates import Authority
-from tests.support.practice import Practice
+from scripts.local_servers import Practice
 from tests.support.practice_media import photo
 from tests.support.programs import need
 from tests.support.provider_requests import IMAGES, VIDEO_MODEL, buy_image, buy_video, reason

@@ -4,7 +4,7 @@ from counterfoil.artifacts.store import ArtifactStore
 from tests.support.judging import LaneBuilder
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def store(tmp_path_factory):
     return ArtifactStore(tmp_path_factory.mktemp("judged"))
 
