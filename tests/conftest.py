@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 
@@ -24,6 +25,13 @@ if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
     signal.signal(signal.SIGHUP, lambda *_: None)
 
 forkserver.install()
+
+# The tests' imports make a great many objects that last. Searching them for cycles again and again is slow.
+gc.set_threshold(50_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

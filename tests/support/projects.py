@@ -28,6 +28,7 @@ class Project:
         copy_project("starter", root)
         (root / "suites/starter.yaml").rename(root / f"suites/{self.suite}.yaml")
         shutil.copytree(AGENTS, root, dirs_exist_ok=True, ignore=shutil.ignore_patterns("__pycache__"))
+        self.shrink_images("studio-image")
         config = self.read("counterfoil.yaml")
         for provider in config["providers"].values():
             del provider["command"]
@@ -45,6 +46,11 @@ class Project:
             else yaml.safe_dump(content, sort_keys=False, allow_unicode=True)
         )
         (self.root / path).write_text(text)
+
+    def shrink_images(self, case):
+        """A small image is much quicker to draw, pass on and look at."""
+        for path in (self.root / "cases" / case).glob("*.yaml"):
+            path.write_text(path.read_text().replace("1024", "256"))
 
     def configure(self, **fields):
         self.write("counterfoil.yaml", self.read("counterfoil.yaml") | fields)

@@ -13,6 +13,7 @@ def with_demo_case(project):
     project.write(
         f"cases/{CASE}/case.yaml", project.read(f"cases/{CASE}/case.yaml") | {"deliver": ["answer.md"]}
     )
+    project.shrink_images(CASE)
     project.only_cases(CASE)
     return project
 

@@ -153,7 +153,7 @@ def test_a_task_card_stays_short_and_adds_nothing_to_the_prompt_but_the_declared
     assert hashlib.sha256(result.turn_file("mine", CASE, 2, "task.json").encode()).hexdigest() in card
     assert all(
         words in card
-        for words in ("permit for item image", "agent_native", "live_diagnostic", "size 1024x1024")
+        for words in ("permit for item image", "agent_native", "live_diagnostic", "size 256x256")
     )
 
 

@@ -68,7 +68,7 @@ def test_each_submission_names_its_plan_and_what_was_executed(hosted):
 def test_a_frozen_field_is_filled_in_and_that_is_no_assistance(hosted):
     _, _, result, bill = hosted
     image, item = sent(result, "omits-size")[0], result.item("omits-size", "studio-image")
-    assert any("size" in line and "1024x1024" in line for line in image["filled_in"])
+    assert any("size" in line and "256x256" in line for line in image["filled_in"])
     assert not image.get("assistance")
     written = json.loads((result.path / item["plan"]["relative_path"]).read_text())
     assert written["body"]["prompt"] in [line["prompt"] for line in bill]

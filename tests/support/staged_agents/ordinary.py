@@ -14,7 +14,7 @@ habit, brief = sys.argv[1], sys.stdin.read()
 
 def draw(prompt):
     edit = openai.OpenAI().images.edit
-    reply = edit(model="gpt-image-1", prompt=prompt, image=Path("inputs/photo.jpg"), size="1024x1024")
+    reply = edit(model="gpt-image-1", prompt=prompt, image=Path("inputs/photo.jpg"), size="256x256")
     return base64.b64decode(reply.data[0].b64_json)
 
 

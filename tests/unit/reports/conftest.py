@@ -1,6 +1,6 @@
 import pytest
 
-from tests.unit.reports.sample import Sample
+from tests.support.run_folders import Sample
 
 
 @pytest.fixture

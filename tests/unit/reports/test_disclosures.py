@@ -7,8 +7,8 @@ import pytest
 from counterfoil.identity import record_to_json
 from counterfoil.v1 import judge_pb2, review_pb2, run_pb2
 from counterfoil.v1.comparison_pb2 import Gate
+from tests.support.run_folders import Sample, at
 from tests.unit.reports.rendering import render_all, silent_on
-from tests.unit.reports.sample import Sample, at
 
 
 def summary(reports):

@@ -11,7 +11,7 @@ from counterfoil.reports.writer import write_reports
 from counterfoil.v1.comparison_pb2 import Gate
 from counterfoil.v1.judge_pb2 import VERDICT_FAIL, VERDICT_PASS
 from tests.support import cli
-from tests.unit.reports.sample import Sample
+from tests.support.run_folders import Sample
 from tests.unit.reports.test_inspection import edit, problems
 
 

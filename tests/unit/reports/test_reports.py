@@ -21,8 +21,8 @@ from counterfoil.reports.safe_text import printable
 from counterfoil.reports.views import summarize
 from counterfoil.reports.writer import write_reports
 from counterfoil.v1 import judge_pb2, purchase_pb2
+from tests.support.run_folders import Sample
 from tests.unit.reports.rendering import render_all
-from tests.unit.reports.sample import Sample
 
 AGENT_TEXT = "<script>x</script>[bold]产品[/nothing]\x1b[2J\x00\x9b\u202e\uffff]]>&\nVerdicts: all pass"
 MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])
