@@ -90,7 +90,7 @@ def fragment(request: Request, template: str, **values: object) -> HTMLResponse:
 
 
 def page(request: Request, template: str, *, status: int = 200, **values: object) -> HTMLResponse:
-    user: User | None = getattr(request.state, "visitor", None)
+    user: User | None = getattr(request.state, "user", None)
     notices: list[tuple[str, str]] = []
     if user and not is_fetch(request):
         notices, user.session.notices = user.session.notices, []

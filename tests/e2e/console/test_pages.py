@@ -224,7 +224,7 @@ def test_a_conversation_has_its_messages_and_each_tool_call_once():
     ]
     assert lines[1].details == {"Input": '{\n  "path": "task.json"\n}', "Output": "{}"}
     environment = environment_for(SimpleNamespace(files=FileCache(None, None)))
-    shown = environment.get_template("moments.html").module.line(lines[1], None)
+    shown = environment.get_template("timeline.html").module.line(lines[1], None)
     assert re.search(r"Tool: <b>Read</b>.*completed.*Input.*task\.json.*Output", shown, re.DOTALL)
 
 
