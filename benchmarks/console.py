@@ -109,7 +109,7 @@ def fill_ledger(home: Home, manifest: run_pb2.Manifest) -> None:
             for each in purchases(manifest.run_id, trial, number):
                 submission_store.add(connection, each, nonce=each.id, now=0)
                 for event in ("claimed", "charged"):
-                    account_store.enter(connection, ledger_pb2.Entry(event=event, subject_id=each.id))
+                    account_store.append_entry(connection, ledger_pb2.Entry(event=event, subject_id=each.id))
         for subject in ("suite:large", *(f"job:job-{n}" for n in range(GUARD_JOBS))):
             consent = ledger_pb2.Authorization(
                 id=subject, subject=subject, participants=["a"], total_micros=10**9

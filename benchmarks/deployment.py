@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import grpc
 
-from benchmarks.workbench import COUNTERFOIL, own_environment
+from benchmarks.support import COUNTERFOIL, own_environment
 from scripts.local_servers import free_port
 
 SERVICES = ("dispatcher", "ledger", "submitter", "review", "judge")
@@ -17,7 +17,7 @@ _START_SECONDS = 120
 
 
 class Deployment:
-    """`way_to` gives the address by which the others reach a service's port.
+    """`address_for` gives the address by which the others reach a service's port.
 
     `detached` services each have a session, as a home's do. On a busy machine Linux shares the processor
     among sessions, so that would be unfair to a peer.
@@ -28,7 +28,7 @@ class Deployment:
         folder: Path,
         database: str | None,
         environment: Mapping[str, str] | None = None,
-        way_to: Callable[[str, int], str] = lambda _, port: f"127.0.0.1:{port}",
+        address_for: Callable[[str, int], str] = lambda _, port: f"127.0.0.1:{port}",
         *,
         detached: bool = False,
     ) -> None:
@@ -36,16 +36,16 @@ class Deployment:
         self.store = self.home / "artifacts"
         self.processes: dict[str, subprocess.Popen[bytes]] = {}
         self._ports = {name: free_port() for name in SERVICES}
-        self._addresses = {name: way_to(name, port) for name, port in self._ports.items()}
+        self._addresses = {name: address_for(name, port) for name, port in self._ports.items()}
         self._database = ["--database", database] if database else []
         self._environment = own_environment() | dict(environment or {})
         self._detached = detached
         self._closing = threading.Event()
         self._starting = threading.Lock()
-        self._keepers = [threading.Thread(target=self._keep, args=(name,)) for name in SERVICES]
+        self._supervisors = [threading.Thread(target=self._supervise, args=(name,)) for name in SERVICES]
         self.flags = ["--home", str(folder / "client"), "--server", self._addresses["dispatcher"]]
 
-    def _keep(self, name: str) -> None:
+    def _supervise(self, name: str) -> None:
         own = ["--home", str(self.home), "--listen", f"127.0.0.1:{self._ports[name]}", *self._database]
         peers = [f"--peer={peer}={address}" for peer, address in self._addresses.items()]
         with (self.folder / f"{name}.log").open("ab") as log:
@@ -84,8 +84,8 @@ class Deployment:
         return [str(COUNTERFOIL), *words[:end], *self.flags, *words[end:]]
 
     def __enter__(self) -> Self:
-        for keeper in self._keepers:
-            keeper.start()
+        for supervisor in self._supervisors:
+            supervisor.start()
         try:
             self.await_serving()
         except BaseException:
@@ -99,5 +99,5 @@ class Deployment:
         for process in self.processes.values():
             with suppress(ProcessLookupError):
                 process.kill()
-        for keeper in self._keepers:
-            keeper.join()
+        for supervisor in self._supervisors:
+            supervisor.join()

@@ -22,7 +22,7 @@ _MICRO = Decimal("0.000001")
 
 
 @dataclass(frozen=True)
-class Books:
+class AuditRecords:
     bill: list[Row]
     submissions: list[Row]
     history: list[Row]
@@ -82,30 +82,30 @@ def _budget_of(prompt: str) -> str:
     return prompt.partition(" ")[2].partition(" ")[0]
 
 
-def accepted_twice(books: Books) -> Iterator[str]:
-    for prompt, times in Counter(line["prompt"] for line in books.bill).items():
+def accepted_twice(records: AuditRecords) -> Iterator[str]:
+    for prompt, times in Counter(line["prompt"] for line in records.bill).items():
         if times > 1 and DOOMED not in prompt:
             yield f"{prompt!r} was billed {times} times"
 
 
-def missing_from_ledger(books: Books) -> Iterator[str]:
-    for line in books.bill:
-        row = books.entry_for.get(line["task_id"])
+def missing_from_ledger(records: AuditRecords) -> Iterator[str]:
+    for line in records.bill:
+        row = records.entry_for.get(line["task_id"])
         if row is None:
             yield f"{line['prompt']!r} was billed as {line['task_id']}, and no submission accounts for it"
         elif Decimal(row["held"]) + Decimal(row["charge"] or 0) < Decimal(line["amount"]):
             yield f"{row['id']} has {row['held']} held and {row['charge']} charged for {line['amount']}"
 
 
-def charged_but_not_billed(books: Books) -> Iterator[str]:
-    entries = ((books.entry_for.get(line["task_id"]), line) for line in books.bill)
+def charged_but_not_billed(records: AuditRecords) -> Iterator[str]:
+    entries = ((records.entry_for.get(line["task_id"]), line) for line in records.bill)
     billed = {row["id"]: Decimal(line["amount"]) for row, line in entries if row}
-    for row in books.submissions:
+    for row in records.submissions:
         if Decimal(row["charge"] or 0) > billed.get(row["id"], 0):
             yield f"{row['id']} is charged {row['charge']}, and was billed {billed.get(row['id'], 0)}"
 
 
-def model_calls_differ(books: Books) -> Iterator[str]:
+def model_calls_differ(records: AuditRecords) -> Iterator[str]:
     """Each charge is a line of the bill. Each other line has a hold of its own, which covers it."""
     lines = Counter(
         (
@@ -114,11 +114,11 @@ def model_calls_differ(books: Books) -> Iterator[str]:
             line["output_tokens"],
             Decimal(line["amount"]).quantize(_MICRO, ROUND_UP),
         )
-        for line in books.model_bill
+        for line in records.model_bill
     )
     holds = defaultdict(list)
-    for call in books.model_calls:
-        budget, charge = books.budgets[call["id"]], Decimal(call["charge"] or 0)
+    for call in records.model_calls:
+        budget, charge = records.budgets[call["id"]], Decimal(call["charge"] or 0)
         if charge:
             lines[line := (budget, call["input_tokens"], call["output_tokens"], charge)] -= 1
             if lines[line] < 0:
@@ -131,50 +131,50 @@ def model_calls_differ(books: Books) -> Iterator[str]:
             yield f"{budget} was billed {amount} for a model call, and no charge or hold accounts for it"
 
 
-def cap_passed(books: Books) -> Iterator[str]:
+def cap_passed(records: AuditRecords) -> Iterator[str]:
     committed: dict[str, Decimal] = defaultdict(Decimal)
-    for entry in books.history:
-        if budget := books.budgets.get(entry["subject_id"]):
+    for entry in records.history:
+        if budget := records.budgets.get(entry["subject_id"]):
             committed[budget] += Decimal(entry["held"]) + Decimal(entry["charged"])
-            if Decimal(entry["held"]) > 0 and committed[budget] > books.caps[budget]:
-                yield f"{entry['subject_id']} took {budget} to {committed[budget]} of {books.caps[budget]}"
+            if Decimal(entry["held"]) > 0 and committed[budget] > records.caps[budget]:
+                yield f"{entry['subject_id']} took {budget} to {committed[budget]} of {records.caps[budget]}"
     billed: dict[str, Decimal] = defaultdict(Decimal)
-    for line in (*books.bill, *books.model_bill):
+    for line in (*records.bill, *records.model_bill):
         billed[_budget_of(line.get("prompt") or line["user"])] += Decimal(line["amount"])
     for budget, amount in billed.items():
-        if amount > books.caps[budget]:
-            yield f"{budget} was billed {amount}, over its cap of {books.caps[budget]}"
+        if amount > records.caps[budget]:
+            yield f"{budget} was billed {amount}, over its cap of {records.caps[budget]}"
 
 
-def output_lost(books: Books) -> Iterator[str]:
+def output_lost(records: AuditRecords) -> Iterator[str]:
     """An UNKNOWN has no task to download from, and is counted apart."""
-    for line in books.bill:
-        row = books.entry_for.get(line["task_id"])
+    for line in records.bill:
+        row = records.entry_for.get(line["task_id"])
         if row is None or row["state"] == "UNKNOWN" or DOOMED in line["prompt"]:
             continue
-        kept = [books.stored(digest) for digest in row["artifacts"]]
+        kept = [records.stored(digest) for digest in row["artifacts"]]
         if len(kept) != 1 or not kept[0]:
             yield f"{row['id']} is {row['state']}, and its output is not in the store: {row['lost_outputs']}"
-        elif books.download(line) not in (None, kept[0]):
+        elif records.download(line) not in (None, kept[0]):
             yield f"{row['id']} has other bytes than the provider serves"
 
 
-def stuck(books: Books) -> Iterator[str]:
-    for row in books.submissions:
+def stuck(records: AuditRecords) -> Iterator[str]:
+    for row in records.submissions:
         if not row["settled"] or (row["state"] == "UNKNOWN" and not row["detail"]):
             yield f"{row['id']} is still {row['state']}: {row['waiting_for']}"
-    for run in books.runs:
+    for run in records.runs:
         if run["status"] != "sealed":
             yield f"run {run['run_id']} is still {run['status']}"
-    for trial in books.trials:
+    for trial in records.trials:
         if trial["verdict"] != "pass" and not trial["primary_failure_code"]:
             yield f"{trial['agent_id']} on {trial['case_id']} is {trial['verdict']}, and nothing says why"
 
 
-def blamed_unfairly(books: Books) -> Iterator[str]:
+def blamed_unfairly(records: AuditRecords) -> Iterator[str]:
     """The agents are sound, so an open case fails only where the provider turned its request down."""
-    rejected = {(row["agent_id"], row["case_id"]) for row in books.submissions if row["state"] == "FAILED"}
-    for trial in books.trials:
+    rejected = {(row["agent_id"], row["case_id"]) for row in records.submissions if row["state"] == "FAILED"}
+    for trial in records.trials:
         if (
             trial["primary_failure_code"] == "not_delivered"
             and (trial["agent_id"], trial["case_id"]) not in rejected
@@ -194,5 +194,5 @@ _CHECKS = (
 )
 
 
-def audit(books: Books) -> dict[str, list[str]]:
-    return {check.__name__: list(check(books)) for check in _CHECKS}
+def audit(records: AuditRecords) -> dict[str, list[str]]:
+    return {check.__name__: list(check(records)) for check in _CHECKS}

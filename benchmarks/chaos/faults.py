@@ -1,4 +1,4 @@
-"""All that goes wrong, as a deck that is shuffled by the seed and dealt again and again."""
+"""The faults that are injected, in an order that the seed decides."""
 
 import random
 import threading
@@ -11,8 +11,8 @@ from typing import Any
 import psutil
 import psycopg
 
-from benchmarks.chaos.customers import Customers
-from benchmarks.chaos.links import Link
+from benchmarks.chaos.tcp_relay import TcpRelay
+from benchmarks.chaos.workload import Workload
 from benchmarks.deployment import SERVICES, Deployment
 from scripts.local_servers import Postgres, Practice
 
@@ -26,7 +26,7 @@ _PROGRAMS = {
     "plain agent": (("eval", "resume"), "plain.py"),
     "agent": (("run", "resume"), "agent.py"),
 }
-_MISBEHAVIOUR: dict[str, dict[str, Any]] = {
+_PROVIDER_FAULTS: dict[str, dict[str, Any]] = {
     "drops a reply": {"action": "drop"},
     "cuts a reply": {"action": "cut"},
     "replies late": {"action": "delay", "seconds": 4},
@@ -45,48 +45,50 @@ _MISBEHAVIOUR: dict[str, dict[str, Any]] = {
 # The project's price for these is by the image.
 _BY_MEGAPIXEL = {"kind": "image", "model": "fal-ai/large/*", "unit": "megapixel", "price": "0.04"}
 
-# False if there was nothing to strike.
+# False if there was no target.
 Fault = Callable[[], bool]
 
 
 @dataclass
 class Faults:
-    chance: random.Random
+    rng: random.Random
     deployment: Deployment
-    customers: Customers
-    links: Mapping[str, Link]
+    workload: Workload
+    links: Mapping[str, TcpRelay]
     provider: Practice
     postgres: Postgres | None
     database: str | None
     pauses: tuple[float, ...]
-    _wakings: list[threading.Timer] = field(default_factory=list)
+    _resume_timers: list[threading.Timer] = field(default_factory=list)
 
     def _find(self, name: str) -> psutil.Process | None:
         """Only among the processes that this program started, and their children."""
         if name in SERVICES:
             return psutil.Process(self.deployment.processes[name].pid)
         commands, word = _PROGRAMS[name]
-        running = self.customers.running.copy()
+        running = self.workload.running.copy()
         found = [psutil.Process(each.pid) for each, first in running.items() if first in commands]
         if word:
             children = [child for each in found for child in each.children(recursive=True)]
             found = [each for each in children if any(word in part for part in each.cmdline()[1:4])]
-        return self.chance.choice(found) if found else None
+        return self.rng.choice(found) if found else None
 
-    def _strike(self, name: str, pause: bool) -> bool:
+    def _signal(self, name: str, pause: bool) -> bool:
         with suppress(psutil.NoSuchProcess):
             if process := self._find(name):
                 if pause:
                     process.suspend()
-                    self._wakings.append(threading.Timer(self.chance.choice(self.pauses), _wake, [process]))
-                    self._wakings[-1].start()
+                    self._resume_timers.append(
+                        threading.Timer(self.rng.choice(self.pauses), _resume, [process])
+                    )
+                    self._resume_timers[-1].start()
                 else:
                     process.kill()
                 return True
         return False
 
-    def _misbehave(self, rule: dict[str, Any]) -> bool:
-        self.provider.fault(**rule, times=self.chance.randint(1, 3))
+    def _inject_provider_fault(self, rule: dict[str, Any]) -> bool:
+        self.provider.fault(**rule, times=self.rng.randint(1, 3))
         return True
 
     def _bill_by_megapixel(self) -> bool:
@@ -106,31 +108,34 @@ class Faults:
             return bool(connection.execute(f"SELECT pg_terminate_backend(pid) {others}").fetchall())
 
     def all(self) -> dict[str, Fault]:
-        deck: dict[str, Fault] = {}
+        by_name: dict[str, Fault] = {}
         for name in (*SERVICES, *_PROGRAMS):
-            deck[f"kill {name}"] = partial(self._strike, name, pause=False)
-            deck[f"pause {name}"] = partial(self._strike, name, pause=True)
-        deck |= {f"cut connections to {name}": link.cut for name, link in self.links.items()}
-        deck |= {f"provider {what}": partial(self._misbehave, rule) for what, rule in _MISBEHAVIOUR.items()}
-        deck["provider bills units that are not outputs"] = self._bill_by_megapixel
+            by_name[f"kill {name}"] = partial(self._signal, name, pause=False)
+            by_name[f"pause {name}"] = partial(self._signal, name, pause=True)
+        by_name |= {f"cut connections to {name}": link.cut for name, link in self.links.items()}
+        by_name |= {
+            f"provider {what}": partial(self._inject_provider_fault, rule)
+            for what, rule in _PROVIDER_FAULTS.items()
+        }
+        by_name["provider bills units that are not outputs"] = self._bill_by_megapixel
         if self.postgres:
-            deck |= {
+            by_name |= {
                 "crash PostgreSQL": self._crash_postgres,
                 "cut connections to PostgreSQL": self._cut_postgres,
             }
-        return deck
+        return by_name
 
-    def dealt(self, names: list[str], seed: int) -> Iterator[str]:
+    def shuffled(self, names: list[str], seed: int) -> Iterator[str]:
         order = random.Random(seed)
         while names:
             yield from order.sample(names, len(names))
 
-    def calm(self) -> None:
-        for waking in self._wakings:
-            waking.join()
+    def clear(self) -> None:
+        for timer in self._resume_timers:
+            timer.join()
         self.provider.clear_faults()
 
 
-def _wake(process: psutil.Process) -> None:
+def _resume(process: psutil.Process) -> None:
     with suppress(psutil.NoSuchProcess):
         process.resume()

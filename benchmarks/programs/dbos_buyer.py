@@ -20,10 +20,11 @@ SQLITE = DATABASE.startswith("sqlite")
 # In one SQLite file, the application's transactions and DBOS's own wait for each other's lock.
 BOOKS = f"{DATABASE}.books" if SQLITE else DATABASE
 
-for url in (DATABASE, BOOKS) if SQLITE else ():
-    # As the ledger has it. DBOS's own default, a rollback journal, is slower.
-    with closing(sqlite3.connect(url.removeprefix("sqlite:///"))) as file:
-        file.execute("PRAGMA journal_mode=WAL")
+if SQLITE:
+    for url in (DATABASE, BOOKS):
+        # As the ledger has it. DBOS's own default, a rollback journal, is slower.
+        with closing(sqlite3.connect(url.removeprefix("sqlite:///"))) as file:
+            file.execute("PRAGMA journal_mode=WAL")
 # At the default, SERIALIZABLE, callers would fail and try again on the budget's one row.
 ISOLATION = "SERIALIZABLE" if SQLITE else "READ COMMITTED"
 

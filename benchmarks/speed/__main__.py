@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import results
+from benchmarks import support
 from benchmarks.speed import commands, evaluations, purchases, sessions
 from benchmarks.speed.figures import HEADINGS, Bench, Figure
 
@@ -28,20 +28,20 @@ def main() -> int:
     parser.add_argument("--only", action="append", choices=_ROWS, help="may be repeated")
     parser.add_argument("--rounds", type=int, default=5, help="the two slowest rows take at most 3")
     parser.add_argument("--trials", type=int, default=10_000, help="how many the largest runs have")
-    parser.add_argument("--json", type=Path, default=results.FOLDER / "bench.json")
+    parser.add_argument("--json", type=Path, default=support.RESULTS_FOLDER / "bench.json")
     options = parser.parse_args()
     # So that what it started ends with it.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     figures: list[Figure] = []
-    print(results.table_head(HEADINGS), flush=True)
+    print(support.table_head(HEADINGS), flush=True)
     for name in options.only or _ROWS:
         with tempfile.TemporaryDirectory(prefix="counterfoil-bench-") as scratch:
             for figure in _ROWS[name](
-                Bench(Path(scratch), results.FOLDER, max(options.rounds, 1), options.trials)
+                Bench(Path(scratch), support.RESULTS_FOLDER, max(options.rounds, 1), options.trials)
             ):
-                print(results.table_row(figure.cells()), flush=True)
+                print(support.table_row(figure.cells()), flush=True)
                 figures.append(figure)
-                results.save(options.json, [each.as_json() for each in figures])
+                support.save(options.json, [each.as_json() for each in figures])
     print(f"\nEvery round is in {options.json}")
     return 0 if all(each.met for each in figures) else 1
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks.speed.figures import Bench, Figure
-from benchmarks.workbench import COUNTERFOIL, PEERS, PROGRAMS, output_of, seconds_of, write_files
+from benchmarks.support import COUNTERFOIL, PEERS, PROGRAMS, output_of, seconds_of, write_files
 
 _AGENTS = 10
 INSPECT = PEERS / "inspect"
@@ -63,8 +63,9 @@ def one_case(bench: Bench) -> Iterator[Figure]:
     folder = _project(bench.scratch / "one-case", 1, 1)
     ours, theirs = partial(cold_seconds, ["run", "words"], folder), partial(seconds_of, _EVAL, folder)
     # Once unmeasured, for the bytecode and the home's tables.
-    ours(), theirs()
-    figure = Figure("A one-case run", "s", "inspect eval", "at most", 0.5).in_turns(
+    ours()
+    theirs()
+    figure = Figure("A one-case run", "s", "inspect eval", "at most", 0.5).alternate(
         bench.rounds, ours, theirs
     )
     for log in folder.glob("logs/*.eval"):
@@ -96,7 +97,7 @@ def judging(bench: Bench) -> Iterator[Figure]:
 
     figure = Figure(
         f"Judging {bench.trials:,} stored trials again", "trials/s", "inspect score", "at least", 10
-    ).in_turns(
+    ).alternate(
         min(bench.rounds, 3),
         rejudge,
         lambda: bench.trials / seconds_of([*score, "--display", "none"], folder),

@@ -14,13 +14,13 @@ import psutil
 
 from benchmarks.speed.commands import INSPECT, cold_seconds, require_passed, services_of
 from benchmarks.speed.figures import Bench, Figure
-from benchmarks.workbench import COUNTERFOIL, KEY, PROGRAMS, output_of, provider, providers_at, write_files
+from benchmarks.support import COUNTERFOIL, KEY, PROGRAMS, output_of, provider, providers_at, write_files
 
 _AGENTS = {
     "generate": {"generate": "gpt-image-1", "provider": "openai"},
     "script": {"command": ["$PYTHON", "draw.py"]},
 }
-_SAMPLES, _SECONDS, _AT_ONCE = 100, 3, 10
+_SAMPLES, _SECONDS, _CONCURRENCY = 100, 3, 10
 
 
 def _project(folder: Path, url: str, samples: int) -> Path:
@@ -40,7 +40,7 @@ def _eval(agent: str, samples: int, *options: object) -> list[object]:
 
 
 def _inspect_seconds(folder: Path, url: str, agent: str) -> float:
-    limits = [f"--max-{each}={_AT_ONCE}" for each in ("samples", "subprocesses", "sandboxes")]
+    limits = [f"--max-{each}={_CONCURRENCY}" for each in ("samples", "subprocesses", "sandboxes")]
     command = [
         INSPECT,
         "eval",
@@ -65,10 +65,10 @@ def beside_inspect(bench: Bench) -> Iterator[Figure]:
             # Once unmeasured, for the bytecode and the home's tables.
             cold_seconds(_eval(agent, 1, "--limit", 1), folder)
             output_of([INSPECT, "list", "tasks"], folder)
-            ours = partial(cold_seconds, _eval(agent, _SAMPLES, "--concurrency", _AT_ONCE), folder)
-            title = f"{_SAMPLES} samples, a {_SECONDS} s provider, {_AT_ONCE} at once: {work}"
+            ours = partial(cold_seconds, _eval(agent, _SAMPLES, "--concurrency", _CONCURRENCY), folder)
+            title = f"{_SAMPLES} samples, a {_SECONDS} s provider, {_CONCURRENCY} at once: {work}"
             figure = Figure(title, "s", "inspect eval", "at most", bound)
-            figure.in_turns(min(bench.rounds, 3), ours, partial(_inspect_seconds, folder, url, agent))
+            figure.alternate(min(bench.rounds, 3), ours, partial(_inspect_seconds, folder, url, agent))
         for log in folder.glob("logs/*.eval"):
             require_passed(log, _SAMPLES)
         yield figure
@@ -90,7 +90,7 @@ def _use_of(command: list[object], folder: Path) -> _Use:
     service_seconds: dict[int, float] = {}
     peak, ended = 0, threading.Event()
 
-    def look() -> None:
+    def sample() -> None:
         nonlocal peak
         services, resident = services_of(folder), 0
         own = [each for each in psutil.Process().children(recursive=True) if each not in services]
@@ -105,7 +105,7 @@ def _use_of(command: list[object], folder: Path) -> _Use:
 
     def watch() -> None:
         while not ended.wait(1):
-            look()
+            sample()
 
     watcher, before = threading.Thread(target=watch), _children_seconds()
     watcher.start()
@@ -114,7 +114,7 @@ def _use_of(command: list[object], folder: Path) -> _Use:
     finally:
         ended.set()
         watcher.join()
-    look()
+    sample()
     return _Use(_children_seconds() - before + sum(service_seconds.values()), peak)
 
 

@@ -34,10 +34,11 @@ class Figure:
 
     def add(self, ours: float, theirs: float | None = None) -> None:
         self.ours.append(ours)
-        self.theirs += [] if theirs is None else [theirs]
+        if theirs is not None:
+            self.theirs.append(theirs)
         self.load.append(os.getloadavg()[0])
 
-    def in_turns(self, rounds: int, ours: Callable[[], float], theirs: Callable[[], float]) -> "Figure":
+    def alternate(self, rounds: int, ours: Callable[[], float], theirs: Callable[[], float]) -> "Figure":
         """Who goes first alternates, so that a machine that grows busier favours neither."""
         for number in range(rounds):
             if number % 2:

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from benchmarks.deployment import Deployment
 from benchmarks.speed.figures import Bench, Figure
-from benchmarks.speed.filling import fill_ledger
-from benchmarks.workbench import PEERS, PROGRAMS, output_of, provider, providers_at, write_files
+from benchmarks.speed.ledger_fill import fill_ledger
+from benchmarks.support import PEERS, PROGRAMS, output_of, provider, providers_at, write_files
 from scripts.local_servers import Postgres
 
 CALLERS, SECONDS = 64, 5
@@ -19,7 +19,7 @@ _MANY = 1_000_000
 
 
 @dataclass(frozen=True)
-class Shop:
+class PurchaseSetup:
     folder: Path
     url: str
     deployment: Deployment
@@ -50,7 +50,7 @@ class Shop:
 
 
 @contextmanager
-def shop_on(database: str, folder: Path) -> Iterator[Shop]:
+def setup_on(database: str, folder: Path) -> Iterator[PurchaseSetup]:
     with ExitStack() as stack:
         url = stack.enter_context(provider())
         write_files(folder, {"counterfoil.yaml": providers_at(url)})
@@ -59,42 +59,42 @@ def shop_on(database: str, folder: Path) -> Iterator[Shop]:
             server = stack.enter_context(Postgres())
             ours, theirs = server.new_database(), server.new_database()
         deployment = stack.enter_context(Deployment(folder, ours))
-        yield Shop(folder, url, deployment, ours or f"sqlite:///{deployment.home}/ledger.db", theirs)
+        yield PurchaseSetup(folder, url, deployment, ours or f"sqlite:///{deployment.home}/ledger.db", theirs)
 
 
-def _beside_dbos(shop: Shop, database: str, rounds: int) -> Iterator[Figure]:
+def _beside_dbos(setup: PurchaseSetup, database: str, rounds: int) -> Iterator[Figure]:
     rate = Figure(f"Purchases, {CALLERS} callers, {database}", "/s", "DBOS", "at least", 4)
-    yield rate.in_turns(rounds, shop.rate, lambda: shop.dbos(CALLERS)["per_second"])
-    direct = shop.direct("buy")["median_ms"]
-    yield Figure(f"Added to one purchase, {database}", "ms", "DBOS", "at most", 0.7).in_turns(
+    yield rate.alternate(rounds, setup.rate, lambda: setup.dbos(CALLERS)["per_second"])
+    direct = setup.direct("buy")["median_ms"]
+    yield Figure(f"Added to one purchase, {database}", "ms", "DBOS", "at most", 0.7).alternate(
         rounds,
-        lambda: shop.guarded("buy", 1)["median_ms"] - direct,
-        lambda: shop.dbos(1)["median_ms"] - direct,
+        lambda: setup.guarded("buy", 1)["median_ms"] - direct,
+        lambda: setup.dbos(1)["median_ms"] - direct,
     )
 
 
 def purchases(bench: Bench) -> Iterator[Figure]:
     for database in _DATABASES:
-        with shop_on(database, bench.scratch / f"purchases-{database}") as shop:
-            yield from _beside_dbos(shop, database, bench.rounds)
+        with setup_on(database, bench.scratch / f"purchases-{database}") as setup:
+            yield from _beside_dbos(setup, database, bench.rounds)
 
 
 def full_ledger(bench: Bench) -> Iterator[Figure]:
     for database in _DATABASES:
         with (
-            shop_on(database, bench.scratch / f"full-{database}") as full,
-            shop_on(database, bench.scratch / f"empty-{database}") as empty,
+            setup_on(database, bench.scratch / f"full-{database}") as full,
+            setup_on(database, bench.scratch / f"empty-{database}") as empty,
         ):
             full.guarded("buy", 1)
             with full.deployment.without("ledger"):
                 fill_ledger(full.ledger, _MANY)
             figure = Figure(f"Purchases after {_MANY:,}, {database}", "/s", "a new ledger", "at least", 0.8)
-            yield figure.in_turns(bench.rounds, full.rate, empty.rate)
+            yield figure.alternate(bench.rounds, full.rate, empty.rate)
 
 
 def first_byte(bench: Bench) -> Iterator[Figure]:
     figure = Figure("Added before a streamed model call's first byte", "ms", "", "at most", 15)
-    with shop_on("SQLite", bench.scratch / "first-byte") as shop:
+    with setup_on("SQLite", bench.scratch / "first-byte") as setup:
         for _ in range(bench.rounds):
-            figure.add(shop.guarded("chat", 1)["median_ms"] - shop.direct("chat")["median_ms"])
+            figure.add(setup.guarded("chat", 1)["median_ms"] - setup.direct("chat")["median_ms"])
     yield figure

@@ -10,7 +10,7 @@ import psutil
 
 from benchmarks.speed.commands import services_of
 from benchmarks.speed.figures import Bench, Figure
-from benchmarks.workbench import COUNTERFOIL, output_of, provider, providers_at, seconds_of, write_files
+from benchmarks.support import COUNTERFOIL, output_of, provider, providers_at, seconds_of, write_files
 
 _MANY, _FEW = 1000, 100
 _AGENT = """exec curl --silent --fail https://api.openai.com/v1/images/generations --output /dev/null \\

@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-CALLERS, PATIENCE_SECONDS, RUN_AGAIN, FORGOTTEN = 8, 120, 75, 16
+CALLERS, TIMEOUT_SECONDS, RUN_AGAIN, FORGOTTEN = 8, 120, 75, 16
 PROXY, TRUST = urlsplit(os.environ["HTTPS_PROXY"]), ssl.create_default_context()
 _own = threading.local()
 
@@ -59,17 +59,17 @@ def question(prompt: str) -> tuple[str, str, str, dict[str, Any]]:
     return "api.openai.com", "/v1/chat/completions", f"Bearer {os.environ['OPENAI_API_KEY']}", body
 
 
-def order(job: str, number: int) -> tuple[str, str, str, dict[str, Any]]:
+def request_for(job: str, number: int) -> tuple[str, str, str, dict[str, Any]]:
     """Most are answered at once. The rest are tasks, which only the submitter follows."""
-    prompt, chance = f"chaos {job} {number}", random.Random(f"{job} {number}").random()
-    if chance < 0.6:
-        return question(prompt) if chance < 0.1 else image(prompt)
-    prompt += " doomed" if chance > 0.995 or chance < 0.605 else ""
+    prompt, draw = f"chaos {job} {number}", random.Random(f"{job} {number}").random()
+    if draw < 0.6:
+        return question(prompt) if draw < 0.1 else image(prompt)
+    prompt += " doomed" if draw > 0.995 or draw < 0.605 else ""
     body: dict[str, Any] = {"prompt": prompt, "image_size": {"width": 16, "height": 16}}
     fal = f"Key {os.environ['FAL_KEY']}"
-    if chance < 0.72:
+    if draw < 0.72:
         return "queue.fal.run", "/fal-ai/flux/dev", fal, body
-    if chance < 0.76:
+    if draw < 0.76:
         # Two megapixels. Each job has a model of its own, since one that turns out dearer is then refused.
         return (
             "queue.fal.run",
@@ -77,9 +77,9 @@ def order(job: str, number: int) -> tuple[str, str, str, dict[str, Any]]:
             fal,
             body | {"image_size": {"width": 4096, "height": 260}},
         )
-    if chance < 0.8:
+    if draw < 0.8:
         return "queue.fal.run", "/fal-ai/seedance", fal, body | {"duration": 1}
-    if chance < 0.9:
+    if draw < 0.9:
         key = f"Bearer {os.environ['REPLICATE_API_TOKEN']}"
         return "api.replicate.com", "/v1/models/acme/paint/predictions", key, {"input": body}
     body = {
@@ -93,18 +93,18 @@ def order(job: str, number: int) -> tuple[str, str, str, dict[str, Any]]:
 
 
 def buy(job: str, number: int, marked: bool) -> None:
-    deadline, tries, told_no = time.monotonic() + PATIENCE_SECONDS, 0, 0
+    deadline, tries, refusals = time.monotonic() + TIMEOUT_SECONDS, 0, 0
     while time.monotonic() < deadline:
-        status, code = post(*order(job, number), retries=tries if marked else 0)
-        told_no += status == 400 or "unknown" in code or "_cap" in code or "no_price" in code
-        if status in (200, 201) or told_no == 2:
+        status, code = post(*request_for(job, number), retries=tries if marked else 0)
+        refusals += status == 400 or "unknown" in code or "_cap" in code or "no_price" in code
+        if status in (200, 201) or refusals == 2:
             return
         if "session_ended" in code:
             break
         if "frozen" in code:
             Path("frozen").touch()
         tries += 1
-        time.sleep(0 if told_no else min(0.1 * 2**tries, 2))
+        time.sleep(0 if refusals else min(0.1 * 2**tries, 2))
     os._exit(RUN_AGAIN)
 
 

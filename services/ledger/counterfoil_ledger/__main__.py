@@ -10,22 +10,22 @@ from counterfoil.serving.db.database import Database
 from counterfoil.serving.process import Hosted, run_service
 from counterfoil.serving.settings import Settings
 from counterfoil.v1.ledger_pb2_grpc import add_LedgerServiceServicer_to_server
-from counterfoil_ledger.liveness import Watch, silence_from_environment
+from counterfoil_ledger.liveness import LivenessMonitor, silence_timeout_from_environment
 from counterfoil_ledger.service import LedgerService
 from counterfoil_ledger.store import cohort_store, statistics
 
 
 @asynccontextmanager
 async def build(settings: Settings, server: grpc.aio.Server) -> AsyncIterator[Hosted]:
-    silence = silence_from_environment()
+    silence = silence_timeout_from_environment()
     async with Database.open(settings.database, "ledger", Path(__file__).with_name("migrations")) as database:
         await database.write(cohort_store.ensure_first)
-        watch = Watch(database, silence)
-        add_LedgerServiceServicer_to_server(LedgerService(database, settings.store(), watch), server)
+        monitor = LivenessMonitor(database, silence)
+        add_LedgerServiceServicer_to_server(LedgerService(database, settings.store(), monitor), server)
         yield Hosted(
             ["LedgerService"],
-            loops=[watch.run],
-            busy=lambda: watch.busy,
+            loops=[monitor.run],
+            busy=lambda: monitor.busy,
             gauges=lambda: database.read(statistics.read_gauges),
         )
 

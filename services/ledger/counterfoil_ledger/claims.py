@@ -1,4 +1,4 @@
-"""A claim: answered from an earlier submission, refused, or written down as SENDING with its hold."""
+"""Answers a purchase's claim: from an earlier submission, with a refusal, or with a grant and its hold."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,62 +16,68 @@ from counterfoil_ledger import freezes, history, holds, permits, refusals, sessi
 from counterfoil_ledger.permits import answer_ask
 from counterfoil_ledger.rules import admission, repeats, states
 from counterfoil_ledger.rules.admission import refusal
-from counterfoil_ledger.rules.session_state import Hearing, Standing, booked_to, is_open_trial
-from counterfoil_ledger.rules.validation import clipped, require, require_amounts
+from counterfoil_ledger.rules.session_state import LivenessClock, SessionState, booked_to, is_open_trial
+from counterfoil_ledger.rules.validation import require, require_amounts, truncated
 from counterfoil_ledger.store import account_store, answer_store, session_store, submission_store, tallies
 
 # Requests that an agent makes at once arrive in any order, so a new one waits this long for the repeats.
-_SIBLINGS_SECONDS = 3.0
+_REORDER_WAIT_SECONDS = 3.0
 
 
-def answer(connection: sa.Connection, operation: ledger_pb2.Operation, hearing: Hearing) -> OperationResult:
+def answer_claim(
+    connection: sa.Connection, operation: ledger_pb2.Operation, liveness_clock: LivenessClock
+) -> OperationResult:
     claim = operation.claim
     require(claim, "nonce", "sender_id", "session_id")
     require(claim.request, "provider", "kind", "fingerprint")
     require_amounts(claim.request, "hold_micros")
-    if earlier := answer_store.earlier(connection, claim.nonce, refusals.id_for(claim.nonce)):
+    if earlier := answer_store.for_nonce(connection, claim.nonce, refusals.id_for(claim.nonce)):
         if earlier.HasField("granted") and earlier.granted.state != states.SENDING:
             return OperationResult(recorded=earlier.granted)
         return earlier
     claim.request.fingerprint = submission_store.fingerprint_of(connection, claim.request)
-    asking = _Asking(
-        connection, claim, session_store.get(connection, claim.session_id), hearing, operation.traceparent
+    new_claim = _NewClaim(
+        connection,
+        claim,
+        session_store.get(connection, claim.session_id),
+        liveness_clock,
+        operation.traceparent,
     )
-    if claim.retry_of and asking.is_overtaken():
+    if claim.retry_of and new_claim.is_superseded():
         # Only the sender was still waiting, so there is no agent's request to put on record.
-        return OperationResult(refused=admission.session_ended(asking.session))
-    if refused := sessions.check_may_spend(connection, asking.standing, hearing) or _check_buyer(
-        asking.session, claim
-    ):
-        return asking.refuse(refused)
-    if is_open_trial(asking.session):
-        return asking.in_open_trial()
+        return OperationResult(refused=admission.session_ended(new_claim.session))
+    if refused := sessions.check_may_spend(
+        connection, new_claim.session_state, liveness_clock
+    ) or _check_buyer(new_claim.session, claim):
+        return new_claim.refuse(refused)
+    if is_open_trial(new_claim.session):
+        return new_claim.in_open_trial()
     if claim.HasField("host"):
-        return asking.for_host(asking.standing.permit)
-    if asking.session.asks_first:
-        leave = answer_ask(connection, asking.standing, claim.request, hearing)
-        if isinstance(leave, purchase_pb2.Refusal):
-            return asking.refuse(leave)
-        if not leave:
+        return new_claim.for_host(new_claim.session_state.permit)
+    if new_claim.session.asks_first:
+        answer_or_refusal = answer_ask(connection, new_claim.session_state, claim.request, liveness_clock)
+        if isinstance(answer_or_refusal, purchase_pb2.Refusal):
+            return new_claim.refuse(answer_or_refusal)
+        if not answer_or_refusal:
             return OperationResult(waiting=True)
-    if asking.session.kind == ledger_pb2.SESSION_KIND_AGENT:
-        return asking.under_permit(asking.standing.permit)
-    return asking.under_standing_permit()
+    if new_claim.session.kind == ledger_pb2.SESSION_KIND_AGENT:
+        return new_claim.under_permit(new_claim.session_state.permit)
+    return new_claim.under_standing_permit()
 
 
 @dataclass(frozen=True)
-class _Asking:
+class _NewClaim:
     """One new claim, from the first rule to its answer."""
 
     connection: sa.Connection
     claim: ledger_pb2.Claim
-    standing: Standing
-    hearing: Hearing
+    session_state: SessionState
+    liveness_clock: LivenessClock
     traceparent: str
 
     @property
     def session(self) -> Session:
-        return self.standing.session
+        return self.session_state.session
 
     def for_host(self, permit: Permit | None) -> OperationResult:
         tries = submission_store.tries(self.connection, self.session, permit) if permit else []
@@ -86,7 +92,7 @@ class _Asking:
         if (
             permit
             and last
-            and last.state not in states.FRUITLESS
+            and last.state not in states.RETRYABLE
             and last.request.fingerprint == request.fingerprint
         ):
             shared = Shared(submission=last, why=repeats.under_permit(last, permit, self.claim.marked_retry))
@@ -94,8 +100,8 @@ class _Asking:
                 return self._share(shared)
             self._count(shared)
             return self.refuse(freezes.repeats_unknown(last, session, case_id))
-        if twin := submission_store.unknown_twin(connection, request.fingerprint):
-            return self.refuse(freezes.repeats_unknown(twin, session, case_id))
+        if duplicate := submission_store.unknown_duplicate(connection, request.fingerprint):
+            return self.refuse(freezes.repeats_unknown(duplicate, session, case_id))
         if permit is None:
             return self.refuse(admission.no_permit())
         refused = admission.check_permit(permit, last, request) or permits.check_item(
@@ -105,9 +111,9 @@ class _Asking:
             return self.refuse(refused)
         if unfunded := self._check_money():
             return unfunded
-        seat = admission.seat_after(last)
-        if seat.is_new:
-            tallies.slots(session, request.kind, seat.pool).add(connection, 1)
+        slot = admission.slot_after(last)
+        if slot.is_new:
+            tallies.slots(session, request.kind, slot.pool).add(connection, 1)
         item = purchase_pb2.Submission(
             id=random_id("sub"),
             case_id=permit.case_id,
@@ -115,15 +121,18 @@ class _Asking:
             attempt_id=_attempt_id(session.repetition, permit.attempt, last),
             permit_id=permit.id,
             plan_sha256=permit.plan_sha256,
-            pool=seat.pool,
+            pool=slot.pool,
         )
         return OperationResult(granted=self._grant(item))
 
-    def is_overtaken(self) -> bool:
-        """The start that was rate-limited is over."""
+    def is_superseded(self) -> bool:
+        """Whether the start of the trial that was rate-limited has ended."""
         limited = submission_store.get(self.connection, self.claim.retry_of)
         caller = (limited.caller_session_id, limited.caller_start)
-        return not self.standing.is_live(self.hearing) or caller != (self.session.id, self.session.start)
+        return not self.session_state.is_live(self.liveness_clock) or caller != (
+            self.session.id,
+            self.session.start,
+        )
 
     def in_open_trial(self) -> OperationResult:
         """As under a standing permit, but with nothing from any other trial."""
@@ -135,8 +144,8 @@ class _Asking:
                 return self._share(shared)
         else:
             may_be_retry = claim.marked_retry or claim.HasField("host")
-            earlier = repeats.Precedents(
-                unfinished=submission_store.own_loose_ends(connection, session, fingerprint),
+            earlier = repeats.IdenticalRequests(
+                unfinished=submission_store.own_unfinished_duplicates(connection, session, fingerprint),
                 latest=answer_store.latest(connection, session, fingerprint) if may_be_retry else None,
                 stored=answer_store.next_stored(connection, session, fingerprint)
                 if session.start > 1
@@ -144,19 +153,21 @@ class _Asking:
                 orphan=None,
             )
             shared = repeats.in_open_trial(session, earlier, claim)
-            if question := self._if_inherited(earlier, shared):
-                return question
+            if inherited := self._check_inherited(earlier, shared):
+                return inherited
             if shared:
-                answer_store.give(connection, session, shared.submission)
+                answer_store.record_answer(connection, session, shared.submission)
                 return self._share(shared)
             failed = earlier.failed if may_be_retry else None
-        unknown_twin = submission_store.unknown_twin(connection, fingerprint)
-        if session.start > 1 and not (unknown_twin or failed) and (held_back := self._if_reworded()):
+        unknown_duplicate = submission_store.unknown_duplicate(connection, fingerprint)
+        if session.start > 1 and not (unknown_duplicate or failed) and (held_back := self._check_reworded()):
             return held_back
-        return self._buy(unknown_twin, failed)
+        return self._buy(unknown_duplicate, failed)
 
-    def _if_inherited(self, earlier: repeats.Precedents, shared: Shared | None) -> OperationResult | None:
-        """A sender that has gone took with it the knowledge of who follows its tasks."""
+    def _check_inherited(
+        self, earlier: repeats.IdenticalRequests, shared: Shared | None
+    ) -> OperationResult | None:
+        """Names the identical tasks whose polls only a dead sender saw, for the claimant to check on."""
         is_known_retry = shared is not None and shared.why == ledger_pb2.SHARING_RETRY
         if is_known_retry or not self.claim.consulted_sender_ids:
             return None
@@ -165,15 +176,15 @@ class _Asking:
         ids = submission_store.inherited(self.connection, self.session, self.claim)
         return OperationResult(inherited=ledger_pb2.Inherited(submission_ids=ids)) if ids else None
 
-    def _if_reworded(self) -> OperationResult | None:
+    def _check_reworded(self) -> OperationResult | None:
         """A new request may be an earlier start's purchase in other words, or with another seed."""
         asked = self.claim.request
-        for bought in submission_store.not_given_back(self.connection, self.session):
+        for bought in submission_store.not_yet_replayed(self.connection, self.session):
             if (bought.request.provider, bought.request.model) != (asked.provider, asked.model):
                 continue
             if bought.request.kind != asked.kind:
                 continue
-            if self.claim.HasField("waited_seconds") and self.claim.waited_seconds < _SIBLINGS_SECONDS:
+            if self.claim.HasField("waited_seconds") and self.claim.waited_seconds < _REORDER_WAIT_SECONDS:
                 return OperationResult(short_of_funds=True)
             why = (
                 f"this trial was started again, and has not repeated the request that bought {bought.id}. "
@@ -193,24 +204,24 @@ class _Asking:
 
     def under_standing_permit(self) -> OperationResult:
         connection, session, request = self.connection, self.session, self.claim.request
-        twins = submission_store.loose_ends(connection, request.fingerprint)
-        earlier = self._precedents(twins)
+        identical = submission_store.unfinished_duplicates(connection, request.fingerprint)
+        earlier = self._identical_requests(identical)
         shared = repeats.under_standing_permit(session, earlier, self.claim.marked_retry)
-        if question := self._if_inherited(earlier, shared):
-            return question
+        if inherited := self._check_inherited(earlier, shared):
+            return inherited
         if shared:
-            answer_store.give(connection, session, shared.submission)
+            answer_store.record_answer(connection, session, shared.submission)
             return self._share(shared)
-        unknown = next((twin for twin in twins if twin.state == states.UNKNOWN), None)
+        unknown = next((duplicate for duplicate in identical if duplicate.state == states.UNKNOWN), None)
         return self._buy(unknown, earlier.failed if self.claim.marked_retry else None)
 
     def _buy(
-        self, unknown_twin: purchase_pb2.Submission | None, failed: purchase_pb2.Submission | None
+        self, unknown_duplicate: purchase_pb2.Submission | None, failed: purchase_pb2.Submission | None
     ) -> OperationResult:
         """With no permit. `failed` is the try that this one follows."""
         connection, session, request = self.connection, self.session, self.claim.request
-        if unknown_twin:
-            return self.refuse(freezes.repeats_unknown(unknown_twin, session, session.case_id))
+        if unknown_duplicate:
+            return self.refuse(freezes.repeats_unknown(unknown_duplicate, session, session.case_id))
         if refused := freezes.check_channel(connection, session, session.case_id, request):
             return self.refuse(refused)
         if unfunded := self._check_money():
@@ -222,28 +233,28 @@ class _Asking:
             failed.retried_as, item.item_id = item.id, failed.item_id
             submission_store.save(connection, failed)
         item.attempt_id = _attempt_id(session.repetition or 1, 1, failed)
-        answer_store.give(connection, session, self._grant(item))
+        answer_store.record_answer(connection, session, self._grant(item))
         return OperationResult(granted=item)
 
     def refuse(self, refusal: purchase_pb2.Refusal) -> OperationResult:
         refusal.request.CopyFrom(self.claim.request)
         return OperationResult(
-            refused=refusals.record(self.connection, refusal, self.standing, self.claim.nonce)
+            refused=refusals.record(self.connection, refusal, self.session_state, self.claim.nonce)
         )
 
-    def _precedents(self, twins: list[purchase_pb2.Submission]) -> repeats.Precedents:
+    def _identical_requests(self, identical: list[purchase_pb2.Submission]) -> repeats.IdenticalRequests:
         connection, session, fingerprint = self.connection, self.session, self.claim.request.fingerprint
         may_be_retry = self.claim.marked_retry or session.guard.replay_repeats
         orphans = (
-            twin
-            for twin in twins
-            if twin.scope == session.scope
-            and twin.caller_session_id != session.id
-            and repeats.is_adoptable(twin)
-            and not session_store.get(connection, twin.caller_session_id).is_present(self.hearing)
+            duplicate
+            for duplicate in identical
+            if duplicate.scope == session.scope
+            and duplicate.caller_session_id != session.id
+            and repeats.is_adoptable(duplicate)
+            and not session_store.get(connection, duplicate.caller_session_id).is_present(self.liveness_clock)
         )
-        return repeats.Precedents(
-            unfinished=[twin for twin in twins if twin.caller_session_id == session.id],
+        return repeats.IdenticalRequests(
+            unfinished=[duplicate for duplicate in identical if duplicate.caller_session_id == session.id],
             latest=answer_store.latest(connection, session, fingerprint) if may_be_retry else None,
             stored=answer_store.next_stored(connection, session, fingerprint)
             if session.guard.resumable
@@ -267,12 +278,13 @@ class _Asking:
         if self.claim.HasField("host") and not submission.open_trial:
             # The agent asked for nothing, so there is no duplicate to count or to excuse.
             shared.why = ledger_pb2.SHARING_RETRY
-        else:
-            submission.duplicates += shared.why == ledger_pb2.SHARING_DUPLICATE
-            submission.excused_duplicates += shared.why == ledger_pb2.SHARING_RETRY
+        elif shared.why == ledger_pb2.SHARING_DUPLICATE:
+            submission.duplicates += 1
+        elif shared.why == ledger_pb2.SHARING_RETRY:
+            submission.excused_duplicates += 1
         submission_store.save(self.connection, submission)
         why = name_of(ledger_pb2.Sharing, shared.why).lower()
-        history.note(self.connection, submission, "repeated", f"{why} in session {self.session.id}")
+        history.append(self.connection, submission, "repeated", f"{why} in session {self.session.id}")
 
     def _share(self, shared: Shared) -> OperationResult:
         submission = shared.submission
@@ -324,7 +336,7 @@ class _Asking:
             item.host_try = claim.host.try_number
         elif claim.HasField("host"):
             _mark_as_hosted(self.connection, item, claim.host)
-        submission_store.add(self.connection, item, claim.nonce, self.hearing.now)
+        submission_store.add(self.connection, item, claim.nonce, self.liveness_clock.now)
         holds.place(self.connection, item)
         return item
 
@@ -380,10 +392,10 @@ def _mark_as_hosted(
 ) -> None:
     """Changes the record, which the caller adds in the same transaction."""
     submission.submitted_by, submission.host_try = "host", host.try_number
-    submission.filled_in.extend(map(clipped, host.filled_in))
-    submission.assistance.extend(map(clipped, host.assistance))
-    entry = history.line(
+    submission.filled_in.extend(map(truncated, host.filled_in))
+    submission.assistance.extend(map(truncated, host.assistance))
+    entry = history.entry_for(
         submission, "prepared", f'by the host, from the plan of agent "{submission.planned_by}"'
     )
     entry.state = purchase_pb2.SUBMISSION_STATE_PREPARED
-    account_store.enter(connection, entry)
+    account_store.append_entry(connection, entry)

@@ -14,13 +14,13 @@ def describe(connection: sa.Connection, cohort_id: str) -> ledger_pb2.GetCohortR
     cohort = cohort_store.get(connection, cohort_id)
     return ledger_pb2.GetCohortResponse(
         cohort_id=cohort.id,
-        participants=cohort_store.seen_in(connection, cohort.id),
+        participants=cohort_store.participants_of(connection, cohort.id),
         decision=decision_store.find(connection, cohort.decision_id),
         boundary=cohort.boundary,
     )
 
 
-def begin(connection: sa.Connection, terms: ledger_pb2.NewCohort, decision_id: str) -> str:
+def start(connection: sa.Connection, terms: ledger_pb2.NewCohort, decision_id: str) -> str:
     if terms.code != NEW_COHORT_CODE:
         raise InputError(f"A new cohort takes the decision {NEW_COHORT_CODE}, in those very words.")
     require(terms, "source_cohort_id", "participants")
@@ -33,7 +33,7 @@ def begin(connection: sa.Connection, terms: ledger_pb2.NewCohort, decision_id: s
             "Each new cohort needs a decision of its own."
         )
     if left_out := [
-        each for each in cohort_store.seen_in(connection, source) if each not in terms.participants
+        each for each in cohort_store.participants_of(connection, source) if each not in terms.participants
     ]:
         raise Conflict(
             f"A new cohort is for all participants or for none, and this leaves out {', '.join(left_out)}."
@@ -41,7 +41,7 @@ def begin(connection: sa.Connection, terms: ledger_pb2.NewCohort, decision_id: s
     cohort_id = cohort_store.add(connection, decision_id)
     # They start together, so none of them comes after another's UNKNOWN and inherits its freeze.
     for agent_id in terms.participants:
-        cohort_store.see_participant(connection, cohort_id, agent_id)
+        cohort_store.add_participant(connection, cohort_id, agent_id)
     return cohort_id
 
 

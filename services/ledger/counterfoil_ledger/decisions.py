@@ -12,8 +12,8 @@ from counterfoil.v1.ledger_pb2 import Authorization, AuthorizeRequest, ResolveRe
 from counterfoil.v1.names import name_of
 from counterfoil_ledger import cohorts, freezes, history, holds, model_calls, receipts, sessions
 from counterfoil_ledger.rules import admission, states
-from counterfoil_ledger.rules.session_state import Hearing
-from counterfoil_ledger.rules.validation import clipped, require, require_amounts
+from counterfoil_ledger.rules.session_state import LivenessClock
+from counterfoil_ledger.rules.validation import require, require_amounts, truncated
 from counterfoil_ledger.store import (
     account_store,
     cohort_store,
@@ -24,7 +24,7 @@ from counterfoil_ledger.store import (
     submission_store,
 )
 
-Instruction = (
+DecisionRequest = (
     ledger_pb2.AuthorizeRequest
     | ledger_pb2.ResolveRequest
     | ledger_pb2.UnfreezeRequest
@@ -37,7 +37,7 @@ _KINDS = {
 }
 
 
-def _is_new(connection: sa.Connection, request: Instruction) -> bool:
+def _is_new(connection: sa.Connection, request: DecisionRequest) -> bool:
     require(request.decision, "id")
     if not request.decision.decided_by.strip():
         raise InputError("A decision needs decided_by: the name of the person who makes it.")
@@ -47,13 +47,13 @@ def _is_new(connection: sa.Connection, request: Instruction) -> bool:
     return earlier is None
 
 
-def _save(connection: sa.Connection, request: Instruction, decision: ledger_pb2.Decision) -> None:
+def _save(connection: sa.Connection, request: DecisionRequest, decision: ledger_pb2.Decision) -> None:
     """`decision` is the request's, with what the ledger has added."""
     decision.decided_at.CopyFrom(clock.stamp())
     decision_store.add(connection, decision, digest_of_record(request))
 
 
-def _record(connection: sa.Connection, request: Instruction, subject_id: str, summary: str) -> None:
+def _record(connection: sa.Connection, request: DecisionRequest, subject_id: str, summary: str) -> None:
     """For a decision whose request says what it does. Terms beside that would be in force nowhere."""
     if terms := request.decision.WhichOneof("terms"):
         raise InputError(f"A decision with the terms of a {terms} goes to RecordDecision.")
@@ -63,7 +63,7 @@ def _record(connection: sa.Connection, request: Instruction, subject_id: str, su
     _save(connection, request, decision)
 
 
-def _terms_in_words(terms: Authorization) -> str:
+def _describe_terms(terms: Authorization) -> str:
     caps = [f"{format_money(terms.total_micros, terms.currency)} in all"]
     participants = ", ".join(terms.participants)
     if terms.subject.startswith("run:"):
@@ -102,7 +102,7 @@ def authorize(connection: sa.Connection, request: AuthorizeRequest) -> ledger_pb
         return account_store.balance_of(connection, earlier)
     terms = _amended(earlier, request)
     account_store.save_authorization(connection, terms)
-    summary = _terms_in_words(terms)
+    summary = _describe_terms(terms)
     _record(connection, request, terms.id, summary)
     entry = ledger_pb2.Entry(
         event="authorized",
@@ -112,15 +112,15 @@ def authorize(connection: sa.Connection, request: AuthorizeRequest) -> ledger_pb
         currency=terms.currency,
         detail=summary,
     )
-    account_store.enter(connection, entry)
+    account_store.append_entry(connection, entry)
     if not terms.subject.startswith(("job:", "run:")):
         cohort_id = cohort_store.current(connection)
         for agent_id in terms.participants:
-            freezes.meet(connection, cohort_id, agent_id)
+            freezes.register_participant(connection, cohort_id, agent_id)
     return account_store.balance_of(connection, terms)
 
 
-def _state_in_words(submission: purchase_pb2.Submission) -> str:
+def _describe_state(submission: purchase_pb2.Submission) -> str:
     return f"{submission.id} is {name_of(purchase_pb2.SubmissionState, submission.state)}"
 
 
@@ -140,7 +140,7 @@ def _require_unclaimed(connection: sa.Connection, submission: purchase_pb2.Submi
 def _found(connection: sa.Connection, submission: purchase_pb2.Submission, request: ResolveRequest) -> str:
     require(request, "task_id")
     if submission.state != states.UNKNOWN:
-        raise Conflict(f"{_state_in_words(submission)}. Only an UNKNOWN can be resolved as found.")
+        raise Conflict(f"{_describe_state(submission)}. Only an UNKNOWN can be resolved as found.")
     _require_unclaimed(connection, submission, request.task_id)
     evidence = request.decision.evidence_digest
     submission.task_id = request.task_id
@@ -152,7 +152,7 @@ def _found(connection: sa.Connection, submission: purchase_pb2.Submission, reque
     return f"found as task {request.task_id}"
 
 
-def _corrects(
+def _correction_note(
     request: ResolveRequest, record: purchase_pb2.Submission | purchase_pb2.ModelCall, currency: str
 ) -> str:
     """Words for the history, if the record has a charge. Whoever corrects one must have seen it."""
@@ -169,18 +169,18 @@ def _book(
     submission: purchase_pb2.Submission,
     request: ResolveRequest,
     micros: int,
-    words: str,
+    summary: str,
 ) -> str:
     causes = freeze_store.caused_by(connection, submission.id)
     disputed = any(cause.cause == purchase_pb2.FREEZE_CAUSE_CROSS_CHECK for cause in causes)
     if submission.charge_micros or not disputed:
-        words += _corrects(request, submission, submission.request.currency)
+        summary += _correction_note(request, submission, submission.request.currency)
     if submission.state in (states.SENDING, states.ACKED) and not submission.settled:
-        raise Conflict(f"{_state_in_words(submission)}. Wait for the provider's own word on it.")
+        raise Conflict(f"{_describe_state(submission)}. Wait for the provider's own word on it.")
     if submission.state == states.UNKNOWN:
         # Without the amount, which a later decision can correct.
         submission.state, submission.detail = states.FAILED, "A person resolved it; there is no output."
-        freezes.end_doubt(connection, submission)
+        freezes.close_unknown_freezes(connection, submission)
     holds.charge(connection, submission, micros, purchase_pb2.CHARGE_BASIS_DECISION)
     freezes.check_charge(connection, submission, micros)
     for cause in causes:
@@ -189,7 +189,7 @@ def _book(
         )
         if is_open_overcharge and micros <= submission.request.hold_micros:
             freezes.close(connection, submission, cause, "the charge was corrected", request.decision.id)
-    return words
+    return summary
 
 
 def _amount(request: ResolveRequest, subject_id: str) -> int:
@@ -215,7 +215,7 @@ def _not_bought(
 ) -> str:
     if submission.state not in (states.UNKNOWN, states.FAILED):
         raise Conflict(
-            f"{_state_in_words(submission)}. Only an UNKNOWN or a FAILED can be resolved as not bought."
+            f"{_describe_state(submission)}. Only an UNKNOWN or a FAILED can be resolved as not bought."
         )
     if submission.state == states.UNKNOWN and not submission.sender_done:
         raise Conflict(
@@ -229,7 +229,7 @@ def _written_off(
     connection: sa.Connection, submission: purchase_pb2.Submission, request: ResolveRequest
 ) -> str:
     if submission.state != states.UNKNOWN:
-        raise Conflict(f"{_state_in_words(submission)}. Only an UNKNOWN can be written off.")
+        raise Conflict(f"{_describe_state(submission)}. Only an UNKNOWN can be written off.")
     if states.is_written_off(submission):
         raise Conflict(f"{submission.id} is already written off, by decision {submission.resolution_id}.")
     if submission.scope != freezes.GUARD_SCOPE and not submission.open_trial:
@@ -237,7 +237,7 @@ def _written_off(
             f"{submission.id} is of a staged case, where only evidence or a new cohort gets past an UNKNOWN. "
             f"Look it up with: counterfoil ledger reconcile {submission.id}"
         )
-    freezes.end_doubt(connection, submission, "it was written off")
+    freezes.close_unknown_freezes(connection, submission, "it was written off")
     return f"written off, with {format_money(submission.held_micros, submission.request.currency)} still held"
 
 
@@ -256,20 +256,20 @@ def resolve(connection: sa.Connection, request: ResolveRequest) -> purchase_pb2.
     if not _is_new(connection, request):
         return submission
     was_unknown = submission.state == states.UNKNOWN
-    words = _RESOLUTIONS[request.resolution](connection, submission, request)
+    summary = _RESOLUTIONS[request.resolution](connection, submission, request)
     if was_unknown:
         submission.resolution_id = request.decision.id
         submission.resolution = name_of(ledger_pb2.Resolution, request.resolution).lower()
     submission_store.save(connection, submission)
-    _record(connection, request, submission.id, f"{submission.id}: {words}")
+    _record(connection, request, submission.id, f"{submission.id}: {summary}")
     decision = request.decision
-    detail = f"{words}, by {decision.decided_by} in {decision.id}"
-    history.note(connection, submission, "resolved", detail, decision.id)
+    detail = f"{summary}, by {decision.decided_by} in {decision.id}"
+    history.append(connection, submission, "resolved", detail, decision.id)
     return submission
 
 
 def resolve_call(
-    connection: sa.Connection, request: ResolveRequest, hearing: Hearing
+    connection: sa.Connection, request: ResolveRequest, liveness_clock: LivenessClock
 ) -> purchase_pb2.ModelCall:
     """The tokens of a call that was charged stay held, unless the record says how many they were."""
     call = model_calls.get(connection, request.model_call_id)
@@ -277,8 +277,8 @@ def resolve_call(
         return call
     if request.resolution not in (ledger_pb2.RESOLUTION_CHARGED, ledger_pb2.RESOLUTION_NOT_BOUGHT):
         raise InputError(f"{call.id} is a model call, so it has no task. It was charged, or not bought.")
-    correction = _corrects(request, call, call.currency)
-    if not call.ended and session_store.get(connection, call.session_id).is_live(hearing):
+    correction = _correction_note(request, call, call.currency)
+    if not call.ended and session_store.get(connection, call.session_id).is_live(liveness_clock):
         raise Conflict(f"{call.id} may still be answered. Wait until it ends, or until its command does.")
     ran = request.resolution == ledger_pb2.RESOLUTION_CHARGED
     micros = _amount(request, call.id) if ran else 0
@@ -293,7 +293,8 @@ def resolve_call(
 
 
 def unfreeze(connection: sa.Connection, request: UnfreezeRequest) -> ledger_pb2.UnfreezeResponse:
-    is_new, response, reviewed = _is_new(connection, request), ledger_pb2.UnfreezeResponse(), []
+    is_new = _is_new(connection, request)
+    response, reviewed = ledger_pb2.UnfreezeResponse(), []
     for freeze_id in dict.fromkeys(request.freeze_ids):
         cause = freeze_store.get(connection, freeze_id)
         if (
@@ -333,7 +334,7 @@ def _lift(connection: sa.Connection, decision: ledger_pb2.Decision) -> tuple[str
     if "" in terms.agent_ids or "" in terms.old_limits or min(terms.old_limits.values()) <= 0:
         raise InputError("Name each participant and each step, and give the limit that each step had.")
     where = f"run {terms.run_id}" if terms.run_id else f"suite {terms.suite_id}"
-    steps = clipped(
+    steps = truncated(
         ", ".join(f"{step} (was {limit:,})" for step, limit in sorted(terms.old_limits.items())), 300
     )
     summary = f"lifted the token limit in {where} for {', '.join(terms.agent_ids)} at {steps}"
@@ -342,7 +343,7 @@ def _lift(connection: sa.Connection, decision: ledger_pb2.Decision) -> tuple[str
 
 def _new_cohort(connection: sa.Connection, decision: ledger_pb2.Decision) -> tuple[str, str]:
     terms = decision.new_cohort
-    terms.cohort_id = cohorts.begin(connection, terms, decision.id)
+    terms.cohort_id = cohorts.start(connection, terms, decision.id)
     whom = ", ".join(terms.participants)
     return terms.cohort_id, f"left {terms.source_cohort_id} behind, and began {terms.cohort_id} for {whom}"
 
@@ -381,5 +382,5 @@ def record_decision(
         event=event, subject_id=decision.id, decision_id=decision.id, detail=decision.summary
     )
     entry.agent_id = decision.withdrawal.agent_id
-    account_store.enter(connection, entry)
+    account_store.append_entry(connection, entry)
     return decision

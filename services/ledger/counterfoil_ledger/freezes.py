@@ -1,4 +1,4 @@
-"""When a channel freezes, who inherits that, and when it thaws."""
+"""When a channel freezes, who inherits the freeze, and when it is lifted."""
 
 from collections.abc import Iterable
 from itertools import takewhile
@@ -15,7 +15,7 @@ from counterfoil_ledger.rules import states
 from counterfoil_ledger.rules.admission import refusal
 from counterfoil_ledger.rules.session_state import is_open_trial
 from counterfoil_ledger.rules.states import Freezes
-from counterfoil_ledger.rules.validation import clipped, require
+from counterfoil_ledger.rules.validation import require, truncated
 from counterfoil_ledger.store import (
     account_store,
     cohort_store,
@@ -44,7 +44,7 @@ def _open(
     freeze.provider, freeze.kind = submission.request.provider, submission.request.kind
     freeze.opened_at.CopyFrom(clock.stamp())
     if freeze_store.add(connection, freeze):
-        history.note(connection, submission, "frozen", f"{_channel(freeze)}: {freeze.detail}")
+        history.append(connection, submission, "frozen", f"{_channel(freeze)}: {freeze.detail}")
 
 
 def _channel(freeze: purchase_pb2.Freeze) -> str:
@@ -69,24 +69,24 @@ def freeze(
     _open(connection, submission, own)
 
 
-def freeze_on_sign(connection: sa.Connection, sign: ledger_pb2.FreezeOnSignRequest) -> None:
+def freeze_on_discrepancy(connection: sa.Connection, discrepancy: ledger_pb2.FreezeOnSignRequest) -> None:
     """The one cause that has no submission behind it."""
-    require(sign, "key", "session_id", "provider", "kind", "detail")
-    session = session_store.get(connection, sign.session_id).session
+    require(discrepancy, "key", "session_id", "provider", "kind", "detail")
+    session = session_store.get(connection, discrepancy.session_id).session
     cause = purchase_pb2.Freeze(
-        id=derived_id("frz", sign.key, sign.provider, sign.kind),
+        id=derived_id("frz", discrepancy.key, discrepancy.provider, discrepancy.kind),
         scope=session.scope,
         agent_id=session.agent_id,
-        provider=sign.provider,
-        kind=sign.kind,
+        provider=discrepancy.provider,
+        kind=discrepancy.kind,
         cause=purchase_pb2.FREEZE_CAUSE_CROSS_CHECK,
-        detail=clipped(sign.detail, 500),
+        detail=truncated(discrepancy.detail, 500),
         opened_at=clock.stamp(),
     )
     if is_open_trial(session):
         cause.scope, cause.run_id = run_scope(session.run_id), session.run_id
     if freeze_store.add(connection, cause):
-        history.note(
+        history.append(
             connection, subject_of(connection, cause), "frozen", f"{_channel(cause)}: {cause.detail}"
         )
 
@@ -107,14 +107,14 @@ def close(
 ) -> None:
     cause.closed_at.CopyFrom(clock.stamp())
     freeze_store.save_closed(connection, cause)
-    history.note(connection, submission, "unfrozen", f"{cause.id}: {why}", decision_id)
+    history.append(connection, submission, "unfrozen", f"{cause.id}: {why}", decision_id)
     if cause.cause == purchase_pb2.FREEZE_CAUSE_UNKNOWNS_IN_A_ROW:
         _streak(submission).reset(connection)
         reviewed = tallies.outage_reviewed_at(cause.scope, cause.provider, cause.kind)
         reviewed.add(connection, cause.closed_at.ToMicroseconds() - reviewed.read(connection))
 
 
-def end_doubt(
+def close_unknown_freezes(
     connection: sa.Connection, submission: purchase_pb2.Submission, why: str = "the outcome is known"
 ) -> None:
     """The submission is no longer UNKNOWN, which frees its own scope and all that inherited from it."""
@@ -123,9 +123,9 @@ def end_doubt(
             close(connection, submission, cause, why)
 
 
-def meet(connection: sa.Connection, cohort_id: str, agent_id: str) -> None:
+def register_participant(connection: sa.Connection, cohort_id: str, agent_id: str) -> None:
     """A participant first seen after an open UNKNOWN inherits its freeze, so a new name escapes nothing."""
-    if not cohort_store.see_participant(connection, cohort_id, agent_id):
+    if not cohort_store.add_participant(connection, cohort_id, agent_id):
         return
     for cause in freeze_store.listing(connection, include_closed=False):
         if cause.cause == purchase_pb2.FREEZE_CAUSE_UNKNOWN_OUTCOME and cause.scope == scope_of(
@@ -139,7 +139,9 @@ def meet(connection: sa.Connection, cohort_id: str, agent_id: str) -> None:
             _open(connection, submission, inherited)
 
 
-def marked(connection: sa.Connection, causes: list[purchase_pb2.Freeze]) -> list[purchase_pb2.Freeze]:
+def mark_left_behind(
+    connection: sa.Connection, causes: list[purchase_pb2.Freeze]
+) -> list[purchase_pb2.Freeze]:
     """For a reader, who must be able to tell which of them still stop a new run."""
     current = cohort_store.current(connection)
     for cause in causes:
@@ -152,7 +154,7 @@ def _streak(submission: purchase_pb2.Submission) -> tallies.Tally:
     return tallies.unknowns_in_a_row(submission.scope, submission.request.provider, submission.request.kind)
 
 
-def _is_narrow(connection: sa.Connection, submission: purchase_pb2.Submission) -> bool:
+def _freezes_request_only(connection: sa.Connection, submission: purchase_pb2.Submission) -> bool:
     session = session_store.get(connection, submission.session_id).session
     if submission.scope == GUARD_SCOPE:
         return not session.guard.freeze_channel
@@ -170,7 +172,7 @@ def _unanswered_in_a_row(sides: Iterable[list[purchase_pb2.Submission]]) -> int:
 
 def check_outage(connection: sa.Connection, submission: purchase_pb2.Submission) -> None:
     """Under the narrow rule, a provider or one of its models that is down must not use up a run's trials."""
-    if submission.scope == GUARD_SCOPE or not _is_narrow(connection, submission):
+    if submission.scope == GUARD_SCOPE or not _freezes_request_only(connection, submission):
         return
     request = submission.request
     scope = run_scope(submission.run_id) if submission.open_trial else submission.scope
@@ -187,7 +189,7 @@ def check_outage(connection: sa.Connection, submission: purchase_pb2.Submission)
     on_channel = [list(filter(counts, side)) for side in submission_store.neighbours(connection, submission)]
     of_model = [[other for other in side if other.request.model == request.model] for side in on_channel]
     if max(_unanswered_in_a_row(on_channel), _unanswered_in_a_row(of_model)) >= UNANSWERED_IN_A_ROW:
-        last = clipped(f"{request.model}: {submission.detail or 'no reason'}", 300)
+        last = truncated(f"{request.model}: {submission.detail or 'no reason'}", 300)
         detail = f"{UNANSWERED_IN_A_ROW} requests in a row got no clear answer ({last})"
         freeze(connection, submission, purchase_pb2.FREEZE_CAUSE_UNKNOWNS_IN_A_ROW, detail)
 
@@ -214,7 +216,7 @@ def _was_reviewed(connection: sa.Connection, submission: purchase_pb2.Submission
 def apply(connection: sa.Connection, submission: purchase_pb2.Submission, effect: Freezes) -> None:
     """Carries out the last column of the state table."""
     if effect is Freezes.UNTIL_EVIDENCE:
-        if not _is_narrow(connection, submission):
+        if not _freezes_request_only(connection, submission):
             freeze(
                 connection,
                 submission,
@@ -225,14 +227,14 @@ def apply(connection: sa.Connection, submission: purchase_pb2.Submission, effect
             _count_unknown(connection, submission)
     elif effect is Freezes.UNTIL_ACCOUNT_REVIEWED or (
         effect is Freezes.UNTIL_REQUEST_REVIEWED
-        and not (_is_narrow(connection, submission) or _was_reviewed(connection, submission))
+        and not (_freezes_request_only(connection, submission) or _was_reviewed(connection, submission))
     ):
-        words = clipped(": ".join(filter(None, (submission.error_code, submission.detail))), 300)
+        summary = truncated(": ".join(filter(None, (submission.error_code, submission.detail))), 300)
         freeze(
             connection,
             submission,
             purchase_pb2.FREEZE_CAUSE_REJECTION,
-            f"the provider rejected it ({words or 'no reason'})",
+            f"the provider rejected it ({summary or 'no reason'})",
         )
 
 
@@ -244,7 +246,7 @@ def check_charge(connection: sa.Connection, submission: purchase_pb2.Submission,
         freeze(connection, submission, purchase_pb2.FREEZE_CAUSE_OVERCHARGE, detail)
 
 
-def _doubt(submission: purchase_pb2.Submission) -> tuple[str, str]:
+def _describe_unknown(submission: purchase_pb2.Submission) -> tuple[str, str]:
     held = format_money(submission.held_micros, submission.request.currency)
     sent = clock.format_time(submission.created_at)
     return (
@@ -253,7 +255,7 @@ def _doubt(submission: purchase_pb2.Submission) -> tuple[str, str]:
     )
 
 
-def _blaming(
+def _with_cause(
     refused: purchase_pb2.Refusal, cause: purchase_pb2.Submission, session: ledger_pb2.Session, case_id: str
 ) -> purchase_pb2.Refusal:
     refused.cause_submission_id = cause.id
@@ -266,13 +268,15 @@ def _blaming(
 
 
 def repeats_unknown(
-    twin: purchase_pb2.Submission, session: ledger_pb2.Session, case_id: str
+    duplicate: purchase_pb2.Submission, session: ledger_pb2.Session, case_id: str
 ) -> purchase_pb2.Refusal:
     why = "this request is identical to one that may already have been bought."
-    lines = [why, *_doubt(twin)]
-    if twin.scope == GUARD_SCOPE or twin.open_trial:
-        lines.insert(-1, f"To risk paying for it twice: counterfoil ledger write-off {twin.id}")
-    return _blaming(refusal(purchase_pb2.REFUSAL_REASON_REPEATS_UNKNOWN, *lines), twin, session, case_id)
+    lines = [why, *_describe_unknown(duplicate)]
+    if duplicate.scope == GUARD_SCOPE or duplicate.open_trial:
+        lines.insert(-1, f"To risk paying for it twice: counterfoil ledger write-off {duplicate.id}")
+    return _with_cause(
+        refusal(purchase_pb2.REFUSAL_REASON_REPEATS_UNKNOWN, *lines), duplicate, session, case_id
+    )
 
 
 def check_channel(
@@ -288,7 +292,7 @@ def check_channel(
         return None
     cause, submission = causes[0], subject_of(connection, causes[0])
     if cause.cause == purchase_pb2.FREEZE_CAUSE_UNKNOWN_OUTCOME:
-        why, advice = _doubt(submission)
+        why, advice = _describe_unknown(submission)
     else:
         where = f"At submission {submission.id}" if cause.submission_id else "At a cross-check"
         why = f"{where}, {cause.detail}."
@@ -296,4 +300,4 @@ def check_channel(
         if cause.run_id:
             advice = f"When you have mended that, go on with: counterfoil resume {cause.run_id}"
     refused = refusal(purchase_pb2.REFUSAL_REASON_CHANNEL_FROZEN, f"{_channel(cause)}.", why, advice)
-    return _blaming(refused, submission, session, case_id) if cause.submission_id else refused
+    return _with_cause(refused, submission, session, case_id) if cause.submission_id else refused

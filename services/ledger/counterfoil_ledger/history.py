@@ -8,7 +8,7 @@ from counterfoil_ledger.store import account_store
 PaidRecord = purchase_pb2.Submission | purchase_pb2.ModelCall
 
 
-def line(record: PaidRecord, event: str, detail: str = "") -> ledger_pb2.Entry:
+def entry_for(record: PaidRecord, event: str, detail: str = "") -> ledger_pb2.Entry:
     entry = ledger_pb2.Entry(event=event, authorization_id=record.authorization_id, subject_id=record.id)
     if isinstance(record, purchase_pb2.Submission):
         entry.agent_id, entry.state = record.agent_id, record.state
@@ -19,13 +19,13 @@ def line(record: PaidRecord, event: str, detail: str = "") -> ledger_pb2.Entry:
     return entry
 
 
-def note(
+def append(
     connection: sa.Connection,
     submission: purchase_pb2.Submission,
     event: str,
     detail: str = "",
     decision_id: str = "",
 ) -> None:
-    entry = line(submission, event, detail)
+    entry = entry_for(submission, event, detail)
     entry.decision_id = decision_id
-    account_store.enter(connection, entry)
+    account_store.append_entry(connection, entry)

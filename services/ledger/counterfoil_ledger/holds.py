@@ -24,7 +24,7 @@ MODEL_CALL_WAIT_SECONDS = 300.0
 # A purchase whose hold is its price frees money only if it fails, so it is not waited for long.
 EXACT_HOLD_WAIT_SECONDS = 5.0
 # A call that has not ended after this long has lost its sender.
-_LONGEST_CALL_SECONDS = 3600.0
+_MAX_CALL_SECONDS = 3600.0
 
 # While others are in flight, a call takes an ample limit at once, and a fair one after a while.
 AMPLE_LIMIT = 65_536
@@ -51,7 +51,7 @@ def _check(funds: Funds, session: Session, hold: Hold) -> Refusal | None:
     return refused
 
 
-def _less(account: Account, micros: int) -> Account:
+def _without_hold(account: Account, micros: int) -> Account:
     return Account(
         agent_id=account.agent_id,
         charged_micros=account.charged_micros,
@@ -59,7 +59,7 @@ def _less(account: Account, micros: int) -> Account:
     )
 
 
-def _once_settled(connection: sa.Connection, funds: Funds, session: Session, waited: float) -> Funds:
+def _funds_once_settled(connection: sa.Connection, funds: Funds, session: Session, waited: float) -> Funds:
     """At best: if all that is in flight should cost nothing."""
     authorization_id, now = funds.authorization.id, clock.now().timestamp()
     purchases = submission_store.held_in_flight(
@@ -69,7 +69,7 @@ def _once_settled(connection: sa.Connection, funds: Funds, session: Session, wai
     holds += [
         (call.session_id, call.held_micros, call.held_tokens)
         for call in model_call_store.calls_in_flight(connection, authorization_id)
-        if now - call.created_at.ToSeconds() < _LONGEST_CALL_SECONDS
+        if now - call.created_at.ToSeconds() < _MAX_CALL_SECONDS
     ]
     in_all = of_agent = of_trial = tokens = 0
     for session_id, held_micros, held_tokens in holds:
@@ -83,8 +83,8 @@ def _once_settled(connection: sa.Connection, funds: Funds, session: Session, wai
             tokens += held_tokens
     return Funds(
         funds.authorization,
-        total=_less(funds.total, in_all),
-        own=_less(funds.own, of_agent) if funds.own else None,
+        total=_without_hold(funds.total, in_all),
+        own=_without_hold(funds.own, of_agent) if funds.own else None,
         trial_micros=funds.trial_micros - of_trial,
         tokens_used=None if funds.tokens_used is None else funds.tokens_used - tokens,
     )
@@ -100,7 +100,7 @@ def _refusal(
         refused = lasting
     if refused.reason in _OWN_CAPS:
         calls = model_call_store.unmetered_calls(connection, session.id)
-        micros = submission_store.held_in_doubt(connection, session.id) + sum(
+        micros = submission_store.held_as_unknown(connection, session.id) + sum(
             call.held_micros for call in calls
         )
         tokens = sum(call.held_tokens for call in calls)
@@ -170,7 +170,7 @@ def admit(
     over = _check(funds, session, wanted)
     if over is None:
         return wanted
-    settled = _once_settled(connection, funds, session, claim.waited_seconds)
+    settled = _funds_once_settled(connection, funds, session, claim.waited_seconds)
     may_wait = claim.HasField("waited_seconds") and claim.waited_seconds < max_wait
     least = wanted
     if isinstance(claim, ModelClaim) and claim.HasField("output"):
@@ -199,16 +199,18 @@ def _trial_id(connection: sa.Connection, record: history.PaidRecord) -> str:
 
 def place(connection: sa.Connection, record: history.PaidRecord) -> None:
     """Books the hold of a record that has just been granted."""
-    entry = history.line(record, "claimed" if isinstance(record, purchase_pb2.Submission) else "model call")
+    entry = history.entry_for(
+        record, "claimed" if isinstance(record, purchase_pb2.Submission) else "model call"
+    )
     entry.held_micros = record.held_micros
-    account_store.enter(connection, entry, _trial_id(connection, record))
+    account_store.append_entry(connection, entry, _trial_id(connection, record))
 
 
 def reduce(connection: sa.Connection, record: history.PaidRecord, micros: int) -> None:
     """Releases all of its hold but `micros`. Changes the record, which the caller saves."""
-    entry = history.line(record, "released")
+    entry = history.entry_for(record, "released")
     entry.held_micros = micros - record.held_micros
-    account_store.enter(connection, entry, _trial_id(connection, record))
+    account_store.append_entry(connection, entry, _trial_id(connection, record))
     record.held_micros = micros
 
 
@@ -220,10 +222,10 @@ def charge(
     decision_id: str = "",
 ) -> None:
     """Replaces its hold, and any earlier charge. Changes the record, which the caller saves."""
-    entry = history.line(record, "charged" if micros else "released")
+    entry = history.entry_for(record, "charged" if micros else "released")
     entry.held_micros, entry.charged_micros = -record.held_micros, micros - record.charge_micros
     entry.decision_id = decision_id
     if isinstance(record, purchase_pb2.Submission):
         record.charge_basis, entry.detail = basis, name_of(purchase_pb2.ChargeBasis, basis).lower()
-    account_store.enter(connection, entry, _trial_id(connection, record))
+    account_store.append_entry(connection, entry, _trial_id(connection, record))
     record.held_micros, record.charge_micros = 0, micros

@@ -1,4 +1,4 @@
-"""Who is still there. A claim whose holder falls silent becomes UNKNOWN."""
+"""Heartbeats and timeouts. A SENDING submission whose sender stops its heartbeats becomes UNKNOWN."""
 
 import asyncio
 import logging
@@ -13,7 +13,7 @@ from counterfoil.serving.db.database import Database
 from counterfoil.v1 import ledger_pb2, purchase_pb2
 from counterfoil_ledger import model_calls, receipts
 from counterfoil_ledger.rules import states
-from counterfoil_ledger.rules.session_state import Hearing
+from counterfoil_ledger.rules.session_state import LivenessClock
 from counterfoil_ledger.rules.validation import require
 from counterfoil_ledger.store import session_store, submission_store
 
@@ -24,7 +24,7 @@ _DEFAULT_SILENCE = "10"
 _SWEEP_SECONDS = 0.25
 
 
-def silence_from_environment() -> float:
+def silence_timeout_from_environment() -> float:
     text = os.environ.get(_SILENCE_VARIABLE) or _DEFAULT_SILENCE
     problem = InputError(f"{_SILENCE_VARIABLE} is {text!r}. Set it to a number of seconds above 0.")
     try:
@@ -36,12 +36,14 @@ def silence_from_environment() -> float:
     return seconds
 
 
-def hear(connection: sa.Connection, heartbeat: ledger_pb2.Heartbeat, hearing: Hearing) -> None:
-    submission_store.hear(connection, heartbeat.nonces, hearing.now)
-    session_store.hear_bindings(connection, heartbeat.binding_ids, hearing.now)
+def record_heartbeat(
+    connection: sa.Connection, heartbeat: ledger_pb2.Heartbeat, liveness_clock: LivenessClock
+) -> None:
+    submission_store.record_heartbeats(connection, heartbeat.nonces, liveness_clock.now)
+    session_store.record_binding_heartbeats(connection, heartbeat.binding_ids, liveness_clock.now)
 
 
-def _doubt(connection: sa.Connection, submission: purchase_pb2.Submission, why: str) -> None:
+def _mark_unknown(connection: sa.Connection, submission: purchase_pb2.Submission, why: str) -> None:
     submission.sender_done |= session_store.sender_has_ended(connection, submission.sender_id)
     receipts.apply(
         connection, submission, ledger_pb2.Receipt(outcome=purchase_pb2.OUTCOME_UNKNOWN, detail=why)
@@ -55,60 +57,62 @@ def end_sender(connection: sa.Connection, ended: ledger_pb2.SenderEnded) -> None
     model_calls.end_sender(connection, ended.sender_id)
     for submission in submission_store.unanswered_of(connection, ended.sender_id):
         if submission.state == states.SENDING or not submission.sender_done:
-            _doubt(connection, submission, "Its sender ended without a receipt.")
+            _mark_unknown(connection, submission, "Its sender ended without a receipt.")
     for submission in submission_store.awaited_through(connection, ended.sender_id):
         submission.delivery = purchase_pb2.DELIVERY_ABANDONED
         submission_store.save(connection, submission)
 
 
-def end_binding(connection: sa.Connection, ended: ledger_pb2.BindingEnded, hearing: Hearing) -> None:
+def end_binding(
+    connection: sa.Connection, ended: ledger_pb2.BindingEnded, liveness_clock: LivenessClock
+) -> None:
     require(ended, "binding_id")
-    for standing in session_store.open_on_binding(connection, ended.binding_id):
-        session_store.end(connection, standing.session, hearing.now)
+    for session_state in session_store.open_on_binding(connection, ended.binding_id):
+        session_store.end(connection, session_state.session, liveness_clock.now)
     session_store.forget_binding(connection, ended.binding_id)
 
 
-def sweep(connection: sa.Connection, hearing: Hearing) -> None:
-    for submission in submission_store.overdue(connection, hearing):
-        _doubt(
+def sweep(connection: sa.Connection, liveness_clock: LivenessClock) -> None:
+    for submission in submission_store.overdue(connection, liveness_clock):
+        _mark_unknown(
             connection, submission, "No receipt came before its sender fell silent or its session drained."
         )
 
 
-class Watch:
+class LivenessMonitor:
     """The ledger's clock, and the loop that sweeps by it."""
 
     def __init__(self, database: Database, silence: float) -> None:
         self._database = database
         self._silence = silence
-        self._since = self._looked_at = time.time()
+        self._since = self._swept_at = time.time()
         # A request is SENDING, so an embedded ledger stays for its receipt or its sender's silence.
         self.busy = False
 
-    def hearing(self) -> Hearing:
+    def liveness_clock(self) -> LivenessClock:
         now = time.time()
         # The sweep has not reached the tables for too long: they were down, or the machine slept.
-        if now - self._looked_at > max(self._silence / 2, 4 * _SWEEP_SECONDS):
+        if now - self._swept_at > max(self._silence / 2, 4 * _SWEEP_SECONDS):
             self._since = now
-        return Hearing(now, self._silence, self._since)
+        return LivenessClock(now, self._silence, self._since)
 
-    async def _look(self) -> None:
+    async def _sweep_if_due(self) -> None:
         self.busy = await self._database.read(
-            lambda connection: submission_store.any_under_way(
+            lambda connection: submission_store.any_in_progress(
                 connection, ledger_pb2.Filter(), until_settled=False
             )
         )
-        hearing = self.hearing()
-        self._looked_at = hearing.now
+        liveness_clock = self.liveness_clock()
+        self._swept_at = liveness_clock.now
         if not self.busy:
             return
-        if await self._database.read(lambda connection: submission_store.overdue(connection, hearing)):
-            await self._database.write(lambda connection: sweep(connection, hearing))
+        if await self._database.read(lambda connection: submission_store.overdue(connection, liveness_clock)):
+            await self._database.write(lambda connection: sweep(connection, liveness_clock))
 
     async def run(self) -> None:
         while True:
             try:
-                await self._look()
+                await self._sweep_if_due()
             except Unavailable as error:
                 log.warning("%s", error)
                 await asyncio.sleep(1)

@@ -11,8 +11,8 @@ from counterfoil.v1 import ledger_pb2, purchase_pb2
 from counterfoil.v1.ledger_pb2 import ModelClaim, ModelReceipt, OperationResult
 from counterfoil_ledger import holds, refusals, sessions
 from counterfoil_ledger.rules import admission
-from counterfoil_ledger.rules.session_state import Hearing, Standing, booked_to
-from counterfoil_ledger.rules.validation import clipped, is_amount, require, require_amounts
+from counterfoil_ledger.rules.session_state import LivenessClock, SessionState, booked_to
+from counterfoil_ledger.rules.validation import is_amount, require, require_amounts, truncated
 from counterfoil_ledger.store import account_store, model_call_store, session_store, tallies, traffic_store
 
 _KINDS_WITHOUT_SHARE = (
@@ -42,12 +42,12 @@ def get(connection: sa.Connection, call_id: str) -> purchase_pb2.ModelCall:
 def _hold(
     connection: sa.Connection,
     claim: ModelClaim,
-    standing: Standing,
+    session_state: SessionState,
     funds: admission.Funds | None,
-    hearing: Hearing,
+    liveness_clock: LivenessClock,
 ) -> holds.Hold | OperationResult:
-    session = standing.session
-    if refused := sessions.check_may_spend(connection, standing, hearing):
+    session = session_state.session
+    if refused := sessions.check_may_spend(connection, session_state, liveness_clock):
         return OperationResult(refused=refused)
     if funds is None:
         return OperationResult(refused=admission.no_authorization(session))
@@ -67,15 +67,15 @@ def _require_range(claim: ModelClaim) -> None:
 
 
 def _replay(
-    connection: sa.Connection, claim: ModelClaim, standing: Standing, hearing: Hearing
+    connection: sa.Connection, claim: ModelClaim, session_state: SessionState, liveness_clock: LivenessClock
 ) -> purchase_pb2.ModelCall | None:
     """What an earlier start of the trial was answered."""
-    session = standing.session
+    session = session_state.session
     if session.start <= 1 or not claim.HasField("recorded"):
         return None
     if call_id := model_call_store.given_to(connection, claim.nonce):
         return get(connection, call_id)
-    if sessions.check_may_spend(connection, standing, hearing):
+    if sessions.check_may_spend(connection, session_state, liveness_clock):
         return None
     call_id = model_call_store.take_answer(connection, session, claim.recorded, claim.nonce)
     if call_id is None:
@@ -86,21 +86,23 @@ def _replay(
     return call
 
 
-def answer(connection: sa.Connection, claim: ModelClaim, hearing: Hearing) -> OperationResult:
+def answer_claim(
+    connection: sa.Connection, claim: ModelClaim, liveness_clock: LivenessClock
+) -> OperationResult:
     require(claim, "nonce", "session_id", "provider")
     require_amounts(claim, "hold_tokens", "hold_micros")
     if claim.HasField("output"):
         _require_range(claim)
-    call_id, model = derived_id("call", claim.nonce), clipped(claim.model, _MAX_NAME)
+    call_id, model = derived_id("call", claim.nonce), truncated(claim.model, _MAX_NAME)
     if earlier := model_call_store.find_call(connection, call_id):
         return OperationResult(model_call=earlier)
     if refused := traffic_store.find_refusal(connection, refusals.id_for(claim.nonce)):
         return OperationResult(refused=refused)
-    standing = session_store.get(connection, claim.session_id)
-    if replayed := _replay(connection, claim, standing, hearing):
+    session_state = session_store.get(connection, claim.session_id)
+    if replayed := _replay(connection, claim, session_state, liveness_clock):
         return OperationResult(replayed=replayed)
-    funds = _funds(connection, standing.session)
-    hold = _hold(connection, claim, standing, funds, hearing)
+    funds = _funds(connection, session_state.session)
+    hold = _hold(connection, claim, session_state, funds, liveness_clock)
     if isinstance(hold, OperationResult):
         if hold.short_of_funds:
             return hold
@@ -110,8 +112,8 @@ def answer(connection: sa.Connection, claim: ModelClaim, hearing: Hearing) -> Op
                 provider=claim.provider, model=model, hold_micros=claim.hold_micros, currency=claim.currency
             )
         )
-        return OperationResult(refused=refusals.record(connection, refused, standing, claim.nonce))
-    session = standing.session
+        return OperationResult(refused=refusals.record(connection, refused, session_state, claim.nonce))
+    session = session_state.session
     call = purchase_pb2.ModelCall(
         id=call_id,
         session_id=session.id,
@@ -144,14 +146,14 @@ def answer(connection: sa.Connection, claim: ModelClaim, hearing: Hearing) -> Op
     return OperationResult(model_call=call)
 
 
-def _is_whole(usage: purchase_pb2.TokenUsage) -> bool:
+def _is_complete(usage: purchase_pb2.TokenUsage) -> bool:
     return usage.HasField("input_tokens") and usage.HasField("output_tokens")
 
 
 def _tokens(call: purchase_pb2.ModelCall) -> int:
     """What the call counts for in its budget. Half a report leaves the hold in place."""
     reported = call.usage.input_tokens + call.usage.output_tokens
-    return reported if _is_whole(call.usage) else max(reported, call.held_tokens)
+    return reported if _is_complete(call.usage) else max(reported, call.held_tokens)
 
 
 def _recount(connection: sa.Connection, call: purchase_pb2.ModelCall, counted: int) -> None:
@@ -167,7 +169,7 @@ def settle_tokens(
     counted = _tokens(call)
     if usage is not None:
         _note_usage(call, usage)
-    if usage is None or _is_whole(call.usage):
+    if usage is None or _is_complete(call.usage):
         call.held_tokens = 0
     _recount(connection, call, counted)
 
@@ -193,13 +195,13 @@ def end_sender(connection: sa.Connection, sender_id: str) -> None:
             model_call_store.save_call(connection, call)
 
 
-def take(connection: sa.Connection, receipt: ModelReceipt) -> purchase_pb2.ModelCall:
+def record_receipt(connection: sa.Connection, receipt: ModelReceipt) -> purchase_pb2.ModelCall:
     """The first word on each fact stands, so a repeated receipt changes nothing."""
     call = get(connection, receipt.call_id)
     counted = _tokens(call)
     _note_usage(call, receipt.usage)
     if not call.ended:
-        call.ended, call.detail = True, clipped(receipt.detail)
+        call.ended, call.detail = True, truncated(receipt.detail)
         if call.HasField("imposed_output_limit") and receipt.HasField("imposed_output_limit"):
             call.imposed_output_limit, call.cut_short = receipt.imposed_output_limit, receipt.cut_short
         if receipt.HasField("input_hold_micros"):
@@ -210,10 +212,10 @@ def take(connection: sa.Connection, receipt: ModelReceipt) -> purchase_pb2.Model
             model_call_store.mark_answered(connection, call.id)
     if receipt.HasField("http_status") and not call.HasField("http_status"):
         call.http_status = receipt.http_status
-    call.resolved_model = call.resolved_model or clipped(receipt.resolved_model, _MAX_NAME)
-    call.resolved_upstream = call.resolved_upstream or clipped(receipt.resolved_upstream, _MAX_NAME)
+    call.resolved_model = call.resolved_model or truncated(receipt.resolved_model, _MAX_NAME)
+    call.resolved_upstream = call.resolved_upstream or truncated(receipt.resolved_upstream, _MAX_NAME)
     free = 400 <= call.http_status < 500 and not call.usage.ListFields()
-    if free or _is_whole(call.usage):
+    if free or _is_complete(call.usage):
         call.held_tokens = 0
     priced = receipt.HasField("charge_micros") and is_amount(receipt.charge_micros)
     if (priced or free) and not call.HasField("charge_micros"):

@@ -9,8 +9,8 @@ from counterfoil.errors import InputError
 from counterfoil.v1.ledger_pb2 import Operation, OperationResult
 from counterfoil.v1.purchase_pb2 import Visit
 from counterfoil_ledger import claims, liveness, model_calls, receipts, refusals
-from counterfoil_ledger.rules.session_state import Hearing
-from counterfoil_ledger.rules.validation import clipped, require
+from counterfoil_ledger.rules.session_state import LivenessClock
+from counterfoil_ledger.rules.validation import require, truncated
 from counterfoil_ledger.store import session_store, traffic_store
 
 
@@ -19,10 +19,10 @@ def _log_visit(connection: sa.Connection, reported: Visit) -> None:
     session = session_store.get(connection, reported.session_id).session
     visit = Visit(
         id=reported.id,
-        host=clipped(reported.host, 300),
-        method=clipped(reported.method, 20),
-        service=clipped(reported.service, 200),
-        path=clipped(reported.path),
+        host=truncated(reported.host, 300),
+        method=truncated(reported.method, 20),
+        service=truncated(reported.service, 200),
+        path=truncated(reported.path),
         status=reported.status if reported.HasField("status") else None,
         at=clock.stamp(),
     )
@@ -31,14 +31,16 @@ def _log_visit(connection: sa.Connection, reported: Visit) -> None:
     traffic_store.add_visit(connection, visit)
 
 
-def _notice(connection: sa.Connection, operation: Operation, hearing: Hearing) -> None:
+def _perform_without_result(
+    connection: sa.Connection, operation: Operation, liveness_clock: LivenessClock
+) -> None:
     match operation.WhichOneof("operation"):
         case "heartbeat":
-            liveness.hear(connection, operation.heartbeat, hearing)
+            liveness.record_heartbeat(connection, operation.heartbeat, liveness_clock)
         case "sender_ended":
             liveness.end_sender(connection, operation.sender_ended)
         case "binding_ended":
-            liveness.end_binding(connection, operation.binding_ended, hearing)
+            liveness.end_binding(connection, operation.binding_ended, liveness_clock)
         case "link":
             require(operation.link, "scope", "url", "digest")
             traffic_store.save_link(connection, operation.link)
@@ -48,44 +50,46 @@ def _notice(connection: sa.Connection, operation: Operation, hearing: Hearing) -
             raise InputError("The operation is empty, or of a kind that this ledger does not know.")
 
 
-def perform(connection: sa.Connection, operation: Operation, hearing: Hearing) -> OperationResult:
+def perform(
+    connection: sa.Connection, operation: Operation, liveness_clock: LivenessClock
+) -> OperationResult:
     match operation.WhichOneof("operation"):
         case "claim":
-            return claims.answer(connection, operation, hearing)
+            return claims.answer_claim(connection, operation, liveness_clock)
         case "receipt":
-            return OperationResult(recorded=receipts.take(connection, operation.receipt))
+            return OperationResult(recorded=receipts.record(connection, operation.receipt))
         case "delivery":
-            return OperationResult(recorded=receipts.take_delivery(connection, operation.delivery))
+            return OperationResult(recorded=receipts.record_delivery(connection, operation.delivery))
         case "watch":
-            return OperationResult(recorded=receipts.take_watch(connection, operation.watch))
+            return OperationResult(recorded=receipts.record_poll_report(connection, operation.watch))
         case "refusal":
             return OperationResult(refused=refusals.record_reported(connection, operation.refusal))
         case "model_claim":
-            return model_calls.answer(connection, operation.model_claim, hearing)
+            return model_calls.answer_claim(connection, operation.model_claim, liveness_clock)
         case "model_receipt":
-            return OperationResult(model_call=model_calls.take(connection, operation.model_receipt))
-    _notice(connection, operation, hearing)
+            return OperationResult(model_call=model_calls.record_receipt(connection, operation.model_receipt))
+    _perform_without_result(connection, operation, liveness_clock)
     return OperationResult()
 
 
 def perform_all(
-    connection: sa.Connection, operations: Sequence[Operation], hearing: Hearing
+    connection: sa.Connection, operations: Sequence[Operation], liveness_clock: LivenessClock
 ) -> list[OperationResult]:
     """For the usual batch, which needs no savepoints: it raises if any operation is at fault."""
-    return [perform(connection, operation, hearing) for operation in operations]
+    return [perform(connection, operation, liveness_clock) for operation in operations]
 
 
 def perform_each(
-    connection: sa.Connection, operations: Sequence[Operation], hearing: Hearing
+    connection: sa.Connection, operations: Sequence[Operation], liveness_clock: LivenessClock
 ) -> list[OperationResult]:
     """With a savepoint around each, so that one at fault leaves no trace and the others stand."""
     results = []
     for operation in operations:
         try:
             with connection.begin_nested():
-                results.append(perform(connection, operation, hearing))
+                results.append(perform(connection, operation, liveness_clock))
         except InputError as error:
-            results.append(OperationResult(error=clipped(str(error))))
+            results.append(OperationResult(error=truncated(str(error))))
     return results
 
 

@@ -10,7 +10,7 @@ from counterfoil.v1 import ledger_pb2, purchase_pb2
 from counterfoil.v1.ledger_pb2 import Permit, Session
 from counterfoil_ledger import freezes, refusals, sessions
 from counterfoil_ledger.rules import admission, states
-from counterfoil_ledger.rules.session_state import Hearing, Standing, is_open_trial
+from counterfoil_ledger.rules.session_state import LivenessClock, SessionState, is_open_trial
 from counterfoil_ledger.rules.validation import require
 from counterfoil_ledger.store import account_store, session_store, submission_store, tallies
 from counterfoil_ledger.store.session_store import find_ask, remove_ask, save_ask
@@ -28,16 +28,18 @@ def check_item(
     quota = next((quota for quota in session.quotas if quota.kind == permit.kind), None)
     if quota is None:
         return None
-    seat = admission.seat_after(last)
-    return admission.check_quota(quota, seat, tallies.slots(session, permit.kind, seat.pool).read(connection))
+    slot = admission.slot_after(last)
+    return admission.check_quota(quota, slot, tallies.slots(session, permit.kind, slot.pool).read(connection))
 
 
-def _obstacle(connection: sa.Connection, standing: Standing, permit: Permit) -> purchase_pb2.Refusal | None:
-    session = standing.session
-    if standing.ended:
+def _why_withheld(
+    connection: sa.Connection, session_state: SessionState, permit: Permit
+) -> purchase_pb2.Refusal | None:
+    session = session_state.session
+    if session_state.ended:
         return admission.session_ended(session)
-    if barred := sessions.bar(connection, session):
-        return barred
+    if refused := sessions.check_decisions(connection, session):
+        return refused
     last = submission_store.last_try(connection, session, permit)
     if last and last.state in states.LIVE:
         return None
@@ -53,43 +55,49 @@ def _obstacle(connection: sa.Connection, standing: Standing, permit: Permit) -> 
 def grant(connection: sa.Connection, permit: Permit) -> purchase_pb2.Refusal | None:
     """Returns why it was withheld, in which case the session is left with no permit at all."""
     require(permit, "id", "session_id", "case_id", "item_id", "provider", "kind")
-    standing = session_store.get(connection, permit.session_id)
-    if standing.session.kind != ledger_pb2.SESSION_KIND_AGENT:
+    session_state = session_store.get(connection, permit.session_id)
+    if session_state.session.kind != ledger_pb2.SESSION_KIND_AGENT:
         raise Conflict(f"Session {permit.session_id} is no agent's, and takes no permit.")
-    if is_open_trial(standing.session):
+    if is_open_trial(session_state.session):
         raise Conflict(f"Session {permit.session_id} has an allowance, and takes no permit.")
-    withheld = _obstacle(connection, standing, permit)
+    withheld = _why_withheld(connection, session_state, permit)
     session_store.set_permit(connection, permit.session_id, None if withheld else permit)
-    return refusals.addressed(withheld, replace(standing, permit=permit)) if withheld else None
+    return refusals.attributed_to(withheld, replace(session_state, permit=permit)) if withheld else None
 
 
 # A waiting caller claims at least every second. After this long it has left, and the next may ask.
-_GONE_SECONDS = 5.0
+_ASK_TIMEOUT_SECONDS = 5.0
 
 
-def _is_permitted(standing: Standing, request: purchase_pb2.PaidRequest) -> bool:
-    return standing.permit is not None and standing.permit.fingerprint == request.fingerprint
+def _has_permit_for(session_state: SessionState, request: purchase_pb2.PaidRequest) -> bool:
+    return session_state.permit is not None and session_state.permit.fingerprint == request.fingerprint
 
 
 def answer_ask(
-    connection: sa.Connection, standing: Standing, request: purchase_pb2.PaidRequest, hearing: Hearing
+    connection: sa.Connection,
+    session_state: SessionState,
+    request: purchase_pb2.PaidRequest,
+    liveness_clock: LivenessClock,
 ) -> purchase_pb2.Refusal | bool:
-    """The host's refusal, or whether the request may go on to the usual rules."""
-    session_id = standing.session.id
+    """For an agent that knows nothing of permits: one request at a time waits for the dispatcher's answer.
+
+    Returns the dispatcher's refusal, or whether the request may go on to the usual rules.
+    """
+    session_id = session_state.session.id
     ask, heard_at = find_ask(connection, session_id)
     if ask and ask.request.fingerprint == request.fingerprint:
-        if not (ask.HasField("declined") or _is_permitted(standing, request)):
-            save_ask(connection, ask, hearing.now)
+        if not (ask.HasField("declined") or _has_permit_for(session_state, request)):
+            save_ask(connection, ask, liveness_clock.now)
             return False
         remove_ask(connection, session_id)
         return ask.declined if ask.HasField("declined") else True
-    if _is_permitted(standing, request):
+    if _has_permit_for(session_state, request):
         return True
-    if ask is None or hearing.now - heard_at > _GONE_SECONDS:
+    if ask is None or liveness_clock.now - heard_at > _ASK_TIMEOUT_SECONDS:
         save_ask(
             connection,
             purchase_pb2.Ask(id=random_id("ask"), session_id=session_id, request=request),
-            hearing.now,
+            liveness_clock.now,
         )
     return False
 
@@ -99,7 +107,7 @@ def unanswered_ask(connection: sa.Connection, session_id: str) -> purchase_pb2.A
     if (
         ask is None
         or ask.HasField("declined")
-        or _is_permitted(session_store.get(connection, session_id), ask.request)
+        or _has_permit_for(session_store.get(connection, session_id), ask.request)
     ):
         return None
     return ask

@@ -1,4 +1,4 @@
-"""What senders and watchers learnt. It is taken however late, and nothing moves back."""
+"""Applies receipts and delivery reports to submissions. They are taken however late, and are idempotent."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,11 +14,11 @@ from counterfoil.v1.outputs import is_error_page
 from counterfoil_ledger import freezes, history, holds
 from counterfoil_ledger.rules import states
 from counterfoil_ledger.rules.states import Money, Move, Slot
-from counterfoil_ledger.rules.validation import clipped, is_amount
+from counterfoil_ledger.rules.validation import is_amount, truncated
 from counterfoil_ledger.store import session_store, submission_store, tallies, traffic_store
 
 _MAX_CODE = 200
-_SAYS_BOUGHT = (purchase_pb2.OUTCOME_ACCEPTED, purchase_pb2.OUTCOME_COMPLETED)
+_BOUGHT_OUTCOMES = (purchase_pb2.OUTCOME_ACCEPTED, purchase_pb2.OUTCOME_COMPLETED)
 _FREE = {
     Money.FREE: purchase_pb2.CHARGE_BASIS_FREE_REFUSAL,
     Money.RELEASED: purchase_pb2.CHARGE_BASIS_NOT_SENT,
@@ -53,7 +53,10 @@ def _move(
     connection: sa.Connection, submission: purchase_pb2.Submission, receipt: Receipt, move: Move
 ) -> None:
     before, submission.state = submission.state, move.state
-    submission.error_code, submission.detail = clipped(receipt.error_code, _MAX_CODE), clipped(receipt.detail)
+    submission.error_code, submission.detail = (
+        truncated(receipt.error_code, _MAX_CODE),
+        truncated(receipt.detail),
+    )
     submission.waiting_for, submission.given_up = "", False
     if before == states.UNKNOWN:
         # The reply that left it in doubt must never be served as its answer.
@@ -63,7 +66,7 @@ def _move(
         submission.replies[name].CopyFrom(reply)
     evidence = f"evidence {receipt.evidence_digest}" if receipt.evidence_digest else ""
     detail = "; ".join(filter(None, (submission.error_code, submission.detail, evidence)))
-    history.note(connection, submission, name_of(purchase_pb2.SubmissionState, move.state).lower(), detail)
+    history.append(connection, submission, name_of(purchase_pb2.SubmissionState, move.state).lower(), detail)
     if move.money in _FREE:
         holds.charge(connection, submission, 0, _FREE[move.money])
     elif not submission.permit_id and _is_free_account_rejection(receipt):
@@ -71,7 +74,7 @@ def _move(
     if move.slot is Slot.RETURNED and submission.pool:
         tallies.slots(submission, submission.request.kind, submission.pool).add(connection, -1)
     if before == states.UNKNOWN:
-        freezes.end_doubt(connection, submission)
+        freezes.close_unknown_freezes(connection, submission)
     if before != states.ACKED and move.state not in (states.UNKNOWN, states.NOT_SENT):
         freezes.note_answer(connection, submission)
     freezes.apply(connection, submission, move.freezes)
@@ -82,7 +85,7 @@ def _move(
 
 def _confirm_charge(connection: sa.Connection, submission: purchase_pb2.Submission, receipt: Receipt) -> None:
     if receipt.unpriced_units and not submission.unpriced_units:
-        submission.unpriced_units = clipped(receipt.unpriced_units, _MAX_CODE)
+        submission.unpriced_units = truncated(receipt.unpriced_units, _MAX_CODE)
         if receipt.units_pass_price:
             tallies.underpriced(submission.request).add(connection, 1)
     if submission.HasField("charge_micros") or not receipt.HasField("charge_micros"):
@@ -101,8 +104,8 @@ def _keep_outputs(connection: sa.Connection, submission: purchase_pb2.Submission
         if (kept.digest and not replaces_page) or (kept.lost and not output.digest):
             continue
         kept.MergeFrom(output)
-        kept.media_type = clipped(kept.media_type, _MAX_CODE)
-        kept.lost = "" if kept.digest else clipped(kept.lost)
+        kept.media_type = truncated(kept.media_type, _MAX_CODE)
+        kept.lost = "" if kept.digest else truncated(kept.lost)
         if kept.url and kept.digest:
             link = ledger_pb2.Link(
                 scope=submission.scope, url=kept.url, digest=kept.digest, media_type=kept.media_type
@@ -112,12 +115,12 @@ def _keep_outputs(connection: sa.Connection, submission: purchase_pb2.Submission
 
 def _contradiction(submission: purchase_pb2.Submission, receipt: Receipt) -> str | None:
     """How a receipt that moved nothing shows a purchase that the books do not have."""
-    if receipt.outcome not in _SAYS_BOUGHT:
+    if receipt.outcome not in _BOUGHT_OUTCOMES:
         return None
     if receipt.task_id and submission.task_id not in ("", receipt.task_id):
-        return f"a receipt names a second task, {clipped(receipt.task_id, _MAX_CODE)}"
+        return f"a receipt names a second task, {truncated(receipt.task_id, _MAX_CODE)}"
     booked_free = submission.HasField("charge_micros") and not submission.charge_micros
-    if booked_free and submission.state in states.FRUITLESS and not submission.task_id:
+    if booked_free and submission.state in states.RETRYABLE and not submission.task_id:
         cost = receipt.charge_micros if receipt.HasField("charge_micros") else submission.request.hold_micros
         amount = format_money(cost, submission.request.currency)
         return f"it was booked as free, but a receipt says that it was bought (up to {amount})"
@@ -134,10 +137,10 @@ def apply(connection: sa.Connection, submission: purchase_pb2.Submission, receip
     elif contradiction := _contradiction(submission, receipt):
         freezes.freeze(connection, submission, purchase_pb2.FREEZE_CAUSE_CROSS_CHECK, contradiction)
     submission.task_id = submission.task_id or receipt.task_id
-    submission.provider_request_id = submission.provider_request_id or clipped(
+    submission.provider_request_id = submission.provider_request_id or truncated(
         receipt.provider_request_id, _MAX_CODE
     )
-    if outcome == submission.outcome or outcome in _SAYS_BOUGHT:
+    if outcome == submission.outcome or outcome in _BOUGHT_OUTCOMES:
         for name in receipt.replies.keys() - submission.replies.keys():
             submission.replies[name].CopyFrom(receipt.replies[name])
         _keep_outputs(connection, submission, receipt)
@@ -145,7 +148,7 @@ def apply(connection: sa.Connection, submission: purchase_pb2.Submission, receip
         _confirm_charge(connection, submission, receipt)
 
 
-def take(connection: sa.Connection, receipt: Receipt) -> purchase_pb2.Submission:
+def record(connection: sa.Connection, receipt: Receipt) -> purchase_pb2.Submission:
     if receipt.outcome not in states.MOVES[states.SENDING]:
         raise InputError(f"The receipt for {receipt.submission_id!r} has no known outcome.")
     with _changing(connection, receipt.submission_id) as submission:
@@ -153,7 +156,7 @@ def take(connection: sa.Connection, receipt: Receipt) -> purchase_pb2.Submission
     return submission
 
 
-def take_delivery(connection: sa.Connection, report: ledger_pb2.DeliveryReport) -> purchase_pb2.Submission:
+def record_delivery(connection: sa.Connection, report: ledger_pb2.DeliveryReport) -> purchase_pb2.Submission:
     if not report.delivery or report.delivery not in purchase_pb2.Delivery.values():
         raise InputError(f"The report on {report.submission_id!r} has no known delivery.")
     with _changing(connection, report.submission_id) as submission:
@@ -166,10 +169,10 @@ def take_delivery(connection: sa.Connection, report: ledger_pb2.DeliveryReport) 
     return submission
 
 
-def take_watch(connection: sa.Connection, report: ledger_pb2.WatchReport) -> purchase_pb2.Submission:
+def record_poll_report(connection: sa.Connection, report: ledger_pb2.WatchReport) -> purchase_pb2.Submission:
     with _changing(connection, report.submission_id) as submission:
         if submission.state != states.SENDING and not submission.settled:
-            submission.waiting_for, submission.given_up = clipped(report.waiting_for), report.given_up
+            submission.waiting_for, submission.given_up = truncated(report.waiting_for), report.given_up
             if report.given_up:
-                history.note(connection, submission, "given up", submission.waiting_for)
+                history.append(connection, submission, "given up", submission.waiting_for)
     return submission

@@ -5,8 +5,8 @@ import sqlalchemy as sa
 from counterfoil import clock
 from counterfoil.identity import derived_id
 from counterfoil.v1 import purchase_pb2
-from counterfoil_ledger.rules.session_state import Standing, booked_to
-from counterfoil_ledger.rules.validation import clipped, require
+from counterfoil_ledger.rules.session_state import SessionState, booked_to
+from counterfoil_ledger.rules.validation import require, truncated
 from counterfoil_ledger.store import session_store, traffic_store
 
 
@@ -14,8 +14,8 @@ def id_for(nonce: str) -> str:
     return derived_id("ref", nonce)
 
 
-def addressed(refusal: purchase_pb2.Refusal, standing: Standing) -> purchase_pb2.Refusal:
-    session, permit = standing.session, standing.permit
+def attributed_to(refusal: purchase_pb2.Refusal, session_state: SessionState) -> purchase_pb2.Refusal:
+    session, permit = session_state.session, session_state.permit
     refusal.session_id, refusal.run_id, refusal.agent_id = session.id, session.run_id, session.agent_id
     refusal.repetition, refusal.booked_to = session.repetition, booked_to(session)
     refusal.case_id, refusal.item_id = (permit.case_id, permit.item_id) if permit else (session.case_id, "")
@@ -25,10 +25,10 @@ def addressed(refusal: purchase_pb2.Refusal, standing: Standing) -> purchase_pb2
 
 
 def record(
-    connection: sa.Connection, refusal: purchase_pb2.Refusal, standing: Standing, nonce: str
+    connection: sa.Connection, refusal: purchase_pb2.Refusal, session_state: SessionState, nonce: str
 ) -> purchase_pb2.Refusal:
     refusal.id = id_for(nonce)
-    traffic_store.add_refusal(connection, addressed(refusal, standing))
+    traffic_store.add_refusal(connection, attributed_to(refusal, session_state))
     return refusal
 
 
@@ -40,11 +40,11 @@ def record_reported(connection: sa.Connection, reported: purchase_pb2.Refusal) -
     refusal = purchase_pb2.Refusal(
         id=reported.id,
         reason=reported.reason,
-        message=clipped(reported.message),
+        message=truncated(reported.message),
         request=reported.request,
         created_at=clock.stamp(),
     )
     if reported.session_id:
-        addressed(refusal, session_store.get(connection, reported.session_id))
+        attributed_to(refusal, session_store.get(connection, reported.session_id))
     traffic_store.add_refusal(connection, refusal)
     return refusal

@@ -13,7 +13,7 @@ from counterfoil.serving.db.database import Database, T, Work
 from counterfoil.v1 import ledger_pb2
 from counterfoil.v1.ledger_pb2_grpc import LedgerServiceServicer
 from counterfoil_ledger import cohorts, decisions, freezes, operations, permits, sessions
-from counterfoil_ledger.liveness import Watch
+from counterfoil_ledger.liveness import LivenessMonitor
 from counterfoil_ledger.permits import decline_ask, unanswered_ask
 from counterfoil_ledger.rules.validation import require
 from counterfoil_ledger.store import (
@@ -30,11 +30,11 @@ from counterfoil_ledger.store import (
 
 
 class LedgerService(LedgerServiceServicer):
-    def __init__(self, database: Database, artifacts: ArtifactStore, watch: Watch) -> None:
+    def __init__(self, database: Database, artifacts: ArtifactStore, monitor: LivenessMonitor) -> None:
         self._database = database
         self._read = database.read
         self._artifacts = artifacts
-        self._hearing = watch.hearing
+        self._liveness_clock = monitor.liveness_clock
 
     async def _write(self, work: Work[T]) -> T:
         fence = fencing.shown.get()
@@ -88,7 +88,7 @@ class LedgerService(LedgerServiceServicer):
         self, request: ledger_pb2.OpenSessionRequest, context: Context
     ) -> ledger_pb2.OpenSessionResponse:
         def opened(connection: sa.Connection) -> ledger_pb2.OpenSessionResponse:
-            session = sessions.open_session(connection, request.session, self._hearing())
+            session = sessions.open_session(connection, request.session, self._liveness_clock())
             if not session.token_budget.id:
                 return ledger_pb2.OpenSessionResponse(session=session)
             return ledger_pb2.OpenSessionResponse(
@@ -102,13 +102,15 @@ class LedgerService(LedgerServiceServicer):
     async def CloseSession(
         self, request: ledger_pb2.CloseSessionRequest, context: Context
     ) -> ledger_pb2.CloseSessionResponse:
-        await self._write(lambda c: sessions.close_session(c, request.session_id, self._hearing()))
+        await self._write(lambda c: sessions.close_session(c, request.session_id, self._liveness_clock()))
         return ledger_pb2.CloseSessionResponse()
 
     async def FindSession(
         self, request: ledger_pb2.FindSessionRequest, context: Context
     ) -> ledger_pb2.FindSessionResponse:
-        session = await self._read(lambda c: sessions.find_live(c, request.token_digest, self._hearing()))
+        session = await self._read(
+            lambda c: sessions.find_live(c, request.token_digest, self._liveness_clock())
+        )
         return ledger_pb2.FindSessionResponse(session=session)
 
     async def GrantPermit(
@@ -135,7 +137,7 @@ class LedgerService(LedgerServiceServicer):
     async def FreezeOnSign(
         self, request: ledger_pb2.FreezeOnSignRequest, context: Context
     ) -> ledger_pb2.FreezeOnSignResponse:
-        await self._write(lambda c: freezes.freeze_on_sign(c, request))
+        await self._write(lambda c: freezes.freeze_on_discrepancy(c, request))
         return ledger_pb2.FreezeOnSignResponse()
 
     async def Transact(
@@ -143,9 +145,9 @@ class LedgerService(LedgerServiceServicer):
     ) -> ledger_pb2.TransactResponse:
         batch = request.operations
         try:
-            results = await self._write(lambda c: operations.perform_all(c, batch, self._hearing()))
+            results = await self._write(lambda c: operations.perform_all(c, batch, self._liveness_clock()))
         except InputError:
-            results = await self._write(lambda c: operations.perform_each(c, batch, self._hearing()))
+            results = await self._write(lambda c: operations.perform_each(c, batch, self._liveness_clock()))
         if telemetry.enabled():
             for operation, result in zip(batch, results, strict=True):
                 operations.trace(operation, result)
@@ -160,15 +162,17 @@ class LedgerService(LedgerServiceServicer):
     async def GetSubmission(
         self, request: ledger_pb2.GetSubmissionRequest, context: Context
     ) -> ledger_pb2.GetSubmissionResponse:
-        def story(connection: sa.Connection) -> ledger_pb2.GetSubmissionResponse:
+        def with_history(connection: sa.Connection) -> ledger_pb2.GetSubmissionResponse:
             submission = submission_store.get_by_prefix(connection, request.id)
             return ledger_pb2.GetSubmissionResponse(
                 submission=submission,
                 history=account_store.history_of(connection, submission.id),
-                freezes=freezes.marked(connection, freeze_store.caused_by(connection, submission.id)),
+                freezes=freezes.mark_left_behind(
+                    connection, freeze_store.caused_by(connection, submission.id)
+                ),
             )
 
-        return await self._read(story)
+        return await self._read(with_history)
 
     async def ListSubmissions(
         self, request: ledger_pb2.ListSubmissionsRequest, context: Context
@@ -179,7 +183,7 @@ class LedgerService(LedgerServiceServicer):
         self, request: ledger_pb2.AwaitSubmissionsRequest, context: Context
     ) -> ledger_pb2.AwaitSubmissionsResponse:
         reached = await self._database.until(
-            lambda c: submission_store.have_arrived(c, request), bool, request.wait_seconds
+            lambda c: submission_store.have_reached(c, request), bool, request.wait_seconds
         )
         return ledger_pb2.AwaitSubmissionsResponse(reached=reached)
 
@@ -203,7 +207,7 @@ class LedgerService(LedgerServiceServicer):
     ) -> ledger_pb2.ListFreezesResponse:
         return ledger_pb2.ListFreezesResponse(
             freezes=await self._read(
-                lambda c: freezes.marked(c, freeze_store.listing(c, request.include_closed))
+                lambda c: freezes.mark_left_behind(c, freeze_store.listing(c, request.include_closed))
             )
         )
 
@@ -242,7 +246,7 @@ class LedgerService(LedgerServiceServicer):
             require(request.decision, "evidence_digest")
             await self._require_stored("evidence", request.decision.evidence_digest)
         if request.model_call_id:
-            call = await self._write(lambda c: decisions.resolve_call(c, request, self._hearing()))
+            call = await self._write(lambda c: decisions.resolve_call(c, request, self._liveness_clock()))
             return ledger_pb2.ResolveResponse(model_call=call)
         return ledger_pb2.ResolveResponse(
             submission=await self._write(lambda c: decisions.resolve(c, request))

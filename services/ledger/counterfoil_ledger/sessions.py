@@ -11,18 +11,18 @@ from counterfoil.v1.names import name_of
 from counterfoil_ledger import freezes
 from counterfoil_ledger.rules import admission
 from counterfoil_ledger.rules.admission import refusal
-from counterfoil_ledger.rules.session_state import Hearing, Standing, is_open_trial
+from counterfoil_ledger.rules.session_state import LivenessClock, SessionState, is_open_trial
 from counterfoil_ledger.rules.validation import require
 from counterfoil_ledger.store import account_store, cohort_store, decision_store, session_store
 from counterfoil_ledger.store.session_store import remove_ask
 
 
 def withdrawal(connection: sa.Connection, run_id: str, agent_id: str) -> Decision | None:
-    of_run = decision_store.bearing_on(connection, WITHDRAW, run_id)
+    of_run = decision_store.for_run_or_suite(connection, WITHDRAW, run_id)
     return next((each for each in of_run if each.withdrawal.agent_id == agent_id), None)
 
 
-def bar(connection: sa.Connection, session: Session) -> purchase_pb2.Refusal | None:
+def check_decisions(connection: sa.Connection, session: Session) -> purchase_pb2.Refusal | None:
     """What stops all that a participant asks for. What it already made may still be reviewed."""
     if session.kind != SESSION_KIND_AGENT:
         return None
@@ -43,12 +43,12 @@ def bar(connection: sa.Connection, session: Session) -> purchase_pb2.Refusal | N
 
 
 def check_may_spend(
-    connection: sa.Connection, standing: Standing, hearing: Hearing
+    connection: sa.Connection, session_state: SessionState, liveness_clock: LivenessClock
 ) -> purchase_pb2.Refusal | None:
     """The first rule for every claim, of a purchase or of a model call."""
-    if not standing.is_live(hearing):
-        return admission.session_ended(standing.session)
-    return bar(connection, standing.session)
+    if not session_state.is_live(liveness_clock):
+        return admission.session_ended(session_state.session)
+    return check_decisions(connection, session_state.session)
 
 
 def limits_tokens(connection: sa.Connection, session: Session) -> bool:
@@ -57,7 +57,7 @@ def limits_tokens(connection: sa.Connection, session: Session) -> bool:
         return False
     # A suite's lift and its file's null each do nothing without the other.
     suite_id = session.suite_id if session.token_budget.declared_null else ""
-    lifts = decision_store.bearing_on(connection, LIFT_TOKEN_LIMIT, session.run_id, suite_id)
+    lifts = decision_store.for_run_or_suite(connection, LIFT_TOKEN_LIMIT, session.run_id, suite_id)
     return not any(
         session.agent_id in terms.agent_ids and session.case_id in terms.old_limits
         for terms in (each.token_limit_lift for each in lifts)
@@ -68,11 +68,8 @@ def _first_opening(connection: sa.Connection, asked: ledger_pb2.Session) -> ledg
     session = ledger_pb2.Session()
     session.CopyFrom(asked)
     if session.kind == ledger_pb2.SESSION_KIND_GUARD:
-        session.agent_id, session.cohort_id, session.scope = (
-            session.agent_id or "guard",
-            "",
-            freezes.GUARD_SCOPE,
-        )
+        session.agent_id = session.agent_id or "guard"
+        session.cohort_id, session.scope = "", freezes.GUARD_SCOPE
         return session
     session.cohort_id = cohort_store.get(connection, session.cohort_id).id
     session.scope = scope_of(session.cohort_id, session.agent_id)
@@ -80,7 +77,7 @@ def _first_opening(connection: sa.Connection, asked: ledger_pb2.Session) -> ledg
         require(session, "agent_id")
         # An UNKNOWN stops only its own request in an open trial, so there is no freeze to inherit.
         if not is_open_trial(session):
-            freezes.meet(connection, session.cohort_id, session.agent_id)
+            freezes.register_participant(connection, session.cohort_id, session.agent_id)
     else:
         session.scope = f"{name_of(ledger_pb2.SessionKind, session.kind).lower()}:{session.scope}"
     return session
@@ -104,21 +101,23 @@ def _next_turn(session: ledger_pb2.Session, asked: ledger_pb2.Session) -> ledger
     return session
 
 
-def _take_over_job(connection: sa.Connection, session: ledger_pb2.Session, hearing: Hearing) -> None:
+def _take_over_job(
+    connection: sa.Connection, session: ledger_pb2.Session, liveness_clock: LivenessClock
+) -> None:
     for other in session_store.open_in_run(connection, session.run_id):
         if other.session.id == session.id or other.session.kind != ledger_pb2.SESSION_KIND_GUARD:
             continue
-        if other.is_present(hearing):
+        if other.is_present(liveness_clock):
             raise Conflict(
                 f'Job "{session.run_id}" is already running. Wait for it to end, or give this one another '
-                f"--job name. A job that was killed is free again within {hearing.silence:g} seconds."
+                f"--job name. A job that was killed is free again within {liveness_clock.silence:g} seconds."
             )
         # Ended for good, or a late heartbeat would bring it back beside its successor.
-        session_store.end(connection, other.session, hearing.now)
+        session_store.end(connection, other.session, liveness_clock.now)
 
 
 def open_session(
-    connection: sa.Connection, asked: ledger_pb2.Session, hearing: Hearing
+    connection: sa.Connection, asked: ledger_pb2.Session, liveness_clock: LivenessClock
 ) -> ledger_pb2.Session:
     require(asked, "id", "kind")
     if asked.kind != ledger_pb2.SESSION_KIND_PROBE:
@@ -135,21 +134,23 @@ def open_session(
     earlier = session_store.find(connection, asked.id)
     session = _next_turn(earlier.session, asked) if earlier else _first_opening(connection, asked)
     if session.guard.resumable:
-        _take_over_job(connection, session, hearing)
+        _take_over_job(connection, session, liveness_clock)
     remove_ask(connection, session.id)
-    session_store.save_open(connection, session, hearing.now)
+    session_store.save_open(connection, session, liveness_clock.now)
     return session
 
 
-def close_session(connection: sa.Connection, session_id: str, hearing: Hearing) -> None:
+def close_session(connection: sa.Connection, session_id: str, liveness_clock: LivenessClock) -> None:
     """One that was never opened is as closed as it can be, so clean-up may always call this."""
-    standing = session_store.find(connection, session_id)
-    if standing and not standing.ended:
-        session_store.end(connection, standing.session, hearing.now)
+    session_state = session_store.find(connection, session_id)
+    if session_state and not session_state.ended:
+        session_store.end(connection, session_state.session, liveness_clock.now)
 
 
-def find_live(connection: sa.Connection, token_digest: str, hearing: Hearing) -> ledger_pb2.Session:
-    standing = session_store.with_token(connection, token_digest)
-    if standing is None or not standing.is_live(hearing):
+def find_live(
+    connection: sa.Connection, token_digest: str, liveness_clock: LivenessClock
+) -> ledger_pb2.Session:
+    session_state = session_store.with_token(connection, token_digest)
+    if session_state is None or not session_state.is_live(liveness_clock):
         raise NotFound("No live session has that token.")
-    return standing.session
+    return session_state.session

@@ -20,25 +20,25 @@ from counterfoil.v1.submitter_pb2_grpc import add_SubmitterServiceServicer_to_se
 from counterfoil_submitter import fault_points
 from counterfoil_submitter.background import Background
 from counterfoil_submitter.bindings import Bindings
-from counterfoil_submitter.heartbeat import Presence
-from counterfoil_submitter.ledger_client import Ledger
-from counterfoil_submitter.lookup.service import LookupService, Search
-from counterfoil_submitter.model_calls.handler import Meter
-from counterfoil_submitter.proxy.certificates import Authority
+from counterfoil_submitter.ledger_client import LedgerClient
+from counterfoil_submitter.liveness import SenderLiveness
+from counterfoil_submitter.lookup.service import LookupService, TaskSearch
+from counterfoil_submitter.model_calls.handler import ModelCallHandler
+from counterfoil_submitter.proxy.certificates import ProxyAuthority
 from counterfoil_submitter.proxy.gateway import Gateway, Handler
 from counterfoil_submitter.proxy.relay import Relay, Visits
 from counterfoil_submitter.proxy.server import Proxy, listen
 from counterfoil_submitter.proxy.sessions import Sessions
-from counterfoil_submitter.proxy.uploads import Uploads
-from counterfoil_submitter.purchases.handler import Purchases
-from counterfoil_submitter.purchases.poller import Means, Watcher
-from counterfoil_submitter.purchases.retries import Retries
+from counterfoil_submitter.proxy.uploads import UploadHandler
+from counterfoil_submitter.purchases.handler import PurchaseHandler
+from counterfoil_submitter.purchases.poller import Poller, PollerDeps
+from counterfoil_submitter.purchases.retries import RetryDetector
 from counterfoil_submitter.purchases.sender import Sender
 from counterfoil_submitter.purchases.spool import Spool
-from counterfoil_submitter.purchases.tasks import Tasks
-from counterfoil_submitter.requests.routing import Action
+from counterfoil_submitter.purchases.tasks import TaskHandler
+from counterfoil_submitter.requests.routing import RouteAction
 from counterfoil_submitter.service import SubmitterService
-from counterfoil_submitter.upstream import Network
+from counterfoil_submitter.upstream import HttpClient
 
 _OPEN_FILES = 10_240
 
@@ -53,30 +53,28 @@ def _prepare_process(settings: Settings) -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, most), hard))
 
 
-def _authority(settings: Settings) -> Authority:
+def _authority(settings: Settings) -> ProxyAuthority:
     """Replicas have the same one, since an agent's next connection may come to any of them."""
-    return Authority(
+    return ProxyAuthority(
         Path(settings.credentials, PROXY_CA_FILE) if settings.credentials else settings.state / "ca.pem"
     )
 
 
-def _gateway(settings: Settings, sender: Sender, watcher: Watcher, retries: Retries) -> Gateway:
+def _gateway(settings: Settings, sender: Sender, poller: Poller, retries: RetryDetector) -> Gateway:
     ledger, store = sender.ledger, sender.store
-    relay, uploads = (
-        Relay(sender.network, Visits(ledger, settings.peers.values())),
-        Uploads(ledger, store, sender.network),
-    )
-    tasks = Tasks(ledger, store, watcher, relay, retries.followers)
-    handlers: dict[Action, Handler] = {
-        Action.BUY: Purchases(ledger, store, sender, watcher, retries).buy,
-        Action.ASK_MODEL: Meter(sender).call,
-        Action.STATUS: tasks.ask,
-        Action.STATUS_STREAM: tasks.stream,
-        Action.RESULT: tasks.ask,
-        Action.CANCEL: tasks.change,
-        Action.DELETE: tasks.change,
-        Action.UPLOAD: uploads.upload,
-        Action.FREE: relay.to_provider,
+    relay = Relay(sender.http, Visits(ledger, settings.peers.values()))
+    uploads = UploadHandler(ledger, store, sender.http)
+    tasks = TaskHandler(ledger, store, poller, relay, retries.caller_polls)
+    handlers: dict[RouteAction, Handler] = {
+        RouteAction.BUY: PurchaseHandler(ledger, store, sender, poller, retries).buy,
+        RouteAction.MODEL_CALL: ModelCallHandler(sender).call,
+        RouteAction.STATUS: tasks.status_or_result,
+        RouteAction.STATUS_STREAM: tasks.stream,
+        RouteAction.RESULT: tasks.status_or_result,
+        RouteAction.CANCEL: tasks.cancel_or_delete,
+        RouteAction.DELETE: tasks.cancel_or_delete,
+        RouteAction.UPLOAD: uploads.upload,
+        RouteAction.FREE: relay.to_provider,
     }
     return Gateway(ledger, store, Sessions(ledger, sender.bindings), uploads, relay, handlers)
 
@@ -88,43 +86,39 @@ async def build(settings: Settings, server: grpc.aio.Server) -> AsyncIterator[Ho
             "COUNTERFOIL_LEDGER_ADDRESS is not set. The submitter sends nothing without a ledger."
         )
     _prepare_process(settings)
-    store, network, bindings, background = (
-        settings.store(),
-        Network(),
-        Bindings(settings.peers.get("submitter", "") if settings.credentials else ""),
-        Background(),
-    )
+    store, http, background = settings.store(), HttpClient(), Background()
+    bindings = Bindings(settings.peers.get("submitter", "") if settings.credentials else "")
     async with async_channel(settings.peers["ledger"], "ledger") as channel:
         with listen(settings.proxy, settings.state / "proxy-port") as listener:
-            ledger = Ledger(channel)
+            ledger = LedgerClient(channel)
             spool = Spool(settings.state / "spool", ledger, bindings.notify_all)
-            watcher = Watcher(Means(ledger, spool, network, store, bindings), background)
+            poller = Poller(PollerDeps(ledger, spool, http, store, bindings), background)
             folders = (settings.state, settings.artifacts)
-            sender = Sender(ledger, spool, network, store, bindings, background, folders)
-            presence = Presence(sender, watcher)
-            retries = Retries(sender, watcher, settings.peers.get("submitter", ""))
-            gateway = _gateway(settings, sender, watcher, retries)
-            proxy = Proxy(listener, _authority(settings), gateway, network)
+            sender = Sender(ledger, spool, http, store, bindings, background, folders)
+            liveness = SenderLiveness(sender, poller)
+            retries = RetryDetector(sender, poller, settings.peers.get("submitter", ""))
+            gateway = _gateway(settings, sender, poller, retries)
+            proxy = Proxy(listener, _authority(settings), gateway, http)
             add_SubmitterServiceServicer_to_server(
-                SubmitterService(presence, proxy, gateway.sessions, store, retries), server
+                SubmitterService(liveness, proxy, gateway.sessions, store, retries), server
             )
             add_ArtifactServiceServicer_to_server(ArtifactService(store), server)
             add_LookupServiceServicer_to_server(
-                LookupService(Search(ledger, network, store), bindings), server
+                LookupService(TaskSearch(ledger, http, store), bindings), server
             )
-            loops = [ledger.run, proxy.run, presence.beat, presence.take_over]
+            loops = [ledger.run, proxy.run, liveness.send_heartbeats, liveness.recover_forever]
 
             async def drain() -> None:
                 if bindings.replicas:
                     await proxy.stop_accepting()
-                await presence.drain()
+                await liveness.drain()
 
             try:
-                yield Hosted(["SubmitterService", "ArtifactService"], loops, presence.busy, drain)
+                yield Hosted(["SubmitterService", "ArtifactService"], loops, liveness.busy, drain)
             finally:
                 await background.cancel()
                 await retries.close()
-                await network.close()
+                await http.close()
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Work that outlives the request that began it."""
+"""Background tasks, which outlive the request that started them."""
 
 import asyncio
 import logging

@@ -1,4 +1,4 @@
-"""The keys, upstreams and prices that commands have registered. They live in memory alone."""
+"""The keys, upstreams and prices that commands have attached. They stay in memory, on every replica."""
 
 import asyncio
 import logging
@@ -92,7 +92,7 @@ def _check(credential: Credential, setup: Setup) -> None:
         _check_url(credential.upstream, f"The upstream of {credential.provider}")
 
 
-class Binding:
+class AttachedBinding:
     def __init__(self, request: AttachRequest, setup: Setup) -> None:
         for credential in request.credentials:
             _check(credential, setup)
@@ -125,7 +125,7 @@ class Bindings:
         # The address that stands for all submitters, where there may be several.
         self.replicas = replicas
         # A command that reconnects may be here twice for a moment. The later one stands.
-        self._attached: dict[str, list[Binding]] = {}
+        self._attached: dict[str, list[AttachedBinding]] = {}
         self._arrival = asyncio.Event()
         self._grace_ends = time.monotonic() + _RETURN_SECONDS
 
@@ -134,7 +134,7 @@ class Bindings:
         return list(self._attached)
 
     @contextmanager
-    def attached(self, binding: Binding) -> Iterator[None]:
+    def attached(self, binding: AttachedBinding) -> Iterator[None]:
         self._attached.setdefault(binding.id, []).append(binding)
         self._arrival.set()
         try:
@@ -144,10 +144,10 @@ class Bindings:
             if not self._attached[binding.id]:
                 del self._attached[binding.id]
 
-    def find(self, binding_id: str) -> Binding | None:
+    def find(self, binding_id: str) -> AttachedBinding | None:
         return self._attached[binding_id][-1] if binding_id in self._attached else None
 
-    async def expect(self, binding_id: str) -> Binding | None:
+    async def expect(self, binding_id: str) -> AttachedBinding | None:
         # Among replicas, a command may be on its way from one that has died to another.
         seconds = _RETURN_SECONDS if self.replicas else self._grace_ends - time.monotonic()
         with suppress(TimeoutError):
@@ -157,7 +157,7 @@ class Bindings:
                     await self._arrival.wait()
         return self.find(binding_id)
 
-    def get(self, binding_id: str) -> Binding:
+    def get(self, binding_id: str) -> AttachedBinding:
         if binding := self.find(binding_id):
             return binding
         raise NotFound(f"The binding {binding_id} is not attached to the submitter. Attach it first.")
@@ -180,7 +180,7 @@ class Bindings:
 _REATTACH_SECONDS = 1.0
 
 
-async def _relay_to_replica(address: str, request: AttachRequest, binding: Binding) -> None:
+async def _relay_to_replica(address: str, request: AttachRequest, binding: AttachedBinding) -> None:
     async with async_channel(address, "submitter") as channel:
         while True:
             try:
@@ -193,7 +193,9 @@ async def _relay_to_replica(address: str, request: AttachRequest, binding: Bindi
 
 
 @asynccontextmanager
-async def shared(address: str, request: AttachRequest, binding: Binding) -> AsyncIterator[None]:
+async def shared_with_replicas(
+    address: str, request: AttachRequest, binding: AttachedBinding
+) -> AsyncIterator[None]:
     """With all that `address` stands for, now or later. This replica is among them, which does no harm."""
     if not address or request.relayed:
         yield

@@ -12,7 +12,7 @@ from counterfoil.errors import InputError
 VARIABLE = "COUNTERFOIL_FAULT_POINT"
 
 
-class Point(StrEnum):
+class FaultPoint(StrEnum):
     BEFORE_CLAIM = auto()
     AFTER_CLAIM = auto()
     # The reply is in memory, and nowhere else.
@@ -24,21 +24,21 @@ class Point(StrEnum):
     BEFORE_REPLY = auto()
 
 
-_armed: dict[Point, signal.Signals] = {}
+_armed: dict[FaultPoint, signal.Signals] = {}
 
 
 def arm_from_environment() -> None:
     if setting := os.environ.get(VARIABLE):
         point, _, name = setting.partition(":")
         try:
-            _armed[Point(point)] = signal.Signals[f"SIG{name}"]
+            _armed[FaultPoint(point)] = signal.Signals[f"SIG{name}"]
         except (ValueError, KeyError):
             raise InputError(
                 f"{VARIABLE} is {setting!r}. Write a point and a signal, as in after_claim:KILL. "
-                f"The points are {', '.join(Point)}."
+                f"The points are {', '.join(FaultPoint)}."
             ) from None
 
 
-def reach(point: Point) -> None:
+def reach(point: FaultPoint) -> None:
     if number := _armed.pop(point, None):
         signal.raise_signal(number)

@@ -1,4 +1,4 @@
-"""The submitter's line to the ledger. Operations go in batches, in order, until they are answered."""
+"""The client of the ledger. Operations are sent in order, in batches, and retried until answered."""
 
 import asyncio
 import logging
@@ -24,27 +24,27 @@ T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 
-_BATCH = 200
+_MAX_BATCH = 200
 _RETRY_SECONDS = 0.2
 _LINGER_SECONDS = 0.005
-_PASSING = (
+_TRANSIENT_CODES = (
     *(grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED, grpc.StatusCode.CANCELLED),
     # A new token may reach a sender before it reaches the ledger. No receipt is given up over that.
     grpc.StatusCode.UNAUTHENTICATED,
 )
-SILENT = "The ledger does not answer."
+LEDGER_SILENT = "The ledger does not answer."
 
 
 @dataclass
-class _Waiting:
+class _QueuedOperation:
     operation: ledger_pb2.Operation
     answer: asyncio.Future[ledger_pb2.OperationResult]
 
 
-class Ledger:
+class LedgerClient:
     def __init__(self, channel: grpc.aio.Channel) -> None:
         self._stub = LedgerServiceStub(channel)
-        self._queue: deque[_Waiting] = deque()
+        self._queue: deque[_QueuedOperation] = deque()
         self._queued = asyncio.Event()
         self._failures = 0
         self._asked_at: float | None = None
@@ -62,7 +62,7 @@ class Ledger:
 
     def _enqueue(self, operation: ledger_pb2.Operation) -> asyncio.Future[ledger_pb2.OperationResult]:
         operation.traceparent = operation.traceparent or telemetry.traceparent()
-        waiting = _Waiting(operation, asyncio.get_running_loop().create_future())
+        waiting = _QueuedOperation(operation, asyncio.get_running_loop().create_future())
         self._queue.append(waiting)
         return waiting.answer
 
@@ -83,11 +83,11 @@ class Ledger:
     async def transact(self, operation: ledger_pb2.Operation) -> ledger_pb2.OperationResult:
         """For a caller that cannot wait out an outage."""
         if not self.reachable:
-            raise Unavailable(SILENT)
+            raise Unavailable(LEDGER_SILENT)
         try:
             result = await asyncio.wait_for(self.submit(operation), LEDGER_SECONDS)
         except TimeoutError:
-            raise Unavailable(SILENT) from None
+            raise Unavailable(LEDGER_SILENT) from None
         if result.error:
             raise InputError(f"The ledger did not take it: {result.error}")
         return result
@@ -97,9 +97,9 @@ class Ledger:
             await self._queued.wait()
             self._queued.clear()
             while self._queue:
-                await self._deliver([self._queue.popleft() for _ in range(min(_BATCH, len(self._queue)))])
+                await self._deliver([self._queue.popleft() for _ in range(min(_MAX_BATCH, len(self._queue)))])
 
-    async def _deliver(self, batch: list[_Waiting]) -> None:
+    async def _deliver(self, batch: list[_QueuedOperation]) -> None:
         try:
             results = await self._until_answered([waiting.operation for waiting in batch])
         except CounterfoilError as error:
@@ -129,10 +129,10 @@ class Ledger:
                     request = ledger_pb2.TransactRequest(operations=operations)
                     return (await self._stub.Transact(request, timeout=LEDGER_SECONDS)).results
                 except grpc.RpcError as failure:
-                    if failure.code() not in _PASSING:
+                    if failure.code() not in _TRANSIENT_CODES:
                         raise error_of(failure) from failure
                     if not self._failures:
-                        log.warning("%s %s", SILENT, failure.details())
+                        log.warning("%s %s", LEDGER_SILENT, failure.details())
                     self._failures += 1
                     await asyncio.sleep(_RETRY_SECONDS)
         finally:
@@ -142,7 +142,9 @@ class Ledger:
         try:
             return await call
         except grpc.RpcError as failure:
-            raise (Unavailable(SILENT) if failure.code() in _PASSING else error_of(failure)) from failure
+            raise (
+                Unavailable(LEDGER_SILENT) if failure.code() in _TRANSIENT_CODES else error_of(failure)
+            ) from failure
 
     async def find_session(self, token_digest: str, seconds: float) -> ledger_pb2.Session:
         request = ledger_pb2.FindSessionRequest(token_digest=token_digest)
@@ -168,7 +170,7 @@ class Ledger:
                 return found
             request.page.token = page.next_token
 
-    async def once_sent(self, submission: Submission) -> Submission:
+    async def wait_until_sent(self, submission: Submission) -> Submission:
         """The submission when it is past SENDING."""
         request = ledger_pb2.AwaitSubmissionsRequest(
             filter=ledger_pb2.Filter(id=submission.id), wait_seconds=LONG_POLL_SECONDS

@@ -15,10 +15,10 @@ from counterfoil.v1 import submitter_pb2
 from counterfoil.v1.submitter_pb2 import OfferedParameter
 from counterfoil_submitter import limits
 from counterfoil_submitter.bindings import Account
-from counterfoil_submitter.refusals import Refused, plain
+from counterfoil_submitter.refusals import Refused, printable
 from counterfoil_submitter.requests.json_bodies import LongText
-from counterfoil_submitter.requests.routing import Action, Target, find_route
-from counterfoil_submitter.upstream import JsonReply, Network, NoReply, Outgoing, complaint_in
+from counterfoil_submitter.requests.routing import RequestTarget, RouteAction, find_route
+from counterfoil_submitter.upstream import HttpClient, JsonReply, NoReply, ProviderRequest, provider_error_in
 
 _Schema = Mapping[str, object]
 
@@ -36,7 +36,9 @@ def _list(holder: _Schema, name: str) -> list[object]:
 def _merged(schema: object, named: _Schema) -> _Schema:
     """With what it refers to, one level deep, which is how enumerations are written."""
     merged: dict[str, object] = {}
-    for part in [*_list(schema, "allOf"), schema] if isinstance(schema, Mapping) else ():
+    if not isinstance(schema, Mapping):
+        return merged
+    for part in [*_list(schema, "allOf"), schema]:
         if isinstance(part, Mapping):
             merged |= {**_object(named, str(part.get("$ref", "")).rpartition("/")[2]), **part}
     return merged
@@ -51,10 +53,10 @@ def _parameter(name: str, given: object, named: _Schema) -> OfferedParameter:
     schema = _merged(given, named)
     forms = [_merged(each, named) for each in _list(schema, "anyOf") or _list(schema, "oneOf")] or [schema]
     forms = [form for form in forms if form.get("type") != "null"]
-    parameter = OfferedParameter(name=plain(name, 200))
+    parameter = OfferedParameter(name=printable(name, 200))
     if all("enum" in form for form in forms):
         choices = (spell(choice) for form in forms for choice in _list(form, "enum"))
-        parameter.choices.extend(plain(choice, 200) for choice in choices if choice is not None)
+        parameter.choices.extend(printable(choice, 200) for choice in choices if choice is not None)
     if len(forms) == 1:
         bounds = {**schema, **forms[0]}
         parameter.MergeFrom(
@@ -88,17 +90,17 @@ def parameters_in(document: object, place: SchemaPlace, profile: Profile) -> Ite
 
 # For all the calls together, so that the answer comes within the deadline of the caller's own.
 _PROBE_SECONDS = 24.0
-_MOST_MODELS = 64
+_MAX_MODELS = 64
 _CATALOGUE_BYTES = 16 * limits.MIB
 
 
-class _NotAsked(Exception):
+class _NotFree(Exception):
     """The call was not made, since it might not have been free."""
 
 
 class Prober:
-    def __init__(self, network: Network, store: ArtifactStore, account: Account) -> None:
-        self._network = network
+    def __init__(self, http: HttpClient, store: ArtifactStore, account: Account) -> None:
+        self._http = http
         self._store = store
         self._account = account
         self._deadline = asyncio.get_running_loop().time() + _PROBE_SECONDS
@@ -108,8 +110,8 @@ class Prober:
         )
 
     async def report(self, models: Sequence[str]) -> submitter_pb2.ProbeResponse:
-        if len(models) > _MOST_MODELS:
-            raise InputError(f"A probe asks about at most {_MOST_MODELS} models.")
+        if len(models) > _MAX_MODELS:
+            raise InputError(f"A probe asks about at most {_MAX_MODELS} models.")
         report, probe = self._report, self._account.profile.probe
         offers = [
             submitter_pb2.OfferedModel(model=model, detail="the provider was not asked") for model in models
@@ -131,24 +133,22 @@ class Prober:
         return report
 
     async def _ask(self, probe: Probe, call: ProbeCall, model: str = "") -> JsonReply:
-        """Raises NoReply or _NotAsked."""
+        """Raises NoReply or _NotFree."""
         query = urlencode({name: text.replace("{model}", model) for name, text in call.query.items()})
         host = call.host or self._account.profile.hosts[0]
-        target = Target("GET", host, fill_path(call.path, {"model": model}), query)
+        target = RequestTarget("GET", host, fill_path(call.path, {"model": model}), query)
         if target.url in self._answers:
             return self._answers[target.url]
         try:
             match = find_route([self._account], target)
         except Refused:
-            raise _NotAsked(f"{target.url} is not a plain path") from None
-        if match and match.action is not Action.FREE:
-            raise _NotAsked(f"the profile does not list {target.url} as free")
+            raise _NotFree(f"{target.url} is not a plain path") from None
+        if match and match.action is not RouteAction.FREE:
+            raise _NotFree(f"the profile does not list {target.url} as free")
         made = self._report.calls.add(url=target.url)
-        outgoing = Outgoing(self._account, target, headers=probe.headers.items())
+        outgoing = ProviderRequest(self._account, target, headers=probe.headers.items())
         seconds = self._deadline - asyncio.get_running_loop().time()
-        answer = self._answers[target.url] = await self._network.fetch_json(
-            outgoing, seconds, _CATALOGUE_BYTES
-        )
+        answer = self._answers[target.url] = await self._http.fetch_json(outgoing, seconds, _CATALOGUE_BYTES)
         made.status = answer.reply.status
         return answer
 
@@ -157,20 +157,20 @@ class Prober:
             answer = await self._ask(probe, probe.key)
         except NoReply as failure:
             return submitter_pb2.KEY_STATUS_UNREACHABLE, str(failure)
-        except _NotAsked as why:
+        except _NotFree as why:
             return submitter_pb2.KEY_STATUS_UNKNOWN, str(why)
         errors = self._account.profile.errors
-        code = complaint_in(errors, answer.message).error_code
+        code = provider_error_in(errors, answer.message).error_code
         if answer.reply.status in probe.rejected_statuses or matches(code, errors.account_codes):
             # Providers quote the ends of a key that they refuse, so their words stay out.
             return submitter_pb2.KEY_STATUS_REJECTED, f"HTTP {answer.reply.status} {code}".strip()
         if answer.reply.ok and "body" not in answer.message:
-            return submitter_pb2.KEY_STATUS_UNKNOWN, f"{answer.words}, with a reply that is not JSON"
+            return submitter_pb2.KEY_STATUS_UNKNOWN, f"{answer.summary}, with a reply that is not JSON"
         return (
             submitter_pb2.KEY_STATUS_ACCEPTED
             if answer.reply.ok and not code
             else submitter_pb2.KEY_STATUS_UNKNOWN,
-            answer.words,
+            answer.summary,
         )
 
     async def _list(self, probe: Probe) -> None:
@@ -178,11 +178,11 @@ class Prober:
             return
         try:
             answer = await self._ask(probe, probe.listing)
-        except (NoReply, _NotAsked) as failure:
+        except (NoReply, _NotFree) as failure:
             self._report.detail += f"; the models could not be listed: {failure}"
             return
         if answer.reply.ok and (ids := read_all(probe.listing.ids, answer.message)):
-            self._report.listed.models.extend(sorted({plain(each, 200) for each in ids}))
+            self._report.listed.models.extend(sorted({printable(each, 200) for each in ids}))
             self._report.listed.partial = probe.listing.partial
 
     async def _offer(self, probe: Probe, model: str) -> submitter_pb2.OfferedModel:
@@ -192,7 +192,7 @@ class Prober:
                 continue
             try:
                 answer = await self._ask(probe, call, model)
-            except (NoReply, _NotAsked) as failure:
+            except (NoReply, _NotFree) as failure:
                 offer = submitter_pb2.OfferedModel(model=model, detail=str(failure))
                 break
             offer = await asyncio.to_thread(self._read_offer, call, model, answer)
@@ -214,7 +214,7 @@ class Prober:
         )
 
     def _read_offer(self, call: ModelCall, model: str, answer: JsonReply) -> submitter_pb2.OfferedModel:
-        offer = submitter_pb2.OfferedModel(model=model, detail=answer.words)
+        offer = submitter_pb2.OfferedModel(model=model, detail=answer.summary)
         if answer.reply.status == 404:
             offer.offered = False
         elif answer.reply.ok and "body" in answer.message:
@@ -223,7 +223,7 @@ class Prober:
         if not offer.offered:
             return offer
         if version := read_first(call.version, answer.message):
-            offer.version = plain(version, 200)
+            offer.version = printable(version, 200)
         document = next(select(call.openapi.at, answer.message), None) if call.openapi else None
         if call.openapi and (found := list(parameters_in(document, call.openapi, self._account.profile))):
             offer.schema.parameters.extend(found)

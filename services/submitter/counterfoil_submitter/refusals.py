@@ -4,19 +4,19 @@ from counterfoil import clock
 from counterfoil.money import format_money
 from counterfoil.v1 import purchase_pb2
 from counterfoil.v1.names import name_of
-from counterfoil_submitter.limits import spell_size
+from counterfoil_submitter.limits import format_size
 
 
-class Unanswered(Exception):
+class ProxyError(Exception):
     """Reaches the caller as a 403, which no SDK retries."""
 
     def __init__(self, code: str, message: str) -> None:
         super().__init__(message)
         self.code = f"counterfoil_{code}"
-        self.message = plain(message, 2000)
+        self.message = printable(message, 2000)
 
 
-class Refused(Unanswered):
+class Refused(ProxyError):
     """Stopped by the submitter before the network. It goes on the ledger."""
 
     def __init__(self, reason: purchase_pb2.RefusalReason.ValueType, why: str) -> None:
@@ -30,7 +30,7 @@ def code_of(reason: purchase_pb2.RefusalReason.ValueType) -> str:
     return name_of(purchase_pb2.RefusalReason, reason).lower()
 
 
-def plain(text: str, length: int = 500) -> str:
+def printable(text: str, length: int = 500) -> str:
     """Outside text, made fit for a record and a terminal."""
     text = text[:length]
     return text if text.isprintable() else "".join(c if c.isprintable() or c == "\n" else "?" for c in text)
@@ -42,7 +42,7 @@ def unreadable(why: str) -> Refused:
 
 def too_large(what: str, limit: int) -> Refused:
     return Refused(
-        purchase_pb2.REFUSAL_REASON_TOO_LARGE, f"{what} may have at most {spell_size(limit)}. Send less."
+        purchase_pb2.REFUSAL_REASON_TOO_LARGE, f"{what} may have at most {format_size(limit)}. Send less."
     )
 
 
@@ -53,10 +53,10 @@ def cannot_record(why: str) -> Refused:
     )
 
 
-def unknown_outcome(submission: purchase_pb2.Submission) -> Unanswered:
+def unknown_outcome(submission: purchase_pb2.Submission) -> ProxyError:
     request = submission.request
     channel = f"{request.provider}/{request.kind}"
-    return Unanswered(
+    return ProxyError(
         "outcome_unknown",
         f"Outcome unknown: {channel} may have been bought, so it is not sent again.\n"
         f"Submission {submission.id} was sent at {clock.format_time(submission.created_at)} and no receipt "
@@ -66,16 +66,16 @@ def unknown_outcome(submission: purchase_pb2.Submission) -> Unanswered:
     )
 
 
-def not_sent(submission: purchase_pb2.Submission) -> Unanswered:
-    return Unanswered(
+def not_sent(submission: purchase_pb2.Submission) -> ProxyError:
+    return ProxyError(
         "not_sent",
         f"Not sent: {submission.detail}. Nothing was bought ({submission.id}), so it is safe to try again.",
     )
 
 
-def no_reply_to_show(submission: purchase_pb2.Submission, why: str) -> Unanswered:
+def no_reply_to_show(submission: purchase_pb2.Submission, why: str) -> ProxyError:
     state = name_of(purchase_pb2.SubmissionState, submission.state)
-    return Unanswered(
+    return ProxyError(
         "no_reply",
         f"Submission {submission.id} is {state}: {why.rstrip('.')}.\n"
         f"Before you buy it again, see: counterfoil ledger show {submission.id}",

@@ -10,26 +10,31 @@ from counterfoil.rpc.errors import Context
 from counterfoil.v1 import submitter_pb2
 from counterfoil.v1.ledger_pb2 import BindingEnded, Operation
 from counterfoil.v1.submitter_pb2_grpc import SubmitterServiceServicer
-from counterfoil_submitter.bindings import Account, Binding, shared
-from counterfoil_submitter.heartbeat import Presence
-from counterfoil_submitter.host_mode.handler import Host
+from counterfoil_submitter.bindings import Account, AttachedBinding, shared_with_replicas
+from counterfoil_submitter.host_mode.handler import HostModeHandler
 from counterfoil_submitter.host_mode.plans import as_problem, check_plan, complete_plan, load_plan
+from counterfoil_submitter.liveness import SenderLiveness
 from counterfoil_submitter.probe import Prober
 from counterfoil_submitter.proxy.server import Proxy
 from counterfoil_submitter.proxy.sessions import Sessions, access_for
-from counterfoil_submitter.purchases.retries import Retries
+from counterfoil_submitter.purchases.retries import RetryDetector
 from counterfoil_submitter.purchases.terms import load_setup
 from counterfoil_submitter.refusals import Refused
 
 
 class SubmitterService(SubmitterServiceServicer):
     def __init__(
-        self, presence: Presence, proxy: Proxy, sessions: Sessions, store: ArtifactStore, retries: Retries
+        self,
+        liveness: SenderLiveness,
+        proxy: Proxy,
+        sessions: Sessions,
+        store: ArtifactStore,
+        retries: RetryDetector,
     ) -> None:
-        self._presence = presence
-        self._sender = presence.sender
-        self._bindings = presence.sender.bindings
-        self._host = Host(presence.sender, presence.watcher)
+        self._liveness = liveness
+        self._sender = liveness.sender
+        self._bindings = liveness.sender.bindings
+        self._host = HostModeHandler(liveness.sender, liveness.poller)
         self._proxy = proxy
         self._sessions = sessions
         self._store = store
@@ -45,11 +50,13 @@ class SubmitterService(SubmitterServiceServicer):
     ) -> AsyncIterator[submitter_pb2.AttachResponse]:
         if not request.binding_id:
             raise InputError("A binding needs an id.")
-        binding = Binding(request, await asyncio.to_thread(load_setup, self._store, request.setup_digest))
+        binding = AttachedBinding(
+            request, await asyncio.to_thread(load_setup, self._store, request.setup_digest)
+        )
         try:
             with self._bindings.attached(binding):
-                async with shared(self._bindings.replicas, request, binding):
-                    await self._sender.ledger.submit(self._presence.heartbeat())
+                async with shared_with_replicas(self._bindings.replicas, request, binding):
+                    await self._sender.ledger.submit(self._liveness.heartbeat())
                     yield submitter_pb2.AttachResponse(warnings=self._sender.spool.warnings())
                     while True:
                         yield submitter_pb2.AttachResponse(notice=await binding.notices.get())
@@ -65,7 +72,7 @@ class SubmitterService(SubmitterServiceServicer):
         if not request.session_token:
             raise InputError("Access needs a session's token.")
         binding, proxy = self._bindings.get(request.binding_id), self._proxy
-        await self._sessions.meet(request.session_token, request.session_id)
+        await self._sessions.register(request.session_token, request.session_id)
         return submitter_pb2.GetAccessResponse(
             access=access_for(
                 binding, request.session_token, binding.proxy_address or proxy.address, proxy.authority.pem
@@ -105,40 +112,40 @@ class SubmitterService(SubmitterServiceServicer):
         self, request: submitter_pb2.ProbeRequest, context: Context
     ) -> submitter_pb2.ProbeResponse:
         account = self._account(request.binding_id, request.provider)
-        return await Prober(self._sender.network, self._store, account).report(request.models)
+        return await Prober(self._sender.http, self._store, account).report(request.models)
 
     async def Fetch(
         self, request: submitter_pb2.FetchRequest, context: Context
     ) -> submitter_pb2.FetchResponse:
-        ledger, watcher = self._sender.ledger, self._presence.watcher
+        ledger, poller = self._sender.ledger, self._liveness.poller
         submission = await ledger.submission(request.submission_id)
         account = self._account(request.binding_id, submission.request.provider)
         if not account.made(submission.request):
             raise Conflict(
                 f"{submission.id} was sent with another key or upstream, and is fetched with those alone."
             )
-        if (watch := watcher.fetch(submission, account)) is None:
+        if (poll := poller.fetch(submission, account)) is None:
             return submitter_pb2.FetchResponse(submission=submission)
         seconds = min(request.wait_seconds, LONG_POLL_SECONDS)
-        _, under_way = await asyncio.wait([watcher.tasks[submission.id]], timeout=seconds)
+        _, under_way = await asyncio.wait([poller.tasks[submission.id]], timeout=seconds)
         return submitter_pb2.FetchResponse(
             submission=await ledger.submission(submission.id),
             under_way=bool(under_way),
-            failure=watch.failure,
+            failure=poll.failure,
         )
 
     async def Drain(
         self, request: submitter_pb2.DrainRequest, context: Context
     ) -> submitter_pb2.DrainResponse:
-        await self._presence.watcher.pick_up()
+        await self._liveness.poller.resume_unsettled()
         await self._sender.background.until(
-            lambda: not self._presence.open_for(request.binding_id),
+            lambda: not self._liveness.open_for(request.binding_id),
             min(request.wait_seconds, LONG_POLL_SECONDS),
         )
         # What callers were shown, and what they were refused, is on the ledger by the time this returns.
-        await self._sender.ledger.transact(self._presence.heartbeat())
+        await self._sender.ledger.transact(self._liveness.heartbeat())
         return submitter_pb2.DrainResponse(
-            open_submission_ids=filter(None, self._presence.open_for(request.binding_id))
+            open_submission_ids=filter(None, self._liveness.open_for(request.binding_id))
         )
 
     async def CountPolls(
@@ -149,5 +156,5 @@ class SubmitterService(SubmitterServiceServicer):
     async def FindLeftTask(
         self, request: submitter_pb2.FindLeftTaskRequest, context: Context
     ) -> submitter_pb2.FindLeftTaskResponse:
-        left = await self._retries.followers.left_behind(request.requests)
+        left = await self._retries.caller_polls.find_abandoned(request.requests)
         return submitter_pb2.FindLeftTaskResponse(submission_id=left or "")

@@ -29,10 +29,10 @@ from counterfoil.providers.selectors import Message, read_first
 from counterfoil.v1.ledger_pb2 import Receipt
 from counterfoil_submitter import limits
 from counterfoil_submitter.bindings import Account
-from counterfoil_submitter.refusals import plain, unreadable
+from counterfoil_submitter.refusals import printable, unreadable
 from counterfoil_submitter.requests.bodies import PIECE_BYTES, Body, Reply, TooLong
 from counterfoil_submitter.requests.json_bodies import read_json
-from counterfoil_submitter.requests.routing import Target, is_api_host
+from counterfoil_submitter.requests.routing import RequestTarget, is_api_host
 
 USER_AGENT = ("user-agent", "counterfoil")
 
@@ -56,7 +56,7 @@ Headers = Iterable[tuple[str, str]]
 
 class NoReply(Exception):
     def __init__(self, why: str, *, sent: bool) -> None:
-        super().__init__(plain(why))
+        super().__init__(printable(why))
         # False only with proof that no byte left.
         self.sent = sent
 
@@ -131,11 +131,11 @@ def retry_after(value: str | None) -> float:
 
 
 @dataclass(frozen=True)
-class Outgoing:
+class ProviderRequest:
     """A request to a provider, still without its key."""
 
     account: Account
-    target: Target
+    target: RequestTarget
     # As in a profile's route: key, none or caller.
     auth: str = "key"
     headers: Headers = ()
@@ -198,7 +198,7 @@ def _redacted(response: aiohttp.ClientResponse, key: str) -> StreamedReply:
     headers: dict[str, str] = {}
     for name, value in headers_of(response):
         if name not in _NOT_KEPT:
-            headers[name] = plain(f"{headers[name]}, {value}" if name in headers else value, 2000)
+            headers[name] = printable(f"{headers[name]}, {value}" if name in headers else value, 2000)
     pieces: AsyncIterator[bytes] = response.content.iter_any()
     # Providers quote a key in their errors. A very short one could be any word of a good reply.
     if len(key) >= (16 if 200 <= response.status < 300 else 6):
@@ -213,14 +213,14 @@ class JsonReply:
     # It has no `body` if that could not be read.
     message: Message
     # The status with the provider's own words, for when it is not what was hoped for.
-    words: str
+    summary: str
 
 
-def complaint_in(errors: Errors, message: Message) -> Receipt:
+def provider_error_in(errors: Errors, message: Message) -> Receipt:
     """The provider's own code and words. An error in a shape that the profile does not know is quoted."""
-    code, words = read_first(errors.code, message), read_first(errors.message, message)
-    words = words or " ".join(str(message.get("error_text", "")).split())
-    return Receipt(error_code=plain(code, 200), detail=plain(words))
+    code, summary = read_first(errors.code, message), read_first(errors.message, message)
+    summary = summary or " ".join(str(message.get("error_text", "")).split())
+    return Receipt(error_code=printable(code, 200), detail=printable(summary))
 
 
 def _is_loopback(host: str) -> bool:
@@ -241,7 +241,7 @@ def _new_session(connector: aiohttp.TCPConnector) -> aiohttp.ClientSession:
     )
 
 
-class Network:
+class HttpClient:
     def __init__(self) -> None:
         self._proxies: Mapping[str, str] = urllib.request.getproxies_environment()
         self._pooled = _new_session(aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS))
@@ -321,7 +321,7 @@ class Network:
 
     @asynccontextmanager
     async def stream(
-        self, request: Outgoing, seconds: float, read_timeout: float | None = None
+        self, request: ProviderRequest, seconds: float, read_timeout: float | None = None
     ) -> AsyncIterator[StreamedReply]:
         """Sends it once, with its key. `seconds` is for the whole reply. Raises NoReply."""
         body, url, headers = request.body, request.url(), request.headers_with_key()
@@ -335,27 +335,31 @@ class Network:
             ):
                 yield _redacted(response, request.account.key)
         except TooLong:
-            raise NoReply(f"the reply is over {limits.spell_size(limits.REPLY_BYTES)}", sent=True) from None
+            raise NoReply(f"the reply is over {limits.format_size(limits.REPLY_BYTES)}", sent=True) from None
         except TimeoutError:
             raise NoReply("the connection timed out", sent=True) from None
         except OSError as error:
             raise NoReply(error.strerror or "the connection was dropped", sent=True) from None
 
-    async def send(self, request: Outgoing, seconds: float) -> Reply:
+    async def send(self, request: ProviderRequest, seconds: float) -> Reply:
         """As `stream`, with the whole reply."""
         async with self.stream(request, seconds) as reply:
             return Reply(reply.status, reply.headers, await Body.receive(reply.pieces, limits.REPLY_BYTES))
 
     async def fetch_json(
-        self, request: Outgoing, seconds: float, max_bytes: int = limits.FIELDS_BYTES
+        self, request: ProviderRequest, seconds: float, max_bytes: int = limits.FIELDS_BYTES
     ) -> JsonReply:
         """For a free call that the submitter makes on its own account. Raises NoReply."""
         reply = await self.send(replace(request, headers=[USER_AGENT, *request.headers]), seconds)
         message: dict[str, object] = {"header": reply.headers}
         with suppress(ValueError, TooLong):
-            message["body"] = await asyncio.to_thread(read_json, reply.body, strict=False, most=max_bytes)
-        complaint = complaint_in(request.account.profile.errors, message).detail.rstrip(".")
-        return JsonReply(reply, message, f"HTTP {reply.status}{': ' if complaint else ''}{complaint}")
+            message["body"] = await asyncio.to_thread(
+                read_json, reply.body, strict=False, max_bytes=max_bytes
+            )
+        provider_error = provider_error_in(request.account.profile.errors, message).detail.rstrip(".")
+        return JsonReply(
+            reply, message, f"HTTP {reply.status}{': ' if provider_error else ''}{provider_error}"
+        )
 
     async def close(self) -> None:
         await asyncio.gather(self._pooled.close(), self._single_use.close())

@@ -6,7 +6,7 @@ from contextlib import suppress
 import pytest
 from yarl import URL
 
-from counterfoil_submitter.proxy.certificates import Authority
+from counterfoil_submitter.proxy.certificates import ProxyAuthority
 from tests.support.cli import counterfoil
 from tests.support.purchasing import REAL_KEY
 
@@ -21,7 +21,7 @@ async def carry(reader, writer):
 @pytest.fixture
 def internet(project, tmp_path):
     """The variables of a proxy behind which every host is the practice provider."""
-    authority, loop = Authority(tmp_path / "ca.key"), asyncio.new_event_loop()
+    authority, loop = ProxyAuthority(tmp_path / "ca.key"), asyncio.new_event_loop()
     (tmp_path / "ca.pem").write_text(authority.pem)
 
     async def tunnel(reader, writer):

@@ -6,7 +6,7 @@ from counterfoil.errors import Conflict, NotFound
 from counterfoil.serving.db.database import Database
 from counterfoil.v1 import ledger_pb2 as pb
 from counterfoil_ledger import liveness
-from counterfoil_ledger.rules.session_state import Hearing
+from counterfoil_ledger.rules.session_state import LivenessClock
 from tests.support.ledger import LedgerClient, said, state
 from tests.support.services import ServiceProcess
 from tests.unit.ledger.simulation import MIGRATIONS
@@ -45,11 +45,11 @@ async def test_senders_get_the_whole_silence_again_after_the_ledger_starts(datab
         restart = sent.created_at.seconds + 1000
         async with Database.open(database_url, "ledger", MIGRATIONS) as database:
             await database.write(
-                lambda connection: liveness.sweep(connection, Hearing(restart + 9, 10, restart))
+                lambda connection: liveness.sweep(connection, LivenessClock(restart + 9, 10, restart))
             )
             assert state(ledger.get(sent)) == "SENDING"
             await database.write(
-                lambda connection: liveness.sweep(connection, Hearing(restart + 10, 10, restart))
+                lambda connection: liveness.sweep(connection, LivenessClock(restart + 10, 10, restart))
             )
             assert state(ledger.get(sent)) == "UNKNOWN"
 

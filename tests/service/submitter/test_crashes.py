@@ -15,7 +15,7 @@ import pytest
 from counterfoil.v1 import ledger_pb2 as book
 from counterfoil.v1 import purchase_pb2 as pb
 from counterfoil_submitter import limits
-from counterfoil_submitter.fault_points import VARIABLE, Point
+from counterfoil_submitter.fault_points import VARIABLE, FaultPoint
 from counterfoil_submitter.purchases.sender import Sender
 from counterfoil_submitter.purchases.spool import undelivered_in
 from counterfoil_submitter.refusals import Refused
@@ -23,8 +23,8 @@ from tests.support.provider_requests import ask_and_hold_on, buy_image, buy_vide
 from tests.support.purchasing import PurchaseServices
 from tests.support.services import ServiceProcess
 
-SENT_BY = [point for point in Point if point not in (Point.BEFORE_CLAIM, Point.AFTER_CLAIM)]
-IN_DOUBT_AT = (Point.AFTER_CLAIM, Point.AFTER_SEND)
+SENT_BY = [point for point in FaultPoint if point not in (FaultPoint.BEFORE_CLAIM, FaultPoint.AFTER_CLAIM)]
+IN_DOUBT_AT = (FaultPoint.AFTER_CLAIM, FaultPoint.AFTER_SEND)
 
 
 @pytest.fixture(scope="module")
@@ -66,7 +66,7 @@ def spooled(services):
     return spooled(services)
 
 
-@pytest.mark.parametrize("point", Point)
+@pytest.mark.parametrize("point", FaultPoint)
 def test_a_kill_at_any_point_sends_nothing_twice_and_loses_no_spooled_receipt(services, point):
     services.restart_submitter({VARIABLE: f"{point}:KILL"})
     agent = permitted(services)
@@ -74,7 +74,7 @@ def test_a_kill_at_any_point_sends_nothing_twice_and_loses_no_spooled_receipt(se
         buy_link(agent)
     assert services.submitter_process.process.wait() == -signal.SIGKILL
     assert len(services.practice.bill()) == (point in SENT_BY)
-    assert len(spooled(services)) == (point in (Point.AFTER_SPOOL, Point.AFTER_RECORD))
+    assert len(spooled(services)) == (point in (FaultPoint.AFTER_SPOOL, FaultPoint.AFTER_RECORD))
 
     services.restart_submitter()
     agent.binding.attach()
@@ -87,11 +87,11 @@ def test_a_kill_at_any_point_sends_nothing_twice_and_loses_no_spooled_receipt(se
     else:
         assert retry.json()["data"][0]["url"] == submission.outputs[0].url
         assert (submission.charge_micros, services.store.has(submission.outputs[0].digest)) == (40_000, True)
-    assert len(services.practice.requests("create")) == (point is not Point.AFTER_CLAIM)
+    assert len(services.practice.requests("create")) == (point is not FaultPoint.AFTER_CLAIM)
     eventually(lambda: not spooled(services))
 
 
-@pytest.mark.parametrize("point", Point)
+@pytest.mark.parametrize("point", FaultPoint)
 def test_a_pause_at_any_point_sends_once_and_its_late_receipt_is_taken(services, meanwhile, point):
     services.restart_submitter({VARIABLE: f"{point}:STOP"})
     process = services.submitter_process.process
@@ -99,7 +99,7 @@ def test_a_pause_at_any_point_sends_once_and_its_late_receipt_is_taken(services,
     first = meanwhile(buy_link, agent)
     wait_until_stopped(process)
     retry = meanwhile(buy_link, agent)
-    if point in (*IN_DOUBT_AT, Point.AFTER_SPOOL):
+    if point in (*IN_DOUBT_AT, FaultPoint.AFTER_SPOOL):
         services.ledger.CloseSession(book.CloseSessionRequest(session_id=agent.session.id))
         (doubted,) = agent.settled()
         assert (doubted.state, doubted.sender_done) == (pb.SUBMISSION_STATE_UNKNOWN, False)
@@ -243,7 +243,7 @@ def test_with_the_ledger_silent_outputs_are_fetched_before_their_links_expire(se
 def test_nothing_is_claimed_when_the_disk_is_nearly_full(tmp_path, monkeypatch):
     ledger = SimpleNamespace(reachable=True)
     sender = Sender(ledger, *[None] * 5, folders=(tmp_path,))
-    sender.require_room()
+    sender.require_capacity()
     monkeypatch.setattr(limits, "FREE_DISK_BYTES", shutil.disk_usage(tmp_path).total + 1)
     with pytest.raises(Refused, match=r"disk .* is full"):
         asyncio.run(sender.claim(None))

@@ -6,7 +6,7 @@ import httpx
 
 from counterfoil.identity import digest_of_bytes, random_id
 from counterfoil.v1.ledger_pb2 import CloseSessionRequest
-from counterfoil_submitter.proxy.output_url_rewrite import without_detours
+from counterfoil_submitter.proxy.output_url_rewrite import restore_output_urls
 from counterfoil_submitter.requests.bodies import PIECE_BYTES, Body
 from tests.support.provider_requests import buy_video, reason
 
@@ -60,7 +60,9 @@ def test_an_agent_that_cannot_reach_the_provider_gets_a_link_to_the_store(servic
 
 def test_a_link_that_straddles_two_pieces_of_a_body_is_restored():
     padding = b" " * (PIECE_BYTES - 20)
-    body = without_detours(Body(padding + b"https://127.0.0.1:1/_counterfoil/token/cdn.example/a" + padding))
+    body = restore_output_urls(
+        Body(padding + b"https://127.0.0.1:1/_counterfoil/token/cdn.example/a" + padding)
+    )
     assert body.read(0, body.size) == padding + b"https://cdn.example/a" + padding
 
 

@@ -118,15 +118,15 @@ def test_a_prompt_with_the_time_in_it_gets_the_next_answer_of_the_same_form(serv
 def test_a_call_that_failed_or_that_its_caller_left_is_no_answer(services, fault):
     trial = attach(services).trial()
     services.practice.fault(on="model", times=1, **fault)
-    question = {"model": "gpt-4o-mini", "messages": [], "max_tokens": 50, "stream": True}
+    model_request = {"model": "gpt-4o-mini", "messages": [], "max_tokens": 50, "stream": True}
     with pytest.raises(httpx.HTTPError):
-        trial.http.post(CHAT, json=question, timeout=httpx.Timeout(60, read=0.5)).raise_for_status()
+        trial.http.post(CHAT, json=model_request, timeout=httpx.Timeout(60, read=0.5)).raise_for_status()
     # A request through the same proxy, by which time it has seen the first connection close.
     trial.http.get("https://api.openai.com/v1/models")
     services.practice.release()
     eventually(lambda: calls_of(trial)[0].ended)
     trial.start_again()
-    assert trial.http.post(CHAT, json=question).text.endswith("[DONE]\n\n")
+    assert trial.http.post(CHAT, json=model_request).text.endswith("[DONE]\n\n")
     assert len(calls_of(trial)) == 2
 
 

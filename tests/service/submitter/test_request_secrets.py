@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from counterfoil_submitter.requests.redaction import without_echoes, without_secrets
+from counterfoil_submitter.requests.redaction import without_echoed_secrets, without_secrets
 
 SECRET = "Zq81kT0pLmN4x7Vw2RbC9d"
 PREDICTIONS = "https://api.replicate.com/v1/predictions"
@@ -25,14 +25,14 @@ CARRIERS = [
 def test_it_is_taken_out_of_a_request_and_of_a_reply_that_repeats_it(fields):
     cleaned, marks = without_secrets(fields)
     assert (SECRET in json.dumps(cleaned), without_secrets(cleaned)) == (False, (cleaned, set()))
-    assert without_echoes({"input": fields}, marks) == {"input": cleaned}
+    assert without_echoed_secrets({"input": fields}, marks) == {"input": cleaned}
 
 
 def test_ordinary_fields_and_the_providers_own_links_stay():
     fields = {"max_tokens": "100000000", "trigger_token": "TOK", "image": "https://a.example/key.png?w=64"}
     assert without_secrets(fields) == (fields, set())
     reply = {"url": "https://cdn.example/a.png?Signature=theirs-12345678", "page_token": "abcdefghij"}
-    assert without_echoes(reply, without_secrets({"hf_token": SECRET})[1]) == reply
+    assert without_echoed_secrets(reply, without_secrets({"hf_token": SECRET})[1]) == reply
 
 
 @pytest.mark.parametrize("status", [201, 422, 502])

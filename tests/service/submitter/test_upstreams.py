@@ -11,7 +11,7 @@ import pytest
 
 from counterfoil.identity import digest_of_bytes
 from counterfoil.v1 import purchase_pb2 as pb
-from counterfoil_submitter.proxy.certificates import Authority
+from counterfoil_submitter.proxy.certificates import ProxyAuthority
 from scripts.local_servers import Practice
 from tests.support.practice_media import photo
 from tests.support.programs import need
@@ -197,7 +197,7 @@ def carry(source, target):
 
 
 def test_a_companys_proxy_and_authority_carry_purchases_and_other_hosts(tmp_path, services, serve):
-    company = Authority(tmp_path / "company.key")
+    company = ProxyAuthority(tmp_path / "company.key")
     (tmp_path / "company.pem").write_text(company.pem)
     hosts = {
         f"{host}:443": serve(lambda _: (200, {"data": [{"b64_json": "AAAA"}]}), tls=company.context_for(host))

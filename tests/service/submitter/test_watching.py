@@ -12,10 +12,10 @@ from counterfoil.providers.setup import ProviderSetup, Setup
 from counterfoil.v1 import ledger_pb2 as book
 from counterfoil.v1 import purchase_pb2 as pb
 from counterfoil_submitter.bindings import Account
-from counterfoil_submitter.proxy.certificates import Authority
+from counterfoil_submitter.proxy.certificates import ProxyAuthority
 from counterfoil_submitter.purchases import downloads
-from counterfoil_submitter.purchases.downloads import Downloads, Failed, is_public
-from counterfoil_submitter.upstream import Network
+from counterfoil_submitter.purchases.downloads import Downloader, DownloadFailed, is_public
+from counterfoil_submitter.upstream import HttpClient
 from tests.support.practice_media import photo
 from tests.support.provider_requests import buy_image, buy_video, eventually, reason
 from tests.support.purchasing import PRICES, PurchaseServices, with_limits
@@ -77,7 +77,7 @@ def test_a_poll_that_does_not_find_the_task_is_not_shown_to_the_caller(services,
 
 def test_a_caller_that_is_told_of_failing_polls_gets_the_same_task_when_it_asks_again(services, tmp_path):
     with PurchaseServices(
-        tmp_path, practice=services.practice, env=with_limits(tmp_path, POLL_PATIENCE_SECONDS=0)
+        tmp_path, practice=services.practice, env=with_limits(tmp_path, POLL_FAILURE_TIMEOUT_SECONDS=0)
     ) as impatient:
         guard = impatient.attach().guard()
         services.practice.fault(on="poll", action="refuse", status=500)
@@ -166,7 +166,7 @@ def test_a_private_address_is_fetched_only_if_the_configuration_names_it(service
 
 
 async def test_a_download_connects_to_the_address_that_was_checked(tmp_path, serve, monkeypatch):
-    authority = Authority(tmp_path / "ca.key")
+    authority = ProxyAuthority(tmp_path / "ca.key")
     (tmp_path / "ca.pem").write_text(authority.pem)
     cdn = serve(lambda _: (200, b"bytes"), tls=authority.context_for("cdn.example"))
     lookups, resolve = [], socket.getaddrinfo
@@ -180,16 +180,16 @@ async def test_a_download_connects_to_the_address_that_was_checked(tmp_path, ser
     # No test may reach a public address, so this server's own stands in for one.
     monkeypatch.setattr(downloads, "is_public", lambda address: address == "127.0.0.1")
     setup = Setup(currency="USD", providers={"fal": ProviderSetup(profile=builtin_profiles()["fal"])})
-    network = Network()
-    account, fetcher = Account("", "fal", setup, "", None), Downloads(network, ArtifactStore(tmp_path))
+    http = HttpClient()
+    account, fetcher = Account("", "fal", setup, "", None), Downloader(http, ArtifactStore(tmp_path))
 
     output = await fetcher.fetch(account, f"https://cdn.example:{cdn.server_port}/a", keyed=False)
 
     assert (output.digest, lookups) == (digest_of_bytes(b"bytes"), ["cdn.example"])
     assert cdn.seen[0].headers["Host"] == f"cdn.example:{cdn.server_port}"
-    with pytest.raises(Failed, match="certificate"):
+    with pytest.raises(DownloadFailed, match="certificate"):
         await fetcher.fetch(account, f"https://other.example:{cdn.server_port}/a", keyed=False)
-    await network.close()
+    await http.close()
 
 
 def test_only_addresses_of_the_open_internet_are_public():

@@ -6,7 +6,7 @@ from decimal import Decimal
 
 import pytest
 
-from benchmarks.chaos.auditor import Books, audit
+from benchmarks.chaos.auditor import AuditRecords, audit
 from counterfoil.artifacts.store import ArtifactStore
 
 LINE = {"task_id": "t1", "prompt": "chaos job 1", "amount": "0.04"}
@@ -35,7 +35,9 @@ def books(tmp_path):
         "artifacts": [store.put(b"picture")],
         "lost_outputs": [],
     }
-    return Books([LINE], [row], [CLAIM], [], [], {"job": Decimal("0.08")}, tmp_path, lambda _: b"picture")
+    return AuditRecords(
+        [LINE], [row], [CLAIM], [], [], {"job": Decimal("0.08")}, tmp_path, lambda _: b"picture"
+    )
 
 
 @pytest.mark.parametrize(

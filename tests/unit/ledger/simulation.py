@@ -12,7 +12,7 @@ from counterfoil.errors import Conflict
 from counterfoil.v1 import ledger_pb2 as pb
 from counterfoil.v1 import purchase_pb2 as purchase
 from counterfoil_ledger import decisions, liveness, operations, permits, sessions
-from counterfoil_ledger.rules.session_state import Hearing
+from counterfoil_ledger.rules.session_state import LivenessClock
 from counterfoil_ledger.store import (
     account_store,
     cohort_store,
@@ -65,8 +65,8 @@ class Simulation(RuleBasedStateMachine):
         return pb.Decision(id=self.name("decision"), decided_by="owner", evidence_digest="bill")
 
     @property
-    def hearing(self):
-        return Hearing(self.now, 10, 0)
+    def liveness_clock(self):
+        return LivenessClock(self.now, 10, 0)
 
     def post(self, now, call):
         """A call that is not made now may be made later, and any call may be made again."""
@@ -82,7 +82,7 @@ class Simulation(RuleBasedStateMachine):
         operation = pb.Operation(**fields)
 
         def call():
-            result = operations.perform(self.connection, operation, self.hearing)
+            result = operations.perform(self.connection, operation, self.liveness_clock)
             if result.HasField("granted"):
                 assert result.granted.state == purchase.SUBMISSION_STATE_SENDING
                 assert self.granted.setdefault(operation.claim.nonce, result.granted.id) == result.granted.id
@@ -114,7 +114,7 @@ class Simulation(RuleBasedStateMachine):
     @rule(caller=callers, run=st.sampled_from(["run", "rerun"]))
     def open_session(self, caller, run):
         if caller in self.sessions:
-            sessions.close_session(self.connection, self.sessions[caller].id, self.hearing)
+            sessions.close_session(self.connection, self.sessions[caller].id, self.liveness_clock)
         session = self.sessions[caller] = pb.Session(
             id=self.name("session"),
             kind=pb.SESSION_KIND_GUARD if caller == "guard" else pb.SESSION_KIND_AGENT,
@@ -126,7 +126,7 @@ class Simulation(RuleBasedStateMachine):
             guard=pb.GuardPolicy(resumable=caller == "guard" and run == "rerun"),
             ack_drain_seconds=5,
         )
-        sessions.open_session(self.connection, session, self.hearing)
+        sessions.open_session(self.connection, session, self.liveness_clock)
 
     @rule(
         caller=callers,
@@ -190,7 +190,7 @@ class Simulation(RuleBasedStateMachine):
             self.operate(now, sender_ended={"sender_id": self.sender})
             self.sender = self.name("sender")
         self.operate(True, heartbeat={"binding_ids": ["binding"], "nonces": list(self.granted)[-1:]})
-        liveness.sweep(self.connection, self.hearing)
+        liveness.sweep(self.connection, self.liveness_clock)
 
     @precondition(lambda self: self.sent)
     @rule(back=recent, how=st.sampled_from(pb.Resolution.values()[1:]), charge=amounts, now=on_time)

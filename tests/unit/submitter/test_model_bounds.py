@@ -17,10 +17,10 @@ from counterfoil.providers.model_routes import AssumedTokens
 from counterfoil.providers.pricing import NoPrice
 from counterfoil.providers.profile import Profile
 from counterfoil.providers.setup import Setup
-from counterfoil_submitter.model_calls.pricing import Listing, Tariff
+from counterfoil_submitter.model_calls.pricing import ModelPricing, PriceQuery
 from counterfoil_submitter.model_calls.provider_tools import paid_feature
-from counterfoil_submitter.model_calls.token_bounds import Bound, bound_of, limits_of
-from counterfoil_submitter.model_calls.usage import reading_for
+from counterfoil_submitter.model_calls.token_bounds import TokenBound, bound_of, limits_of
+from counterfoil_submitter.model_calls.usage import usage_reader_for
 from tests.support.paths import ROOT
 
 ASSUMED = AssumedTokens(output=700, context=9000, media=2000)
@@ -138,8 +138,8 @@ def video(seconds):
 )
 def test_money_is_held_for_the_most_that_unseen_input_can_be(body, most):
     found = bound("chat", AssumedTokens(), max_tokens=1, **body)
-    assert most <= found.most_input_tokens < most + 500
-    assert tariff("m", prices=[PRICE]).hold(found) == 2 * found.most_input_tokens + 10
+    assert most <= found.max_input_tokens < most + 500
+    assert pricing("m", prices=[PRICE]).hold(found) == 2 * found.max_input_tokens + 10
 
 
 @pytest.mark.parametrize(
@@ -184,69 +184,69 @@ def setup_of(currency="USD", **providers):
     return Setup.from_bytes(resolve_setup(config, Folder(Path())).to_bytes())
 
 
-def tariff(*models, prices=(), currency="USD", url="https://api.openai.com/v1", **options):
+def pricing(*models, prices=(), currency="USD", url="https://api.openai.com/v1", **options):
     setup = setup_of(currency, p={"profile": "openai", "prices": list(prices)})
-    listing = Listing([url], datetime(2026, 12, 1, tzinfo=UTC), options)
-    return Tariff(setup, "p", models, listing, reports_cost=True)
+    price_query = PriceQuery([url], datetime(2026, 12, 1, tzinfo=UTC), options)
+    return ModelPricing(setup, "p", models, price_query, reports_cost=True)
 
 
 def reply(dialect="chat", model="", **usage):
-    reading = reading_for(dialect)
-    reading.take({"model": model, "usage": usage or {"prompt_tokens": 1000, "completion_tokens": 100}})
-    reading.end()
-    return reading
+    reader = usage_reader_for(dialect)
+    reader.take({"model": model, "usage": usage or {"prompt_tokens": 1000, "completion_tokens": 100}})
+    reader.end()
+    return reader
 
 
 def test_a_configured_price_comes_before_the_default():
-    assert tariff("gpt-4o-mini").charge(reply()) == 150 + 60
-    assert tariff("gpt-4o-mini", prices=[PRICE]).charge(reply(model="gpt-4o")) == 2000 + 1000
+    assert pricing("gpt-4o-mini").charge(reply()) == 150 + 60
+    assert pricing("gpt-4o-mini", prices=[PRICE]).charge(reply(model="gpt-4o")) == 2000 + 1000
 
 
 def test_a_default_price_is_that_of_the_model_that_answered():
-    assert tariff("gpt-4o-mini").charge(reply(model="gpt-4o-2024-08-06")) == 2500 + 1000
+    assert pricing("gpt-4o-mini").charge(reply(model="gpt-4o-2024-08-06")) == 2500 + 1000
 
 
 def test_default_prices_know_long_inputs_hour_caches_and_service_tiers():
-    sonnet = tariff("claude-sonnet-4-5", url="https://api.anthropic.com/v1")
+    sonnet = pricing("claude-sonnet-4-5", url="https://api.anthropic.com/v1")
     written = {"cache_creation_input_tokens": 300, "cache_creation": {"ephemeral_1h_input_tokens": 100}}
     assert sonnet.charge(reply("anthropic", input_tokens=10, output_tokens=0, **written)) == 30 + 750 + 600
     assert sonnet.charge(reply("anthropic", input_tokens=300_000, output_tokens=0)) == 300_000 * 6
-    assert sonnet.hold(Bound(1000, 100)) == 6000 + 1500
-    assert tariff("gpt-4o-mini", service_tier="priority").hold(Bound(1000, 100)) == 250 + 100
+    assert sonnet.hold(TokenBound(1000, 100)) == 6000 + 1500
+    assert pricing("gpt-4o-mini", service_tier="priority").hold(TokenBound(1000, 100)) == 250 + 100
 
 
 def test_a_dearer_tier_has_its_own_price_or_none():
     with pytest.raises(NoPrice, match="service_tier 'ultrafast'"):
-        tariff("gpt-6.1-sol", service_tier="ultrafast").hold(Bound(1, 1))
+        pricing("gpt-6.1-sol", service_tier="ultrafast").hold(TokenBound(1, 1))
     with pytest.raises(NoPrice, match=r"tiers: \{priority: 2\}"):
-        tariff("gpt-4o", prices=[PRICE], service_tier="priority").hold(Bound(1, 1))
-    priced = tariff("m", prices=[PRICE | {"tiers": {"ultrafast": 6}}], service_tier="ultrafast")
-    assert (priced.hold(Bound(1000, 100)), priced.charge(reply())) == (18_000, 18_000)
+        pricing("gpt-4o", prices=[PRICE], service_tier="priority").hold(TokenBound(1, 1))
+    priced = pricing("m", prices=[PRICE | {"tiers": {"ultrafast": 6}}], service_tier="ultrafast")
+    assert (priced.hold(TokenBound(1000, 100)), priced.charge(reply())) == (18_000, 18_000)
 
 
 def test_a_call_with_fallbacks_holds_for_the_dearest_and_needs_a_price_for_each():
-    assert tariff("gpt-4o-mini", "gpt-4o").hold(Bound(1000, 100)) == 2500 + 1000
+    assert pricing("gpt-4o-mini", "gpt-4o").hold(TokenBound(1000, 100)) == 2500 + 1000
     with pytest.raises(NoPrice, match="'unheard-of'"):
-        tariff("gpt-4o-mini", "unheard-of").hold(Bound(1, 1))
+        pricing("gpt-4o-mini", "unheard-of").hold(TokenBound(1, 1))
 
 
 def test_dollars_are_never_booked_as_another_currency():
     with pytest.raises(NoPrice, match="in USD, not EUR"):
-        tariff("gpt-4o-mini", currency="EUR").hold(Bound(1, 1))
+        pricing("gpt-4o-mini", currency="EUR").hold(TokenBound(1, 1))
     reported = reply(prompt_tokens=1000, completion_tokens=100, cost=0.5)
-    assert tariff("m", currency="EUR", prices=[PRICE]).charge(reported) == 3000
-    converted = tariff("m", currency="EUR", prices=[PRICE | {"currency": "USD", "rate": "0.9"}])
+    assert pricing("m", currency="EUR", prices=[PRICE]).charge(reported) == 3000
+    converted = pricing("m", currency="EUR", prices=[PRICE | {"currency": "USD", "rate": "0.9"}])
     assert (converted.charge(reported), converted.charge(reply())) == (450_000, 2700)
 
 
 def test_the_price_of_an_output_does_not_price_a_model():
     with pytest.raises(NoPrice):
-        tariff("m", prices=[{"model": "*", "kind": "analysis", "each": "0.04"}]).hold(Bound(1, 1))
+        pricing("m", prices=[{"model": "*", "kind": "analysis", "each": "0.04"}]).hold(TokenBound(1, 1))
 
 
 def test_more_cache_than_input_has_no_cost():
     odd = reply(prompt_tokens=10, completion_tokens=1, prompt_tokens_details={"cached_tokens": 50})
-    assert tariff("m", prices=[PRICE]).charge(odd) is None
+    assert pricing("m", prices=[PRICE]).charge(odd) is None
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,8 @@ from decimal import Decimal
 import pytest
 
 from counterfoil_submitter.model_calls import framing
-from counterfoil_submitter.model_calls.framing import Tap
-from counterfoil_submitter.model_calls.usage import Usage, reading_for
+from counterfoil_submitter.model_calls.framing import UsageTap
+from counterfoil_submitter.model_calls.usage import ReportedUsage, usage_reader_for
 
 EVENTS, JSON = "text/event-stream; charset=utf-8", "application/json"
 TEXT = {"model": "m-1", "choices": [{"delta": {"content": 'a "usage": {}, \\'}}]}
@@ -21,7 +21,7 @@ COUNTS = {
     "completion_tokens_details": {"reasoning_tokens": 20},
 }
 USAGE = {"choices": [], "usage": COUNTS}
-COUNTED = Usage(100, 30, cache_read_tokens=40, cache_write_tokens=5, reasoning_tokens=20)
+COUNTED = ReportedUsage(100, 30, cache_read_tokens=40, cache_write_tokens=5, reasoning_tokens=20)
 
 
 def events(*documents, newline="\n"):
@@ -30,25 +30,25 @@ def events(*documents, newline="\n"):
 
 
 def read(dialect, content_type, data, *, step=1 << 16, hides_usage=False):
-    reading = reading_for(dialect)
-    tap = Tap(reading, content_type, hides_usage=hides_usage)
+    reader = usage_reader_for(dialect)
+    tap = UsageTap(reader, content_type, hides_usage=hides_usage)
     passed = [b"".join(tap.feed(data[at : at + step])) for at in range(0, len(data), step)]
-    return reading, b"".join(passed) + tap.finish()
+    return reader, b"".join(passed) + tap.finish()
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_a_stream_passes_unchanged_and_is_read_wherever_it_is_cut(newline):
     data = f": waiting{newline}{newline}".encode() + events(TEXT, STOP, USAGE, "[DONE]", newline=newline)
     for step in range(1, 60):
-        reading, passed = read("chat", EVENTS, data, step=step)
-        assert (reading.usage, reading.model, passed) == (COUNTED, "m-1", data)
+        reader, passed = read("chat", EVENTS, data, step=step)
+        assert (reader.usage, reader.model, passed) == (COUNTED, "m-1", data)
 
 
 def test_a_plain_reply_passes_unchanged_and_is_read_wherever_it_is_cut():
     data = json.dumps({"decoy": {"usage": {"prompt_tokens": 1}}, **TEXT, "usage": COUNTS}, indent=1).encode()
     for step in range(1, 60):
-        reading, passed = read("chat", JSON, data, step=step)
-        assert (reading.usage, reading.model, passed) == (COUNTED, "m-1", data)
+        reader, passed = read("chat", JSON, data, step=step)
+        assert (reader.usage, reader.model, passed) == (COUNTED, "m-1", data)
 
 
 def test_an_event_may_have_several_lines_of_data():
@@ -61,12 +61,12 @@ def test_an_event_may_have_several_lines_of_data():
 
 def test_only_a_chunk_that_holds_nothing_but_usage_is_hidden():
     first, mixed = {"choices": [], "prompt_filter_results": []}, STOP | {"usage": COUNTS}
-    reading, passed = read("chat", EVENTS, events(first, mixed, USAGE, "[DONE]"), hides_usage=True)
-    assert (reading.usage, passed) == (COUNTED, events(first, mixed, "[DONE]"))
+    reader, passed = read("chat", EVENTS, events(first, mixed, USAGE, "[DONE]"), hides_usage=True)
+    assert (reader.usage, passed) == (COUNTED, events(first, mixed, "[DONE]"))
 
 
 def test_each_event_is_passed_on_at_once_and_only_the_last_waits():
-    tap = Tap(reading_for("chat"), EVENTS, hides_usage=True)
+    tap = UsageTap(usage_reader_for("chat"), EVENTS, hides_usage=True)
     assert tap.feed(events(TEXT)) == (events(TEXT), b"")
     assert tap.feed(events(STOP, USAGE, "[DONE]")) == (events(STOP), events("[DONE]"))
 
@@ -85,13 +85,13 @@ def test_each_event_is_passed_on_at_once_and_only_the_last_waits():
     ],
 )
 def test_usage_that_is_missing_or_senseless_is_unknown(usage):
-    reading, _ = read("chat", JSON, json.dumps({"usage": usage}).encode())
-    assert reading.usage.output_tokens is None
+    reader, _ = read("chat", JSON, json.dumps({"usage": usage}).encode())
+    assert reader.usage.output_tokens is None
 
 
 def test_reasoning_that_only_the_total_shows_is_output():
     counts = {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 115}
-    assert read("chat", JSON, json.dumps({"usage": counts}).encode())[0].usage == Usage(10, 105)
+    assert read("chat", JSON, json.dumps({"usage": counts}).encode())[0].usage == ReportedUsage(10, 105)
 
 
 def test_a_routers_cost_includes_what_the_users_own_key_paid():
@@ -103,8 +103,8 @@ def test_a_routers_cost_includes_what_the_users_own_key_paid():
 def test_responses_report_usage_however_they_end(ending):
     begun = {"type": "response.created", "response": {"model": "m-1", "usage": None}}
     ended = {"type": f"response.{ending}", "response": {"usage": {"input_tokens": 9, "output_tokens": 4}}}
-    reading, _ = read("responses", EVENTS, events(begun, ended))
-    assert (reading.usage, reading.model) == (Usage(9, 4), "m-1")
+    reader, _ = read("responses", EVENTS, events(begun, ended))
+    assert (reader.usage, reader.model) == (ReportedUsage(9, 4), "m-1")
 
 
 ANTHROPIC_START = {
@@ -128,8 +128,8 @@ def test_anthropic_adds_cache_to_input_overwrites_running_counts_and_adds_compac
     ]
     usage = {"input_tokens": 12, "cache_read_input_tokens": None, "output_tokens": 50, "iterations": passes}
     delta = {"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": usage}
-    reading, _ = read("anthropic", EVENTS, events(ANTHROPIC_START, delta, {"type": "message_stop"}))
-    assert reading.usage == Usage(1242, 150, 200, 30, hour_cache_write_tokens=20)
+    reader, _ = read("anthropic", EVENTS, events(ANTHROPIC_START, delta, {"type": "message_stop"}))
+    assert reader.usage == ReportedUsage(1242, 150, 200, 30, hour_cache_write_tokens=20)
 
 
 def gemini(answered, **candidate):
@@ -141,8 +141,8 @@ def gemini(answered, **candidate):
 def test_gemini_adds_tool_prompts_and_thoughts_and_its_last_count_stands():
     chunks = [gemini(1), gemini(4, finishReason="STOP")]
     for content_type, data in ((EVENTS, events(*chunks)), (JSON, json.dumps(chunks).encode())):
-        reading, _ = read("gemini", content_type, data, step=7)
-        assert reading.usage == Usage(57, 13, cache_read_tokens=20, reasoning_tokens=9)
+        reader, _ = read("gemini", content_type, data, step=7)
+        assert reader.usage == ReportedUsage(57, 13, cache_read_tokens=20, reasoning_tokens=9)
 
 
 @pytest.mark.parametrize(
@@ -172,11 +172,11 @@ def test_the_running_count_of_an_unfinished_stream_is_not_its_output(dialect, co
 )
 def test_a_long_reply_is_read_in_bounded_memory(monkeypatch, content_type, head, piece, tail):
     monkeypatch.setattr(framing, "EVENT_BYTES", 1 << 18)
-    reading, pieces = reading_for("chat"), [head, *[piece] * 200, tail]
-    tap = Tap(reading, content_type, hides_usage=False)
+    reader, pieces = usage_reader_for("chat"), [head, *[piece] * 200, tail]
+    tap = UsageTap(reader, content_type, hides_usage=False)
     tracemalloc.start()
     passed = sum(len(part) for each in pieces for part in tap.feed(each))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert (reading.usage, passed) == (COUNTED, sum(map(len, pieces)))
+    assert (reader.usage, passed) == (COUNTED, sum(map(len, pieces)))
     assert peak < 2_000_000

@@ -23,7 +23,7 @@ async def test_what_is_not_struck_is_read_back_in_order_across_files(tmp_path, m
     for number in range(60):
         line = await files.write(receipt(number))
         if number not in (1, 2, 30, 59):
-            files.strike(line)
+            files.mark_delivered(line)
     files.close()
     assert left(tmp_path) == [receipt(number) for number in (1, 2, 30, 59)]
     assert len(list(tmp_path.iterdir())) == 3
@@ -31,19 +31,19 @@ async def test_what_is_not_struck_is_read_back_in_order_across_files(tmp_path, m
 
 async def test_receipts_that_come_together_share_a_flush_and_leave_nothing(tmp_path, monkeypatch):
     files, sizes, real = SpoolFiles(tmp_path), [], os.fsync
-    files.strike(await files.write(receipt("first")))
+    files.mark_delivered(await files.write(receipt("first")))
     monkeypatch.setattr(os, "fsync", lambda each: (real(each), sizes.append(os.fstat(each).st_size)))
     lines = await asyncio.gather(*(files.write(receipt(number)) for number in range(50)))
     assert sizes == [each.stat().st_size for each in tmp_path.iterdir()]
     for line in lines:
-        files.strike(line)
+        files.mark_delivered(line)
     files.close()
     assert list(tmp_path.iterdir()) == []
 
 
 async def test_after_a_failed_flush_nobody_is_told_of_success_and_a_new_file_is_begun(tmp_path, monkeypatch):
     files, failures, real = SpoolFiles(tmp_path), [OSError("no disk")], os.fsync
-    files.strike(await files.write(receipt("first")))
+    files.mark_delivered(await files.write(receipt("first")))
 
     def failing_once(descriptor):
         if failures:

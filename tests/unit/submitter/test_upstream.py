@@ -12,9 +12,9 @@ from counterfoil.providers.setup import ProviderSetup, Setup
 from counterfoil.v1.submitter_pb2 import Credential
 from counterfoil_submitter import limits
 from counterfoil_submitter.bindings import Account
-from counterfoil_submitter.proxy.certificates import Authority
-from counterfoil_submitter.requests.routing import Target
-from counterfoil_submitter.upstream import Network, NoReply, Outgoing, parse_url
+from counterfoil_submitter.proxy.certificates import ProxyAuthority
+from counterfoil_submitter.requests.routing import RequestTarget
+from counterfoil_submitter.upstream import HttpClient, NoReply, ProviderRequest, parse_url
 
 KEY = "sk-test-0123456789abcdef"
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"
@@ -48,14 +48,14 @@ async def server(*replies, scheme="http", tls=None):
 
 @pytest.fixture
 async def client():
-    made = Network()
+    made = HttpClient()
     yield made
     await made.close()
 
 
 def request(upstream, method="POST"):
     account = Account("", "fal", SETUP, "", Credential(provider="fal", key=KEY, upstream=upstream))
-    return Outgoing(account, Target(method, "fal.run", "/model"))
+    return ProviderRequest(account, RequestTarget(method, "fal.run", "/model"))
 
 
 async def failure_of(sending):
@@ -73,7 +73,7 @@ async def test_a_refused_connection_sent_nothing(client):
 
 
 async def test_an_untrusted_certificate_sent_nothing(client, tmp_path):
-    tls = Authority(tmp_path / "ca.pem").context_for("127.0.0.1")
+    tls = ProxyAuthority(tmp_path / "ca.pem").context_for("127.0.0.1")
     async with server(OK, scheme="https", tls=tls) as (url, seen):
         failure = await failure_of(client.send(request(url), 60))
     assert (failure.sent, seen, "certificate" in str(failure)) == (False, [], True)

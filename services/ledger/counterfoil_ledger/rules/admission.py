@@ -10,7 +10,7 @@ from counterfoil.v1 import ledger_pb2, purchase_pb2
 from counterfoil.v1.ledger_pb2 import Authorization, Permit, Session
 from counterfoil_ledger.rules import states
 from counterfoil_ledger.rules.session_state import is_open_trial
-from counterfoil_ledger.rules.validation import clipped
+from counterfoil_ledger.rules.validation import truncated
 
 # From this share of a token budget, no new item is begun.
 LAST_ITEM_PERCENT = 90
@@ -31,7 +31,7 @@ class Funds:
 
 
 @dataclass(frozen=True)
-class Seat:
+class QuotaSlot:
     """The quota slot of an item's next try."""
 
     pool: purchase_pb2.QuotaPool.ValueType
@@ -79,7 +79,7 @@ def _difference(permit: Permit, request: purchase_pb2.PaidRequest) -> str | None
         if not same_value(wanted, given := request.params.get(name, "")):
             differing.append((name, wanted, given))
     phrases = (
-        f"{name} {wanted}, not {clipped(given, 80) or 'left unsaid'}" for name, wanted, given in differing
+        f"{name} {wanted}, not {truncated(given, 80) or 'left unsaid'}" for name, wanted, given in differing
     )
     return "; ".join(phrases) or None
 
@@ -115,7 +115,7 @@ def check_permit(
     ]:
         return refusal(
             purchase_pb2.REFUSAL_REASON_UNAPPROVED_INPUT,
-            f"{clipped(unapproved[0], 120)} is not among the approved inputs of {item}.",
+            f"{truncated(unapproved[0], 120)} is not among the approved inputs of {item}.",
             "Send the approved files themselves, byte for byte.",
         )
     if permit.approved_content_sha256 not in ("", request.content_sha256):
@@ -127,20 +127,20 @@ def check_permit(
     return None
 
 
-def seat_after(last: purchase_pb2.Submission | None) -> Seat:
+def slot_after(last: purchase_pb2.Submission | None) -> QuotaSlot:
     if last is None:
-        return Seat(purchase_pb2.QUOTA_POOL_NORMAL)
+        return QuotaSlot(purchase_pb2.QUOTA_POOL_NORMAL)
     if last.state == states.NOT_SENT:
-        return Seat(last.pool)
+        return QuotaSlot(last.pool)
     if last.outcome == purchase_pb2.OUTCOME_RATE_LIMITED:
-        return Seat(last.pool, is_new=False)
-    return Seat(purchase_pb2.QUOTA_POOL_RESERVE)
+        return QuotaSlot(last.pool, is_new=False)
+    return QuotaSlot(purchase_pb2.QUOTA_POOL_RESERVE)
 
 
-def check_quota(quota: ledger_pb2.Quota, seat: Seat, taken: int) -> purchase_pb2.Refusal | None:
-    reserve = seat.pool == purchase_pb2.QUOTA_POOL_RESERVE
+def check_quota(quota: ledger_pb2.Quota, slot: QuotaSlot, taken: int) -> purchase_pb2.Refusal | None:
+    reserve = slot.pool == purchase_pb2.QUOTA_POOL_RESERVE
     size = quota.reserve if reserve else quota.normal
-    if not seat.is_new or taken < size:
+    if not slot.is_new or taken < size:
         return None
     return refusal(
         purchase_pb2.REFUSAL_REASON_QUOTA_EXHAUSTED,
@@ -149,7 +149,7 @@ def check_quota(quota: ledger_pb2.Quota, seat: Seat, taken: int) -> purchase_pb2
     )
 
 
-def _raising(authorization: Authorization, session: Session, total: int, option: str = "") -> str:
+def _how_to_raise(authorization: Authorization, session: Session, total: int, option: str = "") -> str:
     kind, _, name = authorization.subject.partition(":")
     if kind == "run":
         # What this one call needs is no guide to what the rest of the run does.
@@ -189,7 +189,7 @@ def check_caps(funds: Funds, session: Session, amount: int, currency: str) -> pu
         return refused
 
     if terms.HasField("per_call_micros") and amount > terms.per_call_micros:
-        advice = _raising(terms, session, terms.total_micros, f"--per-call {format_amount(amount)}")
+        advice = _how_to_raise(terms, session, terms.total_micros, f"--per-call {format_amount(amount)}")
         return over(
             purchase_pb2.REFUSAL_REASON_OVER_CALL_CAP,
             "the cap on one call",
@@ -216,9 +216,9 @@ def check_caps(funds: Funds, session: Session, amount: int, currency: str) -> pu
     own = funds.own.charged_micros + funds.own.held_micros + amount if funds.own else 0
     if terms.HasField("per_agent_micros"):
         option = f"--per-agent {format_amount(max(own, terms.per_agent_micros))}"
-        advice = _raising(terms, session, max(in_all, terms.total_micros), option)
+        advice = _how_to_raise(terms, session, max(in_all, terms.total_micros), option)
     else:
-        advice = _raising(terms, session, max(in_all, own * len(terms.participants)))
+        advice = _how_to_raise(terms, session, max(in_all, own * len(terms.participants)))
     if in_all > terms.total_micros:
         return over(
             purchase_pb2.REFUSAL_REASON_OVER_TOTAL_CAP, "the budget", terms.total_micros, in_all, advice

@@ -1,4 +1,7 @@
-"""Which identical request is answered from the ledger, and which is a purchase of its own."""
+"""Tells a retry from a repeat: which identical request is answered from the ledger, and which is bought.
+
+Every rule by which a stored purchase answers a new request is here. `claims` gathers the candidates.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,7 +10,7 @@ from counterfoil.v1 import ledger_pb2, purchase_pb2
 from counterfoil.v1.ledger_pb2 import Session, Shared
 from counterfoil_ledger.rules import states
 
-_ANSWERED_AT_ONCE = (
+_RETRIED_OUTCOMES = (
     purchase_pb2.OUTCOME_NOT_SENT,
     purchase_pb2.OUTCOME_RATE_LIMITED,
     purchase_pb2.OUTCOME_REJECTED,
@@ -24,7 +27,7 @@ def under_permit(
 
 def expects_retry(submission: purchase_pb2.Submission) -> bool:
     """It failed in a way that SDKs try again, and no such try has come yet."""
-    return submission.outcome in _ANSWERED_AT_ONCE and not submission.retried_as
+    return submission.outcome in _RETRIED_OUTCOMES and not submission.retried_as
 
 
 def is_final_failure(submission: purchase_pb2.Submission) -> bool:
@@ -47,7 +50,7 @@ def awaits_collection(submission: purchase_pb2.Submission) -> bool:
 
 
 @dataclass(frozen=True)
-class Precedents:
+class IdenticalRequests:
     """Under a standing permit, the earlier submissions with this request's fingerprint."""
 
     # The session's own that are unknown, undelivered or expecting a retry, oldest first.
@@ -71,7 +74,7 @@ class Precedents:
         return any(submission.state == states.UNKNOWN for submission in self.unfinished)
 
 
-def under_standing_permit(session: Session, earlier: Precedents, marked: bool) -> Shared | None:
+def under_standing_permit(session: Session, earlier: IdenticalRequests, marked: bool) -> Shared | None:
     """A repeat is bought, a retry is not. None means that the ledger has no answer to give."""
     retried = earlier.live(purchase_pb2.DELIVERY_ABANDONED)
     if retried is None and session.guard.replay_repeats:
@@ -88,7 +91,7 @@ def under_standing_permit(session: Session, earlier: Precedents, marked: bool) -
     return None
 
 
-def in_open_trial(session: Session, earlier: Precedents, claim: ledger_pb2.Claim) -> Shared | None:
+def in_open_trial(session: Session, earlier: IdenticalRequests, claim: ledger_pb2.Claim) -> Shared | None:
     """The host numbers its tries, so a call of its own that is repeated is known for a retry."""
     if claim.HasField("host") and earlier.latest and earlier.latest.host_try >= claim.host.try_number:
         return Shared(submission=earlier.latest, why=ledger_pb2.SHARING_RETRY)

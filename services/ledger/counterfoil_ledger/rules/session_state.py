@@ -1,4 +1,4 @@
-"""A session as the ledger finds it, and whether its command is still there."""
+"""A session as the ledger finds it, and whether its command is still alive."""
 
 from dataclasses import dataclass
 
@@ -21,34 +21,34 @@ def is_open_trial(session: ledger_pb2.Session) -> bool:
 
 
 @dataclass(frozen=True)
-class Hearing:
-    """The time, and how long a silence may last. All in seconds."""
+class LivenessClock:
+    """The time, and how long a sender or a command may go without a heartbeat. All in seconds."""
 
     now: float
     silence: float
     # Since when the ledger could hear heartbeats. Its own absence is nobody else's silence.
     since: float
 
-    def lately(self, heard_at: float) -> bool:
+    def is_recent(self, heard_at: float) -> bool:
         return self.now - heard_at < self.silence
 
     @property
-    def just_begun(self) -> bool:
-        return self.lately(self.since)
+    def in_grace_period(self) -> bool:
+        return self.is_recent(self.since)
 
 
 @dataclass(frozen=True)
-class Standing:
+class SessionState:
     session: ledger_pb2.Session
     permit: ledger_pb2.Permit | None
     ended: bool
     # When a heartbeat last named its binding or, if none ever has, when it was opened.
     heard_at: float
 
-    def is_present(self, hearing: Hearing) -> bool:
+    def is_present(self, liveness_clock: LivenessClock) -> bool:
         """Known to be there. Only then does it keep another command from taking over its work."""
-        return not self.ended and hearing.lately(self.heard_at)
+        return not self.ended and liveness_clock.is_recent(self.heard_at)
 
-    def is_live(self, hearing: Hearing) -> bool:
+    def is_live(self, liveness_clock: LivenessClock) -> bool:
         """May buy. A ledger that has just started waits for the heartbeat before it says no."""
-        return self.is_present(hearing) or (not self.ended and hearing.just_begun)
+        return self.is_present(liveness_clock) or (not self.ended and liveness_clock.in_grace_period)

@@ -15,7 +15,7 @@ NOT_SENT = purchase_pb2.SUBMISSION_STATE_NOT_SENT
 # Bought or being bought: an identical request can be answered from it.
 LIVE = (SENDING, ACKED, SUCCEEDED)
 # Over with nothing to show: the item may be tried again.
-FRUITLESS = (FAILED, NOT_SENT)
+RETRYABLE = (FAILED, NOT_SENT)
 
 
 class Money(Enum):
@@ -87,8 +87,8 @@ def is_in_flight(submission: purchase_pb2.Submission) -> bool:
 def is_settled(submission: purchase_pb2.Submission) -> bool:
     if submission.given_up:
         return True
-    under_way = submission.state in (SENDING, ACKED)
-    return not under_way and all(output.digest or output.lost for output in submission.outputs)
+    in_progress = submission.state in (SENDING, ACKED)
+    return not in_progress and all(output.digest or output.lost for output in submission.outputs)
 
 
 _DELIVERY_ORDER = (

@@ -1,4 +1,4 @@
-"""Limits on what callers and providers may put on the ledger."""
+"""Limits on the text and amounts that callers and providers may put on the ledger."""
 
 from google.protobuf.message import Message
 
@@ -10,7 +10,7 @@ MAX_AMOUNT = MAX_UNITS * MICROS_PER_UNIT
 MAX_TEXT = 2000
 
 
-def clipped(text: str, limit: int = MAX_TEXT) -> str:
+def truncated(text: str, limit: int = MAX_TEXT) -> str:
     """A provider's words, made fit to keep. They are never a reason to refuse a receipt."""
     kept = text[:limit].replace("\0", "\N{REPLACEMENT CHARACTER}")
     return kept if len(text) <= limit else kept[:-1] + "\N{HORIZONTAL ELLIPSIS}"

@@ -9,7 +9,7 @@ from counterfoil_ledger.rules.session_state import is_open_trial
 from counterfoil_ledger.store import queries, tallies
 from counterfoil_ledger.store.tables import accounts, authorizations, entries
 
-_WHOLE = ""
+_TOTAL_ACCOUNT = ""
 _BOTH = sa.and_(
     accounts.c.authorization_id == sa.bindparam("authorization"),
     accounts.c.agent_id.in_([sa.literal_column("''"), sa.bindparam("agent", type_=accounts.c.agent_id.type)]),
@@ -36,14 +36,14 @@ _ENTER = entries.insert().inline()
 
 
 def find_authorization(connection: sa.Connection, authorization_id: str) -> ledger_pb2.Authorization | None:
-    return queries.one(connection, ledger_pb2.Authorization, _AUTHORIZATION, id=authorization_id)
+    return queries.one_record(connection, ledger_pb2.Authorization, _AUTHORIZATION, id=authorization_id)
 
 
 def list_authorizations(connection: sa.Connection, subject: str) -> list[ledger_pb2.Authorization]:
     query = sa.select(authorizations.c.record).order_by(authorizations.c.sequence)
     if subject:
         query = query.where(authorizations.c.subject == subject)
-    return queries.every(connection, ledger_pb2.Authorization, query)
+    return queries.all_records(connection, ledger_pb2.Authorization, query)
 
 
 def page_of_balances(
@@ -66,7 +66,7 @@ def save_authorization(connection: sa.Connection, authorization: ledger_pb2.Auth
         )
     empty = {"authorization_id": authorization.id, "held": 0, "charged": 0}
     connection.execute(
-        _OPEN_ACCOUNT, [empty | {"agent_id": a} for a in (_WHOLE, *authorization.participants)]
+        _OPEN_ACCOUNT, [empty | {"agent_id": a} for a in (_TOTAL_ACCOUNT, *authorization.participants)]
     )
 
 
@@ -77,7 +77,7 @@ def _authorization_and_accounts(
     rows = connection.execute(_FUNDS, {"authorization": authorization_id, "agent": agent_id}).all()
     found = [
         ledger_pb2.Account(agent_id=owner, held_micros=held, charged_micros=charged)
-        for owner, (_, held, charged) in zip((_WHOLE, agent_id), rows, strict=False)
+        for owner, (_, held, charged) in zip((_TOTAL_ACCOUNT, agent_id), rows, strict=False)
     ]
     return ledger_pb2.Authorization.FromString(rows[0].record) if rows else None, found
 
@@ -93,7 +93,7 @@ def funds_of(connection: sa.Connection, session: ledger_pb2.Session) -> Funds | 
 
 def common_funds(connection: sa.Connection, authorization_id: str) -> Funds | None:
     """For a caller that has no share."""
-    authorization, found = _authorization_and_accounts(connection, authorization_id, _WHOLE)
+    authorization, found = _authorization_and_accounts(connection, authorization_id, _TOTAL_ACCOUNT)
     return Funds(authorization, found[0], own=None) if authorization else None
 
 
@@ -106,12 +106,12 @@ def balance_of(connection: sa.Connection, authorization: ledger_pb2.Authorizatio
 
     return ledger_pb2.Balance(
         authorization=authorization,
-        total=account(_WHOLE, authorization.total_micros),
+        total=account(_TOTAL_ACCOUNT, authorization.total_micros),
         agents=[account(agent_id, agent_cap(authorization)) for agent_id in authorization.participants],
     )
 
 
-def enter(connection: sa.Connection, entry: ledger_pb2.Entry, trial_id: str = "") -> None:
+def append_entry(connection: sa.Connection, entry: ledger_pb2.Entry, trial_id: str = "") -> None:
     """Appends to the history. It is the only way to change a balance, so the two always agree.
 
     `trial_id` is the session of the open trial whose allowance the amounts count toward.

@@ -1,4 +1,4 @@
-"""What each claim was answered with, and what each job has been given."""
+"""Idempotency records: the answer that each nonce got, and the purchases that each job has been given."""
 
 import sqlalchemy as sa
 
@@ -21,7 +21,7 @@ _EARLIER = sa.union_all(
     .where(queries.matches(shares, "nonce")),
 )
 _SHARE = shares.insert()
-_GIVE = queries.upsert(answers, "session_id = excluded.session_id")
+_RECORD_ANSWER = queries.upsert(answers, "session_id = excluded.session_id")
 _is_live = (submissions.c.state + sa.literal_column("0")).in_(
     [sa.literal_column(str(s)) for s in states.LIVE]
 )
@@ -40,7 +40,7 @@ _LATEST = _OF_JOB.where(_mine, _answer.is_not(None)).order_by(answers.c.sequence
 _NEXT_STORED = _OF_JOB.where(~_mine, _answer.is_not(None)).order_by(answers.c.sequence)
 
 
-def earlier(connection: sa.Connection, nonce: str, refusal_id: str) -> OperationResult | None:
+def for_nonce(connection: sa.Connection, nonce: str, refusal_id: str) -> OperationResult | None:
     """The answer that this nonce has had already, with the submission as it stands now."""
     row = connection.execute(_EARLIER, {"nonce": nonce, "id": refusal_id}).first()
     if row is None:
@@ -58,7 +58,7 @@ def add_share(connection: sa.Connection, nonce: str, shared: ledger_pb2.Shared) 
     connection.execute(_SHARE, {"nonce": nonce, "submission_id": shared.submission.id, "why": shared.why})
 
 
-def _asking(session: Session, fingerprint: str) -> dict[str, str]:
+def _key(session: Session, fingerprint: str) -> dict[str, str]:
     if is_open_trial(session):
         # A trial is a job of its own, and each of its starts is one command of that job.
         job, command = f"trial:{session.id}", f"start:{session.start}"
@@ -67,17 +67,17 @@ def _asking(session: Session, fingerprint: str) -> dict[str, str]:
     return {"run_id": job, "session_id": command, "fingerprint": fingerprint}
 
 
-def give(connection: sa.Connection, session: Session, submission: purchase_pb2.Submission) -> None:
+def record_answer(connection: sa.Connection, session: Session, submission: purchase_pb2.Submission) -> None:
     connection.execute(
-        _GIVE, _asking(session, submission.request.fingerprint) | {"submission_id": submission.id}
+        _RECORD_ANSWER, _key(session, submission.request.fingerprint) | {"submission_id": submission.id}
     )
 
 
 def latest(connection: sa.Connection, session: Session, fingerprint: str) -> purchase_pb2.Submission | None:
-    return queries.one(connection, purchase_pb2.Submission, _LATEST, **_asking(session, fingerprint))
+    return queries.one_record(connection, purchase_pb2.Submission, _LATEST, **_key(session, fingerprint))
 
 
 def next_stored(
     connection: sa.Connection, session: Session, fingerprint: str
 ) -> purchase_pb2.Submission | None:
-    return queries.one(connection, purchase_pb2.Submission, _NEXT_STORED, **_asking(session, fingerprint))
+    return queries.one_record(connection, purchase_pb2.Submission, _NEXT_STORED, **_key(session, fingerprint))

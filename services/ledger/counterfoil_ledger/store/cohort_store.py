@@ -12,7 +12,7 @@ from counterfoil_ledger.store.tables import cohorts, participants
 
 _CURRENT = sa.select(cohorts.c.id).order_by(cohorts.c.sequence.desc()).limit(1)
 _BY_ID = sa.select(cohorts).where(queries.matches(cohorts, "id"))
-_SEE = queries.upsert(participants)
+_ADD_PARTICIPANT = queries.upsert(participants)
 
 
 @dataclass(frozen=True)
@@ -55,12 +55,12 @@ def save_boundary(connection: sa.Connection, cohort_id: str, boundary: ArtifactR
     )
 
 
-def see_participant(connection: sa.Connection, cohort_id: str, agent_id: str) -> bool:
+def add_participant(connection: sa.Connection, cohort_id: str, agent_id: str) -> bool:
     """Whether this is the first time."""
     row = {"cohort_id": cohort_id, "agent_id": agent_id, "name": agent_id.encode()}
-    return bool(connection.execute(_SEE, row).rowcount)
+    return bool(connection.execute(_ADD_PARTICIPANT, row).rowcount)
 
 
-def seen_in(connection: sa.Connection, cohort_id: str) -> list[str]:
+def participants_of(connection: sa.Connection, cohort_id: str) -> list[str]:
     query = sa.select(participants.c.name).where(participants.c.cohort_id == cohort_id)
     return sorted(name.decode() for name in connection.scalars(query))

@@ -6,23 +6,25 @@ from counterfoil.v1 import ledger_pb2
 from counterfoil_ledger.store import queries
 from counterfoil_ledger.store.tables import decisions
 
-_c = decisions.c
-_ALL = sa.select(_c.record).order_by(_c.sequence)
+_columns = decisions.c
+_ALL = sa.select(_columns.record).order_by(_columns.sequence)
 _BY_ID = queries.records(decisions, "id")
 _OF_RUN_OR_SUITE = queries.matches(decisions, "run_id") | (
-    (_c.run_id == "") & queries.matches(decisions, "suite_id") & (_c.suite_id != "")
+    (_columns.run_id == "") & queries.matches(decisions, "suite_id") & (_columns.suite_id != "")
 )
-_BEARING_ON = _ALL.where(queries.matches(decisions, "kind"), _OF_RUN_OR_SUITE)
+_FOR_RUN_OR_SUITE = _ALL.where(queries.matches(decisions, "kind"), _OF_RUN_OR_SUITE)
 
 
 def request_digest(connection: sa.Connection, decision_id: str) -> str | None:
     """Of the request that recorded this decision, if one did."""
-    digest: str | None = connection.scalar(sa.select(_c.request_digest).where(_c.id == decision_id))
+    digest: str | None = connection.scalar(
+        sa.select(_columns.request_digest).where(_columns.id == decision_id)
+    )
     return digest
 
 
 def find(connection: sa.Connection, decision_id: str) -> ledger_pb2.Decision | None:
-    return queries.one(connection, ledger_pb2.Decision, _BY_ID, id=decision_id)
+    return queries.one_record(connection, ledger_pb2.Decision, _BY_ID, id=decision_id)
 
 
 def add(connection: sa.Connection, decision: ledger_pb2.Decision, digest: str) -> None:
@@ -33,21 +35,21 @@ def add(connection: sa.Connection, decision: ledger_pb2.Decision, digest: str) -
     connection.execute(decisions.insert().values(**row, record=decision.SerializeToString()))
 
 
-def bearing_on(
+def for_run_or_suite(
     connection: sa.Connection, kind: str, run_id: str, suite_id: str = ""
 ) -> list[ledger_pb2.Decision]:
     """Those that name the run, or its suite and no run."""
-    return queries.every(
-        connection, ledger_pb2.Decision, _BEARING_ON, kind=kind, run_id=run_id, suite_id=suite_id
+    return queries.all_records(
+        connection, ledger_pb2.Decision, _FOR_RUN_OR_SUITE, kind=kind, run_id=run_id, suite_id=suite_id
     )
 
 
 def listing(connection: sa.Connection, wanted: ledger_pb2.ListDecisionsRequest) -> list[ledger_pb2.Decision]:
-    query = _ALL.where(_c.kind.in_(list(wanted.kinds))) if wanted.kinds else _ALL
+    query = _ALL.where(_columns.kind.in_(list(wanted.kinds))) if wanted.kinds else _ALL
     if wanted.run_id:
         query = query.where(_OF_RUN_OR_SUITE)
     elif wanted.suite_id:
         query = query.where(queries.matches(decisions, "suite_id"))
-    return queries.every(
+    return queries.all_records(
         connection, ledger_pb2.Decision, query, run_id=wanted.run_id, suite_id=wanted.suite_id
     )

@@ -29,21 +29,21 @@ def save_closed(connection: sa.Connection, freeze: purchase_pb2.Freeze) -> None:
 
 
 def get(connection: sa.Connection, freeze_id: str) -> purchase_pb2.Freeze:
-    freeze = queries.one(connection, purchase_pb2.Freeze, _BY_ID, id=freeze_id)
+    freeze = queries.one_record(connection, purchase_pb2.Freeze, _BY_ID, id=freeze_id)
     if freeze is None:
         raise NotFound(f"There is no freeze {freeze_id!r}.")
     return freeze
 
 
 def open_on(connection: sa.Connection, scope: str, provider: str, kind: str) -> list[purchase_pb2.Freeze]:
-    return queries.every(
+    return queries.all_records(
         connection, purchase_pb2.Freeze, _ON_CHANNEL, scope=scope, provider=provider, kind=kind
     )
 
 
 def caused_by(connection: sa.Connection, submission_id: str) -> list[purchase_pb2.Freeze]:
-    return queries.every(connection, purchase_pb2.Freeze, _OF_SUBMISSION, submission_id=submission_id)
+    return queries.all_records(connection, purchase_pb2.Freeze, _OF_SUBMISSION, submission_id=submission_id)
 
 
 def listing(connection: sa.Connection, include_closed: bool) -> list[purchase_pb2.Freeze]:
-    return queries.every(connection, purchase_pb2.Freeze, _ALL if include_closed else _OPEN)
+    return queries.all_records(connection, purchase_pb2.Freeze, _ALL if include_closed else _OPEN)

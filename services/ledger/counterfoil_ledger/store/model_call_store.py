@@ -9,19 +9,19 @@ from counterfoil.v1.ledger_pb2 import RecordedRequest, Session
 from counterfoil_ledger.store import queries
 from counterfoil_ledger.store.tables import model_calls, recorded_calls
 
-_c = recorded_calls.c
+_columns = recorded_calls.c
 _ADD_RECORDING = recorded_calls.insert().inline()
 _UPDATE_RECORDING = queries.update_by_id(recorded_calls)
-_BY_NONCE = sa.select(_c.id).where(queries.matches(recorded_calls, "nonce"))
+_BY_NONCE = sa.select(_columns.id).where(queries.matches(recorded_calls, "nonce"))
 _EARLIER = (
-    sa.select(_c.id)
-    .where(queries.matches(recorded_calls, "trial"), _c.start < sa.bindparam("present"))
-    .order_by(_c.sequence)
+    sa.select(_columns.id)
+    .where(queries.matches(recorded_calls, "trial"), _columns.start < sa.bindparam("present"))
+    .order_by(_columns.sequence)
     .limit(1)
 )
 _IDENTICAL = _EARLIER.where(queries.matches(recorded_calls, "fingerprint"))
-_IDENTICAL_ANSWER = _IDENTICAL.where(_c.is_answer == sa.true())
-_NEXT_ANSWER = _EARLIER.where(queries.matches(recorded_calls, "route"), _c.is_answer == sa.true())
+_IDENTICAL_ANSWER = _IDENTICAL.where(_columns.is_answer == sa.true())
+_NEXT_ANSWER = _EARLIER.where(queries.matches(recorded_calls, "route"), _columns.is_answer == sa.true())
 
 
 def _trial(session: Session) -> str:
@@ -81,21 +81,21 @@ def _amounts(call: purchase_pb2.ModelCall) -> dict[str, object]:
 
 
 def find_call(connection: sa.Connection, call_id: str) -> purchase_pb2.ModelCall | None:
-    return queries.one(connection, purchase_pb2.ModelCall, _CALL, id=call_id)
+    return queries.one_record(connection, purchase_pb2.ModelCall, _CALL, id=call_id)
 
 
 def calls_in_flight(connection: sa.Connection, authorization_id: str = "") -> list[purchase_pb2.ModelCall]:
     """Of one authorization, or of all."""
     if authorization_id:
-        return queries.every(
+        return queries.all_records(
             connection, purchase_pb2.ModelCall, _CALLS_IN_FLIGHT_FOR, in_flight_for=authorization_id
         )
-    return queries.every(connection, purchase_pb2.ModelCall, _CALLS_IN_FLIGHT)
+    return queries.all_records(connection, purchase_pb2.ModelCall, _CALLS_IN_FLIGHT)
 
 
 def unmetered_calls(connection: sa.Connection, session_id: str) -> list[purchase_pb2.ModelCall]:
     """Those that have ended and still hold money or tokens."""
-    calls = queries.every(connection, purchase_pb2.ModelCall, _CALLS_OF_SESSION, session_id=session_id)
+    calls = queries.all_records(connection, purchase_pb2.ModelCall, _CALLS_OF_SESSION, session_id=session_id)
     return [call for call in calls if call.ended and (call.held_micros or call.held_tokens)]
 
 

@@ -1,4 +1,4 @@
-"""The shapes of statement that several tables share."""
+"""Statement builders and paging that several tables share."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -33,7 +33,7 @@ def update_by_id(table: sa.Table) -> sa.Update:
 
 
 def upsert(table: sa.Table, change: str = "") -> sa.TextClause:
-    """SQLite and PostgreSQL spell this alike, though SQLAlchemy has no one construct for both."""
+    """SQLite and PostgreSQL write this alike, though SQLAlchemy has no one construct for both."""
     columns = [column for column in table.c if column.name != "sequence"]
     unique = (c for c in table.constraints if isinstance(c, sa.UniqueConstraint))
     key = next(unique, table.primary_key).columns.keys()
@@ -44,14 +44,14 @@ def upsert(table: sa.Table, change: str = "") -> sa.TextClause:
     ).bindparams(*(sa.bindparam(column.name, type_=column.type) for column in columns))
 
 
-def one(
+def one_record(
     connection: sa.Connection, kind: type[Record], query: sa.Executable, /, **values: object
 ) -> Record | None:
     record = connection.scalar(query, values)
     return None if record is None else kind.FromString(record)
 
 
-def every(
+def all_records(
     connection: sa.Connection, kind: type[Record], query: sa.Executable, /, **values: object
 ) -> list[Record]:
     return [kind.FromString(record) for record in connection.scalars(query, values)]
@@ -64,7 +64,7 @@ def conditions(table: sa.Table, wanted: ledger_pb2.Filter) -> list[sa.ColumnElem
         if column is None:
             raise InputError(f"The filter's {field.name} applies to submissions only.")
         if field.name == "holding":
-            # Spelled out, so that the planner sees that the partial index applies.
+            # Written out, so that the planner sees that the partial index applies.
             found.append(column > sa.literal_column("0"))
         else:
             found.append(column.in_(list(value)) if field.name == "states" else column == value)

@@ -8,29 +8,29 @@ from counterfoil.errors import Conflict, NotFound
 from counterfoil.rpc.fencing import Fence
 from counterfoil.v1 import ledger_pb2
 from counterfoil.v1.purchase_pb2 import Ask
-from counterfoil_ledger.rules.session_state import Standing
+from counterfoil_ledger.rules.session_state import SessionState
 from counterfoil_ledger.store import queries
 from counterfoil_ledger.store.tables import asks, bindings, ended_senders, fences, sessions
 
-_STANDINGS = sa.select(
+_SESSION_STATES = sa.select(
     sessions.c.record,
     sessions.c.permit,
     sessions.c.drained_at,
     sa.func.coalesce(bindings.c.heard_at, sessions.c.opened_at),
 ).outerjoin_from(sessions, bindings, bindings.c.id == sessions.c.binding_id)
-_OPEN = _STANDINGS.where(sessions.c.drained_at.is_(None))
-_BY_ID = _STANDINGS.where(queries.matches(sessions, "id"))
-_BY_TOKEN = _STANDINGS.where(queries.matches(sessions, "token_digest"))
+_OPEN = _SESSION_STATES.where(sessions.c.drained_at.is_(None))
+_BY_ID = _SESSION_STATES.where(queries.matches(sessions, "id"))
+_BY_TOKEN = _SESSION_STATES.where(queries.matches(sessions, "token_digest"))
 _OPEN_OF_RUN = _OPEN.where(queries.matches(sessions, "run_id"))
 _OPEN_OF_BINDING = _OPEN.where(queries.matches(sessions, "binding_id"))
 _UPDATE = queries.update_by_id(sessions)
-_HEAR = queries.upsert(bindings, "heard_at = excluded.heard_at")
+_RECORD_HEARTBEAT = queries.upsert(bindings, "heard_at = excluded.heard_at")
 _END_SENDER = queries.upsert(ended_senders)
 
 
-def _standings(connection: sa.Connection, query: sa.Executable, **values: str) -> list[Standing]:
+def _session_states(connection: sa.Connection, query: sa.Executable, **values: str) -> list[SessionState]:
     return [
-        Standing(
+        SessionState(
             ledger_pb2.Session.FromString(record),
             None if permit is None else ledger_pb2.Permit.FromString(permit),
             ended=drained_at is not None,
@@ -40,27 +40,27 @@ def _standings(connection: sa.Connection, query: sa.Executable, **values: str) -
     ]
 
 
-def find(connection: sa.Connection, session_id: str) -> Standing | None:
-    return next(iter(_standings(connection, _BY_ID, id=session_id)), None)
+def find(connection: sa.Connection, session_id: str) -> SessionState | None:
+    return next(iter(_session_states(connection, _BY_ID, id=session_id)), None)
 
 
-def get(connection: sa.Connection, session_id: str) -> Standing:
-    standing = find(connection, session_id)
-    if standing is None:
+def get(connection: sa.Connection, session_id: str) -> SessionState:
+    session_state = find(connection, session_id)
+    if session_state is None:
         raise NotFound(f"There is no session {session_id!r}.")
-    return standing
+    return session_state
 
 
-def with_token(connection: sa.Connection, token_digest: str) -> Standing | None:
-    return next(iter(_standings(connection, _BY_TOKEN, token_digest=token_digest)), None)
+def with_token(connection: sa.Connection, token_digest: str) -> SessionState | None:
+    return next(iter(_session_states(connection, _BY_TOKEN, token_digest=token_digest)), None)
 
 
-def open_in_run(connection: sa.Connection, run_id: str) -> list[Standing]:
-    return _standings(connection, _OPEN_OF_RUN, run_id=run_id)
+def open_in_run(connection: sa.Connection, run_id: str) -> list[SessionState]:
+    return _session_states(connection, _OPEN_OF_RUN, run_id=run_id)
 
 
-def open_on_binding(connection: sa.Connection, binding_id: str) -> list[Standing]:
-    return _standings(connection, _OPEN_OF_BINDING, binding_id=binding_id)
+def open_on_binding(connection: sa.Connection, binding_id: str) -> list[SessionState]:
+    return _session_states(connection, _OPEN_OF_BINDING, binding_id=binding_id)
 
 
 def save_open(connection: sa.Connection, session: ledger_pb2.Session, now: float) -> None:
@@ -90,9 +90,9 @@ def set_permit(connection: sa.Connection, session_id: str, permit: ledger_pb2.Pe
     )
 
 
-def hear_bindings(connection: sa.Connection, binding_ids: Iterable[str], now: float) -> None:
+def record_binding_heartbeats(connection: sa.Connection, binding_ids: Iterable[str], now: float) -> None:
     if rows := [{"id": binding_id, "heard_at": now} for binding_id in binding_ids]:
-        connection.execute(_HEAR, rows)
+        connection.execute(_RECORD_HEARTBEAT, rows)
 
 
 def forget_binding(connection: sa.Connection, binding_id: str) -> None:
@@ -130,6 +130,7 @@ def remove_ask(connection: sa.Connection, session_id: str) -> None:
 
 
 def check_fencing_token(connection: sa.Connection, fence: Fence) -> None:
+    """Once a run's new dispatcher has written here, one that was only paused can write no more."""
     of_run = fences.c.run_id == fence.run_id
     newest = connection.scalar(sa.select(fences.c.epoch).where(of_run))
     if newest is None:

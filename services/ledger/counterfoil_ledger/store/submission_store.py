@@ -9,45 +9,45 @@ from counterfoil.errors import InputError, NotFound
 from counterfoil.identity import digest_of_json
 from counterfoil.v1 import ledger_pb2, purchase_pb2
 from counterfoil_ledger.rules import repeats, states
-from counterfoil_ledger.rules.session_state import Hearing
+from counterfoil_ledger.rules.session_state import LivenessClock
 from counterfoil_ledger.store import queries
 from counterfoil_ledger.store.tables import first_fingerprints, sessions, submissions
 
 _KEY = ("run_id", "agent_id", "case_id", "item_id", "attempt_id")
 _FIXED = (*_KEY, "id", "repetition", "session_id", "sender_id", "scope")
-_IN_DOUBT = "unknown"
+_UNKNOWN = "unknown"
 _NEIGHBOURS = 200
-_c = submissions.c
+_columns = submissions.c
 
 _INSERT = submissions.insert().inline()
 _UPDATE = queries.update_by_id(submissions)
 _BY_ID = queries.records(submissions, "id")
 # Sorting by an expression keeps the planner on the item's index, where it might walk the whole run.
 _TRIES = queries.records(submissions, "run_id", "agent_id", "case_id", "item_id", "repetition").order_by(
-    (_c.sequence + sa.literal_column("0")).desc()
+    (_columns.sequence + sa.literal_column("0")).desc()
 )
 _LAST_TRY = _TRIES.limit(1)
-_UNKNOWN_TWIN = queries.records(submissions, "open_fingerprint", "loose_end").limit(1)
-_twin = submissions.alias("twin")
-_LOOSE_ENDS = (
-    sa.select(_c.record)
+_UNKNOWN_DUPLICATE = queries.records(submissions, "open_fingerprint", "loose_end").limit(1)
+_other = submissions.alias("twin")
+_UNFINISHED = (
+    sa.select(_columns.record)
     .where(
-        _c.sequence.in_(
-            sa.select(sa.func.min(_twin.c.sequence))
-            .where(_twin.c.open_fingerprint == sa.bindparam("fingerprint"))
-            .group_by(_twin.c.loose_end, _twin.c.caller_session_id)
+        _columns.sequence.in_(
+            sa.select(sa.func.min(_other.c.sequence))
+            .where(_other.c.open_fingerprint == sa.bindparam("fingerprint"))
+            .group_by(_other.c.loose_end, _other.c.caller_session_id)
         )
     )
-    .order_by(_c.sequence)
+    .order_by(_columns.sequence)
 )
 # Naming every kind of loose end lets the index reach the caller's own without passing other callers'.
-_OWN_LOOSE_ENDS = (
+_OWN_UNFINISHED = (
     queries.records(submissions, "open_fingerprint", "caller_session_id")
-    .where(queries.among(_c.loose_end, "loose_ends"))
-    .order_by(_c.sequence + sa.literal_column("0"))
+    .where(queries.among(_columns.loose_end, "loose_ends"))
+    .order_by(_columns.sequence + sa.literal_column("0"))
 )
-_KINDS_OF_LOOSE_END = [
-    _IN_DOUBT,
+_UNFINISHED_REASONS = [
+    _UNKNOWN,
     "failed",
     *(
         f"{word} {delivery}"
@@ -56,48 +56,48 @@ _KINDS_OF_LOOSE_END = [
     ),
 ]
 _OF_RUN = queries.records(submissions, "run_id", "provider").limit(_NEIGHBOURS)
-_place = sa.select(_twin.c.sequence).where(_twin.c.id == sa.bindparam("id")).scalar_subquery()
-_SENT_BEFORE = _OF_RUN.where(_c.sequence < _place).order_by(_c.sequence.desc())
-_SENT_AFTER = _OF_RUN.where(_c.sequence > _place).order_by(_c.sequence)
+_place = sa.select(_other.c.sequence).where(_other.c.id == sa.bindparam("id")).scalar_subquery()
+_SENT_BEFORE = _OF_RUN.where(_columns.sequence < _place).order_by(_columns.sequence.desc())
+_SENT_AFTER = _OF_RUN.where(_columns.sequence > _place).order_by(_columns.sequence)
 _IN_FLIGHT = (
-    sa.select(_c.session_id, sa.func.sum(_c.held))
+    sa.select(_columns.session_id, sa.func.sum(_columns.held))
     .where(queries.matches(submissions, "in_flight_for"))
-    .group_by(_c.session_id)
+    .group_by(_columns.session_id)
 )
-_INEXACT_IN_FLIGHT = _IN_FLIGHT.where(_c.exact_hold == sa.false())
-_HELD_IN_DOUBT = sa.select(sa.func.sum(_c.held)).where(
+_INEXACT_IN_FLIGHT = _IN_FLIGHT.where(_columns.exact_hold == sa.false())
+_HELD_IN_DOUBT = sa.select(sa.func.sum(_columns.held)).where(
     queries.matches(submissions, "session_id"),
-    (_c.state + sa.literal_column("0")) == states.UNKNOWN,
+    (_columns.state + sa.literal_column("0")) == states.UNKNOWN,
 )
 _OF_SESSION = queries.records(submissions, "session_id")
 _FIRST_FINGERPRINT = sa.select(first_fingerprints.c.fingerprint).where(
     queries.matches(first_fingerprints, "request")
 )
-_HEAR = submissions.update().where(queries.among(_c.nonce, "nonces"))
-_SENDING = sa.select(_c.record).where(_c.state == states.SENDING)
-_OVERDUE = _SENDING.join_from(submissions, sessions, sessions.c.id == _c.caller_session_id).where(
-    (_c.heard_at < sa.bindparam("heard_before")) | (sessions.c.drained_at <= sa.bindparam("now"))
+_RECORD_HEARTBEAT = submissions.update().where(queries.among(_columns.nonce, "nonces"))
+_SENDING = sa.select(_columns.record).where(_columns.state == states.SENDING)
+_OVERDUE = _SENDING.join_from(submissions, sessions, sessions.c.id == _columns.caller_session_id).where(
+    (_columns.heard_at < sa.bindparam("heard_before")) | (sessions.c.drained_at <= sa.bindparam("now"))
 )
-_NONCES_AT_ONCE = 1000
+_NONCES_PER_STATEMENT = 1000
 
 
-def _loose_end(submission: purchase_pb2.Submission) -> str | None:
-    """Submissions that an identical request would treat alike have the same word here."""
+def _unfinished_reason(submission: purchase_pb2.Submission) -> str | None:
+    """The `loose_end` column: why an identical request must take this one into account, if it must."""
     if submission.state == states.UNKNOWN:
-        return None if states.is_written_off(submission) else _IN_DOUBT
+        return None if states.is_written_off(submission) else _UNKNOWN
     if submission.permit_id:
         return None
-    if submission.state in states.FRUITLESS:
+    if submission.state in states.RETRYABLE:
         return "failed" if repeats.expects_retry(submission) else None
     if submission.delivery == purchase_pb2.DELIVERY_RESULT:
         return None
     return f"{'adoptable' if repeats.is_adoptable(submission) else 'undelivered'} {submission.delivery}"
 
 
-def _changing(submission: purchase_pb2.Submission) -> dict[str, object]:
+def _mutable_columns(submission: purchase_pb2.Submission) -> dict[str, object]:
     submission.settled = states.is_settled(submission)
     submission.updated_at.CopyFrom(clock.stamp())
-    loose_end = _loose_end(submission)
+    loose_end = _unfinished_reason(submission)
     return {
         "state": submission.state,
         "settled": submission.settled,
@@ -120,12 +120,12 @@ def _changing(submission: purchase_pb2.Submission) -> dict[str, object]:
 def add(connection: sa.Connection, submission: purchase_pb2.Submission, nonce: str, now: float) -> None:
     row = {name: getattr(submission, name) for name in _FIXED}
     row |= {"provider": submission.request.provider, "permit_id": submission.permit_id or None}
-    connection.execute(_INSERT, _changing(submission) | row | {"nonce": nonce, "heard_at": now})
+    connection.execute(_INSERT, _mutable_columns(submission) | row | {"nonce": nonce, "heard_at": now})
 
 
 def save(connection: sa.Connection, submission: purchase_pb2.Submission) -> None:
     """Also brings the record's `settled` and `updated_at` up to date."""
-    connection.execute(_UPDATE, _changing(submission) | {"which": submission.id})
+    connection.execute(_UPDATE, _mutable_columns(submission) | {"which": submission.id})
 
 
 def get(connection: sa.Connection, submission_id: str) -> purchase_pb2.Submission:
@@ -137,7 +137,12 @@ def get(connection: sa.Connection, submission_id: str) -> purchase_pb2.Submissio
 
 def get_by_prefix(connection: sa.Connection, prefix: str) -> purchase_pb2.Submission:
     # Ids end in hexadecimal digits, so this range holds in any collation, and it uses the index.
-    query = sa.select(_c.id).where(_c.id >= prefix, _c.id < prefix + "z").order_by(_c.id).limit(2)
+    query = (
+        sa.select(_columns.id)
+        .where(_columns.id >= prefix, _columns.id < prefix + "z")
+        .order_by(_columns.id)
+        .limit(2)
+    )
     ids = [found for found in connection.scalars(query) if prefix and found.startswith(prefix)]
     if len(ids) > 1:
         raise InputError(f"{prefix} could be {ids[0]} or {ids[1]}. Give more of the id.")
@@ -155,14 +160,14 @@ def last_try(
 ) -> purchase_pb2.Submission | None:
     if permit.cited_submission_id:
         return get(connection, permit.cited_submission_id)
-    return queries.one(connection, purchase_pb2.Submission, _LAST_TRY, **_item(session, permit))
+    return queries.one_record(connection, purchase_pb2.Submission, _LAST_TRY, **_item(session, permit))
 
 
 def tries(
     connection: sa.Connection, session: ledger_pb2.Session, permit: ledger_pb2.Permit
 ) -> list[purchase_pb2.Submission]:
     """Oldest first."""
-    return queries.every(connection, purchase_pb2.Submission, _TRIES, **_item(session, permit))[::-1]
+    return queries.all_records(connection, purchase_pb2.Submission, _TRIES, **_item(session, permit))[::-1]
 
 
 def fingerprint_of(connection: sa.Connection, asked: purchase_pb2.PaidRequest) -> str:
@@ -171,34 +176,39 @@ def fingerprint_of(connection: sa.Connection, asked: purchase_pb2.PaidRequest) -
     return connection.scalar(_FIRST_FINGERPRINT, {"request": request}) or asked.fingerprint
 
 
-def unknown_twin(connection: sa.Connection, fingerprint: str) -> purchase_pb2.Submission | None:
-    return queries.one(
-        connection, purchase_pb2.Submission, _UNKNOWN_TWIN, open_fingerprint=fingerprint, loose_end=_IN_DOUBT
+def unknown_duplicate(connection: sa.Connection, fingerprint: str) -> purchase_pb2.Submission | None:
+    return queries.one_record(
+        connection,
+        purchase_pb2.Submission,
+        _UNKNOWN_DUPLICATE,
+        open_fingerprint=fingerprint,
+        loose_end=_UNKNOWN,
     )
 
 
-def loose_ends(connection: sa.Connection, fingerprint: str) -> list[purchase_pb2.Submission]:
-    """Each caller's oldest unknown, failed, awaited, abandoned and half-delivered twin of a request."""
-    return queries.every(connection, purchase_pb2.Submission, _LOOSE_ENDS, fingerprint=fingerprint)
+def unfinished_duplicates(connection: sa.Connection, fingerprint: str) -> list[purchase_pb2.Submission]:
+    """Each caller's oldest unknown, failed, awaited, abandoned and half-delivered duplicate of a request."""
+    return queries.all_records(connection, purchase_pb2.Submission, _UNFINISHED, fingerprint=fingerprint)
 
 
-def own_loose_ends(
+def own_unfinished_duplicates(
     connection: sa.Connection, session: ledger_pb2.Session, fingerprint: str
 ) -> list[purchase_pb2.Submission]:
-    """The twins of a request that the session's present start has left unfinished, oldest first."""
+    """The duplicates of a request that the session's present start has left unfinished, oldest first."""
     wanted = {"open_fingerprint": fingerprint, "caller_session_id": session.id}
-    found = queries.every(
-        connection, purchase_pb2.Submission, _OWN_LOOSE_ENDS, loose_ends=_KINDS_OF_LOOSE_END, **wanted
+    found = queries.all_records(
+        connection, purchase_pb2.Submission, _OWN_UNFINISHED, loose_ends=_UNFINISHED_REASONS, **wanted
     )
-    return [twin for twin in found if twin.caller_start == session.start]
+    return [duplicate for duplicate in found if duplicate.caller_start == session.start]
 
 
 def inherited(connection: sa.Connection, session: ledger_pb2.Session, claim: ledger_pb2.Claim) -> list[str]:
-    """The twins whose task ids this caller got from a sender that the claim has not consulted."""
+    """The duplicates whose task ids this caller got from a sender that the claim has not consulted."""
     return [
-        twin.id
-        for twin in own_loose_ends(connection, session, claim.request.fingerprint)
-        if repeats.awaits_collection(twin) and twin.caller_sender_id not in claim.consulted_sender_ids
+        duplicate.id
+        for duplicate in own_unfinished_duplicates(connection, session, claim.request.fingerprint)
+        if repeats.awaits_collection(duplicate)
+        and duplicate.caller_sender_id not in claim.consulted_sender_ids
     ]
 
 
@@ -207,8 +217,8 @@ def neighbours(
 ) -> tuple[list[purchase_pb2.Submission], list[purchase_pb2.Submission]]:
     """What its run sent to the same provider just before it and just after it, the nearest first."""
     wanted = {"id": submission.id, "run_id": submission.run_id, "provider": submission.request.provider}
-    before = queries.every(connection, purchase_pb2.Submission, _SENT_BEFORE, **wanted)
-    return before, queries.every(connection, purchase_pb2.Submission, _SENT_AFTER, **wanted)
+    before = queries.all_records(connection, purchase_pb2.Submission, _SENT_BEFORE, **wanted)
+    return before, queries.all_records(connection, purchase_pb2.Submission, _SENT_AFTER, **wanted)
 
 
 def held_in_flight(connection: sa.Connection, authorization_id: str, *, exact_too: bool) -> dict[str, int]:
@@ -219,51 +229,56 @@ def held_in_flight(connection: sa.Connection, authorization_id: str, *, exact_to
     return {session_id: int(held) for session_id, held in rows}
 
 
-def held_in_doubt(connection: sa.Connection, session_id: str) -> int:
+def held_as_unknown(connection: sa.Connection, session_id: str) -> int:
     return int(connection.scalar(_HELD_IN_DOUBT, {"session_id": session_id}) or 0)
 
 
-def not_given_back(connection: sa.Connection, session: ledger_pb2.Session) -> list[purchase_pb2.Submission]:
+def not_yet_replayed(connection: sa.Connection, session: ledger_pb2.Session) -> list[purchase_pb2.Submission]:
     """What earlier starts of a trial bought, and its present one has not asked for."""
-    bought = queries.every(connection, purchase_pb2.Submission, _OF_SESSION, session_id=session.id)
+    bought = queries.all_records(connection, purchase_pb2.Submission, _OF_SESSION, session_id=session.id)
     return [each for each in bought if each.state in states.LIVE and each.caller_start != session.start]
 
 
-def hear(connection: sa.Connection, nonces: Sequence[str], now: float) -> None:
-    for start in range(0, len(nonces), _NONCES_AT_ONCE):
-        connection.execute(_HEAR, {"nonces": list(nonces[start : start + _NONCES_AT_ONCE]), "heard_at": now})
+def record_heartbeats(connection: sa.Connection, nonces: Sequence[str], now: float) -> None:
+    for start in range(0, len(nonces), _NONCES_PER_STATEMENT):
+        connection.execute(
+            _RECORD_HEARTBEAT,
+            {"nonces": list(nonces[start : start + _NONCES_PER_STATEMENT]), "heard_at": now},
+        )
 
 
-def overdue(connection: sa.Connection, hearing: Hearing) -> list[purchase_pb2.Submission]:
+def overdue(connection: sa.Connection, liveness_clock: LivenessClock) -> list[purchase_pb2.Submission]:
     """Still SENDING, though the holder is silent or the session has ended and drained."""
-    heard_before = 0.0 if hearing.just_begun else hearing.now - hearing.silence
-    return queries.every(
-        connection, purchase_pb2.Submission, _OVERDUE, heard_before=heard_before, now=hearing.now
+    heard_before = 0.0 if liveness_clock.in_grace_period else liveness_clock.now - liveness_clock.silence
+    return queries.all_records(
+        connection, purchase_pb2.Submission, _OVERDUE, heard_before=heard_before, now=liveness_clock.now
     )
 
 
 def unanswered_of(connection: sa.Connection, sender_id: str) -> list[purchase_pb2.Submission]:
-    query = queries.records(submissions, "sender_id").where(_c.state.in_([states.SENDING, states.UNKNOWN]))
-    return queries.every(connection, purchase_pb2.Submission, query, sender_id=sender_id)
+    query = queries.records(submissions, "sender_id").where(
+        _columns.state.in_([states.SENDING, states.UNKNOWN])
+    )
+    return queries.all_records(connection, purchase_pb2.Submission, query, sender_id=sender_id)
 
 
 def awaited_through(connection: sa.Connection, sender_id: str) -> list[purchase_pb2.Submission]:
     query = queries.records(submissions, "awaited_through")
-    return queries.every(connection, purchase_pb2.Submission, query, awaited_through=sender_id)
+    return queries.all_records(connection, purchase_pb2.Submission, query, awaited_through=sender_id)
 
 
-def any_under_way(connection: sa.Connection, wanted: ledger_pb2.Filter, until_settled: bool) -> bool:
-    behind = _c.settled == sa.false() if until_settled else _c.state == states.SENDING
-    query = sa.select(_c.sequence).where(behind, *queries.conditions(submissions, wanted)).limit(1)
+def any_in_progress(connection: sa.Connection, wanted: ledger_pb2.Filter, until_settled: bool) -> bool:
+    behind = _columns.settled == sa.false() if until_settled else _columns.state == states.SENDING
+    query = sa.select(_columns.sequence).where(behind, *queries.conditions(submissions, wanted)).limit(1)
     return connection.scalar(query) is not None
 
 
-def have_arrived(connection: sa.Connection, request: ledger_pb2.AwaitSubmissionsRequest) -> bool:
+def have_reached(connection: sa.Connection, request: ledger_pb2.AwaitSubmissionsRequest) -> bool:
     if request.at_least > 0:
-        query = sa.select(_c.sequence).where(*queries.conditions(submissions, request.filter))
+        query = sa.select(_columns.sequence).where(*queries.conditions(submissions, request.filter))
         if connection.scalar(query.offset(request.at_least - 1).limit(1)) is None:
             return False
-    return not any_under_way(connection, request.filter, request.until_settled)
+    return not any_in_progress(connection, request.filter, request.until_settled)
 
 
 def listing(

@@ -27,7 +27,7 @@ metadata = sa.MetaData()
 
 
 def _sequence() -> sa.Column[int]:
-    # SQLite counts up only a key that is spelled INTEGER, which has 64 bits there.
+    # SQLite counts up only a key that is written INTEGER, which has 64 bits there.
     return sa.Column("sequence", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True)
 
 

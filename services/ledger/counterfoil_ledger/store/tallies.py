@@ -1,4 +1,4 @@
-"""Running counts, so that no rule has to add up rows."""
+"""Counters for quota slots, tokens and allowances, so that no rule has to add up rows."""
 
 import json
 from dataclasses import dataclass

@@ -17,7 +17,7 @@ _SAVE_LINK = queries.upsert(links, "record = excluded.record")
 
 
 def find_refusal(connection: sa.Connection, refusal_id: str) -> purchase_pb2.Refusal | None:
-    return queries.one(connection, purchase_pb2.Refusal, _REFUSAL, id=refusal_id)
+    return queries.one_record(connection, purchase_pb2.Refusal, _REFUSAL, id=refusal_id)
 
 
 def add_refusal(connection: sa.Connection, refusal: purchase_pb2.Refusal) -> None:
@@ -52,6 +52,7 @@ def save_link(connection: sa.Connection, link: ledger_pb2.Link) -> None:
 
 def known_links(connection: sa.Connection, scope: str, urls: Iterable[str]) -> list[ledger_pb2.Link]:
     found = (
-        queries.one(connection, ledger_pb2.Link, _LINK, scope=scope, url=url) for url in dict.fromkeys(urls)
+        queries.one_record(connection, ledger_pb2.Link, _LINK, scope=scope, url=url)
+        for url in dict.fromkeys(urls)
     )
     return [link for link in found if link]

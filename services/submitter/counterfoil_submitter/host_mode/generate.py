@@ -9,11 +9,11 @@ from counterfoil.providers.patterns import matches
 from counterfoil.providers.plan import INPUT, Plan
 from counterfoil.v1 import purchase_pb2, submitter_pb2
 from counterfoil_submitter.bindings import Account
-from counterfoil_submitter.host_mode.plans import Draft, draft_of, with_inputs
+from counterfoil_submitter.host_mode.plans import HostRequest, host_request_of, with_inputs
 from counterfoil_submitter.refusals import Refused, too_large, unreadable
-from counterfoil_submitter.requests.encoding import typed
-from counterfoil_submitter.requests.forms import Input
-from counterfoil_submitter.requests.inputs import reading
+from counterfoil_submitter.requests.encoding import with_media_type
+from counterfoil_submitter.requests.forms import InputFile
+from counterfoil_submitter.requests.inputs import refusing_unreadable
 
 _MEDIA = ("image", "video")
 
@@ -53,7 +53,7 @@ def _template(account: Account, request: submitter_pb2.GenerateRequest) -> Reque
     )
 
 
-def _unplaced(model: str, template: RequestTemplate, names: list[str]) -> Refused:
+def _missing_input_field(model: str, template: RequestTemplate, names: list[str]) -> Refused:
     fields = [f"FIELD_{number}" for number in range(1, len(names) + 1)] if names[1:] else ["FIELD"]
     example = ", ".join(
         f"{field}: {{{INPUT}: {json.dumps(name, ensure_ascii=False)}}}"
@@ -74,29 +74,31 @@ def _plan(account: Account, request: submitter_pb2.GenerateRequest, store: Artif
     image: Fields = {}
     if len(request.inputs) == 1 and not inputs_named(params):
         ((name, digest),) = request.inputs.items()
-        if typed(Input(digest), store).media_type.startswith("image/"):
+        if with_media_type(InputFile(digest), store).media_type.startswith("image/"):
             image = template.image_params(name)
     try:
         plan = template.plan(request.model, request.prompt, image, params)
     except ValueError:
         raise unreadable(f"{request.model[:200]!r} is not the name of a model") from None
     if missing := sorted(request.inputs.keys() - inputs_named(plan.body)):
-        raise _unplaced(request.model, template, missing)
+        raise _missing_input_field(request.model, template, missing)
     return plan
 
 
-def generate_draft(account: Account, request: submitter_pb2.GenerateRequest, store: ArtifactStore) -> Draft:
+def generate_request(
+    account: Account, request: submitter_pb2.GenerateRequest, store: ArtifactStore
+) -> HostRequest:
     """Raises Refused."""
-    with reading():
+    with refusing_unreadable():
         plan = _plan(account, request, store)
-    draft = draft_of(account, plan, request.inputs, store)
-    if request.kind in _MEDIA and draft.request.kind != request.kind:
+    host_request = host_request_of(account, plan, request.inputs, store)
+    if request.kind in _MEDIA and host_request.request.kind != request.kind:
         refused = Refused(
             purchase_pb2.REFUSAL_REASON_NO_PRICE,
             f"the case asks for {request.kind} output, and {request.model} is priced for "
-            f"{draft.request.kind} output. If that is wrong, add a price that names the model, with "
+            f"{host_request.request.kind} output. If that is wrong, add a price that names the model, with "
             f"`kind: {request.kind}`, under providers.{account.provider}.prices.",
         )
-        refused.request = draft.request
+        refused.request = host_request.request
         raise refused
-    return draft
+    return host_request

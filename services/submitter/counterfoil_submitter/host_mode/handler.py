@@ -1,4 +1,4 @@
-"""Sends a plan or a prompt, by the claim, send, spool and watch of any other purchase."""
+"""Sends a plan or a prompt, through the same `Sender` as any other purchase."""
 
 import asyncio
 from dataclasses import dataclass, field
@@ -9,15 +9,21 @@ from counterfoil.errors import CounterfoilError, InputError
 from counterfoil.identity import derived_id, random_id
 from counterfoil.v1 import ledger_pb2, purchase_pb2, submitter_pb2
 from counterfoil_submitter.bindings import Account
-from counterfoil_submitter.host_mode.generate import generate_draft
-from counterfoil_submitter.host_mode.plans import Draft, as_problem, draft_of, load_plan, outgoing_of
+from counterfoil_submitter.host_mode.generate import generate_request
+from counterfoil_submitter.host_mode.plans import (
+    HostRequest,
+    as_problem,
+    host_request_of,
+    load_plan,
+    outgoing_of,
+)
 from counterfoil_submitter.purchases.in_flight import PurchaseInFlight
 from counterfoil_submitter.purchases.input_uploads import upload_inputs
-from counterfoil_submitter.purchases.poller import Watcher
+from counterfoil_submitter.purchases.poller import Poller
 from counterfoil_submitter.purchases.sender import Sender
-from counterfoil_submitter.purchases.terms import Terms
+from counterfoil_submitter.purchases.terms import PurchaseTerms
 from counterfoil_submitter.refusals import Refused
-from counterfoil_submitter.upstream import NoReply, Outgoing
+from counterfoil_submitter.upstream import NoReply, ProviderRequest
 
 # After these the provider has made and billed nothing, so a later start may ask again.
 _NOTHING_BOUGHT = (
@@ -33,9 +39,9 @@ def _require_key(account: Account) -> None:
 
 
 @dataclass(frozen=True)
-class Host:
+class HostModeHandler:
     sender: Sender
-    watcher: Watcher
+    poller: Poller
     # By session. A call that is repeated while the first goes on shares its answer.
     _generating: dict[str, "asyncio.Task[submitter_pb2.GenerateResponse]"] = field(default_factory=dict)
 
@@ -55,8 +61,8 @@ class Host:
         with telemetry.span("purchase", provider=account.provider):
             try:
                 plan = await asyncio.to_thread(load_plan, request.plan_digest, store)
-                draft = await asyncio.to_thread(draft_of, account, plan, request.inputs, store)
-                purchase = self._purchase_of(draft, request.session_id)
+                host_request = await asyncio.to_thread(host_request_of, account, plan, request.inputs, store)
+                purchase = self._purchase_of(host_request, request.session_id)
                 purchase.host = request.host
                 result = await self.sender.claim(purchase)
             except Refused as refused:
@@ -77,10 +83,10 @@ class Host:
     ) -> submitter_pb2.GenerateResponse:
         if request.check_only:
             try:
-                draft = await asyncio.to_thread(generate_draft, account, request, self.sender.store)
+                host_request = await asyncio.to_thread(generate_request, account, request, self.sender.store)
             except Refused as refused:
                 return submitter_pb2.GenerateResponse(refused=as_problem(refused))
-            return submitter_pb2.GenerateResponse(request=draft.request)
+            return submitter_pb2.GenerateResponse(request=host_request.request)
         if not (session_id := request.session_id):
             raise InputError("A prompt is sent in a session. To build its request only, set check_only.")
         _require_key(account)
@@ -102,10 +108,10 @@ class Host:
         ledger = self.sender.ledger
         # By session and not by request, so that no change of key, profile or params buys it again.
         for earlier in await ledger.submissions(ledger_pb2.Filter(session_id=request.session_id)):
-            submission = await ledger.once_sent(earlier)
+            submission = await ledger.wait_until_sent(earlier)
             if submission.outcome not in _NOTHING_BOUGHT:
                 # After a change of key, nothing else would watch its task.
-                self.watcher.follow(submission, account)
+                self.poller.follow(submission, account)
                 report = ledger_pb2.DeliveryReport(
                     submission_id=submission.id, delivery=purchase_pb2.DELIVERY_RESULT, to_present_start=True
                 )
@@ -113,8 +119,8 @@ class Host:
                 return submitter_pb2.GenerateResponse(submission_id=submission.id)
         with telemetry.span("purchase", provider=account.provider):
             try:
-                draft = await asyncio.to_thread(generate_draft, account, request, self.sender.store)
-                purchase = self._purchase_of(draft, request.session_id)
+                host_request = await asyncio.to_thread(generate_request, account, request, self.sender.store)
+                purchase = self._purchase_of(host_request, request.session_id)
                 # Another replica may be at work on the same call.
                 purchase.marked_retry = True
                 outcome = await purchase.buy()
@@ -127,16 +133,16 @@ class Host:
             ledger.report_delivery(outcome.id, purchase_pb2.DELIVERY_RESULT)
             return submitter_pb2.GenerateResponse(submission_id=outcome.id)
 
-    def _purchase_of(self, draft: Draft, session_id: str) -> PurchaseInFlight:
-        account = draft.match.account
+    def _purchase_of(self, host_request: HostRequest, session_id: str) -> PurchaseInFlight:
+        account = host_request.match.account
         return PurchaseInFlight(
             self.sender,
-            self.watcher,
+            self.poller,
             ledger_pb2.Session(id=session_id, binding_id=account.binding_id),
-            draft.request,
-            Terms.of(draft.request, account.setup, draft.match.target.path),
-            draft.outgoing,
-            prepare=partial(self._with_uploads, draft) if draft.uploads else None,
+            host_request.request,
+            PurchaseTerms.of(host_request.request, account.setup, host_request.match.target.path),
+            host_request.outgoing,
+            prepare=partial(self._with_uploads, host_request) if host_request.uploads else None,
         )
 
     async def _record(
@@ -148,10 +154,16 @@ class Host:
         await self.sender.ledger.transact(ledger_pb2.Operation(refusal=refusal))
         return refusal
 
-    async def _with_uploads(self, draft: Draft, granted: purchase_pb2.Submission) -> Outgoing:
+    async def _with_uploads(
+        self, host_request: HostRequest, granted: purchase_pb2.Submission
+    ) -> ProviderRequest:
         """Only now, so that no input leaves for a purchase that is refused or was made already."""
-        urls = await upload_inputs(self.sender, draft.match.account, granted.scope, draft.uploads)
+        urls = await upload_inputs(
+            self.sender, host_request.match.account, granted.scope, host_request.uploads
+        )
         try:
-            return await asyncio.to_thread(outgoing_of, draft.match, draft.fields, self.sender.store, urls)
+            return await asyncio.to_thread(
+                outgoing_of, host_request.match, host_request.fields, self.sender.store, urls
+            )
         except (CounterfoilError, ValueError, OSError) as error:
             raise NoReply(f"an input could not be read: {error}", sent=False) from error

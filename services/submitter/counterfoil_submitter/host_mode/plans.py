@@ -21,10 +21,10 @@ from counterfoil_submitter.purchases.input_uploads import to_upload
 from counterfoil_submitter.refusals import Refused, too_large, unreadable
 from counterfoil_submitter.requests.encoding import as_form, as_json
 from counterfoil_submitter.requests.fingerprints import describe
-from counterfoil_submitter.requests.forms import Input
-from counterfoil_submitter.requests.inputs import Inputs, read_fields, reading
-from counterfoil_submitter.requests.routing import Action, Match, Target, find_route
-from counterfoil_submitter.upstream import USER_AGENT, Outgoing
+from counterfoil_submitter.requests.forms import InputFile
+from counterfoil_submitter.requests.inputs import Inputs, read_fields, refusing_unreadable
+from counterfoil_submitter.requests.routing import RequestTarget, RouteAction, RouteMatch, find_route
+from counterfoil_submitter.upstream import USER_AGENT, ProviderRequest
 
 
 def with_inputs(value: object, digests: Mapping[str, str], depth: int = 0) -> object:
@@ -44,16 +44,16 @@ def with_inputs(value: object, digests: Mapping[str, str], depth: int = 0) -> ob
             purchase_pb2.REFUSAL_REASON_UNAPPROVED_INPUT,
             f"the plan uses the input {name[:80]!r}. It may use: {', '.join(sorted(digests)) or 'none'}.",
         )
-    return Input(digests[name])
+    return InputFile(digests[name])
 
 
-def route_of(account: Account, route: str) -> Match:
+def route_of(account: Account, route: str) -> RouteMatch:
     profile = account.profile
     host, _, base = (profile.plan_base or profile.hosts[0]).partition("/")
     path = quote(route.strip("/"), errors="replace")
     for whole in (f"/{base}/{path}" if base else f"/{path}", f"/{path}"):
-        match = find_route([account], Target("POST", host, whole))
-        if match and match.action is Action.BUY:
+        match = find_route([account], RequestTarget("POST", host, whole))
+        if match and match.action is RouteAction.BUY:
             return match
     raise Refused(
         purchase_pb2.REFUSAL_REASON_UNKNOWN_ROUTE,
@@ -79,23 +79,25 @@ def check_plan(
     """Raises Refused. It blocks."""
     match = route_of(account, plan.route)
     inputs = Inputs(account.profile, store)
-    with reading():
+    with refusing_unreadable():
         fields = inputs.resolve(inputs.find({"body": with_inputs(plan.body, given), "query": {}}), {})
     return describe(match, fields, inputs, {})
 
 
 @dataclass(frozen=True)
-class Draft:
-    match: Match
+class HostRequest:
+    match: RouteMatch
     # The plan's body, with an Input for each file.
     fields: object
     request: purchase_pb2.PaidRequest
-    outgoing: Outgoing
+    outgoing: ProviderRequest
     # The digests of the inputs that must be uploaded first. `outgoing` has stand-ins for their links.
     uploads: list[str]
 
 
-def outgoing_of(match: Match, fields: object, store: ArtifactStore, urls: Mapping[str, str]) -> Outgoing:
+def outgoing_of(
+    match: RouteMatch, fields: object, store: ArtifactStore, urls: Mapping[str, str]
+) -> ProviderRequest:
     """It blocks."""
     route = match.route
     assert isinstance(route, PurchaseRoute)
@@ -104,23 +106,25 @@ def outgoing_of(match: Match, fields: object, store: ArtifactStore, urls: Mappin
     else:
         encoded = as_json(fields, match.account.profile, store, urls)
     headers = [USER_AGENT, ("content-type", encoded.content_type), *route.sending.headers.items()]
-    return Outgoing(match.account, match.target, route.auth, headers, encoded.body)
+    return ProviderRequest(match.account, match.target, route.auth, headers, encoded.body)
 
 
-def draft_of(account: Account, plan: Plan, given: Mapping[str, str], store: ArtifactStore) -> Draft:
+def host_request_of(
+    account: Account, plan: Plan, given: Mapping[str, str], store: ArtifactStore
+) -> HostRequest:
     """Raises Refused. It blocks."""
     planned = check_plan(account, plan, given, store)
     match, fields = route_of(account, plan.route), with_inputs(plan.body, given)
     uploads = to_upload(match, list(planned.inputs), store)
-    stand_ins = {each: f"https://upload.invalid/{short(each, 64)}" for each in uploads}
+    placeholders = {each: f"https://upload.invalid/{short(each, 64)}" for each in uploads}
     inputs = Inputs(account.profile, store)
-    with reading():
-        outgoing = outgoing_of(match, fields, store, stand_ins)
+    with refusing_unreadable():
+        outgoing = outgoing_of(match, fields, store, placeholders)
         if outgoing.body.size > limits.REQUEST_BYTES:
             raise too_large("a request", limits.REQUEST_BYTES)
         headers = {name.lower(): value for name, value in outgoing.headers}
         body = read_fields(outgoing.body, headers["content-type"], store)
-        links = {url: each for each, url in stand_ins.items()}
+        links = {url: each for each, url in placeholders.items()}
         described = describe(
             match, inputs.resolve(inputs.find({"body": body, "query": {}}), links), inputs, headers
         )
@@ -132,7 +136,7 @@ def draft_of(account: Account, plan: Plan, given: Mapping[str, str], store: Arti
         refused.request = planned
         raise refused
     outgoing.url()
-    return Draft(match, fields, described, outgoing, uploads)
+    return HostRequest(match, fields, described, outgoing, uploads)
 
 
 def _input_lines(value: object, digests: Mapping[str, str], at: str = "body") -> Iterator[str]:
@@ -143,7 +147,7 @@ def _input_lines(value: object, digests: Mapping[str, str], at: str = "body") ->
             yield from _input_lines(child, digests, f"{at}.{shown(str(step))[1:-1]}")
 
 
-def _route_for(model: str, plan: Plan, match: Match) -> str:
+def _route_for(model: str, plan: Plan, match: RouteMatch) -> str:
     """The plan's route, with the model in it where the provider has it there."""
     assert isinstance(match.route, PurchaseRoute)
     for source in match.route.model:
@@ -182,7 +186,7 @@ def complete_plan(
         response.filled_in.extend([*completion.filled_in, *_input_lines(completion.body, request.inputs)])
         response.assistance.extend(completion.assistance)
         response.checked.request.CopyFrom(
-            draft_of(account, load_plan(response.plan_digest, store), request.inputs, store).request
+            host_request_of(account, load_plan(response.plan_digest, store), request.inputs, store).request
         )
     except Refused as refused:
         response.checked.problem.CopyFrom(as_problem(refused))

@@ -9,9 +9,9 @@ from counterfoil.providers.lookup import Echo, Lookup
 from counterfoil.providers.plan import INPUT
 from counterfoil.providers.selectors import Message, read_all, read_first, select, spell
 from counterfoil.v1 import lookup_pb2
-from counterfoil_submitter.lookup.task_list import Listed, Sought
+from counterfoil_submitter.lookup.task_list import ListedTask, LookupSubject
 from counterfoil_submitter.purchases.markers import is_free_to_mark
-from counterfoil_submitter.refusals import plain
+from counterfoil_submitter.refusals import printable
 from counterfoil_submitter.requests.bodies import TooLong
 from counterfoil_submitter.requests.json_bodies import LongText, pieces_of, read_data_uri
 from counterfoil_submitter.requests.redaction import without_secrets
@@ -49,7 +49,7 @@ def _fields_at(selector: str, message: Message) -> dict[str, object]:
     return dict(_leaves(next(select(selector, message), None)))
 
 
-def urls_in(lookup: Lookup, tasks: Iterable[Listed]) -> list[str]:
+def urls_in(lookup: Lookup, tasks: Iterable[ListedTask]) -> list[str]:
     """Those that might stand for the request's inputs."""
     echo = lookup.inputs
     values = (v for task in tasks for v in _fields_at(echo.listed, task.message).values()) if echo else ()
@@ -68,15 +68,18 @@ def _digest_behind(listed: object, sent: _Hashed, links: Mapping[str, str]) -> s
         return None
     if not sent.is_file:
         return _digest(pieces_of(listed))
-    inline = read_data_uri(listed)
-    return _digest(inline[1]) if inline else links.get(listed) if isinstance(listed, str) else None
+    if inline := read_data_uri(listed):
+        return _digest(inline[1])
+    return links.get(listed) if isinstance(listed, str) else None
 
 
 def _agreement(sent: object, listed: object, links: Mapping[str, str]) -> lookup_pb2.Agreement.ValueType:
     try:
         if isinstance(sent, _Hashed):
             digest = _digest_behind(listed, sent, links)
-            return NOT_SHOWN if digest is None else SAME if digest == sent.digest else DIFFERENT
+            if digest is None:
+                return NOT_SHOWN
+            return SAME if digest == sent.digest else DIFFERENT
         if isinstance(listed, LongText):
             return SAME if _digest(listed.pieces()) == _digest(pieces_of(str(sent))) else DIFFERENT
     except (ValueError, TooLong):
@@ -90,7 +93,7 @@ def _field(
 ) -> lookup_pb2.FieldMatch:
     def shown(value: object) -> str:
         text = value.digest if isinstance(value, _Hashed) else spell(value)
-        return "(a long text)" if isinstance(value, LongText) else plain(text or "", _SHOWN_CHARACTERS)
+        return "(a long text)" if isinstance(value, LongText) else printable(text or "", _SHOWN_CHARACTERS)
 
     return lookup_pb2.FieldMatch(
         name=shown(name), agreement=agreement, sent=shown(sent), listed=shown(listed)
@@ -98,9 +101,9 @@ def _field(
 
 
 def _inputs(
-    echo: Echo, sought: Sought, task: Listed, links: Mapping[str, str]
+    echo: Echo, subject: LookupSubject, task: ListedTask, links: Mapping[str, str]
 ) -> Iterator[lookup_pb2.FieldMatch]:
-    sent, listed = _fields_at(echo.sent, sought.sent), _fields_at(echo.listed, task.message)
+    sent, listed = _fields_at(echo.sent, subject.sent), _fields_at(echo.listed, task.message)
     # A task whose inputs have been erased shows none, which is no difference.
     whole = echo.whole and bool(listed)
     for name in (sent | listed) if whole else sent:
@@ -113,53 +116,56 @@ def _inputs(
         yield _field(name, agreement, ours, theirs)
 
 
-def _marker(lookup: Lookup, sought: Sought, task: Listed) -> lookup_pb2.FieldMatch | None:
+def _marker(lookup: Lookup, subject: LookupSubject, task: ListedTask) -> lookup_pb2.FieldMatch | None:
     """None if the request went without ours. A value that its caller chose proves nothing."""
-    if not (lookup.marker and is_free_to_mark(sought.sent.get("body"), lookup.marker)):
+    if not (lookup.marker and is_free_to_mark(subject.sent.get("body"), lookup.marker)):
         return None
-    own = sought.submission.client_request_id
+    own = subject.submission.client_request_id
     listed = next(select(f"body.{lookup.marker}", task.message), None)
     return _field(_MARKER, SAME if listed == own else DIFFERENT, own, listed)
 
 
-def bears_marker(lookup: Lookup, sought: Sought, task: Listed) -> bool:
-    marker = _marker(lookup, sought, task)
+def has_marker(lookup: Lookup, subject: LookupSubject, task: ListedTask) -> bool:
+    marker = _marker(lookup, subject, task)
     return marker is not None and marker.agreement == SAME
 
 
-def _particulars(lookup: Lookup, sought: Sought, task: Listed) -> Iterator[lookup_pb2.FieldMatch]:
-    submission, model = sought.submission, sought.submission.request.model
+def _metadata_matches(
+    lookup: Lookup, subject: LookupSubject, task: ListedTask
+) -> Iterator[lookup_pb2.FieldMatch]:
+    submission, model = subject.submission, subject.submission.request.model
     created = task.created and clock.format_time(clock.stamp(task.created))
     yield _field("time", SAME if created else NOT_SHOWN, clock.format_time(submission.created_at), created)
     models = read_all(lookup.model, task.message)
     # A request may name `owner/model:version`, which a list shows in two fields.
     same = model in models or model.rpartition(":")[2] in models
-    yield _field(
-        "model", SAME if same else DIFFERENT if models else NOT_SHOWN, model, next(iter(models), None)
-    )
+    if models:
+        yield _field("model", SAME if same else DIFFERENT, model, models[0])
+    else:
+        yield _field("model", NOT_SHOWN, model, None)
     if submission.provider_request_id == task.task_id:
         yield _field("request id", SAME, task.task_id, task.task_id)
-    if marker := _marker(lookup, sought, task):
+    if marker := _marker(lookup, subject, task):
         yield marker
 
 
 def candidate(
-    lookup: Lookup, sought: Sought, task: Listed, links: Mapping[str, str]
+    lookup: Lookup, subject: LookupSubject, task: ListedTask, links: Mapping[str, str]
 ) -> lookup_pb2.TaskCandidate:
     """`links` has the digests behind the URLs that the purchase's caller was shown. It blocks."""
-    fields = list(_particulars(lookup, sought, task))
+    fields = list(_metadata_matches(lookup, subject, task))
     if lookup.inputs:
-        inputs = [each for each in _inputs(lookup.inputs, sought, task, links) if each.name != "model"]
+        inputs = [each for each in _inputs(lookup.inputs, subject, task, links) if each.name != "model"]
         fields += sorted(inputs, key=lambda each: each.agreement != DIFFERENT)[:_SHOWN_FIELDS]
     return lookup_pb2.TaskCandidate(
         task_id=task.task_id,
         created_at=clock.stamp(task.created) if task.created else None,
-        status=plain(read_first(lookup.status, task.message), _SHOWN_CHARACTERS),
+        status=printable(read_first(lookup.status, task.message), _SHOWN_CHARACTERS),
         fields=fields,
     )
 
 
-def unlikeliness(sought: Sought, found: lookup_pb2.TaskCandidate) -> tuple[int, int]:
+def distance(subject: LookupSubject, found: lookup_pb2.TaskCandidate) -> tuple[int, int]:
     """Its differences, and then how far it is in time."""
-    apart = found.created_at.ToMilliseconds() - sought.submission.created_at.ToMilliseconds()
+    apart = found.created_at.ToMilliseconds() - subject.submission.created_at.ToMilliseconds()
     return sum(each.agreement == DIFFERENT for each in found.fields), abs(apart)

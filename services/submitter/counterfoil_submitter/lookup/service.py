@@ -1,4 +1,4 @@
-"""Looks for a purchase in its provider's task list, and fetches the record of one task."""
+"""Searches a provider's task list for a purchase, and fetches the record of one task."""
 
 import asyncio
 from dataclasses import dataclass
@@ -14,108 +14,110 @@ from counterfoil.v1 import lookup_pb2
 from counterfoil.v1.ledger_pb2 import Filter
 from counterfoil.v1.lookup_pb2_grpc import LookupServiceServicer
 from counterfoil_submitter.bindings import Bindings
-from counterfoil_submitter.ledger_client import Ledger
+from counterfoil_submitter.ledger_client import LedgerClient
 from counterfoil_submitter.lookup import matching, task_list
-from counterfoil_submitter.lookup.task_list import Listed, Sought
-from counterfoil_submitter.requests.bodies import keep
+from counterfoil_submitter.lookup.task_list import ListedTask, LookupSubject
+from counterfoil_submitter.requests.bodies import store_pieces
 from counterfoil_submitter.requests.json_bodies import json_pieces
-from counterfoil_submitter.requests.redaction import without_echoes
-from counterfoil_submitter.requests.routing import Target
-from counterfoil_submitter.upstream import Network, NoReply
+from counterfoil_submitter.requests.redaction import without_echoed_secrets
+from counterfoil_submitter.requests.routing import RequestTarget
+from counterfoil_submitter.upstream import HttpClient, NoReply
 
-_MOST_CANDIDATES = 20
+_MAX_CANDIDATES = 20
 _NO_SUCH_TASK = (404, 410)
 
 
 @dataclass(frozen=True)
-class Search:
-    ledger: Ledger
-    network: Network
+class TaskSearch:
+    ledger: LedgerClient
+    http: HttpClient
     store: ArtifactStore
 
-    async def _is_anothers(self, sought: Sought, task: Listed) -> bool:
-        own = sought.submission
+    async def _belongs_to_another(self, subject: LookupSubject, task: ListedTask) -> bool:
+        own = subject.submission
         holders = await self.ledger.submissions(Filter(provider=own.request.provider, task_id=task.task_id))
         return any(each.id != own.id and each.request.upstream == own.request.upstream for each in holders)
 
     async def _compare(
-        self, sought: Sought, lookup: Lookup, tasks: list[Listed]
+        self, subject: LookupSubject, lookup: Lookup, tasks: list[ListedTask]
     ) -> list[lookup_pb2.TaskCandidate]:
-        urls = matching.urls_in(lookup, tasks) if sought.submission.request.inputs else []
-        links = {link.url: link.digest for link in await self.ledger.links(sought.submission.scope, urls)}
-        return await asyncio.to_thread(lambda: [matching.candidate(lookup, sought, t, links) for t in tasks])
+        urls = matching.urls_in(lookup, tasks) if subject.submission.request.inputs else []
+        links = {link.url: link.digest for link in await self.ledger.links(subject.submission.scope, urls)}
+        return await asyncio.to_thread(lambda: [matching.candidate(lookup, subject, t, links) for t in tasks])
 
-    async def through_list(self, sought: Sought, lookup: Lookup) -> lookup_pb2.SearchTasksResponse:
+    async def through_list(self, subject: LookupSubject, lookup: Lookup) -> lookup_pb2.SearchTasksResponse:
         report = lookup_pb2.SearchTasksResponse()
-        marked: dict[str, Listed] = {}
+        marked: dict[str, ListedTask] = {}
         best: list[lookup_pb2.TaskCandidate] = []
-        async for page in task_list.pages(self.network, sought, lookup, report):
-            tasks = [task for task in page if not await self._is_anothers(sought, task)]
+        async for page in task_list.pages(self.http, subject, lookup, report):
+            tasks = [task for task in page if not await self._belongs_to_another(subject, task)]
             report.tasks_known += len(page) - len(tasks)
-            marked |= {task.task_id: task for task in tasks if matching.bears_marker(lookup, sought, task)}
-            best += await self._compare(sought, lookup, tasks)
-            best.sort(key=lambda each: (each.task_id not in marked, matching.unlikeliness(sought, each)))
-            report.more_candidates += len(best[_MOST_CANDIDATES:])
-            del best[_MOST_CANDIDATES:]
+            marked |= {task.task_id: task for task in tasks if matching.has_marker(lookup, subject, task)}
+            best += await self._compare(subject, lookup, tasks)
+            best.sort(key=lambda each: (each.task_id not in marked, matching.distance(subject, each)))
+            report.more_candidates += len(best[_MAX_CANDIDATES:])
+            del best[_MAX_CANDIDATES:]
         report.candidates.extend(best)
         if len(marked) == 1:
             record = json_pieces(
-                without_echoes(marked[best[0].task_id].message["body"], sought.terms.secret_marks)
+                without_echoed_secrets(marked[best[0].task_id].message["body"], subject.terms.secret_marks)
             )
-            report.proof_digest, _ = await asyncio.to_thread(keep, self.store, record)
+            report.proof_digest, _ = await asyncio.to_thread(store_pieces, self.store, record)
         return report
 
-    async def one_task(self, sought: Sought, task: Task, task_id: str) -> lookup_pb2.FetchTaskResponse:
-        path = fill_path(task.status_path, sought.terms.values | {"task": task_id})
-        target = Target("GET", sought.submission.request.host, path)
+    async def one_task(
+        self, subject: LookupSubject, task: Task, task_id: str
+    ) -> lookup_pb2.FetchTaskResponse:
+        path = fill_path(task.status_path, subject.terms.values | {"task": task_id})
+        target = RequestTarget("GET", subject.submission.request.host, path)
         try:
-            answer = await sought.get(self.network, target, task_list.SEARCH_SECONDS)
+            answer = await subject.get(self.http, target, task_list.SEARCH_SECONDS)
         except NoReply as failure:
             return lookup_pb2.FetchTaskResponse(failure=str(failure))
         status = read_first(task.status, answer.message)
         if answer.reply.status in _NO_SUCH_TASK:
-            return lookup_pb2.FetchTaskResponse(missing=answer.words)
+            return lookup_pb2.FetchTaskResponse(missing=answer.summary)
         if status in task.missing:
             return lookup_pb2.FetchTaskResponse(missing=f"its status is {status}")
         if not (answer.reply.ok and status):
-            return lookup_pb2.FetchTaskResponse(failure=f"its status cannot be read ({answer.words})")
+            return lookup_pb2.FetchTaskResponse(failure=f"its status cannot be read ({answer.summary})")
         record = answer.reply.body.pieces()
-        if marks := sought.terms.secret_marks:
-            record = json_pieces(without_echoes(answer.message["body"], marks))
-        digest, _ = await asyncio.to_thread(keep, self.store, record)
+        if marks := subject.terms.secret_marks:
+            record = json_pieces(without_echoed_secrets(answer.message["body"], marks))
+        digest, _ = await asyncio.to_thread(store_pieces, self.store, record)
         return lookup_pb2.FetchTaskResponse(record_digest=digest)
 
 
 class LookupService(LookupServiceServicer):
-    def __init__(self, search: Search, bindings: Bindings) -> None:
+    def __init__(self, search: TaskSearch, bindings: Bindings) -> None:
         self._search = search
         self._bindings = bindings
 
-    async def _sought(self, binding_id: str, submission_id: str) -> Sought:
+    async def _subject(self, binding_id: str, submission_id: str) -> LookupSubject:
         submission = await self._search.ledger.submission(submission_id)
         account = self._bindings.get(binding_id).accounts.get(submission.request.provider)
         if account is None or not account.made(submission.request):
             raise Conflict(
                 f"{submission.id} was sent with another key or upstream, and is looked up with those alone."
             )
-        return await asyncio.to_thread(Sought.load, self._search.store, submission, account)
+        return await asyncio.to_thread(LookupSubject.load, self._search.store, submission, account)
 
     async def SearchTasks(
         self, request: lookup_pb2.SearchTasksRequest, context: Context
     ) -> lookup_pb2.SearchTasksResponse:
-        sought = await self._sought(request.binding_id, request.submission_id)
-        if (lookup := sought.terms.route.lookup) is None:
+        subject = await self._subject(request.binding_id, request.submission_id)
+        if (lookup := subject.terms.route.lookup) is None:
             raise Conflict(
-                f"The profile that {sought.submission.id} was sent with names no task list for it."
+                f"The profile that {subject.submission.id} was sent with names no task list for it."
             )
-        return await self._search.through_list(sought, lookup)
+        return await self._search.through_list(subject, lookup)
 
     async def FetchTask(
         self, request: lookup_pb2.FetchTaskRequest, context: Context
     ) -> lookup_pb2.FetchTaskResponse:
         if not is_task_id(request.task_id):
             raise InputError(f"{request.task_id!r} is not a task's id.")
-        sought = await self._sought(request.binding_id, request.submission_id)
-        if (task := sought.terms.route.task) is None:
-            raise Conflict(f"{sought.submission.id} was a synchronous call, which has no task.")
-        return await self._search.one_task(sought, task, request.task_id)
+        subject = await self._subject(request.binding_id, request.submission_id)
+        if (task := subject.terms.route.task) is None:
+            raise Conflict(f"{subject.submission.id} was a synchronous call, which has no task.")
+        return await self._search.one_task(subject, task, request.task_id)

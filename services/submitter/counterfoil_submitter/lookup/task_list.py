@@ -16,19 +16,19 @@ from counterfoil.providers.selectors import Message, read_first, select
 from counterfoil.v1.lookup_pb2 import SearchTasksResponse
 from counterfoil.v1.purchase_pb2 import Submission
 from counterfoil_submitter.bindings import Account
-from counterfoil_submitter.purchases.terms import Terms, load_terms
-from counterfoil_submitter.requests.routing import Target
-from counterfoil_submitter.upstream import JsonReply, Network, NoReply, Outgoing
+from counterfoil_submitter.purchases.terms import PurchaseTerms, load_terms
+from counterfoil_submitter.requests.routing import RequestTarget
+from counterfoil_submitter.upstream import HttpClient, JsonReply, NoReply, ProviderRequest
 
 # The provider's clock is not ours, and it may take a while to enter a task.
 _SLACK = timedelta(minutes=5)
 
 
 @dataclass(frozen=True)
-class Sought:
+class LookupSubject:
     submission: Submission
     account: Account
-    terms: Terms
+    terms: PurchaseTerms
     # The stored request: its `body` and `query`, with inputs as digests.
     sent: Message
     # When the provider can have taken it.
@@ -48,9 +48,9 @@ class Sought:
             last_chance + _SLACK,
         )
 
-    async def get(self, network: Network, target: Target, seconds: float) -> JsonReply:
+    async def get(self, http: HttpClient, target: RequestTarget, seconds: float) -> JsonReply:
         """Raises NoReply."""
-        return await network.fetch_json(Outgoing(self.account, target, self.terms.route.auth), seconds)
+        return await http.fetch_json(ProviderRequest(self.account, target, self.terms.route.auth), seconds)
 
 
 # For all the pages together, so that the answer comes within the call's deadline.
@@ -58,51 +58,51 @@ SEARCH_SECONDS = 24.0
 
 
 @dataclass(frozen=True)
-class Listed:
+class ListedTask:
     task_id: str
     created: datetime | None
     # The task is its `body`.
     message: Message
 
 
-def _target(sought: Sought, lookup: Lookup, page: str) -> Target:
-    request = sought.submission.request
+def _target(subject: LookupSubject, lookup: Lookup, page: str) -> RequestTarget:
+    request = subject.submission.request
     places = {
         "model": request.model,
-        "start": lookup.times.spell(sought.start),
-        "end": lookup.times.spell(sought.end),
+        "start": lookup.times.spell(subject.start),
+        "end": lookup.times.spell(subject.end),
     }
     query = {name: text.format_map(places) for name, text in lookup.query.items()}
     for name, sources in lookup.query_from.items():
-        if value := read_first(sources, sought.sent):
+        if value := read_first(sources, subject.sent):
             query[name] = value
     if lookup.paging and page:
         query[lookup.paging.param] = page
-    path = fill_path(lookup.path, sought.terms.values)
-    return Target("GET", lookup.host or request.host, path, urlencode(query, errors="replace"))
+    path = fill_path(lookup.path, subject.terms.values)
+    return RequestTarget("GET", lookup.host or request.host, path, urlencode(query, errors="replace"))
 
 
 def _is_numbered(paging: Paging) -> bool:
     return not (paging.cursor or paging.next_url)
 
 
-def _tasks_in(lookup: Lookup, answer: JsonReply) -> list[Listed]:
+def _tasks_in(lookup: Lookup, answer: JsonReply) -> list[ListedTask]:
     items = next(select(lookup.tasks, answer.message), None)
     if not answer.reply.ok:
-        raise NoReply(answer.words, sent=True)
+        raise NoReply(answer.summary, sent=True)
     if not isinstance(items, list):
-        raise NoReply(f"the reply has no list of tasks that can be read ({answer.words})", sent=True)
+        raise NoReply(f"the reply has no list of tasks that can be read ({answer.summary})", sent=True)
     tasks = []
     for item in items:
         message = {"body": item}
         task_id = read_first(lookup.id, message)
         if not is_task_id(task_id):
             raise NoReply("a task in the list has no id that can be used", sent=True)
-        tasks.append(Listed(task_id, lookup.times.read(read_first(lookup.created, message)), message))
+        tasks.append(ListedTask(task_id, lookup.times.read(read_first(lookup.created, message)), message))
     return tasks
 
 
-def _next_page(paging: Paging, page: str, answer: JsonReply, tasks: list[Listed]) -> str:
+def _next_page(paging: Paging, page: str, answer: JsonReply, tasks: list[ListedTask]) -> str:
     """Empty at the list's end."""
     if _is_numbered(paging):
         return str(int(page) + 1) if tasks else ""
@@ -115,8 +115,8 @@ def _next_page(paging: Paging, page: str, answer: JsonReply, tasks: list[Listed]
 
 
 async def pages(
-    network: Network, sought: Sought, lookup: Lookup, report: SearchTasksResponse
-) -> AsyncIterator[list[Listed]]:
+    http: HttpClient, subject: LookupSubject, lookup: Lookup, report: SearchTasksResponse
+) -> AsyncIterator[list[ListedTask]]:
     """Each page's new tasks of the right time. `report` learns how far the search got, and why."""
     paging, deadline = lookup.paging, time.monotonic() + SEARCH_SECONDS
     page = "1" if paging and _is_numbered(paging) else ""
@@ -124,14 +124,14 @@ async def pages(
     seen: set[str] = set()
     try:
         while True:
-            answer = await sought.get(network, _target(sought, lookup, page), deadline - time.monotonic())
+            answer = await subject.get(http, _target(subject, lookup, page), deadline - time.monotonic())
             tasks = _tasks_in(lookup, answer)
             new = {task.task_id: task for task in tasks if task.task_id not in seen}
             seen.update(new)
             report.pages, report.tasks_listed = report.pages + 1, len(seen)
-            yield [t for t in new.values() if not t.created or sought.start <= t.created <= sought.end]
+            yield [t for t in new.values() if not t.created or subject.start <= t.created <= subject.end]
             oldest = tasks[-1].created if tasks else None
-            if not paging or (paging.newest_first and oldest and oldest < sought.start):
+            if not paging or (paging.newest_first and oldest and oldest < subject.start):
                 return
             if not (page := _next_page(paging, page, answer, tasks)):
                 return

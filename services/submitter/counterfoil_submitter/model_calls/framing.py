@@ -1,4 +1,4 @@
-"""Cuts a reply into documents as its bytes arrive, in bounded memory. No I/O."""
+"""Splits a streamed reply into JSON documents as its bytes arrive, in bounded memory."""
 
 import json
 import re
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from counterfoil_submitter.limits import KIB, MIB
 from counterfoil_submitter.model_calls.json_values import Json, object_in
-from counterfoil_submitter.model_calls.usage import Reading, is_usage_chunk
+from counterfoil_submitter.model_calls.usage import UsageReader, is_usage_chunk
 from counterfoil_submitter.requests.bodies import media_type_in
 
 # Anything longer passes unread.
@@ -104,7 +104,8 @@ class JsonFrames:
                 if self._depth == self._level:
                     documents += self._end_member(piece[kept : at - 1], closing=sign != b",")
                     kept = at
-                self._depth -= sign != b","
+                if sign != b",":
+                    self._depth -= 1
                 last = last or (self._depth == 0 and self._level > 0)
         if self._depth >= self._level and len(self._member) <= MEMBER_BYTES:
             self._member += piece[kept:] if self._level else b""
@@ -130,11 +131,11 @@ class JsonFrames:
         return [document]
 
 
-class Tap:
-    """Reads a reply's usage as it passes. No I/O."""
+class UsageTap:
+    """Reads a reply's usage as it passes."""
 
-    def __init__(self, reading: Reading, content_type: str, *, hides_usage: bool) -> None:
-        self._reading = reading
+    def __init__(self, reader: UsageReader, content_type: str, *, hides_usage: bool) -> None:
+        self._reader = reader
         self.is_event_stream = media_type_in(content_type) == "text/event-stream"
         self._frames = EventFrames() if self.is_event_stream else JsonFrames()
         self._hides_usage = hides_usage and self.is_event_stream
@@ -144,11 +145,11 @@ class Tap:
         late: list[bytes] = []
         for frame in frames:
             for document in frame.documents:
-                self._reading.take(document)
+                self._reader.take(document)
             if frame.last:
-                self._reading.end()
+                self._reader.end()
             if not (self._hides_usage and any(map(is_usage_chunk, frame.documents))):
-                (late if self._reading.ended else early).append(frame.raw)
+                (late if self._reader.ended else early).append(frame.raw)
         return b"".join(early), b"".join(late)
 
     def feed(self, piece: bytes) -> tuple[bytes, bytes]:
@@ -157,5 +158,5 @@ class Tap:
 
     def finish(self) -> bytes:
         rest = b"".join(self._split(self._frames.finish()))
-        self._reading.close()
+        self._reader.close()
         return rest

@@ -19,18 +19,18 @@ from counterfoil.v1.ledger_pb2 import (
 )
 from counterfoil.v1.purchase_pb2 import ModelCall
 from counterfoil_submitter import limits
-from counterfoil_submitter.model_calls.framing import Tap
+from counterfoil_submitter.model_calls.framing import UsageTap
 from counterfoil_submitter.model_calls.receipts import receipt_for
 from counterfoil_submitter.model_calls.recording import Recorder
-from counterfoil_submitter.model_calls.request import Question, with_output_limit
-from counterfoil_submitter.model_calls.usage import KeptResponses, Reading, reading_for
+from counterfoil_submitter.model_calls.request import ModelRequest, with_output_limit
+from counterfoil_submitter.model_calls.usage import StoredResponses, UsageReader, usage_reader_for
 from counterfoil_submitter.purchases.sender import PaidCall, Sender, unexpected_errors_as_no_reply
-from counterfoil_submitter.refusals import plain
+from counterfoil_submitter.refusals import printable
 from counterfoil_submitter.requests.bodies import PIECE_BYTES, Body, TooLong
 from counterfoil_submitter.upstream import NoReply, StreamedReply
 
 
-class Answer:
+class ResponseStream:
     """One task writes it, and the caller's handler follows. What the caller has yet to take waits on disk."""
 
     def __init__(self) -> None:
@@ -60,7 +60,7 @@ class Answer:
         self._changed.clear()
         await self._changed.wait()
 
-    async def begun(self) -> int:
+    async def wait_for_status(self) -> int:
         """Its status. Raises NoReply."""
         while self.status is None:
             if self._ended:
@@ -81,7 +81,7 @@ class Answer:
             raise self.failure
 
 
-_LONGEST_SECONDS = 3600.0
+_MAX_SECONDS = 3600.0
 # A reply ends once its hold is released, or the next call might be refused for it. This is the longest wait.
 _RECORD_SECONDS = 2.0
 # Some servers count a stop token or two beyond the limit.
@@ -101,17 +101,17 @@ _CAPS = {
 class ProviderKnowledge:
     """What earlier replies have shown, which bounds later calls."""
 
-    kept: KeptResponses = field(default_factory=KeptResponses)
+    stored_responses: StoredResponses = field(default_factory=StoredResponses)
     # The servers and models for which an imposed limit has proved to bound nothing.
     ignoring_limits: set[tuple[str, ...]] = field(default_factory=set)
 
 
 @dataclass(eq=False)
-class Flight(PaidCall):
+class ModelCallInFlight(PaidCall):
     sender: Sender
     known: ProviderKnowledge
     session: Session
-    question: Question
+    model_request: ModelRequest
     # These are set for a trial's call.
     recorder: Recorder | None = None
     recorded_request: RecordedRequest | None = None
@@ -119,26 +119,26 @@ class Flight(PaidCall):
     granted: ModelCall = field(default_factory=ModelCall)
     # The limit on output that it is sent with, if the ledger imposed one.
     output_limit: int | None = None
-    answer: Answer = field(default_factory=Answer)
+    response_stream: ResponseStream = field(default_factory=ResponseStream)
     # The end of the reply, which the caller gets after the receipt is kept.
     ending: bytes = b""
-    reading: Reading = field(init=False)
+    reader: UsageReader = field(init=False)
     # Its caller left before the model had finished, and so went on without this answer.
     abandoned: bool = False
     # The reply as the caller gets it. The answer's own copy is being read meanwhile.
     _recorded: Body = field(default_factory=Body)
 
     def __post_init__(self) -> None:
-        self.reading = reading_for(self.question.route.dialect)
+        self.reader = usage_reader_for(self.model_request.route.dialect)
 
     @property
-    def passed_over_limit(self) -> bool:
-        bound = self.question.bound
+    def exceeded_limit(self) -> bool:
+        bound = self.model_request.bound
         if not self.output_limit:
             return False
         answers = bound.unlimited_tokens // bound.longest_answer
         most = (bound.output_tokens - bound.unlimited_tokens + answers * self.output_limit) * bound.passes
-        return (self.reading.usage.output_tokens or 0) > most + _COUNTING_SLACK
+        return (self.reader.usage.output_tokens or 0) > most + _COUNTING_SLACK
 
     @property
     def why_cut_short(self) -> str:
@@ -147,10 +147,10 @@ class Flight(PaidCall):
             f"set no limit, and {_CAPS[self.granted.limited_by]} could not cover the model's longest answer."
         )
 
-    def _lower_limit(self, complaint: Body) -> bool:
+    def _lower_limit(self, provider_error: Body) -> bool:
         """A model whose maximum is not known may turn down the imposed limit, which costs nothing."""
         lower = next((limit for limit in _USUAL_MAXIMA if limit < (self.output_limit or 0)), None)
-        if lower is None or not _ABOUT_LIMIT.search(complaint.read(0, PIECE_BYTES)):
+        if lower is None or not _ABOUT_LIMIT.search(provider_error.read(0, PIECE_BYTES)):
             return False
         self.output_limit = lower
         return True
@@ -158,20 +158,22 @@ class Flight(PaidCall):
     async def _read(self, reply: StreamedReply) -> None:
         headers, pieces = reply.headers, reply.pieces
         if self.output_limit and reply.status in (400, 422):
-            complaint = await Body.receive(pieces, limits.REPLY_BYTES)
-            if self._lower_limit(complaint):
+            provider_error = await Body.receive(pieces, limits.REPLY_BYTES)
+            if self._lower_limit(provider_error):
                 return
-            pieces = complaint.stream()
-        tap = Tap(self.reading, headers.get("content-type", ""), hides_usage=self.question.hides_usage)
-        self.answer.begin(reply.status, headers)
+            pieces = provider_error.stream()
+        tap = UsageTap(
+            self.reader, headers.get("content-type", ""), hides_usage=self.model_request.hides_usage
+        )
+        self.response_stream.begin(reply.status, headers)
         async for piece in pieces:
             early, late = tap.feed(piece)
             if self.recorder:
                 self._recorded.append(early + late)
             if early or late:
-                self.answer.add(self.ending + early)
+                self.response_stream.add(self.ending + early)
                 self.ending = late
-            if self.reading.ended and tap.is_event_stream:
+            if self.reader.ended and tap.is_event_stream:
                 # A server may keep its connection open after the last event.
                 break
         rest = tap.finish()
@@ -180,38 +182,38 @@ class Flight(PaidCall):
 
     async def _exchange(self) -> None:
         """Sends it again only if the imposed limit is refused. Raises NoReply."""
-        request = self.question.outgoing
-        while self.answer.status is None:
+        request = self.model_request.outgoing
+        while self.response_stream.status is None:
             if self.output_limit:
-                request = await asyncio.to_thread(with_output_limit, self.question, self.output_limit)
-            async with self.sender.network.stream(request, _LONGEST_SECONDS, limits.SEND_SECONDS) as reply:
+                request = await asyncio.to_thread(with_output_limit, self.model_request, self.output_limit)
+            async with self.sender.http.stream(request, _MAX_SECONDS, limits.SEND_SECONDS) as reply:
                 await self._read(reply)
 
     def claim(self, nonce: str, sender_id: str, waited_seconds: float | None) -> Operation:
-        question = self.question
+        model_request = self.model_request
         claim = ModelClaim(
             nonce=nonce,
             sender_id=sender_id,
             session_id=self.session.id,
-            provider=question.tariff.provider,
-            model=plain(question.tariff.models[0]),
-            hold_tokens=question.bound.tokens,
-            hold_micros=question.hold_micros,
-            currency=question.tariff.setup.currency,
+            provider=model_request.pricing.provider,
+            model=printable(model_request.pricing.models[0]),
+            hold_tokens=model_request.bound.tokens,
+            hold_micros=model_request.hold_micros,
+            currency=model_request.pricing.setup.currency,
             recorded=self.recorded_request,
             waited_seconds=waited_seconds,
-            output=None if question.server in self.known.ignoring_limits else question.output_range,
+            output=None if model_request.server in self.known.ignoring_limits else model_request.output_range,
         )
         return Operation(model_claim=claim)
 
     async def send(self, grant: OperationResult) -> Operation:
         self.granted = grant.model_call
         self.output_limit = self.granted.imposed_output_limit or None
-        receipt = await _traced(self.question, self.record_id, self._send())
+        receipt = await _traced(self.model_request, self.record_id, self._send())
         receipt.call_id = self.record_id
-        self.known.kept.note(self.question.tariff.provider, self.reading)
-        if self.passed_over_limit:
-            self.known.ignoring_limits.add(self.question.server)
+        self.known.stored_responses.note(self.model_request.pricing.provider, self.reader)
+        if self.exceeded_limit:
+            self.known.ignoring_limits.add(self.model_request.server)
         if receipt.cut_short:
             self.sender.bindings.notify(self.session.binding_id, self.why_cut_short)
         return Operation(model_receipt=receipt)
@@ -221,31 +223,37 @@ class Flight(PaidCall):
             with unexpected_errors_as_no_reply(self.record_id):
                 await self.sender.send_once(self._exchange)
         except NoReply as failure:
-            self.answer.failure = failure
+            self.response_stream.failure = failure
         return await asyncio.to_thread(self._receipt)
 
     async def on_spooled(self, receipt: Operation, recording: "asyncio.Task[OperationResult]") -> None:
         await asyncio.wait([recording], timeout=_RECORD_SECONDS)
-        self.answer.end(self.ending)
+        self.response_stream.end(self.ending)
 
     def _receipt(self) -> ModelReceipt:
         """It blocks."""
-        answer = self.answer
-        receipt = receipt_for(self.question, self.granted, self.reading, answer.status, answer.failure)
+        response_stream = self.response_stream
+        receipt = receipt_for(
+            self.model_request, self.granted, self.reader, response_stream.status, response_stream.failure
+        )
         if self.output_limit:
-            receipt.imposed_output_limit, receipt.cut_short = self.output_limit, self.reading.reached_limit
+            receipt.imposed_output_limit, receipt.cut_short = self.output_limit, self.reader.reached_limit
         if receipt.cut_short:
             receipt.detail = f"{self.why_cut_short} {receipt.detail}".strip()
-        if self.passed_over_limit:
+        if self.exceeded_limit:
             receipt.detail += " The server passed over the limit, so its calls now hold the longest answer."
-        if self.recorder and answer.status is not None:
+        if self.recorder and response_stream.status is not None:
             try:
-                receipt.reply.CopyFrom(self.recorder.reply(answer.status, answer.headers, self._recorded))
+                receipt.reply.CopyFrom(
+                    self.recorder.reply(response_stream.status, response_stream.headers, self._recorded)
+                )
             except (CounterfoilError, OSError) as error:
                 receipt.detail = f"{receipt.detail} Its reply could not be stored: {error}".strip()
-            succeeded = 200 <= answer.status < 300 and not (answer.failure or self.reading.failed)
+            succeeded = 200 <= response_stream.status < 300 and not (
+                response_stream.failure or self.reader.failed
+            )
             receipt.is_answer = (
-                succeeded and self.reading.finished and not (self.abandoned or receipt.cut_short)
+                succeeded and self.reader.finished and not (self.abandoned or receipt.cut_short)
             )
         return receipt
 
@@ -260,15 +268,17 @@ _USAGE = {
 }
 
 
-async def _traced(question: Question, call_id: str, sending: Awaitable[ModelReceipt]) -> ModelReceipt:
+async def _traced(
+    model_request: ModelRequest, call_id: str, sending: Awaitable[ModelReceipt]
+) -> ModelReceipt:
     """Describes the call by OpenTelemetry's GenAI conventions. Its content stays out."""
-    tariff, began = question.tariff, time.monotonic()
-    operation, model = _OPERATIONS.get(question.route.dialect, "chat"), plain(tariff.models[0], 200)
+    pricing, began = model_request.pricing, time.monotonic()
+    operation, model = _OPERATIONS.get(model_request.route.dialect, "chat"), printable(pricing.models[0], 200)
     with telemetry.span(f"{operation} {model}", outgoing=True, call_id=call_id):
         receipt = await sending
         about = {
             "gen_ai.operation.name": operation,
-            "gen_ai.provider.name": _PROVIDERS.get(tariff.provider, tariff.provider),
+            "gen_ai.provider.name": _PROVIDERS.get(pricing.provider, pricing.provider),
             "gen_ai.request.model": model,
         }
         if receipt.resolved_model:

@@ -1,4 +1,4 @@
-"""Looks into JSON that may have any shape."""
+"""Typed access to JSON that may have any shape."""
 
 from collections.abc import Mapping
 
@@ -31,11 +31,11 @@ def camel_case(name: str) -> str:
     return first + "".join(word.capitalize() for word in rest)
 
 
-def spelled_either_way(parents: list[Json], name: str) -> list[object]:
+def in_snake_or_camel_case(parents: list[Json], name: str) -> list[object]:
     """Gemini reads `max_output_tokens` and `maxOutputTokens` alike."""
     names = dict.fromkeys((name, camel_case(name)))
     return [parent[each] for parent in parents for each in names if parent.get(each) is not None]
 
 
 def generation_configs(body: Json) -> list[Json]:
-    return objects_in(spelled_either_way([body], "generation_config"))
+    return objects_in(in_snake_or_camel_case([body], "generation_config"))

@@ -11,8 +11,8 @@ from counterfoil.providers.model_prices import ModelPrice
 from counterfoil.providers.patterns import matches
 from counterfoil.providers.pricing import NoPrice
 from counterfoil.providers.setup import Setup
-from counterfoil_submitter.model_calls.token_bounds import Bound
-from counterfoil_submitter.model_calls.usage import Reading, Usage
+from counterfoil_submitter.model_calls.token_bounds import TokenBound
+from counterfoil_submitter.model_calls.usage import ReportedUsage, UsageReader
 
 _MILLION = 1_000_000
 
@@ -46,14 +46,14 @@ class Rates:
     def times(self, factor: Decimal) -> "Rates":
         return Rates(*(rate * factor for rate in astuple(self)))
 
-    def greatest_cost(self, bound: Bound) -> int:
+    def greatest_cost(self, bound: TokenBound) -> int:
         """In micros, with all input at the dearest rate that it could have."""
         audio = self.audio_input if bound.may_have_audio else self.input
-        dearest = max(self.input, self.cache_read, self.cache_write, self.hour_cache_write, audio)
-        one_pass = dearest * bound.most_input_tokens + self.output * bound.output_tokens
+        highest = max(self.input, self.cache_read, self.cache_write, self.hour_cache_write, audio)
+        one_pass = highest * bound.max_input_tokens + self.output * bound.output_tokens
         return to_micros(one_pass * bound.passes / _MILLION)
 
-    def cost(self, usage: Usage) -> int | None:
+    def cost(self, usage: ReportedUsage) -> int | None:
         """In micros. None unless the usage is whole and its parts fit into it."""
         if usage.input_tokens is None or usage.output_tokens is None:
             return None
@@ -89,7 +89,7 @@ _OTHER_CHARGES = (
 
 
 @dataclass(frozen=True)
-class Listing:
+class PriceQuery:
     """Where and when a call is made, and the options that change its price."""
 
     # The first that belongs to a known provider stands.
@@ -112,26 +112,27 @@ def _entry(urls: Sequence[str], model: str) -> "ModelInfo | None":
     return None
 
 
-def context_window(listing: Listing, model: str) -> int | None:
-    entry = _entry(listing.urls, model)
+def context_window(price_query: PriceQuery, model: str) -> int | None:
+    entry = _entry(price_query.urls, model)
     return entry.context_window if entry else None
 
 
-def has_default_price(listing: Listing, model: str, option: str, value: str) -> bool:
+def has_default_price(price_query: PriceQuery, model: str, option: str, value: str) -> bool:
     """For that option. Without one, genai-prices would give the standard price."""
-    entry = _entry(listing.urls, model)
+    entry = _entry(price_query.urls, model)
     return any(
-        variant.when == {option: value} and (not variant.constraint or variant.constraint.active(listing.at))
+        variant.when == {option: value}
+        and (not variant.constraint or variant.constraint.active(price_query.at))
         for variant in (entry and entry.price_variants) or ()
     )
 
 
-def default_rates(listing: Listing, model: str, input_tokens: int) -> Rates | None:
+def default_rates(price_query: PriceQuery, model: str, input_tokens: int) -> Rates | None:
     """Some models cost more a token once the input is long."""
-    entry = _entry(listing.urls, model)
+    entry = _entry(price_query.urls, model)
     if entry is None:
         return None
-    prices = entry.get_prices(listing.at, dict(listing.options))
+    prices = entry.get_prices(price_query.at, dict(price_query.options))
 
     def rate(name: str, otherwise: Decimal) -> Decimal:
         price = getattr(prices, name)
@@ -177,12 +178,12 @@ def _surcharge(model: str, option: str, value: str) -> Decimal | None:
 
 
 @dataclass(frozen=True)
-class Tariff:
+class ModelPricing:
     setup: Setup
     provider: str
     # The one that was asked for, and then those that the provider may fall back on.
     models: tuple[str, ...]
-    listing: Listing
+    price_query: PriceQuery
     reports_cost: bool = False
     # Options that the request leaves open, and that the account's own settings may turn on.
     possible_options: Mapping[str, str] = field(default_factory=dict)
@@ -202,7 +203,7 @@ class Tariff:
                 return price.tiers[value]
             if not (price.per_million_input_tokens or price.per_million_output_tokens):
                 return Decimal(1)
-        elif has_default_price(self.listing, model, option, value):
+        elif has_default_price(self.price_query, model, option, value):
             # The default rates are looked up with it.
             return Decimal(1)
         return Decimal(1) if value in STANDARD_OPTIONS[option] else _surcharge(model, option, value)
@@ -212,10 +213,10 @@ class Tariff:
         if price := self._configured(model):
             rates: Rates | None = Rates.configured(price)
         else:
-            rates = default_rates(self.listing, model, input_tokens) if self._in_usd else None
+            rates = default_rates(self.price_query, model, input_tokens) if self._in_usd else None
         if rates is None:
             raise self._no_price(model)
-        for option, value in self.listing.options.items():
+        for option, value in self.price_query.options.items():
             if (factor := self._factor(model, option, value)) is None:
                 raise NoPrice(
                     f"{self.provider} has no price for the model {model!r} with {option} {value[:40]!r}. Ask "
@@ -225,8 +226,10 @@ class Tariff:
             rates = rates.times(factor)
         return rates
 
-    def _with(self, options: Mapping[str, str]) -> "Tariff":
-        return replace(self, listing=replace(self.listing, options={**self.listing.options, **options}))
+    def _with(self, options: Mapping[str, str]) -> "ModelPricing":
+        return replace(
+            self, price_query=replace(self.price_query, options={**self.price_query.options, **options})
+        )
 
     def _no_price(self, model: str) -> NoPrice:
         why = "" if self._in_usd else f" The default prices are in USD, not {self.setup.currency}."
@@ -236,7 +239,7 @@ class Tariff:
             f"{{model: {model!r}, kind: model, per_million_input_tokens: 1, per_million_output_tokens: 4}}"
         )
 
-    def hold(self, bound: Bound) -> int:
+    def hold(self, bound: TokenBound) -> int:
         """In micros. Raises NoPrice."""
         costs = []
         for model in self.models:
@@ -245,8 +248,8 @@ class Tariff:
                 for option, value in self.possible_options.items()
                 if self._factor(model, option, value) is not None
             }
-            for tariff in (self, self._with(possible)) if possible else (self,):
-                costs.append(tariff._rates(model, bound.most_input_tokens).greatest_cost(bound))
+            for pricing in (self, self._with(possible)) if possible else (self,):
+                costs.append(pricing._rates(model, bound.max_input_tokens).greatest_cost(bound))
         return max(costs)
 
     def _reported(self, usd: Decimal) -> int | None:
@@ -256,22 +259,22 @@ class Tariff:
         in_usd = price and (price.currency or "").upper() == _USD
         return to_micros(usd * price.rate) if price and price.rate and in_usd else None
 
-    def _cost(self, model: str, reading: Reading) -> int | None:
-        usage = reading.usage
+    def _cost(self, model: str, reader: UsageReader) -> int | None:
+        usage = reader.usage
         try:
             return self._rates(model, usage.input_tokens or 0).cost(usage)
         except NoPrice:
             return None
 
-    def charge(self, reading: Reading) -> int | None:
+    def charge(self, reader: UsageReader) -> int | None:
         """In micros. None is unknown."""
-        reported = self._reported(reading.cost) if self.reports_cost and reading.cost is not None else None
+        reported = self._reported(reader.cost) if self.reports_cost and reader.cost is not None else None
         if reported is not None:
             return reported
-        served = self._with(reading.options)
+        served = self._with(reader.options)
         # A price configured for the name that was asked for holds, whichever version answers to it.
         named = len(self.models) == 1 and self._configured(self.models[0])
-        if reading.model and not named and (cost := served._cost(reading.model, reading)) is not None:
+        if reader.model and not named and (cost := served._cost(reader.model, reader)) is not None:
             return cost
-        costs = [served._cost(model, reading) for model in self.models]
+        costs = [served._cost(model, reader) for model in self.models]
         return None if None in costs else max(cost or 0 for cost in costs)

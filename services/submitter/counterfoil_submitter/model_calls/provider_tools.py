@@ -1,4 +1,7 @@
-"""Finds what a request turns on that tokens do not pay for. A tool that is not known is taken as paid."""
+"""Tools and features that a provider runs inside a model call, and bills apart from its tokens.
+
+They are recognised here alone. A request that has one is refused, and an unknown tool counts as one.
+"""
 
 from collections.abc import Iterator
 
@@ -8,9 +11,9 @@ from counterfoil_submitter.model_calls.json_values import (
     Json,
     camel_case,
     generation_configs,
+    in_snake_or_camel_case,
     object_in,
     objects_in,
-    spelled_either_way,
 )
 
 # The caller runs these itself.
@@ -37,7 +40,7 @@ def _tool(name: object) -> str:
     return f"the tool {str(name)[:60]!r}"
 
 
-def _switches(body: Json, meanings: dict[str, str]) -> Iterator[str]:
+def _enabled_features(body: Json, meanings: dict[str, str]) -> Iterator[str]:
     # An empty object turns web search on.
     return (meaning for name, meaning in meanings.items() if body.get(name) not in (None, False, []))
 
@@ -67,7 +70,7 @@ def _openai_tools(holder: Json) -> Iterator[str]:
 
 
 def _openai(body: Json) -> Iterator[str]:
-    yield from _switches(body, _OPENAI_FIELDS)
+    yield from _enabled_features(body, _OPENAI_FIELDS)
     yield from _media_output(body.get("modalities"))
     yield from _plugins(body)
     for holder in (body, *objects_in(body.get("input"))):
@@ -75,7 +78,7 @@ def _openai(body: Json) -> Iterator[str]:
 
 
 def _anthropic(body: Json) -> Iterator[str]:
-    yield from _switches(body, _ANTHROPIC_FIELDS)
+    yield from _enabled_features(body, _ANTHROPIC_FIELDS)
     yield from _plugins(body)
     for tool in objects_in(body.get("tools")):
         if not matches(str(tool.get("type") or "custom"), _ANTHROPIC_TOOLS):
@@ -86,7 +89,7 @@ def _gemini(body: Json) -> Iterator[str]:
     for tool in objects_in(body.get("tools")):
         used = (name for name, settings in tool.items() if settings is not None)
         yield from (_tool(name) for name in used if camel_case(name) not in _GEMINI_TOOLS)
-    for modalities in spelled_either_way(generation_configs(body), "response_modalities"):
+    for modalities in in_snake_or_camel_case(generation_configs(body), "response_modalities"):
         yield from _media_output(modalities)
 
 

@@ -9,12 +9,12 @@ from counterfoil.identity import digest_of_json
 from counterfoil.v1.ledger_pb2 import RecordedRequest
 from counterfoil.v1.purchase_pb2 import StoredReply
 from counterfoil_submitter.limits import MIB
-from counterfoil_submitter.model_calls.request import Question
-from counterfoil_submitter.proxy.sessions import Caller
-from counterfoil_submitter.requests.bodies import PIECE_BYTES, Body, keep, media_type_in
+from counterfoil_submitter.model_calls.request import ModelRequest
+from counterfoil_submitter.proxy.sessions import SessionCaller
+from counterfoil_submitter.requests.bodies import PIECE_BYTES, Body, media_type_in, store_pieces
 
 # A shorter key, such as a local server's, may be an ordinary word, and a replay must not change words.
-_SHORTEST_KEY = 16
+_MIN_KEY_LENGTH = 16
 _STREAMED_TEXT = re.compile(
     rb'"(?:text|content|delta|arguments|partial_json|thinking)": ?"((?:[^"\\]++|\\.)*+)"'
 )
@@ -27,22 +27,22 @@ class Recorder:
     redactor: Redactor
 
     @classmethod
-    def of(cls, caller: Caller, store: ArtifactStore) -> "Recorder":
+    def of(cls, caller: SessionCaller, store: ArtifactStore) -> "Recorder":
         keys = [account.key for account in caller.binding.accounts.values()]
-        keys = [key for key in keys if len(key) >= _SHORTEST_KEY]
+        keys = [key for key in keys if len(key) >= _MIN_KEY_LENGTH]
         return cls(store, Redactor([caller.token, *keys, *caller.binding.secrets]))
 
     def _keep(self, body: Body) -> str:
         if body.size <= PIECE_BYTES:
             return self.store.put(self.redactor.data(body.read(0, body.size)))
-        digest, _ = keep(self.store, self.redactor.pieces(body.pieces()))
+        digest, _ = store_pieces(self.store, self.redactor.pieces(body.pieces()))
         return digest
 
-    def request(self, question: Question, body: Body) -> RecordedRequest:
+    def request(self, model_request: ModelRequest, body: Body) -> RecordedRequest:
         """`body` is the caller's own, before anything was added to it."""
-        digest, target = self._keep(body), question.outgoing.target
-        place = [question.tariff.provider, target.path, target.query]
-        form = [question.tariff.models, question.streams, question.hides_usage]
+        digest, target = self._keep(body), model_request.outgoing.target
+        place = [model_request.pricing.provider, target.path, target.query]
+        form = [model_request.pricing.models, model_request.streams, model_request.hides_usage]
         return RecordedRequest(
             digest=digest, fingerprint=digest_of_json([place, digest]), route=digest_of_json([place, form])
         )

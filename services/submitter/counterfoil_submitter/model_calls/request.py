@@ -14,19 +14,24 @@ from counterfoil_submitter.limits import MIB
 from counterfoil_submitter.model_calls.json_values import (
     Json,
     generation_configs,
+    in_snake_or_camel_case,
     object_in,
     objects_in,
-    spelled_either_way,
     text_in,
 )
-from counterfoil_submitter.model_calls.pricing import STANDARD_OPTIONS, Listing, Tariff, context_window
+from counterfoil_submitter.model_calls.pricing import (
+    STANDARD_OPTIONS,
+    ModelPricing,
+    PriceQuery,
+    context_window,
+)
 from counterfoil_submitter.model_calls.provider_tools import paid_feature
-from counterfoil_submitter.model_calls.token_bounds import Bound, KeptTokens, bound_of, limits_of
-from counterfoil_submitter.refusals import Refused, plain, too_large, unreadable
+from counterfoil_submitter.model_calls.token_bounds import StoredTokens, TokenBound, bound_of, limits_of
+from counterfoil_submitter.refusals import Refused, printable, too_large, unreadable
 from counterfoil_submitter.requests.bodies import Body, TooLong
 from counterfoil_submitter.requests.json_bodies import LongText, read_json
-from counterfoil_submitter.requests.routing import Match
-from counterfoil_submitter.upstream import Outgoing
+from counterfoil_submitter.requests.routing import RouteMatch
+from counterfoil_submitter.upstream import ProviderRequest
 
 REQUEST_BYTES = 100 * MIB
 # Without its long strings. This much is read into memory.
@@ -34,17 +39,17 @@ _FIELDS_BYTES = 16 * MIB
 _NAME_LENGTH = 200
 _MODELS = 16
 # An API turns down a limit above its model's maximum, and few that are not known have a higher one.
-_HIGHEST_BLIND_LIMIT = 65_536
+_MAX_LIMIT_FOR_UNKNOWN_MODEL = 65_536
 # OpenAI's reasoning models refuse `max_tokens`, and other servers may pass over its successor.
 _OPENAI_MODELS = ("gpt-4*", "gpt-5*", "gpt-6*", "o1*", "o3*", "o4*")
 
 
 @dataclass(frozen=True)
-class Question:
+class ModelRequest:
     route: ModelRoute
-    outgoing: Outgoing
-    bound: Bound
-    tariff: Tariff
+    outgoing: ProviderRequest
+    bound: TokenBound
+    pricing: ModelPricing
     hold_micros: int
     # The usage chunk was asked for here, and not by the caller.
     hides_usage: bool
@@ -56,14 +61,14 @@ class Question:
 
     @property
     def server(self) -> tuple[str, ...]:
-        return (self.tariff.provider, self.outgoing.account.upstream_name, *self.tariff.models)
+        return (self.pricing.provider, self.outgoing.account.upstream_name, *self.pricing.models)
 
 
 def _fields(body: Body) -> Json:
     if body.size > REQUEST_BYTES:
         raise too_large("a model call", REQUEST_BYTES)
     try:
-        fields = read_json(body, strict=True, most=_FIELDS_BYTES)
+        fields = read_json(body, strict=True, max_bytes=_FIELDS_BYTES)
     except TooLong:
         raise too_large("a model call, apart from its files and long texts,", _FIELDS_BYTES) from None
     except ValueError as error:
@@ -73,7 +78,7 @@ def _fields(body: Body) -> Json:
     return fields
 
 
-def _models(match: Match, fields: Json) -> tuple[str, ...]:
+def _models(match: RouteMatch, fields: Json) -> tuple[str, ...]:
     first = match.values.get("model") or fields.get("model")
     others = fields.get("models")
     named = [*([first] if first else []), *(others if isinstance(others, list) else [])]
@@ -101,11 +106,11 @@ def _require_meterable(route: ModelRoute, models: tuple[str, ...], fields: Json)
             )
 
 
-def _tariff(match: Match, route: ModelRoute, models: tuple[str, ...], fields: Json) -> Tariff:
+def _pricing(match: RouteMatch, route: ModelRoute, models: tuple[str, ...], fields: Json) -> ModelPricing:
     account, target = match.account, match.target
     urls = [(account.profile.origin or f"https://{target.host}") + target.raw_path]
     urls += [str(account.upstream)] if account.upstream else []
-    asked = {name: spelled_either_way([fields], name) for name in STANDARD_OPTIONS}
+    asked = {name: in_snake_or_camel_case([fields], name) for name in STANDARD_OPTIONS}
     options = {name: str(value).lower() for name, values in asked.items() for value in values}
     if any(len({str(value).lower() for value in values}) > 1 for values in asked.values()):
         raise unreadable("it names two service tiers")
@@ -118,13 +123,13 @@ def _tariff(match: Match, route: ModelRoute, models: tuple[str, ...], fields: Js
     if options.get("service_tier") == "flex":
         # It is cheaper only if the reply says that it was served so.
         del options["service_tier"]
-    listing = Listing(urls, clock.now(), options)
-    return Tariff(account.setup, account.provider, models, listing, route.reports_cost, possible)
+    price_query = PriceQuery(urls, clock.now(), options)
+    return ModelPricing(account.setup, account.provider, models, price_query, route.reports_cost, possible)
 
 
-def _hold(tariff: Tariff, bound: Bound) -> int:
+def _hold(pricing: ModelPricing, bound: TokenBound) -> int:
     try:
-        micros = tariff.hold(bound)
+        micros = pricing.hold(bound)
     except NoPrice as error:
         raise Refused(purchase_pb2.REFUSAL_REASON_NO_PRICE, str(error)) from None
     if bound.tokens > MOST_TOKENS or micros > MAX_UNITS * MICROS_PER_UNIT:
@@ -151,8 +156,8 @@ def _asking_for_usage(fields: Json) -> Body:
     return _encoded({**fields, "stream_options": options})
 
 
-def with_output_limit(question: Question, limit: int) -> Outgoing:
-    outgoing, dialect = question.outgoing, question.route.dialect
+def with_output_limit(model_request: ModelRequest, limit: int) -> ProviderRequest:
+    outgoing, dialect = model_request.outgoing, model_request.route.dialect
     fields = dict(_fields(outgoing.body))
     if dialect == "gemini":
         config = {name: value for each in generation_configs(fields) for name, value in each.items()}
@@ -163,7 +168,7 @@ def with_output_limit(question: Question, limit: int) -> Outgoing:
         fields["max_output_tokens"] = limit
     else:
         is_openai = outgoing.target.host == "api.openai.com" or matches(
-            question.tariff.models[0], _OPENAI_MODELS
+            model_request.pricing.models[0], _OPENAI_MODELS
         )
         fields.pop("max_tokens", None)
         fields.pop("max_completion_tokens", None)
@@ -171,20 +176,24 @@ def with_output_limit(question: Question, limit: int) -> Outgoing:
     return replace(outgoing, body=_encoded(fields))
 
 
-def _output_range(match: Match, tariff: Tariff, bound: Bound, *, is_known: bool) -> OutputRange | None:
+def _output_range(
+    match: RouteMatch, pricing: ModelPricing, bound: TokenBound, *, is_known: bool
+) -> OutputRange | None:
     # A compaction takes no limit.
     if not bound.longest_answer or match.target.path.endswith("/compact"):
         return None
     fixed = replace(bound, output_tokens=bound.output_tokens - bound.unlimited_tokens)
     return OutputRange(
         longest=bound.longest_answer,
-        highest_limit=bound.longest_answer if is_known else min(bound.longest_answer, _HIGHEST_BLIND_LIMIT),
+        highest_limit=bound.longest_answer
+        if is_known
+        else min(bound.longest_answer, _MAX_LIMIT_FOR_UNKNOWN_MODEL),
         input_tokens=fixed.tokens,
-        input_micros=tariff.hold(fixed),
+        input_micros=pricing.hold(fixed),
     )
 
 
-def _with_bearer_key(outgoing: Outgoing) -> Outgoing:
+def _with_bearer_key(outgoing: ProviderRequest) -> ProviderRequest:
     auth = outgoing.account.profile.auth
     if auth is None:
         return outgoing
@@ -196,20 +205,20 @@ def _with_bearer_key(outgoing: Outgoing) -> Outgoing:
     )
 
 
-def _question(
-    match: Match, outgoing: Outgoing, models: tuple[str, ...], fields: Json, kept: KeptTokens
-) -> Question:
+def _model_request(
+    match: RouteMatch, outgoing: ProviderRequest, models: tuple[str, ...], fields: Json, kept: StoredTokens
+) -> ModelRequest:
     route, account = match.route, match.account
     assert isinstance(route, ModelRoute)
     _require_meterable(route, models, fields)
     assumed = account.setup.providers[account.provider].assumed_tokens
-    tariff = _tariff(match, route, models, fields)
-    limits = limits_of({model: context_window(tariff.listing, model) for model in models})
+    pricing = _pricing(match, route, models, fields)
+    limits = limits_of({model: context_window(pricing.price_query, model) for model in models})
     try:
         bound = bound_of(route.dialect, fields, outgoing.body.size, assumed, limits, kept)
     except ValueError as error:
         raise unreadable(str(error)) from None
-    hold = _hold(tariff, bound)
+    hold = _hold(pricing, bound)
     asked = object_in(fields.get("stream_options")).get("include_usage") or object_in(fields.get("usage"))
     hides_usage = bool(route.dialect == "chat" and fields.get("stream") and not asked)
     if hides_usage:
@@ -218,27 +227,27 @@ def _question(
         outgoing = _with_bearer_key(outgoing)
     # What cannot be sent is refused before any money is held.
     outgoing.url()
-    return Question(
+    return ModelRequest(
         route,
         outgoing,
         bound,
-        tariff,
+        pricing,
         hold,
         hides_usage,
         streams=bool(fields.get("stream")),
-        input_micros=tariff.hold(replace(bound, output_tokens=0)),
-        output_range=_output_range(match, tariff, bound, is_known=bool(assumed.output or limits.output)),
+        input_micros=pricing.hold(replace(bound, output_tokens=0)),
+        output_range=_output_range(match, pricing, bound, is_known=bool(assumed.output or limits.output)),
     )
 
 
-def read_question(match: Match, outgoing: Outgoing, kept: KeptTokens) -> Question:
+def read_model_request(match: RouteMatch, outgoing: ProviderRequest, kept: StoredTokens) -> ModelRequest:
     """Raises Refused."""
     if isinstance(match.route, ModelRoute) and match.route.dialect == "batch":
         raise _unmetered("a batch reports its usage too late to be metered. Send its requests one by one.")
     fields = _fields(outgoing.body)
     models = _models(match, fields)
     try:
-        return _question(match, outgoing, models, fields, kept)
+        return _model_request(match, outgoing, models, fields, kept)
     except Refused as refused:
-        refused.request.provider, refused.request.model = match.account.provider, plain(models[0])
+        refused.request.provider, refused.request.model = match.account.provider, printable(models[0])
         raise

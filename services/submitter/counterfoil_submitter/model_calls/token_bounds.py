@@ -12,16 +12,16 @@ from counterfoil_submitter.model_calls.json_values import (
     Json,
     count_in,
     generation_configs,
+    in_snake_or_camel_case,
     object_in,
     objects_in,
-    spelled_either_way,
     text_in,
 )
 from counterfoil_submitter.requests.bodies import TooLong
 from counterfoil_submitter.requests.json_bodies import LongText, decode_base64, pieces_of, read_data_uri
 
 # Presumed of a model whose window is not known.
-WIDEST_WINDOW = 1_048_576
+DEFAULT_WINDOW = 1_048_576
 
 # The first that matches stands.
 _OUTPUT_TOKENS = (
@@ -65,7 +65,7 @@ def limits_of(windows: dict[str, int | None]) -> ModelLimits:
     """The greatest of the models that may answer, each given with its context window if that is known."""
     outputs = [_look_up(_OUTPUT_TOKENS, model) for model in windows]
     return ModelLimits(
-        window=max(window or WIDEST_WINDOW for window in windows.values()),
+        window=max(window or DEFAULT_WINDOW for window in windows.values()),
         output=None if None in outputs else max(tokens or 0 for tokens in outputs),
         image=max(_look_up(_IMAGE_TOKENS, model) or _OTHER_IMAGE_TOKENS for model in windows),
     )
@@ -104,7 +104,7 @@ class Attachment:
     size: int
     is_image: bool
     # The most that sound or video can count for. None where the request does not show that.
-    most_tokens: int | None = None
+    max_tokens: int | None = None
 
 
 def _mp4_seconds(pieces: Iterator[bytes]) -> float | None:
@@ -144,7 +144,7 @@ def _attachment(data: object, media_type: str, frames_a_second: float = 1) -> It
 
 
 def _frames_a_second(part: Json) -> float:
-    holders = [part, *objects_in(spelled_either_way([part], "video_metadata"))]
+    holders = [part, *objects_in(in_snake_or_camel_case([part], "video_metadata"))]
     rates = [holder.get("fps") for holder in holders]
     return max([1, *(rate for rate in rates if isinstance(rate, int | float) and rate < _FASTEST_VIDEO)])
 
@@ -159,8 +159,8 @@ def _in_part(part: Json) -> Iterator[Attachment]:
         yield from _attachment(data, _OPENAI_MEDIA.get(kind, ""), _frames_a_second(part))
     else:
         for name in ("inline_data", "file_data"):
-            for blob in objects_in(spelled_either_way([part], name)):
-                media_type = "".join(map(text_in, spelled_either_way([blob], "mime_type")))
+            for blob in objects_in(in_snake_or_camel_case([part], name)):
+                media_type = "".join(map(text_in, in_snake_or_camel_case([blob], "mime_type")))
                 yield from _attachment(blob.get("data"), media_type, _frames_a_second(part))
         for name in _HOLDERS:
             for child in objects_in(part.get(name)):
@@ -185,11 +185,11 @@ _LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 _KEPT_CONTEXT = ("previous_response_id", "conversation", "thread", "cachedContent", "cached_content")
 
 # The tokens of a response or an item that the provider keeps, by its id, if they are known.
-KeptTokens = Callable[[str], int | None]
+StoredTokens = Callable[[str], int | None]
 
 
 @dataclass(frozen=True)
-class Bound:
+class TokenBound:
     input_tokens: int
     output_tokens: int
     # Why the call may use more tokens. With none, it cannot.
@@ -208,7 +208,7 @@ class Bound:
         return self.input_tokens + self.output_tokens
 
     @property
-    def most_input_tokens(self) -> int:
+    def max_input_tokens(self) -> int:
         return self.input_tokens + self.unseen_tokens
 
 
@@ -216,7 +216,7 @@ def _greatest(parents: list[Json], names: tuple[str, ...]) -> int:
     """0 if none is set. Some servers read 0 and -1 as no limit."""
     counts = [0]
     for name in names:
-        for value in spelled_either_way(parents, name):
+        for value in in_snake_or_camel_case(parents, name):
             if (count := 0 if value == -1 else count_in(value)) is None:
                 raise ValueError(f"`{name}` must be a whole number, {MOST_TOKENS:,} at most")
             counts.append(count)
@@ -231,19 +231,20 @@ def _limit_and_answers(dialect: Dialect, body: Json) -> tuple[int, int]:
         return _greatest(configs, ("max_output_tokens",)), _greatest(configs, ("candidate_count",)) or 1
     # A limit under a name that this API does not read bounds nothing.
     names = {"chat": _LIMITS[:2], "responses": _LIMITS[2:]}.get(dialect, _LIMITS[:1])
-    return _greatest([{name: body.get(name) for name in names}], names), _greatest(
-        [body], ("n", "best_of")
-    ) or 1
+    limit = _greatest([{name: body.get(name) for name in names}], names)
+    return limit, _greatest([body], ("n", "best_of")) or 1
 
 
 def _tool_instructions(body: Json) -> int:
     tools = objects_in(body.get("tools")) + objects_in(body.get("functions"))
     described = ("function", "parameters", "input_schema", "functionDeclarations", "function_declarations")
     providers_own = sum(not any(name in tool for name in described) for tool in tools)
-    return _TOOL_USE_TOKENS * bool(tools) + _PROVIDERS_TOOL_TOKENS * providers_own
+    if not tools:
+        return 0
+    return _TOOL_USE_TOKENS + _PROVIDERS_TOOL_TOKENS * providers_own
 
 
-def _kept_input(body: Json, kept: KeptTokens) -> Iterator[tuple[str, int | None]]:
+def _kept_input(body: Json, kept: StoredTokens) -> Iterator[tuple[str, int | None]]:
     """What the request names and the provider adds, with its tokens where they are known."""
     for name in _KEPT_CONTEXT:
         if body.get(name):
@@ -264,8 +265,8 @@ def _passes(body: Json) -> int:
 
 
 def bound_of(
-    dialect: Dialect, body: Json, size: int, assumed: AssumedTokens, model: ModelLimits, kept: KeptTokens
-) -> Bound:
+    dialect: Dialect, body: Json, size: int, assumed: AssumedTokens, model: ModelLimits, kept: StoredTokens
+) -> TokenBound:
     """`size` is the body's, in bytes. No token is shorter than a byte. Raises ValueError."""
     attachments, guesses = attachments_in(body), []
     likely = size - sum(each.size for each in attachments) + _TEMPLATE_TOKENS + _tool_instructions(body)
@@ -273,9 +274,12 @@ def bound_of(
     for attachment in attachments:
         by_length = 0 if attachment.is_image else attachment.size // _ATTACHMENT_BYTES_A_TOKEN
         estimate = max(assumed.media or LIKELY_MEDIA_TOKENS, by_length)
-        ceiling = model.image if attachment.is_image else attachment.most_tokens
+        ceiling = model.image if attachment.is_image else attachment.max_tokens
         likely += estimate
-        most += estimate if assumed.media else model.window if ceiling is None else ceiling
+        if assumed.media:
+            most += estimate
+        else:
+            most += model.window if ceiling is None else ceiling
     if attachments:
         guesses.append("the tokens of its attachments were assumed")
     unknown = ""
@@ -293,7 +297,7 @@ def bound_of(
     longest = 0 if limit or not answers else assumed.output or model.output or model.window
     # The parts of a prediction that the model turns down are billed as output.
     predicted = size if body.get("prediction") else 0
-    return Bound(
+    return TokenBound(
         input_tokens=likely,
         output_tokens=(limit or longest) * answers + predicted,
         guesses=tuple(guesses),

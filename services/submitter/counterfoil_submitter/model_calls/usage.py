@@ -1,4 +1,7 @@
-"""Reads what a reply says that it used. Input includes cache, and output includes reasoning. No I/O."""
+"""Reads the usage that a reply reports. Input includes cache, and output includes reasoning.
+
+A count is final only once the reply has said so, since a stream that is cut shows a running count.
+"""
 
 from dataclasses import dataclass, replace
 from decimal import Decimal
@@ -12,7 +15,7 @@ _ITEMS = 1000
 
 
 @dataclass(frozen=True)
-class Usage:
+class ReportedUsage:
     """None is unknown."""
 
     input_tokens: int | None = None
@@ -25,7 +28,7 @@ class Usage:
     audio_input_tokens: int | None = None
 
     @property
-    def is_whole(self) -> bool:
+    def is_complete(self) -> bool:
         return self.input_tokens is not None and self.output_tokens is not None
 
 
@@ -40,7 +43,7 @@ def _amount(value: object) -> Decimal | None:
     return Decimal(str(value)) if is_number and 0 <= value <= MAX_UNITS else None  # type: ignore[operator]
 
 
-class Reading:
+class UsageReader:
     """Takes a reply's documents in order: the one of a plain reply, or each event of a stream."""
 
     def __init__(self) -> None:
@@ -67,7 +70,7 @@ class Reading:
     def take(self, document: Json) -> None:
         raise NotImplementedError
 
-    def _counted(self) -> Usage:
+    def _counted(self) -> ReportedUsage:
         raise NotImplementedError
 
     def end(self) -> None:
@@ -78,11 +81,11 @@ class Reading:
         """The connection has ended in good order, which a cut one can seem to do."""
 
     @property
-    def usage(self) -> Usage:
+    def usage(self) -> ReportedUsage:
         usage = self._counted()
         if not usage.input_tokens:
             # Every request has input. Some servers send zeros for what they did not count.
-            return Usage()
+            return ReportedUsage()
         return usage if self._final else replace(usage, output_tokens=None, reasoning_tokens=None)
 
     @property
@@ -105,13 +108,13 @@ class Reading:
             self.options[name] = text
 
 
-def _openai_usage(reported: Json, input_name: str, output_name: str) -> Usage:
+def _openai_usage(reported: Json, input_name: str, output_name: str) -> ReportedUsage:
     inputs, outputs = count_in(reported.get(input_name)), count_in(reported.get(output_name))
     if inputs is not None and (total := count_in(reported.get("total_tokens"))) and total >= inputs:
         # Some compatible servers count reasoning in the total alone.
         outputs = max(outputs or 0, total - inputs)
     details = object_in(reported.get(f"{input_name}_details"))
-    return Usage(
+    return ReportedUsage(
         input_tokens=inputs,
         output_tokens=outputs,
         cache_read_tokens=count_in(details.get("cached_tokens")),
@@ -125,7 +128,7 @@ def is_usage_chunk(document: Json) -> bool:
     return bool(document.get("usage")) and not (document.get("choices") or document.get("error"))
 
 
-class _Chat(Reading):
+class _ChatReader(UsageReader):
     def take(self, document: Json) -> None:
         self._note(document)
         reasons = [choice.get("finish_reason") for choice in objects_in(document.get("choices"))]
@@ -138,17 +141,19 @@ class _Chat(Reading):
     def close(self) -> None:
         self._final |= self.finished
 
-    def _counted(self) -> Usage:
+    def _counted(self) -> ReportedUsage:
         return _openai_usage(self._reported, "prompt_tokens", "completion_tokens")
 
 
-class _Embeddings(_Chat):
-    def _counted(self) -> Usage:
+class _EmbeddingsReader(_ChatReader):
+    def _counted(self) -> ReportedUsage:
         reported = self._reported
-        return Usage(count_in(reported.get("prompt_tokens", reported.get("total_tokens"))), output_tokens=0)
+        return ReportedUsage(
+            count_in(reported.get("prompt_tokens", reported.get("total_tokens"))), output_tokens=0
+        )
 
 
-class _Responses(Reading):
+class _ResponsesReader(UsageReader):
     def take(self, document: Json) -> None:
         response = object_in(document.get("response")) or document
         self._note(response)
@@ -164,11 +169,11 @@ class _Responses(Reading):
         if last:
             self.end()
 
-    def _counted(self) -> Usage:
+    def _counted(self) -> ReportedUsage:
         return _openai_usage(self._reported, "input_tokens", "output_tokens")
 
 
-class _Anthropic(Reading):
+class _AnthropicReader(UsageReader):
     def take(self, document: Json) -> None:
         kind = document.get("type")
         message = object_in(document.get("message")) if kind == "message_start" else document
@@ -184,7 +189,7 @@ class _Anthropic(Reading):
             self.finished, self._final = True, "output_tokens" in usage
         self.ended |= kind == "message_stop"
 
-    def _counted(self) -> Usage:
+    def _counted(self) -> ReportedUsage:
         top = self._reported
         passes = [
             top,
@@ -195,7 +200,7 @@ class _Anthropic(Reading):
             return _sum(*(each.get(name) for each in passes for name in names))
 
         inputs = total("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
-        return Usage(
+        return ReportedUsage(
             input_tokens=inputs if "input_tokens" in top else None,
             output_tokens=total("output_tokens") if "output_tokens" in top else None,
             cache_read_tokens=total("cache_read_input_tokens"),
@@ -207,7 +212,7 @@ class _Anthropic(Reading):
         )
 
 
-class _Gemini(Reading):
+class _GeminiReader(UsageReader):
     def take(self, document: Json) -> None:
         self.failed |= bool(document.get("error"))
         self.model = text_in(document.get("modelVersion")) or self.model
@@ -221,49 +226,49 @@ class _Gemini(Reading):
     def close(self) -> None:
         self._final |= self.finished
 
-    def _counted(self) -> Usage:
+    def _counted(self) -> ReportedUsage:
         get = self._reported.get
         inputs = _sum(get("promptTokenCount"), get("toolUsePromptTokenCount"))
         outputs = _sum(get("candidatesTokenCount"), get("thoughtsTokenCount"))
         if inputs is not None and (total := count_in(get("totalTokenCount"))) and total >= inputs:
             # Gemini leaves out a count of 0, which the total then shows.
             outputs = max(outputs or 0, total - inputs)
-        heard = (each for each in objects_in(get("promptTokensDetails")) if each.get("modality") == "AUDIO")
-        return Usage(
+        audio = (each for each in objects_in(get("promptTokensDetails")) if each.get("modality") == "AUDIO")
+        return ReportedUsage(
             input_tokens=inputs,
             output_tokens=outputs,
             cache_read_tokens=count_in(get("cachedContentTokenCount")),
             reasoning_tokens=count_in(get("thoughtsTokenCount")),
-            audio_input_tokens=_sum(*(each.get("tokenCount") for each in heard)),
+            audio_input_tokens=_sum(*(each.get("tokenCount") for each in audio)),
         )
 
 
-_READINGS: dict[Dialect, type[Reading]] = {
-    "chat": _Chat,
-    "responses": _Responses,
-    "embeddings": _Embeddings,
-    "anthropic": _Anthropic,
-    "gemini": _Gemini,
+_READERS: dict[Dialect, type[UsageReader]] = {
+    "chat": _ChatReader,
+    "responses": _ResponsesReader,
+    "embeddings": _EmbeddingsReader,
+    "anthropic": _AnthropicReader,
+    "gemini": _GeminiReader,
 }
 
 
-def reading_for(dialect: Dialect) -> Reading:
-    return _READINGS[dialect]()
+def usage_reader_for(dialect: Dialect) -> UsageReader:
+    return _READERS[dialect]()
 
 
 _MAX_STORED_RESPONSES = 100_000
 
 
-class KeptResponses:
+class StoredResponses:
     def __init__(self) -> None:
         self._tokens: dict[tuple[str, str], int] = {}
 
-    def note(self, provider: str, reading: Reading) -> None:
-        usage = reading.usage
-        if not reading.response_id or usage.input_tokens is None or usage.output_tokens is None:
+    def note(self, provider: str, reader: UsageReader) -> None:
+        usage = reader.usage
+        if not reader.response_id or usage.input_tokens is None or usage.output_tokens is None:
             return
-        sizes = dict.fromkeys(reading.item_ids, usage.output_tokens)
-        sizes[reading.response_id] = usage.input_tokens + usage.output_tokens
+        sizes = dict.fromkeys(reader.item_ids, usage.output_tokens)
+        sizes[reader.response_id] = usage.input_tokens + usage.output_tokens
         for name, tokens in sizes.items():
             self._tokens[provider, name] = max(tokens, self._tokens.get((provider, name), 0))
         while len(self._tokens) > _MAX_STORED_RESPONSES:

@@ -19,12 +19,12 @@ from counterfoil.v1.ledger_pb2 import SESSION_KIND_GUARD
 from counterfoil.v1.purchase_pb2 import StoredReply, Submission
 from counterfoil_submitter import limits
 from counterfoil_submitter.proxy import output_url_rewrite
-from counterfoil_submitter.proxy.sessions import DIRECT_PREFIX, Caller
+from counterfoil_submitter.proxy.sessions import DIRECT_PREFIX, SessionCaller
 from counterfoil_submitter.proxy.stored_replies import body_of, size_of
-from counterfoil_submitter.refusals import Refused, Unanswered, too_large, unreadable
+from counterfoil_submitter.refusals import ProxyError, Refused, too_large, unreadable
 from counterfoil_submitter.requests.bodies import Body, Reply, TooLong
-from counterfoil_submitter.requests.routing import Match, Target, host_of, plain_host
-from counterfoil_submitter.upstream import Outgoing
+from counterfoil_submitter.requests.routing import RequestTarget, RouteMatch, host_of, normalized_host
+from counterfoil_submitter.upstream import ProviderRequest
 
 
 @dataclass(frozen=True)
@@ -47,27 +47,27 @@ def token_in(proxy_authorization: str) -> str:
     return unquote(password or user)
 
 
-def addressed(tunnel: Tunnel | None, request: web.BaseRequest) -> tuple[str, Target]:
+def token_and_target(tunnel: Tunnel | None, request: web.BaseRequest) -> tuple[str, RequestTarget]:
     """The session's token and the target, from a tunnel, an absolute URL or the direct form."""
     rest, origin = request.raw_path.partition("#")[0], None
     if not rest.startswith("/"):
         scheme, _, rest = rest.partition("://")
         authority, _, rest = rest.partition("/")
-        rest, origin = f"/{rest}", (plain_host(authority), scheme.lower())
+        rest, origin = f"/{rest}", (normalized_host(authority), scheme.lower())
     path, _, query = rest.partition("?")
     if path.startswith(DIRECT_PREFIX):
         token, _, path = path.removeprefix(DIRECT_PREFIX).partition("/")
         host, _, path = path.partition("/")
-        return unquote(token), Target(request.method, plain_host(host), f"/{path}", query)
+        return unquote(token), RequestTarget(request.method, normalized_host(host), f"/{path}", query)
     if tunnel:
-        return tunnel.token, Target(request.method, tunnel.host, path, query, tunnel.scheme)
+        return tunnel.token, RequestTarget(request.method, tunnel.host, path, query, tunnel.scheme)
     if origin is None or origin[1] not in ("http", "https"):
         raise unreadable("this is a proxy, and the request names no HTTP host to reach")
     token = token_in(request.headers.get("Proxy-Authorization", ""))
-    return token, Target(request.method, origin[0], path, query, origin[1])
+    return token, RequestTarget(request.method, origin[0], path, query, origin[1])
 
 
-def refusal_response(problem: Unanswered) -> web.Response:
+def refusal_response(problem: ProxyError) -> web.Response:
     """Each SDK finds the words in the field where it looks."""
     words = {"code": problem.code, "message": problem.message}
     body = {"error": words | {"type": "counterfoil"}, "detail": problem.message, **words}
@@ -79,14 +79,14 @@ def json_reply(document: object) -> Reply:
 
 
 @dataclass
-class Call:
+class ProxyCall:
     request: web.BaseRequest
-    caller: Caller
-    target: Target
+    caller: SessionCaller
+    target: RequestTarget
     # Set once the reply has begun, after which nothing else can be said.
     response: web.StreamResponse | None = None
 
-    async def invite_body(self) -> None:
+    async def send_continue(self) -> None:
         if self.request.headers.get("Expect", "").lower() == "100-continue":
             await self.request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
             self.request.writer.output_size = 0
@@ -94,7 +94,7 @@ class Call:
     async def body(self) -> Body:
         if (self.request.content_length or 0) > limits.REQUEST_BYTES:
             raise too_large("a request", limits.REQUEST_BYTES)
-        await self.invite_body()
+        await self.send_continue()
         try:
             return await Body.receive(self.request.content.iter_any(), limits.REQUEST_BYTES)
         except TooLong:
@@ -102,9 +102,9 @@ class Call:
         except (HttpProcessingError, web.RequestPayloadError):
             raise unreadable("its body is cut short or badly framed") from None
 
-    async def outgoing(self, match: Match) -> Outgoing:
+    async def outgoing(self, match: RouteMatch) -> ProviderRequest:
         headers = list(self.request.headers.items())
-        return Outgoing(match.account, match.target, match.route.auth, headers, await self.body())
+        return ProviderRequest(match.account, match.target, match.route.auth, headers, await self.body())
 
     def expect_links(self, urls: Iterable[str]) -> None:
         """Their hosts are intercepted from now on."""
@@ -124,24 +124,26 @@ class Call:
         head: tuple[int, Mapping[str, str]],
         size: int,
         pieces: Iterable[bytes],
-        last: Callable[[], None],
+        on_delivered: Callable[[], None],
     ) -> None:
         response = web.StreamResponse(status=head[0], headers=head[1])
         response.content_length = size
         await self.begin(response)
-        for piece in pieces if self.request.method != "HEAD" else ():
+        if self.request.method == "HEAD":
+            pieces = ()
+        for piece in pieces:
             size -= len(piece)
             transport = self.request.transport
             if not size and transport and not transport.is_closing():
                 # Before the last byte, so that it is on record before the caller can ask again.
-                last()
+                on_delivered()
             await response.write(piece)
         await response.write_eof()
 
-    async def answer(self, reply: Reply, delivered: Callable[[], None] = lambda: None) -> None:
-        await self._write((reply.status, reply.headers), reply.body.size, reply.body.pieces(), delivered)
+    async def answer(self, reply: Reply, on_delivered: Callable[[], None] = lambda: None) -> None:
+        await self._write((reply.status, reply.headers), reply.body.size, reply.body.pieces(), on_delivered)
 
-    def _detour_for(self, submission: Submission, profile: Profile) -> str:
+    def _rewrite_base_for(self, submission: Submission, profile: Profile) -> str:
         """Empty unless the SDK ignores proxies, and the provider's links may be dead or out of its reach."""
         path, session = self.request.raw_path, self.caller.session
         sdk = self.request.headers.get("User-Agent", "")
@@ -157,20 +159,22 @@ class Call:
         self.expect_links(output.url for output in submission.outputs if output.url and output.digest)
 
     async def answer_with_outputs(
-        self, store: ArtifactStore, submission: Submission, name: str, delivered: Callable[[], None]
+        self, store: ArtifactStore, submission: Submission, name: str, on_delivered: Callable[[], None]
     ) -> None:
         """With the submission's reply of that name. Its outputs come from the store from now on."""
         reply, account = submission.replies[name], self.caller.binding.accounts[submission.request.provider]
         self.expect_outputs(submission)
-        base = self._detour_for(submission, account.profile)
+        base = self._rewrite_base_for(submission, account.profile)
         if not base or reply.inline_files or store.size(reply.body_digest) > limits.FIELDS_BYTES:
-            return await self.answer_stored(store, reply, delivered)
+            return await self.answer_stored(store, reply, on_delivered)
         stored = await asyncio.to_thread(store.read, reply.body_digest)
-        body = output_url_rewrite.with_detours(stored, submission.outputs, base)
-        return await self.answer(Reply(reply.status, dict(reply.headers), Body(body)), delivered)
+        body = output_url_rewrite.rewrite_output_urls(stored, submission.outputs, base)
+        return await self.answer(Reply(reply.status, dict(reply.headers), Body(body)), on_delivered)
 
     async def answer_stored(
-        self, store: ArtifactStore, reply: StoredReply, delivered: Callable[[], None] = lambda: None
+        self, store: ArtifactStore, reply: StoredReply, on_delivered: Callable[[], None] = lambda: None
     ) -> None:
         with closing(body_of(store, reply)) as pieces:
-            await self._write((reply.status, dict(reply.headers)), size_of(store, reply), pieces, delivered)
+            await self._write(
+                (reply.status, dict(reply.headers)), size_of(store, reply), pieces, on_delivered
+            )

@@ -10,11 +10,11 @@ from counterfoil import clock
 from counterfoil.artifacts.durable import write_durably
 from counterfoil.serving.auth.certificates import Issuer, new_authority
 
-_LEAF_LIFE = timedelta(days=90)
-_KEPT_CONTEXTS = 256
+_LEAF_LIFETIME = timedelta(days=90)
+_CONTEXT_CACHE_SIZE = 256
 
 
-class Authority:
+class ProxyAuthority:
     def __init__(self, path: Path) -> None:
         if not path.exists():
             write_durably(path, new_authority("proxy"))
@@ -26,11 +26,11 @@ class Authority:
         # A certificate is used for a month at most, so none runs out in a process that lives long.
         wanted = (host, clock.now().month)
         if wanted not in self._contexts:
-            if len(self._contexts) >= _KEPT_CONTEXTS:
+            if len(self._contexts) >= _CONTEXT_CACHE_SIZE:
                 self._contexts.clear()
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             context.set_alpn_protocols(["http/1.1"])
-            _load(context, self._issuer.issue(host, _LEAF_LIFE))
+            _load(context, self._issuer.issue(host, _LEAF_LIFETIME))
             self._contexts[wanted] = context
         return self._contexts[wanted]
 

@@ -1,4 +1,4 @@
-"""Decides what each HTTP request is, and answers for whatever goes wrong with it."""
+"""Routes each HTTP request to its handler, and turns any failure into a response that no SDK retries."""
 
 import asyncio
 import logging
@@ -17,14 +17,14 @@ from counterfoil.providers.patterns import match_path
 from counterfoil.v1 import purchase_pb2
 from counterfoil.v1.ledger_pb2 import Operation
 from counterfoil_submitter.bindings import Account
-from counterfoil_submitter.ledger_client import Ledger
-from counterfoil_submitter.proxy.calls import Call, Tunnel, addressed, refusal_response
+from counterfoil_submitter.ledger_client import LedgerClient
+from counterfoil_submitter.proxy.calls import ProxyCall, Tunnel, refusal_response, token_and_target
 from counterfoil_submitter.proxy.relay import Relay
 from counterfoil_submitter.proxy.sessions import Sessions, placeholder
-from counterfoil_submitter.proxy.uploads import Uploads
-from counterfoil_submitter.refusals import Refused, Unanswered, cannot_record
+from counterfoil_submitter.proxy.uploads import UploadHandler
+from counterfoil_submitter.refusals import ProxyError, Refused, cannot_record
 from counterfoil_submitter.requests import routing
-from counterfoil_submitter.requests.routing import Action, Match
+from counterfoil_submitter.requests.routing import RouteAction, RouteMatch
 from counterfoil_submitter.upstream import NoReply
 
 log = logging.getLogger(__name__)
@@ -33,10 +33,10 @@ log = logging.getLogger(__name__)
 # A refusal is on the ledger before its caller hears of it, unless the ledger is slower than this.
 _RECORD_SECONDS = 2.0
 
-Handler = Callable[[Call, Match], Awaitable[None]]
+Handler = Callable[[ProxyCall, RouteMatch], Awaitable[None]]
 
 
-def _require_placeholder(call: Call, match: Match) -> Match:
+def _require_placeholder(call: ProxyCall, match: RouteMatch) -> RouteMatch:
     """Gives the match with no key left in its URL."""
     auth = match.account.profile.auth
     if not auth or match.route.auth != "key":
@@ -55,13 +55,13 @@ def _require_placeholder(call: Call, match: Match) -> Match:
     return replace(match, target=target)
 
 
-def _declined_with(call: Call, accounts: list[Account]) -> int | None:
+def _declined_with(call: ProxyCall, accounts: list[Account]) -> int | None:
     """The status after which a program goes on at once without what it asked for."""
     target = call.target
     # Codex tries a WebSocket first, and takes this status to mean that it should use HTTP.
     is_upgrade = call.request.headers.get("Upgrade", "").lower() == "websocket"
     if is_upgrade and (match := routing.find_route(accounts, replace(target, method="POST"))):
-        return HTTPStatus.UPGRADE_REQUIRED if match.action is Action.ASK_MODEL else None
+        return HTTPStatus.UPGRADE_REQUIRED if match.action is RouteAction.MODEL_CALL else None
     method = "GET" if target.method == "HEAD" else target.method
     for account in accounts:
         for route in account.profile.declined:
@@ -80,21 +80,21 @@ def _not_set_up(provider: str, host: str) -> Refused:
 
 @dataclass(frozen=True)
 class Gateway:
-    ledger: Ledger
+    ledger: LedgerClient
     store: ArtifactStore
     sessions: Sessions
-    uploads: Uploads
+    uploads: UploadHandler
     relay: Relay
     # What answers each kind of route.
-    handlers: dict[Action, Handler]
+    handlers: dict[RouteAction, Handler]
 
     async def handle(self, tunnel: Tunnel | None, request: web.BaseRequest) -> web.StreamResponse:
         call = None
         try:
-            token, target = addressed(tunnel, request)
+            token, target = token_and_target(tunnel, request)
             if not token:
                 return web.Response(status=407, headers={"Proxy-Authenticate": 'Basic realm="counterfoil"'})
-            call = Call(request, await self.sessions.caller(token), target)
+            call = ProxyCall(request, await self.sessions.caller(token), target)
             await self._dispatch(call)
             assert call.response is not None
             return call.response
@@ -104,9 +104,9 @@ class Gateway:
                 if request.transport:
                     request.transport.abort()
                 return call.response
-            return await self._explain(call, error)
+            return await self._error_response(call, error)
 
-    async def _explain(self, call: Call | None, error: Exception) -> web.Response:
+    async def _error_response(self, call: ProxyCall | None, error: Exception) -> web.Response:
         if isinstance(error, NoReply):
             # Never a purchase, so the caller is welcome to try again.
             return web.json_response({"error": {"message": str(error)}, "detail": str(error)}, status=502)
@@ -116,16 +116,16 @@ class Gateway:
             error = cannot_record(
                 f"the disk of Counterfoil's home is full or cannot be written ({error.strerror})."
             )
-        if not isinstance(error, Unanswered):
+        if not isinstance(error, ProxyError):
             if not isinstance(error, ConnectionError):
                 log.error("A request could not be handled", exc_info=error)
             why = f"The submitter met a {type(error).__name__}. See its log, and `counterfoil ledger list`."
-            error = Unanswered("internal_error", why)
+            error = ProxyError("internal_error", why)
         if call and isinstance(error, Refused):
             await self._record(call, error)
         return refusal_response(error)
 
-    async def _record(self, call: Call, refused: Refused) -> None:
+    async def _record(self, call: ProxyCall, refused: Refused) -> None:
         call.caller.binding.notify(refused.message)
         refused.request.host = refused.request.host or call.target.host
         if not refused.request.provider and (
@@ -144,7 +144,7 @@ class Gateway:
             with suppress(TimeoutError):
                 await asyncio.wait_for(recorded, _RECORD_SECONDS)
 
-    async def _dispatch(self, call: Call) -> None:
+    async def _dispatch(self, call: ProxyCall) -> None:
         binding, target = call.caller.binding, call.target
         if service := binding.services.get(target.host):
             return await self.relay.to_service(call, service)
@@ -152,7 +152,7 @@ class Gateway:
         if not routing.is_intercepted(binding, target.host) and routing.may_reach(
             call.caller.session, target.host
         ):
-            return await self.relay.untouched(call)
+            return await self.relay.to_other_host(call)
         if self.uploads.is_announced(call):
             return await self.uploads.put(call)
         match = routing.find_route(accounts, target) if accounts else None
@@ -160,14 +160,14 @@ class Gateway:
         on_api_host = match and routing.is_api_host(match.account.profile, target.host)
         if not on_api_host and await self._serve_link(call):
             return None
-        if match is None or (not on_api_host and match.action is Action.BUY and target.method == "GET"):
+        if match is None or (not on_api_host and match.action is RouteAction.BUY and target.method == "GET"):
             return await self._unlisted(call, accounts)
         if match.account.credential is None:
             raise _not_set_up(match.account.provider, target.host)
         match = _require_placeholder(call, match)
         return await self.handlers[match.action](call, match)
 
-    async def _serve_link(self, call: Call) -> bool:
+    async def _serve_link(self, call: ProxyCall) -> bool:
         """An output or an upload that this scope has been shown comes from the store."""
         if call.target.method not in ("GET", "HEAD") or not call.target.url.isascii():
             return False
@@ -181,14 +181,14 @@ class Gateway:
         )
         return True
 
-    async def _unlisted(self, call: Call, accounts: list[Account]) -> None:
+    async def _unlisted(self, call: ProxyCall, accounts: list[Account]) -> None:
         target = call.target
         allowed = routing.may_reach(call.caller.session, target.host)
         if not accounts:
             if provider := routing.builtin_at(target.host):
                 raise _not_set_up(provider, target.host)
             if allowed:
-                return await self.relay.untouched(call)
+                return await self.relay.to_other_host(call)
             raise Refused(
                 purchase_pb2.REFUSAL_REASON_HOST_NOT_ALLOWED,
                 f"this agent may not reach {target.host}. To let it, add the host to its `allow_hosts`.",
@@ -213,5 +213,5 @@ class Gateway:
         if account.upstream and routing.is_upstream(account, target.host):
             # The direct form of a URL has no room for its scheme.
             call.target = replace(target, scheme=account.upstream.scheme)
-            return await self.relay.untouched(call)
+            return await self.relay.to_other_host(call)
         return await self.relay.to_file_host(call, account)

@@ -10,36 +10,36 @@ from counterfoil_submitter.requests.bodies import Body
 
 # Replicate's SDK takes an output for a file only if its link begins so.
 SCHEME = "https://"
-_LONGEST_BYTES = 1024
-_DETOUR = re.compile(rf"{SCHEME}[\w.:\[\]-]{{1,300}}{DIRECT_PREFIX}[\w.%~-]{{1,300}}/".encode())
+_MAX_PREFIX_BYTES = 1024
+_REWRITTEN_URL = re.compile(rf"{SCHEME}[\w.:\[\]-]{{1,300}}{DIRECT_PREFIX}[\w.%~-]{{1,300}}/".encode())
 
 
-def with_detours(reply: bytes, outputs: Iterable[Output], direct_base: str) -> bytes:
+def rewrite_output_urls(reply: bytes, outputs: Iterable[Output], direct_base: str) -> bytes:
     """A JSON reply, with the link of each stored output under `direct_base`."""
     stored = {output.url for output in outputs if output.digest and output.url.startswith(SCHEME)}
 
-    def lead(value: object) -> object:
+    def rewrite(value: object) -> object:
         if isinstance(value, dict):
-            return {name: lead(child) for name, child in value.items()}
+            return {name: rewrite(child) for name, child in value.items()}
         if isinstance(value, list):
-            return [lead(child) for child in value]
+            return [rewrite(child) for child in value]
         if isinstance(value, str) and value in stored:
             return f"{direct_base}/{value.removeprefix(SCHEME)}"
         return value
 
-    return json.dumps(lead(json.loads(reply))).encode() if stored else reply
+    return json.dumps(rewrite(json.loads(reply))).encode() if stored else reply
 
 
-def is_detour(url: str) -> bool:
-    return bool(_DETOUR.match(url.encode()))
+def is_rewritten(url: str) -> bool:
+    return bool(_REWRITTEN_URL.match(url.encode()))
 
 
-def without_detours(body: Body) -> Body:
+def restore_output_urls(body: Body) -> Body:
     """With the provider's own links again: it could not fetch ours, and must not see a session's token."""
     restored, tail = Body(), b""
     for piece in body.pieces():
-        clean = _DETOUR.sub(SCHEME.encode(), tail + piece)
-        restored.append(clean[:-_LONGEST_BYTES])
-        tail = clean[-_LONGEST_BYTES:]
+        clean = _REWRITTEN_URL.sub(SCHEME.encode(), tail + piece)
+        restored.append(clean[:-_MAX_PREFIX_BYTES])
+        tail = clean[-_MAX_PREFIX_BYTES:]
     restored.append(tail)
     return restored

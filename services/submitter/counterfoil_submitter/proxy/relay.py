@@ -14,15 +14,15 @@ from counterfoil.v1.purchase_pb2 import REFUSAL_REASON_HOST_NOT_ALLOWED, Visit
 from counterfoil.v1.submitter_pb2 import ServiceUpstream
 from counterfoil_submitter import limits
 from counterfoil_submitter.bindings import Account
-from counterfoil_submitter.ledger_client import Ledger
-from counterfoil_submitter.proxy.calls import Call
-from counterfoil_submitter.refusals import Refused, plain, unreadable
-from counterfoil_submitter.requests.routing import Match, Target
+from counterfoil_submitter.ledger_client import LedgerClient
+from counterfoil_submitter.proxy.calls import ProxyCall
+from counterfoil_submitter.refusals import Refused, printable, unreadable
+from counterfoil_submitter.requests.routing import RequestTarget, RouteMatch
 from counterfoil_submitter.upstream import (
     Headers,
-    Network,
+    HttpClient,
     NoReply,
-    Outgoing,
+    ProviderRequest,
     end_to_end,
     headers_of,
     parse_url,
@@ -41,7 +41,7 @@ def _port(address: str) -> int | None:
 
 
 class Visits:
-    def __init__(self, ledger: Ledger, service_addresses: Iterable[str]) -> None:
+    def __init__(self, ledger: LedgerClient, service_addresses: Iterable[str]) -> None:
         self._ledger = ledger
         # By port alone, since any name can be made to resolve to this machine.
         self._closed_ports = set(filter(None, map(_port, service_addresses)))
@@ -56,7 +56,9 @@ class Visits:
         self._ledger.submit(Operation(visit=visit))
 
     @asynccontextmanager
-    async def to_service(self, session: Session, service: str, target: Target) -> AsyncIterator[_OnStatus]:
+    async def to_service(
+        self, session: Session, service: str, target: RequestTarget
+    ) -> AsyncIterator[_OnStatus]:
         """Gives what to call with the answer's status. A visit with none is one that the service failed."""
         visit = Visit(
             id=random_id("visit"),
@@ -64,7 +66,7 @@ class Visits:
             host=target.host,
             method=target.method,
             service=service,
-            path=plain(target.path_and_query, _PATH_CHARACTERS),
+            path=printable(target.path_and_query, _PATH_CHARACTERS),
         )
 
         async def on_status(status: int) -> None:
@@ -93,41 +95,41 @@ def _checked_url(text: str) -> URL:
 
 @dataclass(frozen=True)
 class Relay:
-    network: Network
+    http: HttpClient
     visits: Visits
 
-    async def to_provider(self, call: Call, match: Match) -> None:
-        await call.answer(await self.network.send(await call.outgoing(match), limits.SEND_SECONDS))
+    async def to_provider(self, call: ProxyCall, match: RouteMatch) -> None:
+        await call.answer(await self.http.send(await call.outgoing(match), limits.SEND_SECONDS))
 
-    async def to_file_host(self, call: Call, account: Account) -> None:
+    async def to_file_host(self, call: ProxyCall, account: Account) -> None:
         self.visits.admit(call.caller.session, call.target.host, call.target.method)
-        request = Outgoing(account, call.target, "none", list(call.request.headers.items()))
+        request = ProviderRequest(account, call.target, "none", list(call.request.headers.items()))
         await self._stream(call, request.url(), request.headers_with_key(), None)
 
-    async def untouched(self, call: Call) -> None:
+    async def to_other_host(self, call: ProxyCall) -> None:
         self.visits.admit(call.caller.session, call.target.host, call.target.method)
         await self._forward(call, _checked_url(call.target.url))
 
-    async def to_service(self, call: Call, service: ServiceUpstream) -> None:
+    async def to_service(self, call: ProxyCall, service: ServiceUpstream) -> None:
         """The visit is on the ledger before its caller has the answer, so no judgment can miss it."""
         url = _checked_url(service.url.rstrip("/") + call.target.path_and_query)
         async with self.visits.to_service(call.caller.session, service.name, call.target) as on_status:
             await self._forward(call, url, on_status)
 
-    async def _forward(self, call: Call, url: URL, on_status: _OnStatus | None = None) -> None:
-        await call.invite_body()
+    async def _forward(self, call: ProxyCall, url: URL, on_status: _OnStatus | None = None) -> None:
+        await call.send_continue()
         body = call.request.content.iter_any() if call.request.body_exists else None
         await self._stream(call, url, end_to_end(call.request.headers.items()), body, on_status)
 
     async def _stream(
         self,
-        call: Call,
+        call: ProxyCall,
         url: URL,
         headers: Headers,
         body: AsyncIterable[bytes] | None,
         on_status: _OnStatus | None = None,
     ) -> None:
-        async with self.network.request(call.target.method, url, headers, body, decompress=False) as reply:
+        async with self.http.request(call.target.method, url, headers, body, decompress=False) as reply:
             if on_status:
                 await on_status(reply.status)
             response = await call.begin(web.StreamResponse(status=reply.status, headers=headers_of(reply)))

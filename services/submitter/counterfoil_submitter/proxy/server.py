@@ -18,23 +18,21 @@ from counterfoil.errors import CounterfoilError, Unavailable
 from counterfoil_submitter import limits
 from counterfoil_submitter.background import Background
 from counterfoil_submitter.proxy.calls import Tunnel, token_in
-from counterfoil_submitter.proxy.certificates import Authority
+from counterfoil_submitter.proxy.certificates import ProxyAuthority
 from counterfoil_submitter.proxy.gateway import Gateway
 from counterfoil_submitter.refusals import Refused
 from counterfoil_submitter.requests.bodies import PIECE_BYTES
-from counterfoil_submitter.requests.routing import is_intercepted, may_reach, plain_host
-from counterfoil_submitter.upstream import Network
+from counterfoil_submitter.requests.routing import is_intercepted, may_reach, normalized_host
+from counterfoil_submitter.upstream import HttpClient
 
 log = logging.getLogger(__name__)
 
 Stream = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 
-async def _through(proxy: URL, authority: str, network: Network) -> Stream:
+async def _connect_through_proxy(proxy: URL, authority: str, http: HttpClient) -> Stream:
     secure = proxy.scheme == "https"
-    reader, writer = await asyncio.open_connection(
-        proxy.host, proxy.port, ssl=network.trust if secure else None
-    )
+    reader, writer = await asyncio.open_connection(proxy.host, proxy.port, ssl=http.trust if secure else None)
     try:
         lines = [f"CONNECT {authority} HTTP/1.1", f"Host: {authority}"]
         if proxy.user:
@@ -49,19 +47,21 @@ async def _through(proxy: URL, authority: str, network: Network) -> Stream:
     return reader, writer
 
 
-async def open_tunnel(network: Network, host: str, port: int) -> Stream:
+async def open_tunnel(http: HttpClient, host: str, port: int) -> Stream:
     """Raises OSError."""
     url = URL.build(scheme="https", host=host, port=port)
     async with asyncio.timeout(limits.CONNECT_SECONDS):
-        if not (proxy := network.proxy_for(url)):
+        if not (proxy := http.proxy_for(url)):
             return await asyncio.open_connection(host, port)
         try:
-            return await _through(URL(proxy), f"{f'[{host}]' if ':' in host else host}:{port}", network)
+            return await _connect_through_proxy(
+                URL(proxy), f"{f'[{host}]' if ':' in host else host}:{port}", http
+            )
         except (asyncio.IncompleteReadError, asyncio.LimitOverrunError):
             raise ConnectionResetError("the company's proxy gave no answer") from None
 
 
-async def _carry(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+async def _pipe(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
     # Either side may hang up at any moment; the other learns of it from the close.
     with suppress(OSError):
         while piece := await reader.read(PIECE_BYTES):
@@ -77,7 +77,7 @@ async def splice(client: socket.socket, far: Stream) -> None:
     try:
         near = await asyncio.open_connection(sock=client)
         try:
-            await asyncio.gather(_carry(near[0], far[1]), _carry(far[0], near[1]))
+            await asyncio.gather(_pipe(near[0], far[1]), _pipe(far[0], near[1]))
         finally:
             near[1].close()
     finally:
@@ -85,11 +85,11 @@ async def splice(client: socket.socket, far: Stream) -> None:
 
 
 # The HTTP server's own complaints quote the request, which can hold a token or a key.
-_unquoted = logging.getLogger("counterfoil_submitter.http")
-_unquoted.disabled = True
+_disabled_logger = logging.getLogger("counterfoil_submitter.http")
+_disabled_logger.disabled = True
 
 _HEAD_BYTES = 16 * limits.KIB
-_GREETING_SECONDS = 60.0
+_HANDSHAKE_TIMEOUT_SECONDS = 60.0
 _TLS_HANDSHAKE = b"\x16"
 _ESTABLISHED = b"HTTP/1.1 200 Connection established\r\n\r\n"
 
@@ -132,7 +132,7 @@ async def _read_head(client: socket.socket) -> list[str]:
     return head.decode("latin-1").split("\r\n")
 
 
-def _turn_away(client: socket.socket, status: str, *headers: str) -> None:
+def _reject(client: socket.socket, status: str, *headers: str) -> None:
     client.send(
         "\r\n".join(
             [f"HTTP/1.1 {status}", *headers, "Content-Length: 0", "Connection: close", "", ""]
@@ -142,12 +142,12 @@ def _turn_away(client: socket.socket, status: str, *headers: str) -> None:
 
 class Proxy:
     def __init__(
-        self, listener: socket.socket, authority: Authority, gateway: Gateway, network: Network
+        self, listener: socket.socket, authority: ProxyAuthority, gateway: Gateway, http: HttpClient
     ) -> None:
         listener.setblocking(False)
         self._listener = listener
         self._gateway = gateway
-        self._network = network
+        self._http = http
         self._connections = Background()
         self._servers: WeakSet[web.Server] = WeakSet()
         self.authority = authority
@@ -185,12 +185,12 @@ class Proxy:
         # A caller that hangs up, stays silent or does not trust the CA has its own error to show.
         with client, suppress(OSError):
             client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            async with asyncio.timeout(_GREETING_SECONDS):
+            async with asyncio.timeout(_HANDSHAKE_TIMEOUT_SECONDS):
                 first = await _peek(client, 1)
                 # No other method that is served begins with this letter.
                 head = await _read_head(client) if first == b"C" else None
             tls = self._own_tls(client) if first == _TLS_HANDSHAKE else None
-            await (self._connect(client, head) if head else self._speak_http(client, None, tls))
+            await (self._connect(client, head) if head else self._serve_http(client, None, tls))
 
     def _own_tls(self, client: socket.socket) -> ssl.SSLContext:
         """For a link that leads straight here, by this address or by a name."""
@@ -203,7 +203,7 @@ class Proxy:
         context.sni_callback = answer_to_name
         return context
 
-    async def _speak_http(
+    async def _serve_http(
         self, client: socket.socket, tunnel: Tunnel | None, tls: ssl.SSLContext | None
     ) -> None:
         server = web.Server(
@@ -211,14 +211,14 @@ class Proxy:
             handler_cancellation=True,
             auto_decompress=False,
             access_log=None,
-            logger=_unquoted,
+            logger=_disabled_logger,
             max_line_size=4 * _HEAD_BYTES,
         )
         own = socket.socket(fileno=client.detach())
         self._servers.add(server)
         await asyncio.get_running_loop().connect_accepted_socket(server, own, ssl=tls)
 
-    async def _passes_untouched(self, token: str, host: str) -> bool:
+    async def _may_tunnel(self, token: str, host: str) -> bool:
         try:
             caller = await self._gateway.sessions.caller(token)
             if is_intercepted(caller.binding, host) or not may_reach(caller.session, host):
@@ -232,24 +232,24 @@ class Proxy:
     async def _connect(self, client: socket.socket, head: list[str]) -> None:
         headers = {name.lower(): value for name, _, value in (line.partition(":") for line in head[1:])}
         if not (token := token_in(headers.get("proxy-authorization", ""))):
-            return _turn_away(
+            return _reject(
                 client, "407 Proxy Authentication Required", 'Proxy-Authenticate: Basic realm="counterfoil"'
             )
         try:
             _, authority, _ = head[0].split(" ")
-            host, (name, _, port) = plain_host(authority), authority.lower().rpartition(":")
+            host, (name, _, port) = normalized_host(authority), authority.lower().rpartition(":")
             name, number = name.strip("[]"), int(port)
         except (ValueError, Refused):
-            return _turn_away(client, "400 Bad Request")
-        if await self._passes_untouched(token, host):
+            return _reject(client, "400 Bad Request")
+        if await self._may_tunnel(token, host):
             try:
-                far = await open_tunnel(self._network, name, number)
+                far = await open_tunnel(self._http, name, number)
             except (OSError, ValueError):
-                return _turn_away(client, "502 Bad Gateway")
+                return _reject(client, "502 Bad Gateway")
             client.send(_ESTABLISHED)
             return await splice(socket.socket(fileno=client.detach()), far)
         client.send(_ESTABLISHED)
-        async with asyncio.timeout(_GREETING_SECONDS):
+        async with asyncio.timeout(_HANDSHAKE_TIMEOUT_SECONDS):
             secure = await _peek(client, 1) == _TLS_HANDSHAKE
         tls = self.authority.context_for(name.rstrip(".")) if secure else None
-        return await self._speak_http(client, Tunnel(token, host, "https" if secure else "http"), tls)
+        return await self._serve_http(client, Tunnel(token, host, "https" if secure else "http"), tls)

@@ -14,21 +14,21 @@ from counterfoil.v1.ledger_pb2 import Operation, Session
 from counterfoil.v1.purchase_pb2 import REFUSAL_REASON_SESSION_ENDED, Refusal
 from counterfoil.v1.submitter_pb2 import Access
 from counterfoil_submitter import limits
-from counterfoil_submitter.bindings import Binding, Bindings
-from counterfoil_submitter.ledger_client import Ledger
+from counterfoil_submitter.bindings import AttachedBinding, Bindings
+from counterfoil_submitter.ledger_client import LedgerClient
 from counterfoil_submitter.refusals import Refused
 from counterfoil_submitter.requests.routing import host_of
 
 # The ledger looks again at each claim, so this delays only the end of polls and downloads.
-_FRESH_SECONDS = 1.0
+_SESSION_TTL_SECONDS = 1.0
 _RECHECK_SECONDS = 2.0
-_REMEMBERED = 10_000
+_CACHE_SIZE = 10_000
 
 
 @dataclass(frozen=True)
-class Caller:
+class SessionCaller:
     session: Session
-    binding: Binding
+    binding: AttachedBinding
     token: str = field(repr=False)
 
 
@@ -42,23 +42,23 @@ def placeholder(digest_of_token: str) -> str:
 
 
 class Sessions:
-    def __init__(self, ledger: Ledger, bindings: Bindings) -> None:
+    def __init__(self, ledger: LedgerClient, bindings: Bindings) -> None:
         self._ledger = ledger
         self._bindings = bindings
         self._known: dict[str, tuple[float, Session]] = {}
         # By token. A session can end under its agent, as when its command is cut off for a moment.
         self._ids: dict[str, str] = {}
         # All of a session's callers wait for one look at the ledger.
-        self._looking: dict[str, asyncio.Task[Session | None]] = {}
+        self._lookups: dict[str, asyncio.Task[Session | None]] = {}
 
     async def _session(self, digest: str) -> Session | None:
         seen_at, session = self._known.get(digest, (0.0, None))
-        if session and (time.monotonic() - seen_at < _FRESH_SECONDS or not self._ledger.reachable):
+        if session and (time.monotonic() - seen_at < _SESSION_TTL_SECONDS or not self._ledger.reachable):
             return session
-        if digest not in self._looking:
-            self._looking[digest] = asyncio.create_task(self._look_up(digest, session))
-            self._looking[digest].add_done_callback(lambda _: self._looking.pop(digest))
-        return await asyncio.shield(self._looking[digest])
+        if digest not in self._lookups:
+            self._lookups[digest] = asyncio.create_task(self._look_up(digest, session))
+            self._lookups[digest].add_done_callback(lambda _: self._lookups.pop(digest))
+        return await asyncio.shield(self._lookups[digest])
 
     async def _look_up(self, digest: str, session: Session | None) -> Session | None:
         try:
@@ -72,25 +72,25 @@ class Sessions:
             # Nothing can be bought meanwhile, and a program's other traffic need not stop.
             if session is None:
                 raise
-        if len(self._known) >= _REMEMBERED:
+        if len(self._known) >= _CACHE_SIZE:
             self._known.clear()
         self._known[digest] = (time.monotonic(), session)
         return session
 
-    async def meet(self, token: str, session_id: str) -> None:
+    async def register(self, token: str, session_id: str) -> None:
         """Before its first request, so that if the ledger is silent then, the refusal still has an owner."""
         digest = token_digest(token)
         if session_id:
-            if len(self._ids) >= _REMEMBERED:
+            if len(self._ids) >= _CACHE_SIZE:
                 del self._ids[next(iter(self._ids))]
             self._ids[digest] = session_id
         if session := await self._session(digest):
             self._known[digest] = (-math.inf, session)
 
-    async def caller(self, token: str) -> Caller:
+    async def caller(self, token: str) -> SessionCaller:
         session = await self._session(token_digest(token))
         if session and (binding := await self._bindings.expect(session.binding_id)):
-            return Caller(session, binding, token)
+            return SessionCaller(session, binding, token)
         refused = Refused(
             REFUSAL_REASON_SESSION_ENDED,
             "this program has no live session with Counterfoil: its turn or its command has ended.",
@@ -108,7 +108,7 @@ class Sessions:
 DIRECT_PREFIX = "/_counterfoil/"
 
 
-def access_for(binding: Binding, token: str, address: str, ca_pem: str) -> Access:
+def access_for(binding: AttachedBinding, token: str, address: str, ca_pem: str) -> Access:
     escaped = quote(token, safe="")
     direct_url = f"http://{address}{DIRECT_PREFIX}{escaped}"
     hosts = [host for profile in builtin_profiles().values() for host in profile.hosts]

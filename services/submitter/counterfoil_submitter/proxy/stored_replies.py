@@ -9,7 +9,7 @@ from functools import partial
 
 from counterfoil.artifacts.store import ArtifactStore
 from counterfoil.v1.purchase_pb2 import InlineFile, StoredReply
-from counterfoil_submitter.requests.bodies import PIECE_BYTES, Body, Reply, keep
+from counterfoil_submitter.requests.bodies import PIECE_BYTES, Body, Reply, store_pieces
 from counterfoil_submitter.requests.json_bodies import json_pieces
 
 
@@ -22,33 +22,33 @@ class StoredFile:
     prefix: str = ""
 
 
-def _with_stand_ins(value: object, stand_ins: Mapping[int, str]) -> object:
+def _with_placeholders(value: object, placeholders: Mapping[int, str]) -> object:
     if isinstance(value, dict):
-        return {name: _with_stand_ins(child, stand_ins) for name, child in value.items()}
+        return {name: _with_placeholders(child, placeholders) for name, child in value.items()}
     if isinstance(value, list):
-        return [_with_stand_ins(child, stand_ins) for child in value]
-    return stand_ins.get(id(value), value)
+        return [_with_placeholders(child, placeholders) for child in value]
+    return placeholders.get(id(value), value)
 
 
-def keep_reply(store: ArtifactStore, reply: Reply, body: Body | None = None) -> StoredReply:
-    digest, _ = keep(store, (body or reply.body).pieces())
+def store_reply(store: ArtifactStore, reply: Reply, body: Body | None = None) -> StoredReply:
+    digest, _ = store_pieces(store, (body or reply.body).pieces())
     return StoredReply(status=reply.status, headers=reply.headers, body_digest=digest)
 
 
-def keep_document(
+def store_document(
     store: ArtifactStore, reply: Reply, document: object, files: Mapping[int, StoredFile]
 ) -> StoredReply:
     """`files` are by the identity of the document's strings."""
-    stand_ins = {key: secrets.token_hex(16) for key in files}
-    by_piece = {json.dumps(stand_ins[key]).encode(): file for key, file in files.items()}
+    placeholders = {key: secrets.token_hex(16) for key in files}
+    by_piece = {json.dumps(placeholders[key]).encode(): file for key, file in files.items()}
     body, inline = Body(), []
-    for piece in json_pieces(_with_stand_ins(document, stand_ins)):
+    for piece in json_pieces(_with_placeholders(document, placeholders)):
         if file := by_piece.get(piece):
             body.append(json.dumps(file.prefix).encode()[:-1])
             inline.append(InlineFile(offset=body.size, digest=file.digest))
             piece = f'{file.digest}"'.encode()
         body.append(piece)
-    stored = keep_reply(store, reply, body)
+    stored = store_reply(store, reply, body)
     stored.inline_files.extend(inline)
     return stored
 

@@ -14,15 +14,15 @@ from counterfoil.providers.selectors import read_first
 from counterfoil.v1 import ledger_pb2
 from counterfoil_submitter import limits
 from counterfoil_submitter.bindings import Account
-from counterfoil_submitter.ledger_client import Ledger
-from counterfoil_submitter.proxy.calls import Call
-from counterfoil_submitter.refusals import plain, unreadable
-from counterfoil_submitter.requests.bodies import Body, Reply, TooLong, keep, media_type_in
-from counterfoil_submitter.requests.forms import Input
-from counterfoil_submitter.requests.inputs import read_fields, reading
+from counterfoil_submitter.ledger_client import LedgerClient
+from counterfoil_submitter.proxy.calls import ProxyCall
+from counterfoil_submitter.refusals import printable, unreadable
+from counterfoil_submitter.requests.bodies import Body, Reply, TooLong, media_type_in, store_pieces
+from counterfoil_submitter.requests.forms import InputFile
+from counterfoil_submitter.requests.inputs import read_fields, refusing_unreadable
 from counterfoil_submitter.requests.json_bodies import read_json
-from counterfoil_submitter.requests.routing import Match, Target, is_upstream
-from counterfoil_submitter.upstream import Network, Outgoing
+from counterfoil_submitter.requests.routing import RequestTarget, RouteMatch, is_upstream
+from counterfoil_submitter.upstream import HttpClient, ProviderRequest
 
 T = TypeVar("T")
 
@@ -51,50 +51,55 @@ class _Announced:
 
 
 @dataclass(frozen=True)
-class Uploads:
-    ledger: Ledger
+class UploadHandler:
+    ledger: LedgerClient
     store: ArtifactStore
-    network: Network
+    http: HttpClient
     # By session and the place to PUT to.
     _announced: dict[tuple[str, str], _Announced] = field(default_factory=dict)
     # By session and the file's URL.
     _parts: dict[tuple[str, str], dict[int, Body]] = field(default_factory=dict)
 
-    async def _link(self, call: Call, url: str, file: Input) -> None:
+    async def _link(self, call: ProxyCall, url: str, file: InputFile) -> None:
         link = ledger_pb2.Link(
             scope=call.caller.session.scope,
-            url=plain(url, len(url)),
+            url=printable(url, len(url)),
             digest=file.digest,
-            media_type=plain(file.media_type, 200),
+            media_type=printable(file.media_type, 200),
         )
         await self.ledger.transact(ledger_pb2.Operation(link=link))
         call.caller.binding.uploaded.add(link.url)
 
-    async def _whole(self, call: Call, *bodies: Body) -> Input:
-        digest, _ = await asyncio.to_thread(keep, self.store, chain(*(body.pieces() for body in bodies)))
-        return Input(digest, media_type_in(call.request.headers.get("Content-Type", "")))
+    async def _whole(self, call: ProxyCall, *bodies: Body) -> InputFile:
+        digest, _ = await asyncio.to_thread(
+            store_pieces, self.store, chain(*(body.pieces() for body in bodies))
+        )
+        return InputFile(digest, media_type_in(call.request.headers.get("Content-Type", "")))
 
-    async def _join(self, call: Call, url: str, parts: dict[int, Body]) -> None:
+    async def _join(self, call: ProxyCall, url: str, parts: dict[int, Body]) -> None:
         joined = await self._whole(call, *(parts[number] for number in sorted(parts)))
-        await self._link(call, url, Input(joined.digest))
+        await self._link(call, url, InputFile(joined.digest))
 
-    def _form(self, call: Call, body: Body, name: str) -> tuple[object, Input]:
-        with reading():
+    def _form(self, call: ProxyCall, body: Body, name: str) -> tuple[object, InputFile]:
+        with refusing_unreadable():
             fields = read_fields(body, call.request.headers.get("Content-Type", ""), self.store)
         file = fields.get(name) if isinstance(fields, dict) else None
-        if not isinstance(file, Input):
+        if not isinstance(file, InputFile):
             raise unreadable(f"it has no single file in the field {name!r}")
         return fields, file
 
-    async def upload(self, call: Call, match: Match) -> None:
+    async def upload(self, call: ProxyCall, match: RouteMatch) -> None:
         route = match.route
         assert isinstance(route, UploadRoute)
         outgoing = await call.outgoing(match)
         fields, file = None, None
         if route.field:
             fields, file = await asyncio.to_thread(self._form, call, outgoing.body, route.field)
-        reply = await self.network.send(outgoing, limits.SEND_SECONDS)
-        message = {"request": {"body": fields, "url": call.target.url}, "route": match.values} | _said(reply)
+        reply = await self.http.send(outgoing, limits.SEND_SECONDS)
+        message = {
+            "request": {"body": fields, "url": call.target.url},
+            "route": match.values,
+        } | _reply_message(reply)
         if reply.ok and (url := read_first(route.url, message)):
             session_id = call.caller.session.id
             if route.step == "whole":
@@ -110,7 +115,7 @@ class Uploads:
                 await self._join(call, url, parts)
         await call.answer(reply)
 
-    def _step_of(self, call: Call) -> tuple[tuple[str, str], str] | None:
+    def _step_of(self, call: ProxyCall) -> tuple[tuple[str, str], str] | None:
         """The announcement that a request belongs to, and its part's number or `complete`, if it has one."""
         target, session_id = call.target, call.caller.session.id
         whole = (session_id, _place(target.url))
@@ -125,10 +130,10 @@ class Uploads:
             else None
         )
 
-    def is_announced(self, call: Call) -> bool:
+    def is_announced(self, call: ProxyCall) -> bool:
         return self._step_of(call) is not None
 
-    async def put(self, call: Call) -> None:
+    async def put(self, call: ProxyCall) -> None:
         """A file is finished only once, so that its URL cannot be given other bytes after it was approved."""
         found = self._step_of(call)
         assert found
@@ -137,8 +142,8 @@ class Uploads:
         announced = self._announced[place] if is_part else self._announced.pop(place)
         target, headers = at_provider(announced.account, call.target), list(call.request.headers.items())
         try:
-            outgoing = Outgoing(announced.account, target, "none", headers, await call.body())
-            reply = await self.network.send(outgoing, limits.SEND_SECONDS)
+            outgoing = ProviderRequest(announced.account, target, "none", headers, await call.body())
+            reply = await self.http.send(outgoing, limits.SEND_SECONDS)
         except BaseException:
             if not is_part:
                 self._announced[place] = announced
@@ -155,15 +160,15 @@ class Uploads:
         await call.answer(reply)
 
 
-def at_provider(account: Account, target: Target) -> Target:
+def at_provider(account: Account, target: RequestTarget) -> RequestTarget:
     """A URL on the upstream's own host already has the upstream's path before it."""
     if account.upstream and is_upstream(account, target.host):
         path = target.raw_path.removeprefix(account.upstream.raw_path.rstrip("/"))
-        return Target(target.method, target.host, path, target.query)
+        return RequestTarget(target.method, target.host, path, target.query)
     return target
 
 
-def _said(reply: Reply) -> dict[str, object]:
+def _reply_message(reply: Reply) -> dict[str, object]:
     said: dict[str, object] = {"header": reply.headers}
     # Some stores answer an upload with nothing, or with XML.
     with suppress(ValueError, TooLong):

@@ -18,15 +18,15 @@ from counterfoil.providers.patterns import matches
 from counterfoil.v1.purchase_pb2 import Output
 from counterfoil_submitter import limits
 from counterfoil_submitter.bindings import Account
-from counterfoil_submitter.refusals import Refused, plain
+from counterfoil_submitter.refusals import Refused, printable
 from counterfoil_submitter.requests import media_types
 from counterfoil_submitter.requests.bodies import media_type_in
-from counterfoil_submitter.requests.routing import Target, host_of, is_api_host, is_own_host
+from counterfoil_submitter.requests.routing import RequestTarget, host_of, is_api_host, is_own_host
 from counterfoil_submitter.upstream import (
     USER_AGENT,
-    Network,
+    HttpClient,
     NoReply,
-    Outgoing,
+    ProviderRequest,
     parse_url,
     retry_after,
 )
@@ -41,17 +41,17 @@ _GONE = (400, 401, 403, 404, 410)
 _NAT64 = ipaddress.ip_network("64:ff9b::/96")
 
 
-class Forbidden(Exception):
+class DownloadForbidden(Exception):
     """It will not be fetched, however often it is tried."""
 
 
-class Failed(Exception):
-    def __init__(self, why: str, *, gone: bool = False, for_good: bool = False, wait: float = 0.0) -> None:
-        super().__init__(plain(why))
+class DownloadFailed(Exception):
+    def __init__(self, why: str, *, gone: bool = False, permanent: bool = False, wait: float = 0.0) -> None:
+        super().__init__(printable(why))
         # The server says that there is no such file, rather than that it cannot answer now.
         self.gone = gone
         # And that there will be none: the link has expired.
-        self.for_good = for_good
+        self.permanent = permanent
         self.wait = wait
 
 
@@ -67,8 +67,8 @@ def is_public(text: str) -> bool:
 
 def _is_named(account: Account, url: URL) -> bool:
     entry = account.setup.providers[account.provider]
-    spelt_out = [host for host in entry.profile.hosts + entry.profile.file_hosts if "*" not in host]
-    named = entry.private_output_hosts + spelt_out
+    literal_hosts = [host for host in entry.profile.hosts + entry.profile.file_hosts if "*" not in host]
+    named = entry.private_output_hosts + literal_hosts
     if account.upstream and account.upstream.host == url.host:
         return True
     return matches(url.host or "", named) or matches(url.host_port_subcomponent or "", named)
@@ -82,28 +82,28 @@ async def _require_file(response: aiohttp.ClientResponse) -> None:
     expired = status in _GONE and b"expired" in (await response.content.readany()).lower()
     wait = retry_after(response.headers.get("retry-after"))
     why = f"HTTP {status}{', the link has expired' if expired else ''}"
-    raise Failed(why, gone=status in _GONE, for_good=expired or status == 410, wait=wait)
+    raise DownloadFailed(why, gone=status in _GONE, permanent=expired or status == 410, wait=wait)
 
 
 def _declared_type(response: aiohttp.ClientResponse) -> str:
-    return plain(media_type_in(response.headers.get("content-type", "")), 200)
+    return printable(media_type_in(response.headers.get("content-type", "")), 200)
 
 
 def _require_medium(head: bytes, response: aiohttp.ClientResponse, link: str) -> None:
     if not head:
-        raise Failed("the file is empty", gone=True)
+        raise DownloadFailed("the file is empty", gone=True)
     if wrong := media_types.wrong_content(head, _declared_type(response), link):
-        raise Failed(f"its link gives {wrong}, which is not what was bought", gone=True)
+        raise DownloadFailed(f"its link gives {wrong}, which is not what was bought", gone=True)
 
 
-class Downloads:
-    def __init__(self, network: Network, store: ArtifactStore) -> None:
-        self._network = network
+class Downloader:
+    def __init__(self, http: HttpClient, store: ArtifactStore) -> None:
+        self._http = http
         self._store = store
 
     async def _checked_addresses(self, account: Account, url: URL) -> list[str]:
         """Empty where the company's proxy is to make the connection."""
-        proxied = self._network.proxy_for(url)
+        proxied = self._http.proxy_for(url)
         try:
             found = await asyncio.get_running_loop().getaddrinfo(url.raw_host, None, type=socket.SOCK_STREAM)
         except socket.gaierror:
@@ -112,7 +112,7 @@ class Downloads:
             raise
         addresses = list(dict.fromkeys(str(entry[4][0]) for entry in found))
         if private := [address for address in addresses if not is_public(address)]:
-            raise Forbidden(
+            raise DownloadForbidden(
                 f"{url.host} is at a private address ({private[0]}). To allow it, name it in "
                 f"providers.{account.provider}.private_output_hosts"
             )
@@ -120,7 +120,7 @@ class Downloads:
 
     async def _keep(self, link: str, is_medium: bool, response: aiohttp.ClientResponse) -> Output:
         await _require_file(response)
-        too_large = Forbidden(f"it is over {limits.spell_size(limits.OUTPUT_BYTES)}")
+        too_large = DownloadForbidden(f"it is over {limits.format_size(limits.OUTPUT_BYTES)}")
         if int(response.headers.get("content-length", 0)) > limits.OUTPUT_BYTES:
             raise too_large
         head = b""
@@ -146,12 +146,12 @@ class Downloads:
     ) -> tuple[URL, list[tuple[str, str]], list[str]]:
         """The URL and headers to send, and the checked addresses to try, if it is bound to any."""
         if not re.match(r"https?://[^/?#]", link, re.IGNORECASE):
-            raise Forbidden("its URL is not an HTTP URL")
+            raise DownloadForbidden("its URL is not an HTTP URL")
         url, headers = parse_url(link), [("accept-encoding", "identity"), USER_AGENT]
         destination, host = url, host_of(url)
         if is_own_host(account.profile, host) and (keyed or account.upstream):
-            target = Target("GET", host, url.raw_path, url.raw_query_string)
-            request = Outgoing(account, target, "key" if keyed else "none")
+            target = RequestTarget("GET", host, url.raw_path, url.raw_query_string)
+            request = ProviderRequest(account, target, "key" if keyed else "none")
             destination, headers = request.url(), request.headers_with_key()
             if account.upstream:
                 return destination, headers, []
@@ -168,7 +168,7 @@ class Downloads:
         candidates: Sequence[str | None] = addresses or [None]
         for address in candidates:
             try:
-                async with self._network.request(
+                async with self._http.request(
                     "GET", url, headers, read_timeout=limits.READ_SECONDS, address=address
                 ) as response:
                     yield response
@@ -187,13 +187,13 @@ class Downloads:
                         return await read(response)
                     link = urljoin(link, response.headers["location"])
         except (Refused, ValueError, OverflowError):
-            raise Forbidden("its URL cannot be read") from None
+            raise DownloadForbidden("its URL cannot be read") from None
         except (NoReply, OSError) as error:
-            raise Failed(str(error).rstrip(".") or "the connection was dropped") from error
-        raise Forbidden(f"it redirects more than {_REDIRECTS} times")
+            raise DownloadFailed(str(error).rstrip(".") or "the connection was dropped") from error
+        raise DownloadForbidden(f"it redirects more than {_REDIRECTS} times")
 
     async def fetch(self, account: Account, link: str, *, keyed: bool, is_medium: bool = True) -> Output:
-        """One try. Raises Failed or Forbidden."""
+        """One try. Raises DownloadFailed or DownloadForbidden."""
         output = await self._get(account, link, keyed, partial(self._keep, link, is_medium))
         output.url = link
         return output
@@ -209,9 +209,9 @@ class Downloads:
             # A file on the API's own host is read there with the key, and is not served to others.
             if not is_api_host(account.profile, link.partition("://")[2].partition("/")[0]):
                 await asyncio.wait_for(self._get(account, link, False, look), _PROBE_SECONDS)
-        except Failed as failure:
+        except DownloadFailed as failure:
             return failure.gone
-        except (Forbidden, TimeoutError):
+        except (DownloadForbidden, TimeoutError):
             # That says nothing of what the provider can reach.
             return False
         return False

@@ -10,23 +10,23 @@ from counterfoil.errors import CounterfoilError
 from counterfoil.providers.patterns import fill_path
 from counterfoil.v1 import purchase_pb2
 from counterfoil_submitter import limits, refusals
-from counterfoil_submitter.fault_points import Point, reach
-from counterfoil_submitter.ledger_client import Ledger
+from counterfoil_submitter.fault_points import FaultPoint, reach
+from counterfoil_submitter.ledger_client import LedgerClient
 from counterfoil_submitter.proxy import output_url_rewrite
-from counterfoil_submitter.proxy.calls import Call, json_reply
+from counterfoil_submitter.proxy.calls import ProxyCall, json_reply
 from counterfoil_submitter.proxy.stored_replies import document_of
 from counterfoil_submitter.purchases.in_flight import PurchaseInFlight
 from counterfoil_submitter.purchases.input_uploads import with_live_inputs
-from counterfoil_submitter.purchases.poller import Watcher
-from counterfoil_submitter.purchases.retries import Retries
+from counterfoil_submitter.purchases.poller import Poller
+from counterfoil_submitter.purchases.retries import RetryDetector
 from counterfoil_submitter.purchases.sender import Sender
 from counterfoil_submitter.purchases.tasks import names_outputs
-from counterfoil_submitter.purchases.terms import Terms
-from counterfoil_submitter.refusals import Unanswered
+from counterfoil_submitter.purchases.terms import PurchaseTerms
+from counterfoil_submitter.refusals import ProxyError
 from counterfoil_submitter.requests.fingerprints import describe
-from counterfoil_submitter.requests.inputs import Inputs, read_fields, read_query, reading
-from counterfoil_submitter.requests.routing import Match
-from counterfoil_submitter.upstream import Outgoing
+from counterfoil_submitter.requests.inputs import Inputs, read_fields, read_query, refusing_unreadable
+from counterfoil_submitter.requests.routing import RouteMatch
+from counterfoil_submitter.upstream import ProviderRequest
 
 # SDKs send a request again when they see these, so they pass only as a free rate limit.
 _RETRIED_STATUSES = (408, 409, 429)
@@ -36,7 +36,7 @@ _RETRIED_STATUSES = (408, 409, 429)
 class _Delivery:
     """Tells the ledger, once, what the caller got."""
 
-    ledger: Ledger
+    ledger: LedgerClient
     purchase: PurchaseInFlight
     reported: bool = False
 
@@ -47,23 +47,23 @@ class _Delivery:
 
 
 @dataclass(frozen=True)
-class Purchases:
-    ledger: Ledger
+class PurchaseHandler:
+    ledger: LedgerClient
     store: ArtifactStore
     sender: Sender
-    watcher: Watcher
-    retries: Retries
+    poller: Poller
+    retries: RetryDetector
 
-    async def buy(self, call: Call, match: Match) -> None:
+    async def buy(self, call: ProxyCall, match: RouteMatch) -> None:
         with telemetry.span("purchase", call.caller.session.traceparent, provider=match.account.provider):
-            self.sender.require_room()
+            self.sender.require_capacity()
             purchase = await self._read_purchase(call, match)
             delivery = _Delivery(self.ledger, purchase)
             try:
                 outcome = await purchase.buy(self.retries if purchase.terms.route.task else None)
                 if isinstance(outcome, purchase_pb2.Refusal):
                     call.caller.binding.notify(outcome.message)
-                    raise Unanswered(refusals.code_of(outcome.reason), outcome.message)
+                    raise ProxyError(refusals.code_of(outcome.reason), outcome.message)
                 purchase.claimed = outcome
                 await self._answer(call, purchase, outcome, delivery)
             except (CounterfoilError, OSError) as error:
@@ -74,25 +74,25 @@ class Purchases:
             finally:
                 delivery.report(purchase_pb2.DELIVERY_ABANDONED)
 
-    async def _read_purchase(self, call: Call, match: Match) -> PurchaseInFlight:
+    async def _read_purchase(self, call: ProxyCall, match: RouteMatch) -> PurchaseInFlight:
         outgoing = await call.outgoing(match)
         # What cannot be sent is refused before any money is held.
         outgoing.url()
         headers = {name.lower(): value for name, value in call.request.headers.items()}
 
         def described(fields: object, inputs: Inputs, links: dict[str, str]) -> purchase_pb2.PaidRequest:
-            with reading():
+            with refusing_unreadable():
                 return describe(match, inputs.resolve(fields, links), inputs, headers)
 
-        def read(sent: Outgoing) -> tuple[object, Inputs, purchase_pb2.PaidRequest | None]:
+        def read(sent: ProviderRequest) -> tuple[object, Inputs, purchase_pb2.PaidRequest | None]:
             """A request with no inputs is described at once, which saves a change of threads."""
             fields, inputs = self._read(sent, headers.get("content-type", ""))
             return fields, inputs, None if inputs.count else described(fields, inputs, {})
 
         fields, inputs, request = await self.sender.store_writer.run(partial(read, outgoing), outgoing.body)
-        if any(map(output_url_rewrite.is_detour, inputs.urls)):
+        if any(map(output_url_rewrite.is_rewritten, inputs.urls)):
             outgoing = replace(
-                outgoing, body=await asyncio.to_thread(output_url_rewrite.without_detours, outgoing.body)
+                outgoing, body=await asyncio.to_thread(output_url_rewrite.restore_output_urls, outgoing.body)
             )
             fields, inputs, request = await asyncio.to_thread(read, outgoing)
         links = {
@@ -100,24 +100,28 @@ class Purchases:
         }
         if request is None:
             request = await asyncio.to_thread(described, fields, inputs, links)
-        terms = Terms.of(request, match.account.setup, match.target.path)
+        terms = PurchaseTerms.of(request, match.account.setup, match.target.path)
         marked_retry = headers.get("x-stainless-retry-count", "0") != "0"
         purchase = PurchaseInFlight(
-            self.sender, self.watcher, call.caller.session, request, terms, outgoing, marked_retry
+            self.sender, self.poller, call.caller.session, request, terms, outgoing, marked_retry
         )
         older = {url: digest for url, digest in links.items() if url not in call.caller.binding.uploaded}
         if older and outgoing.body.read(0, limits.KIB).lstrip().startswith(b"{"):
             purchase.prepare = partial(with_live_inputs, self.sender, match, outgoing, older)
         return purchase
 
-    def _read(self, outgoing: Outgoing, content_type: str) -> tuple[object, Inputs]:
+    def _read(self, outgoing: ProviderRequest, content_type: str) -> tuple[object, Inputs]:
         inputs = Inputs(outgoing.account.profile, self.store)
-        with reading():
+        with refusing_unreadable():
             body = read_fields(outgoing.body, content_type, self.store)
             return inputs.find({"body": body, "query": read_query(outgoing.target.query)}), inputs
 
     async def _answer(
-        self, call: Call, purchase: PurchaseInFlight, submission: purchase_pb2.Submission, delivery: _Delivery
+        self,
+        call: ProxyCall,
+        purchase: PurchaseInFlight,
+        submission: purchase_pb2.Submission,
+        delivery: _Delivery,
     ) -> None:
         if submission.state == purchase_pb2.SUBMISSION_STATE_UNKNOWN:
             raise refusals.unknown_outcome(submission)
@@ -129,38 +133,41 @@ class Purchases:
         if first and task and not is_result and await names_outputs(self.store, purchase.terms.route, first):
             # Its caller would take it for the end, and fetch what is not stored yet.
             is_result, name = True, "status"
-        follow = self.watcher.fetch if is_result and not purchase.completion else self.watcher.follow
-        watch = follow(submission, purchase.outgoing.account)
-        if watch and is_result:
-            await watch.ended.wait()
-            submission = watch.submission
-        reach(Point.BEFORE_REPLY)
+        follow = self.poller.fetch if is_result and not purchase.completion else self.poller.follow
+        poll = follow(submission, purchase.outgoing.account)
+        if poll and is_result:
+            await poll.ended.wait()
+            submission = poll.submission
+        reach(FaultPoint.BEFORE_REPLY)
 
-        def delivered() -> None:
+        def on_delivered() -> None:
             delivery.report(purchase_pb2.DELIVERY_RESULT if is_result else purchase_pb2.DELIVERY_RECEIPT)
 
-        status = first.status if first else purchase.reply.status if purchase.reply else 0
+        first_reply = first or purchase.reply
+        status = first_reply.status if first_reply else 0
         if status in _RETRIED_STATUSES and submission.outcome != purchase_pb2.OUTCOME_RATE_LIMITED:
-            delivered()
+            on_delivered()
             raise refusals.no_reply_to_show(submission, f"the provider refused it with {submission.detail}")
         if first:
             await call.answer_with_outputs(
-                self.store, submission, name if name in submission.replies else "create", delivered
+                self.store, submission, name if name in submission.replies else "create", on_delivered
             )
         elif purchase.reply:
             call.expect_outputs(submission)
-            await call.answer(purchase.reply, delivered)
+            await call.answer(purchase.reply, on_delivered)
         else:
-            await call.answer(json_reply(await self._stand_in(call, purchase, submission)), delivered)
+            await call.answer(
+                json_reply(await self._substitute_reply(call, purchase, submission)), on_delivered
+            )
 
-    async def _stand_in(
-        self, call: Call, purchase: PurchaseInFlight, submission: purchase_pb2.Submission
+    async def _substitute_reply(
+        self, call: ProxyCall, purchase: PurchaseInFlight, submission: purchase_pb2.Submission
     ) -> object:
         """A first reply for a task that was found after its own was lost."""
         task = purchase.terms.route.task
-        if watch := self.watcher.follow(submission, purchase.outgoing.account):
-            await watch.ended.wait()
-            submission = watch.submission
+        if poll := self.poller.follow(submission, purchase.outgoing.account):
+            await poll.ended.wait()
+            submission = poll.submission
         if not task or "status" not in submission.replies:
             raise refusals.no_reply_to_show(submission, submission.detail or "its reply was lost")
         call.expect_outputs(submission)

@@ -11,18 +11,18 @@ from counterfoil.v1.ledger_pb2 import Operation, OperationResult, Receipt
 from counterfoil.v1.names import name_of
 from counterfoil.v1.purchase_pb2 import Submission
 from counterfoil_submitter import limits
-from counterfoil_submitter.fault_points import Point, reach
+from counterfoil_submitter.fault_points import FaultPoint, reach
 from counterfoil_submitter.purchases import receipts
 from counterfoil_submitter.purchases.markers import with_marker
-from counterfoil_submitter.purchases.poller import Watcher
+from counterfoil_submitter.purchases.poller import Poller
 from counterfoil_submitter.purchases.receipts import first_receipt
-from counterfoil_submitter.purchases.retries import Retries
+from counterfoil_submitter.purchases.retries import RetryDetector
 from counterfoil_submitter.purchases.sender import Backoff, PaidCall, Sender, unexpected_errors_as_no_reply
 from counterfoil_submitter.purchases.spool import never_sent
-from counterfoil_submitter.purchases.terms import Terms
+from counterfoil_submitter.purchases.terms import PurchaseTerms
 from counterfoil_submitter.refusals import unknown_outcome
 from counterfoil_submitter.requests.bodies import Reply
-from counterfoil_submitter.upstream import NoReply, Outgoing
+from counterfoil_submitter.upstream import NoReply, ProviderRequest
 
 # Only on a route whose idempotency contract is verified.
 _RESEND_PAUSES = (0.2, 1.0)
@@ -31,16 +31,16 @@ _RESEND_PAUSES = (0.2, 1.0)
 @dataclass(eq=False)
 class PurchaseInFlight(PaidCall):
     sender: Sender
-    watcher: Watcher
+    poller: Poller
     session: ledger_pb2.Session
     request: purchase_pb2.PaidRequest
-    terms: Terms
-    outgoing: Outgoing
+    terms: PurchaseTerms
+    outgoing: ProviderRequest
     marked_retry: bool = False
     # Set when the host sends a participant's plan.
     host: purchase_pb2.HostSubmission | None = None
     # What is left to do between the claim and the send. It gives the request to send, or raises NoReply.
-    prepare: Callable[[Submission], Awaitable[Outgoing]] | None = None
+    prepare: Callable[[Submission], Awaitable[ProviderRequest]] | None = None
     # The present try, its own or an earlier one that it shares, as it was last seen.
     claimed: Submission | None = None
     # The provider's reply, in case the store could not take it.
@@ -53,7 +53,7 @@ class PurchaseInFlight(PaidCall):
     # The senders that have said whether its caller abandoned an identical request's task.
     _consulted_sender_ids: Sequence[str] = ()
 
-    async def buy(self, retries: Retries | None = None) -> Submission | purchase_pb2.Refusal:
+    async def buy(self, retries: RetryDetector | None = None) -> Submission | purchase_pb2.Refusal:
         """Claims until it is refused or past SENDING. In an open trial, free rate limits are waited out.
 
         `retries` is given if its caller polls a task. A caller that leaves ends the waiting, and never a send
@@ -94,7 +94,7 @@ class PurchaseInFlight(PaidCall):
             )
         if self.completion:
             return (await asyncio.shield(self.completion)).recorded
-        return await self.sender.ledger.once_sent(self.claimed)
+        return await self.sender.ledger.wait_until_sent(self.claimed)
 
     @property
     def _has_exact_hold(self) -> bool:
@@ -106,7 +106,7 @@ class PurchaseInFlight(PaidCall):
         return not (by_tokens or by_units or by_unknown_length)
 
     def claim(self, nonce: str, sender_id: str, waited_seconds: float | None) -> Operation:
-        reach(Point.BEFORE_CLAIM)
+        reach(FaultPoint.BEFORE_CLAIM)
         claim = ledger_pb2.Claim(
             nonce=nonce,
             sender_id=sender_id,
@@ -122,7 +122,7 @@ class PurchaseInFlight(PaidCall):
         return Operation(claim=claim)
 
     async def send(self, grant: OperationResult) -> Operation:
-        reach(Point.AFTER_CLAIM)
+        reach(FaultPoint.AFTER_CLAIM)
         self._granted, self._traceparent = grant.granted, telemetry.traceparent()
         with telemetry.span("send", submission_id=self.record_id):
             receipt = await self._prepare_and_send()
@@ -155,14 +155,12 @@ class PurchaseInFlight(PaidCall):
                 receipt = again
         return receipt
 
-    async def _send(self, outgoing: Outgoing) -> Receipt:
+    async def _send(self, outgoing: ProviderRequest) -> Receipt:
         sender = self.sender
         try:
             with unexpected_errors_as_no_reply(self.record_id):
-                self.reply = await sender.send_once(
-                    partial(sender.network.send, outgoing, limits.SEND_SECONDS)
-                )
-                reach(Point.AFTER_SEND)
+                self.reply = await sender.send_once(partial(sender.http.send, outgoing, limits.SEND_SECONDS))
+                reach(FaultPoint.AFTER_SEND)
                 read = partial(first_receipt, sender.store, self.terms, self.reply)
                 return await sender.store_writer.run_when_there_is_room(read, self.reply.body)
         except NoReply as failure:
@@ -173,10 +171,10 @@ class PurchaseInFlight(PaidCall):
     async def on_spooled(self, receipt: Operation, recording: "asyncio.Task[OperationResult]") -> None:
         account = self.outgoing.account
         telemetry.annotate(outcome=name_of(purchase_pb2.Outcome, receipt.receipt.outcome))
-        await asyncio.wait([recording], timeout=limits.HEAD_START_SECONDS)
+        await asyncio.wait([recording], timeout=limits.RECEIPT_WAIT_SECONDS)
         if not recording.done():
-            self.watcher.follow_ahead(self._granted, receipt.receipt, account, self._traceparent)
+            self.poller.follow_unrecorded(self._granted, receipt.receipt, account, self._traceparent)
         submission = (await recording).recorded
         if submission.state == purchase_pb2.SUBMISSION_STATE_UNKNOWN:
             self.sender.bindings.notify(account.binding_id, unknown_outcome(submission).message)
-        self.watcher.follow(submission, account, self._traceparent)
+        self.poller.follow(submission, account, self._traceparent)

@@ -17,19 +17,26 @@ from counterfoil.v1.purchase_pb2 import Submission
 from counterfoil_submitter import limits
 from counterfoil_submitter.bindings import Account
 from counterfoil_submitter.proxy.uploads import at_provider
-from counterfoil_submitter.purchases.downloads import Downloads
+from counterfoil_submitter.purchases.downloads import Downloader
 from counterfoil_submitter.purchases.sender import Sender
-from counterfoil_submitter.refusals import Refused, plain
+from counterfoil_submitter.refusals import Refused, printable
 from counterfoil_submitter.requests.bodies import Body
-from counterfoil_submitter.requests.encoding import Encoded, as_file, as_form, as_json, file_name, typed
-from counterfoil_submitter.requests.forms import Input
+from counterfoil_submitter.requests.encoding import (
+    EncodedBody,
+    as_file,
+    as_form,
+    as_json,
+    file_name,
+    with_media_type,
+)
+from counterfoil_submitter.requests.forms import InputFile
 from counterfoil_submitter.requests.inputs import map_leaves
 from counterfoil_submitter.requests.json_bodies import read_json
-from counterfoil_submitter.requests.routing import Match, Target, host_of
-from counterfoil_submitter.upstream import JsonReply, Network, NoReply, Outgoing
+from counterfoil_submitter.requests.routing import RequestTarget, RouteMatch, host_of
+from counterfoil_submitter.upstream import HttpClient, JsonReply, NoReply, ProviderRequest
 
 
-def _first_body(route: UploadRoute, file: Input, account: Account, store: ArtifactStore) -> Encoded:
+def _first_body(route: UploadRoute, file: InputFile, account: Account, store: ArtifactStore) -> EncodedBody:
     assert route.by_host
     if route.step == "announce":
         fields = {
@@ -40,29 +47,33 @@ def _first_body(route: UploadRoute, file: Input, account: Account, store: Artifa
     return as_form({route.field: file}, store) if route.field else as_file(file, store)
 
 
-async def _send(network: Network, account: Account, target: Target, auth: str, content: Encoded) -> JsonReply:
-    outgoing = Outgoing(account, target, auth, [("content-type", content.content_type)], content.body)
-    answer = await network.fetch_json(outgoing, limits.SEND_SECONDS)
+async def _send(
+    http: HttpClient, account: Account, target: RequestTarget, auth: str, content: EncodedBody
+) -> JsonReply:
+    outgoing = ProviderRequest(account, target, auth, [("content-type", content.content_type)], content.body)
+    answer = await http.fetch_json(outgoing, limits.SEND_SECONDS)
     if not answer.reply.ok:
-        raise NoReply(answer.words, sent=True)
+        raise NoReply(answer.summary, sent=True)
     return answer
 
 
 async def upload(
-    network: Network, store: ArtifactStore, account: Account, route: UploadRoute, file: Input
+    http: HttpClient, store: ArtifactStore, account: Account, route: UploadRoute, file: InputFile
 ) -> str:
     """Gives the file's URL. Raises NoReply, Refused or ValueError."""
     assert route.by_host
     host = (route.hosts or account.profile.hosts)[0]
-    target = Target(route.method, host, route.path, urlencode(route.by_host.query))
+    target = RequestTarget(route.method, host, route.path, urlencode(route.by_host.query))
     content = await asyncio.to_thread(_first_body, route, file, account, store)
-    answer = await _send(network, account, target, route.auth, content)
+    answer = await _send(http, account, target, route.auth, content)
     if not (url := read_first(route.url, answer.message)):
         raise NoReply("the reply does not say where the file is", sent=True)
     if route.step == "announce":
         place = URL(read_first(route.put_url, answer.message), encoded=True)
-        target = at_provider(account, Target("PUT", host_of(place), place.raw_path, place.raw_query_string))
-        await _send(network, account, target, "none", await asyncio.to_thread(as_file, file, store))
+        target = at_provider(
+            account, RequestTarget("PUT", host_of(place), place.raw_path, place.raw_query_string)
+        )
+        await _send(http, account, target, "none", await asyncio.to_thread(as_file, file, store))
     return url
 
 
@@ -72,9 +83,9 @@ async def upload_inputs(sender: Sender, account: Account, scope: str, digests: l
     try:
         for digest in digests:
             assert route
-            file = typed(Input(digest), sender.store)
-            url = urls[digest] = await upload(sender.network, sender.store, account, route, file)
-            link = Link(scope=scope, url=plain(url, len(url)), digest=digest, media_type=file.media_type)
+            file = with_media_type(InputFile(digest), sender.store)
+            url = urls[digest] = await upload(sender.http, sender.store, account, route, file)
+            link = Link(scope=scope, url=printable(url, len(url)), digest=digest, media_type=file.media_type)
             await sender.ledger.transact(Operation(link=link))
     except (NoReply, Refused, CounterfoilError, ValueError, OSError) as error:
         raise NoReply(f"an input could not be uploaded: {error}", sent=False) from error
@@ -85,7 +96,7 @@ def upload_route(profile: Profile) -> UploadRoute | None:
     return next((route for route in profile.uploads if route.by_host), None)
 
 
-def to_upload(match: Match, digests: list[str], store: ArtifactStore) -> list[str]:
+def to_upload(match: RouteMatch, digests: list[str], store: ArtifactStore) -> list[str]:
     assert isinstance(match.route, PurchaseRoute)
     route = upload_route(match.account.profile)
     if not (route and route.by_host and match.route.sending.encoding == "json"):
@@ -94,11 +105,15 @@ def to_upload(match: Match, digests: list[str], store: ArtifactStore) -> list[st
 
 
 async def with_live_inputs(
-    sender: Sender, match: Match, outgoing: Outgoing, links: Mapping[str, str], granted: Submission
-) -> Outgoing:
+    sender: Sender,
+    match: RouteMatch,
+    outgoing: ProviderRequest,
+    links: Mapping[str, str],
+    granted: Submission,
+) -> ProviderRequest:
     """`links` has the digest behind each URL of a JSON request. Raises NoReply."""
     account, store = match.account, sender.store
-    downloads = Downloads(sender.network, store)
+    downloads = Downloader(sender.http, store)
     gone = await asyncio.gather(*(downloads.is_gone(account, url) for url in links))
     expired = {url: digest for (url, digest), is_gone in zip(links.items(), gone, strict=True) if is_gone}
     if not expired:
@@ -108,7 +123,7 @@ async def with_live_inputs(
 
     def renewed(value: object, field: str) -> object:
         is_input = isinstance(value, str) and field not in account.profile.text_fields
-        return Input(expired[url]) if is_input and (url := str(value).strip()) in expired else value
+        return InputFile(expired[url]) if is_input and (url := str(value).strip()) in expired else value
 
     def rewritten() -> Body:
         return as_json(

@@ -7,7 +7,7 @@ from dataclasses import replace
 from counterfoil.providers.routes import PurchaseRoute
 from counterfoil_submitter.requests.bodies import Body, TooLong
 from counterfoil_submitter.requests.json_bodies import json_pieces, read_json
-from counterfoil_submitter.upstream import Outgoing
+from counterfoil_submitter.upstream import ProviderRequest
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +27,9 @@ def _with_marker(body: Body, marker: str, value: str) -> Body:
     return marked
 
 
-async def with_marker(outgoing: Outgoing, route: PurchaseRoute, client_request_id: str) -> Outgoing:
+async def with_marker(
+    outgoing: ProviderRequest, route: PurchaseRoute, client_request_id: str
+) -> ProviderRequest:
     """It is added after the claim, so the fingerprint and the content's digest are without it."""
     if not (route.lookup and route.lookup.marker):
         return outgoing

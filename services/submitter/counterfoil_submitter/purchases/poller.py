@@ -20,35 +20,35 @@ from counterfoil.v1.outputs import is_error_page
 from counterfoil_submitter import limits
 from counterfoil_submitter.background import Background
 from counterfoil_submitter.bindings import Account, Bindings
-from counterfoil_submitter.fault_points import Point, reach
-from counterfoil_submitter.ledger_client import Ledger
-from counterfoil_submitter.purchases.downloads import Downloads, Failed, Forbidden
+from counterfoil_submitter.fault_points import FaultPoint, reach
+from counterfoil_submitter.ledger_client import LedgerClient
+from counterfoil_submitter.purchases.downloads import Downloader, DownloadFailed, DownloadForbidden
 from counterfoil_submitter.purchases.receipts import (
     ParsedReply,
-    Progress,
+    TaskProgress,
     last_receipt,
     progress_in,
     read_reply,
 )
 from counterfoil_submitter.purchases.spool import Spool
-from counterfoil_submitter.purchases.terms import Terms, load_terms
-from counterfoil_submitter.refusals import plain
+from counterfoil_submitter.purchases.terms import PurchaseTerms, load_terms
+from counterfoil_submitter.refusals import printable
 from counterfoil_submitter.requests.bodies import Reply, is_disk_full
-from counterfoil_submitter.requests.routing import Target
-from counterfoil_submitter.upstream import Network, NoReply, Outgoing, retry_after
+from counterfoil_submitter.requests.routing import RequestTarget
+from counterfoil_submitter.upstream import HttpClient, NoReply, ProviderRequest, retry_after
 
 log = logging.getLogger(__name__)
 
 
-_SHORTEST_SECONDS, _LONGEST_SECONDS = 0.05, 10.0
-_REMEMBERED_TASKS = 20
+_MIN_SECONDS, _MAX_SECONDS = 0.05, 10.0
+_HISTORY_SIZE = 20
 
 
 class PollSchedule:
     """For the tasks of one model. It learns from those that have ended how soon the next can."""
 
     def __init__(self) -> None:
-        self._durations: deque[float] = deque(maxlen=_REMEMBERED_TASKS)
+        self._durations: deque[float] = deque(maxlen=_HISTORY_SIZE)
 
     def task_took(self, seconds: float) -> None:
         self._durations.append(seconds)
@@ -60,7 +60,7 @@ class PollSchedule:
         until_likely = 0.9 * min(self._durations, default=0.0) - age
         if until_likely > pause:
             pause = min(until_likely, max(age, until_likely / 3))
-        return min(max(pause, _SHORTEST_SECONDS), _LONGEST_SECONDS)
+        return min(max(pause, _MIN_SECONDS), _MAX_SECONDS)
 
 
 _POLL_GAP_SECONDS = 0.05
@@ -68,7 +68,7 @@ _POLL_GAP_SECONDS = 0.05
 _QUICK_BYTES = 16 * limits.KIB
 
 
-def back_off(failures: int) -> float:
+def backoff_seconds(failures: int) -> float:
     return min(0.1 * 2.0 ** min(failures, 10), 30.0)
 
 
@@ -80,13 +80,13 @@ def to_fetch(outputs: Iterable[purchase_pb2.Output]) -> list[purchase_pb2.Output
     return [output for output in outputs if not (output.digest or output.lost)]
 
 
-def _may_yet_be_had(submission: purchase_pb2.Submission, output: purchase_pb2.Output) -> bool:
+def _is_recoverable(submission: purchase_pb2.Submission, output: purchase_pb2.Output) -> bool:
     return bool(output.lost and output.url) or is_error_page(submission, output)
 
 
 def is_given_up(submission: purchase_pb2.Submission) -> bool:
     """Whether a task or an output that may still be had is no longer tried for."""
-    return submission.given_up or any(_may_yet_be_had(submission, output) for output in submission.outputs)
+    return submission.given_up or any(_is_recoverable(submission, output) for output in submission.outputs)
 
 
 class _NotFound(NoReply):
@@ -97,24 +97,24 @@ class _Orphaned(Exception):
     """Its command has gone, and its upstream does not answer."""
 
 
-def _unreadable(what: str, reading: ParsedReply) -> NoReply:
-    status = reading.reply.status
-    is_final = status in (400, 404, 410) or (reading.reply.ok and "body" in reading.message)
+def _unreadable(what: str, parsed: ParsedReply) -> NoReply:
+    status = parsed.reply.status
+    is_final = status in (400, 404, 410) or (parsed.reply.ok and "body" in parsed.message)
     return (_NotFound if is_final else NoReply)(f"its {what} cannot be read (HTTP {status})", sent=True)
 
 
 @dataclass(frozen=True)
-class Means:
-    ledger: Ledger
+class PollerDeps:
+    ledger: LedgerClient
     spool: Spool
-    network: Network
+    http: HttpClient
     store: ArtifactStore
     bindings: Bindings
 
 
-class Watch:
+class TaskPoll:
     def __init__(
-        self, means: Means, submission: purchase_pb2.Submission, account: Account, schedule: PollSchedule
+        self, deps: PollerDeps, submission: purchase_pb2.Submission, account: Account, schedule: PollSchedule
     ) -> None:
         self._schedule = schedule
         # What was given up is tried once more whenever somebody asks for it.
@@ -122,7 +122,7 @@ class Watch:
         self._missing_since: float | None = None
         # The links that a later poll gave, by those that they replace.
         self._renewed: dict[str, str] | None = None
-        self._means = means
+        self._deps = deps
         self._account = account
         self._failures = 0
         self._failing_since = 0.0
@@ -157,7 +157,7 @@ class Watch:
 
     async def run(self, parent: str) -> None:
         try:
-            terms = await asyncio.to_thread(load_terms, self._means.store, self.submission.request)
+            terms = await asyncio.to_thread(load_terms, self._deps.store, self.submission.request)
             if self.submission.waiting_for and not self._once:
                 await self._report()
             if self.submission.state == purchase_pb2.SUBMISSION_STATE_ACKED:
@@ -165,15 +165,15 @@ class Watch:
                     await self._poll_to_end(terms)
             if self._once:
                 self._outputs = [
-                    purchase_pb2.Output(url=each.url) if _may_yet_be_had(self.submission, each) else each
+                    purchase_pb2.Output(url=each.url) if _is_recoverable(self.submission, each) else each
                     for each in self._outputs
                 ]
             if to_fetch(self._outputs):
                 with telemetry.span("download", parent, submission_id=self.submission.id):
                     await self._download(terms)
-            await self._catch_up()
+            await self._await_recordings()
         except _Orphaned:
-            await self._catch_up()
+            await self._await_recordings()
             await self._report(waiting_for=waiting_for_key(self.submission))
         finally:
             self._end()
@@ -202,16 +202,16 @@ class Watch:
         report = ledger_pb2.WatchReport(
             submission_id=self.submission.id, waiting_for=waiting_for, given_up=given_up
         )
-        result = await self._means.ledger.submit(ledger_pb2.Operation(watch=report))
+        result = await self._deps.ledger.submit(ledger_pb2.Operation(watch=report))
         if result.HasField("recorded"):
             self.submission = result.recorded
 
     async def _record(self, receipt: ledger_pb2.Receipt) -> None:
         receipt.submission_id, receipt.task_id = self.submission.id, self.submission.task_id
-        self._recordings.append(await self._means.spool.post(ledger_pb2.Operation(receipt=receipt)))
+        self._recordings.append(await self._deps.spool.post(ledger_pb2.Operation(receipt=receipt)))
         self._outputs = receipt.outputs
 
-    async def _catch_up(self) -> None:
+    async def _await_recordings(self) -> None:
         """A caller is shown only what the ledger has."""
         while self._recordings:
             self.submission = (await self._recordings.pop(0)).recorded
@@ -222,24 +222,24 @@ class Watch:
         self._failures += 1
         self.failure = why
         # A later command may have the same upstream on another port.
-        if account := self._means.bindings.account_for(self.submission.request, self._account.binding_id):
+        if account := self._deps.bindings.account_for(self.submission.request, self._account.binding_id):
             self._account = account
         elif self._account.upstream_ends_with_command or self.failing_for > limits.ORPHAN_SECONDS:
             raise _Orphaned
         await asyncio.sleep(max(pause, self._wait))
 
-    async def _get(self, terms: Terms, template: str) -> ParsedReply:
+    async def _get(self, terms: PurchaseTerms, template: str) -> ParsedReply:
         path = fill_path(template, terms.values | {"task": self.submission.task_id})
-        target = Target("GET", self.submission.request.host, path)
-        outgoing = Outgoing(self._account, target, terms.route.auth, [("user-agent", "counterfoil")])
+        target = RequestTarget("GET", self.submission.request.host, path)
+        outgoing = ProviderRequest(self._account, target, terms.route.auth, [("user-agent", "counterfoil")])
         self._wait = 0.0
-        reply = await self._means.network.send(outgoing, limits.READ_SECONDS)
+        reply = await self._deps.http.send(outgoing, limits.READ_SECONDS)
         self._wait = retry_after(reply.headers.get("retry-after"))
         if reply.body.size <= _QUICK_BYTES:
             return read_reply(terms, reply)
         return await asyncio.to_thread(read_reply, terms, reply)
 
-    async def _result(self, terms: Terms, task: Task, progress: Progress) -> ParsedReply | None:
+    async def _result(self, terms: PurchaseTerms, task: Task, progress: TaskProgress) -> ParsedReply | None:
         if not task.result_path:
             return None
         try:
@@ -249,29 +249,29 @@ class Watch:
             billed = read_first(terms.route.result.usage.get("units", []), result.message)
             explained = result.reply.status == 500 and read_first(terms.profile.errors.code, result.message)
             failed = result.reply.status >= 400 and bool(
-                billed or (explained and progress is Progress.FAILED)
+                billed or (explained and progress is TaskProgress.FAILED)
             )
             if whole or failed or result.reply.status in task.result_failures:
                 return result
             raise _unreadable("result", result)
         except NoReply:
-            if progress is Progress.FAILED:
+            if progress is TaskProgress.FAILED:
                 return None
             raise
 
-    async def _poll(self, terms: Terms, task: Task) -> ledger_pb2.Receipt | None:
+    async def _poll(self, terms: PurchaseTerms, task: Task) -> ledger_pb2.Receipt | None:
         status = await self._get(terms, task.status_path)
-        progress = progress_in(task, status.message) if status.reply.ok else Progress.UNREADABLE
-        if progress is Progress.UNREADABLE:
+        progress = progress_in(task, status.message) if status.reply.ok else TaskProgress.UNREADABLE
+        if progress is TaskProgress.UNREADABLE:
             raise _unreadable("status", status)
-        if progress is Progress.RUNNING:
+        if progress is TaskProgress.RUNNING:
             self.is_queued = read_first(task.status, status.message) in task.queued
             # A caller would fetch the outputs that it names, and they are not stored yet.
             if task.result_path or not status.outputs:
                 self.latest = status.reply
             return None
         result = await self._result(terms, task, progress)
-        return await asyncio.to_thread(last_receipt, self._means.store, terms, status, result)
+        return await asyncio.to_thread(last_receipt, self._deps.store, terms, status, result)
 
     def _missing_for(self, is_missing: bool) -> float:
         """How long the provider has said so, by a clock that stops while the machine sleeps."""
@@ -279,7 +279,7 @@ class Watch:
         self._missing_since = (self._missing_since or now) if is_missing else None
         return now - (self._missing_since or now)
 
-    async def _poll_to_end(self, terms: Terms) -> None:
+    async def _poll_to_end(self, terms: PurchaseTerms) -> None:
         """A poll that gets no answer says nothing of the task, so it never ends the watch."""
         task = terms.route.task
         if task is None:
@@ -296,7 +296,7 @@ class Watch:
                     task.watch_seconds, limits.MISSING_RETRY_SECONDS
                 ):
                     return await self._report(given_up=True)
-                await self._after_failure(str(failure), back_off(self._failures + 1))
+                await self._after_failure(str(failure), backoff_seconds(self._failures + 1))
                 continue
             self._failures, self._missing_since, self.failure = 0, None, ""
             if receipt:
@@ -310,7 +310,7 @@ class Watch:
                 return await self._report(given_up=True)
             await self._pause()
 
-    async def _renewed_link(self, terms: Terms, url: str) -> str:
+    async def _renewed_link(self, terms: PurchaseTerms, url: str) -> str:
         """Some providers sign a task's links afresh at each poll. It is asked once."""
         task = terms.route.task
         if self._renewed is None and task:
@@ -324,8 +324,8 @@ class Watch:
                 self._renewed = {old.url: new.url for old, new in zip(self._outputs, found, strict=True)}
         return (self._renewed or {}).get(url) or url
 
-    async def _fetch_link(self, terms: Terms, url: str) -> purchase_pb2.Output:
-        downloads = Downloads(self._means.network, self._means.store)
+    async def _fetch_link(self, terms: PurchaseTerms, url: str) -> purchase_pb2.Output:
+        downloads = Downloader(self._deps.http, self._deps.store)
         fetch = partial(
             downloads.fetch,
             self._account,
@@ -334,7 +334,7 @@ class Watch:
         )
         try:
             return await fetch(url)
-        except Failed as failure:
+        except DownloadFailed as failure:
             if not failure.gone:
                 raise
             async with self._renewing:
@@ -343,34 +343,34 @@ class Watch:
                 raise
         return await fetch(renewed)
 
-    async def _fetch(self, terms: Terms, output: purchase_pb2.Output) -> Failed | None:
+    async def _fetch(self, terms: PurchaseTerms, output: purchase_pb2.Output) -> DownloadFailed | None:
         """Fills in the output, or says why it must be tried again."""
         url = output.url
         try:
             output.MergeFrom(await self._fetch_link(terms, url))
             # Callers know it by the link of the stored reply.
             output.url = url
-        except Forbidden as refusal:
-            output.lost = plain(f"it was not fetched: {refusal}")
-        except Failed as failure:
-            patience = limits.MISSING_RETRY_SECONDS if failure.gone else limits.DOWNLOAD_RETRY_SECONDS
+        except DownloadForbidden as refusal:
+            output.lost = printable(f"it was not fetched: {refusal}")
+        except DownloadFailed as failure:
+            retry_seconds = limits.MISSING_RETRY_SECONDS if failure.gone else limits.DOWNLOAD_RETRY_SECONDS
             no_room = isinstance(failure.__cause__, OSError) and is_disk_full(failure.__cause__)
-            if not (self._once or failure.for_good) and (no_room or self.failing_for < patience):
+            if not (self._once or failure.permanent) and (no_room or self.failing_for < retry_seconds):
                 self._wait = max(self._wait, failure.wait)
                 return failure
             output.lost = f"it could not be downloaded: {failure}"
         if output.lost:
             self.failure = output.lost
         if output.lost and not self._once:
-            self._means.bindings.notify(
+            self._deps.bindings.notify(
                 self.binding_id,
                 f"An output of {self.submission.id} is lost: {output.lost}.\n"
                 f"Try for it again with: counterfoil ledger fetch {self.submission.id}",
             )
         return None
 
-    async def _download(self, terms: Terms) -> None:
-        reach(Point.BEFORE_DOWNLOAD)
+    async def _download(self, terms: PurchaseTerms) -> None:
+        reach(FaultPoint.BEFORE_DOWNLOAD)
         receipt = ledger_pb2.Receipt(outcome=purchase_pb2.OUTCOME_COMPLETED, outputs=self._outputs)
         while True:
             self._wait = 0.0
@@ -382,9 +382,9 @@ class Watch:
                 await self._record(ledger_pb2.Receipt(outcome=receipt.outcome, outputs=receipt.outputs))
             if not failures:
                 return
-            is_slow = self.failing_for >= limits.DOWNLOAD_PATIENCE_SECONDS
+            is_slow = self.failing_for >= limits.DOWNLOAD_WAIT_SECONDS
             if is_slow and all(each.done() for each in self._recordings):
-                await self._catch_up()
+                await self._await_recordings()
                 self._end()
             await self._after_failure(str(failures[0]), min(max(self.failing_for / 4, 0.1), 30.0))
 
@@ -392,41 +392,43 @@ class Watch:
 _FOLLOWED = (purchase_pb2.SUBMISSION_STATE_ACKED, purchase_pb2.SUBMISSION_STATE_SUCCEEDED)
 
 
-class Watcher:
-    def __init__(self, means: Means, background: Background) -> None:
-        self._means = means
+class Poller:
+    def __init__(self, deps: PollerDeps, background: Background) -> None:
+        self._deps = deps
         self._background = background
-        self._picking_up = asyncio.Lock()
+        self._resuming = asyncio.Lock()
         self._schedules: defaultdict[tuple[str, str, str], PollSchedule] = defaultdict(PollSchedule)
-        self.watches: dict[str, Watch] = {}
+        self.polls: dict[str, TaskPoll] = {}
         self.tasks: dict[str, asyncio.Task[None]] = {}
 
     def follow(
         self, submission: purchase_pb2.Submission, account: Account, traceparent: str = ""
-    ) -> Watch | None:
+    ) -> TaskPoll | None:
         """Its watch, begun now if need be. None if nothing more is expected."""
-        if submission.id in self.watches:
-            return self.watches[submission.id]
+        if submission.id in self.polls:
+            return self.polls[submission.id]
         if submission.settled or submission.state not in _FOLLOWED:
             return None
         return self._begin(submission, account, traceparent)
 
-    def fetch(self, submission: purchase_pb2.Submission, account: Account) -> Watch | None:
+    def fetch(self, submission: purchase_pb2.Submission, account: Account) -> TaskPoll | None:
         """As `follow`, for somebody who asks for the result: what was given up is tried once more."""
-        watch = self.follow(submission, account)
-        if watch is None and is_given_up(submission):
+        poll = self.follow(submission, account)
+        if poll is None and is_given_up(submission):
             return self._begin(submission, account)
-        return watch
+        return poll
 
-    def _begin(self, submission: purchase_pb2.Submission, account: Account, traceparent: str = "") -> Watch:
+    def _begin(
+        self, submission: purchase_pb2.Submission, account: Account, traceparent: str = ""
+    ) -> TaskPoll:
         request = submission.request
         schedule = self._schedules[request.provider, request.upstream, request.model]
-        watch = self.watches[submission.id] = Watch(self._means, submission, account, schedule)
+        poll = self.polls[submission.id] = TaskPoll(self._deps, submission, account, schedule)
         parent = traceparent or telemetry.traceparent() or submission.traceparent
-        self.tasks[submission.id] = self._background.start(self._run(watch, parent))
-        return watch
+        self.tasks[submission.id] = self._background.start(self._run(poll, parent))
+        return poll
 
-    def follow_ahead(
+    def follow_unrecorded(
         self,
         granted: purchase_pb2.Submission,
         receipt: ledger_pb2.Receipt,
@@ -434,21 +436,21 @@ class Watcher:
         traceparent: str,
     ) -> None:
         """From a receipt that the ledger has yet to take, since a link can expire before it does."""
-        foreseen = purchase_pb2.Submission(
+        expected = purchase_pb2.Submission(
             task_id=receipt.task_id, outputs=receipt.outputs, replies=receipt.replies
         )
-        foreseen.MergeFrom(granted)
+        expected.MergeFrom(granted)
         if receipt.outcome == purchase_pb2.OUTCOME_ACCEPTED:
-            foreseen.state = purchase_pb2.SUBMISSION_STATE_ACKED
+            expected.state = purchase_pb2.SUBMISSION_STATE_ACKED
         elif receipt.outcome == purchase_pb2.OUTCOME_COMPLETED and to_fetch(receipt.outputs):
-            foreseen.state = purchase_pb2.SUBMISSION_STATE_SUCCEEDED
-        self.follow(foreseen, account, traceparent)
+            expected.state = purchase_pb2.SUBMISSION_STATE_SUCCEEDED
+        self.follow(expected, account, traceparent)
 
-    async def _run(self, watch: Watch, parent: str) -> None:
+    async def _run(self, poll: TaskPoll, parent: str) -> None:
         try:
-            await watch.run(parent)
+            await poll.run(parent)
         finally:
-            del self.watches[watch.submission.id], self.tasks[watch.submission.id]
+            del self.polls[poll.submission.id], self.tasks[poll.submission.id]
 
     async def find_task(
         self, session: ledger_pb2.Session, account: Account, task_id: str
@@ -458,36 +460,31 @@ class Watcher:
 
         def own(submission: purchase_pb2.Submission) -> bool:
             request = submission.request
-            is_given = submission.caller_session_id == session.id and (
-                request.provider,
-                request.upstream,
-            ) == (
-                account.provider,
-                account.upstream_name,
-            )
+            same_upstream = request.provider == account.provider and request.upstream == account.upstream_name
+            is_given = submission.caller_session_id == session.id and same_upstream
             return (
                 submission.task_id == task_id
                 and submission.scope == scope
                 and (is_given or account.made(request))
             )
 
-        if watched := [watch.submission for watch in self.watches.values() if own(watch.submission)]:
-            return watched[-1]
+        if polled := [poll.submission for poll in self.polls.values() if own(poll.submission)]:
+            return polled[-1]
         wanted = ledger_pb2.Filter(scope=scope, provider=account.provider, task_id=task_id)
-        return next(filter(own, reversed(await self._means.ledger.submissions(wanted))), None)
+        return next(filter(own, reversed(await self._deps.ledger.submissions(wanted))), None)
 
-    async def pick_up(self) -> None:
+    async def resume_unsettled(self) -> None:
         """Follows what a restart or a person's decision left unsettled, or says what it waits for."""
-        ledger = self._means.ledger
-        async with self._picking_up:
-            followed = set(self.watches)
+        ledger = self._deps.ledger
+        async with self._resuming:
+            followed = set(self.polls)
             for listed in await ledger.submissions(ledger_pb2.Filter(states=_FOLLOWED, settled=False)):
-                if listed.id in followed or listed.id in self.watches:
+                if listed.id in followed or listed.id in self.polls:
                     continue
-                if listed.id in self._means.spool.delivering:
+                if listed.id in self._deps.spool.delivering:
                     # Its sender is about to follow it, with the account that sent it.
                     continue
-                if account := self._means.bindings.account_for(listed.request):
+                if account := self._deps.bindings.account_for(listed.request):
                     self.follow(await ledger.submission(listed.id), account)
                 elif not listed.waiting_for:
                     report = ledger_pb2.WatchReport(

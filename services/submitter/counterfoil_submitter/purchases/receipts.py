@@ -18,10 +18,10 @@ from counterfoil.providers.selectors import Message, number_in, read_first, sele
 from counterfoil.v1 import purchase_pb2
 from counterfoil.v1.ledger_pb2 import Receipt
 from counterfoil_submitter import limits
-from counterfoil_submitter.proxy.stored_replies import StoredFile, keep_document, keep_reply
-from counterfoil_submitter.purchases.terms import Terms
-from counterfoil_submitter.refusals import plain
-from counterfoil_submitter.requests.bodies import Body, Reply, TooLong, is_disk_full, keep
+from counterfoil_submitter.proxy.stored_replies import StoredFile, store_document, store_reply
+from counterfoil_submitter.purchases.terms import PurchaseTerms
+from counterfoil_submitter.refusals import printable
+from counterfoil_submitter.requests.bodies import Body, Reply, TooLong, is_disk_full, store_pieces
 from counterfoil_submitter.requests.json_bodies import (
     LongText,
     decode_base64,
@@ -31,13 +31,13 @@ from counterfoil_submitter.requests.json_bodies import (
     read_json,
 )
 from counterfoil_submitter.requests.media_types import media_type_in_name, media_type_of
-from counterfoil_submitter.requests.redaction import without_echoes
-from counterfoil_submitter.upstream import complaint_in
+from counterfoil_submitter.requests.redaction import without_echoed_secrets
+from counterfoil_submitter.upstream import provider_error_in
 
 log = logging.getLogger(__name__)
 
 
-class Progress(Enum):
+class TaskProgress(Enum):
     # The reply has no status in it, or has not found the task, so the poll failed.
     UNREADABLE = auto()
     RUNNING = auto()
@@ -46,7 +46,7 @@ class Progress(Enum):
 
 
 @dataclass(frozen=True)
-class Found:
+class ReplyOutput:
     """An output that a reply names or holds."""
 
     url: str = ""
@@ -56,28 +56,28 @@ class Found:
     text: str | LongText = ""
 
 
-def outputs_in(result: Result, message: Message) -> list[Found]:
+def outputs_in(result: Result, message: Message) -> list[ReplyOutput]:
     found, seen = [], set()
     for value in (value for selector in result.urls for value in select(selector, message)):
         if isinstance(value, str) and re.fullmatch(r"https?://\S.*", value):
             if value not in seen:
                 seen.add(value)
-                found.append(Found(url=plain(value, len(value))))
+                found.append(ReplyOutput(url=printable(value, len(value))))
         elif isinstance(value, str | LongText) and (inline := read_data_uri(value)):
-            found.append(Found(content=inline[1], media_type=inline[0], text=value))
+            found.append(ReplyOutput(content=inline[1], media_type=inline[0], text=value))
     for value in (value for selector in result.base64 for value in select(selector, message)):
         if isinstance(value, str | LongText):
-            found.append(Found(content=decode_base64(pieces_of(value)), text=value))
+            found.append(ReplyOutput(content=decode_base64(pieces_of(value)), text=value))
     return found
 
 
 def unknown(why: str) -> Receipt:
-    return Receipt(outcome=purchase_pb2.OUTCOME_UNKNOWN, detail=plain(why))
+    return Receipt(outcome=purchase_pb2.OUTCOME_UNKNOWN, detail=printable(why))
 
 
-def _rejection(terms: Terms, status: int, message: Message) -> Receipt:
+def _rejection(terms: PurchaseTerms, status: int, message: Message) -> Receipt:
     errors = terms.profile.errors
-    receipt = complaint_in(errors, message)
+    receipt = provider_error_in(errors, message)
     receipt.MergeFrom(charge_for_failure(terms, message))
     receipt.detail = f"HTTP {status}: {receipt.detail}" if receipt.detail else f"HTTP {status}"
     if status in errors.account_statuses or matches(receipt.error_code, errors.account_codes):
@@ -90,20 +90,20 @@ def _rejection(terms: Terms, status: int, message: Message) -> Receipt:
     return receipt
 
 
-def first_outcome(terms: Terms, status: int, message: Message) -> Receipt:
+def first_outcome(terms: PurchaseTerms, status: int, message: Message) -> Receipt:
     """The reply to the purchase itself. `body` is missing from the message if it could not be read."""
     errors, task = terms.profile.errors, terms.route.task
-    complaint = complaint_in(errors, message)
+    provider_error = provider_error_in(errors, message)
     if 400 <= status < 500:
         return _rejection(terms, status, message)
     if not 200 <= status < 300:
-        return unknown(f"the provider answered HTTP {status} {complaint.detail}".strip())
+        return unknown(f"the provider answered HTTP {status} {provider_error.detail}".strip())
     if "body" not in message:
         return unknown(f"the provider's reply (HTTP {status}) cannot be read")
     task_id = read_first(task.id, message) if task else ""
     if is_task_id(task_id):
         return Receipt(outcome=purchase_pb2.OUTCOME_ACCEPTED, task_id=task_id)
-    if (complaint.error_code or complaint.detail) and not (task_id or message.get("outputs")):
+    if (provider_error.error_code or provider_error.detail) and not (task_id or message.get("outputs")):
         return _rejection(terms, status, message)
     if task:
         return unknown(f"the provider's reply (HTTP {status}) has no task id")
@@ -112,17 +112,17 @@ def first_outcome(terms: Terms, status: int, message: Message) -> Receipt:
     return Receipt(outcome=purchase_pb2.OUTCOME_COMPLETED)
 
 
-def progress_in(task: Task, message: Message) -> Progress:
+def progress_in(task: Task, message: Message) -> TaskProgress:
     status = read_first(task.status, message)
     if status in task.succeeded:
         failed = any(value for selector in task.failed_if for value in select(selector, message))
-        return Progress.FAILED if failed else Progress.SUCCEEDED
+        return TaskProgress.FAILED if failed else TaskProgress.SUCCEEDED
     if status in task.failed:
-        return Progress.FAILED
-    return Progress.RUNNING if status and status not in task.missing else Progress.UNREADABLE
+        return TaskProgress.FAILED
+    return TaskProgress.RUNNING if status and status not in task.missing else TaskProgress.UNREADABLE
 
 
-def _reported(terms: Terms, message: Message) -> dict[str, Decimal]:
+def _reported(terms: PurchaseTerms, message: Message) -> dict[str, Decimal]:
     return {
         str(measure): number
         for measure, sources in terms.route.result.usage.items()
@@ -136,7 +136,7 @@ def _charge(
     return Receipt() if micros is None else Receipt(charge_micros=micros, charge_basis=basis)
 
 
-def charge_in(terms: Terms, message: Message) -> Receipt:
+def charge_in(terms: PurchaseTerms, message: Message) -> Receipt:
     """With no charge set, unless the reply says all that the price needs, in units that the price knows."""
     price, reported = terms.price, _reported(terms, message)
     if "amount" in reported:
@@ -156,7 +156,7 @@ def charge_in(terms: Terms, message: Message) -> Receipt:
     )
 
 
-def charge_for_failure(terms: Terms, message: Message) -> Receipt:
+def charge_for_failure(terms: PurchaseTerms, message: Message) -> Receipt:
     """Only what the provider says of this failure, or of all like it, confirms its charge."""
     if _reported(terms, message).keys() & {"amount", "units"}:
         return charge_in(terms, message)
@@ -173,33 +173,35 @@ class ParsedReply:
     reply: Reply
     # For a profile's selectors. It has no `body` if that could not be read.
     message: dict[str, object]
-    outputs: list[Found]
+    outputs: list[ReplyOutput]
     # It repeated a credential of its request, which `message` is without.
     had_secrets: bool = False
     # The outputs inside it that are stored by now, by the identity of their strings.
     files: dict[int, StoredFile] = field(default_factory=dict)
 
 
-def _text_of(terms: Terms, reply: Reply) -> str:
+def _text_of(terms: PurchaseTerms, reply: Reply) -> str:
     return str(
-        without_echoes(reply.body.read(0, limits.FIELDS_BYTES).decode(errors="replace"), terms.secret_marks)
+        without_echoed_secrets(
+            reply.body.read(0, limits.FIELDS_BYTES).decode(errors="replace"), terms.secret_marks
+        )
     )
 
 
-def read_reply(terms: Terms, reply: Reply) -> ParsedReply:
+def read_reply(terms: PurchaseTerms, reply: Reply) -> ParsedReply:
     message: dict[str, object] = {"header": reply.headers, "status": reply.status}
     if not reply.ok:
         message["error_text"] = _text_of(terms, reply)[: limits.KIB]
-    outputs: list[Found] = []
+    outputs: list[ReplyOutput] = []
     had_secrets = False
     if reply.body.size and reply.media_type.startswith(("image/", "video/", "audio/")):
         message["body"] = None
-        outputs = [Found(content=reply.body.pieces(), media_type=reply.media_type)]
+        outputs = [ReplyOutput(content=reply.body.pieces(), media_type=reply.media_type)]
     else:
         with suppress(ValueError, TooLong):
             document = read_json(reply.body, strict=False)
             outputs = outputs_in(terms.route.result, message | {"body": document})
-            message["body"] = without_echoes(document, terms.secret_marks)
+            message["body"] = without_echoed_secrets(document, terms.secret_marks)
             had_secrets = message["body"] != document
     message["outputs"] = len(outputs) or None
     return ParsedReply(reply, message, outputs, had_secrets)
@@ -208,29 +210,29 @@ def read_reply(terms: Terms, reply: Reply) -> ParsedReply:
 def _keep_inline(store: ArtifactStore, content: Iterator[bytes], media_type: str) -> purchase_pb2.Output:
     try:
         first = next(content, b"")
-        digest, size = keep(store, chain([first], content))
+        digest, size = store_pieces(store, chain([first], content))
     except (ValueError, OSError) as error:
         if isinstance(error, OSError) and is_disk_full(error):
             raise
-        return purchase_pb2.Output(lost=plain(f"it could not be taken from the reply: {error}"))
+        return purchase_pb2.Output(lost=printable(f"it could not be taken from the reply: {error}"))
     likely = media_type_of(first)
     return purchase_pb2.Output(
         digest=digest, size=size, media_type=media_type or likely or "application/octet-stream"
     )
 
 
-def _note_stored(result: ParsedReply, found: Found, output: purchase_pb2.Output) -> None:
+def _note_stored(result: ParsedReply, found: ReplyOutput, output: purchase_pb2.Output) -> None:
     head = next(pieces_of(found.text))[: limits.KIB].decode(errors="replace")
     prefix = head[: head.find(",") + 1]
     if output.size > _SMALL_FILE_BYTES and head and (not prefix or prefix.lower().endswith(";base64,")):
         result.files[id(found.text)] = StoredFile(output.digest, prefix)
 
 
-def _is_video(found: Found) -> bool:
+def _is_video(found: ReplyOutput) -> bool:
     return (found.media_type or media_type_in_name(found.url)).startswith("video/")
 
 
-def _completed(store: ArtifactStore, terms: Terms, result: ParsedReply) -> Receipt:
+def _completed(store: ArtifactStore, terms: PurchaseTerms, result: ParsedReply) -> Receipt:
     receipt = charge_in(terms, result.message)
     if terms.price.kind == "image" and terms.route.kind is None and any(map(_is_video, result.outputs)):
         # Nothing in the model's name or the request gave it away.
@@ -250,26 +252,26 @@ def _completed(store: ArtifactStore, terms: Terms, result: ParsedReply) -> Recei
     return receipt
 
 
-def _stored(store: ArtifactStore, terms: Terms, reading: ParsedReply) -> purchase_pb2.StoredReply:
-    if reading.files or reading.had_secrets:
-        return keep_document(store, reading.reply, reading.message["body"], reading.files)
-    if terms.secret_marks and "body" not in reading.message:
-        return keep_reply(store, reading.reply, Body(_text_of(terms, reading.reply).encode()))
-    return keep_reply(store, reading.reply)
+def _stored(store: ArtifactStore, terms: PurchaseTerms, parsed: ParsedReply) -> purchase_pb2.StoredReply:
+    if parsed.files or parsed.had_secrets:
+        return store_document(store, parsed.reply, parsed.message["body"], parsed.files)
+    if terms.secret_marks and "body" not in parsed.message:
+        return store_reply(store, parsed.reply, Body(_text_of(terms, parsed.reply).encode()))
+    return store_reply(store, parsed.reply)
 
 
 def last_receipt(
-    store: ArtifactStore, terms: Terms, status: ParsedReply, result: ParsedReply | None
+    store: ArtifactStore, terms: PurchaseTerms, status: ParsedReply, result: ParsedReply | None
 ) -> Receipt:
     """For a task that has ended. `result` is None where the status reply is all that there is."""
     task = terms.route.task
     assert task
-    if progress_in(task, status.message) is Progress.FAILED:
-        receipt = complaint_in(terms.profile.errors, status.message)
-        receipt.error_code = receipt.error_code or plain(read_first(task.status, status.message), 200)
+    if progress_in(task, status.message) is TaskProgress.FAILED:
+        receipt = provider_error_in(terms.profile.errors, status.message)
+        receipt.error_code = receipt.error_code or printable(read_first(task.status, status.message), 200)
         receipt.outcome = purchase_pb2.OUTCOME_TASK_FAILED
     elif result and not result.reply.ok:
-        receipt = complaint_in(terms.profile.errors, result.message)
+        receipt = provider_error_in(terms.profile.errors, result.message)
         receipt.outcome = purchase_pb2.OUTCOME_TASK_FAILED
     else:
         receipt = _completed(store, terms, result or status)
@@ -281,24 +283,24 @@ def last_receipt(
     return receipt
 
 
-def _shows_the_end(task: Task, first: ParsedReply) -> bool:
+def _is_final(task: Task, first: ParsedReply) -> bool:
     """A provider may hold its first reply until the task has ended."""
     progress = progress_in(task, first.message)
-    return not task.result_path and progress in (Progress.SUCCEEDED, Progress.FAILED)
+    return not task.result_path and progress in (TaskProgress.SUCCEEDED, TaskProgress.FAILED)
 
 
-def first_receipt(store: ArtifactStore, terms: Terms, reply: Reply) -> Receipt:
+def first_receipt(store: ArtifactStore, terms: PurchaseTerms, reply: Reply) -> Receipt:
     """On a full disk it raises if the reply is the result. Of any other, the receipt is enough."""
-    reading, task = read_reply(terms, reply), terms.route.task
-    receipt = first_outcome(terms, reply.status, reading.message)
-    receipt.provider_request_id = plain(read_first(terms.route.request_id, reading.message), 200)
+    parsed, task = read_reply(terms, reply), terms.route.task
+    receipt = first_outcome(terms, reply.status, parsed.message)
+    receipt.provider_request_id = printable(read_first(terms.route.request_id, parsed.message), 200)
     try:
         if receipt.outcome == purchase_pb2.OUTCOME_COMPLETED:
-            receipt.MergeFrom(_completed(store, terms, reading))
-        elif task and receipt.task_id and _shows_the_end(task, reading):
-            receipt.MergeFrom(last_receipt(store, terms, reading, None))
+            receipt.MergeFrom(_completed(store, terms, parsed))
+        elif task and receipt.task_id and _is_final(task, parsed):
+            receipt.MergeFrom(last_receipt(store, terms, parsed, None))
         # Stored first: naming the entry creates it, and an empty one would pass for a reply.
-        stored = _stored(store, terms, reading)
+        stored = _stored(store, terms, parsed)
         receipt.replies["create"].CopyFrom(stored)
     except OSError as error:
         if is_disk_full(error) and receipt.outcome == purchase_pb2.OUTCOME_COMPLETED and not task:

@@ -25,7 +25,7 @@ from counterfoil.v1.purchase_pb2 import DELIVERY_ABANDONED, PaidRequest, Submiss
 from counterfoil.v1.submitter_pb2 import CountPollsResponse, IdenticalRequests
 from counterfoil.v1.submitter_pb2_grpc import SubmitterServiceStub
 from counterfoil_submitter import limits
-from counterfoil_submitter.purchases.poller import Watcher
+from counterfoil_submitter.purchases.poller import Poller
 from counterfoil_submitter.purchases.sender import Sender
 
 log = logging.getLogger(__name__)
@@ -34,12 +34,12 @@ log = logging.getLogger(__name__)
 POLLS_OF_A_LOOP = 2
 _GRACE_SECONDS = 1.0
 _REPLACEMENT_SECONDS = 10.0
-_LONGEST_WAIT_SECONDS = 90.0
-_REMEMBERED = 10_000
+_MAX_WAIT_SECONDS = 90.0
+_CACHE_SIZE = 10_000
 
 
 @dataclass(eq=False)
-class _Follower:
+class _PolledTask:
     submission_id: str
     polls: int = 0
     # Since the last identical request was let through.
@@ -68,13 +68,13 @@ class _Follower:
         # Many SDKs double their pause.
         return since + 2 * self.longest_pause + _GRACE_SECONDS
 
-    async def has_left(self) -> bool:
+    async def is_abandoned(self) -> bool:
         if self.cancelled:
             return True
         polled = self.polled
         with suppress(TimeoutError):
             await asyncio.wait_for(
-                polled.wait(), min(self.next_poll_due - time.monotonic(), _LONGEST_WAIT_SECONDS)
+                polled.wait(), min(self.next_poll_due - time.monotonic(), _MAX_WAIT_SECONDS)
             )
         return not (polled.is_set() or self.open_polls)
 
@@ -83,14 +83,14 @@ class _Follower:
 class _Request:
     """The tasks of one session's identical requests whose ends it has not seen."""
 
-    followers: dict[str, _Follower] = field(default_factory=dict)
+    caller_polls: dict[str, _PolledTask] = field(default_factory=dict)
     # When it was shown the end of one that no request has replaced yet.
     finished_at: list[float] = field(default_factory=list)
 
-    def candidates(self) -> list[_Follower]:
+    def candidates(self) -> list[_PolledTask]:
         """Those that a new request may be a retry of."""
-        followers = list(self.followers.values())
-        if cancelled := [each for each in followers if each.cancelled]:
+        caller_polls = list(self.caller_polls.values())
+        if cancelled := [each for each in caller_polls if each.cancelled]:
             return cancelled
         # One loop may poll many tasks and replace each that ends. While it submits, it polls none.
         is_replacement = (
@@ -98,7 +98,7 @@ class _Request:
         )
         return [
             each
-            for each in followers
+            for each in caller_polls
             if each.hung_up
             or each.in_doubt
             or (each.polls_in_a_row >= POLLS_OF_A_LOOP and not is_replacement)
@@ -109,46 +109,48 @@ def _key(requests: IdenticalRequests) -> tuple[str, int, str]:
     return requests.session_id, requests.start, requests.content_sha256
 
 
-class Followers:
+class CallerPolls:
     def __init__(self) -> None:
         self._requests: dict[tuple[str, int, str], _Request] = {}
 
     def _remember(self, key: tuple[str, int, str]) -> _Request:
         request = self._requests[key] = self._requests.pop(key, _Request())
-        if len(self._requests) > _REMEMBERED:
+        if len(self._requests) > _CACHE_SIZE:
             del self._requests[next(iter(self._requests))]
         return request
 
-    def _of(self, session: Session, submission: Submission) -> tuple[_Request, _Follower]:
+    def _of(self, session: Session, submission: Submission) -> tuple[_Request, _PolledTask]:
         request = _Request()
         # Under a permit an identical request is never bought, so there is nothing to tell apart.
         if not submission.permit_id:
             request = self._remember((session.id, session.start, submission.request.content_sha256))
-        return request, request.followers.setdefault(submission.id, _Follower(submission.id))
+        return request, request.caller_polls.setdefault(submission.id, _PolledTask(submission.id))
 
     @contextmanager
     def polling(self, session: Session, submission: Submission) -> Iterator[None]:
-        _, follower = self._of(session, submission)
-        if follower.last_poll_ended is not None and not follower.open_polls:
-            follower.longest_pause = max(follower.longest_pause, time.monotonic() - follower.last_poll_ended)
-        follower.polls += 1
-        follower.polls_in_a_row += 1
-        follower.open_polls += 1
-        follower.hung_up = False
-        follower.polled.set()
-        follower.polled = asyncio.Event()
+        _, polled_task = self._of(session, submission)
+        if polled_task.last_poll_ended is not None and not polled_task.open_polls:
+            polled_task.longest_pause = max(
+                polled_task.longest_pause, time.monotonic() - polled_task.last_poll_ended
+            )
+        polled_task.polls += 1
+        polled_task.polls_in_a_row += 1
+        polled_task.open_polls += 1
+        polled_task.hung_up = False
+        polled_task.polled.set()
+        polled_task.polled = asyncio.Event()
         try:
             yield
         except asyncio.CancelledError:
-            follower.hung_up = True
+            polled_task.hung_up = True
             raise
         finally:
-            follower.open_polls -= 1
-            follower.last_poll_ended = time.monotonic()
+            polled_task.open_polls -= 1
+            polled_task.last_poll_ended = time.monotonic()
 
     def saw_end(self, session: Session, submission: Submission, *, by_status: bool) -> None:
         request, _ = self._of(session, submission)
-        del request.followers[submission.id]
+        del request.caller_polls[submission.id]
         # Fetching the result afterwards is the same end.
         if by_status:
             request.finished_at.append(time.monotonic())
@@ -157,37 +159,37 @@ class Followers:
         self._of(session, submission)[1].cancelled = True
 
     def inherit(self, requests: IdenticalRequests, submission_id: str) -> None:
-        follower = self._remember(_key(requests)).followers.setdefault(
-            submission_id, _Follower(submission_id)
+        polled_task = self._remember(_key(requests)).caller_polls.setdefault(
+            submission_id, _PolledTask(submission_id)
         )
-        if follower.inherited_at is None:
-            follower.inherited_at = time.monotonic()
+        if polled_task.inherited_at is None:
+            polled_task.inherited_at = time.monotonic()
 
     def count_polls(self, requests: IdenticalRequests) -> CountPollsResponse:
-        followers = self._requests.get(_key(requests), _Request()).followers.values()
+        caller_polls = self._requests.get(_key(requests), _Request()).caller_polls.values()
         return CountPollsResponse(
-            polls={each.submission_id: each.polls for each in followers},
-            being_polled=[each.submission_id for each in followers if each.open_polls],
+            polls={each.submission_id: each.polls for each in caller_polls},
+            being_polled=[each.submission_id for each in caller_polls if each.open_polls],
         )
 
-    async def left_behind(self, requests: IdenticalRequests) -> str | None:
+    async def find_abandoned(self, requests: IdenticalRequests) -> str | None:
         """The submission that one more of these requests is a retry of. It is named only once."""
         request = self._requests.get(_key(requests))
         if request is None:
             return None
         candidates = request.candidates()
-        left = await asyncio.gather(*(follower.has_left() for follower in candidates))
-        for follower, has_left in zip(candidates, left, strict=True):
-            if has_left and request.followers.pop(follower.submission_id, None) is not None:
-                return follower.submission_id
-        for follower in request.followers.values():
-            follower.polls_in_a_row = 0
+        left = await asyncio.gather(*(polled_task.is_abandoned() for polled_task in candidates))
+        for polled_task, is_abandoned in zip(candidates, left, strict=True):
+            if is_abandoned and request.caller_polls.pop(polled_task.submission_id, None) is not None:
+                return polled_task.submission_id
+        for polled_task in request.caller_polls.values():
+            polled_task.polls_in_a_row = 0
         return None
 
 
 _FRESH_POLL_SECONDS = 5.0
 # Longer than any call on a channel, since closing it under one would cancel that purchase.
-_LAST_CALL_SECONDS = 120.0
+_CHANNEL_GRACE_SECONDS = 120.0
 
 # What the other replicas that answer have seen, by address.
 _Counts = dict[str, CountPollsResponse]
@@ -203,11 +205,11 @@ def _was_polled(submission_id: str, before: _Counts, after: _Counts) -> bool:
     return False
 
 
-class Retries:
-    def __init__(self, sender: Sender, watcher: Watcher, replicas: str) -> None:
-        self.followers = Followers()
+class RetryDetector:
+    def __init__(self, sender: Sender, poller: Poller, replicas: str) -> None:
+        self.caller_polls = CallerPolls()
         self._sender = sender
-        self._watcher = watcher
+        self._poller = poller
         # A socket in a home stands for this process alone.
         self._replicas = "" if replicas.startswith("unix:") else replicas
         self._channels: dict[str, grpc.aio.Channel] = {}
@@ -217,7 +219,7 @@ class Retries:
             await channel.close()
 
     def count_polls(self, requests: IdenticalRequests) -> CountPollsResponse:
-        counted = self.followers.count_polls(requests)
+        counted = self.caller_polls.count_polls(requests)
         counted.sender_id = self._sender.spool.sender_id
         return counted
 
@@ -231,15 +233,15 @@ class Retries:
         requests = IdenticalRequests(
             session_id=session.id, start=session.start, content_sha256=request.content_sha256
         )
-        counts = await self._count_elsewhere(requests)
+        counts = await self._count_on_replicas(requests)
         consulted = [self._sender.spool.sender_id, *(each.sender_id for each in counts.values())]
         for submission_id in inherited:
             if all(each.polls.get(submission_id, 0) < POLLS_OF_A_LOOP for each in counts.values()):
-                self.followers.inherit(requests, submission_id)
+                self.caller_polls.inherit(requests, submission_id)
         judged: set[str] = set()
-        while left := await self._find_left(requests, counts) - judged:
+        while left := await self._find_abandoned(requests, counts) - judged:
             judged |= left
-            before, counts = counts, await self._count_elsewhere(requests)
+            before, counts = counts, await self._count_on_replicas(requests)
             reported = [await self._report(each) for each in left if not _was_polled(each, before, counts)]
             if any(reported):
                 break
@@ -247,18 +249,18 @@ class Retries:
 
     async def _report(self, submission_id: str) -> bool:
         """False if its caller has had the result after all, as from another replica."""
-        if watch := self._watcher.watches.get(submission_id):
+        if poll := self._poller.polls.get(submission_id):
             # The provider may have carried out a cancel, and then there is no task to give.
             with suppress(TimeoutError):
                 async with asyncio.timeout(_FRESH_POLL_SECONDS):
                     # The first may be answered by a poll that left before the cancel.
                     for _ in range(2):
-                        await watch.poll_soon().wait()
+                        await poll.poll_soon().wait()
         report = DeliveryReport(submission_id=submission_id, delivery=DELIVERY_ABANDONED, turned_away=True)
         result = await self._sender.ledger.transact(Operation(delivery=report))
         return not result.recorded.result_delivered
 
-    async def _find_left(self, requests: IdenticalRequests, counts: _Counts) -> set[str]:
+    async def _find_abandoned(self, requests: IdenticalRequests, counts: _Counts) -> set[str]:
         async def ask(address: str) -> str | None:
             try:
                 found = await SubmitterServiceStub(self._channel(address)).FindLeftTask(
@@ -268,15 +270,15 @@ class Retries:
                 log.warning("The replica at %s did not say what was left (%s)", address, failure.code().name)
                 # Whatever it was polled for is now in doubt.
                 for submission_id in counts[address].polls:
-                    self.followers.inherit(requests, submission_id)
-                return await self.followers.left_behind(requests)
+                    self.caller_polls.inherit(requests, submission_id)
+                return await self.caller_polls.find_abandoned(requests)
             return found.submission_id
 
         elsewhere = [ask(address) for address, counted in counts.items() if counted.polls]
-        named = await asyncio.gather(self.followers.left_behind(requests), *elsewhere)
+        named = await asyncio.gather(self.caller_polls.find_abandoned(requests), *elsewhere)
         return {submission_id for submission_id in named if submission_id}
 
-    async def _count_elsewhere(self, requests: IdenticalRequests) -> _Counts:
+    async def _count_on_replicas(self, requests: IdenticalRequests) -> _Counts:
         counts: _Counts = {}
 
         async def ask(address: str) -> None:
@@ -302,7 +304,7 @@ class Retries:
             log.warning("The replicas at %s cannot be found: %s", self._replicas, error)
             return set(self._channels)
         for channel in [self._channels.pop(gone) for gone in self._channels.keys() - present]:
-            self._sender.background.start(channel.close(grace=_LAST_CALL_SECONDS))
+            self._sender.background.start(channel.close(grace=_CHANNEL_GRACE_SECONDS))
         return present
 
     def _channel(self, address: str) -> grpc.aio.Channel:

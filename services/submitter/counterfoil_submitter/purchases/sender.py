@@ -38,7 +38,7 @@ nothing was learnt, the ledger says so and keeps the money held. Below, `ledger.
    receipt may arrive late or many times. `purchases.poller` polls the task and stores the outputs, whether or
    not anyone waits, and its receipts take the same way.
 
-5. Heartbeat and liveness. Each second `heartbeat` names the open nonces and the attached commands.
+5. Heartbeat and liveness. Each second `liveness` names the open nonces and the attached commands.
    `ledger.liveness` makes a SENDING submission UNKNOWN when its nonce has not been named for ten seconds.
    Silence does not prove death, since a paused sender may still send. The proof is the lock on its spool
    folder, which the system releases when the process dies. Whoever gets that lock delivers what is in the
@@ -82,11 +82,11 @@ from counterfoil.v1.ledger_pb2 import Operation, OperationResult, Session
 from counterfoil_submitter import limits
 from counterfoil_submitter.background import Background
 from counterfoil_submitter.bindings import Bindings
-from counterfoil_submitter.ledger_client import SILENT, Ledger
+from counterfoil_submitter.ledger_client import LEDGER_SILENT, LedgerClient
 from counterfoil_submitter.purchases.spool import Spool, granted_id
 from counterfoil_submitter.purchases.store_writer import StoreWriter
 from counterfoil_submitter.refusals import cannot_record
-from counterfoil_submitter.upstream import Network, NoReply, retry_after
+from counterfoil_submitter.upstream import HttpClient, NoReply, retry_after
 
 log = logging.getLogger(__name__)
 
@@ -94,8 +94,8 @@ T = TypeVar("T")
 
 # An open trial waits this long in all for one request's rate limit, and is then shown it.
 RATE_LIMIT_SECONDS = 1800.0
-_FIRST_RATE_LIMIT_PAUSE, _LONGEST_RATE_LIMIT_PAUSE = 0.5, 30.0
-_FIRST_CLAIM_PAUSE, _LONGEST_CLAIM_PAUSE = 0.05, 1.0
+_FIRST_RATE_LIMIT_PAUSE, _MAX_RATE_LIMIT_PAUSE = 0.5, 30.0
+_FIRST_CLAIM_PAUSE, _MAX_CLAIM_PAUSE = 0.05, 1.0
 _LEDGER_TOO_SLOW = "the ledger did not answer in time"
 
 
@@ -119,7 +119,7 @@ class Backoff:
 
     async def wait_for_ledger(self) -> None:
         await asyncio.sleep(self._claim_pause)
-        self._claim_pause = min(self._claim_pause * 1.5, _LONGEST_CLAIM_PAUSE)
+        self._claim_pause = min(self._claim_pause * 1.5, _MAX_CLAIM_PAUSE)
 
     async def wait_out_rate_limit(self, headers: Mapping[str, str]) -> bool:
         """False, at once, if that would take too long. The jitter keeps trials from returning together."""
@@ -130,7 +130,7 @@ class Backoff:
         if self._rate_limited_seconds > RATE_LIMIT_SECONDS:
             return False
         await asyncio.sleep(pause)
-        self._rate_limit_pause = min(self._rate_limit_pause * 2, _LONGEST_RATE_LIMIT_PAUSE)
+        self._rate_limit_pause = min(self._rate_limit_pause * 2, _MAX_RATE_LIMIT_PAUSE)
         self._claim_pause, self._waiting_since = _FIRST_CLAIM_PAUSE, None
         return True
 
@@ -170,9 +170,9 @@ def unexpected_errors_as_no_reply(record_id: str) -> Iterator[None]:
 
 @dataclass
 class Sender:
-    ledger: Ledger
+    ledger: LedgerClient
     spool: Spool
-    network: Network
+    http: HttpClient
     store: ArtifactStore
     bindings: Bindings
     background: Background
@@ -191,14 +191,14 @@ class Sender:
     def awaiting_replies(self) -> bool:
         return bool(self._exchanges)
 
-    def require_room(self) -> None:
+    def require_capacity(self) -> None:
         if self.stopping:
             raise cannot_record("the submitter is shutting down.")
         if not self.ledger.reachable:
-            raise Unavailable(SILENT)
+            raise Unavailable(LEDGER_SILENT)
         for folder in self.folders:
             if shutil.disk_usage(folder).free < limits.FREE_DISK_BYTES:
-                least = limits.spell_size(limits.FREE_DISK_BYTES)
+                least = limits.format_size(limits.FREE_DISK_BYTES)
                 raise cannot_record(f"the disk of Counterfoil's home is full: it has under {least} free.")
 
     async def claim_when_ready(self, call: PaidCall, backoff: Backoff) -> OperationResult:
@@ -214,7 +214,7 @@ class Sender:
 
     async def claim(self, call: PaidCall, waited_seconds: float | None = None) -> OperationResult:
         """If it is granted, the send has begun by the time that this returns."""
-        self.require_room()
+        self.require_capacity()
         nonce = secrets.token_hex(16)
         claim = call.claim(nonce, self.spool.sender_id, waited_seconds)
         call.record_id, call.completion = "", None
@@ -226,7 +226,7 @@ class Sender:
                     result = await asyncio.shield(answer)
             except TimeoutError:
                 self._withdraw(nonce, claim, answer, _LEDGER_TOO_SLOW)
-                raise Unavailable(SILENT) from None
+                raise Unavailable(LEDGER_SILENT) from None
             except asyncio.CancelledError:
                 self._withdraw(nonce, claim, answer, "its caller left before it was sent")
                 raise
@@ -234,7 +234,7 @@ class Sender:
         if result.HasField("recorded"):
             # It was granted, and became UNKNOWN before the answer came through.
             self._withdraw(nonce, claim, answer, _LEDGER_TOO_SLOW)
-            raise Unavailable(SILENT)
+            raise Unavailable(LEDGER_SILENT)
         if record_id := granted_id(result):
             call.record_id = record_id
             call.completion = self.background.start(self._send_and_record(nonce, call, result))

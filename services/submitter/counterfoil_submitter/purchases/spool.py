@@ -24,8 +24,8 @@ from counterfoil.serving.db.group_commit import Groups
 from counterfoil.v1 import ledger_pb2
 from counterfoil.v1.ledger_pb2 import Operation, OperationResult
 from counterfoil.v1.purchase_pb2 import DELIVERY_ABANDONED, OUTCOME_NOT_SENT, TokenUsage
-from counterfoil_submitter.fault_points import Point, reach
-from counterfoil_submitter.ledger_client import Ledger
+from counterfoil_submitter.fault_points import FaultPoint, reach
+from counterfoil_submitter.ledger_client import LedgerClient
 from counterfoil_submitter.limits import KIB
 
 log = logging.getLogger(__name__)
@@ -60,7 +60,7 @@ class _File:
 
 
 @dataclass(frozen=True)
-class Line:
+class SpoolLine:
     file: _File
     start: int
 
@@ -74,7 +74,7 @@ class SpoolFiles:
         self._current: _File | None = None
         self._flushes = Groups("spool", _flush)
 
-    async def write(self, operation: Operation) -> Line:
+    async def write(self, operation: Operation) -> SpoolLine:
         """Returns once it is on the disk."""
         if self._current is None:
             self._current = _File(Log(self._folder / f"{next(self._numbers):012d}.jsonl"))
@@ -86,9 +86,9 @@ class SpoolFiles:
         except OSError:
             self._release(file)
             raise
-        return Line(file, start)
+        return SpoolLine(file, start)
 
-    def strike(self, line: Line) -> None:
+    def mark_delivered(self, line: SpoolLine) -> None:
         """Not flushed, since the ledger takes a receipt any number of times."""
         try:
             os.pwrite(line.file.log.descriptor, _DELIVERED, line.start)
@@ -145,8 +145,8 @@ def _release(grant: OperationResult, why: str) -> Operation:
 
 
 class Spool:
-    def __init__(self, root: Path, ledger: Ledger, tell: Callable[[str], None]) -> None:
-        self._tell = tell
+    def __init__(self, root: Path, ledger: LedgerClient, notify: Callable[[str], None]) -> None:
+        self._notify = notify
         self._root = root
         self._ledger = ledger
         self.sender_id = random_id("snd")
@@ -169,7 +169,7 @@ class Spool:
         if not any(self.folder.iterdir()):
             self.folder.rmdir()
 
-    async def _write(self, operation: Operation) -> Line | None:
+    async def _write(self, operation: Operation) -> SpoolLine | None:
         try:
             return await self._files.write(operation)
         except OSError as error:
@@ -177,12 +177,12 @@ class Spool:
             log.error("A receipt could not be spooled, and goes straight to the ledger: %s", error)
             return None
 
-    async def _set_aside(self, name: str, line: bytes, why: str) -> None:
+    async def _dead_letter(self, name: str, line: bytes, why: str) -> None:
         kept = self._root / f"undelivered-{name}.json"
         await asyncio.to_thread(write_durably, kept, line)
         notice = f"The ledger did not take a receipt, which is kept as {kept}. {why}"
         log.error("%s", notice)
-        self._tell(notice)
+        self._notify(notice)
 
     def warnings(self) -> list[str]:
         """For every command, until a person has dealt with what was set aside."""
@@ -195,20 +195,22 @@ class Spool:
             "it with `counterfoil ledger list` and the provider's bill, and then move the file away."
         ]
 
-    async def _hand_over(self, operation: Operation, record_id: str, line: Line | None) -> OperationResult:
+    async def _deliver_own(
+        self, operation: Operation, record_id: str, line: SpoolLine | None
+    ) -> OperationResult:
         try:
             result = await self._ledger.submit(operation)
         finally:
             self.delivering.discard(record_id)
             self.in_memory_only.discard(record_id)
         if result.error:
-            await self._set_aside(f"{self.sender_id}-{random_id('rcpt')}", line_of(operation), result.error)
+            await self._dead_letter(f"{self.sender_id}-{random_id('rcpt')}", line_of(operation), result.error)
             if line:
-                self._files.strike(line)
+                self._files.mark_delivered(line)
             raise Conflict(f"The ledger did not take the receipt of {record_id}: {result.error}")
-        reach(Point.AFTER_RECORD)
+        reach(FaultPoint.AFTER_RECORD)
         if line:
-            self._files.strike(line)
+            self._files.mark_delivered(line)
         return result
 
     async def post(self, receipt: Operation) -> asyncio.Task[OperationResult]:
@@ -218,8 +220,8 @@ class Spool:
         line = await self._write(receipt)
         if line is None:
             self.in_memory_only.add(record_id)
-        reach(Point.AFTER_SPOOL)
-        return asyncio.create_task(self._hand_over(receipt, record_id, line))
+        reach(FaultPoint.AFTER_SPOOL)
+        return asyncio.create_task(self._deliver_own(receipt, record_id, line))
 
     async def withdraw(self, claim: Operation, answer: asyncio.Future[OperationResult], why: str) -> None:
         """Gives up a claim that may yet be granted. Its line is the proof that nothing was sent."""
@@ -236,7 +238,7 @@ class Spool:
             # Or its next retry would be taken for a repeat, and bought.
             self._ledger.report_delivery(result.shared.submission.id, DELIVERY_ABANDONED)
         if line:
-            self._files.strike(line)
+            self._files.mark_delivered(line)
 
     async def _deliver(self, line: bytes) -> str:
         """Why it was not taken, if it was not."""
@@ -252,7 +254,7 @@ class Spool:
     async def _recover(self, folder: Path) -> None:
         for place, line in undelivered_in(folder):
             if why := await self._deliver(line):
-                await self._set_aside(f"{folder.name}-{place}", line + b"\n", why)
+                await self._dead_letter(f"{folder.name}-{place}", line + b"\n", why)
         ended = await self._ledger.submit(
             Operation(sender_ended=ledger_pb2.SenderEnded(sender_id=folder.name))
         )

@@ -1,4 +1,4 @@
-"""A caller's questions about its task. They are answered from the watch and the store."""
+"""Answers a caller's polls, cancels and deletes of its task, from the poller and the store."""
 
 import asyncio
 import json
@@ -13,16 +13,16 @@ from counterfoil.providers.routes import PurchaseRoute
 from counterfoil.v1 import purchase_pb2
 from counterfoil.v1.ledger_pb2 import DeliveryReport, Operation
 from counterfoil_submitter import limits
-from counterfoil_submitter.ledger_client import Ledger
-from counterfoil_submitter.proxy.calls import Call, json_reply
+from counterfoil_submitter.ledger_client import LedgerClient
+from counterfoil_submitter.proxy.calls import ProxyCall, json_reply
 from counterfoil_submitter.proxy.relay import Relay
 from counterfoil_submitter.proxy.stored_replies import document_of
-from counterfoil_submitter.purchases.poller import Watch, Watcher
+from counterfoil_submitter.purchases.poller import Poller, TaskPoll
 from counterfoil_submitter.purchases.receipts import outputs_in
-from counterfoil_submitter.purchases.retries import Followers
-from counterfoil_submitter.refusals import Refused, no_reply_to_show, plain
+from counterfoil_submitter.purchases.retries import CallerPolls
+from counterfoil_submitter.refusals import Refused, no_reply_to_show, printable
 from counterfoil_submitter.requests.bodies import Reply
-from counterfoil_submitter.requests.routing import Action, Match
+from counterfoil_submitter.requests.routing import RouteAction, RouteMatch
 
 # The longest that a caller's poll waits for news.
 _POLL_SECONDS = 0.5
@@ -46,16 +46,16 @@ async def names_outputs(store: ArtifactStore, route: PurchaseRoute, first: purch
 
 
 @dataclass(frozen=True)
-class Tasks:
-    ledger: Ledger
+class TaskHandler:
+    ledger: LedgerClient
     store: ArtifactStore
-    watcher: Watcher
+    poller: Poller
     relay: Relay
-    followers: Followers
+    caller_polls: CallerPolls
 
-    async def _own(self, call: Call, match: Match) -> purchase_pb2.Submission:
-        task_id = plain(match.values["task"], 300)
-        if submission := await self.watcher.find_task(call.caller.session, match.account, task_id):
+    async def _own(self, call: ProxyCall, match: RouteMatch) -> purchase_pb2.Submission:
+        task_id = printable(match.values["task"], 300)
+        if submission := await self.poller.find_task(call.caller.session, match.account, task_id):
             return submission
         raise Refused(
             purchase_pb2.REFUSAL_REASON_FOREIGN_TASK,
@@ -63,65 +63,65 @@ class Tasks:
             "See what was with: counterfoil ledger list",
         )
 
-    async def _is_queued(self, watch: Watch) -> bool:
+    async def _is_queued(self, poll: TaskPoll) -> bool:
         # The first poll may have begun before the caller asked.
         for _ in range(2):
-            await watch.poll_soon().wait()
-        return watch.is_queued and not watch.ended.is_set()
+            await poll.poll_soon().wait()
+        return poll.is_queued and not poll.ended.is_set()
 
-    async def change(self, call: Call, match: Match) -> None:
+    async def cancel_or_delete(self, call: ProxyCall, match: RouteMatch) -> None:
         """A cancel passes at once. A delete could erase the result, so it waits for the download
         unless the task has not begun."""
         submission = await self._own(call, match)
-        watch = self.watcher.follow(submission, match.account) if match.action is Action.DELETE else None
-        cancels = match.action is Action.CANCEL or bool(watch and await self._is_queued(watch))
-        if watch and not cancels:
-            if work := self.watcher.tasks.get(submission.id):
+        poll = self.poller.follow(submission, match.account) if match.action is RouteAction.DELETE else None
+        cancels = match.action is RouteAction.CANCEL or bool(poll and await self._is_queued(poll))
+        if poll and not cancels:
+            if work := self.poller.tasks.get(submission.id):
                 await asyncio.wait([work])
-            if not watch.submission.settled:
+            if not poll.submission.settled:
                 raise no_reply_to_show(
-                    watch.submission, "it is not deleted, because its outputs are not stored"
+                    poll.submission, "it is not deleted, because its outputs are not stored"
                 )
         if cancels:
-            self.followers.cancelled(call.caller.session, submission)
+            self.caller_polls.cancelled(call.caller.session, submission)
         await self.relay.to_provider(call, match)
 
-    async def ask(self, call: Call, match: Match) -> None:
+    async def status_or_result(self, call: ProxyCall, match: RouteMatch) -> None:
         submission = await self._own(call, match)
-        with self.followers.polling(call.caller.session, submission):
+        with self.caller_polls.polling(call.caller.session, submission):
             await self._answer(call, match, submission)
 
-    async def _answer(self, call: Call, match: Match, submission: purchase_pb2.Submission) -> None:
+    async def _answer(self, call: ProxyCall, match: RouteMatch, submission: purchase_pb2.Submission) -> None:
         assert isinstance(match.route, PurchaseRoute)
         task = match.route.task
         assert task
-        name = "status" if match.action is Action.STATUS else "result"
-        if watch := self.watcher.fetch(submission, match.account):
-            is_busy = time.monotonic() - watch.pending_shown_at < _BUSY_SECONDS
+        name = "status" if match.action is RouteAction.STATUS else "result"
+        if poll := self.poller.fetch(submission, match.account):
+            is_busy = time.monotonic() - poll.pending_shown_at < _BUSY_SECONDS
             wants_end = is_busy or name != "status"
-            while not await self._has_ended(watch, watch.ended if wants_end else watch.poll_soon()):
-                if name == "status" and (pending := await self._pending(watch, match.route)):
-                    watch.pending_shown_at = time.monotonic()
+            while not await self._has_ended(poll, poll.ended if wants_end else poll.poll_soon()):
+                if name == "status" and (pending := await self._pending(poll, match.route)):
+                    poll.pending_shown_at = time.monotonic()
                     return await call.answer(pending)
-            submission = watch.submission
-            if name == "status" and name not in submission.replies and submission.given_up and watch.latest:
-                return await call.answer(watch.latest)
+            submission = poll.submission
+            if name == "status" and name not in submission.replies and submission.given_up and poll.latest:
+                return await call.answer(poll.latest)
         _require_reply(submission, name)
 
-        def delivered() -> None:
-            self.followers.saw_end(call.caller.session, submission, by_status=name == "status")
+        def on_delivered() -> None:
+            self.caller_polls.saw_end(call.caller.session, submission, by_status=name == "status")
             if name == "result" or not task.result_path:
                 self.ledger.report_delivery(submission.id, purchase_pb2.DELIVERY_RESULT)
 
-        return await call.answer_with_outputs(self.store, submission, name, delivered)
+        return await call.answer_with_outputs(self.store, submission, name, on_delivered)
 
-    async def stream(self, call: Call, match: Match) -> None:
+    async def stream(self, call: ProxyCall, match: RouteMatch) -> None:
         """The statuses as server-sent events, of which the last is the task's end."""
         submission = await self._own(call, match)
-        with self.followers.polling(call.caller.session, submission):
+        with self.caller_polls.polling(call.caller.session, submission):
             await self._stream(call, match, submission)
 
-    async def _stream(self, call: Call, match: Match, submission: purchase_pb2.Submission) -> None:
+    async def _stream(self, call: ProxyCall, match: RouteMatch, submission: purchase_pb2.Submission) -> None:
         assert isinstance(match.route, PurchaseRoute)
 
         async def send(status: object) -> None:
@@ -130,36 +130,36 @@ class Tasks:
                 events = await call.begin(web.StreamResponse(headers={"content-type": "text/event-stream"}))
             await events.write(f"data: {json.dumps(status)}\n\n".encode())
 
-        if watch := self.watcher.fetch(submission, match.account):
-            while not await self._has_ended(watch, watch.ended):
-                if pending := await self._pending(watch, match.route):
+        if poll := self.poller.fetch(submission, match.account):
+            while not await self._has_ended(poll, poll.ended):
+                if pending := await self._pending(poll, match.route):
                     await send(json.loads(pending.body.read(0, pending.body.size)))
-            submission = watch.submission
+            submission = poll.submission
         _require_reply(submission, "status")
         call.expect_outputs(submission)
-        self.followers.saw_end(call.caller.session, submission, by_status=True)
+        self.caller_polls.saw_end(call.caller.session, submission, by_status=True)
         await send(await asyncio.to_thread(document_of, self.store, submission.replies["status"]))
         assert call.response is not None
         await call.response.write_eof()
 
-    async def _has_ended(self, watch: Watch, news: asyncio.Event) -> bool:
+    async def _has_ended(self, poll: TaskPoll, news: asyncio.Event) -> bool:
         with suppress(TimeoutError):
             await asyncio.wait_for(news.wait(), _POLL_SECONDS)
-        if not watch.ended.is_set() and watch.failing_for > limits.POLL_PATIENCE_SECONDS:
+        if not poll.ended.is_set() and poll.failing_for > limits.POLL_FAILURE_TIMEOUT_SECONDS:
             report = DeliveryReport(
-                submission_id=watch.submission.id, delivery=purchase_pb2.DELIVERY_ABANDONED, turned_away=True
+                submission_id=poll.submission.id, delivery=purchase_pb2.DELIVERY_ABANDONED, turned_away=True
             )
             self.ledger.submit(Operation(delivery=report))
-            why = f"its task has not failed, and is still watched, but polls of it fail: {watch.failure}"
-            raise no_reply_to_show(watch.submission, why)
-        return watch.ended.is_set()
+            why = f"its task has not failed, and is still watched, but polls of it fail: {poll.failure}"
+            raise no_reply_to_show(poll.submission, why)
+        return poll.ended.is_set()
 
-    async def _pending(self, watch: Watch, route: PurchaseRoute) -> Reply | None:
+    async def _pending(self, poll: TaskPoll, route: PurchaseRoute) -> Reply | None:
         """A caller never sees a failed poll, which it might take for a failed task."""
-        if watch.latest:
-            return watch.latest
-        first = watch.submission.replies.get("create")
-        if not (first and route.task) or first == watch.submission.replies.get("status"):
+        if poll.latest:
+            return poll.latest
+        first = poll.submission.replies.get("create")
+        if not (first and route.task) or first == poll.submission.replies.get("status"):
             return None
         if await names_outputs(self.store, route, first):
             return None

@@ -15,7 +15,7 @@ from counterfoil.v1.purchase_pb2 import PaidRequest
 
 
 @dataclass(frozen=True)
-class Terms:
+class PurchaseTerms:
     profile: Profile
     route: PurchaseRoute
     price: Price
@@ -25,7 +25,7 @@ class Terms:
     secret_marks: frozenset[str]
 
     @classmethod
-    def of(cls, request: PaidRequest, setup: Setup, path: str) -> "Terms":
+    def of(cls, request: PaidRequest, setup: Setup, path: str) -> "PurchaseTerms":
         entry = setup.providers[request.provider]
         route = entry.profile.purchase(request.route)
         if request.price_digest:
@@ -48,6 +48,6 @@ def load_setup(store: ArtifactStore, digest: str) -> Setup:
     return Setup.from_bytes(store.read(digest))
 
 
-def load_terms(store: ArtifactStore, request: PaidRequest) -> Terms:
+def load_terms(store: ArtifactStore, request: PaidRequest) -> PurchaseTerms:
     path = json.loads(store.read(request.stored_digest))["path"]
-    return Terms.of(request, load_setup(store, request.setup_digest), path)
+    return PurchaseTerms.of(request, load_setup(store, request.setup_digest), path)

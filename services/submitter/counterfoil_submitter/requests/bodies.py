@@ -91,7 +91,7 @@ def media_type_in(content_type: str) -> str:
     return content_type.partition(";")[0].strip().lower()
 
 
-def keep(store: ArtifactStore, pieces: Iterable[bytes]) -> tuple[str, int]:
+def store_pieces(store: ArtifactStore, pieces: Iterable[bytes]) -> tuple[str, int]:
     """Stores the bytes, and returns their digest and size. It blocks."""
     pieces = iter(pieces)
     first, second = next(pieces, b""), next(pieces, None)

@@ -14,12 +14,12 @@ from counterfoil.providers.profile import Profile
 from counterfoil.providers.selectors import spell
 from counterfoil_submitter.requests import media_types
 from counterfoil_submitter.requests.bodies import PIECE_BYTES, Body
-from counterfoil_submitter.requests.forms import Input
+from counterfoil_submitter.requests.forms import InputFile
 from counterfoil_submitter.requests.json_bodies import json_pieces
 
 
 @dataclass(frozen=True)
-class Encoded:
+class EncodedBody:
     content_type: str
     body: Body
 
@@ -31,56 +31,59 @@ def _body_of(pieces: Iterator[bytes]) -> Body:
     return body
 
 
-def typed(file: Input, store: ArtifactStore) -> Input:
+def with_media_type(file: InputFile, store: ArtifactStore) -> InputFile:
     with store.open(file.digest) as content:
         head = content.read(media_types.HEAD_BYTES)
-    return Input(file.digest, media_types.media_type_of(head) or media_types.UNKNOWN)
+    return InputFile(file.digest, media_types.media_type_of(head) or media_types.UNKNOWN)
 
 
-def file_name(file: Input) -> str:
+def file_name(file: InputFile) -> str:
     return short(file.digest, 12) + (mimetypes.guess_extension(file.media_type, strict=False) or "")
 
 
-def _pieces_of_file(file: Input, store: ArtifactStore) -> Iterator[bytes]:
+def _pieces_of_file(file: InputFile, store: ArtifactStore) -> Iterator[bytes]:
     with store.open(file.digest) as content:
         while piece := content.read(PIECE_BYTES):
             yield piece
 
 
-def as_file(file: Input, store: ArtifactStore) -> Encoded:
-    return Encoded(file.media_type, _body_of(_pieces_of_file(file, store)))
+def as_file(file: InputFile, store: ArtifactStore) -> EncodedBody:
+    return EncodedBody(file.media_type, _body_of(_pieces_of_file(file, store)))
 
 
-def as_json(fields: object, profile: Profile, store: ArtifactStore, urls: Mapping[str, str]) -> Encoded:
+def as_json(fields: object, profile: Profile, store: ArtifactStore, urls: Mapping[str, str]) -> EncodedBody:
     """`urls` has, by their digests, the inputs that go as links."""
 
     def pieces(value: object, field: str) -> Iterator[bytes]:
         if isinstance(value, dict):
             yield b"{"
             for index, (name, child) in enumerate(value.items()):
-                yield b"," * bool(index) + json.dumps(name).encode() + b":"
+                if index:
+                    yield b","
+                yield json.dumps(name).encode() + b":"
                 yield from pieces(child, name)
             yield b"}"
         elif isinstance(value, list):
             yield b"["
             for index, child in enumerate(value):
-                yield b"," * bool(index)
+                if index:
+                    yield b","
                 yield from pieces(child, field)
             yield b"]"
-        elif not isinstance(value, Input):
+        elif not isinstance(value, InputFile):
             yield from json_pieces(value)
         elif value.digest in urls and field not in profile.base64_fields:
             yield json.dumps(urls[value.digest]).encode()
         else:
             is_bare = field in profile.base64_fields
-            yield b'"' if is_bare else f'"data:{typed(value, store).media_type};base64,'.encode()
+            yield b'"' if is_bare else f'"data:{with_media_type(value, store).media_type};base64,'.encode()
             with store.open(value.digest) as content:
                 # Three bytes make four characters, so these pieces join without padding.
                 while piece := content.read(3 * PIECE_BYTES):
                     yield base64.b64encode(piece)
             yield b'"'
 
-    return Encoded("application/json", _body_of(pieces(fields, "")))
+    return EncodedBody("application/json", _body_of(pieces(fields, "")))
 
 
 def _parts(value: object, name: str) -> Iterator[tuple[str, object]]:
@@ -94,7 +97,7 @@ def _parts(value: object, name: str) -> Iterator[tuple[str, object]]:
         yield name, value
 
 
-def _part_header(name: str, file: Input | None) -> bytes:
+def _part_header(name: str, file: InputFile | None) -> bytes:
     quoted = re.sub(r'["\x00-\x1f]', lambda found: f"%{ord(found[0]):02X}", name.replace("\\", "\\\\"))
     header = f'Content-Disposition: form-data; name="{quoted}"'
     if file:
@@ -102,18 +105,18 @@ def _part_header(name: str, file: Input | None) -> bytes:
     return f"{header}\r\n\r\n".encode()
 
 
-def as_form(fields: object, store: ArtifactStore) -> Encoded:
+def as_form(fields: object, store: ArtifactStore) -> EncodedBody:
     boundary = secrets.token_hex(16)
 
     def pieces() -> Iterator[bytes]:
         for name, value in _parts(fields, ""):
             yield f"--{boundary}\r\n".encode()
-            if isinstance(value, Input):
-                yield _part_header(name, typed(value, store))
+            if isinstance(value, InputFile):
+                yield _part_header(name, with_media_type(value, store))
                 yield from _pieces_of_file(value, store)
             else:
                 yield _part_header(name, None) + (spell(value) or "").encode()
             yield b"\r\n"
         yield f"--{boundary}--\r\n".encode()
 
-    return Encoded(f"multipart/form-data; boundary={boundary}", _body_of(pieces()))
+    return EncodedBody(f"multipart/form-data; boundary={boundary}", _body_of(pieces()))

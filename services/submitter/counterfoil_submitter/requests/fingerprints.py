@@ -19,10 +19,10 @@ from counterfoil.providers.selectors import (
 )
 from counterfoil.v1 import purchase_pb2
 from counterfoil_submitter import limits
-from counterfoil_submitter.refusals import Refused, plain, unreadable
-from counterfoil_submitter.requests.inputs import Inputs, reading
+from counterfoil_submitter.refusals import Refused, printable, unreadable
+from counterfoil_submitter.requests.inputs import Inputs, refusing_unreadable
 from counterfoil_submitter.requests.redaction import without_secrets
-from counterfoil_submitter.requests.routing import Match
+from counterfoil_submitter.requests.routing import RouteMatch
 
 _BOUNDS = ("count", "seconds")
 _LIMITS = ("max_seconds", "input_seconds")
@@ -58,7 +58,7 @@ def _params(route: PurchaseRoute, message: Message) -> dict[str, str]:
         if name in _BOUNDS:
             _require_single(name, sources, message)
         if values := read_all(sources, message):
-            params[name] = plain(_greatest(values) if name in _BOUNDS + _LIMITS else values[0], 200)
+            params[name] = printable(_greatest(values) if name in _BOUNDS + _LIMITS else values[0], 200)
     if "max_seconds" in params and not read_first(route.params.get("seconds", []), message):
         params.pop("seconds", None)
     return params
@@ -72,10 +72,12 @@ def _megapixels(price: Price, request: purchase_pb2.PaidRequest, inputs: Inputs)
             f"{request.model} is priced by the megapixel, and the size of its input is not known. "
             "Give a size, upload the input, or add `max_units` to the price."
         )
-    return megapixels(request.params, inputs.most_pixels())
+    return megapixels(request.params, inputs.max_pixels())
 
 
-def _price(match: Match, route: PurchaseRoute, request: purchase_pb2.PaidRequest, inputs: Inputs) -> None:
+def _price(
+    match: RouteMatch, route: PurchaseRoute, request: purchase_pb2.PaidRequest, inputs: Inputs
+) -> None:
     try:
         price = match.account.setup.price(request.provider, request.model, route.kind, request.params)
         request.kind, request.price_digest = price.kind, price.digest
@@ -89,7 +91,7 @@ def _price(match: Match, route: PurchaseRoute, request: purchase_pb2.PaidRequest
 
 
 def describe(
-    match: Match, fields: object, inputs: Inputs, headers: Mapping[str, str]
+    match: RouteMatch, fields: object, inputs: Inputs, headers: Mapping[str, str]
 ) -> purchase_pb2.PaidRequest:
     """Stores the request too. `fields` has its `body` and `query`, with inputs resolved. Raises Refused."""
     account, route, target = match.account, match.route, match.target
@@ -102,10 +104,10 @@ def describe(
     request = purchase_pb2.PaidRequest(
         provider=account.provider,
         kind=route.kind or "",
-        model=plain(read_first(route.model, message) or route.default_model or route.name),
+        model=printable(read_first(route.model, message) or route.default_model or route.name),
         route=route.name,
         inputs=dict.fromkeys(inputs.digests),
-        unresolved_inputs=[plain(url) for url in dict.fromkeys(inputs.unresolved)],
+        unresolved_inputs=[printable(url) for url in dict.fromkeys(inputs.unresolved)],
         currency=account.setup.currency,
         upstream=account.upstream_name,
         key_digest=account.key_digest,
@@ -124,7 +126,7 @@ def describe(
         if (number_in(request.params["count"]) or 0) > limits.OUTPUTS:
             why = f"at most {limits.OUTPUTS} outputs of one request can be kept. Ask for fewer at a time."
             raise Refused(purchase_pb2.REFUSAL_REASON_TOO_LARGE, why)
-        with reading():
+        with refusing_unreadable():
             sent = {"method": target.method, "host": target.host, "path": target.path, **fields}
             cleaned, marks = without_secrets(sent)
             stored = canonical_json(cleaned)

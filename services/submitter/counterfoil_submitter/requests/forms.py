@@ -11,11 +11,11 @@ from counterfoil.artifacts.store import ArtifactStore, Incoming
 from counterfoil_submitter import limits
 from counterfoil_submitter.requests.bodies import Body, TooLong, media_type_in
 
-_MOST_PARTS = 1000
+_MAX_PARTS = 1000
 
 
 @dataclass(frozen=True)
-class Input:
+class InputFile:
     """A file in a request, known by its bytes."""
 
     digest: str
@@ -23,7 +23,7 @@ class Input:
 
 
 def fields_of(pairs: Iterable[tuple[str, object]]) -> dict[str, object]:
-    """Undoes the spelling of lists and objects in a form: `image[]`, `mask[url]`, a repeated name."""
+    """Decodes the notation for lists and objects in a form: `image[]`, `mask[url]`, a repeated name."""
     fields: dict[str, object] = {}
     for name, value in pairs:
         is_item = name.endswith("[]")
@@ -55,8 +55,8 @@ class _Parts:
         self.begin()
 
     def begin(self) -> None:
-        if len(self.pairs) >= _MOST_PARTS:
-            raise ValueError(f"it has more than {_MOST_PARTS} parts")
+        if len(self.pairs) >= _MAX_PARTS:
+            raise ValueError(f"it has more than {_MAX_PARTS} parts")
         self._headers: dict[bytes, bytes] = {}
         self._header, self._value, self._text = b"", b"", bytearray()
         self._name = ""
@@ -92,7 +92,7 @@ class _Parts:
 
     def part_end(self) -> None:
         media_type = media_type_in(self._headers.get(b"content-type", b"").decode())
-        value = Input(self._file.commit(), media_type) if self._file else self._text.decode()
+        value = InputFile(self._file.commit(), media_type) if self._file else self._text.decode()
         self.pairs.append((self._name, value))
         self._open_files.close()
 

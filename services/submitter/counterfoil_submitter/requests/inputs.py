@@ -13,8 +13,8 @@ from counterfoil.providers.profile import Profile
 from counterfoil.v1.purchase_pb2 import REFUSAL_REASON_TOO_LARGE
 from counterfoil_submitter import limits
 from counterfoil_submitter.refusals import Refused, too_large, unreadable
-from counterfoil_submitter.requests.bodies import Body, TooLong, keep, media_type_in
-from counterfoil_submitter.requests.forms import Input, fields_of, read_multipart
+from counterfoil_submitter.requests.bodies import Body, TooLong, media_type_in, store_pieces
+from counterfoil_submitter.requests.forms import InputFile, fields_of, read_multipart
 from counterfoil_submitter.requests.json_bodies import (
     LongText,
     decode_base64,
@@ -29,14 +29,14 @@ _FILE_FIELD = re.compile(r"(url|uri|image|video|audio|file|mask|frame)s?$", re.I
 
 
 @dataclass(frozen=True)
-class Linked:
+class LinkedInput:
     """A file in a request, known only by its URL."""
 
     url: str
 
 
 @contextmanager
-def reading() -> Iterator[None]:
+def refusing_unreadable() -> Iterator[None]:
     """Turns a parser's complaint into a refusal."""
     try:
         yield
@@ -64,7 +64,7 @@ def read_fields(body: Body, content_type: str, store: ArtifactStore) -> object:
         if body.size > limits.FIELDS_BYTES:
             raise TooLong
         return read_query(body.read(0, body.size).decode())
-    return Input(keep(store, body.pieces())[0], media_type)
+    return InputFile(store_pieces(store, body.pieces())[0], media_type)
 
 
 def map_leaves(value: object, change: Callable[[object, str], object], field: str = "") -> object:
@@ -97,22 +97,22 @@ class Inputs:
     def resolve(self, fields: object, links: Mapping[str, str]) -> object:
         """Plain JSON, with `{"$input": digest}` for each input whose bytes are known."""
 
-        def spell(value: object, field: str) -> object:
-            if isinstance(value, Linked):
+        def resolved(value: object, field: str) -> object:
+            if isinstance(value, LinkedInput):
                 if value.url not in links:
                     self.unresolved.append(str(without_secrets(value.url, field)[0]))
                     return value.url
-                value = Input(links[value.url])
-            if isinstance(value, Input):
+                value = InputFile(links[value.url])
+            if isinstance(value, InputFile):
                 self.digests.append(value.digest)
                 return {INPUT: value.digest}
             if isinstance(value, LongText):
                 return {"$text": _digest_of(value)}
             return value
 
-        return map_leaves(fields, spell)
+        return map_leaves(fields, resolved)
 
-    def most_pixels(self) -> int:
+    def max_pixels(self) -> int:
         """Of the largest image among the resolved inputs, or 0. It blocks."""
         if not self.digests:
             return 0
@@ -128,7 +128,7 @@ class Inputs:
     def _identify(self, value: object, field: str) -> object:
         if isinstance(value, str | LongText):
             value = self._read_text(value, field)
-        if isinstance(value, Input | Linked):
+        if isinstance(value, InputFile | LinkedInput):
             self.count += 1
             if self.count > limits.INPUTS:
                 raise Refused(REFUSAL_REASON_TOO_LARGE, f"a request may have at most {limits.INPUTS} inputs.")
@@ -137,9 +137,9 @@ class Inputs:
     def _read_text(self, text: str | LongText, field: str) -> object:
         is_prose = field in self._profile.text_fields
         if not is_prose and (inline := read_data_uri(text)):
-            return Input(keep(self.store, inline[1])[0], inline[0])
+            return InputFile(store_pieces(self.store, inline[1])[0], inline[0])
         if field in self._profile.base64_fields and not (isinstance(text, str) and _URL.match(text)):
-            return Input(keep(self.store, decode_base64(pieces_of(text)))[0])
+            return InputFile(store_pieces(self.store, decode_base64(pieces_of(text)))[0])
         if isinstance(text, LongText):
             self._text_bytes += text.end - text.start
             if self._text_bytes > limits.FIELDS_BYTES:
@@ -147,7 +147,7 @@ class Inputs:
             text = text.whole()
         if not is_prose and _URL.match(text) and (len(text.split()) == 1 or _FILE_FIELD.search(field)):
             self.urls.append(url := text.strip().encode(errors="replace").decode())
-            return Linked(url)
+            return LinkedInput(url)
         return text
 
 

@@ -94,19 +94,20 @@ def _restore(value: object, lifted: dict[str, LongText], depth: int = 0) -> obje
     return lifted.get(value, value) if isinstance(value, str) else value
 
 
-def read_json(body: Body, *, strict: bool, most: int = limits.FIELDS_BYTES) -> object:
+def read_json(body: Body, *, strict: bool, max_bytes: int = limits.FIELDS_BYTES) -> object:
     """Raises ValueError or TooLong. With `strict`, what two parsers could read differently is an error."""
     lifted: dict[str, LongText] = {}
     parts, copied, kept = [], 0, 0
-    for start, end in _string_spans(body) if body.size > PIECE_BYTES else ():
-        if kept + start - copied > most:
+    spans = _string_spans(body) if body.size > PIECE_BYTES else ()
+    for start, end in spans:
+        if kept + start - copied > max_bytes:
             raise TooLong
         if end - start > _LONG_BYTES:
             marker = secrets.token_hex(16)
             lifted[marker] = LongText(body, start, end)
             parts += [body.read(copied, start), marker.encode()]
             kept, copied = kept + start - copied, end
-    if kept + body.size - copied > most:
+    if kept + body.size - copied > max_bytes:
         raise TooLong
     text = b"".join([*parts, body.read(copied, body.size)])
     try:
@@ -125,13 +126,16 @@ def json_pieces(value: object) -> Iterator[bytes]:
     elif isinstance(value, dict):
         yield b"{"
         for index, (name, child) in enumerate(value.items()):
-            yield b"," * bool(index) + json.dumps(name).encode() + b":"
+            if index:
+                yield b","
+            yield json.dumps(name).encode() + b":"
             yield from json_pieces(child)
         yield b"}"
     elif isinstance(value, list):
         yield b"["
         for index, child in enumerate(value):
-            yield b"," * bool(index)
+            if index:
+                yield b","
             yield from json_pieces(child)
         yield b"]"
     else:

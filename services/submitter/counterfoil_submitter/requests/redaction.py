@@ -1,7 +1,7 @@
-"""Takes credentials out of what is stored: a webhook's token, a presigned URL's signature, `hf_token`.
+"""Redacts credentials from a request that is stored: a webhook's token, a presigned URL's signature.
 
-Each gives way to a mark that is made of a few digits of its hash. So a reply that repeats one can be cleaned
-of it later, with nothing kept but the mark.
+Each is replaced by a mark made of a few digits of its hash. So a reply that repeats one can be redacted
+later, with nothing kept but the mark.
 """
 
 import re
@@ -24,7 +24,7 @@ _PARAMETER = re.compile(r"(?<=[?&#;])([^=&#;?]{1,100})=([^&#]+)")
 _KNOWN_TOKEN = re.compile(r"\b(?:hf_|r8_|gh[pousr]_|xox[abp]-|sk-|AIza)[A-Za-z0-9_-]{20,}")
 _WORD = re.compile(r"[\w.~+%-]{8,}=*")
 # A shorter value of a field such as `trigger_token` is a word, and no credential.
-_SHORTEST = 8
+_MIN_SECRET_LENGTH = 8
 
 
 def _mark_of(secret: str) -> str:
@@ -44,7 +44,7 @@ def _in_url(url: re.Match[str], is_webhook: bool, replace: Replace) -> str:
 
 def _in_text(text: str, field: str, replace: Replace) -> str:
     name = field.replace("-", "_")
-    if _SECRET_FIELD.search(name) and (len(text) >= _SHORTEST or "passw" in name.lower()):
+    if _SECRET_FIELD.search(name) and (len(text) >= _MIN_SECRET_LENGTH or "passw" in name.lower()):
         return replace(text)
     is_webhook = bool(_WEBHOOK_FIELD.search(name))
     text = _URL.sub(lambda url: _in_url(url, is_webhook, replace), text)
@@ -74,7 +74,7 @@ def without_secrets(value: object, field: str = "") -> tuple[object, set[str]]:
     return _each_text(value, lambda text, name: _in_text(text, name, replace), field), marks
 
 
-def without_echoes(value: object, marks: Collection[str]) -> object:
+def without_echoed_secrets(value: object, marks: Collection[str]) -> object:
     """A reply without its request's credentials. The provider's own, as in an output's link, stay."""
 
     def replace(text: str) -> str:

@@ -1,4 +1,4 @@
-"""Which provider and which of its routes a request is for. No I/O."""
+"""Which provider and which of its routes a request is for."""
 
 import re
 from collections.abc import Iterator
@@ -13,15 +13,15 @@ from counterfoil.providers.patterns import fixed_length, match_path, matches
 from counterfoil.providers.profile import Profile, builtin_profiles
 from counterfoil.providers.routes import PurchaseRoute, Route
 from counterfoil.v1.ledger_pb2 import SESSION_KIND_GUARD, Session
-from counterfoil_submitter.bindings import Account, Binding
+from counterfoil_submitter.bindings import Account, AttachedBinding
 from counterfoil_submitter.refusals import unreadable
 
 _HOST = re.compile(r"([a-z0-9_][a-z0-9_.-]{0,252}|\[[0-9a-f:.]{2,45}\])(?::([0-9]{1,5}))?")
 
 
-class Action(Enum):
+class RouteAction(Enum):
     BUY = auto()
-    ASK_MODEL = auto()
+    MODEL_CALL = auto()
     STATUS = auto()
     STATUS_STREAM = auto()
     RESULT = auto()
@@ -32,7 +32,7 @@ class Action(Enum):
 
 
 @dataclass(frozen=True)
-class Target:
+class RequestTarget:
     """What a caller addressed."""
 
     method: str
@@ -54,7 +54,7 @@ class Target:
     def url(self) -> str:
         return f"{self.scheme}://{self.host}{self.path_and_query}"
 
-    def without(self, parameter: str | None) -> tuple["Target", list[str]]:
+    def without(self, parameter: str | None) -> tuple["RequestTarget", list[str]]:
         """Without a query parameter, and the values that it had."""
         kept, values = [], []
         for pair in self.query.split("&"):
@@ -67,17 +67,17 @@ class Target:
 
 
 @dataclass(frozen=True)
-class Match:
+class RouteMatch:
     account: Account
-    action: Action
+    action: RouteAction
     route: Route
     # With the provider's own host and path, however the caller reached it.
-    target: Target
+    target: RequestTarget
     # What stands in the path's `{places}`.
     values: dict[str, str]
 
 
-def plain_host(authority: str) -> str:
+def normalized_host(authority: str) -> str:
     found = _HOST.fullmatch(authority.lower())
     if not found or int(found[2] or 0) > 65535:
         raise unreadable(f"{authority[:80]!r} is not a host")
@@ -86,7 +86,7 @@ def plain_host(authority: str) -> str:
 
 
 def host_of(url: URL) -> str:
-    return plain_host(url.host_port_subcomponent or "")
+    return normalized_host(url.host_port_subcomponent or "")
 
 
 def is_api_host(profile: Profile, host: str) -> bool:
@@ -101,7 +101,7 @@ def is_upstream(account: Account, host: str) -> bool:
     return account.upstream is not None and host_of(account.upstream) == host
 
 
-def accounts_at(binding: Binding, host: str) -> list[Account]:
+def accounts_at(binding: AttachedBinding, host: str) -> list[Account]:
     return [a for a in binding.accounts.values() if is_own_host(a.profile, host) or is_upstream(a, host)]
 
 
@@ -109,7 +109,7 @@ def builtin_at(host: str) -> str | None:
     return next((name for name, profile in builtin_profiles().items() if is_api_host(profile, host)), None)
 
 
-def is_intercepted(binding: Binding, host: str) -> bool:
+def is_intercepted(binding: AttachedBinding, host: str) -> bool:
     is_known = host in binding.shown_hosts or host in binding.services
     return is_known or bool(accounts_at(binding, host) or builtin_at(host))
 
@@ -122,29 +122,29 @@ def may_reach(session: Session, host: str) -> bool:
     )
 
 
-def _task_calls(purchase: PurchaseRoute) -> Iterator[tuple[Action, Route]]:
+def _task_calls(purchase: PurchaseRoute) -> Iterator[tuple[RouteAction, Route]]:
     if not (task := purchase.task):
         return
-    calls = [(Action.STATUS, "GET", task.status_path)]
-    calls += [(Action.STATUS_STREAM, "GET", path) for path in [task.status_stream_path] if path]
-    calls += [(Action.RESULT, "GET", path) for path in (task.result_path, *task.result_aliases) if path]
-    changes = ((Action.CANCEL, task.cancel), (Action.DELETE, task.delete))
+    calls = [(RouteAction.STATUS, "GET", task.status_path)]
+    calls += [(RouteAction.STATUS_STREAM, "GET", path) for path in [task.status_stream_path] if path]
+    calls += [(RouteAction.RESULT, "GET", path) for path in (task.result_path, *task.result_aliases) if path]
+    changes = ((RouteAction.CANCEL, task.cancel), (RouteAction.DELETE, task.delete))
     calls += [(action, call.method, call.path) for action, call in changes if call]
     for action, method, path in calls:
         yield action, purchase.model_copy(update={"method": method, "path": path})
 
 
-def _routes(profile: Profile) -> Iterator[tuple[Action, Route]]:
+def _routes(profile: Profile) -> Iterator[tuple[RouteAction, Route]]:
     # Of two that fit equally well the first stands, so a purchase is never taken for a free call.
-    yield from ((Action.BUY, route) for route in profile.purchases)
-    yield from ((Action.ASK_MODEL, route) for route in profile.models)
+    yield from ((RouteAction.BUY, route) for route in profile.purchases)
+    yield from ((RouteAction.MODEL_CALL, route) for route in profile.models)
     for purchase in profile.purchases:
         yield from _task_calls(purchase)
-    yield from ((Action.UPLOAD, route) for route in profile.uploads)
-    yield from ((Action.FREE, route) for route in profile.free)
+    yield from ((RouteAction.UPLOAD, route) for route in profile.uploads)
+    yield from ((RouteAction.FREE, route) for route in profile.free)
 
 
-def _matches_of(account: Account, target: Target) -> Iterator[Match]:
+def _matches_of(account: Account, target: RequestTarget) -> Iterator[RouteMatch]:
     profile = account.profile
     by_upstream = not is_own_host(profile, target.host)
     if by_upstream and account.upstream:
@@ -160,15 +160,15 @@ def _matches_of(account: Account, target: Target) -> Iterator[Match]:
             continue
         if (values := match_path(route.path, target.path)) is not None:
             host = hosts[0].replace("*", "any") if by_upstream else target.host
-            yield Match(account, action, route, replace(target, host=host, scheme="https"), values)
+            yield RouteMatch(account, action, route, replace(target, host=host, scheme="https"), values)
 
 
-def _fit(match: Match) -> tuple[int, bool]:
+def _fit(match: RouteMatch) -> tuple[int, bool]:
     # Where providers share an upstream, OpenAI's own route is meant before an imitation of it.
     return fixed_length(match.route.path), not (isinstance(match.route, ModelRoute) and match.route.bridge)
 
 
-def find_route(accounts: list[Account], target: Target) -> Match | None:
+def find_route(accounts: list[Account], target: RequestTarget) -> RouteMatch | None:
     if re.search(r"(^|/)\.\.?(/|$)|[\\\x00-\x1f]", target.path) or not target.path_and_query.isascii():
         # A server further on might resolve it to another route than the one that was checked.
         raise unreadable("its path has '..', a backslash or a character that is not escaped")

@@ -1,4 +1,4 @@
-"""One storm: customers buy while faults strike. Then it grows calm, and the books are audited."""
+"""One chaos scenario: a workload buys while faults are injected. Then the faults stop, and it is audited."""
 
 import json
 import random
@@ -18,38 +18,38 @@ import httpx
 import psutil
 
 from benchmarks.chaos import auditor
-from benchmarks.chaos.customers import KEY, Customers
 from benchmarks.chaos.faults import Faults
-from benchmarks.chaos.links import Link
+from benchmarks.chaos.tcp_relay import TcpRelay
+from benchmarks.chaos.workload import KEY, Workload
 from benchmarks.deployment import Deployment
 from scripts.local_servers import Postgres, Practice
 
-_DOOM = {"action": "fail_task", "body_contains": auditor.DOOMED}
+_ALWAYS_FAIL = {"action": "fail_task", "body_contains": auditor.DOOMED}
 _BY_TOKEN = {"kind": "video", "provider": "fal", "unit": "thousand_tokens", "price": "0.002"}
 
 
 @dataclass(frozen=True)
-class Storm:
+class Scenario:
     name: str
     seed: int
     postgresql: bool
-    # It goes on until the provider has billed this many, and this many faults have struck.
+    # It goes on until the provider has billed this many, and this many faults have been injected.
     purchases: int
-    strikes: int
+    fault_count: int
     # Faults come so many at a time, and then wait for so many purchases. A slow machine still gets on.
-    at_a_time: int
+    burst_size: int
     purchases_between: int
     job_size: int
     # The last is longer than the silence after which the ledger takes a sender to be gone.
     pauses: tuple[float, ...] = (0.3, 1.0, 3.0, 12.0)
-    jobs_at_once: int = 3
+    concurrent_jobs: int = 3
     evaluations: bool = True
     # Names of faults. None: all.
     only: list[str] | None = None
     # For the services.
     environment: Mapping[str, str] = field(default_factory=dict)
-    # The bound on the storm, and again on the calm.
-    most_seconds: float = 3600
+    # The bound on the time with faults, and again on the recovery.
+    max_seconds: float = 3600
 
 
 def _download(provider: httpx.Client, line: auditor.Row) -> bytes | None:
@@ -75,91 +75,95 @@ def _download(provider: httpx.Client, line: auditor.Row) -> bytes | None:
     return None
 
 
-def _rage(storm: Storm, faults: Faults, bill: Path) -> Counter[str]:
-    """A fault that finds nothing to strike stays in hand, and strikes as soon as it can."""
-    deck, deadline = faults.all(), time.monotonic() + storm.most_seconds
-    cards = faults.dealt(list(deck) if storm.only is None else storm.only, storm.seed)
-    struck: Counter[str] = Counter()
-    in_hand: list[str] = []
-    billed, dealt, due_after = 0, 0, storm.purchases_between
+def _inject_faults(scenario: Scenario, faults: Faults, bill: Path) -> Counter[str]:
+    """A fault that has no target yet stays pending, and is injected as soon as it has one."""
+    by_name, deadline = faults.all(), time.monotonic() + scenario.max_seconds
+    schedule = faults.shuffled(list(by_name) if scenario.only is None else scenario.only, scenario.seed)
+    injected: Counter[str] = Counter()
+    pending: list[str] = []
+    billed, scheduled, due_after = 0, 0, scenario.purchases_between
     with bill.open("rb") as lines:
-        while (billed < storm.purchases or struck.total() < storm.strikes) and time.monotonic() < deadline:
+        while (
+            billed < scenario.purchases or injected.total() < scenario.fault_count
+        ) and time.monotonic() < deadline:
             billed += lines.read().count(b"\n")
-            if billed >= due_after and (card := next(cards, None)):
-                in_hand += [] if card in in_hand else [card]
-                dealt += 1
-                if dealt % storm.at_a_time == 0:
-                    due_after = billed + storm.purchases_between
-            for card in [each for each in in_hand if deck[each]()]:
-                in_hand.remove(card)
-                struck[card] += 1
+            if billed >= due_after and (fault_name := next(schedule, None)):
+                if fault_name not in pending:
+                    pending.append(fault_name)
+                scheduled += 1
+                if scheduled % scenario.burst_size == 0:
+                    due_after = billed + scenario.purchases_between
+            for fault_name in [each for each in pending if by_name[each]()]:
+                pending.remove(fault_name)
+                injected[fault_name] += 1
             time.sleep(0.2)
-    return struck
+    return injected
 
 
 @contextmanager
-def _shopping(storm: Storm, customers: Customers) -> Iterator[list[threading.Thread]]:
-    loops = [customers.run_jobs] * storm.jobs_at_once
-    loops += [customers.run_evaluations, customers.run_open_cases] * storm.evaluations
-    threads = [threading.Thread(target=loop) for loop in (*loops, customers.lift_freezes)]
+def _running_workload(scenario: Scenario, workload: Workload) -> Iterator[list[threading.Thread]]:
+    loops = [workload.run_jobs] * scenario.concurrent_jobs
+    if scenario.evaluations:
+        loops += [workload.run_evaluations, workload.run_open_cases]
+    threads = [threading.Thread(target=loop) for loop in (*loops, workload.lift_freezes)]
     for thread in threads:
         thread.start()
     try:
         yield threads[:-1]
     finally:
-        customers.closing.set()
-        customers.leaving.set()
+        workload.closing.set()
+        workload.leaving.set()
         while any(thread.is_alive() for thread in threads):
-            for process in customers.running.copy():
+            for process in workload.running.copy():
                 with suppress(psutil.NoSuchProcess):
                     for each in (*psutil.Process(process.pid).children(recursive=True), process):
                         each.kill()
             time.sleep(0.1)
-        customers.leaving.clear()
+        workload.leaving.clear()
 
 
-def _settled(customers: Customers, deadline: float) -> list[auditor.Row]:
+def _settled(workload: Workload, deadline: float) -> list[auditor.Row]:
     """A task whose command has gone waits for the next one that has its key."""
-    rows: list[auditor.Row] = customers.ask("ledger", "list")
+    rows: list[auditor.Row] = workload.query_json("ledger", "list")
     if not all(row["settled"] for row in rows):
-        with customers.start("guard", "--budget", "0.01", "--", "cat", stdin=subprocess.PIPE):
+        with workload.start("guard", "--budget", "0.01", "--", "cat", stdin=subprocess.PIPE):
             while not all(row["settled"] for row in rows) and time.monotonic() < deadline:
                 time.sleep(1)
-                rows = customers.ask("ledger", "list")
+                rows = workload.query_json("ledger", "list")
     return rows
 
 
-def _close_the_books(
-    storm: Storm, customers: Customers, store: Path, provider: Practice
+def _audit_records(
+    scenario: Scenario, workload: Workload, store: Path, provider: Practice
 ) -> tuple[dict[str, Any], dict[str, list[str]]]:
-    deadline = time.monotonic() + storm.most_seconds
-    rows = _settled(customers, deadline)
+    deadline = time.monotonic() + scenario.max_seconds
+    rows = _settled(workload, deadline)
     unknown = [row["id"] for row in rows if row["state"] == "UNKNOWN"]
     if unknown:
-        customers.ask("ledger", "reconcile")
-        rows = _settled(customers, deadline)
-    runs = customers.ask("runs") if storm.evaluations else []
-    reports = [customers.ask("report", run["run_id"]) for run in runs if run["status"] == "sealed"]
+        workload.query_json("ledger", "reconcile")
+        rows = _settled(workload, deadline)
+    runs = workload.query_json("runs") if scenario.evaluations else []
+    reports = [workload.query_json("report", run["run_id"]) for run in runs if run["status"] == "sealed"]
     trials = [trial for report in reports for trial in report["trials"]]
     with httpx.Client(base_url=provider.url, trust_env=False, timeout=60) as client:
-        history = customers.ask("ledger", "history")
-        books = auditor.Books(
+        history = workload.query_json("ledger", "history")
+        records = auditor.AuditRecords(
             provider.bill(),
             rows,
             history,
             runs,
             trials,
-            customers.caps,
+            workload.caps,
             store,
             partial(_download, client),
             provider.model_calls(),
-            customers.ask("ledger", "list", "--model-calls"),
+            workload.query_json("ledger", "list", "--model-calls"),
         )
-        findings = auditor.audit(books)
+        findings = auditor.audit(records)
     left = {row["id"] for row in rows if row["state"] == "UNKNOWN"}
     counts = {
-        "billed": len(books.bill),
-        "model_calls_billed": len(books.model_bill),
+        "billed": len(records.bill),
+        "model_calls_billed": len(records.model_bill),
         "open_runs": sum(run["suite_id"] != "suite" for run in runs),
         "unpriced_units": sum(bool(row["unpriced_units"]) for row in rows),
         "submissions": dict(Counter(row["state"] for row in rows)),
@@ -167,64 +171,66 @@ def _close_the_books(
         "unknown_ended_by_late_receipt": sum(row["resolution"] == "late_receipt" for row in rows),
         "unknown": len(unknown),
         "unknown_settled_by_reconcile": len(unknown) - len(left),
-        "unknown_left_and_billed": sum(row["id"] in left for row in books.entry_for.values()),
+        "unknown_left_and_billed": sum(row["id"] in left for row in records.entry_for.values()),
         "runs": len(runs),
         "trials": dict(Counter(trial["primary_failure_code"] or trial["verdict"] for trial in trials)),
     }
     return counts, findings
 
 
-def weather(storm: Storm, folder: Path) -> dict[str, Any]:
+def run_scenario(scenario: Scenario, folder: Path) -> dict[str, Any]:
     """Its logs and tables stay in `folder`."""
     began, bill, links = time.monotonic(), folder / "bill.jsonl", {}
     folder.mkdir(parents=True)
-    (folder / "doom.json").write_text(json.dumps([_DOOM]))
+    (folder / "doom.json").write_text(json.dumps([_ALWAYS_FAIL]))
     with ExitStack() as stack:
 
-        def way_to(name: str, port: int) -> str:
-            links[name] = Link(port)
+        def address_for(name: str, port: int) -> str:
+            links[name] = TcpRelay(port)
             stack.callback(links[name].close)
             return links[name].address
 
         provider = stack.enter_context(Practice(key=KEY, bill=bill, faults=folder / "doom.json"))
         provider.rate(**_BY_TOKEN)
-        postgres = stack.enter_context(Postgres()) if storm.postgresql else None
+        postgres = stack.enter_context(Postgres()) if scenario.postgresql else None
         database = postgres.new_database() if postgres else None
         deployment = stack.enter_context(
-            Deployment(folder, database, storm.environment, way_to, detached=True)
+            Deployment(folder, database, scenario.environment, address_for, detached=True)
         )
-        customers = Customers(
-            deployment, way_to("provider", urlsplit(provider.url).port or 0), storm.job_size
+        workload = Workload(
+            deployment, address_for("provider", urlsplit(provider.url).port or 0), scenario.job_size
         )
         faults = Faults(
-            random.Random(storm.seed),
+            random.Random(scenario.seed),
             deployment,
-            customers,
+            workload,
             links,
             provider,
             postgres,
             database,
-            storm.pauses,
+            scenario.pauses,
         )
-        with _shopping(storm, customers) as shoppers:
-            struck = _rage(storm, faults, bill)
-            customers.closing.set()
-            faults.calm()
-            provider.fault(**_DOOM)
-            deadline = time.monotonic() + storm.most_seconds
-            for shopper in shoppers:
-                shopper.join(max(deadline - time.monotonic(), 0))
-            unfinished = sum(shopper.is_alive() for shopper in shoppers)
-        counts, findings = _close_the_books(storm, customers, deployment.store, provider)
+        with _running_workload(scenario, workload) as workers:
+            injected = _inject_faults(scenario, faults, bill)
+            workload.closing.set()
+            faults.clear()
+            provider.fault(**_ALWAYS_FAIL)
+            deadline = time.monotonic() + scenario.max_seconds
+            for worker in workers:
+                worker.join(max(deadline - time.monotonic(), 0))
+            unfinished = sum(worker.is_alive() for worker in workers)
+        counts, findings = _audit_records(scenario, workload, deployment.store, provider)
     findings["stuck"] += ["a job or a run did not end once it was calm"] * unfinished
-    if counts["billed"] < storm.purchases:
-        findings["stuck"].append(f"only {counts['billed']} of {storm.purchases} purchases were made in time")
+    if counts["billed"] < scenario.purchases:
+        findings["stuck"].append(
+            f"only {counts['billed']} of {scenario.purchases} purchases were made in time"
+        )
     return {
-        "name": storm.name,
-        "seed": storm.seed,
+        "name": scenario.name,
+        "seed": scenario.seed,
         "seconds": round(time.monotonic() - began),
-        "faults": dict(sorted(struck.items())),
-        "commands": dict(customers.commands),
+        "faults": dict(sorted(injected.items())),
+        "commands": dict(workload.commands),
         **counts,
         "findings": findings,
     }

@@ -1,14 +1,18 @@
-"""What the measurements share: the programs, the peers' environment, and timed commands."""
+"""What the benchmarks share: their programs, timed commands, and results with their hardware."""
 
+import json
 import os
+import platform
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+import psutil
 import yaml
 
 ROOT = Path(__file__).parents[1]
@@ -74,3 +78,37 @@ def write_files(folder: Path, files: Mapping[str, object]) -> Path:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(content if isinstance(content, str) else yaml.safe_dump(content))
     return folder
+
+
+RESULTS_FOLDER = ROOT / "build"
+
+
+def _peers() -> list[str]:
+    pinned = (ROOT / "requirements/peers.txt").read_text().split()
+    return [each for each in pinned if each.startswith(("dbos==", "inspect-ai=="))]
+
+
+def save(path: Path, results: Any) -> None:
+    commit = subprocess.run(
+        ["git", "describe", "--always", "--dirty"], cwd=ROOT, capture_output=True, text=True
+    )
+    setting = {
+        "at": datetime.now(UTC).isoformat(timespec="seconds"),
+        "commit": commit.stdout.strip() or None,
+        "system": platform.platform(),
+        "python": platform.python_version(),
+        "cores": os.cpu_count(),
+        "memory_gib": round(psutil.virtual_memory().total / 2**30),
+        "load": os.getloadavg(),
+        "peers": _peers(),
+    }
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps(setting | {"results": results}, indent=2) + "\n")
+
+
+def table_row(cells: Iterable[object]) -> str:
+    return f"| {' | '.join(map(str, cells))} |"
+
+
+def table_head(headings: Sequence[str]) -> str:
+    return f"{table_row(headings)}\n|{'---|' * len(headings)}"

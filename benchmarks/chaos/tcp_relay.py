@@ -8,7 +8,7 @@ from contextlib import suppress
 _RESET_ON_CLOSE = struct.pack("ii", 1, 0)
 
 
-class Link:
+class TcpRelay:
     """Listens on a port of its own, and passes everything on to `port`."""
 
     def __init__(self, port: int) -> None:

@@ -1,4 +1,4 @@
-"""Keeps the ledger told that this sender lives, and takes over what others left."""
+"""Sends this sender's heartbeats, recovers what dead senders left, and drains at shutdown."""
 
 import asyncio
 import logging
@@ -6,20 +6,20 @@ from dataclasses import dataclass
 
 from counterfoil.errors import CounterfoilError
 from counterfoil.v1 import ledger_pb2
-from counterfoil_submitter.purchases.poller import Watcher
+from counterfoil_submitter.purchases.poller import Poller
 from counterfoil_submitter.purchases.sender import Sender
 
 log = logging.getLogger(__name__)
 
 
-_BEAT_SECONDS = 1.0
-_LOOK_SECONDS = 1.0
+_HEARTBEAT_SECONDS = 1.0
+_RECOVERY_SECONDS = 1.0
 
 
 @dataclass
-class Presence:
+class SenderLiveness:
     sender: Sender
-    watcher: Watcher
+    poller: Poller
 
     def heartbeat(self) -> ledger_pb2.Operation:
         sender = self.sender
@@ -28,19 +28,19 @@ class Presence:
         )
         return ledger_pb2.Operation(heartbeat=beat)
 
-    async def beat(self) -> None:
+    async def send_heartbeats(self) -> None:
         while True:
             await self.sender.ledger.submit(self.heartbeat())
-            await asyncio.sleep(_BEAT_SECONDS)
+            await asyncio.sleep(_HEARTBEAT_SECONDS)
 
-    async def take_over(self) -> None:
+    async def recover_forever(self) -> None:
         while True:
             try:
                 await self.sender.spool.recover_orphaned_spools()
-                await self.watcher.pick_up()
+                await self.poller.resume_unsettled()
             except (CounterfoilError, OSError) as error:
                 log.warning("Unsettled purchases could not be picked up: %s", error)
-            await asyncio.sleep(_LOOK_SECONDS)
+            await asyncio.sleep(_RECOVERY_SECONDS)
 
     def open_for(self, binding_id: str) -> list[str]:
         """An id is empty while its claim is unanswered."""
@@ -49,8 +49,8 @@ class Presence:
             for call in self.sender.open_calls.values()
             if call.session.binding_id == binding_id
         ]
-        watched = [id_ for id_, watch in self.watcher.watches.items() if watch.binding_id == binding_id]
-        return list(dict.fromkeys(sending + watched))
+        polled = [id_ for id_, poll in self.poller.polls.items() if poll.binding_id == binding_id]
+        return list(dict.fromkeys(sending + polled))
 
     def busy(self) -> bool:
         sender = self.sender
@@ -58,7 +58,7 @@ class Presence:
             # What is spooled is safe until the next start.
             unsaved = bool(sender.store_writer.waiting_for_room or sender.spool.in_memory_only)
             return unsaved or sender.awaiting_replies
-        return bool(sender.open_calls or self.watcher.watches or sender.spool.delivering)
+        return bool(sender.open_calls or self.poller.polls or sender.spool.delivering)
 
     async def drain(self) -> None:
         """Tasks are picked up after a restart; only replies that are due cannot wait."""

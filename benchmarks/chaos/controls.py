@@ -1,4 +1,4 @@
-"""Two checks on the storm itself: that its auditor can fail, and what the same kills do to DBOS."""
+"""Two controls for the chaos test: that its auditor can fail, and what the same kills do to DBOS."""
 
 import random
 import shutil
@@ -9,8 +9,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from benchmarks.chaos.customers import KEY
-from benchmarks.workbench import PEERS, PROGRAMS, own_environment
+from benchmarks.chaos.workload import KEY
+from benchmarks.support import PEERS, PROGRAMS, own_environment
 from scripts.local_servers import Postgres, Practice
 
 _NO_CLAIM_CHECK = """
@@ -33,15 +33,15 @@ def ledger_without_claim_check(folder: Path) -> dict[str, str]:
 
 def kill_dbos(folder: Path, seed: int, kills: int, callers: int, items: int) -> dict[str, Any]:
     """Kills it in mid-flight, again and again. Each time it starts anew, and recovers its workflows."""
-    chance, bill, killed = random.Random(seed), folder / "bill.jsonl", 0
+    rng, bill, killed = random.Random(seed), folder / "bill.jsonl", 0
     with Postgres() as server, Practice(key=KEY, bill=bill) as provider:
         program = [PEERS / "python", PROGRAMS / "dbos_buyer.py", server.new_database(), provider.url]
         command = [*map(str, program), "finish", str(callers), str(items)]
         status = None
         while status != 0:
-            doom = bill.read_bytes().count(b"\n") + chance.randint(items // kills // 2, items // kills)
+            kill_at = bill.read_bytes().count(b"\n") + rng.randint(items // kills // 2, items // kills)
             with subprocess.Popen(command, env=own_environment() | {"OPENAI_API_KEY": KEY}) as worker:
-                while worker.poll() is None and killed < kills and bill.read_bytes().count(b"\n") < doom:
+                while worker.poll() is None and killed < kills and bill.read_bytes().count(b"\n") < kill_at:
                     time.sleep(0.05)
                 if killed < kills and worker.poll() is None:
                     worker.kill()

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.deployment import Deployment
-from benchmarks.workbench import own_environment
+from benchmarks.support import own_environment
 
 KEY = "sk-chaos-5b1e7c9d3a2f4e60"
 _KEYS = dict.fromkeys(("OPENAI_API_KEY", "FAL_KEY", "ARK_API_KEY", "REPLICATE_API_TOKEN"), KEY)
@@ -25,7 +25,7 @@ _OPEN_AGENTS = {
 }
 
 
-class Customers:
+class Workload:
     def __init__(self, deployment: Deployment, provider: str, job_size: int) -> None:
         self._deployment, self._job_size = deployment, job_size
         self._project = deployment.folder / "project"
@@ -56,7 +56,7 @@ class Customers:
         self.commands[arguments[0]] += 1
         return process
 
-    def type(self, *arguments: Any, **streams: Any) -> tuple[int, bytes]:
+    def run_command(self, *arguments: Any, **streams: Any) -> tuple[int, bytes]:
         process = self.start(*arguments, **streams)
         try:
             printed, _ = process.communicate(timeout=_COMMAND_SECONDS)
@@ -66,10 +66,10 @@ class Customers:
         del self.running[process]
         return process.returncode, printed
 
-    def ask(self, *arguments: Any) -> Any:
+    def query_json(self, *arguments: Any) -> Any:
         """Asks until there is an answer."""
         while not self.leaving.is_set():
-            if printed := self.type(*arguments, "--json", stdout=subprocess.PIPE)[1]:
+            if printed := self.run_command(*arguments, "--json", stdout=subprocess.PIPE)[1]:
                 return json.loads(printed)
         return []
 
@@ -81,22 +81,22 @@ class Customers:
             self.caps[job] = _MEAN_PRICE * self._job_size * (2 if number % 3 else Decimal("0.8"))
             terms = ["--job", job, "--budget", self.caps[job], *(() if marked else ("--repeats", "replay"))]
             buyer = [sys.executable, "buyer.py", job, self._job_size, "marked" if marked else "unmarked"]
-            while not self.leaving.is_set() and self.type("guard", *terms, "--", *buyer)[0]:
+            while not self.leaving.is_set() and self.run_command("guard", *terms, "--", *buyer)[0]:
                 self.leaving.wait(0.2)
 
     def run_evaluations(self) -> None:
-        self.ask("authorize", "suite", "--total", self.caps["suite"])
+        self.query_json("authorize", "suite", "--total", self.caps["suite"])
         while not self.leaving.is_set():
-            runs = [run for run in self.ask("runs") if run["suite_id"] == "suite"]
+            runs = [run for run in self.query_json("runs") if run["suite_id"] == "suite"]
             if unfinished := [run for run in runs if run["status"] != "sealed"]:
-                self.type("resume", unfinished[0]["run_id"])
+                self.run_command("resume", unfinished[0]["run_id"])
             elif runs and self.closing.wait(_SECONDS_BETWEEN_RUNS):
                 return
             else:
                 if runs and runs[0]["counts"]["invalid"]:
                     # An UNKNOWN may have frozen an agent's channel, and would block each later run.
-                    self.type("decide", "new-cohort", "--evidence", "counterfoil.yaml")
-                self.type("run", "suite")
+                    self.run_command("decide", "new-cohort", "--evidence", "counterfoil.yaml")
+                self.run_command("run", "suite")
 
     def _write_open_cases(self, name: str) -> str:
         rows = [{"prompt": f"chaos {name} {number}"} for number in range(self._job_size // 5)]
@@ -111,14 +111,14 @@ class Customers:
             self.caps[name] = _MEAN_PRICE * self._job_size * Decimal("0.3" if number % 2 else "2")
             file = self._write_open_cases(name)
             while not self.leaving.is_set():
-                run = next((run for run in self.ask("runs") if run["suite_id"] == file), None)
+                run = next((run for run in self.query_json("runs") if run["suite_id"] == file), None)
                 if run is None:
-                    self.type("eval", file, "--budget", self.caps[name])
+                    self.run_command("eval", file, "--budget", self.caps[name])
                 elif run["status"] != "sealed":
                     # It may have paused at a channel that froze.
                     for agent in _OPEN_AGENTS:
-                        self.type("ledger", "unfreeze", "--agent", agent)
-                    self.type("resume", run["run_id"])
+                        self.run_command("ledger", "unfreeze", "--agent", agent)
+                    self.run_command("resume", run["run_id"])
                 else:
                     break
             if self.leaving.is_set() or self.closing.wait(1):
@@ -129,5 +129,5 @@ class Customers:
         sign = self._project / "frozen"
         while not self.leaving.wait(0.2):
             if sign.exists():
-                self.type("ledger", "unfreeze", "--agent", "guard")
+                self.run_command("ledger", "unfreeze", "--agent", "guard")
                 sign.unlink()
