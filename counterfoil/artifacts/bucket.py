@@ -19,7 +19,7 @@ from counterfoil.identity import digest_of_file
 _RETRY = timedelta(seconds=20)
 
 
-class BucketTrouble(Unavailable, OSError):
+class BucketError(Unavailable, OSError):
     """Whoever copes with a disk that fails copes with this."""
 
 
@@ -29,20 +29,20 @@ class BucketStore(ArtifactStore):
         self._url = url
         if not url.startswith("s3://") or not url.removeprefix("s3://").partition("/")[0]:
             raise InputError(f"{url!r} is no bucket. Give it as s3://NAME or s3://NAME/PREFIX.")
-        with self._reaching():
+        with self._raising_bucket_error():
             self._bucket = S3Store.from_url(url, retry_config={"retry_timeout": _RETRY, "max_retries": 8})
 
     @contextmanager
-    def _reaching(self) -> Iterator[None]:
+    def _raising_bucket_error(self) -> Iterator[None]:
         try:
             yield
         except BaseError as error:
             why = str(error).partition("\n")[0][:300]
-            raise BucketTrouble(errno.EIO, f"{self._url} cannot be used: {why}") from error
+            raise BucketError(errno.EIO, f"{self._url} cannot be used: {why}") from error
 
     def _size(self, digest: str) -> int | None:
         try:
-            with self._reaching():
+            with self._raising_bucket_error():
                 return self._bucket.head(key_of(digest))["size"]
         except FileNotFoundError:
             return None
@@ -57,13 +57,13 @@ class BucketStore(ArtifactStore):
 
     def open(self, digest: str) -> BufferedIOBase:
         """A copy that has no name, since readers seek. It is gone once it is closed."""
-        copy = tempfile.TemporaryFile(dir=self._drafts)  # noqa: SIM115
+        copy = tempfile.TemporaryFile(dir=self._temp_folder)  # noqa: SIM115
         try:
-            with self._reaching():
+            with self._raising_bucket_error():
                 copy.writelines(self._bucket.get(key_of(digest)).stream(CHUNK_BYTES))
             copy.seek(0)
             if digest_of_file(copy) != digest:
-                raise BucketTrouble(errno.EIO, f"{self._url} has other bytes under the name {digest}")
+                raise BucketError(errno.EIO, f"{self._url} has other bytes under the name {digest}")
         except BaseException as error:
             copy.close()
             if isinstance(error, FileNotFoundError):
@@ -77,5 +77,5 @@ class BucketStore(ArtifactStore):
 
     def _keep_bytes(self, digest: str, data: bytes | Path) -> None:
         if not self.has(digest):
-            with self._reaching():
+            with self._raising_bucket_error():
                 self._bucket.put(key_of(digest), data)

@@ -28,29 +28,31 @@ def _write_at(descriptor: int, data: bytes, start: int) -> None:
         done += os.pwrite(descriptor, memoryview(data)[done:], start + done)
 
 
-def write_whole(path: Path, data: bytes, drafts: Path | None = None, *, flush: bool = False) -> None:
-    """No reader sees a part of it, and only its owner can read it. It is begun in `drafts`."""
-    draft = (drafts or path.parent) / f".writing-{random.getrandbits(64):x}"
-    descriptor = _create(draft)
+def write_atomically(
+    path: Path, data: bytes, temp_folder: Path | None = None, *, flush: bool = False
+) -> None:
+    """No reader sees a part of it, and only its owner can read it. It is begun in `temp_folder`."""
+    temporary = (temp_folder or path.parent) / f".writing-{random.getrandbits(64):x}"
+    descriptor = _create(temporary)
     try:
         _write_at(descriptor, data, 0)
         if flush:
             os.fsync(descriptor)
-        draft.replace(path)
+        temporary.replace(path)
     except BaseException:
-        draft.unlink()
+        temporary.unlink()
         raise
     finally:
         os.close(descriptor)
 
 
-def write_durably(path: Path, data: bytes, drafts: Path | None = None) -> None:
+def write_durably(path: Path, data: bytes, temp_folder: Path | None = None) -> None:
     """Even after a power cut the file is whole, or as it was."""
-    write_whole(path, data, drafts, flush=True)
+    write_atomically(path, data, temp_folder, flush=True)
     sync_folder(path.parent)
 
 
-class Log:
+class AppendLog:
     """A new file that only grows. Threads that ask for a flush together share one."""
 
     def __init__(self, path: Path) -> None:
@@ -68,7 +70,7 @@ class Log:
             raise
 
     @contextmanager
-    def _failing_for_good(self) -> Iterator[None]:
+    def _remembering_failure(self) -> Iterator[None]:
         if self.failed:
             raise OSError(errno.EIO, "an earlier write to it failed", str(self.path))
         try:
@@ -79,7 +81,7 @@ class Log:
 
     def append(self, data: bytes) -> int:
         """Returns where it begins."""
-        with self._writing, self._failing_for_good():
+        with self._writing, self._remembering_failure():
             start = self.size
             _write_at(self.descriptor, data, start)
             self.size += len(data)
@@ -90,7 +92,7 @@ class Log:
         wanted = self.size
         with self._flushing:
             if self._flushed < wanted:
-                with self._failing_for_good():
+                with self._remembering_failure():
                     size = self.size
                     os.fsync(self.descriptor)
                 self._flushed = size

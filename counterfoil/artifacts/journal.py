@@ -1,8 +1,10 @@
-"""The artifact store of one machine, in which a small file costs one append and not two flushes.
+"""The artifact store of one machine, with a write-ahead log for small files.
 
-A small file is made durable in its writer's journal, and only then given its name, unflushed. A journal
-goes once its files are flushed. So a file that a power cut tears is in a journal, and since the cut ends
-every reader too, each mends the store before it reads. Readers on another machine would not know to.
+A purchase stores three small files, and the plain store flushes twice for each, which limits purchases to
+the disk's rate of flushes. Here a small file is made durable in its writer's journal, and only then written
+under its name, unflushed. A journal is removed once its files are flushed. So a file that a power cut tears
+is in a journal, and every process recovers the journals before it reads. A reader on another machine would
+not know to, so a deployment uses the plain store.
 """
 
 import atexit
@@ -20,7 +22,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 
-from counterfoil.artifacts.durable import Log, sync_folder, write_durably, write_whole
+from counterfoil.artifacts.durable import AppendLog, sync_folder, write_atomically, write_durably
 from counterfoil.artifacts.store import SMALL_BYTES, ArtifactStore
 
 log = logging.getLogger(__name__)
@@ -28,16 +30,16 @@ log = logging.getLogger(__name__)
 JOURNAL_ENTRIES = 2000
 _JOURNAL_BYTES = 8 << 20
 # Before each file's bytes: their SHA-256 and their length.
-_HEAD = struct.Struct(">32sI")
-_gathered: ContextVar[dict[str, bytes] | None] = ContextVar("gathered", default=None)
+_HEADER = struct.Struct(">32sI")
+_batch: ContextVar[dict[str, bytes] | None] = ContextVar("gathered", default=None)
 
 
 def _entries(journal: bytes) -> Iterator[tuple[str, bytes]]:
     """Up to the first that is torn. Nobody was told that this one, or any after it, is stored."""
     start = 0
-    while start + _HEAD.size <= len(journal):
-        digest, size = _HEAD.unpack_from(journal, start)
-        start += _HEAD.size + size
+    while start + _HEADER.size <= len(journal):
+        digest, size = _HEADER.unpack_from(journal, start)
+        start += _HEADER.size + size
         data = journal[start - size : start]
         if hashlib.sha256(data).digest() != digest:
             return
@@ -64,13 +66,13 @@ def _locked(path: Path, how: int) -> Iterator[None]:
 
 @dataclass
 class _Journal:
-    log: Log
+    log: AppendLog
     entries: int = 0
     # The threads that have yet to name their files.
     writers: int = 0
 
     @property
-    def is_over(self) -> bool:
+    def is_finished(self) -> bool:
         return self.entries >= JOURNAL_ENTRIES or self.log.size >= _JOURNAL_BYTES or self.log.failed
 
 
@@ -81,12 +83,12 @@ class JournaledStore(ArtifactStore):
         self._journals.mkdir(exist_ok=True)
         sync_folder(root)
         self._current: _Journal | None = None
-        self._choosing = threading.Lock()
+        self._lock = threading.Lock()
         self._flusher = ThreadPoolExecutor(1, "flusher")
-        self._mend()
-        atexit.register(self._leave)
+        self._recover()
+        atexit.register(self._close)
 
-    def _mend(self) -> None:
+    def _recover(self) -> None:
         """A writer locks its journal for as long as it lives. Whoever opens the store meanwhile waits."""
         with _locked(self._journals, fcntl.LOCK_EX):
             for path in self._journals.iterdir():
@@ -100,15 +102,15 @@ class JournaledStore(ArtifactStore):
     def _flush_files_of(self, journal: Path) -> None:
         folders = set()
         for digest, data in _entries(journal.read_bytes()):
-            target = self.place_of(digest)
+            target = self.path_of(digest)
             folders.add(target.parent)
             if not _flush_if_whole(target, data):
-                self._make_room_for(target)
-                write_durably(target, data, self._drafts)
+                self._make_folder_for(target)
+                write_durably(target, data, self._temp_folder)
         for folder in folders:
             sync_folder(folder)
 
-    def _retire(self, journal: _Journal) -> None:
+    def _checkpoint(self, journal: _Journal) -> None:
         try:
             self._flush_files_of(journal.log.path)
         except OSError as error:
@@ -121,61 +123,61 @@ class JournaledStore(ArtifactStore):
         else:
             journal.log.remove()
 
-    def _leave(self) -> None:
+    def _close(self) -> None:
         if self._current and not self._current.writers:
-            self._retire(self._current)
+            self._checkpoint(self._current)
 
-    def _begin(self) -> _Journal:
+    def _new_journal(self) -> _Journal:
         # So that nobody takes it for a dead writer's before it is locked.
         with _locked(self._journals, fcntl.LOCK_SH):
-            new = Log(self._journals / secrets.token_hex(8))
+            new = AppendLog(self._journals / secrets.token_hex(8))
             fcntl.flock(new.descriptor, fcntl.LOCK_EX)
         return _Journal(new)
 
     @contextmanager
-    def _journal(self, entries: int) -> Iterator[Log]:
-        with self._choosing:
-            journal = self._current = self._current or self._begin()
+    def _journal(self, entries: int) -> Iterator[AppendLog]:
+        with self._lock:
+            journal = self._current = self._current or self._new_journal()
             journal.entries += entries
             journal.writers += 1
         try:
             yield journal.log
         finally:
-            with self._choosing:
+            with self._lock:
                 journal.writers -= 1
-                if journal is self._current and journal.is_over:
+                if journal is self._current and journal.is_finished:
                     self._current = None
                 if journal is not self._current and not journal.writers:
-                    self._flusher.submit(self._retire, journal)
+                    self._flusher.submit(self._checkpoint, journal)
 
     def _keep_all(self, files: Mapping[str, bytes]) -> None:
-        places = {digest: self.place_of(digest) for digest in files}
+        places = {digest: self.path_of(digest) for digest in files}
         new = {place: files[digest] for digest, place in places.items() if not place.exists()}
         if not new:
             return
-        entries = (_HEAD.pack(bytes.fromhex(place.name), len(data)) + data for place, data in new.items())
+        entries = (_HEADER.pack(bytes.fromhex(place.name), len(data)) + data for place, data in new.items())
         with self._journal(len(new)) as journal:
             journal.append(b"".join(entries))
             journal.flush()
             for place, data in new.items():
-                self._make_room_for(place)
-                write_whole(place, data, self._drafts)
+                self._make_folder_for(place)
+                write_atomically(place, data, self._temp_folder)
 
     def _keep_bytes(self, digest: str, data: bytes) -> None:
         if len(data) > SMALL_BYTES:
             super()._keep_bytes(digest, data)
-        elif (gathered := _gathered.get()) is not None:
-            gathered[digest] = data
+        elif (batch := _batch.get()) is not None:
+            batch[digest] = data
         else:
             self._keep_all({digest: data})
 
     @contextmanager
-    def together(self) -> Iterator[None]:
+    def batch(self) -> Iterator[None]:
         """The small files that the block puts share one flush. They are not there until it has ended."""
         files: dict[str, bytes] = {}
-        token = _gathered.set(files)
+        token = _batch.set(files)
         try:
             yield
         finally:
-            _gathered.reset(token)
+            _batch.reset(token)
         self._keep_all(files)

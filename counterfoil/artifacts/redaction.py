@@ -1,4 +1,4 @@
-"""Blots secrets out of evidence. Every length is kept, so an agent's binary state stays whole."""
+"""Masks secrets in evidence. Every length is kept, so an agent's binary state stays whole."""
 
 import base64
 import io
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 MIN_SECRET_LENGTH = 6
 CHUNK_BYTES = 1 << 20
 
-_BLOT = b"*"
+_MASK = b"*"
 _FRAGMENT_BYTES = 8
 # Base64 is often wrapped, and may then be put in a JSON string.
 _BREAK = rb"(?:\r?\n|(?:\\r)?\\n)?"
@@ -59,15 +59,15 @@ class Redactor:
         self._patterns = [re.compile(each) for each in (*map(re.escape, self._written), *wrapped)]
         self._longest = max([0, *map(len, self._written), *(5 * len(form) for form in encoded)])
 
-    def _blot(self, original: bytes, copy: bytearray) -> None:
-        """It searches the original, so that one secret's blot cannot hide another that overlaps it."""
+    def _mask(self, original: bytes, copy: bytearray) -> None:
+        """It searches the original, so that one secret's mask cannot hide another that overlaps it."""
         for pattern in self._patterns:
             for match in pattern.finditer(original):
-                copy[match.start() : match.end()] = _BLOT * len(match[0])
+                copy[match.start() : match.end()] = _MASK * len(match[0])
 
     def data(self, original: bytes) -> bytes:
         copy = bytearray(original)
-        self._blot(original, copy)
+        self._mask(original, copy)
         return bytes(copy)
 
     def text(self, original: str) -> str:
@@ -78,7 +78,7 @@ class Redactor:
         copy = bytearray(self.data(original))
         for start in range(len(original) - _FRAGMENT_BYTES + 1):
             if any(original[start : start + _FRAGMENT_BYTES] in form for form in self._written):
-                copy[start : start + _FRAGMENT_BYTES] = _BLOT * _FRAGMENT_BYTES
+                copy[start : start + _FRAGMENT_BYTES] = _MASK * _FRAGMENT_BYTES
         return bytes(copy)
 
     def cut_short(self, original: bytes) -> bytes:
@@ -96,7 +96,7 @@ class Redactor:
         copy = bytearray(original)
         for piece in pieces:
             copy[piece.start(1) : piece.end(1)] = joined.read(len(piece[1]))
-        self._blot(original, copy)
+        self._mask(original, copy)
         return bytes(copy)
 
     def file(self, original: io.BufferedIOBase) -> io.BufferedIOBase:
@@ -108,7 +108,7 @@ class Redactor:
         for chunk in chunks:
             original += chunk
             copy += chunk
-            self._blot(original, copy)
+            self._mask(original, copy)
             # The end is held back, since a secret may begin there.
             if (settled := len(original) - self._longest) > 0:
                 yield bytes(copy[:settled])

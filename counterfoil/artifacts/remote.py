@@ -8,7 +8,7 @@ from pathlib import Path
 
 import grpc
 
-from counterfoil.artifacts.store import CHUNK_BYTES, SMALL_AT_ONCE, SMALL_BYTES
+from counterfoil.artifacts.store import CHUNK_BYTES, SMALL_BYTES, SMALL_FILES_PER_CALL
 from counterfoil.artifacts.trees import place_inside
 from counterfoil.errors import Conflict
 from counterfoil.identity import Record, record_from_json
@@ -55,7 +55,7 @@ class RemoteArtifacts:
 
     def write_out(self, files: Iterable[ArtifactRef], root: Path) -> None:
         left = iter(files)
-        while some := list(islice(left, SMALL_AT_ONCE)):
+        while some := list(islice(left, SMALL_FILES_PER_CALL)):
             wanted = {ref.digest for ref in some if ref.size <= SMALL_BYTES}
             small = self._stub.DownloadSmall(DownloadSmallRequest(digests=wanted)).files
             for ref in some:

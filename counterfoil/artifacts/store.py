@@ -19,7 +19,7 @@ from counterfoil.v1.artifacts_pb2 import ArtifactRef
 CHUNK_BYTES = 1 << 20
 # Up to this size, a file costs more to handle than to copy.
 SMALL_BYTES = 64 << 10
-SMALL_AT_ONCE = 256
+SMALL_FILES_PER_CALL = 256
 
 
 def key_of(digest: str) -> str:
@@ -57,28 +57,28 @@ class Incoming:
 
 class ArtifactStore:
     def __init__(self, root: Path) -> None:
-        self._root, self._drafts = root, root / "incoming"
+        self._root, self._temp_folder = root, root / "incoming"
         for folder in ("sha256", "incoming"):
             (root / folder).mkdir(parents=True, exist_ok=True)
 
-    def place_of(self, digest: str) -> Path:
+    def path_of(self, digest: str) -> Path:
         return self._root / key_of(digest)
 
     def keep(self, digest: str, written: Path) -> None:
-        target = self.place_of(digest)
+        target = self.path_of(digest)
         if not target.exists():
             with written.open("rb") as file:
                 os.fsync(file.fileno())
-            self._make_room_for(target)
+            self._make_folder_for(target)
             written.replace(target)
             sync_folder(target.parent)
 
     def has(self, digest: str) -> bool:
-        return self.place_of(digest).exists()
+        return self.path_of(digest).exists()
 
     def open(self, digest: str) -> BufferedIOBase:
         try:
-            return self.place_of(digest).open("rb")
+            return self.path_of(digest).open("rb")
         except FileNotFoundError:
             raise missing(digest) from None
 
@@ -92,7 +92,7 @@ class ArtifactStore:
 
     @contextmanager
     def incoming(self) -> Iterator[Incoming]:
-        with tempfile.NamedTemporaryFile(dir=self._drafts, delete=False) as file:
+        with tempfile.NamedTemporaryFile(dir=self._temp_folder, delete=False) as file:
             try:
                 yield Incoming(self, file)
             finally:
@@ -104,12 +104,12 @@ class ArtifactStore:
         return digest
 
     def _keep_bytes(self, digest: str, data: bytes) -> None:
-        target = self.place_of(digest)
+        target = self.path_of(digest)
         if not target.exists():
-            self._make_room_for(target)
-            write_durably(target, data, self._drafts)
+            self._make_folder_for(target)
+            write_durably(target, data, self._temp_folder)
 
-    def _make_room_for(self, target: Path) -> None:
+    def _make_folder_for(self, target: Path) -> None:
         if not target.parent.exists():
             target.parent.mkdir(exist_ok=True)
             sync_folder(target.parent.parent)

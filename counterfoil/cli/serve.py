@@ -15,7 +15,7 @@ from counterfoil.errors import InputError
 from counterfoil.identity import person_name
 from counterfoil.reports.safe_text import pluralize
 from counterfoil.rpc.addresses import require_local
-from counterfoil.serving.auth.console_tokens import Role, Tokens, person
+from counterfoil.serving.auth.console_tokens import ConsoleRole, Tokens, person
 from counterfoil.serving.console_settings import ConsoleSettings
 from counterfoil.serving.settings import Settings
 from counterfoil.terminal import print_json, print_table, say
@@ -121,7 +121,7 @@ def create(
 
     if not tokens:
         client_for(home).target.home.create()
-    token = _tokens(home, tokens).create(name, Role(role))
+    token = _tokens(home, tokens).create(name, ConsoleRole(role))
     if as_json:
         print_json({"name": name.strip(), "role": role, "token": token})
     else:

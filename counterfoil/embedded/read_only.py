@@ -12,7 +12,7 @@ import grpc
 
 from counterfoil.errors import InputError
 from counterfoil.home import Home, private_folder
-from counterfoil.serving.auth.roles import ALLOWED, Role
+from counterfoil.serving.auth.roles import ALLOWED, CallerRole
 
 
 def is_read_only(home: Home) -> bool:
@@ -51,7 +51,7 @@ class ReadOnlyInterceptor(
     def _call(self, continuation: Any, client_call_details: Any, request: Any) -> Any:
         method = client_call_details.method.removeprefix("/counterfoil.v1.")
         only_compares = method == "ComparisonService/Compare" and not request.keep
-        if not (only_compares or Role.VIEWER in ALLOWED.get(method, ())):
+        if not (only_compares or CallerRole.VIEWER in ALLOWED.get(method, ())):
             raise read_only_error(self._home)
         return continuation(client_call_details, request)
 

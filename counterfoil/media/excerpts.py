@@ -6,7 +6,7 @@ import wave
 from PIL import Image
 
 from counterfoil.media.facts import Undecodable
-from counterfoil.media.images import turned
+from counterfoil.media.images import apply_orientation
 
 _IMAGE_SIDE = 2048
 _STILL_SIDE = 768
@@ -28,7 +28,7 @@ def whole_picture(data: bytes) -> bytes:
         # A phone puts a depth map or a thumbnail in its JPEG, and a viewer shows only the first picture.
         if getattr(image, "is_animated", False) and image.format != "MPO":
             raise Undecodable("it is an animation, and one picture would not show it whole")
-        return _jpeg(turned(image.convert("RGBA"), image), _IMAGE_SIDE)
+        return _jpeg(apply_orientation(image.convert("RGBA"), image), _IMAGE_SIDE)
 
 
 def stills(data: bytes, frames: int, count: int) -> list[bytes]:

@@ -13,7 +13,7 @@ import cv2
 import numpy
 from PIL import Image, ImageSequence
 
-from counterfoil.media.images import turned
+from counterfoil.media.images import apply_orientation
 
 _CASCADE = Path(cv2.__file__).with_name("data") / "haarcascade_frontalface_default.xml"
 _SIDE = 1024
@@ -54,7 +54,7 @@ def _frames_of_image(file: BufferedIOBase) -> Iterator[tuple[float, Image.Image]
         for frame in ImageSequence.Iterator(image):
             if seconds >= due:
                 due = seconds + _FRAME_SECONDS
-                yield seconds, turned(frame.convert("L"), frame)
+                yield seconds, apply_orientation(frame.convert("L"), frame)
             seconds += frame.info.get("duration", 0) / 1000
 
 

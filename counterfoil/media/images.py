@@ -7,7 +7,7 @@ from typing import IO, cast
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from counterfoil.media.facts import MediaFacts, TooLarge, Undecodable
-from counterfoil.media.likeness import preview_of
+from counterfoil.media.similarity import preview_of
 
 MAX_PIXELS = 8192 * 8192
 
@@ -43,7 +43,7 @@ def pixels_in(file: BufferedIOBase) -> int:
         return 0
 
 
-def turned(copy: Image.Image, image: Image.Image) -> Image.Image:
+def apply_orientation(copy: Image.Image, image: Image.Image) -> Image.Image:
     """A copy of the image's pixels, upright. Pillow would write the other tags back, which may be broken."""
     copy.info = {}
     copy.getexif()[ExifTags.Base.Orientation] = _orientation(image)
@@ -56,6 +56,6 @@ def _orientation(image: Image.Image) -> object:
 
 
 def _upright(image: Image.Image) -> MediaFacts:
-    preview = turned(preview_of(image), image)
+    preview = apply_orientation(preview_of(image), image)
     width, height = image.size[::-1] if _orientation(image) in _SIDEWAYS else image.size
     return MediaFacts(width, height, preview, preview)

@@ -9,7 +9,7 @@ from av.container import InputContainer
 from PIL import Image
 
 from counterfoil.media.facts import MediaFacts, TooLarge, Undecodable
-from counterfoil.media.likeness import preview_of
+from counterfoil.media.similarity import preview_of
 
 MAX_FRAME_PIXELS = 4096 * 4096
 MAX_FRAMES = 20_000
@@ -35,19 +35,19 @@ def decode_video(file: BufferedIOBase) -> MediaFacts:
         raise Undecodable("it is not a whole MP4, MOV, WebM or Matroska video") from None
     try:
         with container:
-            return _play(container)
+            return _decode_streams(container)
     except av.FFmpegError as error:
         raise Undecodable(f"the video is damaged: {error.strerror}") from None
     except (OSError, ValueError) as error:
         raise Undecodable(f"the video is damaged: {error}") from None
 
 
-def _play(container: InputContainer) -> MediaFacts:
+def _decode_streams(container: InputContainer) -> MediaFacts:
     # A stream in a codec that FFmpeg lacks has no context.
     video = next((stream for stream in container.streams.video if stream.codec_context), None)
     if video is None:
         raise Undecodable("it has no picture that can be decoded")
-    picture, sound = _Picture(video), _Sound()
+    picture, sound = _VideoTrack(video), _AudioTrack()
     sounds = [stream for stream in container.streams.audio if stream.codec_context]
     for packet in container.demux([video, *sounds[:1]]):
         if packet.is_corrupt:
@@ -56,9 +56,9 @@ def _play(container: InputContainer) -> MediaFacts:
             picture.packets += 1
         for frame in packet.decode():
             if isinstance(frame, av.VideoFrame):
-                picture.see(frame)
+                picture.add(frame)
             elif isinstance(frame, av.AudioFrame):
-                sound.hear(frame)
+                sound.add(frame)
     return picture.facts(audio=sound.audible)
 
 
@@ -67,7 +67,7 @@ def _upright(frame: av.VideoFrame) -> Image.Image:
     return picture.rotate(frame.rotation, expand=True)
 
 
-class _Picture:
+class _VideoTrack:
     def __init__(self, stream: av.VideoStream) -> None:
         self._check_size(stream.width, stream.height)
         if stream.frames > MAX_FRAMES:
@@ -85,7 +85,7 @@ class _Picture:
         if width * height > MAX_FRAME_PIXELS:
             raise TooLarge(f"a frame has more than {MAX_FRAME_PIXELS:,} pixels")
 
-    def see(self, frame: av.VideoFrame) -> None:
+    def add(self, frame: av.VideoFrame) -> None:
         self._check_size(frame.width, frame.height)
         self._frames += 1
         self._pixels += frame.width * frame.height
@@ -116,13 +116,13 @@ class _Picture:
         )
 
 
-class _Sound:
+class _AudioTrack:
     def __init__(self) -> None:
         self._resampler = av.AudioResampler("s16")
         self._seconds = 0.0
         self.audible = False
 
-    def hear(self, frame: av.AudioFrame) -> None:
+    def add(self, frame: av.AudioFrame) -> None:
         self._seconds += frame.samples / max(frame.sample_rate, 1)
         if self._seconds > MAX_SOUND_SECONDS:
             raise TooLarge(f"the sound is longer than {MAX_SOUND_SECONDS} seconds")

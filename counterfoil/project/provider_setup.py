@@ -12,9 +12,8 @@ from counterfoil.providers.model_endpoints import (
     compatible_profile,
     is_openai_style,
 )
-from counterfoil.providers.model_prices import ModelPrice
 from counterfoil.providers.patterns import matches
-from counterfoil.providers.pricing import Price
+from counterfoil.providers.pricing import ModelPrice, Price
 from counterfoil.providers.profile import Profile, builtin_profiles
 from counterfoil.providers.setup import ProviderSetup, Setup
 

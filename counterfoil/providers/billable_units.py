@@ -5,9 +5,9 @@ import re
 from collections.abc import Mapping
 from decimal import Decimal
 
+from counterfoil.providers.params import number_in
 from counterfoil.providers.pricing import Price
 from counterfoil.providers.routes import PurchaseRoute
-from counterfoil.providers.selectors import number_in
 
 # As providers bill it: an image of 1024 by 1024 is one.
 _MEGAPIXEL = 1024 * 1024
@@ -55,7 +55,7 @@ def megapixels(params: Mapping[str, str], input_pixels: int = 0) -> int:
     return math.ceil((asked_pixels(params) or Decimal(input_pixels or _MEGAPIXEL)) * scale**2 / _MEGAPIXEL)
 
 
-def _asked(params: Mapping[str, str]) -> dict[str, Decimal]:
+def _requested_measures(params: Mapping[str, str]) -> dict[str, Decimal]:
     count = number_in(params.get("count", "1")) or Decimal(1)
     seconds = number_in(params.get("seconds", ""))
     return {"count": count} | ({"seconds": count * seconds} if seconds else {})
@@ -65,7 +65,7 @@ def used_in(
     price: Price, params: Mapping[str, str], units: Decimal, outputs: int
 ) -> dict[str, Decimal] | None:
     """The reported units as the measures that the price charges by. None if it does not say what they are."""
-    asked = _asked(params)
+    asked = _requested_measures(params)
     if price.unit == "output":
         return asked | {"count": min(asked["count"], Decimal(outputs))} if outputs else asked
     if price.unit == "second":
@@ -82,7 +82,7 @@ def used_in(
 
 def are_more_than_held(price: Price, params: Mapping[str, str], units: Decimal) -> bool:
     """Whether they are more than the outputs, or the seconds, that the price counts."""
-    asked = _asked(params)
+    asked = _requested_measures(params)
     if price.per_second is not None:
         return units > asked.get("seconds", asked["count"] * (price.max_seconds or 0))
     return price.each is not None and units > asked["count"]

@@ -7,9 +7,9 @@ from pydantic import AfterValidator, Field, model_validator
 
 from counterfoil.documents.document import Document
 from counterfoil.documents.text_forms import TextFormat
-from counterfoil.providers.model_prices import AnyPrice
-from counterfoil.providers.model_routes import AssumedTokens
 from counterfoil.providers.patterns import HostPattern
+from counterfoil.providers.pricing import AnyPrice
+from counterfoil.providers.routes import AssumedTokens
 
 
 def _variable_name(text: str) -> str:

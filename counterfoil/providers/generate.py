@@ -55,7 +55,9 @@ def _filled(template: JsonValue, values: Fields) -> JsonValue:
 def inputs_named(value: JsonValue) -> set[str]:
     if isinstance(value, dict) and INPUT in value:
         return {str(value[INPUT])}
-    children = value.values() if isinstance(value, dict) else value if isinstance(value, list) else []
+    if not isinstance(value, dict | list):
+        return set()
+    children = value.values() if isinstance(value, dict) else value
     return {name for child in children for name in inputs_named(child)}
 
 

@@ -7,7 +7,7 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from counterfoil.documents.document import Document
-from counterfoil.providers.patterns import HostPattern, PathTemplate, places_in
+from counterfoil.providers.patterns import HostPattern, PathTemplate, placeholders_in
 from counterfoil.providers.selectors import Selector, Sources
 
 _QUERY_PLACES = {"model", "start", "end"}
@@ -45,7 +45,7 @@ class Times(Document):
     def _zone(self) -> timezone:
         return timezone(timedelta(hours=self.utc_offset_hours))
 
-    def spell(self, moment: datetime) -> str:
+    def format(self, moment: datetime) -> str:
         return moment.astimezone(self._zone).strftime(self.query)
 
     def read(self, text: str) -> datetime | None:
@@ -92,6 +92,6 @@ class Lookup(Document):
 
     @model_validator(mode="after")
     def _query_can_be_filled(self) -> Self:
-        if unknown := set().union(*map(places_in, self.query.values())) - _QUERY_PLACES:
+        if unknown := set().union(*map(placeholders_in, self.query.values())) - _QUERY_PLACES:
             raise ValueError(f"a lookup's query has {{{min(unknown)}}}; use {{model}}, {{start}} or {{end}}")
         return self

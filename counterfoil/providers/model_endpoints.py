@@ -61,7 +61,8 @@ def compatible_profile(template: Profile, name: str, provider: Provider) -> Prof
         host = re.sub(r":(80|443)$", "", url.netloc.lower())
         hosts = [host] if url.scheme == "https" else [alias, host]
         origin, paths = f"{url.scheme}://{url.netloc}", [url.path.rstrip("/")]
-        paths += [] if paths[0] else [_USUAL_PATH]
+        if not paths[0]:
+            paths.append(_USUAL_PATH)
     else:
         # An upstream that has a path is a base URL already.
         has_path = urlsplit(provider.upstream or "").path.strip("/")

@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from pydantic import AfterValidator
 
-_PLACE = re.compile(r"\{(\w+)(?::([^{}]+))?\}")
+_PLACEHOLDER = re.compile(r"\{(\w+)(?::([^{}]+))?\}")
 
 
 def matches(text: str, patterns: Iterable[str]) -> bool:
@@ -20,7 +20,7 @@ def matches(text: str, patterns: Iterable[str]) -> bool:
 @cache
 def _expression(template: str) -> re.Pattern[str]:
     parts, end = [], 0
-    for place in _PLACE.finditer(template):
+    for place in _PLACEHOLDER.finditer(template):
         parts += [re.escape(template[end : place.start()]), f"(?P<{place[1]}>{place[2] or '[^/]+'})"]
         end = place.end()
     return re.compile("".join(parts) + re.escape(template[end:]) + "/?")
@@ -33,16 +33,16 @@ def match_path(template: str, path: str) -> dict[str, str] | None:
 
 
 def fill_path(template: str, values: Mapping[str, str]) -> str:
-    return _PLACE.sub(lambda place: quote(values[place[1]], safe="/:"), template)
+    return _PLACEHOLDER.sub(lambda place: quote(values[place[1]], safe="/:"), template)
 
 
-def places_in(template: str) -> set[str]:
-    return {place[1] for place in _PLACE.finditer(template)}
+def placeholders_in(template: str) -> set[str]:
+    return {place[1] for place in _PLACEHOLDER.finditer(template)}
 
 
 def fixed_length(template: str) -> int:
     """Of two templates that fit one path, the one that spells out more is meant."""
-    return len(_PLACE.sub("", template))
+    return len(_PLACEHOLDER.sub("", template))
 
 
 def _path_template(text: str) -> str:

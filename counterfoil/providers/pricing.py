@@ -1,18 +1,19 @@
-"""What a provider charges, the most that a request can cost, and what one did cost."""
+"""What a provider charges for outputs and for tokens, the most that a request can cost, and what one did."""
 
 from collections.abc import Mapping
 from decimal import Decimal
 from functools import cached_property
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from counterfoil.documents.document import Currency, Document, Kind
 from counterfoil.errors import InputError
 from counterfoil.identity import digest_of_json
 from counterfoil.money import MAX_UNITS, to_micros
+from counterfoil.providers.params import number_in, same_value, without_unit
 from counterfoil.providers.patterns import matches
-from counterfoil.providers.selectors import Texts, number_in
+from counterfoil.providers.selectors import Texts
 
 _MILLION = 1_000_000
 
@@ -27,9 +28,8 @@ class Unbounded(InputError):
     """Nothing says how much a request can cost."""
 
 
-def _same(one: str, other: str) -> bool:
-    number = number_in(one)
-    return number == number_in(other) if number is not None else one.lower() == other.lower()
+def _meets(given: str, condition: str) -> bool:
+    return same_value(without_unit(condition).lower(), without_unit(given).lower())
 
 
 class Price(Document):
@@ -103,7 +103,7 @@ class Price(Document):
 
     def applies_to(self, model: str, params: Mapping[str, str]) -> bool:
         return matches(model, [self.model]) and all(
-            name in params and any(_same(params[name], value) for value in values)
+            name in params and any(_meets(params[name], value) for value in values)
             for name, values in self.when.items()
         )
 
@@ -141,3 +141,38 @@ class Price(Document):
         if (micros := self.cost(most)) is None:
             raise Unbounded(f"This request to {model} could cost more than {MAX_UNITS:,}. Ask for less.")
         return micros
+
+
+class ModelPrice(Document):
+    model: str
+    """The models that it is for. `*` matches any characters."""
+    kind: Literal["model"]
+    per_million_input_tokens: Amount
+    per_million_output_tokens: Amount
+    """Reasoning is output."""
+    per_million_cache_read_tokens: Amount | None = None
+    """By default, as other input."""
+    per_million_cache_write_tokens: Amount | None = None
+    """By default, as other input."""
+    tiers: dict[str, Amount] = Field(default_factory=dict)
+    """How many times these prices a service tier, a speed or a region costs, such as `priority: 2`."""
+    currency: Currency | None = None
+    """That of these amounts, if it is not the project's."""
+    rate: Decimal | None = Field(None, gt=0, le=MAX_UNITS)
+    """What one unit of `currency` is in the project's currency."""
+
+    @model_validator(mode="after")
+    def _rate_has_a_currency(self) -> Self:
+        if self.rate and not self.currency:
+            raise ValueError("`rate` needs the `currency` that it converts")
+        return self
+
+
+def _by_kind(given: object) -> object:
+    # Left to a union, a mistake would be reported once for each kind of price.
+    if isinstance(given, ModelPrice) or (isinstance(given, dict) and given.get("kind") == "model"):
+        return ModelPrice.model_validate(given)
+    return Price.model_validate(given)
+
+
+AnyPrice = Annotated[Price | ModelPrice, BeforeValidator(_by_kind)]

@@ -6,7 +6,7 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from counterfoil.documents.document import Document
-from counterfoil.providers.patterns import HostPattern, PathTemplate, places_in
+from counterfoil.providers.patterns import HostPattern, PathTemplate, placeholders_in
 from counterfoil.providers.selectors import Selector, Sources
 
 
@@ -34,7 +34,7 @@ class SchemaPlace(Document):
     """Where a purchase has the fields that it describes."""
 
 
-class ModelCall(ProbeCall):
+class ModelProbeCall(ProbeCall):
     """`{model}` in its path or query is the model. It is passed over for one that does not fit the path."""
 
     found: Selector = "body"
@@ -50,13 +50,15 @@ class Probe(Document):
     """These, and the `account_codes` of `errors`, say that it is no good. A 403 may be about this call."""
     headers: dict[str, str] = Field(default_factory=dict)
     listing: ListCall | None = None
-    model: list[ModelCall] = Field(default_factory=list)
+    model: list[ModelProbeCall] = Field(default_factory=list)
     """Tried in order, until one finds the model. With none, the listing says what is offered."""
 
     @model_validator(mode="after")
     def _paths_can_be_filled(self) -> Self:
         for call in self.calls:
-            if unknown := places_in(call.path) - ({"model"} if isinstance(call, ModelCall) else set()):
+            if unknown := placeholders_in(call.path) - (
+                {"model"} if isinstance(call, ModelProbeCall) else set()
+            ):
                 raise ValueError(f"nothing stands for {{{min(unknown)}}} in {call.path}")
         return self
 

@@ -11,10 +11,9 @@ from counterfoil.documents.document import Document, FormatOne, Kind, parse_docu
 from counterfoil.documents.text_forms import TextFormat
 from counterfoil.providers.config import VariableName
 from counterfoil.providers.generate import RequestTemplate
-from counterfoil.providers.model_routes import ModelRoute
 from counterfoil.providers.patterns import HostPattern, matches
 from counterfoil.providers.probe import Probe
-from counterfoil.providers.routes import PurchaseRoute, Route, UploadRoute
+from counterfoil.providers.routes import ModelRoute, PurchaseRoute, Route, UploadRoute
 from counterfoil.providers.selectors import Sources
 
 

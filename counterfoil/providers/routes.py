@@ -1,4 +1,4 @@
-"""The routes of a provider's profile: those that buy, follow a task, upload, or cost nothing."""
+"""The routes of a provider's profile: those that buy, follow a task, call a model, upload, or are free."""
 
 from typing import Annotated, Literal, Self
 
@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from counterfoil.documents.document import Document, Kind, Value
 from counterfoil.documents.text_forms import TextFormat
 from counterfoil.providers.lookup import Lookup
-from counterfoil.providers.patterns import HostPattern, PathTemplate, places_in
+from counterfoil.providers.patterns import HostPattern, PathTemplate, placeholders_in
 from counterfoil.providers.selectors import Selectors, Sources, Texts
 
 Method = Literal["GET", "POST", "PUT", "PATCH", "DELETE"]
@@ -23,7 +23,7 @@ class Route(Document):
     """What is sent: the real key, no credential, or the caller's own, such as an upload token."""
 
 
-class Result(Document):
+class ResultFields(Document):
     """Where a finished purchase's reply has its outputs and says what was used."""
 
     urls: Selectors = Field(default_factory=list)
@@ -42,7 +42,7 @@ class TaskCall(Document):
     path: PathTemplate
 
 
-class Task(Document):
+class TaskRoutes(Document):
     """How a purchase that answers with a task id is followed. `{task}` in a path is the id."""
 
     id: Sources
@@ -107,16 +107,16 @@ class PurchaseRoute(Route):
     """A request with any of these is refused: its reply could not be read."""
     sending: Sending = Field(default_factory=Sending)
     request_id: Sources = Field(default_factory=list)
-    task: Task | None = None
+    task: TaskRoutes | None = None
     """Without it, the reply is the result."""
-    result: Result = Field(default_factory=Result)
+    result: ResultFields = Field(default_factory=ResultFields)
     idempotency: Idempotency | None = None
     lookup: Lookup | None = None
     """The list in which a purchase with no receipt is looked for."""
 
     @model_validator(mode="after")
     def _lookup_path_can_be_filled(self) -> Self:
-        if self.lookup and (unknown := places_in(self.lookup.path) - places_in(self.path)):
+        if self.lookup and (unknown := placeholders_in(self.lookup.path) - placeholders_in(self.path)):
             raise ValueError(f"the lookup's path has {{{min(unknown)}}}, which the route's own path lacks")
         return self
 
@@ -129,11 +129,11 @@ class PurchaseRoute(Route):
         for path in filter(
             None, [self.task.status_path, self.task.result_path, *self.task.result_aliases, *calls]
         ):
-            if "task" not in places_in(path):
+            if "task" not in placeholders_in(path):
                 raise ValueError(f"{path!r} needs {{task}} where the task's id goes")
-        polled = places_in(self.task.status_path) | places_in(self.task.result_path or "")
-        polled = polled.union(*map(places_in, self.task.receipt.values()))
-        if unknown := polled - places_in(self.path) - {"task"}:
+        polled = placeholders_in(self.task.status_path) | placeholders_in(self.task.result_path or "")
+        polled = polled.union(*map(placeholders_in, self.task.receipt.values()))
+        if unknown := polled - placeholders_in(self.path) - {"task"}:
             raise ValueError(f"a task's path has {{{min(unknown)}}}, which the route's own path lacks")
         return self
 
@@ -165,9 +165,38 @@ class UploadRoute(Route):
     def _has_what_its_step_needs(self) -> Self:
         if self.step == "announce" and not self.put_url:
             raise ValueError("an `announce` step needs `put_url`")
-        if self.step == "part" and "number" not in places_in(self.path):
+        if self.step == "part" and "number" not in placeholders_in(self.path):
             raise ValueError("a `part` step needs {number} in its path")
-        at_once = self.step in ("whole", "announce") and not self.in_parts and not places_in(self.path)
-        if self.by_host and (not at_once or self.auth == "caller"):
+        is_single_request = (
+            self.step in ("whole", "announce") and not self.in_parts and not placeholders_in(self.path)
+        )
+        if self.by_host and (not is_single_request or self.auth == "caller"):
             raise ValueError("`by_host` needs a fixed path that takes a whole file, with the key or none")
         return self
+
+
+MAX_TOKENS = 1_000_000_000
+
+Dialect = Literal["chat", "responses", "embeddings", "anthropic", "gemini", "batch"]
+
+
+class ModelRoute(Route):
+    dialect: Dialect
+    """How requests and usage are spelled. A `batch` reports its usage too late, and is refused."""
+    bridge: bool = False
+    """It imitates OpenAI beside the provider's own API, so it takes the key as a bearer token."""
+    reports_cost: bool = False
+    """A number at `usage.cost` is what the call cost, in USD."""
+    refused_models: list[str] = Field(default_factory=list)
+    """Models that search or make media unasked. `*` matches any characters."""
+
+
+class AssumedTokens(Document):
+    """The most that this provider's models can take, in place of what is known or presumed of them."""
+
+    output: int | None = Field(None, gt=0, le=MAX_TOKENS)
+    """For each answer, when the request has no `max_tokens` or the like."""
+    context: int | None = Field(None, gt=0, le=MAX_TOKENS)
+    """For input that the provider keeps, such as an earlier response or a cache."""
+    media: int | None = Field(None, gt=0, le=MAX_TOKENS)
+    """For each image or linked file, and at least this for any other attachment."""

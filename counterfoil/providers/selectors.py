@@ -8,6 +8,7 @@ from typing import Annotated
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from counterfoil.documents.document import Document, Kind
+from counterfoil.providers.params import format_number, number_in
 
 ROOTS = ("body", "header", "query", "path", "route", "request", "outputs", "status")
 
@@ -55,8 +56,8 @@ def _descend(value: object, steps: Sequence[str]) -> Iterator[object]:
         yield from _descend(value[steps[0]], steps[1:])
 
 
-def spell(value: object) -> str | None:
-    """A single value as a form would carry it. A list or an object has no such spelling."""
+def format_value(value: object) -> str | None:
+    """A single value as a form would carry it. A list or an object has no such form."""
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, float) and value.is_integer():
@@ -64,17 +65,7 @@ def spell(value: object) -> str | None:
     return str(value) if isinstance(value, str | int | float) else None
 
 
-def number_in(text: str) -> Decimal | None:
-    """A plain number, with or without an `s` for seconds."""
-    found = re.fullmatch(r"\s*([0-9]{1,12}(?:\.[0-9]{1,30})?)s?\s*", text)
-    return Decimal(found[1]) if found else None
-
-
-def spell_number(number: Decimal) -> str:
-    return f"{number.normalize():f}"
-
-
-class Source(Document):
+class ValueSource(Document):
     at: Selector
     pattern: Annotated[str, AfterValidator(_expression)] | None = None
     """Only text in which this is found counts. Its first group, if it has one, is the value."""
@@ -92,14 +83,16 @@ class Source(Document):
         if self.kind not in (None, kind) or (self.unless and list(select(self.unless, message))):
             return
         for found in select(self.at, message):
-            if (text := spell(found)) is not None:
+            if (text := format_value(found)) is not None:
                 yield from (self._multiplied(self._converted(part), message) for part in self._parts(text))
 
     def _multiplied(self, text: str, message: Message) -> str:
-        for found in select(self.times, message) if self.times else ():
-            number, factor = number_in(text), number_in(spell(found) or "")
+        if not self.times:
+            return text
+        for found in select(self.times, message):
+            number, factor = number_in(text), number_in(format_value(found) or "")
             if number and factor:
-                return spell_number(number * factor)
+                return format_number(number * factor)
         return text
 
     def _parts(self, text: str) -> list[str]:
@@ -111,7 +104,7 @@ class Source(Document):
         if self.value is not None:
             return self.value.replace("{}", text)
         if self.divided_by and (number := number_in(text)) is not None:
-            return spell_number(round(number / self.divided_by, 6))
+            return format_number(round(number / self.divided_by, 6))
         return text
 
 
@@ -126,16 +119,17 @@ def _sources(given: object) -> object:
 
 # One, or a list to be tried in order.
 Sources = Annotated[
-    list[Source], BeforeValidator(_sources, json_schema_input_type=str | Source | list[str | Source])
+    list[ValueSource],
+    BeforeValidator(_sources, json_schema_input_type=str | ValueSource | list[str | ValueSource]),
 ]
 Selectors = Annotated[list[Selector], BeforeValidator(_listed, json_schema_input_type=str | list[str])]
 Texts = Annotated[list[str], BeforeValidator(_listed, json_schema_input_type=str | list[str])]
 
 
-def read_all(sources: Sequence[Source], message: Message, kind: str = "") -> list[str]:
+def read_all(sources: Sequence[ValueSource], message: Message, kind: str = "") -> list[str]:
     return [text for source in sources for text in source.read(message, kind)]
 
 
-def read_first(sources: Sequence[Source], message: Message, kind: str = "") -> str:
+def read_first(sources: Sequence[ValueSource], message: Message, kind: str = "") -> str:
     """Empty if there is none."""
     return next((text for source in sources for text in source.read(message, kind)), "")

@@ -14,11 +14,10 @@ from counterfoil.providers.model_endpoints import (
     ChatEndpoint,
     chat_endpoint_of,
 )
-from counterfoil.providers.model_prices import ModelPrice
-from counterfoil.providers.model_routes import AssumedTokens
 from counterfoil.providers.patterns import matches
-from counterfoil.providers.pricing import NoPrice, Price
+from counterfoil.providers.pricing import ModelPrice, NoPrice, Price
 from counterfoil.providers.profile import Profile
+from counterfoil.providers.routes import AssumedTokens
 
 
 class ProviderSetup(Document):
@@ -32,7 +31,7 @@ class ProviderSetup(Document):
     """The variable that the configuration names for the key, if it names one."""
 
 
-def _is_for_others(price: Price, profile: Profile) -> bool:
+def _is_wildcard_image_price(price: Price, profile: Profile) -> bool:
     """A video is never bought at an image's price that matches it only by a wildcard."""
     return price.kind == "image" and "*" in price.model and profile.likely_kind(price.model, {}) != "video"
 
@@ -89,7 +88,12 @@ class Setup(Document):
         # A catch-all never outranks an earlier price that names the model, whatever their kinds.
         named = [price for price in found if price.model != "*"] if found and found[0].model != "*" else found
         chosen = next((price for price in named if price.kind == likely), named[0] if named else None)
-        if chosen and likely == "video" and chosen.kind != likely and _is_for_others(chosen, entry.profile):
+        if (
+            chosen
+            and likely == "video"
+            and chosen.kind != likely
+            and _is_wildcard_image_price(chosen, entry.profile)
+        ):
             chosen = next((price for price in found if price.kind == likely), None)
         if not chosen:
             near = any(likely in (None, p.kind) and matches(model, [p.model]) for p in entry.prices)

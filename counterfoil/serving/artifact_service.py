@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Sequence
 
-from counterfoil.artifacts.store import CHUNK_BYTES, SMALL_AT_ONCE, SMALL_BYTES, ArtifactStore
+from counterfoil.artifacts.store import CHUNK_BYTES, SMALL_BYTES, SMALL_FILES_PER_CALL, ArtifactStore
 from counterfoil.errors import InputError
 from counterfoil.rpc.errors import Context
 from counterfoil.v1 import artifacts_pb2
@@ -56,8 +56,8 @@ class ArtifactService(ArtifactServiceServicer):
     async def DownloadSmall(
         self, request: artifacts_pb2.DownloadSmallRequest, context: Context
     ) -> artifacts_pb2.DownloadSmallResponse:
-        if len(request.digests) > SMALL_AT_ONCE:
-            raise InputError(f"At most {SMALL_AT_ONCE} files are read in one call.")
+        if len(request.digests) > SMALL_FILES_PER_CALL:
+            raise InputError(f"At most {SMALL_FILES_PER_CALL} files are read in one call.")
 
         def read() -> artifacts_pb2.DownloadSmallResponse:
             found = artifacts_pb2.DownloadSmallResponse()

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from counterfoil.errors import InputError
 
 _VARIABLE = "COUNTERFOIL_CONSOLE_SETTINGS"
-_SHORTEST_PUBLIC_TOKEN = 16
+_MIN_PUBLIC_TOKEN_LENGTH = 16
 
 
 def is_loopback(host: str) -> bool:
@@ -25,14 +25,14 @@ def is_loopback(host: str) -> bool:
 def _host_of_site(url: str) -> str:
     try:
         parts = urlsplit(url)
-        whole = (
+        is_origin = (
             parts.port != 0
             and parts.path in ("", "/")
             and not (parts.query or parts.fragment or parts.username)
         )
     except ValueError:
-        whole = False
-    if not (whole and parts.scheme in ("http", "https") and parts.hostname):
+        is_origin = False
+    if not (is_origin and parts.scheme in ("http", "https") and parts.hostname):
         raise InputError(f"--public-url: {url!r} is not a site's address, such as https://evals.example.com.")
     return parts.hostname
 
@@ -69,9 +69,9 @@ class ConsoleSettings(BaseModel, frozen=True):
             raise InputError(
                 "--public-url must be https, or else tokens would cross the network in the clear."
             )
-        if 0 < len(os.environ.get("COUNTERFOIL_TOKEN", "").strip()) < _SHORTEST_PUBLIC_TOKEN:
+        if 0 < len(os.environ.get("COUNTERFOIL_TOKEN", "").strip()) < _MIN_PUBLIC_TOKEN_LENGTH:
             raise InputError(
-                f"COUNTERFOIL_TOKEN needs {_SHORTEST_PUBLIC_TOKEN} characters or more with --public-url."
+                f"COUNTERFOIL_TOKEN needs {_MIN_PUBLIC_TOKEN_LENGTH} characters or more with --public-url."
             )
 
     def trace_link(self, trace_id: str) -> str | None:

@@ -28,7 +28,7 @@ class _AsJson(logging.Formatter):
         return json.dumps(entry)
 
 
-def begin_logging(service: str) -> None:
+def configure_logging(service: str) -> None:
     handler = logging.StreamHandler()
     as_text = logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s")
     handler.setFormatter(_AsJson(service) if os.environ.get("COUNTERFOIL_LOG_FORMAT") == "json" else as_text)

@@ -1,4 +1,4 @@
-"""A service's life: start, serve with health checks and reflection, drain, leave."""
+"""A service's lifecycle: start, serve with health checks and reflection, drain, exit."""
 
 import asyncio
 import fcntl
@@ -22,15 +22,15 @@ from counterfoil.errors import CounterfoilError, Unavailable
 from counterfoil.rpc.addresses import require_local
 from counterfoil.rpc.credentials import CALLERS_FILE
 from counterfoil.rpc.errors import Admit
-from counterfoil.serving.listening import listen, new_server
-from counterfoil.serving.logs import begin_logging
+from counterfoil.serving.grpc_server import listen, new_server
+from counterfoil.serving.logs import configure_logging
 from counterfoil.serving.settings import Settings
 
 log = logging.getLogger(__name__)
 
 # Commands that follow one another within this time find the service still there.
 _LINGER_SECONDS = 2.0
-_LOOK_SECONDS = 0.2
+_IDLE_CHECK_SECONDS = 0.2
 _COLLECT_AFTER_OBJECTS = 700
 _GAUGE_SECONDS = 5.0
 
@@ -40,7 +40,7 @@ async def _nothing() -> None:
 
 
 @dataclass(frozen=True)
-class Hosted:
+class ServiceParts:
     """What a service gives its process to run."""
 
     # The gRPC services that it added to the server, such as "LedgerService".
@@ -55,7 +55,7 @@ class Hosted:
     gauges: Callable[[], Awaitable[Sequence[telemetry.Reading]]] | None = None
 
 
-Build = Callable[[Settings, grpc.aio.Server], AbstractAsyncContextManager[Hosted]]
+Build = Callable[[Settings, grpc.aio.Server], AbstractAsyncContextManager[ServiceParts]]
 
 
 async def _until_unused(users_lock: str, busy: Callable[[], bool]) -> None:
@@ -64,7 +64,7 @@ async def _until_unused(users_lock: str, busy: Callable[[], bool]) -> None:
     lock = os.open(users_lock, os.O_RDWR | os.O_CREAT, 0o600)
     last_used = loop.time()
     while True:
-        await asyncio.sleep(_LOOK_SECONDS)
+        await asyncio.sleep(_IDLE_CHECK_SECONDS)
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -88,7 +88,7 @@ async def _add_health_and_reflection(server: grpc.aio.Server, names: Sequence[st
     return checker
 
 
-async def _report(gauges: Callable[[], Awaitable[Sequence[telemetry.Reading]]]) -> None:
+async def _publish_gauges(gauges: Callable[[], Awaitable[Sequence[telemetry.Reading]]]) -> None:
     while True:
         try:
             telemetry.publish(await gauges())
@@ -99,25 +99,25 @@ async def _report(gauges: Callable[[], Awaitable[Sequence[telemetry.Reading]]]) 
         await asyncio.sleep(_GAUGE_SECONDS)
 
 
-def _gate(name: str, settings: Settings) -> Admit | None:
+def _authenticator(name: str, settings: Settings) -> Admit | None:
     if not settings.credentials:
         for address in filter(None, (settings.listen, settings.proxy, settings.health)):
             require_local(address)
         return None
-    from counterfoil.serving.auth.callers import Gate
+    from counterfoil.serving.auth.callers import Authenticator
 
-    return Gate(name, Path(settings.credentials, CALLERS_FILE))
+    return Authenticator(name, Path(settings.credentials, CALLERS_FILE))
 
 
 async def _serve(name: str, build: Build, settings: Settings) -> None:
-    admit = _gate(name, settings)
+    admit = _authenticator(name, settings)
     settings.state.mkdir(mode=0o700, parents=True, exist_ok=True)
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     server = new_server(admit)
-    async with build(settings, server) as hosted, AsyncExitStack() as stack:
-        checker = await _add_health_and_reflection(server, hosted.names)
+    async with build(settings, server) as parts, AsyncExitStack() as stack:
+        checker = await _add_health_and_reflection(server, parts.names)
         await listen(server, settings.listen, settings.credentials)
         if settings.health:
             for_probes = new_server(None)
@@ -128,11 +128,11 @@ async def _serve(name: str, build: Build, settings: Settings) -> None:
         gc.freeze()
         gc.set_threshold(_COLLECT_AFTER_OBJECTS)
         log.info("%s serves on %s", name, settings.listen)
-        work: list[Coroutine[Any, Any, Any]] = [stop.wait(), *(loop() for loop in hosted.loops)]
-        if hosted.gauges and telemetry.measuring():
-            work.append(_report(hosted.gauges))
+        work: list[Coroutine[Any, Any, Any]] = [stop.wait(), *(loop() for loop in parts.loops)]
+        if parts.gauges and telemetry.measuring():
+            work.append(_publish_gauges(parts.gauges))
         if settings.users_lock:
-            work.append(_until_unused(settings.users_lock, hosted.busy))
+            work.append(_until_unused(settings.users_lock, parts.busy))
         tasks = [asyncio.create_task(each) for each in work]
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -140,7 +140,7 @@ async def _serve(name: str, build: Build, settings: Settings) -> None:
                 task.result()
             log.info("%s drains", name)
             await checker.enter_graceful_shutdown()
-            await hosted.drain()
+            await parts.drain()
         finally:
             await server.stop(grace=0.5)
             for task in tasks:
@@ -151,7 +151,7 @@ async def _serve(name: str, build: Build, settings: Settings) -> None:
 
 def run_service(name: str, build: Build) -> None:
     """The whole of a service's `__main__`."""
-    begin_logging(name)
+    configure_logging(name)
     try:
         with telemetry.exporting(name):
             asyncio.run(_serve(name, build, Settings.from_environment()))

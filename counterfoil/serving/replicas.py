@@ -8,7 +8,7 @@ from typing import Any
 
 log = logging.getLogger(__name__)
 
-_LOOK_SECONDS = 1.0
+_RESOLVE_SECONDS = 1.0
 
 Work = Callable[[str], Coroutine[Any, Any, None]]
 
@@ -39,4 +39,4 @@ async def for_each_replica(address: str, work: Work) -> None:
                     tasks.pop(gone).cancel()
                 for new in present - tasks.keys():
                     tasks[new] = group.create_task(work(new))
-            await asyncio.sleep(_LOOK_SECONDS)
+            await asyncio.sleep(_RESOLVE_SECONDS)

@@ -10,8 +10,6 @@ from counterfoil.artifacts.store import ArtifactStore
 from counterfoil.errors import InputError
 from counterfoil.v1.names import SERVICES
 
-# In the order of their default ports.
-
 
 @dataclass(frozen=True)
 class Settings:

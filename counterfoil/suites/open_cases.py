@@ -144,10 +144,10 @@ class EvaluationFile:
             if not settings.dataset:
                 raise self.loaded.error(("dataset",), "there is no row. Add one, or name a file.")
 
-            def place_of(index: int) -> str:
+            def path_of(index: int) -> str:
                 return f"{whole.name}:{whole.lines.get(('dataset', index), 1)}"
 
-            return samples_from_rows(whole.content["dataset"], place_of, id_column=settings.id, shown=shown)
+            return samples_from_rows(whole.content["dataset"], path_of, id_column=settings.id, shown=shown)
         if self._task_varies or self._grading_varies:
             raise self.loaded.error((), "give a `dataset`, whose columns fill in each {{placeholder}}.")
         return [Sample("sample", f"{whole.name}:1", {})]

@@ -1,4 +1,4 @@
-"""The callers that a service knows, by the digests of their passes, and the gate that lets them in."""
+"""The callers that a service knows, by the digests of their credentials, and the check of each call."""
 
 import json
 import logging
@@ -12,14 +12,14 @@ from counterfoil.errors import Denied, InputError
 from counterfoil.identity import digest_of_bytes
 from counterfoil.rpc.credentials import RUNNER, read_credential
 from counterfoil.rpc.errors import Unrecognised
-from counterfoil.serving.auth.roles import Role, allows
+from counterfoil.serving.auth.roles import CallerRole, allows
 from counterfoil.v1.review_pb2 import REVIEWER_KIND_PERSON
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Caller:
+class KnownCaller:
     name: str
     role: str
     # By service. Nothing here is a secret.
@@ -32,18 +32,18 @@ class Caller:
         return self.expires_at is not None and datetime.fromisoformat(self.expires_at) <= clock.now()
 
 
-def read_callers(path: Path) -> list[Caller]:
+def read_callers(path: Path) -> list[KnownCaller]:
     try:
-        return [Caller(**each) for each in json.loads(read_credential(path))]
+        return [KnownCaller(**each) for each in json.loads(read_credential(path))]
     except (ValueError, TypeError) as error:
         raise InputError(f"{path} is damaged ({error}). Restore it, or make new credentials.") from None
 
 
-def spell_callers(callers: list[Caller]) -> bytes:
+def serialize_callers(callers: list[KnownCaller]) -> bytes:
     return json.dumps([asdict(each) for each in callers], indent=2).encode() + b"\n"
 
 
-def _sign(request: Any, name: str) -> None:
+def _attribute_to(request: Any, name: str) -> None:
     """A decision names whoever really made the call, beside any name that it gives."""
 
     def signed(given: str) -> str:
@@ -55,40 +55,42 @@ def _sign(request: Any, name: str) -> None:
         request.answer.reviewer.name = signed(request.answer.reviewer.name)
 
 
-class Gate:
+class Authenticator:
     """It reads the file again when that changes, so a revocation needs no restart."""
 
     def __init__(self, service: str, path: Path) -> None:
         self._service, self._path = service, path
-        self._read_as: tuple[int, int] | None = None
-        self._known: dict[str, tuple[Caller, Role]] = {}
+        self._file_version: tuple[int, int] | None = None
+        self._known: dict[str, tuple[KnownCaller, CallerRole]] = {}
         self._load(read_callers(path))
 
-    def _load(self, callers: list[Caller]) -> None:
-        known = {each.pass_digests[self._service]: (each, Role(each.role)) for each in callers}
-        for each in callers if self._service == "dispatcher" else ():
-            if each.role in (Role.PERSON, Role.AUTOMATION):
-                known[each.pass_digests[RUNNER]] = (each, Role.RUNNER)
+    def _load(self, callers: list[KnownCaller]) -> None:
+        known = {each.pass_digests[self._service]: (each, CallerRole(each.role)) for each in callers}
+        for each in callers:
+            if self._service == "dispatcher" and each.role in (CallerRole.PERSON, CallerRole.AUTOMATION):
+                known[each.pass_digests[RUNNER]] = (each, CallerRole.RUNNER)
         self._known = known
 
     def _refresh(self) -> None:
         try:
             status = self._path.stat()
-            if (version := (status.st_ino, status.st_mtime_ns)) != self._read_as:
+            if (version := (status.st_ino, status.st_mtime_ns)) != self._file_version:
                 self._load(read_callers(self._path))
-                self._read_as = version
+                self._file_version = version
         except (OSError, InputError) as error:
             log.error("The callers could not be read again, so those known so far stand: %s", error)
 
-    def __call__(self, method: str, shown: str, request: Any) -> None:
+    def __call__(self, method: str, credential: str, request: Any) -> None:
         self._refresh()
-        caller, role = self._known.get(digest_of_bytes(shown.encode(errors="replace")), (None, None))
+        caller, role = self._known.get(digest_of_bytes(credential.encode(errors="replace")), (None, None))
         if caller is None or role is None or caller.has_expired:
-            why = "does not know this credential, or no longer takes it" if shown else "needs a credential"
+            why = (
+                "does not know this credential, or no longer takes it" if credential else "needs a credential"
+            )
             raise Unrecognised(
                 f"The {self._service} {why}. Set COUNTERFOIL_CREDENTIALS to the folder that you were given."
             )
         if not allows(role, method, request):
             raise Denied(f"The credential {caller.name!r} has the role {role}, which may not call {method}.")
-        if role == Role.PERSON:
-            _sign(request, caller.name)
+        if role == CallerRole.PERSON:
+            _attribute_to(request, caller.name)

@@ -10,7 +10,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from counterfoil import clock
 
-_AUTHORITY_LIFE = timedelta(days=3650)
+_AUTHORITY_LIFETIME = timedelta(days=3650)
 
 
 def _name(text: str) -> x509.Name:
@@ -18,17 +18,29 @@ def _name(text: str) -> x509.Name:
 
 
 def _usage(*, authority: bool) -> x509.KeyUsage:
-    return x509.KeyUsage(True, False, False, False, False, authority, authority, False, False)
+    return x509.KeyUsage(
+        digital_signature=True,
+        content_commitment=False,
+        key_encipherment=False,
+        data_encipherment=False,
+        key_agreement=False,
+        key_cert_sign=authority,
+        crl_sign=authority,
+        encipher_only=False,
+        decipher_only=False,
+    )
 
 
-def _begin(subject: x509.Name, key: ec.EllipticCurvePrivateKey, life: timedelta) -> x509.CertificateBuilder:
+def _builder(
+    subject: x509.Name, key: ec.EllipticCurvePrivateKey, lifetime: timedelta
+) -> x509.CertificateBuilder:
     return (
         x509.CertificateBuilder()
         .subject_name(subject)
         .public_key(key.public_key())
         .serial_number(x509.random_serial_number())
         .not_valid_before(clock.now() - timedelta(days=1))
-        .not_valid_after(clock.now() + life)
+        .not_valid_after(clock.now() + lifetime)
         .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
     )
 
@@ -43,7 +55,7 @@ def new_authority(purpose: str) -> bytes:
     key = ec.generate_private_key(ec.SECP256R1())
     name = _name(f"Counterfoil {purpose} {x509.random_serial_number() % 16**8:08x}")
     certificate = (
-        _begin(name, key, _AUTHORITY_LIFE)
+        _builder(name, key, _AUTHORITY_LIFETIME)
         .issuer_name(name)
         .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
         .add_extension(_usage(authority=True), critical=True)
@@ -61,7 +73,7 @@ class Issuer:
         # Without the key.
         self.pem = self._certificate.public_bytes(serialization.Encoding.PEM).decode()
 
-    def issue(self, host: str, life: timedelta) -> bytes:
+    def issue(self, host: str, lifetime: timedelta) -> bytes:
         try:
             name: x509.GeneralName = x509.IPAddress(ipaddress.ip_address(host))
         except ValueError:
@@ -69,7 +81,7 @@ class Issuer:
         key = ec.generate_private_key(ec.SECP256R1())
         issuer = x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key())
         certificate = (
-            _begin(_name(host[:64]), key, life)
+            _builder(_name(host[:64]), key, lifetime)
             .issuer_name(self._certificate.subject)
             .add_extension(x509.SubjectAlternativeName([name]), critical=False)
             .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)

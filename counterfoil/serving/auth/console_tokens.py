@@ -11,10 +11,10 @@ from counterfoil import clock
 from counterfoil.errors import InputError, NotFound
 from counterfoil.identity import digest_of_bytes, short
 
-_LONGEST_NAME = 100
+_MAX_NAME_LENGTH = 100
 
 
-class Role(StrEnum):
+class ConsoleRole(StrEnum):
     VIEWER = auto()
     # Sees the review queue alone, so that it cannot learn whose work it judges.
     REVIEWER = auto()
@@ -23,12 +23,12 @@ class Role(StrEnum):
 
 class Holder(BaseModel, frozen=True):
     name: str
-    role: Role
+    role: ConsoleRole
     created_at: str = ""
 
 
-def mark_of(token: str) -> str:
-    """Tells a token again without being one."""
+def token_digest_of(token: str) -> str:
+    """Identifies a token without being one."""
     return short(digest_of_bytes(token.encode(errors="backslashreplace")), 64)
 
 
@@ -38,8 +38,8 @@ def new_token() -> str:
 
 def person(name: str) -> str:
     name = name.strip()
-    if not (0 < len(name) <= _LONGEST_NAME and name.isprintable()):
-        raise InputError(f"A person's name is one line of 1 to {_LONGEST_NAME} characters.")
+    if not (0 < len(name) <= _MAX_NAME_LENGTH and name.isprintable()):
+        raise InputError(f"A person's name is one line of 1 to {_MAX_NAME_LENGTH} characters.")
     return name
 
 
@@ -49,15 +49,17 @@ class Tokens:
 
     folder: Path
 
-    def create(self, name: str, role: Role) -> str:
+    def create(self, name: str, role: ConsoleRole) -> str:
         token = new_token()
         holder = Holder(name=person(name), role=role, created_at=clock.stamp().ToJsonString())
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        (self.folder / f"{mark_of(token)}.json").write_text(holder.model_dump_json() + "\n", encoding="utf-8")
+        (self.folder / f"{token_digest_of(token)}.json").write_text(
+            holder.model_dump_json() + "\n", encoding="utf-8"
+        )
         return token
 
-    def holder(self, mark: str) -> Holder | None:
-        path = self.folder / f"{mark}.json"
+    def holder(self, digest: str) -> Holder | None:
+        path = self.folder / f"{digest}.json"
         try:
             return Holder.model_validate_json(path.read_bytes())
         except FileNotFoundError:
@@ -66,7 +68,7 @@ class Tokens:
             raise InputError(f"{path} is damaged. Delete it, and create the token again.") from None
 
     def holders(self) -> dict[str, Holder]:
-        """By mark, oldest first."""
+        """By digest, oldest first."""
         found = [
             (path.stem, holder) for path in self.folder.glob("*.json") if (holder := self.holder(path.stem))
         ]
@@ -74,9 +76,9 @@ class Tokens:
 
     def revoke(self, name: str) -> int:
         """All of a person's. It returns how many there were."""
-        marks = [mark for mark, holder in self.holders().items() if holder.name == name.strip()]
-        if not marks:
+        digests = [digest for digest, holder in self.holders().items() if holder.name == name.strip()]
+        if not digests:
             raise NotFound(f"No token names {name!r}. See: counterfoil token list")
-        for mark in marks:
-            (self.folder / f"{mark}.json").unlink()
-        return len(marks)
+        for digest in digests:
+            (self.folder / f"{digest}.json").unlink()
+        return len(digests)

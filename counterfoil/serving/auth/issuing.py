@@ -1,7 +1,6 @@
 """A deployment's credentials, as one folder that its operator keeps. Each service and caller gets a part."""
 
 import re
-import secrets
 import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -14,16 +13,17 @@ from counterfoil import clock
 from counterfoil.artifacts.durable import write_durably
 from counterfoil.errors import InputError
 from counterfoil.identity import digest_of_bytes
-from counterfoil.rpc import credentials as files
-from counterfoil.serving.auth.callers import Caller, read_callers, spell_callers
+from counterfoil.rpc import credentials
+from counterfoil.serving.auth.callers import KnownCaller, read_callers, serialize_callers
 from counterfoil.serving.auth.certificates import Issuer, new_authority
-from counterfoil.serving.auth.roles import Role
+from counterfoil.serving.auth.console_tokens import new_token
+from counterfoil.serving.auth.roles import CallerRole
 from counterfoil.v1.names import SERVICES
 
-CERTIFICATE_LIFE = timedelta(days=397)
+CERTIFICATE_LIFETIME = timedelta(days=397)
 
 _AUTHORITY_FILE = "authority.pem"
-_CALLING_SERVICES = {"dispatcher": Role.DISPATCHER, "submitter": Role.SUBMITTER}
+_CALLING_SERVICES = {"dispatcher": CallerRole.DISPATCHER, "submitter": CallerRole.SUBMITTER}
 # It is also a folder's name, and part of a Secret's.
 _NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,38}[a-z0-9])?")
 
@@ -58,25 +58,29 @@ class Keyring:
         except ValueError:
             raise InputError(f"{path} is damaged. Restore it, or name a new folder.") from None
 
-    def _new_token(self, name: str, role: str, issuer: Issuer) -> Caller:
-        token = f"cf_{secrets.token_urlsafe(32)}"
-        self._write(name, files.TOKEN_FILE, f"{token}\n".encode())
-        self._write(name, files.CA_FILE, issuer.pem.encode())
-        passes = {each: files.pass_for(token, each) for each in (*SERVICES, files.RUNNER)}
-        return Caller(name, role, {each: digest_of_bytes(one.encode()) for each, one in passes.items()})
+    def _new_token(self, name: str, role: str, issuer: Issuer) -> KnownCaller:
+        token = new_token()
+        self._write(name, credentials.TOKEN_FILE, f"{token}\n".encode())
+        self._write(name, credentials.CA_FILE, issuer.pem.encode())
+        passes = {each: credentials.pass_for(token, each) for each in (*SERVICES, credentials.RUNNER)}
+        return KnownCaller(name, role, {each: digest_of_bytes(one.encode()) for each, one in passes.items()})
 
-    def _equip_services(self, issuer: Issuer, callers: list[Caller], *, renew: bool) -> None:
+    def _write_service_files(self, issuer: Issuer, callers: list[KnownCaller], *, renew: bool) -> None:
         for name in SERVICES:
-            if renew or not (self.folder_of(name) / files.TLS_FILE).exists():
-                self._write(name, files.TLS_FILE, issuer.issue(files.tls_name(name), CERTIFICATE_LIFE))
-            self._write(name, files.CA_FILE, issuer.pem.encode())
-            self._write(name, files.CALLERS_FILE, spell_callers(callers))
-        if not (self.folder_of("submitter") / files.PROXY_CA_FILE).exists():
-            self._write("submitter", files.PROXY_CA_FILE, new_authority("proxy"))
+            if renew or not (self.folder_of(name) / credentials.TLS_FILE).exists():
+                self._write(
+                    name, credentials.TLS_FILE, issuer.issue(credentials.tls_name(name), CERTIFICATE_LIFETIME)
+                )
+            self._write(name, credentials.CA_FILE, issuer.pem.encode())
+            self._write(name, credentials.CALLERS_FILE, serialize_callers(callers))
+        if not (self.folder_of("submitter") / credentials.PROXY_CA_FILE).exists():
+            self._write("submitter", credentials.PROXY_CA_FILE, new_authority("proxy"))
 
-    def _write_kustomization(self, callers: list[Caller]) -> None:
+    def _write_kustomization(self, callers: list[KnownCaller]) -> None:
         """A person's token is no business of the cluster's."""
-        names = dict.fromkeys([*SERVICES, *(each.name for each in callers if each.role == Role.AUTOMATION)])
+        names = dict.fromkeys(
+            [*SERVICES, *(each.name for each in callers if each.role == CallerRole.AUTOMATION)]
+        )
         generated = [
             {
                 "name": f"counterfoil-{name}" if name in SERVICES else f"counterfoil-caller-{name}",
@@ -108,10 +112,14 @@ class Keyring:
 
     def update(
         self, added: Mapping[str, str], revoked: Sequence[str] = (), overlap: timedelta | None = None
-    ) -> list[Caller]:
+    ) -> list[KnownCaller]:
         """Makes what is missing. Given `overlap` it makes all afresh, and the old tokens last that long."""
-        roster = self.root / files.CALLERS_FILE
-        callers = [each for each in read_callers(roster) if not each.has_expired] if roster.exists() else []
+        callers_file = self.root / credentials.CALLERS_FILE
+        callers = (
+            [each for each in read_callers(callers_file) if not each.has_expired]
+            if callers_file.exists()
+            else []
+        )
         roles = {each.name: each.role for each in callers}
         self._check(roles, added, revoked)
         issuer = self._issuer()
@@ -127,7 +135,7 @@ class Keyring:
             self._new_token(name, role, issuer) for name, role in wanted.items() if name not in current
         ]
         callers = [each for each in callers if not each.has_expired]
-        write_durably(roster, spell_callers(callers))
-        self._equip_services(issuer, callers, renew=overlap is not None)
+        write_durably(callers_file, serialize_callers(callers))
+        self._write_service_files(issuer, callers, renew=overlap is not None)
         self._write_kustomization(callers)
         return callers

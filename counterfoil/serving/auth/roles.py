@@ -6,7 +6,7 @@ from typing import Any
 from counterfoil.v1.review_pb2 import REVIEWER_KIND_COMMAND, REVIEWER_KIND_MODEL
 
 
-class Role(StrEnum):
+class CallerRole(StrEnum):
     # Reads, runs suites, and decides.
     PERSON = "person"
     # Reads, and runs suites within what a person has authorized.
@@ -19,12 +19,12 @@ class Role(StrEnum):
     SUBMITTER = "submitter"
 
 
-_PERSON = {Role.PERSON}
-_OPERATORS = _PERSON | {Role.AUTOMATION}
-_READERS = _OPERATORS | {Role.VIEWER}
-_RUNNER, _DISPATCHER, _SUBMITTER = {Role.RUNNER}, {Role.DISPATCHER}, {Role.SUBMITTER}
+_PERSON = {CallerRole.PERSON}
+_OPERATORS = _PERSON | {CallerRole.AUTOMATION}
+_READERS = _OPERATORS | {CallerRole.VIEWER}
+_RUNNER, _DISPATCHER, _SUBMITTER = {CallerRole.RUNNER}, {CallerRole.DISPATCHER}, {CallerRole.SUBMITTER}
 
-_RULES: dict[str, list[tuple[set[Role], str]]] = {
+_RULES: dict[str, list[tuple[set[CallerRole], str]]] = {
     "ArtifactService": [
         (_READERS | _RUNNER, "Download DownloadSmall"),
         (_OPERATORS | _RUNNER, "FindMissing Upload"),
@@ -80,15 +80,15 @@ ALLOWED = {
 }
 
 
-def _is_relayed(role: Role, method: str, request: Any) -> bool:
+def _is_relayed(role: CallerRole, method: str, request: Any) -> bool:
     """Two calls that are a person's also carry what is not the caller's own decision."""
-    if (role, method) == (Role.AUTOMATION, "ReviewService/Decide"):
+    if (role, method) == (CallerRole.AUTOMATION, "ReviewService/Decide"):
         return request.answer.reviewer.kind in (REVIEWER_KIND_MODEL, REVIEWER_KIND_COMMAND)
-    if (role, method) == (Role.DISPATCHER, "LedgerService/RecordDecision"):
+    if (role, method) == (CallerRole.DISPATCHER, "LedgerService/RecordDecision"):
         # It comes from a person's BeginCohort: only the dispatcher knows that no run is under way.
         return bool(request.decision.HasField("new_cohort"))
     return False
 
 
-def allows(role: Role, method: str, request: Any) -> bool:
+def allows(role: CallerRole, method: str, request: Any) -> bool:
     return role in ALLOWED.get(method, ()) or _is_relayed(role, method, request)

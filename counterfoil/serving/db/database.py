@@ -12,8 +12,8 @@ import sqlalchemy as sa
 from counterfoil.errors import Unavailable
 from counterfoil.rpc.channels import LONG_POLL_SECONDS
 from counterfoil.serving.db.engines import Engines
-from counterfoil.serving.db.group_commit import Groups
-from counterfoil.serving.db.long_poll import Waiters
+from counterfoil.serving.db.group_commit import GroupCommit
+from counterfoil.serving.db.long_poll import LongPolls
 from counterfoil.serving.db.migrations import upgrade
 
 T = TypeVar("T")
@@ -38,9 +38,9 @@ def _availability(name: str) -> Iterator[None]:
 class Database:
     def __init__(self, engines: Engines) -> None:
         self._engines = engines
-        self._writer = Groups("writer", self._commit)
+        self._writer = GroupCommit("writer", self._commit)
         self._readers = ThreadPoolExecutor(4, "reader")
-        self._waiters = Waiters(self.read)
+        self._long_polls = LongPolls(self.read)
 
     @classmethod
     @contextlib.asynccontextmanager
@@ -55,7 +55,7 @@ class Database:
             yield database
         finally:
             await database._writer.close()
-            await database._waiters.close()
+            await database._long_polls.close()
             database._readers.shutdown()
             engines.dispose()
 
@@ -69,7 +69,7 @@ class Database:
         try:
             return await future
         finally:
-            self._waiters.changed.set()
+            self._long_polls.changed.set()
 
     async def read(self, work: Work[T]) -> T:
         """Runs `work` on one consistent snapshot."""
@@ -88,7 +88,7 @@ class Database:
             result = await self.read(work)
             if enough(result) or loop.time() >= deadline:
                 return result
-            await self._waiters.wait(lambda connection: enough(work(connection)), deadline - loop.time())
+            await self._long_polls.wait(lambda connection: enough(work(connection)), deadline - loop.time())
 
     def _commit(self, group: list[Work[Any]]) -> list[Any]:
         with _availability(self._engines.name), self._engines.writing() as connection:

@@ -10,8 +10,13 @@ import sqlalchemy as sa
 from counterfoil.errors import InputError
 
 # A replica that is paused in a transaction would otherwise keep the write lock from all the others.
-_GIVE_WAY = "-c idle_in_transaction_session_timeout=20s"
-_PATIENCE = {"connect_timeout": 10, "keepalives_idle": 10, "keepalives_interval": 5, "keepalives_count": 3}
+_IDLE_TRANSACTION_TIMEOUT = "-c idle_in_transaction_session_timeout=20s"
+_CONNECTION_TIMEOUTS = {
+    "connect_timeout": 10,
+    "keepalives_idle": 10,
+    "keepalives_interval": 5,
+    "keepalives_count": 3,
+}
 
 
 def _tune_sqlite(connection: Any, _: Any) -> None:
@@ -36,7 +41,10 @@ class Engines:
         elif url.startswith(("postgresql://", "postgres://", "postgresql+psycopg://")):
             self._engine = sa.create_engine(
                 sa.make_url(url).set(drivername="postgresql+psycopg"),
-                connect_args={"options": f"-c search_path={self._schema} {_GIVE_WAY}", **_PATIENCE},
+                connect_args={
+                    "options": f"-c search_path={self._schema} {_IDLE_TRANSACTION_TIMEOUT}",
+                    **_CONNECTION_TIMEOUTS,
+                },
                 pool_pre_ping=True,
                 hide_parameters=True,
             )

@@ -1,4 +1,4 @@
-"""Blocking work that is cheaper by the dozen, such as a commit. What waits meanwhile is the next group."""
+"""Group commit: work that arrives together runs together in one thread, and shares one flush."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -10,12 +10,14 @@ from counterfoil.errors import Unavailable
 Item = TypeVar("Item")
 
 
-class Groups(Generic[Item]):
+class GroupCommit(Generic[Item]):
     """`perform` gives one result for each item. If it raises, it is given parts of the same group again."""
 
-    def __init__(self, name: str, perform: Callable[[list[Item]], Sequence[Any]], most: int = 256) -> None:
+    def __init__(
+        self, name: str, perform: Callable[[list[Item]], Sequence[Any]], max_size: int = 256
+    ) -> None:
         self._perform = perform
-        self._most = most
+        self._max_size = max_size
         self._thread = ThreadPoolExecutor(1, name)
         self._queue: list[tuple[Item, asyncio.Future[Any]]] = []
         self._working: asyncio.Task[None] | None = None
@@ -29,20 +31,20 @@ class Groups(Generic[Item]):
     async def _work(self) -> None:
         try:
             while self._queue:
-                group, self._queue = self._queue[: self._most], self._queue[self._most :]
-                await self._answer(group)
+                group, self._queue = self._queue[: self._max_size], self._queue[self._max_size :]
+                await self._commit(group)
         finally:
             self._working = None
 
-    async def _answer(self, group: list[tuple[Item, asyncio.Future[Any]]]) -> None:
+    async def _commit(self, group: list[tuple[Item, asyncio.Future[Any]]]) -> None:
         items = [item for item, _ in group]
         try:
             results = await asyncio.get_running_loop().run_in_executor(self._thread, self._perform, items)
         except Exception as error:  # noqa: BLE001 - it goes to whoever asked for the work
             if len(group) > 1 and not isinstance(error, Unavailable):
                 # Halving finds the item at fault at no cost to a healthy group.
-                await self._answer(group[: len(group) // 2])
-                await self._answer(group[len(group) // 2 :])
+                await self._commit(group[: len(group) // 2])
+                await self._commit(group[len(group) // 2 :])
                 return
             for _, future in group:
                 if not future.done():

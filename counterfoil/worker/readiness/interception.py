@@ -10,10 +10,10 @@ from typing import Any
 from counterfoil.home import CONFIG_FILE
 from counterfoil.identity import digest_of_bytes
 from counterfoil.providers.params import differing_param
-from counterfoil.providers.patterns import match_path, places_in
+from counterfoil.providers.patterns import match_path, placeholders_in
 from counterfoil.providers.profile import Profile
 from counterfoil.providers.routes import PurchaseRoute
-from counterfoil.providers.selectors import Source
+from counterfoil.providers.selectors import ValueSource
 from counterfoil.v1.kinds import HOST_CONTROLLED
 from counterfoil.v1.names import name_of
 from counterfoil.v1.purchase_pb2 import REFUSAL_REASON_HOST_MODE, Refusal, RefusalReason
@@ -49,11 +49,11 @@ class CanaryRequest:
     params: dict[str, str]
 
 
-def _put(body: dict[str, Any], sources: list[Source], value: str) -> bool:
+def _put(body: dict[str, Any], sources: list[ValueSource], value: str) -> bool:
     """False if no source is a plain field of the body."""
     for source in sources:
         root, *steps = source.at.split(".")
-        if root == "body" and steps and "*" not in source.at and source == Source(at=source.at):
+        if root == "body" and steps and "*" not in source.at and source == ValueSource(at=source.at):
             for step in steps[:-1]:
                 body = body.setdefault(step, {})
             body[steps[-1]] = value
@@ -71,7 +71,9 @@ def _route_path(route: PurchaseRoute, model: str) -> str | None:
         return _OPTIONAL_PART.sub("", placeholder[2]).partition("|")[0] if placeholder[2] else "canary"
 
     path = (
-        f"/{model}" if "path" in selectors and places_in(route.path) else _PLACEHOLDER.sub(fill, route.path)
+        f"/{model}"
+        if "path" in selectors and placeholders_in(route.path)
+        else _PLACEHOLDER.sub(fill, route.path)
     )
     return path if match_path(route.path, path) is not None else None
 

@@ -7,8 +7,7 @@ from functools import partial
 
 from counterfoil.home import CONFIG_FILE
 from counterfoil.identity import record_to_dict
-from counterfoil.providers.params import same_value
-from counterfoil.providers.selectors import number_in
+from counterfoil.providers.params import number_in, same_value, without_unit
 from counterfoil.v1.submitter_pb2 import OfferedModel, OfferedParameter, OfferedSchema, ProbeResponse
 from counterfoil.worker.readiness.checks import (
     BLOCKED,
@@ -34,9 +33,7 @@ _OTHER_MODEL = f"Put another model behind the item's role in {CONFIG_FILE}"
 def _allows(field: OfferedParameter, value: str) -> bool:
     number = number_in(value)
     if field.choices:
-        return any(
-            same_value(value, each) or (number and number == number_in(each)) for each in field.choices
-        )
+        return any(same_value(without_unit(value), without_unit(each)) for each in field.choices)
     too_small = field.HasField("minimum") and (number is None or number < field.minimum)
     return not too_small and not (field.HasField("maximum") and (number is None or number > field.maximum))
 

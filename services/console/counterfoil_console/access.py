@@ -13,15 +13,15 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from counterfoil.errors import CounterfoilError
 from counterfoil.reports.ledger_rows import Row
-from counterfoil.serving.auth.console_tokens import Holder, Role, Tokens, mark_of
+from counterfoil.serving.auth.console_tokens import ConsoleRole, Holder, Tokens, token_digest_of
 from counterfoil.serving.console_settings import ConsoleSettings, is_loopback
 from counterfoil.worker.listener import Listener
 
 SESSION_SECONDS = 12 * 3600
 _MAX_SESSIONS = 10_000
 
-READERS = (Role.VIEWER, Role.OPERATOR)
-REVIEWERS = (Role.REVIEWER, Role.OPERATOR)
+READERS = (ConsoleRole.VIEWER, ConsoleRole.OPERATOR)
+REVIEWERS = (ConsoleRole.REVIEWER, ConsoleRole.OPERATOR)
 
 
 class NotSignedIn(CounterfoilError):
@@ -47,7 +47,7 @@ class BrowserSession:
 @dataclass(frozen=True)
 class User:
     name: str
-    role: Role
+    role: ConsoleRole
     session: BrowserSession
 
     def notify(self, text: str, tone: str = "pass") -> None:
@@ -66,7 +66,7 @@ class NoticeListener(Listener):
 
 class Authenticator:
     def __init__(self, settings: ConsoleSettings, own_token: str, port: int) -> None:
-        self._own = {mark_of(own_token): Holder(name=settings.operator, role=Role.OPERATOR)}
+        self._own = {token_digest_of(own_token): Holder(name=settings.operator, role=ConsoleRole.OPERATOR)}
         self._tokens = Tokens(settings.tokens)
         self._public = urlsplit(settings.public_url or "")
         self._sessions: dict[str, BrowserSession] = {}
@@ -108,7 +108,7 @@ class Authenticator:
         self._sessions.pop(key, None)
 
     def by_token(self, token: str) -> User:
-        token_digest = mark_of(token.strip())
+        token_digest = token_digest_of(token.strip())
         if (holder := self._holder(token_digest)) is None:
             raise NotSignedIn(
                 "That token is not known here. It may have been revoked, or be from an earlier start."
@@ -158,12 +158,12 @@ def _user_by_cookie_or_token(request: Request, bearer: Bearer) -> User:
 def _user_with_csrf(
     user: Annotated[User, Depends(_user_by_cookie_or_token)], csrf: Annotated[str, Form()] = ""
 ) -> User:
-    if not secrets.compare_digest(mark_of(csrf), mark_of(user.session.csrf)):
+    if not secrets.compare_digest(token_digest_of(csrf), token_digest_of(user.session.csrf)):
         raise Forbidden("That form is not from this session. Load the page again.")
     return user
 
 
-def _requiring(identify: Callable[..., User], *roles: Role) -> object:
+def _requiring(identify: Callable[..., User], *roles: ConsoleRole) -> object:
     async def admitted(user: Annotated[User, Depends(identify)]) -> User:
         if user.role not in roles:
             needed = " or ".join(roles)
@@ -175,10 +175,10 @@ def _requiring(identify: Callable[..., User], *roles: Role) -> object:
     return Depends(admitted)
 
 
-Anyone = Annotated[User, _requiring(_user_by_cookie_or_token, *Role)]
-AnyonePosting = Annotated[User, _requiring(_user_with_csrf, *Role)]
+Anyone = Annotated[User, _requiring(_user_by_cookie_or_token, *ConsoleRole)]
+AnyonePosting = Annotated[User, _requiring(_user_with_csrf, *ConsoleRole)]
 Viewer = Annotated[User, _requiring(_user_by_cookie_or_token, *READERS)]
 ReviewerPosting = Annotated[User, _requiring(_user_with_csrf, *REVIEWERS)]
-OperatorPosting = Annotated[User, _requiring(_user_with_csrf, Role.OPERATOR)]
+OperatorPosting = Annotated[User, _requiring(_user_with_csrf, ConsoleRole.OPERATOR)]
 ApiReader = Annotated[User, _requiring(_user_by_token, *READERS)]
-ApiOperator = Annotated[User, _requiring(_user_by_token, Role.OPERATOR)]
+ApiOperator = Annotated[User, _requiring(_user_by_token, ConsoleRole.OPERATOR)]

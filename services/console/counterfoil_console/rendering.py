@@ -18,7 +18,7 @@ from counterfoil.reports import formatting
 from counterfoil.reports.render.html import new_environment
 from counterfoil.reports.safe_text import pluralize, printable_lines
 from counterfoil.reports.views import status_word
-from counterfoil.serving.auth.console_tokens import Role
+from counterfoil.serving.auth.console_tokens import ConsoleRole
 from counterfoil.v1.names import name_of
 from counterfoil.v1.purchase_pb2 import SubmissionState
 from counterfoil_console.access import User
@@ -65,7 +65,7 @@ def _badges(console: Console, user: User) -> dict[str, str]:
     counts: dict[str, Callable[[], int]] = {
         "reviews": lambda: queries.waiting_reviews(1, timeout=_BADGE_SECONDS).total
     }
-    if user.role != Role.REVIEWER:
+    if user.role != ConsoleRole.REVIEWER:
         counts["ledger"] = lambda: len(
             queries.submissions(_MAX_COUNTED + 1, state="UNKNOWN", timeout=_BADGE_SECONDS).submissions
         )

@@ -8,7 +8,7 @@ import grpc
 
 from counterfoil.serving.artifact_service import ArtifactService
 from counterfoil.serving.db.database import Database
-from counterfoil.serving.process import Hosted, run_service
+from counterfoil.serving.process import ServiceParts, run_service
 from counterfoil.serving.settings import Settings
 from counterfoil.v1.artifacts_pb2_grpc import add_ArtifactServiceServicer_to_server
 from counterfoil.v1.dispatcher_pb2_grpc import add_DispatcherServiceServicer_to_server
@@ -27,7 +27,7 @@ _DRAIN_SECONDS = 45.0
 
 
 @asynccontextmanager
-async def build(settings: Settings, server: grpc.aio.Server) -> AsyncIterator[Hosted]:
+async def build(settings: Settings, server: grpc.aio.Server) -> AsyncIterator[ServiceParts]:
     async with (
         Database.open(settings.database, "dispatcher", Path(__file__).with_name("migrations")) as database,
         connect(settings, database) as peers,
@@ -47,7 +47,7 @@ async def build(settings: Settings, server: grpc.aio.Server) -> AsyncIterator[Ho
         add_DispatcherServiceServicer_to_server(DispatcherService(peers, addresses), server)
         add_ArtifactServiceServicer_to_server(ArtifactService(peers.artifacts), server)
         names = ["DispatcherService", "RunnerService", "LauncherService", "ArtifactService"]
-        yield Hosted(names, busy=lambda: bool(runners.links), drain=runners.drain)
+        yield ServiceParts(names, busy=lambda: bool(runners.links), drain=runners.drain)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from counterfoil.artifacts.store import ArtifactStore
 from counterfoil.errors import Conflict, Denied, InputError
 from counterfoil.rpc.errors import Context, Unrecognised, pass_in
 from counterfoil.serving.artifact_service import ArtifactService, digests_read_by
-from counterfoil.serving.listening import listen, new_server
+from counterfoil.serving.grpc_server import listen, new_server
 from counterfoil.serving.settings import Settings
 from counterfoil.v1 import runner_pb2, runner_pb2_grpc
 from counterfoil.v1.artifacts_pb2_grpc import add_ArtifactServiceServicer_to_server

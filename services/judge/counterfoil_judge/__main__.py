@@ -7,7 +7,7 @@ from pathlib import Path
 import grpc
 
 from counterfoil.serving.db.database import Database
-from counterfoil.serving.process import Hosted, run_service
+from counterfoil.serving.process import ServiceParts, run_service
 from counterfoil.serving.settings import Settings
 from counterfoil.v1.comparison_pb2_grpc import add_ComparisonServiceServicer_to_server
 from counterfoil.v1.judge_pb2_grpc import add_JudgeServiceServicer_to_server
@@ -16,11 +16,11 @@ from counterfoil_judge.service import JudgeService
 
 
 @asynccontextmanager
-async def build(settings: Settings, server: grpc.aio.Server) -> AsyncIterator[Hosted]:
+async def build(settings: Settings, server: grpc.aio.Server) -> AsyncIterator[ServiceParts]:
     async with Database.open(settings.database, "judge", Path(__file__).with_name("migrations")) as database:
         add_JudgeServiceServicer_to_server(JudgeService(database, settings.store()), server)
         add_ComparisonServiceServicer_to_server(ComparisonService(database), server)
-        yield Hosted(["JudgeService", "ComparisonService"])
+        yield ServiceParts(["JudgeService", "ComparisonService"])
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from pathlib import Path
 import grpc
 
 from counterfoil.serving.db.database import Database
-from counterfoil.serving.process import Hosted, run_service
+from counterfoil.serving.process import ServiceParts, run_service
 from counterfoil.serving.settings import Settings
 from counterfoil.v1.review_pb2_grpc import add_ReviewServiceServicer_to_server
 from counterfoil_review import store
@@ -16,13 +16,13 @@ from counterfoil_review.service import ReviewService
 
 
 @asynccontextmanager
-async def build(settings: Settings, server: grpc.aio.Server) -> AsyncIterator[Hosted]:
+async def build(settings: Settings, server: grpc.aio.Server) -> AsyncIterator[ServiceParts]:
     async with Database.open(settings.database, "review", Path(__file__).with_name("migrations")) as database:
         artifacts = settings.store()
         examiner = Examiner(database, artifacts)
         await examiner.resume()
         add_ReviewServiceServicer_to_server(ReviewService(database, artifacts, examiner), server)
-        yield Hosted(
+        yield ServiceParts(
             ["ReviewService"], busy=examiner.is_busy, gauges=lambda: database.read(store.read_gauges)
         )
 

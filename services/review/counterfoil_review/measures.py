@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 
 from counterfoil.formats.rubric import Measures
 from counterfoil.media.facts import SECONDS_WITHIN, MediaFacts
-from counterfoil.media.likeness import ALIKE_WITHIN, WHITE_FROM, difference, white_border
+from counterfoil.media.similarity import ALIKE_WITHIN, WHITE_FROM, difference, white_border
 
 _ASPECT_TOLERANCE = 0.02
 _RATE_TOLERANCE = 0.01

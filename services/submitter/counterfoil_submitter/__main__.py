@@ -12,7 +12,7 @@ from counterfoil.errors import InputError
 from counterfoil.rpc.channels import async_channel
 from counterfoil.rpc.credentials import PROXY_CA_FILE
 from counterfoil.serving.artifact_service import ArtifactService
-from counterfoil.serving.process import Hosted, run_service
+from counterfoil.serving.process import ServiceParts, run_service
 from counterfoil.serving.settings import Settings
 from counterfoil.v1.artifacts_pb2_grpc import add_ArtifactServiceServicer_to_server
 from counterfoil.v1.lookup_pb2_grpc import add_LookupServiceServicer_to_server
@@ -80,7 +80,7 @@ def _gateway(settings: Settings, sender: Sender, poller: Poller, retries: RetryD
 
 
 @asynccontextmanager
-async def build(settings: Settings, server: grpc.aio.Server) -> AsyncIterator[Hosted]:
+async def build(settings: Settings, server: grpc.aio.Server) -> AsyncIterator[ServiceParts]:
     if "ledger" not in settings.peers:
         raise InputError(
             "COUNTERFOIL_LEDGER_ADDRESS is not set. The submitter sends nothing without a ledger."
@@ -114,7 +114,7 @@ async def build(settings: Settings, server: grpc.aio.Server) -> AsyncIterator[Ho
                 await liveness.drain()
 
             try:
-                yield Hosted(["SubmitterService", "ArtifactService"], loops, liveness.busy, drain)
+                yield ServiceParts(["SubmitterService", "ArtifactService"], loops, liveness.busy, drain)
             finally:
                 await background.cancel()
                 await retries.close()

@@ -8,9 +8,9 @@ from urllib.parse import urlencode
 from counterfoil.artifacts.store import ArtifactStore
 from counterfoil.errors import InputError
 from counterfoil.providers.patterns import fill_path, match_path, matches
-from counterfoil.providers.probe import ModelCall, Probe, ProbeCall, SchemaPlace
+from counterfoil.providers.probe import ModelProbeCall, Probe, ProbeCall, SchemaPlace
 from counterfoil.providers.profile import Profile
-from counterfoil.providers.selectors import read_all, read_first, select, spell
+from counterfoil.providers.selectors import format_value, read_all, read_first, select
 from counterfoil.v1 import submitter_pb2
 from counterfoil.v1.submitter_pb2 import OfferedParameter
 from counterfoil_submitter import limits
@@ -55,7 +55,7 @@ def _parameter(name: str, given: object, named: _Schema) -> OfferedParameter:
     forms = [form for form in forms if form.get("type") != "null"]
     parameter = OfferedParameter(name=printable(name, 200))
     if all("enum" in form for form in forms):
-        choices = (spell(choice) for form in forms for choice in _list(form, "enum"))
+        choices = (format_value(choice) for form in forms for choice in _list(form, "enum"))
         parameter.choices.extend(printable(choice, 200) for choice in choices if choice is not None)
     if len(forms) == 1:
         bounds = {**schema, **forms[0]}
@@ -213,7 +213,7 @@ class Prober:
             model=model, offered=False, detail="it is not in the provider's list"
         )
 
-    def _read_offer(self, call: ModelCall, model: str, answer: JsonReply) -> submitter_pb2.OfferedModel:
+    def _read_offer(self, call: ModelProbeCall, model: str, answer: JsonReply) -> submitter_pb2.OfferedModel:
         offer = submitter_pb2.OfferedModel(model=model, detail=answer.summary)
         if answer.reply.status == 404:
             offer.offered = False

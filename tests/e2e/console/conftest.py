@@ -1,7 +1,7 @@
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from counterfoil.serving.auth.console_tokens import Role, Tokens
+from counterfoil.serving.auth.console_tokens import ConsoleRole, Tokens
 from scripts.local_servers import Practice
 from tests.e2e.console.site import Site, furnish
 from tests.support.programs import need
@@ -24,8 +24,8 @@ def site(tmp_path_factory):
 def tokens(site):
     kept = Tokens(site.project.home / "tokens")
     return {
-        "viewer": kept.create("vera", Role.VIEWER),
-        "reviewer": kept.create("瑞", Role.REVIEWER),
+        "viewer": kept.create("vera", ConsoleRole.VIEWER),
+        "reviewer": kept.create("瑞", ConsoleRole.REVIEWER),
         "operator": site.token,
     }
 

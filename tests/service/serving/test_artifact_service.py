@@ -1,7 +1,7 @@
 import pytest
 
 from counterfoil.artifacts.remote import RemoteArtifacts
-from counterfoil.artifacts.store import CHUNK_BYTES, SMALL_AT_ONCE, SMALL_BYTES
+from counterfoil.artifacts.store import CHUNK_BYTES, SMALL_BYTES, SMALL_FILES_PER_CALL
 from counterfoil.embedded.supervisor import EmbeddedServices
 from counterfoil.errors import NotFound
 from counterfoil.home import Home
@@ -23,7 +23,7 @@ def remote(tmp_path_factory):
 def test_files_of_every_size_come_back_whole_whatever_size_their_refs_claim(remote, tmp_path):
     sizes = [0, 1, SMALL_BYTES, SMALL_BYTES + 1, CHUNK_BYTES, CHUNK_BYTES + 1, 2 * CHUNK_BYTES + 1]
     files = [bytes(range(251)) * (size // 251) + b"x" * (size % 251) for size in sizes]
-    files += [b"%d" % (number // 2) for number in range(SMALL_AT_ONCE + 10)]
+    files += [b"%d" % (number // 2) for number in range(SMALL_FILES_PER_CALL + 10)]
     digests = [remote.put(data) for data in files]
     assert digests == [digest_of_bytes(data) for data in files]
     for claim, size_of in (("true", len), ("none", lambda _: 0)):

@@ -8,7 +8,7 @@ import pytest
 
 from counterfoil.artifacts.store import ArtifactStore
 from counterfoil.serving.db.database import Database
-from counterfoil_ledger.liveness import Watch
+from counterfoil_ledger.liveness import LivenessMonitor
 from counterfoil_ledger.service import LedgerService
 from counterfoil_ledger.store import cohort_store
 from tests.support.ledger import LedgerClient
@@ -34,7 +34,7 @@ class InProcessLedger:
     async def _open(self, url):
         database = await self._stack.enter_async_context(Database.open(url, "ledger", MIGRATIONS))
         await database.write(cohort_store.ensure_first)
-        return LedgerService(database, self.store, Watch(database, 3600))
+        return LedgerService(database, self.store, LivenessMonitor(database, 3600))
 
     def __getattr__(self, method):
         handler = getattr(self._service, method)

@@ -11,7 +11,7 @@ from counterfoil.media.excerpts import whole_picture
 from counterfoil.media.faces import face_in
 from counterfoil.media.facts import TooLarge, Undecodable
 from counterfoil.media.images import decode_image
-from counterfoil.media.likeness import ALIKE_WITHIN, WHITE_FROM, difference, white_border
+from counterfoil.media.similarity import ALIKE_WITHIN, WHITE_FROM, difference, white_border
 from counterfoil.media.videos import decode_video
 from tests.support.footage import encoded, film, scene
 

@@ -60,7 +60,7 @@ def flushed(monkeypatch):
 
 
 def test_files_that_a_power_cut_lost_or_tore_are_whole_once_the_store_is_opened(killed, tmp_path):
-    gone, emptied, zeroed, grown = (killed.place_of(digest_of_bytes(data)) for data in FILES)
+    gone, emptied, zeroed, grown = (killed.path_of(digest_of_bytes(data)) for data in FILES)
     gone.unlink()
     gone.parent.rmdir()
     emptied.write_bytes(b"")
@@ -75,7 +75,7 @@ def test_a_torn_last_entry_stores_nothing_and_spares_those_before_it(killed, tmp
     (path,) = journals(tmp_path)
     path.write_bytes(path.read_bytes()[:-lost])
     for data in FILES:
-        killed.place_of(digest_of_bytes(data)).unlink()
+        killed.path_of(digest_of_bytes(data)).unlink()
     JournaledStore(tmp_path)
     assert sorted(each.read_bytes() for each in tmp_path.glob("sha256/*/*")) == sorted(FILES[:-1])
 
@@ -110,7 +110,7 @@ def test_a_full_journal_goes_only_after_each_file_and_folder_is_flushed(tmp_path
     monkeypatch.setattr(journal, "JOURNAL_ENTRIES", 10)
     store = JournaledStore(tmp_path)
     with ThreadPoolExecutor(8) as pool:
-        places = [store.place_of(each) for each in pool.map(store.put, (b"%d" % n for n in range(100)))]
+        places = [store.path_of(each) for each in pool.map(store.put, (b"%d" % n for n in range(100)))]
     theirs = journals(tmp_path)
     for number in range(10):
         store.put(b"to fill the last %d" % number)
@@ -120,7 +120,7 @@ def test_a_full_journal_goes_only_after_each_file_and_folder_is_flushed(tmp_path
 
 def test_files_put_together_share_one_flush(tmp_path, flushed):
     store = JournaledStore(tmp_path)
-    with store.together():
+    with store.batch():
         for data in FILES:
             store.put(data)
     assert contents(store) == FILES
@@ -130,7 +130,7 @@ def test_files_put_together_share_one_flush(tmp_path, flushed):
 def test_a_large_file_is_flushed_itself(tmp_path, flushed):
     store = JournaledStore(tmp_path)
     digest = store.put(bytes(journal.SMALL_BYTES + 1))
-    assert (store.place_of(digest).stat().st_ino in flushed, journals(tmp_path)) == (True, [])
+    assert (store.path_of(digest).stat().st_ino in flushed, journals(tmp_path)) == (True, [])
 
 
 def test_a_folder_that_other_machines_may_share_has_no_journal(tmp_path):

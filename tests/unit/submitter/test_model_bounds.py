@@ -13,9 +13,9 @@ from counterfoil.artifacts.trees import Folder
 from counterfoil.errors import InputError
 from counterfoil.formats.config import parse_config
 from counterfoil.project.provider_setup import resolve_setup
-from counterfoil.providers.model_routes import AssumedTokens
 from counterfoil.providers.pricing import NoPrice
 from counterfoil.providers.profile import Profile
+from counterfoil.providers.routes import AssumedTokens
 from counterfoil.providers.setup import Setup
 from counterfoil_submitter.model_calls.pricing import ModelPricing, PriceQuery
 from counterfoil_submitter.model_calls.provider_tools import paid_feature

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Form, Request, Response
 from fastapi.responses import PlainTextResponse, RedirectResponse
 
 from counterfoil.reports.render.html import stylesheet
-from counterfoil.serving.auth.console_tokens import Role
+from counterfoil.serving.auth.console_tokens import ConsoleRole
 from counterfoil_console.access import SESSION_SECONDS, AnyonePosting, NotSignedIn
 from counterfoil_console.rendering import page, redirect
 from counterfoil_console.state import Console, TheConsole
@@ -48,7 +48,7 @@ def start(request: Request, console: TheConsole, token: str = "") -> Response:
         if scheme.lower() == "bearer"
         else auth.by_cookie(request.cookies.get(auth.cookie, ""))
     )
-    return RedirectResponse("/reviews" if user.role == Role.REVIEWER else "/runs", 303)
+    return RedirectResponse("/reviews" if user.role == ConsoleRole.REVIEWER else "/runs", 303)
 
 
 @router.post("/sign-in")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from counterfoil.formats.checks.base import quote_value
 from counterfoil.formats.checks.items import MediaCheck, PlanCheck, ReviewCheck
 from counterfoil.media.facts import SECONDS_WITHIN, MediaFacts, TooLarge, Undecodable
-from counterfoil.media.likeness import ALIKE_WITHIN, WHITE_FROM, difference, white_border
+from counterfoil.media.similarity import ALIKE_WITHIN, WHITE_FROM, difference, white_border
 from counterfoil.providers.params import same_value
 from counterfoil.v1 import review_pb2, run_pb2
 from counterfoil.v1.names import word_of

@@ -12,7 +12,7 @@ from counterfoil.errors import InputError
 from counterfoil.identity import short
 from counterfoil.providers.patterns import fill_path
 from counterfoil.providers.plan import INPUT, Plan, parse_plan
-from counterfoil.providers.plan_fields import Completion, shown
+from counterfoil.providers.plan_completion import PlanCompletion, format_for_diff
 from counterfoil.providers.routes import PurchaseRoute
 from counterfoil.v1 import purchase_pb2, submitter_pb2
 from counterfoil_submitter import limits
@@ -141,10 +141,10 @@ def host_request_of(
 
 def _input_lines(value: object, digests: Mapping[str, str], at: str = "body") -> Iterator[str]:
     if isinstance(value, dict) and INPUT in value:
-        yield f"{at}: {shown(value)} -> {digests[value[INPUT]]}"
+        yield f"{at}: {format_for_diff(value)} -> {digests[value[INPUT]]}"
     elif isinstance(value, dict | list):
         for step, child in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _input_lines(child, digests, f"{at}.{shown(str(step))[1:-1]}")
+            yield from _input_lines(child, digests, f"{at}.{format_for_diff(str(step))[1:-1]}")
 
 
 def _route_for(model: str, plan: Plan, match: RouteMatch) -> str:
@@ -174,9 +174,9 @@ def complete_plan(
             route = _route_for(request.model, plan, route_of(account, route))
         purchase = route_of(account, route).route
         assert isinstance(purchase, PurchaseRoute)
-        completion = Completion(copy.deepcopy(plan.body), account.profile.text_fields, request.overrule)
+        completion = PlanCompletion(copy.deepcopy(plan.body), account.profile.text_fields, request.overrule)
         if route != plan.route:
-            completion.assistance.append(f"route: {shown(plan.route)} -> {shown(route)}")
+            completion.assistance.append(f"route: {format_for_diff(plan.route)} -> {format_for_diff(route)}")
         if request.model:
             completion.fix_model(purchase, request.model)
         completion.fix_params(purchase, request.params)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from counterfoil import clock
 from counterfoil.providers.lookup import Echo, Lookup
 from counterfoil.providers.plan import INPUT
-from counterfoil.providers.selectors import Message, read_all, read_first, select, spell
+from counterfoil.providers.selectors import Message, format_value, read_all, read_first, select
 from counterfoil.v1 import lookup_pb2
 from counterfoil_submitter.lookup.task_list import ListedTask, LookupSubject
 from counterfoil_submitter.purchases.markers import is_free_to_mark
@@ -85,14 +85,14 @@ def _agreement(sent: object, listed: object, links: Mapping[str, str]) -> lookup
     except (ValueError, TooLong):
         # Providers cut long values short in their lists.
         return NOT_SHOWN
-    return SAME if spell(sent) == spell(listed) else DIFFERENT
+    return SAME if format_value(sent) == format_value(listed) else DIFFERENT
 
 
 def _field(
     name: str, agreement: lookup_pb2.Agreement.ValueType, sent: object, listed: object
 ) -> lookup_pb2.FieldMatch:
     def shown(value: object) -> str:
-        text = value.digest if isinstance(value, _Hashed) else spell(value)
+        text = value.digest if isinstance(value, _Hashed) else format_value(value)
         return "(a long text)" if isinstance(value, LongText) else printable(text or "", _SHOWN_CHARACTERS)
 
     return lookup_pb2.FieldMatch(

@@ -7,7 +7,7 @@ from counterfoil.artifacts.store import ArtifactStore
 from counterfoil.errors import Conflict, InputError
 from counterfoil.providers.lookup import Lookup, is_task_id
 from counterfoil.providers.patterns import fill_path
-from counterfoil.providers.routes import Task
+from counterfoil.providers.routes import TaskRoutes
 from counterfoil.providers.selectors import read_first
 from counterfoil.rpc.errors import Context
 from counterfoil.v1 import lookup_pb2
@@ -66,7 +66,7 @@ class TaskSearch:
         return report
 
     async def one_task(
-        self, subject: LookupSubject, task: Task, task_id: str
+        self, subject: LookupSubject, task: TaskRoutes, task_id: str
     ) -> lookup_pb2.FetchTaskResponse:
         path = fill_path(task.status_path, subject.terms.values | {"task": task_id})
         target = RequestTarget("GET", subject.submission.request.host, path)

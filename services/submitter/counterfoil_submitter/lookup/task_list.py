@@ -69,8 +69,8 @@ def _target(subject: LookupSubject, lookup: Lookup, page: str) -> RequestTarget:
     request = subject.submission.request
     places = {
         "model": request.model,
-        "start": lookup.times.spell(subject.start),
-        "end": lookup.times.spell(subject.end),
+        "start": lookup.times.format(subject.start),
+        "end": lookup.times.format(subject.end),
     }
     query = {name: text.format_map(places) for name, text in lookup.query.items()}
     for name, sources in lookup.query_from.items():

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from counterfoil.providers.model_routes import MOST_TOKENS
+from counterfoil.providers.routes import MAX_TOKENS
 
 Json = Mapping[str, object]
 
@@ -23,7 +23,7 @@ def text_in(value: object) -> str:
 def count_in(value: object) -> int | None:
     if isinstance(value, bool) or not isinstance(value, int | float):
         return None
-    return int(value) if 0 <= value <= MOST_TOKENS and value == int(value) else None
+    return int(value) if 0 <= value <= MAX_TOKENS and value == int(value) else None
 
 
 def camel_case(name: str) -> str:

@@ -7,9 +7,8 @@ from decimal import Decimal
 from typing import TYPE_CHECKING
 
 from counterfoil.money import to_micros
-from counterfoil.providers.model_prices import ModelPrice
 from counterfoil.providers.patterns import matches
-from counterfoil.providers.pricing import NoPrice
+from counterfoil.providers.pricing import ModelPrice, NoPrice
 from counterfoil.providers.setup import Setup
 from counterfoil_submitter.model_calls.token_bounds import TokenBound
 from counterfoil_submitter.model_calls.usage import ReportedUsage, UsageReader

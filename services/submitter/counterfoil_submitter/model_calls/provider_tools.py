@@ -5,8 +5,8 @@ They are recognised here alone. A request that has one is refused, and an unknow
 
 from collections.abc import Iterator
 
-from counterfoil.providers.model_routes import Dialect
 from counterfoil.providers.patterns import matches
+from counterfoil.providers.routes import Dialect
 from counterfoil_submitter.model_calls.json_values import (
     Json,
     camel_case,

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 from counterfoil import clock
 from counterfoil.money import MAX_UNITS, MICROS_PER_UNIT
-from counterfoil.providers.model_routes import MOST_TOKENS, ModelRoute
 from counterfoil.providers.patterns import matches
 from counterfoil.providers.pricing import NoPrice
+from counterfoil.providers.routes import MAX_TOKENS, ModelRoute
 from counterfoil.v1 import purchase_pb2
 from counterfoil.v1.ledger_pb2 import OutputRange
 from counterfoil_submitter.limits import MIB
@@ -132,7 +132,7 @@ def _hold(pricing: ModelPricing, bound: TokenBound) -> int:
         micros = pricing.hold(bound)
     except NoPrice as error:
         raise Refused(purchase_pb2.REFUSAL_REASON_NO_PRICE, str(error)) from None
-    if bound.tokens > MOST_TOKENS or micros > MAX_UNITS * MICROS_PER_UNIT:
+    if bound.tokens > MAX_TOKENS or micros > MAX_UNITS * MICROS_PER_UNIT:
         raise Refused(
             purchase_pb2.REFUSAL_REASON_UNBOUNDED,
             f"this call may take {bound.tokens:,} tokens. Ask for less.",

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from counterfoil.providers.model_routes import MOST_TOKENS, AssumedTokens, Dialect
+from counterfoil.providers.routes import MAX_TOKENS, AssumedTokens, Dialect
 from counterfoil_submitter.model_calls.json_values import (
     Json,
     count_in,
@@ -218,7 +218,7 @@ def _greatest(parents: list[Json], names: tuple[str, ...]) -> int:
     for name in names:
         for value in in_snake_or_camel_case(parents, name):
             if (count := 0 if value == -1 else count_in(value)) is None:
-                raise ValueError(f"`{name}` must be a whole number, {MOST_TOKENS:,} at most")
+                raise ValueError(f"`{name}` must be a whole number, {MAX_TOKENS:,} at most")
             counts.append(count)
     return max(counts)
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from decimal import Decimal
 
 from counterfoil.money import MAX_UNITS
-from counterfoil.providers.model_routes import Dialect
+from counterfoil.providers.routes import Dialect
 from counterfoil_submitter.model_calls.json_values import Json, count_in, object_in, objects_in, text_in
 
 _ID_LENGTH = 200

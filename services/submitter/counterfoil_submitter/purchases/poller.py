@@ -13,7 +13,7 @@ from functools import partial
 from counterfoil import clock, telemetry
 from counterfoil.artifacts.store import ArtifactStore
 from counterfoil.providers.patterns import fill_path
-from counterfoil.providers.routes import Task
+from counterfoil.providers.routes import TaskRoutes
 from counterfoil.providers.selectors import read_first
 from counterfoil.v1 import ledger_pb2, purchase_pb2
 from counterfoil.v1.outputs import is_error_page
@@ -239,7 +239,9 @@ class TaskPoll:
             return read_reply(terms, reply)
         return await asyncio.to_thread(read_reply, terms, reply)
 
-    async def _result(self, terms: PurchaseTerms, task: Task, progress: TaskProgress) -> ParsedReply | None:
+    async def _result(
+        self, terms: PurchaseTerms, task: TaskRoutes, progress: TaskProgress
+    ) -> ParsedReply | None:
         if not task.result_path:
             return None
         try:
@@ -259,7 +261,7 @@ class TaskPoll:
                 return None
             raise
 
-    async def _poll(self, terms: PurchaseTerms, task: Task) -> ledger_pb2.Receipt | None:
+    async def _poll(self, terms: PurchaseTerms, task: TaskRoutes) -> ledger_pb2.Receipt | None:
         status = await self._get(terms, task.status_path)
         progress = progress_in(task, status.message) if status.reply.ok else TaskProgress.UNREADABLE
         if progress is TaskProgress.UNREADABLE:

@@ -12,9 +12,10 @@ from itertools import chain
 from counterfoil.artifacts.store import ArtifactStore
 from counterfoil.providers.billable_units import are_more_than_held, used_in
 from counterfoil.providers.lookup import is_task_id
+from counterfoil.providers.params import format_number, number_in
 from counterfoil.providers.patterns import matches
-from counterfoil.providers.routes import Result, Task
-from counterfoil.providers.selectors import Message, number_in, read_first, select, spell_number
+from counterfoil.providers.routes import ResultFields, TaskRoutes
+from counterfoil.providers.selectors import Message, read_first, select
 from counterfoil.v1 import purchase_pb2
 from counterfoil.v1.ledger_pb2 import Receipt
 from counterfoil_submitter import limits
@@ -56,7 +57,7 @@ class ReplyOutput:
     text: str | LongText = ""
 
 
-def outputs_in(result: Result, message: Message) -> list[ReplyOutput]:
+def outputs_in(result: ResultFields, message: Message) -> list[ReplyOutput]:
     found, seen = [], set()
     for value in (value for selector in result.urls for value in select(selector, message)):
         if isinstance(value, str) and re.fullmatch(r"https?://\S.*", value):
@@ -112,7 +113,7 @@ def first_outcome(terms: PurchaseTerms, status: int, message: Message) -> Receip
     return Receipt(outcome=purchase_pb2.OUTCOME_COMPLETED)
 
 
-def progress_in(task: Task, message: Message) -> TaskProgress:
+def progress_in(task: TaskRoutes, message: Message) -> TaskProgress:
     status = read_first(task.status, message)
     if status in task.succeeded:
         failed = any(value for selector in task.failed_if for value in select(selector, message))
@@ -152,7 +153,7 @@ def charge_in(terms: PurchaseTerms, message: Message) -> Receipt:
     if (used := used_in(price, terms.params, units, outputs)) is not None:
         return _charge(price.cost(reported | used))
     return Receipt(
-        unpriced_units=spell_number(units), units_pass_price=are_more_than_held(price, terms.params, units)
+        unpriced_units=format_number(units), units_pass_price=are_more_than_held(price, terms.params, units)
     )
 
 
@@ -283,7 +284,7 @@ def last_receipt(
     return receipt
 
 
-def _is_final(task: Task, first: ParsedReply) -> bool:
+def _is_final(task: TaskRoutes, first: ParsedReply) -> bool:
     """A provider may hold its first reply until the task has ended."""
     progress = progress_in(task, first.message)
     return not task.result_path and progress in (TaskProgress.SUCCEEDED, TaskProgress.FAILED)

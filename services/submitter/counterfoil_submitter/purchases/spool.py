@@ -17,10 +17,10 @@ from pathlib import Path
 
 from google.protobuf.json_format import ParseError
 
-from counterfoil.artifacts.durable import Log, sync_folder, write_durably
+from counterfoil.artifacts.durable import AppendLog, sync_folder, write_durably
 from counterfoil.errors import Conflict
 from counterfoil.identity import random_id, record_from_json, record_to_dict
-from counterfoil.serving.db.group_commit import Groups
+from counterfoil.serving.db.group_commit import GroupCommit
 from counterfoil.v1 import ledger_pb2
 from counterfoil.v1.ledger_pb2 import Operation, OperationResult
 from counterfoil.v1.purchase_pb2 import DELIVERY_ABANDONED, OUTCOME_NOT_SENT, TokenUsage
@@ -47,7 +47,7 @@ def undelivered_in(folder: Path) -> Iterator[tuple[str, bytes]]:
                 yield f"{path.stem}-{number}", line
 
 
-def _flush(logs: list[Log]) -> list[Log]:
+def _flush(logs: list[AppendLog]) -> list[AppendLog]:
     for each in logs:
         each.flush()
     return logs
@@ -55,7 +55,7 @@ def _flush(logs: list[Log]) -> list[Log]:
 
 @dataclass
 class _File:
-    log: Log
+    log: AppendLog
     undelivered: int = 0
 
 
@@ -72,12 +72,12 @@ class SpoolFiles:
         self._folder = folder
         self._numbers = itertools.count()
         self._current: _File | None = None
-        self._flushes = Groups("spool", _flush)
+        self._flushes = GroupCommit("spool", _flush)
 
     async def write(self, operation: Operation) -> SpoolLine:
         """Returns once it is on the disk."""
         if self._current is None:
-            self._current = _File(Log(self._folder / f"{next(self._numbers):012d}.jsonl"))
+            self._current = _File(AppendLog(self._folder / f"{next(self._numbers):012d}.jsonl"))
         file = self._current
         file.undelivered += 1
         try:

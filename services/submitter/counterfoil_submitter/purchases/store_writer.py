@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from counterfoil.artifacts.journal import JournaledStore
 from counterfoil.artifacts.store import SMALL_BYTES, ArtifactStore
-from counterfoil.serving.db.group_commit import Groups
+from counterfoil.serving.db.group_commit import GroupCommit
 from counterfoil_submitter.requests.bodies import Body, is_disk_full
 
 T = TypeVar("T")
@@ -24,12 +24,12 @@ class StoreWriter:
         # How many replies are in memory alone.
         self.waiting_for_room = 0
         self._groups = (
-            Groups("storing", self._run_group, _MAX_GROUP) if isinstance(store, JournaledStore) else None
+            GroupCommit("storing", self._run_group, _MAX_GROUP) if isinstance(store, JournaledStore) else None
         )
 
     def _run_group(self, group: list[Callable[[], Any]]) -> list[Any]:
         assert isinstance(self._store, JournaledStore)
-        with self._store.together():
+        with self._store.batch():
             return [work() for work in group]
 
     async def run(self, work: Callable[[], T], body: Body) -> T:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from counterfoil.artifacts.store import ArtifactStore
 from counterfoil.identity import short
 from counterfoil.providers.profile import Profile
-from counterfoil.providers.selectors import spell
+from counterfoil.providers.selectors import format_value
 from counterfoil_submitter.requests import media_types
 from counterfoil_submitter.requests.bodies import PIECE_BYTES, Body
 from counterfoil_submitter.requests.forms import InputFile
@@ -115,7 +115,7 @@ def as_form(fields: object, store: ArtifactStore) -> EncodedBody:
                 yield _part_header(name, with_media_type(value, store))
                 yield from _pieces_of_file(value, store)
             else:
-                yield _part_header(name, None) + (spell(value) or "").encode()
+                yield _part_header(name, None) + (format_value(value) or "").encode()
             yield b"\r\n"
         yield f"--{boundary}--\r\n".encode()
 

@@ -5,18 +5,10 @@ from decimal import Decimal
 
 from counterfoil.identity import canonical_json, digest_of_json
 from counterfoil.providers.billable_units import asked_pixels, may_be_by_megapixel, megapixels
+from counterfoil.providers.params import format_number, number_in
 from counterfoil.providers.pricing import NoPrice, Price, Unbounded
 from counterfoil.providers.routes import PurchaseRoute
-from counterfoil.providers.selectors import (
-    Message,
-    Source,
-    number_in,
-    read_all,
-    read_first,
-    select,
-    spell,
-    spell_number,
-)
+from counterfoil.providers.selectors import Message, ValueSource, format_value, read_all, read_first, select
 from counterfoil.v1 import purchase_pb2
 from counterfoil_submitter import limits
 from counterfoil_submitter.refusals import Refused, printable, unreadable
@@ -34,11 +26,11 @@ def _as_in_a_form(value: object) -> object:
         return {name: _as_in_a_form(child) for name, child in value.items() if child is not None}
     if isinstance(value, list):
         return [_as_in_a_form(child) for child in value]
-    return spell(value)
+    return format_value(value)
 
 
-def _require_single(name: str, sources: list[Source], message: Message) -> None:
-    if any(spell(value) is None for source in sources for value in select(source.at, message)):
+def _require_single(name: str, sources: list[ValueSource], message: Message) -> None:
+    if any(format_value(value) is None for source in sources for value in select(source.at, message)):
         raise unreadable(f"its {name} is not a single value")
 
 
@@ -49,7 +41,7 @@ def _greatest(values: list[str]) -> str:
         if not (number := number_in(value)):
             return value
         numbers.append(number)
-    return spell_number(max(numbers))
+    return format_number(max(numbers))
 
 
 def _params(route: PurchaseRoute, message: Message) -> dict[str, str]:

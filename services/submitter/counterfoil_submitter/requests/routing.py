@@ -8,10 +8,9 @@ from urllib.parse import unquote, unquote_plus
 
 from yarl import URL
 
-from counterfoil.providers.model_routes import ModelRoute
 from counterfoil.providers.patterns import fixed_length, match_path, matches
 from counterfoil.providers.profile import Profile, builtin_profiles
-from counterfoil.providers.routes import PurchaseRoute, Route
+from counterfoil.providers.routes import ModelRoute, PurchaseRoute, Route
 from counterfoil.v1.ledger_pb2 import SESSION_KIND_GUARD, Session
 from counterfoil_submitter.bindings import Account, AttachedBinding
 from counterfoil_submitter.refusals import unreadable
