@@ -68,6 +68,7 @@ LOCK := $(BIN)/uv pip compile --quiet --universal --generate-hashes --python-ver
 lock: .venv/dev.done
 	$(LOCK) pyproject.toml --extra dev --output-file requirements/dev.txt
 	$(LOCK) pyproject.toml --constraint requirements/dev.txt --no-annotate --output-file requirements/runtime.txt
+	echo opencv-python-headless | $(LOCK) - --no-deps --constraint requirements/dev.txt --no-annotate --output-file requirements/faces.txt
 	$(LOCK) benchmarks/peers.in --no-annotate --output-file requirements/peers.txt
 
 clean:

@@ -2,9 +2,9 @@
 #   docker build --file deploy/Dockerfile --tag counterfoil .
 FROM python:3.12-slim-bookworm AS build
 WORKDIR /source
-COPY requirements/runtime.txt /opt/counterfoil/dist/requirements.txt
+COPY requirements/runtime.txt requirements/faces.txt /opt/counterfoil/dist/
 RUN python -m venv /opt/counterfoil \
- && /opt/counterfoil/bin/pip install --no-cache-dir --require-hashes --no-deps --requirement /opt/counterfoil/dist/requirements.txt
+ && /opt/counterfoil/bin/pip install --no-cache-dir --require-hashes --no-deps --requirement /opt/counterfoil/dist/runtime.txt --requirement /opt/counterfoil/dist/faces.txt
 COPY . .
 RUN /opt/counterfoil/bin/pip wheel --no-cache-dir --no-deps --wheel-dir /opt/counterfoil/dist . \
  && /opt/counterfoil/bin/pip install --no-cache-dir --no-deps /opt/counterfoil/dist/*.whl

@@ -8,6 +8,6 @@ FROM ${AGENT_IMAGE}
 USER root
 COPY --from=runner /opt/counterfoil/dist /opt/counterfoil/dist
 RUN python3 -m venv /opt/counterfoil \
- && /opt/counterfoil/bin/pip install --no-cache-dir --require-hashes --no-deps --requirement /opt/counterfoil/dist/requirements.txt \
+ && /opt/counterfoil/bin/pip install --no-cache-dir --require-hashes --no-deps --requirement /opt/counterfoil/dist/runtime.txt --requirement /opt/counterfoil/dist/faces.txt \
  && /opt/counterfoil/bin/pip install --no-cache-dir --no-deps /opt/counterfoil/dist/*.whl
 USER 10001:10001

@@ -7,15 +7,16 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from io import BufferedIOBase
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, Any, cast
 
-import cv2
 import numpy
 from PIL import Image, ImageSequence
 
+from counterfoil.errors import Unavailable
 from counterfoil.media.images import apply_orientation
 
-_CASCADE = Path(cv2.__file__).with_name("data") / "haarcascade_frontalface_default.xml"
+INSTALL_COMMAND = 'pip install "counterfoil[faces]"'
+
 _SIDE = 1024
 _SMALLEST = (32, 32)
 # How many overlapping hits make a face. With fewer, the grain of wood and cloth passes for one.
@@ -35,9 +36,24 @@ class Face:
     y: float
 
 
+class NoFaceDetector(Unavailable):
+    """OpenCV is an extra. Without it nothing can be said to have no face."""
+
+
+def _new_detector() -> Any:
+    try:
+        import cv2
+    except ImportError as error:
+        raise NoFaceDetector(f"OpenCV cannot be imported ({error})") from None
+    cascade = Path(cv2.__file__).with_name("data") / "haarcascade_frontalface_default.xml"
+    if not cascade.exists():
+        raise NoFaceDetector("the installed OpenCV has no Haar cascades")
+    return cv2.CascadeClassifier(str(cascade))
+
+
 def _first_face(pictures: _Pictures) -> Face | None:
     # A classifier cannot be shared between threads.
-    cascade = cv2.CascadeClassifier(str(_CASCADE))
+    cascade = _new_detector()
     for seconds, picture in pictures:
         grey = picture.convert("L")
         grey.thumbnail((_SIDE, _SIDE))
@@ -70,5 +86,5 @@ def _frames_of_video(file: BufferedIOBase) -> Iterator[tuple[float, Image.Image]
 
 
 def face_in(file: BufferedIOBase, *, video: bool) -> Face | None:
-    """Of a video or an animation, two frames a second are searched."""
+    """Of a video or an animation, two frames a second are searched. Raises NoFaceDetector."""
     return _first_face(_frames_of_video(file) if video else _frames_of_image(file))

@@ -23,7 +23,6 @@ from counterfoil.worker.readiness.checks import (
 )
 
 if TYPE_CHECKING:
-    from counterfoil.media.faces import Face
     from counterfoil.media.facts import MediaFacts
 
 _IMAGES = ("image/png", "image/jpeg", "image/webp", "image/gif")
@@ -45,11 +44,22 @@ def decode(files: Files, path: str) -> "MediaFacts | None":
     return None
 
 
-def _face_in(files: Files, path: str) -> "Face | None":
-    from counterfoil.media.faces import face_in
+def _check_no_face(files: Files, path: str, is_timed: bool, found: dict[str, object]) -> CheckResult | None:
+    """None if it was searched, and shows no face."""
+    from counterfoil.media.faces import INSTALL_COMMAND, NoFaceDetector, face_in
 
-    with files.open(path) as file:
-        return face_in(file, video=media_type_of(path) in VIDEOS)
+    try:
+        with files.open(path) as file:
+            face = face_in(file, video=media_type_of(path) in VIDEOS)
+    except NoFaceDetector as problem:
+        detail = f"The input {path} must show no face, and cannot be searched for one: {problem}."
+        return CheckResult(BLOCKED, detail, f"Install the face detector with: {INSTALL_COMMAND}", found)
+    if face is None:
+        return None
+    when = f" at {face.at_seconds:g} s" if is_timed else ""
+    detail = f"The input {path} shows a face{when}, {face.x:.0%} from the left and {face.y:.0%} down."
+    remedy = "Use a file with no face, under a name of its own. If that is no face, remove `no_face`."
+    return CheckResult(BLOCKED, detail, remedy, found | {"face": asdict(face)})
 
 
 def _check_file(files: Files, fixture: Fixture, digest: str, suite_file: str | None) -> CheckResult:
@@ -68,11 +78,8 @@ def _check_file(files: Files, fixture: Fixture, digest: str, suite_file: str | N
     said = [f"decodes at {facts.width}x{facts.height}" if facts else "is hashed"]
     found["decoded"] = facts and {"width": facts.width, "height": facts.height, "seconds": facts.seconds}
     if fixture.no_face and facts:
-        if face := _face_in(files, path):
-            when = f" at {face.at_seconds:g} s" if facts.seconds else ""
-            detail = f"The input {path} shows a face{when}, {face.x:.0%} from the left and {face.y:.0%} down."
-            remedy = "Use a file with no face, under a name of its own. If that is no face, remove `no_face`."
-            return CheckResult(BLOCKED, detail, remedy, found | {"face": asdict(face)})
+        if blocked := _check_no_face(files, path, bool(facts.seconds), found):
+            return blocked
         found["faces"] = 0
         said.append("shows no face")
     elif fixture.no_face and medium in ("image", "video"):

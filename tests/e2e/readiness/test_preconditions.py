@@ -4,6 +4,8 @@ import json
 import mimetypes
 import shutil
 import socket
+import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -175,6 +177,17 @@ def test_a_broken_precondition_blocks_its_own_cases(project, breakage):
     assert words in blocked.detail
     assert blocked.remedy
     assert project.practice.bill() == []
+
+
+@pytest.mark.parametrize("opencv", [None, SimpleNamespace(__file__=__file__)], ids=["absent", "no cascades"])
+def test_without_a_face_detector_an_input_that_must_have_no_face_is_blocked(project, monkeypatch, opencv):
+    monkeypatch.setitem(sys.modules, "cv2", opencv)
+    monkeypatch.delitem(sys.modules, "counterfoil.media.faces", raising=False)
+    (project.root / "inputs/plain.mp4").write_bytes(film(scene(size=(64, 64)), seconds=0.6))
+    project.amend("cases/free/case.yaml", inputs={"given": {"file": "inputs/plain.mp4"}})
+    project.require(inputs=[{"file": "*", "no_face": True}])
+    (check,) = [each for each in project.survey(["free"]) if each.status == "BLOCKED"]
+    assert 'pip install "counterfoil[faces]"' in check.remedy
 
 
 def test_a_face_is_found_in_a_video(project):
