@@ -10,8 +10,9 @@ from counterfoil.errors import InputError
 from counterfoil.identity import random_id
 from counterfoil.v1 import ledger_pb2, purchase_pb2
 from counterfoil.v1.kinds import HOST_CONTROLLED
-from counterfoil.v1.ledger_pb2 import OperationResult, Permit, Session, Shared
+from counterfoil.v1.ledger_pb2 import Claim, OperationResult, Permit, Session, Shared
 from counterfoil.v1.names import name_of
+from counterfoil.v1.purchase_pb2 import HostSubmission, Refusal, Submission
 from counterfoil_ledger import freezes, history, holds, permits, refusals, sessions
 from counterfoil_ledger.permits import answer_ask
 from counterfoil_ledger.rules import admission, repeats, states
@@ -56,7 +57,7 @@ def answer_claim(
         return new_claim.for_host(new_claim.session_state.permit)
     if new_claim.session.asks_first:
         answer_or_refusal = answer_ask(connection, new_claim.session_state, claim.request, liveness_clock)
-        if isinstance(answer_or_refusal, purchase_pb2.Refusal):
+        if isinstance(answer_or_refusal, Refusal):
             return new_claim.refuse(answer_or_refusal)
         if not answer_or_refusal:
             return OperationResult(waiting=True)
@@ -70,7 +71,7 @@ class _NewClaim:
     """One new claim, from the first rule to its answer."""
 
     connection: sa.Connection
-    claim: ledger_pb2.Claim
+    claim: Claim
     session_state: SessionState
     liveness_clock: LivenessClock
     traceparent: str
@@ -114,7 +115,7 @@ class _NewClaim:
         slot = admission.slot_after(last)
         if slot.is_new:
             tallies.slots(session, request.kind, slot.pool).add(connection, 1)
-        item = purchase_pb2.Submission(
+        item = Submission(
             id=random_id("sub"),
             case_id=permit.case_id,
             item_id=permit.item_id,
@@ -139,7 +140,7 @@ class _NewClaim:
         connection, session, claim = self.connection, self.session, self.claim
         fingerprint = claim.request.fingerprint
         if claim.retry_of:
-            failed: purchase_pb2.Submission | None = submission_store.get(connection, claim.retry_of)
+            failed: Submission | None = submission_store.get(connection, claim.retry_of)
             if shared := self._later_try(claim.retry_of):
                 return self._share(shared)
         else:
@@ -215,9 +216,7 @@ class _NewClaim:
         unknown = next((duplicate for duplicate in identical if duplicate.state == states.UNKNOWN), None)
         return self._buy(unknown, earlier.failed if self.claim.marked_retry else None)
 
-    def _buy(
-        self, unknown_duplicate: purchase_pb2.Submission | None, failed: purchase_pb2.Submission | None
-    ) -> OperationResult:
+    def _buy(self, unknown_duplicate: Submission | None, failed: Submission | None) -> OperationResult:
         """With no permit. `failed` is the try that this one follows."""
         connection, session, request = self.connection, self.session, self.claim.request
         if unknown_duplicate:
@@ -227,7 +226,7 @@ class _NewClaim:
         if unfunded := self._check_money():
             return unfunded
         # With no plan to name them, each request is an item, and the retry of a failure is its next try.
-        item = purchase_pb2.Submission(id=random_id("sub"), case_id=session.case_id or "command")
+        item = Submission(id=random_id("sub"), case_id=session.case_id or "command")
         item.item_id = item.id.replace("sub_", f"{request.kind}-")
         if failed:
             failed.retried_as, item.item_id = item.id, failed.item_id
@@ -236,13 +235,13 @@ class _NewClaim:
         answer_store.record_answer(connection, session, self._grant(item))
         return OperationResult(granted=item)
 
-    def refuse(self, refusal: purchase_pb2.Refusal) -> OperationResult:
+    def refuse(self, refusal: Refusal) -> OperationResult:
         refusal.request.CopyFrom(self.claim.request)
         return OperationResult(
             refused=refusals.record(self.connection, refusal, self.session_state, self.claim.nonce)
         )
 
-    def _identical_requests(self, identical: list[purchase_pb2.Submission]) -> repeats.IdenticalRequests:
+    def _identical_requests(self, identical: list[Submission]) -> repeats.IdenticalRequests:
         connection, session, fingerprint = self.connection, self.session, self.claim.request.fingerprint
         may_be_retry = self.claim.marked_retry or session.guard.replay_repeats
         orphans = (
@@ -299,11 +298,11 @@ class _NewClaim:
         answer_store.add_share(self.connection, self.claim.nonce, shared)
         return OperationResult(shared=shared)
 
-    def _grant(self, item: purchase_pb2.Submission) -> purchase_pb2.Submission:
+    def _grant(self, item: Submission) -> Submission:
         session, claim = self.session, self.claim
         buyer = "reviewer" if session.kind == ledger_pb2.SESSION_KIND_REVIEWER else session.agent_id
         item.MergeFrom(
-            purchase_pb2.Submission(
+            Submission(
                 run_id=session.run_id,
                 agent_id=session.agent_id,
                 repetition=session.repetition,
@@ -341,13 +340,13 @@ class _NewClaim:
         return item
 
 
-def _attempt_id(repetition: int, attempt: int, last: purchase_pb2.Submission | None) -> str:
+def _attempt_id(repetition: int, attempt: int, last: Submission | None) -> str:
     """An item's tries are counted on across attempts, since its permit outlives them."""
     tries = int(last.attempt_id.rpartition(".")[2]) if last else 0
     return f"{repetition}.{attempt}.{tries + 1}"
 
 
-def _check_buyer(session: ledger_pb2.Session, claim: ledger_pb2.Claim) -> purchase_pb2.Refusal | None:
+def _check_buyer(session: Session, claim: Claim) -> Refusal | None:
     hosted = session.execution_mode == HOST_CONTROLLED
     if claim.HasField("host"):
         if claim.host.try_number < 1:
@@ -380,16 +379,12 @@ def _check_buyer(session: ledger_pb2.Session, claim: ledger_pb2.Claim) -> purcha
     return None
 
 
-def _already_claimed(
-    tries: Sequence[purchase_pb2.Submission], host: purchase_pb2.HostSubmission
-) -> purchase_pb2.Submission | None:
+def _already_claimed(tries: Sequence[Submission], host: HostSubmission) -> Submission | None:
     """A try that a later one has overtaken counts as claimed too, so a delayed call buys nothing."""
     return next((each for each in tries if each.host_try >= host.try_number), None)
 
 
-def _mark_as_hosted(
-    connection: sa.Connection, submission: purchase_pb2.Submission, host: purchase_pb2.HostSubmission
-) -> None:
+def _mark_as_hosted(connection: sa.Connection, submission: Submission, host: HostSubmission) -> None:
     """Changes the record, which the caller adds in the same transaction."""
     submission.submitted_by, submission.host_try = "host", host.try_number
     submission.filled_in.extend(map(truncated, host.filled_in))

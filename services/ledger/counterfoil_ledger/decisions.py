@@ -8,8 +8,18 @@ from counterfoil.identity import digest_of_record, random_id
 from counterfoil.money import format_amount, format_money
 from counterfoil.v1 import ledger_pb2, purchase_pb2
 from counterfoil.v1.decisions import LIFT_TOKEN_LIMIT, NEW_COHORT, PROMOTE_BASELINE, WITHDRAW
-from counterfoil.v1.ledger_pb2 import Authorization, AuthorizeRequest, ResolveRequest, UnfreezeRequest
+from counterfoil.v1.ledger_pb2 import (
+    Authorization,
+    AuthorizeRequest,
+    Decision,
+    Entry,
+    RecordDecisionRequest,
+    ResolveRequest,
+    UnfreezeRequest,
+    UnfreezeResponse,
+)
 from counterfoil.v1.names import name_of
+from counterfoil.v1.purchase_pb2 import ModelCall, Submission
 from counterfoil_ledger import cohorts, freezes, history, holds, model_calls, receipts, sessions
 from counterfoil_ledger.rules import admission, states
 from counterfoil_ledger.rules.session_state import LivenessClock
@@ -24,17 +34,8 @@ from counterfoil_ledger.store import (
     submission_store,
 )
 
-DecisionRequest = (
-    ledger_pb2.AuthorizeRequest
-    | ledger_pb2.ResolveRequest
-    | ledger_pb2.UnfreezeRequest
-    | ledger_pb2.RecordDecisionRequest
-)
-_KINDS = {
-    ledger_pb2.AuthorizeRequest: "authorize",
-    ledger_pb2.ResolveRequest: "resolve",
-    ledger_pb2.UnfreezeRequest: "unfreeze",
-}
+DecisionRequest = AuthorizeRequest | ResolveRequest | UnfreezeRequest | RecordDecisionRequest
+_KINDS = {AuthorizeRequest: "authorize", ResolveRequest: "resolve", UnfreezeRequest: "unfreeze"}
 
 
 def _is_new(connection: sa.Connection, request: DecisionRequest) -> bool:
@@ -47,7 +48,7 @@ def _is_new(connection: sa.Connection, request: DecisionRequest) -> bool:
     return earlier is None
 
 
-def _save(connection: sa.Connection, request: DecisionRequest, decision: ledger_pb2.Decision) -> None:
+def _save(connection: sa.Connection, request: DecisionRequest, decision: Decision) -> None:
     """`decision` is the request's, with what the ledger has added."""
     decision.decided_at.CopyFrom(clock.stamp())
     decision_store.add(connection, decision, digest_of_record(request))
@@ -57,7 +58,7 @@ def _record(connection: sa.Connection, request: DecisionRequest, subject_id: str
     """For a decision whose request says what it does. Terms beside that would be in force nowhere."""
     if terms := request.decision.WhichOneof("terms"):
         raise InputError(f"A decision with the terms of a {terms} goes to RecordDecision.")
-    decision = ledger_pb2.Decision()
+    decision = Decision()
     decision.CopyFrom(request.decision)
     decision.kind, decision.subject_id, decision.summary = _KINDS[type(request)], subject_id, summary
     _save(connection, request, decision)
@@ -104,7 +105,7 @@ def authorize(connection: sa.Connection, request: AuthorizeRequest) -> ledger_pb
     account_store.save_authorization(connection, terms)
     summary = _describe_terms(terms)
     _record(connection, request, terms.id, summary)
-    entry = ledger_pb2.Entry(
+    entry = Entry(
         event="authorized",
         authorization_id=terms.id,
         subject_id=terms.decision_id,
@@ -120,11 +121,11 @@ def authorize(connection: sa.Connection, request: AuthorizeRequest) -> ledger_pb
     return account_store.balance_of(connection, terms)
 
 
-def _describe_state(submission: purchase_pb2.Submission) -> str:
+def _describe_state(submission: Submission) -> str:
     return f"{submission.id} is {name_of(purchase_pb2.SubmissionState, submission.state)}"
 
 
-def _require_unclaimed(connection: sa.Connection, submission: purchase_pb2.Submission, task_id: str) -> None:
+def _require_unclaimed(connection: sa.Connection, submission: Submission, task_id: str) -> None:
     """Otherwise one purchase would be booked twice, and the real one forgotten."""
     wanted = ledger_pb2.Filter(provider=submission.request.provider, task_id=task_id)
     for other in submission_store.listing(
@@ -137,7 +138,7 @@ def _require_unclaimed(connection: sa.Connection, submission: purchase_pb2.Submi
             )
 
 
-def _found(connection: sa.Connection, submission: purchase_pb2.Submission, request: ResolveRequest) -> str:
+def _found(connection: sa.Connection, submission: Submission, request: ResolveRequest) -> str:
     require(request, "task_id")
     if submission.state != states.UNKNOWN:
         raise Conflict(f"{_describe_state(submission)}. Only an UNKNOWN can be resolved as found.")
@@ -152,9 +153,7 @@ def _found(connection: sa.Connection, submission: purchase_pb2.Submission, reque
     return f"found as task {request.task_id}"
 
 
-def _correction_note(
-    request: ResolveRequest, record: purchase_pb2.Submission | purchase_pb2.ModelCall, currency: str
-) -> str:
+def _correction_note(request: ResolveRequest, record: Submission | ModelCall, currency: str) -> str:
     """Words for the history, if the record has a charge. Whoever corrects one must have seen it."""
     if not record.HasField("charge_micros"):
         return ""
@@ -165,11 +164,7 @@ def _correction_note(
 
 
 def _book(
-    connection: sa.Connection,
-    submission: purchase_pb2.Submission,
-    request: ResolveRequest,
-    micros: int,
-    summary: str,
+    connection: sa.Connection, submission: Submission, request: ResolveRequest, micros: int, summary: str
 ) -> str:
     causes = freeze_store.caused_by(connection, submission.id)
     disputed = any(cause.cause == purchase_pb2.FREEZE_CAUSE_CROSS_CHECK for cause in causes)
@@ -199,7 +194,7 @@ def _amount(request: ResolveRequest, subject_id: str) -> int:
     return request.charge_micros
 
 
-def _charged(connection: sa.Connection, submission: purchase_pb2.Submission, request: ResolveRequest) -> str:
+def _charged(connection: sa.Connection, submission: Submission, request: ResolveRequest) -> str:
     micros = _amount(request, submission.id)
     return _book(
         connection,
@@ -210,9 +205,7 @@ def _charged(connection: sa.Connection, submission: purchase_pb2.Submission, req
     )
 
 
-def _not_bought(
-    connection: sa.Connection, submission: purchase_pb2.Submission, request: ResolveRequest
-) -> str:
+def _not_bought(connection: sa.Connection, submission: Submission, request: ResolveRequest) -> str:
     if submission.state not in (states.UNKNOWN, states.FAILED):
         raise Conflict(
             f"{_describe_state(submission)}. Only an UNKNOWN or a FAILED can be resolved as not bought."
@@ -225,9 +218,7 @@ def _not_bought(
     return _book(connection, submission, request, 0, "not bought")
 
 
-def _written_off(
-    connection: sa.Connection, submission: purchase_pb2.Submission, request: ResolveRequest
-) -> str:
+def _written_off(connection: sa.Connection, submission: Submission, request: ResolveRequest) -> str:
     if submission.state != states.UNKNOWN:
         raise Conflict(f"{_describe_state(submission)}. Only an UNKNOWN can be written off.")
     if states.is_written_off(submission):
@@ -249,7 +240,7 @@ _RESOLUTIONS = {
 }
 
 
-def resolve(connection: sa.Connection, request: ResolveRequest) -> purchase_pb2.Submission:
+def resolve(connection: sa.Connection, request: ResolveRequest) -> Submission:
     if request.resolution not in _RESOLUTIONS:
         raise InputError("Say how it ended: found, charged or not bought.")
     submission = submission_store.get_by_prefix(connection, request.submission_id)
@@ -270,7 +261,7 @@ def resolve(connection: sa.Connection, request: ResolveRequest) -> purchase_pb2.
 
 def resolve_call(
     connection: sa.Connection, request: ResolveRequest, liveness_clock: LivenessClock
-) -> purchase_pb2.ModelCall:
+) -> ModelCall:
     """The tokens of a call that was charged stay held, unless the record says how many they were."""
     call = model_calls.get(connection, request.model_call_id)
     if not _is_new(connection, request):
@@ -292,9 +283,9 @@ def resolve_call(
     return call
 
 
-def unfreeze(connection: sa.Connection, request: UnfreezeRequest) -> ledger_pb2.UnfreezeResponse:
+def unfreeze(connection: sa.Connection, request: UnfreezeRequest) -> UnfreezeResponse:
     is_new = _is_new(connection, request)
-    response, reviewed = ledger_pb2.UnfreezeResponse(), []
+    response, reviewed = UnfreezeResponse(), []
     for freeze_id in dict.fromkeys(request.freeze_ids):
         cause = freeze_store.get(connection, freeze_id)
         if (
@@ -315,7 +306,7 @@ def unfreeze(connection: sa.Connection, request: UnfreezeRequest) -> ledger_pb2.
     return response
 
 
-def _withdraw(connection: sa.Connection, decision: ledger_pb2.Decision) -> tuple[str, str]:
+def _withdraw(connection: sa.Connection, decision: Decision) -> tuple[str, str]:
     terms = decision.withdrawal
     require(terms, "run_id", "agent_id")
     if earlier := sessions.withdrawal(connection, terms.run_id, terms.agent_id):
@@ -326,7 +317,7 @@ def _withdraw(connection: sa.Connection, decision: ledger_pb2.Decision) -> tuple
     return terms.run_id, f'withdrew agent "{terms.agent_id}" from run {terms.run_id}'
 
 
-def _lift(connection: sa.Connection, decision: ledger_pb2.Decision) -> tuple[str, str]:
+def _lift(connection: sa.Connection, decision: Decision) -> tuple[str, str]:
     terms = decision.token_limit_lift
     require(terms, "agent_ids", "old_limits")
     if bool(terms.run_id) == bool(terms.suite_id):
@@ -341,14 +332,14 @@ def _lift(connection: sa.Connection, decision: ledger_pb2.Decision) -> tuple[str
     return terms.run_id or terms.suite_id, summary
 
 
-def _new_cohort(connection: sa.Connection, decision: ledger_pb2.Decision) -> tuple[str, str]:
+def _new_cohort(connection: sa.Connection, decision: Decision) -> tuple[str, str]:
     terms = decision.new_cohort
     terms.cohort_id = cohorts.start(connection, terms, decision.id)
     whom = ", ".join(terms.participants)
     return terms.cohort_id, f"left {terms.source_cohort_id} behind, and began {terms.cohort_id} for {whom}"
 
 
-def _promote(connection: sa.Connection, decision: ledger_pb2.Decision) -> tuple[str, str]:
+def _promote(connection: sa.Connection, decision: Decision) -> tuple[str, str]:
     terms = decision.baseline_promotion
     require(terms, "run_id", "suite_id", "suite_version")
     suite = f"{terms.suite_id}, version {terms.suite_version}"
@@ -364,23 +355,19 @@ _DECISION_KINDS = {
 }
 
 
-def record_decision(
-    connection: sa.Connection, request: ledger_pb2.RecordDecisionRequest
-) -> ledger_pb2.Decision | None:
+def record_decision(connection: sa.Connection, request: RecordDecisionRequest) -> Decision | None:
     """It is in force from this transaction on."""
     terms = request.decision.WhichOneof("terms")
     if terms is None:
         raise InputError(f"Decision {request.decision.id!r} has no terms, so it decides nothing.")
     if not _is_new(connection, request):
         return decision_store.find(connection, request.decision.id)
-    decision = ledger_pb2.Decision()
+    decision = Decision()
     decision.CopyFrom(request.decision)
     decision.kind, event, carry_out = _DECISION_KINDS[terms]
     decision.subject_id, decision.summary = carry_out(connection, decision)
     _save(connection, request, decision)
-    entry = ledger_pb2.Entry(
-        event=event, subject_id=decision.id, decision_id=decision.id, detail=decision.summary
-    )
+    entry = Entry(event=event, subject_id=decision.id, decision_id=decision.id, detail=decision.summary)
     entry.agent_id = decision.withdrawal.agent_id
     account_store.append_entry(connection, entry)
     return decision

@@ -8,8 +8,10 @@ import sqlalchemy as sa
 from counterfoil import clock
 from counterfoil.identity import derived_id
 from counterfoil.money import format_money
-from counterfoil.v1 import ledger_pb2, purchase_pb2
+from counterfoil.v1 import purchase_pb2
 from counterfoil.v1.decisions import scope_of
+from counterfoil.v1.ledger_pb2 import FreezeOnSignRequest, Permit, Session
+from counterfoil.v1.purchase_pb2 import Freeze, FreezeCause, PaidRequest, Refusal, Submission
 from counterfoil_ledger import history
 from counterfoil_ledger.rules import states
 from counterfoil_ledger.rules.admission import refusal
@@ -36,9 +38,7 @@ def run_scope(run_id: str) -> str:
     return f"run:{run_id}"
 
 
-def _open(
-    connection: sa.Connection, submission: purchase_pb2.Submission, freeze: purchase_pb2.Freeze
-) -> None:
+def _open(connection: sa.Connection, submission: Submission, freeze: Freeze) -> None:
     freeze.id = derived_id("frz", submission.id, freeze.cause, freeze.scope)
     freeze.submission_id = submission.id
     freeze.provider, freeze.kind = submission.request.provider, submission.request.kind
@@ -47,7 +47,7 @@ def _open(
         history.append(connection, submission, "frozen", f"{_channel(freeze)}: {freeze.detail}")
 
 
-def _channel(freeze: purchase_pb2.Freeze) -> str:
+def _channel(freeze: Freeze) -> str:
     whom = "guard jobs" if freeze.scope == GUARD_SCOPE else f'agent "{freeze.agent_id}"'
     if freeze.run_id:
         whom = f"run {freeze.run_id}"
@@ -55,25 +55,20 @@ def _channel(freeze: purchase_pb2.Freeze) -> str:
 
 
 def freeze(
-    connection: sa.Connection,
-    submission: purchase_pb2.Submission,
-    cause: purchase_pb2.FreezeCause.ValueType,
-    detail: str,
+    connection: sa.Connection, submission: Submission, cause: FreezeCause.ValueType, detail: str
 ) -> None:
     """Each cause opens once, so a repeated receipt does not undo a person's review."""
-    own = purchase_pb2.Freeze(
-        scope=submission.scope, agent_id=submission.agent_id, cause=cause, detail=detail
-    )
+    own = Freeze(scope=submission.scope, agent_id=submission.agent_id, cause=cause, detail=detail)
     if submission.open_trial:
         own.scope, own.run_id = run_scope(submission.run_id), submission.run_id
     _open(connection, submission, own)
 
 
-def freeze_on_discrepancy(connection: sa.Connection, discrepancy: ledger_pb2.FreezeOnSignRequest) -> None:
+def freeze_on_discrepancy(connection: sa.Connection, discrepancy: FreezeOnSignRequest) -> None:
     """The one cause that has no submission behind it."""
     require(discrepancy, "key", "session_id", "provider", "kind", "detail")
     session = session_store.get(connection, discrepancy.session_id).session
-    cause = purchase_pb2.Freeze(
+    cause = Freeze(
         id=derived_id("frz", discrepancy.key, discrepancy.provider, discrepancy.kind),
         scope=session.scope,
         agent_id=session.agent_id,
@@ -91,19 +86,15 @@ def freeze_on_discrepancy(connection: sa.Connection, discrepancy: ledger_pb2.Fre
         )
 
 
-def subject_of(connection: sa.Connection, cause: purchase_pb2.Freeze) -> purchase_pb2.Submission:
+def subject_of(connection: sa.Connection, cause: Freeze) -> Submission:
     """What the history books a cause to: its submission or, with none, the cause itself."""
     if cause.submission_id:
         return submission_store.get(connection, cause.submission_id)
-    return purchase_pb2.Submission(id=cause.id, agent_id=cause.agent_id)
+    return Submission(id=cause.id, agent_id=cause.agent_id)
 
 
 def close(
-    connection: sa.Connection,
-    submission: purchase_pb2.Submission,
-    cause: purchase_pb2.Freeze,
-    why: str,
-    decision_id: str = "",
+    connection: sa.Connection, submission: Submission, cause: Freeze, why: str, decision_id: str = ""
 ) -> None:
     cause.closed_at.CopyFrom(clock.stamp())
     freeze_store.save_closed(connection, cause)
@@ -115,7 +106,7 @@ def close(
 
 
 def close_unknown_freezes(
-    connection: sa.Connection, submission: purchase_pb2.Submission, why: str = "the outcome is known"
+    connection: sa.Connection, submission: Submission, why: str = "the outcome is known"
 ) -> None:
     """The submission is no longer UNKNOWN, which frees its own scope and all that inherited from it."""
     for cause in freeze_store.caused_by(connection, submission.id):
@@ -133,15 +124,13 @@ def register_participant(connection: sa.Connection, cohort_id: str, agent_id: st
         ):
             submission = submission_store.get(connection, cause.submission_id)
             detail = f'inherited from agent "{submission.agent_id}"'
-            inherited = purchase_pb2.Freeze(
+            inherited = Freeze(
                 scope=scope_of(cohort_id, agent_id), agent_id=agent_id, cause=cause.cause, detail=detail
             )
             _open(connection, submission, inherited)
 
 
-def mark_left_behind(
-    connection: sa.Connection, causes: list[purchase_pb2.Freeze]
-) -> list[purchase_pb2.Freeze]:
+def mark_left_behind(connection: sa.Connection, causes: list[Freeze]) -> list[Freeze]:
     """For a reader, who must be able to tell which of them still stop a new run."""
     current = cohort_store.current(connection)
     for cause in causes:
@@ -150,27 +139,27 @@ def mark_left_behind(
     return causes
 
 
-def _streak(submission: purchase_pb2.Submission) -> tallies.Tally:
+def _streak(submission: Submission) -> tallies.Tally:
     return tallies.unknowns_in_a_row(submission.scope, submission.request.provider, submission.request.kind)
 
 
-def _freezes_request_only(connection: sa.Connection, submission: purchase_pb2.Submission) -> bool:
+def _freezes_request_only(connection: sa.Connection, submission: Submission) -> bool:
     session = session_store.get(connection, submission.session_id).session
     if submission.scope == GUARD_SCOPE:
         return not session.guard.freeze_channel
     return submission.open_trial or session.freeze_request
 
 
-def _is_unanswered(submission: purchase_pb2.Submission) -> bool:
+def _is_unanswered(submission: Submission) -> bool:
     return submission.state in (states.UNKNOWN, states.NOT_SENT)
 
 
-def _unanswered_in_a_row(sides: Iterable[list[purchase_pb2.Submission]]) -> int:
+def _unanswered_in_a_row(sides: Iterable[list[Submission]]) -> int:
     """Counts outwards from a request that got no answer."""
     return 1 + sum(len(list(takewhile(_is_unanswered, side))) for side in sides)
 
 
-def check_outage(connection: sa.Connection, submission: purchase_pb2.Submission) -> None:
+def check_outage(connection: sa.Connection, submission: Submission) -> None:
     """Under the narrow rule, a provider or one of its models that is down must not use up a run's trials."""
     if submission.scope == GUARD_SCOPE or not _freezes_request_only(connection, submission):
         return
@@ -182,7 +171,7 @@ def check_outage(connection: sa.Connection, submission: purchase_pb2.Submission)
     ):
         return
 
-    def counts(other: purchase_pb2.Submission) -> bool:
+    def counts(other: Submission) -> bool:
         same_buyer = submission.open_trial or other.scope == scope
         return same_buyer and other.request.kind == request.kind and other.created_at.ToMicroseconds() > since
 
@@ -194,7 +183,7 @@ def check_outage(connection: sa.Connection, submission: purchase_pb2.Submission)
         freeze(connection, submission, purchase_pb2.FREEZE_CAUSE_UNKNOWNS_IN_A_ROW, detail)
 
 
-def _count_unknown(connection: sa.Connection, submission: purchase_pb2.Submission) -> None:
+def _count_unknown(connection: sa.Connection, submission: Submission) -> None:
     streak = _streak(submission)
     streak.add(connection, 1)
     if streak.read(connection) == UNKNOWNS_IN_A_ROW:
@@ -202,18 +191,18 @@ def _count_unknown(connection: sa.Connection, submission: purchase_pb2.Submissio
         freeze(connection, submission, purchase_pb2.FREEZE_CAUSE_UNKNOWNS_IN_A_ROW, detail)
 
 
-def note_answer(connection: sa.Connection, submission: purchase_pb2.Submission) -> None:
+def note_answer(connection: sa.Connection, submission: Submission) -> None:
     """The provider answered a request clearly, which breaks a run of unknown outcomes."""
     if submission.scope == GUARD_SCOPE:
         _streak(submission).reset(connection)
 
 
-def _was_reviewed(connection: sa.Connection, submission: purchase_pb2.Submission) -> bool:
+def _was_reviewed(connection: sa.Connection, submission: Submission) -> bool:
     terms = account_store.find_authorization(connection, submission.authorization_id)
     return bool(terms and submission.error_code and submission.error_code in terms.reviewed_codes)
 
 
-def apply(connection: sa.Connection, submission: purchase_pb2.Submission, effect: Freezes) -> None:
+def apply(connection: sa.Connection, submission: Submission, effect: Freezes) -> None:
     """Carries out the last column of the state table."""
     if effect is Freezes.UNTIL_EVIDENCE:
         if not _freezes_request_only(connection, submission):
@@ -238,7 +227,7 @@ def apply(connection: sa.Connection, submission: purchase_pb2.Submission, effect
         )
 
 
-def check_charge(connection: sa.Connection, submission: purchase_pb2.Submission, micros: int) -> None:
+def check_charge(connection: sa.Connection, submission: Submission, micros: int) -> None:
     request = submission.request
     if micros > request.hold_micros:
         cost, hold = (format_money(amount, request.currency) for amount in (micros, request.hold_micros))
@@ -246,7 +235,7 @@ def check_charge(connection: sa.Connection, submission: purchase_pb2.Submission,
         freeze(connection, submission, purchase_pb2.FREEZE_CAUSE_OVERCHARGE, detail)
 
 
-def _describe_unknown(submission: purchase_pb2.Submission) -> tuple[str, str]:
+def _describe_unknown(submission: Submission) -> tuple[str, str]:
     held = format_money(submission.held_micros, submission.request.currency)
     sent = clock.format_time(submission.created_at)
     return (
@@ -255,9 +244,7 @@ def _describe_unknown(submission: purchase_pb2.Submission) -> tuple[str, str]:
     )
 
 
-def _with_cause(
-    refused: purchase_pb2.Refusal, cause: purchase_pb2.Submission, session: ledger_pb2.Session, case_id: str
-) -> purchase_pb2.Refusal:
+def _with_cause(refused: Refusal, cause: Submission, session: Session, case_id: str) -> Refusal:
     refused.cause_submission_id = cause.id
     same_run = (cause.run_id, cause.agent_id) == (session.run_id, session.agent_id)
     same_trial = not cause.permit_id or (cause.repetition, cause.case_id) == (session.repetition, case_id)
@@ -267,9 +254,7 @@ def _with_cause(
     return refused
 
 
-def repeats_unknown(
-    duplicate: purchase_pb2.Submission, session: ledger_pb2.Session, case_id: str
-) -> purchase_pb2.Refusal:
+def repeats_unknown(duplicate: Submission, session: Session, case_id: str) -> Refusal:
     why = "this request is identical to one that may already have been bought."
     lines = [why, *_describe_unknown(duplicate)]
     if duplicate.scope == GUARD_SCOPE or duplicate.open_trial:
@@ -280,11 +265,8 @@ def repeats_unknown(
 
 
 def check_channel(
-    connection: sa.Connection,
-    session: ledger_pb2.Session,
-    case_id: str,
-    wanted: purchase_pb2.PaidRequest | ledger_pb2.Permit,
-) -> purchase_pb2.Refusal | None:
+    connection: sa.Connection, session: Session, case_id: str, wanted: PaidRequest | Permit
+) -> Refusal | None:
     causes = freeze_store.open_on(connection, session.scope, wanted.provider, wanted.kind)
     if not causes and is_open_trial(session):
         causes = freeze_store.open_on(connection, run_scope(session.run_id), wanted.provider, wanted.kind)

@@ -3,14 +3,15 @@
 import sqlalchemy as sa
 
 from counterfoil.v1 import ledger_pb2, purchase_pb2
+from counterfoil.v1.purchase_pb2 import Submission
 from counterfoil_ledger.store import account_store
 
-PaidRecord = purchase_pb2.Submission | purchase_pb2.ModelCall
+PaidRecord = Submission | purchase_pb2.ModelCall
 
 
 def entry_for(record: PaidRecord, event: str, detail: str = "") -> ledger_pb2.Entry:
     entry = ledger_pb2.Entry(event=event, authorization_id=record.authorization_id, subject_id=record.id)
-    if isinstance(record, purchase_pb2.Submission):
+    if isinstance(record, Submission):
         entry.agent_id, entry.state = record.agent_id, record.state
         entry.currency, entry.detail = record.request.currency, detail
     else:
@@ -20,11 +21,7 @@ def entry_for(record: PaidRecord, event: str, detail: str = "") -> ledger_pb2.En
 
 
 def append(
-    connection: sa.Connection,
-    submission: purchase_pb2.Submission,
-    event: str,
-    detail: str = "",
-    decision_id: str = "",
+    connection: sa.Connection, submission: Submission, event: str, detail: str = "", decision_id: str = ""
 ) -> None:
     entry = entry_for(submission, event, detail)
     entry.decision_id = decision_id

@@ -11,7 +11,7 @@ from counterfoil import clock
 from counterfoil.v1 import purchase_pb2
 from counterfoil.v1.ledger_pb2 import Account, Claim, ModelClaim, OperationResult, Session
 from counterfoil.v1.names import name_of
-from counterfoil.v1.purchase_pb2 import Refusal, RefusalReason
+from counterfoil.v1.purchase_pb2 import Refusal, RefusalReason, Submission
 from counterfoil_ledger import history
 from counterfoil_ledger.rules import admission
 from counterfoil_ledger.rules.admission import Funds
@@ -190,7 +190,7 @@ def admit(
 
 def _trial_id(connection: sa.Connection, record: history.PaidRecord) -> str:
     """The session of the open trial whose allowance it counts toward, if there is one."""
-    if isinstance(record, purchase_pb2.Submission):
+    if isinstance(record, Submission):
         return record.session_id if record.open_trial else ""
     return (
         record.session_id if is_open_trial(session_store.get(connection, record.session_id).session) else ""
@@ -199,9 +199,7 @@ def _trial_id(connection: sa.Connection, record: history.PaidRecord) -> str:
 
 def place(connection: sa.Connection, record: history.PaidRecord) -> None:
     """Books the hold of a record that has just been granted."""
-    entry = history.entry_for(
-        record, "claimed" if isinstance(record, purchase_pb2.Submission) else "model call"
-    )
+    entry = history.entry_for(record, "claimed" if isinstance(record, Submission) else "model call")
     entry.held_micros = record.held_micros
     account_store.append_entry(connection, entry, _trial_id(connection, record))
 
@@ -225,7 +223,7 @@ def charge(
     entry = history.entry_for(record, "charged" if micros else "released")
     entry.held_micros, entry.charged_micros = -record.held_micros, micros - record.charge_micros
     entry.decision_id = decision_id
-    if isinstance(record, purchase_pb2.Submission):
+    if isinstance(record, Submission):
         record.charge_basis, entry.detail = basis, name_of(purchase_pb2.ChargeBasis, basis).lower()
     account_store.append_entry(connection, entry, _trial_id(connection, record))
     record.held_micros, record.charge_micros = 0, micros

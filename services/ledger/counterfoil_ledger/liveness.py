@@ -10,7 +10,9 @@ import sqlalchemy as sa
 
 from counterfoil.errors import InputError, Unavailable
 from counterfoil.serving.db.database import Database
-from counterfoil.v1 import ledger_pb2, purchase_pb2
+from counterfoil.v1 import purchase_pb2
+from counterfoil.v1.ledger_pb2 import BindingEnded, Filter, Heartbeat, Receipt, SenderEnded
+from counterfoil.v1.purchase_pb2 import Submission
 from counterfoil_ledger import model_calls, receipts
 from counterfoil_ledger.rules import states
 from counterfoil_ledger.rules.session_state import LivenessClock
@@ -36,22 +38,18 @@ def silence_timeout_from_environment() -> float:
     return seconds
 
 
-def record_heartbeat(
-    connection: sa.Connection, heartbeat: ledger_pb2.Heartbeat, liveness_clock: LivenessClock
-) -> None:
+def record_heartbeat(connection: sa.Connection, heartbeat: Heartbeat, liveness_clock: LivenessClock) -> None:
     submission_store.record_heartbeats(connection, heartbeat.nonces, liveness_clock.now)
     session_store.record_binding_heartbeats(connection, heartbeat.binding_ids, liveness_clock.now)
 
 
-def _mark_unknown(connection: sa.Connection, submission: purchase_pb2.Submission, why: str) -> None:
+def _mark_unknown(connection: sa.Connection, submission: Submission, why: str) -> None:
     submission.sender_done |= session_store.sender_has_ended(connection, submission.sender_id)
-    receipts.apply(
-        connection, submission, ledger_pb2.Receipt(outcome=purchase_pb2.OUTCOME_UNKNOWN, detail=why)
-    )
+    receipts.apply(connection, submission, Receipt(outcome=purchase_pb2.OUTCOME_UNKNOWN, detail=why))
     submission_store.save(connection, submission)
 
 
-def end_sender(connection: sa.Connection, ended: ledger_pb2.SenderEnded) -> None:
+def end_sender(connection: sa.Connection, ended: SenderEnded) -> None:
     require(ended, "sender_id")
     session_store.end_sender(connection, ended.sender_id)
     model_calls.end_sender(connection, ended.sender_id)
@@ -63,9 +61,7 @@ def end_sender(connection: sa.Connection, ended: ledger_pb2.SenderEnded) -> None
         submission_store.save(connection, submission)
 
 
-def end_binding(
-    connection: sa.Connection, ended: ledger_pb2.BindingEnded, liveness_clock: LivenessClock
-) -> None:
+def end_binding(connection: sa.Connection, ended: BindingEnded, liveness_clock: LivenessClock) -> None:
     require(ended, "binding_id")
     for session_state in session_store.open_on_binding(connection, ended.binding_id):
         session_store.end(connection, session_state.session, liveness_clock.now)
@@ -98,9 +94,7 @@ class LivenessMonitor:
 
     async def _sweep_if_due(self) -> None:
         self.busy = await self._database.read(
-            lambda connection: submission_store.any_in_progress(
-                connection, ledger_pb2.Filter(), until_settled=False
-            )
+            lambda connection: submission_store.any_in_progress(connection, Filter(), until_settled=False)
         )
         liveness_clock = self.liveness_clock()
         self._swept_at = liveness_clock.now

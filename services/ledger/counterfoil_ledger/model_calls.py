@@ -9,6 +9,7 @@ from counterfoil.errors import InputError, NotFound
 from counterfoil.identity import derived_id
 from counterfoil.v1 import ledger_pb2, purchase_pb2
 from counterfoil.v1.ledger_pb2 import ModelClaim, ModelReceipt, OperationResult
+from counterfoil.v1.purchase_pb2 import ModelCall, TokenUsage
 from counterfoil_ledger import holds, refusals, sessions
 from counterfoil_ledger.rules import admission
 from counterfoil_ledger.rules.session_state import LivenessClock, SessionState, booked_to
@@ -31,7 +32,7 @@ def _funds(connection: sa.Connection, session: ledger_pb2.Session) -> admission.
     return funds
 
 
-def get(connection: sa.Connection, call_id: str) -> purchase_pb2.ModelCall:
+def get(connection: sa.Connection, call_id: str) -> ModelCall:
     if call := model_call_store.find_call(connection, call_id):
         return call
     raise NotFound(
@@ -68,7 +69,7 @@ def _require_range(claim: ModelClaim) -> None:
 
 def _replay(
     connection: sa.Connection, claim: ModelClaim, session_state: SessionState, liveness_clock: LivenessClock
-) -> purchase_pb2.ModelCall | None:
+) -> ModelCall | None:
     """What an earlier start of the trial was answered."""
     session = session_state.session
     if session.start <= 1 or not claim.HasField("recorded"):
@@ -114,7 +115,7 @@ def answer_claim(
         )
         return OperationResult(refused=refusals.record(connection, refused, session_state, claim.nonce))
     session = session_state.session
-    call = purchase_pb2.ModelCall(
+    call = ModelCall(
         id=call_id,
         session_id=session.id,
         run_id=session.run_id,
@@ -146,25 +147,23 @@ def answer_claim(
     return OperationResult(model_call=call)
 
 
-def _is_complete(usage: purchase_pb2.TokenUsage) -> bool:
+def _is_complete(usage: TokenUsage) -> bool:
     return usage.HasField("input_tokens") and usage.HasField("output_tokens")
 
 
-def _tokens(call: purchase_pb2.ModelCall) -> int:
+def _tokens(call: ModelCall) -> int:
     """What the call counts for in its budget. Half a report leaves the hold in place."""
     reported = call.usage.input_tokens + call.usage.output_tokens
     return reported if _is_complete(call.usage) else max(reported, call.held_tokens)
 
 
-def _recount(connection: sa.Connection, call: purchase_pb2.ModelCall, counted: int) -> None:
+def _recount(connection: sa.Connection, call: ModelCall, counted: int) -> None:
     session = session_store.get(connection, call.session_id).session
     if session.token_budget.id:
         tallies.tokens(session).add(connection, _tokens(call) - counted)
 
 
-def settle_tokens(
-    connection: sa.Connection, call: purchase_pb2.ModelCall, usage: purchase_pb2.TokenUsage | None
-) -> None:
+def settle_tokens(connection: sa.Connection, call: ModelCall, usage: TokenUsage | None) -> None:
     """On a person's evidence. None: the call never ran. Changes the record, which the caller saves."""
     counted = _tokens(call)
     if usage is not None:
@@ -174,13 +173,13 @@ def settle_tokens(
     _recount(connection, call, counted)
 
 
-def _note_usage(call: purchase_pb2.ModelCall, usage: purchase_pb2.TokenUsage) -> None:
+def _note_usage(call: ModelCall, usage: TokenUsage) -> None:
     for field, count in usage.ListFields():
         if is_amount(count) and not call.usage.HasField(field.name):  # type: ignore[arg-type]
             setattr(call.usage, field.name, count)
 
 
-def _keep_only_input(connection: sa.Connection, call: purchase_pb2.ModelCall, micros: int) -> None:
+def _keep_only_input(connection: sa.Connection, call: ModelCall, micros: int) -> None:
     """The provider's own error may yet be billed, but the agent has used no tokens by it."""
     call.held_tokens = 0
     if 0 <= micros < call.held_micros:
@@ -195,7 +194,7 @@ def end_sender(connection: sa.Connection, sender_id: str) -> None:
             model_call_store.save_call(connection, call)
 
 
-def record_receipt(connection: sa.Connection, receipt: ModelReceipt) -> purchase_pb2.ModelCall:
+def record_receipt(connection: sa.Connection, receipt: ModelReceipt) -> ModelCall:
     """The first word on each fact stands, so a repeated receipt changes nothing."""
     call = get(connection, receipt.call_id)
     counted = _tokens(call)

@@ -8,6 +8,7 @@ from counterfoil.errors import Conflict
 from counterfoil.identity import random_id
 from counterfoil.v1 import ledger_pb2, purchase_pb2
 from counterfoil.v1.ledger_pb2 import Permit, Session
+from counterfoil.v1.purchase_pb2 import Ask, Refusal
 from counterfoil_ledger import freezes, refusals, sessions
 from counterfoil_ledger.rules import admission, states
 from counterfoil_ledger.rules.session_state import LivenessClock, SessionState, is_open_trial
@@ -18,7 +19,7 @@ from counterfoil_ledger.store.session_store import find_ask, remove_ask, save_as
 
 def check_item(
     connection: sa.Connection, session: Session, permit: Permit, last: purchase_pb2.Submission | None
-) -> purchase_pb2.Refusal | None:
+) -> Refusal | None:
     """Whether a freeze or the quota forbids a new try, whatever its request."""
     if frozen := freezes.check_channel(connection, session, permit.case_id, permit):
         return frozen
@@ -32,9 +33,7 @@ def check_item(
     return admission.check_quota(quota, slot, tallies.slots(session, permit.kind, slot.pool).read(connection))
 
 
-def _why_withheld(
-    connection: sa.Connection, session_state: SessionState, permit: Permit
-) -> purchase_pb2.Refusal | None:
+def _why_withheld(connection: sa.Connection, session_state: SessionState, permit: Permit) -> Refusal | None:
     session = session_state.session
     if session_state.ended:
         return admission.session_ended(session)
@@ -52,7 +51,7 @@ def _why_withheld(
     return None
 
 
-def grant(connection: sa.Connection, permit: Permit) -> purchase_pb2.Refusal | None:
+def grant(connection: sa.Connection, permit: Permit) -> Refusal | None:
     """Returns why it was withheld, in which case the session is left with no permit at all."""
     require(permit, "id", "session_id", "case_id", "item_id", "provider", "kind")
     session_state = session_store.get(connection, permit.session_id)
@@ -78,7 +77,7 @@ def answer_ask(
     session_state: SessionState,
     request: purchase_pb2.PaidRequest,
     liveness_clock: LivenessClock,
-) -> purchase_pb2.Refusal | bool:
+) -> Refusal | bool:
     """For an agent that knows nothing of permits: one request at a time waits for the dispatcher's answer.
 
     Returns the dispatcher's refusal, or whether the request may go on to the usual rules.
@@ -95,14 +94,12 @@ def answer_ask(
         return True
     if ask is None or liveness_clock.now - heard_at > _ASK_TIMEOUT_SECONDS:
         save_ask(
-            connection,
-            purchase_pb2.Ask(id=random_id("ask"), session_id=session_id, request=request),
-            liveness_clock.now,
+            connection, Ask(id=random_id("ask"), session_id=session_id, request=request), liveness_clock.now
         )
     return False
 
 
-def unanswered_ask(connection: sa.Connection, session_id: str) -> purchase_pb2.Ask | None:
+def unanswered_ask(connection: sa.Connection, session_id: str) -> Ask | None:
     ask, _ = find_ask(connection, session_id)
     if (
         ask is None
@@ -113,7 +110,7 @@ def unanswered_ask(connection: sa.Connection, session_id: str) -> purchase_pb2.A
     return ask
 
 
-def decline_ask(connection: sa.Connection, declined: purchase_pb2.Ask) -> None:
+def decline_ask(connection: sa.Connection, declined: Ask) -> None:
     require(declined.declined, "reason", "message")
     ask, heard_at = find_ask(connection, declined.session_id)
     if ask and ask.id == declined.id:

@@ -7,10 +7,11 @@ import sqlalchemy as sa
 
 from counterfoil.errors import InputError
 from counterfoil.money import format_money
-from counterfoil.v1 import ledger_pb2, purchase_pb2
-from counterfoil.v1.ledger_pb2 import Receipt
+from counterfoil.v1 import purchase_pb2
+from counterfoil.v1.ledger_pb2 import DeliveryReport, Link, Receipt, WatchReport
 from counterfoil.v1.names import name_of
 from counterfoil.v1.outputs import is_error_page
+from counterfoil.v1.purchase_pb2 import Delivery, Outcome, Submission, SubmissionState
 from counterfoil_ledger import freezes, history, holds
 from counterfoil_ledger.rules import states
 from counterfoil_ledger.rules.states import Money, Move, Slot
@@ -26,16 +27,16 @@ _FREE = {
 
 
 @contextmanager
-def _changing(connection: sa.Connection, submission_id: str) -> Iterator[purchase_pb2.Submission]:
+def _changing(connection: sa.Connection, submission_id: str) -> Iterator[Submission]:
     """Saves the submission only if the block changed it, so that a repeated call leaves no mark."""
-    submission, before = submission_store.get(connection, submission_id), purchase_pb2.Submission()
+    submission, before = submission_store.get(connection, submission_id), Submission()
     before.CopyFrom(submission)
     yield submission
     if submission != before:
         submission_store.save(connection, submission)
 
 
-def _proven_outcome(submission: purchase_pb2.Submission, receipt: Receipt) -> purchase_pb2.Outcome.ValueType:
+def _proven_outcome(submission: Submission, receipt: Receipt) -> Outcome.ValueType:
     """Acceptance takes a task id, and only the one who could send can say that nothing left."""
     if receipt.outcome == purchase_pb2.OUTCOME_ACCEPTED and not (receipt.task_id or submission.task_id):
         return purchase_pb2.OUTCOME_UNKNOWN
@@ -49,9 +50,7 @@ def _is_free_account_rejection(receipt: Receipt) -> bool:
     return receipt.outcome == purchase_pb2.OUTCOME_ACCOUNT_REJECTED and not receipt.HasField("charge_micros")
 
 
-def _move(
-    connection: sa.Connection, submission: purchase_pb2.Submission, receipt: Receipt, move: Move
-) -> None:
+def _move(connection: sa.Connection, submission: Submission, receipt: Receipt, move: Move) -> None:
     before, submission.state = submission.state, move.state
     submission.error_code, submission.detail = (
         truncated(receipt.error_code, _MAX_CODE),
@@ -66,7 +65,7 @@ def _move(
         submission.replies[name].CopyFrom(reply)
     evidence = f"evidence {receipt.evidence_digest}" if receipt.evidence_digest else ""
     detail = "; ".join(filter(None, (submission.error_code, submission.detail, evidence)))
-    history.append(connection, submission, name_of(purchase_pb2.SubmissionState, move.state).lower(), detail)
+    history.append(connection, submission, name_of(SubmissionState, move.state).lower(), detail)
     if move.money in _FREE:
         holds.charge(connection, submission, 0, _FREE[move.money])
     elif not submission.permit_id and _is_free_account_rejection(receipt):
@@ -83,7 +82,7 @@ def _move(
         freezes.check_outage(connection, submission)
 
 
-def _confirm_charge(connection: sa.Connection, submission: purchase_pb2.Submission, receipt: Receipt) -> None:
+def _confirm_charge(connection: sa.Connection, submission: Submission, receipt: Receipt) -> None:
     if receipt.unpriced_units and not submission.unpriced_units:
         submission.unpriced_units = truncated(receipt.unpriced_units, _MAX_CODE)
         if receipt.units_pass_price:
@@ -97,7 +96,7 @@ def _confirm_charge(connection: sa.Connection, submission: purchase_pb2.Submissi
     freezes.check_charge(connection, submission, receipt.charge_micros)
 
 
-def _keep_outputs(connection: sa.Connection, submission: purchase_pb2.Submission, receipt: Receipt) -> None:
+def _keep_outputs(connection: sa.Connection, submission: Submission, receipt: Receipt) -> None:
     for index, output in enumerate(receipt.outputs):
         kept = submission.outputs[index] if index < len(submission.outputs) else submission.outputs.add()
         replaces_page = bool(output.digest) and is_error_page(submission, kept)
@@ -107,13 +106,11 @@ def _keep_outputs(connection: sa.Connection, submission: purchase_pb2.Submission
         kept.media_type = truncated(kept.media_type, _MAX_CODE)
         kept.lost = "" if kept.digest else truncated(kept.lost)
         if kept.url and kept.digest:
-            link = ledger_pb2.Link(
-                scope=submission.scope, url=kept.url, digest=kept.digest, media_type=kept.media_type
-            )
+            link = Link(scope=submission.scope, url=kept.url, digest=kept.digest, media_type=kept.media_type)
             traffic_store.save_link(connection, link)
 
 
-def _contradiction(submission: purchase_pb2.Submission, receipt: Receipt) -> str | None:
+def _contradiction(submission: Submission, receipt: Receipt) -> str | None:
     """How a receipt that moved nothing shows a purchase that the books do not have."""
     if receipt.outcome not in _BOUGHT_OUTCOMES:
         return None
@@ -127,7 +124,7 @@ def _contradiction(submission: purchase_pb2.Submission, receipt: Receipt) -> str
     return None
 
 
-def apply(connection: sa.Connection, submission: purchase_pb2.Submission, receipt: Receipt) -> None:
+def apply(connection: sa.Connection, submission: Submission, receipt: Receipt) -> None:
     """Changes the record, which the caller saves."""
     submission.sender_done |= receipt.from_sender
     outcome = _proven_outcome(submission, receipt)
@@ -148,7 +145,7 @@ def apply(connection: sa.Connection, submission: purchase_pb2.Submission, receip
         _confirm_charge(connection, submission, receipt)
 
 
-def record(connection: sa.Connection, receipt: Receipt) -> purchase_pb2.Submission:
+def record(connection: sa.Connection, receipt: Receipt) -> Submission:
     if receipt.outcome not in states.MOVES[states.SENDING]:
         raise InputError(f"The receipt for {receipt.submission_id!r} has no known outcome.")
     with _changing(connection, receipt.submission_id) as submission:
@@ -156,8 +153,8 @@ def record(connection: sa.Connection, receipt: Receipt) -> purchase_pb2.Submissi
     return submission
 
 
-def record_delivery(connection: sa.Connection, report: ledger_pb2.DeliveryReport) -> purchase_pb2.Submission:
-    if not report.delivery or report.delivery not in purchase_pb2.Delivery.values():
+def record_delivery(connection: sa.Connection, report: DeliveryReport) -> Submission:
+    if not report.delivery or report.delivery not in Delivery.values():
         raise InputError(f"The report on {report.submission_id!r} has no known delivery.")
     with _changing(connection, report.submission_id) as submission:
         submission.delivery = states.further_delivery(submission.delivery, report.delivery)
@@ -169,7 +166,7 @@ def record_delivery(connection: sa.Connection, report: ledger_pb2.DeliveryReport
     return submission
 
 
-def record_poll_report(connection: sa.Connection, report: ledger_pb2.WatchReport) -> purchase_pb2.Submission:
+def record_poll_report(connection: sa.Connection, report: WatchReport) -> Submission:
     with _changing(connection, report.submission_id) as submission:
         if submission.state != states.SENDING and not submission.settled:
             submission.waiting_for, submission.given_up = truncated(report.waiting_for), report.given_up

@@ -11,6 +11,27 @@ from counterfoil.rpc import fencing
 from counterfoil.rpc.errors import Context
 from counterfoil.serving.db.database import Database, T, Work
 from counterfoil.v1 import ledger_pb2
+from counterfoil.v1.ledger_pb2 import (
+    AuthorizeResponse,
+    AwaitAskResponse,
+    AwaitSubmissionsResponse,
+    CloseSessionResponse,
+    DeclineAskResponse,
+    FindSessionResponse,
+    FreezeOnSignResponse,
+    GetBalancesResponse,
+    GetSubmissionResponse,
+    GetTotalsResponse,
+    GrantPermitResponse,
+    KeepBoundaryResponse,
+    ListDecisionsResponse,
+    ListFreezesResponse,
+    OpenSessionResponse,
+    RecordDecisionResponse,
+    ResolveLinksResponse,
+    ResolveResponse,
+    TransactResponse,
+)
 from counterfoil.v1.ledger_pb2_grpc import LedgerServiceServicer
 from counterfoil_ledger import cohorts, decisions, freezes, operations, permits, sessions
 from counterfoil_ledger.liveness import LivenessMonitor
@@ -46,30 +67,22 @@ class LedgerService(LedgerServiceServicer):
 
         return await self._database.write(fenced)
 
-    async def Authorize(
-        self, request: ledger_pb2.AuthorizeRequest, context: Context
-    ) -> ledger_pb2.AuthorizeResponse:
-        return ledger_pb2.AuthorizeResponse(
-            balance=await self._write(lambda c: decisions.authorize(c, request))
-        )
+    async def Authorize(self, request: ledger_pb2.AuthorizeRequest, context: Context) -> AuthorizeResponse:
+        return AuthorizeResponse(balance=await self._write(lambda c: decisions.authorize(c, request)))
 
     async def GetBalances(
         self, request: ledger_pb2.GetBalancesRequest, context: Context
-    ) -> ledger_pb2.GetBalancesResponse:
+    ) -> GetBalancesResponse:
         def balances(connection: sa.Connection) -> list[ledger_pb2.Balance]:
             found = account_store.list_authorizations(connection, request.subject)
             return [account_store.balance_of(connection, authorization) for authorization in found]
 
         if request.kind:
             return await self._read(lambda c: account_store.page_of_balances(c, request.kind, request.page))
-        return ledger_pb2.GetBalancesResponse(balances=await self._read(balances))
+        return GetBalancesResponse(balances=await self._read(balances))
 
-    async def GetTotals(
-        self, request: ledger_pb2.GetTotalsRequest, context: Context
-    ) -> ledger_pb2.GetTotalsResponse:
-        return ledger_pb2.GetTotalsResponse(
-            totals=await self._read(lambda c: statistics.run_totals(c, request))
-        )
+    async def GetTotals(self, request: ledger_pb2.GetTotalsRequest, context: Context) -> GetTotalsResponse:
+        return GetTotalsResponse(totals=await self._read(lambda c: statistics.run_totals(c, request)))
 
     async def GetCohort(
         self, request: ledger_pb2.GetCohortRequest, context: Context
@@ -78,20 +91,18 @@ class LedgerService(LedgerServiceServicer):
 
     async def KeepBoundary(
         self, request: ledger_pb2.KeepBoundaryRequest, context: Context
-    ) -> ledger_pb2.KeepBoundaryResponse:
+    ) -> KeepBoundaryResponse:
         await self._require_stored("boundary", request.boundary.digest)
-        return ledger_pb2.KeepBoundaryResponse(
-            boundary=await self._write(lambda c: cohorts.keep_boundary(c, request))
-        )
+        return KeepBoundaryResponse(boundary=await self._write(lambda c: cohorts.keep_boundary(c, request)))
 
     async def OpenSession(
         self, request: ledger_pb2.OpenSessionRequest, context: Context
-    ) -> ledger_pb2.OpenSessionResponse:
-        def opened(connection: sa.Connection) -> ledger_pb2.OpenSessionResponse:
+    ) -> OpenSessionResponse:
+        def opened(connection: sa.Connection) -> OpenSessionResponse:
             session = sessions.open_session(connection, request.session, self._liveness_clock())
             if not session.token_budget.id:
-                return ledger_pb2.OpenSessionResponse(session=session)
-            return ledger_pb2.OpenSessionResponse(
+                return OpenSessionResponse(session=session)
+            return OpenSessionResponse(
                 session=session,
                 tokens_used=tallies.tokens(session).read(connection),
                 token_limit_lifted=not sessions.limits_tokens(connection, session),
@@ -101,48 +112,40 @@ class LedgerService(LedgerServiceServicer):
 
     async def CloseSession(
         self, request: ledger_pb2.CloseSessionRequest, context: Context
-    ) -> ledger_pb2.CloseSessionResponse:
+    ) -> CloseSessionResponse:
         await self._write(lambda c: sessions.close_session(c, request.session_id, self._liveness_clock()))
-        return ledger_pb2.CloseSessionResponse()
+        return CloseSessionResponse()
 
     async def FindSession(
         self, request: ledger_pb2.FindSessionRequest, context: Context
-    ) -> ledger_pb2.FindSessionResponse:
+    ) -> FindSessionResponse:
         session = await self._read(
             lambda c: sessions.find_live(c, request.token_digest, self._liveness_clock())
         )
-        return ledger_pb2.FindSessionResponse(session=session)
+        return FindSessionResponse(session=session)
 
     async def GrantPermit(
         self, request: ledger_pb2.GrantPermitRequest, context: Context
-    ) -> ledger_pb2.GrantPermitResponse:
-        return ledger_pb2.GrantPermitResponse(
-            withheld=await self._write(lambda c: permits.grant(c, request.permit))
-        )
+    ) -> GrantPermitResponse:
+        return GrantPermitResponse(withheld=await self._write(lambda c: permits.grant(c, request.permit)))
 
-    async def AwaitAsk(
-        self, request: ledger_pb2.AwaitAskRequest, context: Context
-    ) -> ledger_pb2.AwaitAskResponse:
+    async def AwaitAsk(self, request: ledger_pb2.AwaitAskRequest, context: Context) -> AwaitAskResponse:
         ask = await self._database.until(
             lambda c: unanswered_ask(c, request.session_id), bool, request.wait_seconds
         )
-        return ledger_pb2.AwaitAskResponse(ask=ask)
+        return AwaitAskResponse(ask=ask)
 
-    async def DeclineAsk(
-        self, request: ledger_pb2.DeclineAskRequest, context: Context
-    ) -> ledger_pb2.DeclineAskResponse:
+    async def DeclineAsk(self, request: ledger_pb2.DeclineAskRequest, context: Context) -> DeclineAskResponse:
         await self._write(lambda c: decline_ask(c, request.ask))
-        return ledger_pb2.DeclineAskResponse()
+        return DeclineAskResponse()
 
     async def FreezeOnSign(
         self, request: ledger_pb2.FreezeOnSignRequest, context: Context
-    ) -> ledger_pb2.FreezeOnSignResponse:
+    ) -> FreezeOnSignResponse:
         await self._write(lambda c: freezes.freeze_on_discrepancy(c, request))
-        return ledger_pb2.FreezeOnSignResponse()
+        return FreezeOnSignResponse()
 
-    async def Transact(
-        self, request: ledger_pb2.TransactRequest, context: Context
-    ) -> ledger_pb2.TransactResponse:
+    async def Transact(self, request: ledger_pb2.TransactRequest, context: Context) -> TransactResponse:
         batch = request.operations
         try:
             results = await self._write(lambda c: operations.perform_all(c, batch, self._liveness_clock()))
@@ -151,20 +154,20 @@ class LedgerService(LedgerServiceServicer):
         if telemetry.enabled():
             for operation, result in zip(batch, results, strict=True):
                 operations.trace(operation, result)
-        return ledger_pb2.TransactResponse(results=results)
+        return TransactResponse(results=results)
 
     async def ResolveLinks(
         self, request: ledger_pb2.ResolveLinksRequest, context: Context
-    ) -> ledger_pb2.ResolveLinksResponse:
+    ) -> ResolveLinksResponse:
         links = await self._read(lambda c: traffic_store.known_links(c, request.scope, request.urls))
-        return ledger_pb2.ResolveLinksResponse(links=links)
+        return ResolveLinksResponse(links=links)
 
     async def GetSubmission(
         self, request: ledger_pb2.GetSubmissionRequest, context: Context
-    ) -> ledger_pb2.GetSubmissionResponse:
-        def with_history(connection: sa.Connection) -> ledger_pb2.GetSubmissionResponse:
+    ) -> GetSubmissionResponse:
+        def with_history(connection: sa.Connection) -> GetSubmissionResponse:
             submission = submission_store.get_by_prefix(connection, request.id)
-            return ledger_pb2.GetSubmissionResponse(
+            return GetSubmissionResponse(
                 submission=submission,
                 history=account_store.history_of(connection, submission.id),
                 freezes=freezes.mark_left_behind(
@@ -181,11 +184,11 @@ class LedgerService(LedgerServiceServicer):
 
     async def AwaitSubmissions(
         self, request: ledger_pb2.AwaitSubmissionsRequest, context: Context
-    ) -> ledger_pb2.AwaitSubmissionsResponse:
+    ) -> AwaitSubmissionsResponse:
         reached = await self._database.until(
             lambda c: submission_store.have_reached(c, request), bool, request.wait_seconds
         )
-        return ledger_pb2.AwaitSubmissionsResponse(reached=reached)
+        return AwaitSubmissionsResponse(reached=reached)
 
     async def ListRefusals(
         self, request: ledger_pb2.ListRefusalsRequest, context: Context
@@ -204,8 +207,8 @@ class LedgerService(LedgerServiceServicer):
 
     async def ListFreezes(
         self, request: ledger_pb2.ListFreezesRequest, context: Context
-    ) -> ledger_pb2.ListFreezesResponse:
-        return ledger_pb2.ListFreezesResponse(
+    ) -> ListFreezesResponse:
+        return ListFreezesResponse(
             freezes=await self._read(
                 lambda c: freezes.mark_left_behind(c, freeze_store.listing(c, request.include_closed))
             )
@@ -218,13 +221,13 @@ class LedgerService(LedgerServiceServicer):
 
     async def ListDecisions(
         self, request: ledger_pb2.ListDecisionsRequest, context: Context
-    ) -> ledger_pb2.ListDecisionsResponse:
+    ) -> ListDecisionsResponse:
         found = await self._database.until(
             lambda c: decision_store.listing(c, request),
             lambda so_far: len(so_far) > request.more_than,
             request.wait_seconds,
         )
-        return ledger_pb2.ListDecisionsResponse(decisions=found)
+        return ListDecisionsResponse(decisions=found)
 
     async def _require_stored(self, what: str, digest: str) -> None:
         if not await asyncio.to_thread(self._artifacts.has, digest):
@@ -232,25 +235,21 @@ class LedgerService(LedgerServiceServicer):
 
     async def RecordDecision(
         self, request: ledger_pb2.RecordDecisionRequest, context: Context
-    ) -> ledger_pb2.RecordDecisionResponse:
+    ) -> RecordDecisionResponse:
         require(request.decision, "evidence_digest")
         await self._require_stored("evidence", request.decision.evidence_digest)
-        return ledger_pb2.RecordDecisionResponse(
+        return RecordDecisionResponse(
             decision=await self._write(lambda c: decisions.record_decision(c, request))
         )
 
-    async def Resolve(
-        self, request: ledger_pb2.ResolveRequest, context: Context
-    ) -> ledger_pb2.ResolveResponse:
+    async def Resolve(self, request: ledger_pb2.ResolveRequest, context: Context) -> ResolveResponse:
         if request.resolution != ledger_pb2.RESOLUTION_WRITTEN_OFF or request.decision.evidence_digest:
             require(request.decision, "evidence_digest")
             await self._require_stored("evidence", request.decision.evidence_digest)
         if request.model_call_id:
             call = await self._write(lambda c: decisions.resolve_call(c, request, self._liveness_clock()))
-            return ledger_pb2.ResolveResponse(model_call=call)
-        return ledger_pb2.ResolveResponse(
-            submission=await self._write(lambda c: decisions.resolve(c, request))
-        )
+            return ResolveResponse(model_call=call)
+        return ResolveResponse(submission=await self._write(lambda c: decisions.resolve(c, request)))
 
     async def Unfreeze(
         self, request: ledger_pb2.UnfreezeRequest, context: Context

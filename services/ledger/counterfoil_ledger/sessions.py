@@ -64,8 +64,8 @@ def limits_tokens(connection: sa.Connection, session: Session) -> bool:
     )
 
 
-def _first_opening(connection: sa.Connection, asked: ledger_pb2.Session) -> ledger_pb2.Session:
-    session = ledger_pb2.Session()
+def _first_opening(connection: sa.Connection, asked: Session) -> Session:
+    session = Session()
     session.CopyFrom(asked)
     if session.kind == ledger_pb2.SESSION_KIND_GUARD:
         session.agent_id = session.agent_id or "guard"
@@ -83,7 +83,7 @@ def _first_opening(connection: sa.Connection, asked: ledger_pb2.Session) -> ledg
     return session
 
 
-def _next_turn(session: ledger_pb2.Session, asked: ledger_pb2.Session) -> ledger_pb2.Session:
+def _next_turn(session: Session, asked: Session) -> Session:
     if (session.kind, session.run_id) != (asked.kind, asked.run_id) or asked.agent_id not in (
         "",
         session.agent_id,
@@ -101,9 +101,7 @@ def _next_turn(session: ledger_pb2.Session, asked: ledger_pb2.Session) -> ledger
     return session
 
 
-def _take_over_job(
-    connection: sa.Connection, session: ledger_pb2.Session, liveness_clock: LivenessClock
-) -> None:
+def _take_over_job(connection: sa.Connection, session: Session, liveness_clock: LivenessClock) -> None:
     for other in session_store.open_in_run(connection, session.run_id):
         if other.session.id == session.id or other.session.kind != ledger_pb2.SESSION_KIND_GUARD:
             continue
@@ -116,9 +114,7 @@ def _take_over_job(
         session_store.end(connection, other.session, liveness_clock.now)
 
 
-def open_session(
-    connection: sa.Connection, asked: ledger_pb2.Session, liveness_clock: LivenessClock
-) -> ledger_pb2.Session:
+def open_session(connection: sa.Connection, asked: Session, liveness_clock: LivenessClock) -> Session:
     require(asked, "id", "kind")
     if asked.kind != ledger_pb2.SESSION_KIND_PROBE:
         require(asked, "run_id")
@@ -147,9 +143,7 @@ def close_session(connection: sa.Connection, session_id: str, liveness_clock: Li
         session_store.end(connection, session_state.session, liveness_clock.now)
 
 
-def find_live(
-    connection: sa.Connection, token_digest: str, liveness_clock: LivenessClock
-) -> ledger_pb2.Session:
+def find_live(connection: sa.Connection, token_digest: str, liveness_clock: LivenessClock) -> Session:
     session_state = session_store.with_token(connection, token_digest)
     if session_state is None or not session_state.is_live(liveness_clock):
         raise NotFound("No live session has that token.")

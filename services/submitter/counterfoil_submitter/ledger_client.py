@@ -15,6 +15,7 @@ from counterfoil.errors import CounterfoilError, InputError, Unavailable
 from counterfoil.rpc.channels import LONG_POLL_SECONDS
 from counterfoil.rpc.errors import error_of
 from counterfoil.v1 import ledger_pb2
+from counterfoil.v1.ledger_pb2 import Operation, OperationResult
 from counterfoil.v1.ledger_pb2_grpc import LedgerServiceStub
 from counterfoil.v1.purchase_pb2 import SUBMISSION_STATE_SENDING, Delivery, Submission
 from counterfoil_submitter.limits import LEDGER_SECONDS
@@ -37,8 +38,8 @@ LEDGER_SILENT = "The ledger does not answer."
 
 @dataclass
 class _QueuedOperation:
-    operation: ledger_pb2.Operation
-    answer: asyncio.Future[ledger_pb2.OperationResult]
+    operation: Operation
+    answer: asyncio.Future[OperationResult]
 
 
 class LedgerClient:
@@ -60,13 +61,13 @@ class LedgerClient:
     def idle(self) -> bool:
         return not self._queue and self._asked_at is None
 
-    def _enqueue(self, operation: ledger_pb2.Operation) -> asyncio.Future[ledger_pb2.OperationResult]:
+    def _enqueue(self, operation: Operation) -> asyncio.Future[OperationResult]:
         operation.traceparent = operation.traceparent or telemetry.traceparent()
         waiting = _QueuedOperation(operation, asyncio.get_running_loop().create_future())
         self._queue.append(waiting)
         return waiting.answer
 
-    def submit(self, operation: ledger_pb2.Operation) -> asyncio.Future[ledger_pb2.OperationResult]:
+    def submit(self, operation: Operation) -> asyncio.Future[OperationResult]:
         """Queues it at once. Cancelling the answer does not withdraw it."""
         self._queued.set()
         return self._enqueue(operation)
@@ -74,13 +75,11 @@ class LedgerClient:
     def report_delivery(self, submission_id: str, delivery: Delivery.ValueType) -> None:
         """It waits a moment, to share a commit with its caller's next claim, and stays ahead of that."""
         self._enqueue(
-            ledger_pb2.Operation(
-                delivery=ledger_pb2.DeliveryReport(submission_id=submission_id, delivery=delivery)
-            )
+            Operation(delivery=ledger_pb2.DeliveryReport(submission_id=submission_id, delivery=delivery))
         )
         asyncio.get_running_loop().call_later(_LINGER_SECONDS, self._queued.set)
 
-    async def transact(self, operation: ledger_pb2.Operation) -> ledger_pb2.OperationResult:
+    async def transact(self, operation: Operation) -> OperationResult:
         """For a caller that cannot wait out an outage."""
         if not self.reachable:
             raise Unavailable(LEDGER_SILENT)
@@ -108,7 +107,7 @@ class LedgerClient:
                 for waiting in batch:
                     await self._deliver([waiting])
                 return
-            results = [ledger_pb2.OperationResult(error=str(error))]
+            results = [OperationResult(error=str(error))]
         for waiting, result in zip(batch, results, strict=True):
             if result.error:
                 log.error(
@@ -119,9 +118,7 @@ class LedgerClient:
             if not waiting.answer.done():
                 waiting.answer.set_result(result)
 
-    async def _until_answered(
-        self, operations: list[ledger_pb2.Operation]
-    ) -> Sequence[ledger_pb2.OperationResult]:
+    async def _until_answered(self, operations: list[Operation]) -> Sequence[OperationResult]:
         self._asked_at = time.monotonic()
         try:
             while True:

@@ -12,7 +12,7 @@ from counterfoil.providers.probe import ModelProbeCall, Probe, ProbeCall, Schema
 from counterfoil.providers.profile import Profile
 from counterfoil.providers.selectors import format_value, read_all, read_first, select
 from counterfoil.v1 import submitter_pb2
-from counterfoil.v1.submitter_pb2 import OfferedParameter
+from counterfoil.v1.submitter_pb2 import KeyStatus, OfferedModel, OfferedParameter, ProbeResponse
 from counterfoil_submitter import limits
 from counterfoil_submitter.bindings import Account
 from counterfoil_submitter.refusals import Refused, printable
@@ -105,17 +105,13 @@ class Prober:
         self._account = account
         self._deadline = asyncio.get_running_loop().time() + _PROBE_SECONDS
         self._answers: dict[str, JsonReply] = {}
-        self._report = submitter_pb2.ProbeResponse(
-            key_digest=account.key_digest, upstream=account.upstream_name
-        )
+        self._report = ProbeResponse(key_digest=account.key_digest, upstream=account.upstream_name)
 
-    async def report(self, models: Sequence[str]) -> submitter_pb2.ProbeResponse:
+    async def report(self, models: Sequence[str]) -> ProbeResponse:
         if len(models) > _MAX_MODELS:
             raise InputError(f"A probe asks about at most {_MAX_MODELS} models.")
         report, probe = self._report, self._account.profile.probe
-        offers = [
-            submitter_pb2.OfferedModel(model=model, detail="the provider was not asked") for model in models
-        ]
+        offers = [OfferedModel(model=model, detail="the provider was not asked") for model in models]
         if self._account.credential is None:
             report.key, report.detail = submitter_pb2.KEY_STATUS_UNKNOWN, "this command has no key for it"
         elif probe is None:
@@ -152,7 +148,7 @@ class Prober:
         made.status = answer.reply.status
         return answer
 
-    async def _try_key(self, probe: Probe) -> tuple[submitter_pb2.KeyStatus.ValueType, str]:
+    async def _try_key(self, probe: Probe) -> tuple[KeyStatus.ValueType, str]:
         try:
             answer = await self._ask(probe, probe.key)
         except NoReply as failure:
@@ -185,15 +181,15 @@ class Prober:
             self._report.listed.models.extend(sorted({printable(each, 200) for each in ids}))
             self._report.listed.partial = probe.listing.partial
 
-    async def _offer(self, probe: Probe, model: str) -> submitter_pb2.OfferedModel:
-        offer = submitter_pb2.OfferedModel(model=model, detail="the provider does not say")
+    async def _offer(self, probe: Probe, model: str) -> OfferedModel:
+        offer = OfferedModel(model=model, detail="the provider does not say")
         for call in probe.model:
             if match_path(call.path, fill_path(call.path, {"model": model})) is None:
                 continue
             try:
                 answer = await self._ask(probe, call, model)
             except (NoReply, _NotFree) as failure:
-                offer = submitter_pb2.OfferedModel(model=model, detail=str(failure))
+                offer = OfferedModel(model=model, detail=str(failure))
                 break
             offer = await asyncio.to_thread(self._read_offer, call, model, answer)
             if offer.offered or not offer.HasField("offered"):
@@ -202,19 +198,13 @@ class Prober:
         if offer.HasField("offered") or not listed.models:
             return offer
         if model in listed.models:
-            return submitter_pb2.OfferedModel(
-                model=model, offered=True, detail="it is in the provider's list"
-            )
+            return OfferedModel(model=model, offered=True, detail="it is in the provider's list")
         if listed.partial:
-            return submitter_pb2.OfferedModel(
-                model=model, detail="it is not in the provider's list, which is not whole"
-            )
-        return submitter_pb2.OfferedModel(
-            model=model, offered=False, detail="it is not in the provider's list"
-        )
+            return OfferedModel(model=model, detail="it is not in the provider's list, which is not whole")
+        return OfferedModel(model=model, offered=False, detail="it is not in the provider's list")
 
-    def _read_offer(self, call: ModelProbeCall, model: str, answer: JsonReply) -> submitter_pb2.OfferedModel:
-        offer = submitter_pb2.OfferedModel(model=model, detail=answer.summary)
+    def _read_offer(self, call: ModelProbeCall, model: str, answer: JsonReply) -> OfferedModel:
+        offer = OfferedModel(model=model, detail=answer.summary)
         if answer.reply.status == 404:
             offer.offered = False
         elif answer.reply.ok and "body" in answer.message:

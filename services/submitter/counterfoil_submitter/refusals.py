@@ -4,6 +4,7 @@ from counterfoil import clock
 from counterfoil.money import format_money
 from counterfoil.v1 import purchase_pb2
 from counterfoil.v1.names import name_of
+from counterfoil.v1.purchase_pb2 import RefusalReason, Submission
 from counterfoil_submitter.limits import format_size
 
 
@@ -19,15 +20,15 @@ class ProxyError(Exception):
 class Refused(ProxyError):
     """Stopped by the submitter before the network. It goes on the ledger."""
 
-    def __init__(self, reason: purchase_pb2.RefusalReason.ValueType, why: str) -> None:
+    def __init__(self, reason: RefusalReason.ValueType, why: str) -> None:
         super().__init__(code_of(reason), f"Refused: {why}")
         self.reason = reason
         # As much of it as could be read.
         self.request = purchase_pb2.PaidRequest()
 
 
-def code_of(reason: purchase_pb2.RefusalReason.ValueType) -> str:
-    return name_of(purchase_pb2.RefusalReason, reason).lower()
+def code_of(reason: RefusalReason.ValueType) -> str:
+    return name_of(RefusalReason, reason).lower()
 
 
 def printable(text: str, length: int = 500) -> str:
@@ -53,7 +54,7 @@ def cannot_record(why: str) -> Refused:
     )
 
 
-def unknown_outcome(submission: purchase_pb2.Submission) -> ProxyError:
+def unknown_outcome(submission: Submission) -> ProxyError:
     request = submission.request
     channel = f"{request.provider}/{request.kind}"
     return ProxyError(
@@ -66,14 +67,14 @@ def unknown_outcome(submission: purchase_pb2.Submission) -> ProxyError:
     )
 
 
-def not_sent(submission: purchase_pb2.Submission) -> ProxyError:
+def not_sent(submission: Submission) -> ProxyError:
     return ProxyError(
         "not_sent",
         f"Not sent: {submission.detail}. Nothing was bought ({submission.id}), so it is safe to try again.",
     )
 
 
-def no_reply_to_show(submission: purchase_pb2.Submission, why: str) -> ProxyError:
+def no_reply_to_show(submission: Submission, why: str) -> ProxyError:
     state = name_of(purchase_pb2.SubmissionState, submission.state)
     return ProxyError(
         "no_reply",

@@ -7,8 +7,31 @@ from counterfoil.artifacts.store import ArtifactStore
 from counterfoil.errors import Conflict, InputError
 from counterfoil.rpc.channels import LONG_POLL_SECONDS
 from counterfoil.rpc.errors import Context
-from counterfoil.v1 import submitter_pb2
 from counterfoil.v1.ledger_pb2 import BindingEnded, Operation
+from counterfoil.v1.submitter_pb2 import (
+    AttachRequest,
+    AttachResponse,
+    CheckPlanRequest,
+    CheckPlanResponse,
+    CompletePlanRequest,
+    CompletePlanResponse,
+    CountPollsRequest,
+    CountPollsResponse,
+    DrainRequest,
+    DrainResponse,
+    FetchRequest,
+    FetchResponse,
+    FindLeftTaskRequest,
+    FindLeftTaskResponse,
+    GenerateRequest,
+    GenerateResponse,
+    GetAccessRequest,
+    GetAccessResponse,
+    ProbeRequest,
+    ProbeResponse,
+    SubmitPlanRequest,
+    SubmitPlanResponse,
+)
 from counterfoil.v1.submitter_pb2_grpc import SubmitterServiceServicer
 from counterfoil_submitter.bindings import Account, AttachedBinding, shared_with_replicas
 from counterfoil_submitter.host_mode.handler import HostModeHandler
@@ -45,9 +68,7 @@ class SubmitterService(SubmitterServiceServicer):
             return account
         raise InputError(f"There is no provider {provider!r}. Add it to counterfoil.yaml.")
 
-    async def Attach(
-        self, request: submitter_pb2.AttachRequest, context: Context
-    ) -> AsyncIterator[submitter_pb2.AttachResponse]:
+    async def Attach(self, request: AttachRequest, context: Context) -> AsyncIterator[AttachResponse]:
         if not request.binding_id:
             raise InputError("A binding needs an id.")
         binding = AttachedBinding(
@@ -57,66 +78,52 @@ class SubmitterService(SubmitterServiceServicer):
             with self._bindings.attached(binding):
                 async with shared_with_replicas(self._bindings.replicas, request, binding):
                     await self._sender.ledger.submit(self._liveness.heartbeat())
-                    yield submitter_pb2.AttachResponse(warnings=self._sender.spool.warnings())
+                    yield AttachResponse(warnings=self._sender.spool.warnings())
                     while True:
-                        yield submitter_pb2.AttachResponse(notice=await binding.notices.get())
+                        yield AttachResponse(notice=await binding.notices.get())
         finally:
             # When it is the submitter that goes, the command lives on and will attach again. Among replicas
             # it may have done so elsewhere, so there its sessions end once none of them vouches for it.
             if not (self._sender.stopping or self._bindings.replicas or self._bindings.find(binding.id)):
                 self._sender.ledger.submit(Operation(binding_ended=BindingEnded(binding_id=binding.id)))
 
-    async def GetAccess(
-        self, request: submitter_pb2.GetAccessRequest, context: Context
-    ) -> submitter_pb2.GetAccessResponse:
+    async def GetAccess(self, request: GetAccessRequest, context: Context) -> GetAccessResponse:
         if not request.session_token:
             raise InputError("Access needs a session's token.")
         binding, proxy = self._bindings.get(request.binding_id), self._proxy
         await self._sessions.register(request.session_token, request.session_id)
-        return submitter_pb2.GetAccessResponse(
+        return GetAccessResponse(
             access=access_for(
                 binding, request.session_token, binding.proxy_address or proxy.address, proxy.authority.pem
             )
         )
 
-    async def CheckPlan(
-        self, request: submitter_pb2.CheckPlanRequest, context: Context
-    ) -> submitter_pb2.CheckPlanResponse:
+    async def CheckPlan(self, request: CheckPlanRequest, context: Context) -> CheckPlanResponse:
         account = self._account(request.binding_id, request.provider)
         try:
             plan = await asyncio.to_thread(load_plan, request.plan_digest, self._store)
             paid = await asyncio.to_thread(check_plan, account, plan, request.inputs, self._store)
         except Refused as refused:
-            return submitter_pb2.CheckPlanResponse(problem=as_problem(refused))
-        return submitter_pb2.CheckPlanResponse(request=paid)
+            return CheckPlanResponse(problem=as_problem(refused))
+        return CheckPlanResponse(request=paid)
 
-    async def CompletePlan(
-        self, request: submitter_pb2.CompletePlanRequest, context: Context
-    ) -> submitter_pb2.CompletePlanResponse:
+    async def CompletePlan(self, request: CompletePlanRequest, context: Context) -> CompletePlanResponse:
         account = self._account(request.binding_id, request.provider)
         return await asyncio.to_thread(complete_plan, account, request, self._store)
 
-    async def SubmitPlan(
-        self, request: submitter_pb2.SubmitPlanRequest, context: Context
-    ) -> submitter_pb2.SubmitPlanResponse:
+    async def SubmitPlan(self, request: SubmitPlanRequest, context: Context) -> SubmitPlanResponse:
         await self._bindings.expect(request.binding_id)
         return await self._host.submit(self._account(request.binding_id, request.provider), request)
 
-    async def Generate(
-        self, request: submitter_pb2.GenerateRequest, context: Context
-    ) -> submitter_pb2.GenerateResponse:
+    async def Generate(self, request: GenerateRequest, context: Context) -> GenerateResponse:
         await self._bindings.expect(request.binding_id)
         return await self._host.generate(self._account(request.binding_id, request.provider), request)
 
-    async def Probe(
-        self, request: submitter_pb2.ProbeRequest, context: Context
-    ) -> submitter_pb2.ProbeResponse:
+    async def Probe(self, request: ProbeRequest, context: Context) -> ProbeResponse:
         account = self._account(request.binding_id, request.provider)
         return await Prober(self._sender.http, self._store, account).report(request.models)
 
-    async def Fetch(
-        self, request: submitter_pb2.FetchRequest, context: Context
-    ) -> submitter_pb2.FetchResponse:
+    async def Fetch(self, request: FetchRequest, context: Context) -> FetchResponse:
         ledger, poller = self._sender.ledger, self._liveness.poller
         submission = await ledger.submission(request.submission_id)
         account = self._account(request.binding_id, submission.request.provider)
@@ -125,18 +132,14 @@ class SubmitterService(SubmitterServiceServicer):
                 f"{submission.id} was sent with another key or upstream, and is fetched with those alone."
             )
         if (poll := poller.fetch(submission, account)) is None:
-            return submitter_pb2.FetchResponse(submission=submission)
+            return FetchResponse(submission=submission)
         seconds = min(request.wait_seconds, LONG_POLL_SECONDS)
         _, under_way = await asyncio.wait([poller.tasks[submission.id]], timeout=seconds)
-        return submitter_pb2.FetchResponse(
-            submission=await ledger.submission(submission.id),
-            under_way=bool(under_way),
-            failure=poll.failure,
+        return FetchResponse(
+            submission=await ledger.submission(submission.id), under_way=bool(under_way), failure=poll.failure
         )
 
-    async def Drain(
-        self, request: submitter_pb2.DrainRequest, context: Context
-    ) -> submitter_pb2.DrainResponse:
+    async def Drain(self, request: DrainRequest, context: Context) -> DrainResponse:
         await self._liveness.poller.resume_unsettled()
         await self._sender.background.until(
             lambda: not self._liveness.open_for(request.binding_id),
@@ -144,17 +147,11 @@ class SubmitterService(SubmitterServiceServicer):
         )
         # What callers were shown, and what they were refused, is on the ledger by the time this returns.
         await self._sender.ledger.transact(self._liveness.heartbeat())
-        return submitter_pb2.DrainResponse(
-            open_submission_ids=filter(None, self._liveness.open_for(request.binding_id))
-        )
+        return DrainResponse(open_submission_ids=filter(None, self._liveness.open_for(request.binding_id)))
 
-    async def CountPolls(
-        self, request: submitter_pb2.CountPollsRequest, context: Context
-    ) -> submitter_pb2.CountPollsResponse:
+    async def CountPolls(self, request: CountPollsRequest, context: Context) -> CountPollsResponse:
         return self._retries.count_polls(request.requests)
 
-    async def FindLeftTask(
-        self, request: submitter_pb2.FindLeftTaskRequest, context: Context
-    ) -> submitter_pb2.FindLeftTaskResponse:
+    async def FindLeftTask(self, request: FindLeftTaskRequest, context: Context) -> FindLeftTaskResponse:
         left = await self._retries.caller_polls.find_abandoned(request.requests)
-        return submitter_pb2.FindLeftTaskResponse(submission_id=left or "")
+        return FindLeftTaskResponse(submission_id=left or "")

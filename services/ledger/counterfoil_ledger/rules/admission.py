@@ -7,7 +7,8 @@ from counterfoil.identity import short
 from counterfoil.money import format_amount, format_money
 from counterfoil.providers.params import same_value
 from counterfoil.v1 import ledger_pb2, purchase_pb2
-from counterfoil.v1.ledger_pb2 import Authorization, Permit, Session
+from counterfoil.v1.ledger_pb2 import Account, Authorization, Permit, Quota, Session, TokenBudget
+from counterfoil.v1.purchase_pb2 import PaidRequest, QuotaPool, Refusal, RefusalReason, Submission
 from counterfoil_ledger.rules import states
 from counterfoil_ledger.rules.session_state import is_open_trial
 from counterfoil_ledger.rules.validation import truncated
@@ -21,9 +22,9 @@ class Funds:
     """An authorization, with the two accounts that one participant draws on."""
 
     authorization: Authorization
-    total: ledger_pb2.Account
+    total: Account
     # None for a reviewer or a probe that works for nobody with a share.
-    own: ledger_pb2.Account | None
+    own: Account | None
     # What the session has been charged or holds, if it has an allowance.
     trial_micros: int = 0
     # Of the session's token budget. None where no such budget is in force, and for a purchase.
@@ -34,13 +35,13 @@ class Funds:
 class QuotaSlot:
     """The quota slot of an item's next try."""
 
-    pool: purchase_pb2.QuotaPool.ValueType
+    pool: QuotaPool.ValueType
     # False when it takes over the slot of the try before.
     is_new: bool = True
 
 
-def refusal(reason: purchase_pb2.RefusalReason.ValueType, *lines: str) -> purchase_pb2.Refusal:
-    return purchase_pb2.Refusal(reason=reason, message="Refused: " + "\n".join(lines))
+def refusal(reason: RefusalReason.ValueType, *lines: str) -> Refusal:
+    return Refusal(reason=reason, message="Refused: " + "\n".join(lines))
 
 
 def agent_cap(authorization: Authorization) -> int:
@@ -49,7 +50,7 @@ def agent_cap(authorization: Authorization) -> int:
     return authorization.total_micros // len(authorization.participants)
 
 
-def session_ended(session: Session) -> purchase_pb2.Refusal:
+def session_ended(session: Session) -> Refusal:
     return refusal(
         purchase_pb2.REFUSAL_REASON_SESSION_ENDED,
         f"session {session.id} has ended, or the command that opened it has gone.",
@@ -57,7 +58,7 @@ def session_ended(session: Session) -> purchase_pb2.Refusal:
     )
 
 
-def no_authorization(session: Session) -> purchase_pb2.Refusal:
+def no_authorization(session: Session) -> Refusal:
     command = "authorize SUITE --total AMOUNT"
     if session.kind == ledger_pb2.SESSION_KIND_GUARD:
         command = "guard --budget AMOUNT -- COMMAND"
@@ -70,7 +71,7 @@ def no_authorization(session: Session) -> purchase_pb2.Refusal:
     )
 
 
-def _difference(permit: Permit, request: purchase_pb2.PaidRequest) -> str | None:
+def _difference(permit: Permit, request: PaidRequest) -> str | None:
     named = [("provider", permit.provider, request.provider), ("kind", permit.kind, request.kind)]
     if permit.model:
         named.append(("model", permit.model, request.model))
@@ -84,7 +85,7 @@ def _difference(permit: Permit, request: purchase_pb2.PaidRequest) -> str | None
     return "; ".join(phrases) or None
 
 
-def no_permit() -> purchase_pb2.Refusal:
+def no_permit() -> Refusal:
     return refusal(
         purchase_pb2.REFUSAL_REASON_NO_PERMIT,
         "no permit is open, so nothing may be bought now.",
@@ -92,9 +93,7 @@ def no_permit() -> purchase_pb2.Refusal:
     )
 
 
-def check_permit(
-    permit: Permit, last: purchase_pb2.Submission | None, request: purchase_pb2.PaidRequest
-) -> purchase_pb2.Refusal | None:
+def check_permit(permit: Permit, last: Submission | None, request: PaidRequest) -> Refusal | None:
     """`last` is the latest try at the permit's item, and this request does not repeat it."""
     item = f'item "{permit.item_id}"'
     if difference := _difference(permit, request):
@@ -127,7 +126,7 @@ def check_permit(
     return None
 
 
-def slot_after(last: purchase_pb2.Submission | None) -> QuotaSlot:
+def slot_after(last: Submission | None) -> QuotaSlot:
     if last is None:
         return QuotaSlot(purchase_pb2.QUOTA_POOL_NORMAL)
     if last.state == states.NOT_SENT:
@@ -137,7 +136,7 @@ def slot_after(last: purchase_pb2.Submission | None) -> QuotaSlot:
     return QuotaSlot(purchase_pb2.QUOTA_POOL_RESERVE)
 
 
-def check_quota(quota: ledger_pb2.Quota, slot: QuotaSlot, taken: int) -> purchase_pb2.Refusal | None:
+def check_quota(quota: Quota, slot: QuotaSlot, taken: int) -> Refusal | None:
     reserve = slot.pool == purchase_pb2.QUOTA_POOL_RESERVE
     size = quota.reserve if reserve else quota.normal
     if not slot.is_new or taken < size:
@@ -165,7 +164,7 @@ def _how_to_raise(authorization: Authorization, session: Session, total: int, op
     return f"Raise it with: {command.rstrip()}"
 
 
-def check_caps(funds: Funds, session: Session, amount: int, currency: str) -> purchase_pb2.Refusal | None:
+def check_caps(funds: Funds, session: Session, amount: int, currency: str) -> Refusal | None:
     """A cap counts what is charged, what is held, and this amount."""
     terms = funds.authorization
     if currency != terms.currency:
@@ -175,9 +174,7 @@ def check_caps(funds: Funds, session: Session, amount: int, currency: str) -> pu
             f"Give the price in {terms.currency}, or give its rate, in counterfoil.yaml.",
         )
 
-    def over(
-        reason: purchase_pb2.RefusalReason.ValueType, what: str, cap: int, needed: int, advice: str
-    ) -> purchase_pb2.Refusal:
+    def over(reason: RefusalReason.ValueType, what: str, cap: int, needed: int, advice: str) -> Refusal:
         used = f", with {format_amount(needed - amount)} already charged or held" if needed > amount else ""
         refused = refusal(
             reason,
@@ -229,7 +226,7 @@ def check_caps(funds: Funds, session: Session, amount: int, currency: str) -> pu
     return None
 
 
-def check_tokens(budget: ledger_pb2.TokenBudget, used: int, wanted: int) -> purchase_pb2.Refusal | None:
+def check_tokens(budget: TokenBudget, used: int, wanted: int) -> Refusal | None:
     if used + wanted <= budget.limit:
         return None
     return refusal(
@@ -239,7 +236,7 @@ def check_tokens(budget: ledger_pb2.TokenBudget, used: int, wanted: int) -> purc
     )
 
 
-def check_room_for_item(budget: ledger_pb2.TokenBudget, used: int) -> purchase_pb2.Refusal | None:
+def check_room_for_item(budget: TokenBudget, used: int) -> Refusal | None:
     if used * 100 < budget.limit * LAST_ITEM_PERCENT:
         return None
     return refusal(
@@ -249,7 +246,7 @@ def check_room_for_item(budget: ledger_pb2.TokenBudget, used: int) -> purchase_p
     )
 
 
-def underpriced(request: purchase_pb2.PaidRequest) -> purchase_pb2.Refusal:
+def underpriced(request: PaidRequest) -> Refusal:
     return refusal(
         purchase_pb2.REFUSAL_REASON_NO_PRICE,
         f"{request.provider} has billed {request.model} for more than its price counts, so that price "

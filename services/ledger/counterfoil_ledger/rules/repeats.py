@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from counterfoil.v1 import ledger_pb2, purchase_pb2
 from counterfoil.v1.ledger_pb2 import Session, Shared
+from counterfoil.v1.purchase_pb2 import Submission
 from counterfoil_ledger.rules import states
 
 _RETRIED_OUTCOMES = (
@@ -17,20 +18,18 @@ _RETRIED_OUTCOMES = (
 )
 
 
-def under_permit(
-    first: purchase_pb2.Submission, permit: ledger_pb2.Permit, marked: bool
-) -> ledger_pb2.Sharing.ValueType:
+def under_permit(first: Submission, permit: ledger_pb2.Permit, marked: bool) -> ledger_pb2.Sharing.ValueType:
     """Under a permit an identical request is never bought. The question is whose doing it was."""
     excused = marked or permit.interrupted or first.delivery == purchase_pb2.DELIVERY_ABANDONED
     return ledger_pb2.SHARING_RETRY if excused else ledger_pb2.SHARING_DUPLICATE
 
 
-def expects_retry(submission: purchase_pb2.Submission) -> bool:
+def expects_retry(submission: Submission) -> bool:
     """It failed in a way that SDKs try again, and no such try has come yet."""
     return submission.outcome in _RETRIED_OUTCOMES and not submission.retried_as
 
 
-def is_final_failure(submission: purchase_pb2.Submission) -> bool:
+def is_final_failure(submission: Submission) -> bool:
     """The provider took an open trial's request and turned it down, so sending it again could cost again."""
     return submission.open_trial and submission.outcome in (
         purchase_pb2.OUTCOME_REJECTED,
@@ -38,13 +37,13 @@ def is_final_failure(submission: purchase_pb2.Submission) -> bool:
     )
 
 
-def is_adoptable(submission: purchase_pb2.Submission) -> bool:
+def is_adoptable(submission: Submission) -> bool:
     """Paid for, received by nobody, and still to be had."""
     gone = submission.given_up or any(output.lost for output in submission.outputs)
     return submission.state in states.LIVE and not submission.result_delivered and not gone
 
 
-def awaits_collection(submission: purchase_pb2.Submission) -> bool:
+def awaits_collection(submission: Submission) -> bool:
     """Its caller has the task's id, and may or may not come for the result."""
     return is_adoptable(submission) and submission.delivery == purchase_pb2.DELIVERY_RECEIPT
 
@@ -54,19 +53,19 @@ class IdenticalRequests:
     """Under a standing permit, the earlier submissions with this request's fingerprint."""
 
     # The session's own that are unknown, undelivered or expecting a retry, oldest first.
-    unfinished: Sequence[purchase_pb2.Submission]
+    unfinished: Sequence[Submission]
     # The answer that the session was given last.
-    latest: purchase_pb2.Submission | None
+    latest: Submission | None
     # The first stored answer, of a resumable job or a trial, that this command or start has not been given.
-    stored: purchase_pb2.Submission | None
+    stored: Submission | None
     # An adoptable purchase whose command has ended.
-    orphan: purchase_pb2.Submission | None
+    orphan: Submission | None
 
-    def live(self, delivery: purchase_pb2.Delivery.ValueType) -> purchase_pb2.Submission | None:
+    def live(self, delivery: purchase_pb2.Delivery.ValueType) -> Submission | None:
         return next((s for s in self.unfinished if s.state in states.LIVE and s.delivery == delivery), None)
 
     @property
-    def failed(self) -> purchase_pb2.Submission | None:
+    def failed(self) -> Submission | None:
         return next(filter(expects_retry, self.unfinished), None)
 
     @property

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from counterfoil.v1 import ledger_pb2
+from counterfoil.v1.ledger_pb2 import Session
 
 PREPARATION = "preparation"
 _BOOKED_TO = {
@@ -12,11 +13,11 @@ _BOOKED_TO = {
 }
 
 
-def booked_to(session: ledger_pb2.Session) -> str:
+def booked_to(session: Session) -> str:
     return _BOOKED_TO.get(session.kind, "participant")
 
 
-def is_open_trial(session: ledger_pb2.Session) -> bool:
+def is_open_trial(session: Session) -> bool:
     return session.HasField("allowance")
 
 
@@ -39,7 +40,7 @@ class LivenessClock:
 
 @dataclass(frozen=True)
 class SessionState:
-    session: ledger_pb2.Session
+    session: Session
     permit: ledger_pb2.Permit | None
     ended: bool
     # When a heartbeat last named its binding or, if none ever has, when it was opened.

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from counterfoil.v1 import purchase_pb2
+from counterfoil.v1.purchase_pb2 import Delivery, Outcome, Submission, SubmissionState
 
 SENDING = purchase_pb2.SUBMISSION_STATE_SENDING
 ACKED = purchase_pb2.SUBMISSION_STATE_ACKED
@@ -41,7 +42,7 @@ class Freezes(Enum):
 
 @dataclass(frozen=True)
 class Move:
-    state: purchase_pb2.SubmissionState.ValueType
+    state: SubmissionState.ValueType
     money: Money
     slot: Slot = Slot.KEPT
     freezes: Freezes = Freezes.NO
@@ -70,21 +71,19 @@ MOVES = {
 }
 
 
-def move_for(
-    state: purchase_pb2.SubmissionState.ValueType, outcome: purchase_pb2.Outcome.ValueType
-) -> Move | None:
+def move_for(state: SubmissionState.ValueType, outcome: Outcome.ValueType) -> Move | None:
     return MOVES.get(state, {}).get(outcome)
 
 
-def is_written_off(submission: purchase_pb2.Submission) -> bool:
+def is_written_off(submission: Submission) -> bool:
     return submission.state == UNKNOWN and submission.resolution == "written_off"
 
 
-def is_in_flight(submission: purchase_pb2.Submission) -> bool:
+def is_in_flight(submission: Submission) -> bool:
     return submission.state in (SENDING, ACKED) and not submission.given_up
 
 
-def is_settled(submission: purchase_pb2.Submission) -> bool:
+def is_settled(submission: Submission) -> bool:
     if submission.given_up:
         return True
     in_progress = submission.state in (SENDING, ACKED)
@@ -99,8 +98,6 @@ _DELIVERY_ORDER = (
 )
 
 
-def further_delivery(
-    known: purchase_pb2.Delivery.ValueType, reported: purchase_pb2.Delivery.ValueType
-) -> purchase_pb2.Delivery.ValueType:
+def further_delivery(known: Delivery.ValueType, reported: Delivery.ValueType) -> Delivery.ValueType:
     """Reports can come in any order, and what a caller has seen cannot be unseen."""
     return max(known, reported, key=_DELIVERY_ORDER.index)

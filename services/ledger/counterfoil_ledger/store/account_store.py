@@ -4,6 +4,7 @@ import sqlalchemy as sa
 
 from counterfoil import clock
 from counterfoil.v1 import ledger_pb2
+from counterfoil.v1.ledger_pb2 import Account, Authorization, Entry
 from counterfoil_ledger.rules.admission import Funds, agent_cap
 from counterfoil_ledger.rules.session_state import is_open_trial
 from counterfoil_ledger.store import queries, tallies
@@ -35,15 +36,15 @@ _AUTHORIZATION = queries.records(authorizations, "id")
 _ENTER = entries.insert().inline()
 
 
-def find_authorization(connection: sa.Connection, authorization_id: str) -> ledger_pb2.Authorization | None:
-    return queries.one_record(connection, ledger_pb2.Authorization, _AUTHORIZATION, id=authorization_id)
+def find_authorization(connection: sa.Connection, authorization_id: str) -> Authorization | None:
+    return queries.one_record(connection, Authorization, _AUTHORIZATION, id=authorization_id)
 
 
-def list_authorizations(connection: sa.Connection, subject: str) -> list[ledger_pb2.Authorization]:
+def list_authorizations(connection: sa.Connection, subject: str) -> list[Authorization]:
     query = sa.select(authorizations.c.record).order_by(authorizations.c.sequence)
     if subject:
         query = query.where(authorizations.c.subject == subject)
-    return queries.all_records(connection, ledger_pb2.Authorization, query)
+    return queries.all_records(connection, Authorization, query)
 
 
 def page_of_balances(
@@ -51,11 +52,11 @@ def page_of_balances(
 ) -> ledger_pb2.GetBalancesResponse:
     of_kind = sa.type_coerce(authorizations.c.subject, sa.Text).startswith(f"{kind}:", autoescape=True)
     rows, token = queries.page_of(connection, authorizations, [of_kind], page)
-    balances = [balance_of(connection, ledger_pb2.Authorization.FromString(record)) for _, record in rows]
+    balances = [balance_of(connection, Authorization.FromString(record)) for _, record in rows]
     return ledger_pb2.GetBalancesResponse(balances=balances, next_token=token)
 
 
-def save_authorization(connection: sa.Connection, authorization: ledger_pb2.Authorization) -> None:
+def save_authorization(connection: sa.Connection, authorization: Authorization) -> None:
     record = authorization.SerializeToString()
     changed = connection.execute(
         queries.update_by_id(authorizations), {"which": authorization.id, "record": record}
@@ -72,14 +73,14 @@ def save_authorization(connection: sa.Connection, authorization: ledger_pb2.Auth
 
 def _authorization_and_accounts(
     connection: sa.Connection, authorization_id: str, agent_id: str
-) -> tuple[ledger_pb2.Authorization | None, list[ledger_pb2.Account]]:
+) -> tuple[Authorization | None, list[Account]]:
     """The whole authorization's account comes first and then the agent's, as far as they exist."""
     rows = connection.execute(_FUNDS, {"authorization": authorization_id, "agent": agent_id}).all()
     found = [
-        ledger_pb2.Account(agent_id=owner, held_micros=held, charged_micros=charged)
+        Account(agent_id=owner, held_micros=held, charged_micros=charged)
         for owner, (_, held, charged) in zip((_TOTAL_ACCOUNT, agent_id), rows, strict=False)
     ]
-    return ledger_pb2.Authorization.FromString(rows[0].record) if rows else None, found
+    return Authorization.FromString(rows[0].record) if rows else None, found
 
 
 def funds_of(connection: sa.Connection, session: ledger_pb2.Session) -> Funds | None:
@@ -97,12 +98,10 @@ def common_funds(connection: sa.Connection, authorization_id: str) -> Funds | No
     return Funds(authorization, found[0], own=None) if authorization else None
 
 
-def balance_of(connection: sa.Connection, authorization: ledger_pb2.Authorization) -> ledger_pb2.Balance:
-    def account(agent_id: str, cap: int) -> ledger_pb2.Account:
+def balance_of(connection: sa.Connection, authorization: Authorization) -> ledger_pb2.Balance:
+    def account(agent_id: str, cap: int) -> Account:
         row = connection.execute(_ACCOUNT, {"authorization_id": authorization.id, "agent_id": agent_id}).one()
-        return ledger_pb2.Account(
-            agent_id=agent_id, cap_micros=cap, held_micros=row.held, charged_micros=row.charged
-        )
+        return Account(agent_id=agent_id, cap_micros=cap, held_micros=row.held, charged_micros=row.charged)
 
     return ledger_pb2.Balance(
         authorization=authorization,
@@ -111,7 +110,7 @@ def balance_of(connection: sa.Connection, authorization: ledger_pb2.Authorizatio
     )
 
 
-def append_entry(connection: sa.Connection, entry: ledger_pb2.Entry, trial_id: str = "") -> None:
+def append_entry(connection: sa.Connection, entry: Entry, trial_id: str = "") -> None:
     """Appends to the history. It is the only way to change a balance, so the two always agree.
 
     `trial_id` is the session of the open trial whose allowance the amounts count toward.
@@ -126,13 +125,13 @@ def append_entry(connection: sa.Connection, entry: ledger_pb2.Entry, trial_id: s
         connection.execute(_BOOK, whose | amounts)
 
 
-def _entry(sequence: int, record: bytes) -> ledger_pb2.Entry:
-    entry = ledger_pb2.Entry.FromString(record)
+def _entry(sequence: int, record: bytes) -> Entry:
+    entry = Entry.FromString(record)
     entry.sequence = sequence
     return entry
 
 
-def history_of(connection: sa.Connection, subject_id: str) -> list[ledger_pb2.Entry]:
+def history_of(connection: sa.Connection, subject_id: str) -> list[Entry]:
     query = sa.select(entries.c.sequence, entries.c.record).where(entries.c.subject_id == subject_id)
     return [_entry(*row) for row in connection.execute(query.order_by(entries.c.sequence))]
 

@@ -2,8 +2,8 @@
 
 import sqlalchemy as sa
 
-from counterfoil.v1 import ledger_pb2, purchase_pb2
-from counterfoil.v1.ledger_pb2 import OperationResult, Session
+from counterfoil.v1.ledger_pb2 import OperationResult, Session, Shared
+from counterfoil.v1.purchase_pb2 import Refusal, Submission
 from counterfoil_ledger.rules import states
 from counterfoil_ledger.rules.session_state import is_open_trial
 from counterfoil_ledger.store import queries
@@ -47,14 +47,14 @@ def for_nonce(connection: sa.Connection, nonce: str, refusal_id: str) -> Operati
         return None
     how, record = row
     if how == _REFUSED:
-        return OperationResult(refused=purchase_pb2.Refusal.FromString(record))
-    submission = purchase_pb2.Submission.FromString(record)
+        return OperationResult(refused=Refusal.FromString(record))
+    submission = Submission.FromString(record)
     if how == _GRANTED:
         return OperationResult(granted=submission)
-    return OperationResult(shared=ledger_pb2.Shared(submission=submission, why=how))
+    return OperationResult(shared=Shared(submission=submission, why=how))
 
 
-def add_share(connection: sa.Connection, nonce: str, shared: ledger_pb2.Shared) -> None:
+def add_share(connection: sa.Connection, nonce: str, shared: Shared) -> None:
     connection.execute(_SHARE, {"nonce": nonce, "submission_id": shared.submission.id, "why": shared.why})
 
 
@@ -67,17 +67,15 @@ def _key(session: Session, fingerprint: str) -> dict[str, str]:
     return {"run_id": job, "session_id": command, "fingerprint": fingerprint}
 
 
-def record_answer(connection: sa.Connection, session: Session, submission: purchase_pb2.Submission) -> None:
+def record_answer(connection: sa.Connection, session: Session, submission: Submission) -> None:
     connection.execute(
         _RECORD_ANSWER, _key(session, submission.request.fingerprint) | {"submission_id": submission.id}
     )
 
 
-def latest(connection: sa.Connection, session: Session, fingerprint: str) -> purchase_pb2.Submission | None:
-    return queries.one_record(connection, purchase_pb2.Submission, _LATEST, **_key(session, fingerprint))
+def latest(connection: sa.Connection, session: Session, fingerprint: str) -> Submission | None:
+    return queries.one_record(connection, Submission, _LATEST, **_key(session, fingerprint))
 
 
-def next_stored(
-    connection: sa.Connection, session: Session, fingerprint: str
-) -> purchase_pb2.Submission | None:
-    return queries.one_record(connection, purchase_pb2.Submission, _NEXT_STORED, **_key(session, fingerprint))
+def next_stored(connection: sa.Connection, session: Session, fingerprint: str) -> Submission | None:
+    return queries.one_record(connection, Submission, _NEXT_STORED, **_key(session, fingerprint))

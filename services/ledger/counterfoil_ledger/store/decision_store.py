@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-from counterfoil.v1 import ledger_pb2
+from counterfoil.v1.ledger_pb2 import Decision, ListDecisionsRequest
 from counterfoil_ledger.store import queries
 from counterfoil_ledger.store.tables import decisions
 
@@ -23,11 +23,11 @@ def request_digest(connection: sa.Connection, decision_id: str) -> str | None:
     return digest
 
 
-def find(connection: sa.Connection, decision_id: str) -> ledger_pb2.Decision | None:
-    return queries.one_record(connection, ledger_pb2.Decision, _BY_ID, id=decision_id)
+def find(connection: sa.Connection, decision_id: str) -> Decision | None:
+    return queries.one_record(connection, Decision, _BY_ID, id=decision_id)
 
 
-def add(connection: sa.Connection, decision: ledger_pb2.Decision, digest: str) -> None:
+def add(connection: sa.Connection, decision: Decision, digest: str) -> None:
     which = decision.WhichOneof("terms")
     terms = getattr(decision, which) if which else None
     row = {name: getattr(terms, name, "") for name in ("run_id", "suite_id")}
@@ -35,21 +35,17 @@ def add(connection: sa.Connection, decision: ledger_pb2.Decision, digest: str) -
     connection.execute(decisions.insert().values(**row, record=decision.SerializeToString()))
 
 
-def for_run_or_suite(
-    connection: sa.Connection, kind: str, run_id: str, suite_id: str = ""
-) -> list[ledger_pb2.Decision]:
+def for_run_or_suite(connection: sa.Connection, kind: str, run_id: str, suite_id: str = "") -> list[Decision]:
     """Those that name the run, or its suite and no run."""
     return queries.all_records(
-        connection, ledger_pb2.Decision, _FOR_RUN_OR_SUITE, kind=kind, run_id=run_id, suite_id=suite_id
+        connection, Decision, _FOR_RUN_OR_SUITE, kind=kind, run_id=run_id, suite_id=suite_id
     )
 
 
-def listing(connection: sa.Connection, wanted: ledger_pb2.ListDecisionsRequest) -> list[ledger_pb2.Decision]:
+def listing(connection: sa.Connection, wanted: ListDecisionsRequest) -> list[Decision]:
     query = _ALL.where(_columns.kind.in_(list(wanted.kinds))) if wanted.kinds else _ALL
     if wanted.run_id:
         query = query.where(_OF_RUN_OR_SUITE)
     elif wanted.suite_id:
         query = query.where(queries.matches(decisions, "suite_id"))
-    return queries.all_records(
-        connection, ledger_pb2.Decision, query, run_id=wanted.run_id, suite_id=wanted.suite_id
-    )
+    return queries.all_records(connection, Decision, query, run_id=wanted.run_id, suite_id=wanted.suite_id)

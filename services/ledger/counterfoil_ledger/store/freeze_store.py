@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 
 from counterfoil.errors import NotFound
-from counterfoil.v1 import purchase_pb2
+from counterfoil.v1.purchase_pb2 import Freeze
 from counterfoil_ledger.store import queries
 from counterfoil_ledger.store.tables import freezes
 
@@ -16,7 +16,7 @@ _ADD = queries.upsert(freezes)
 _UPDATE = queries.update_by_id(freezes)
 
 
-def add(connection: sa.Connection, freeze: purchase_pb2.Freeze) -> bool:
+def add(connection: sa.Connection, freeze: Freeze) -> bool:
     """False if this cause is on record already, open or closed."""
     row = {name: getattr(freeze, name) for name in ("id", "scope", "provider", "kind", "submission_id")}
     return bool(
@@ -24,26 +24,24 @@ def add(connection: sa.Connection, freeze: purchase_pb2.Freeze) -> bool:
     )
 
 
-def save_closed(connection: sa.Connection, freeze: purchase_pb2.Freeze) -> None:
+def save_closed(connection: sa.Connection, freeze: Freeze) -> None:
     connection.execute(_UPDATE, {"which": freeze.id, "is_open": False, "record": freeze.SerializeToString()})
 
 
-def get(connection: sa.Connection, freeze_id: str) -> purchase_pb2.Freeze:
-    freeze = queries.one_record(connection, purchase_pb2.Freeze, _BY_ID, id=freeze_id)
+def get(connection: sa.Connection, freeze_id: str) -> Freeze:
+    freeze = queries.one_record(connection, Freeze, _BY_ID, id=freeze_id)
     if freeze is None:
         raise NotFound(f"There is no freeze {freeze_id!r}.")
     return freeze
 
 
-def open_on(connection: sa.Connection, scope: str, provider: str, kind: str) -> list[purchase_pb2.Freeze]:
-    return queries.all_records(
-        connection, purchase_pb2.Freeze, _ON_CHANNEL, scope=scope, provider=provider, kind=kind
-    )
+def open_on(connection: sa.Connection, scope: str, provider: str, kind: str) -> list[Freeze]:
+    return queries.all_records(connection, Freeze, _ON_CHANNEL, scope=scope, provider=provider, kind=kind)
 
 
-def caused_by(connection: sa.Connection, submission_id: str) -> list[purchase_pb2.Freeze]:
-    return queries.all_records(connection, purchase_pb2.Freeze, _OF_SUBMISSION, submission_id=submission_id)
+def caused_by(connection: sa.Connection, submission_id: str) -> list[Freeze]:
+    return queries.all_records(connection, Freeze, _OF_SUBMISSION, submission_id=submission_id)
 
 
-def listing(connection: sa.Connection, include_closed: bool) -> list[purchase_pb2.Freeze]:
-    return queries.all_records(connection, purchase_pb2.Freeze, _ALL if include_closed else _OPEN)
+def listing(connection: sa.Connection, include_closed: bool) -> list[Freeze]:
+    return queries.all_records(connection, Freeze, _ALL if include_closed else _OPEN)

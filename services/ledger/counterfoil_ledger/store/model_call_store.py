@@ -4,8 +4,8 @@ import json
 
 import sqlalchemy as sa
 
-from counterfoil.v1 import ledger_pb2, purchase_pb2
-from counterfoil.v1.ledger_pb2 import RecordedRequest, Session
+from counterfoil.v1.ledger_pb2 import ListModelCallsRequest, ListModelCallsResponse, RecordedRequest, Session
+from counterfoil.v1.purchase_pb2 import ModelCall
 from counterfoil_ledger.store import queries
 from counterfoil_ledger.store.tables import model_calls, recorded_calls
 
@@ -68,7 +68,7 @@ _ADD_CALL = model_calls.insert().inline()
 _UPDATE_CALL = queries.update_by_id(model_calls)
 
 
-def _amounts(call: purchase_pb2.ModelCall) -> dict[str, object]:
+def _amounts(call: ModelCall) -> dict[str, object]:
     tokens = max(call.held_tokens, call.usage.input_tokens + call.usage.output_tokens)
     own = tokens if call.booked_to == "participant" else None
     in_flight_for = None if call.ended else call.authorization_id
@@ -80,37 +80,33 @@ def _amounts(call: purchase_pb2.ModelCall) -> dict[str, object]:
     }
 
 
-def find_call(connection: sa.Connection, call_id: str) -> purchase_pb2.ModelCall | None:
-    return queries.one_record(connection, purchase_pb2.ModelCall, _CALL, id=call_id)
+def find_call(connection: sa.Connection, call_id: str) -> ModelCall | None:
+    return queries.one_record(connection, ModelCall, _CALL, id=call_id)
 
 
-def calls_in_flight(connection: sa.Connection, authorization_id: str = "") -> list[purchase_pb2.ModelCall]:
+def calls_in_flight(connection: sa.Connection, authorization_id: str = "") -> list[ModelCall]:
     """Of one authorization, or of all."""
     if authorization_id:
         return queries.all_records(
-            connection, purchase_pb2.ModelCall, _CALLS_IN_FLIGHT_FOR, in_flight_for=authorization_id
+            connection, ModelCall, _CALLS_IN_FLIGHT_FOR, in_flight_for=authorization_id
         )
-    return queries.all_records(connection, purchase_pb2.ModelCall, _CALLS_IN_FLIGHT)
+    return queries.all_records(connection, ModelCall, _CALLS_IN_FLIGHT)
 
 
-def unmetered_calls(connection: sa.Connection, session_id: str) -> list[purchase_pb2.ModelCall]:
+def unmetered_calls(connection: sa.Connection, session_id: str) -> list[ModelCall]:
     """Those that have ended and still hold money or tokens."""
-    calls = queries.all_records(connection, purchase_pb2.ModelCall, _CALLS_OF_SESSION, session_id=session_id)
+    calls = queries.all_records(connection, ModelCall, _CALLS_OF_SESSION, session_id=session_id)
     return [call for call in calls if call.ended and (call.held_micros or call.held_tokens)]
 
 
-def add_call(connection: sa.Connection, call: purchase_pb2.ModelCall) -> None:
+def add_call(connection: sa.Connection, call: ModelCall) -> None:
     connection.execute(_ADD_CALL, queries.lane_row(call) | _amounts(call))
 
 
-def save_call(connection: sa.Connection, call: purchase_pb2.ModelCall) -> None:
+def save_call(connection: sa.Connection, call: ModelCall) -> None:
     connection.execute(_UPDATE_CALL, {"which": call.id, "record": call.SerializeToString()} | _amounts(call))
 
 
-def list_calls(
-    connection: sa.Connection, request: ledger_pb2.ListModelCallsRequest
-) -> ledger_pb2.ListModelCallsResponse:
-    found, token = queries.filtered(
-        connection, purchase_pb2.ModelCall, model_calls, request.filter, request.page
-    )
-    return ledger_pb2.ListModelCallsResponse(model_calls=found, next_token=token)
+def list_calls(connection: sa.Connection, request: ListModelCallsRequest) -> ListModelCallsResponse:
+    found, token = queries.filtered(connection, ModelCall, model_calls, request.filter, request.page)
+    return ListModelCallsResponse(model_calls=found, next_token=token)

@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 from counterfoil.errors import Conflict, NotFound
 from counterfoil.rpc.fencing import Fence
-from counterfoil.v1 import ledger_pb2
+from counterfoil.v1.ledger_pb2 import Permit, Session
 from counterfoil.v1.purchase_pb2 import Ask
 from counterfoil_ledger.rules.session_state import SessionState
 from counterfoil_ledger.store import queries
@@ -31,8 +31,8 @@ _END_SENDER = queries.upsert(ended_senders)
 def _session_states(connection: sa.Connection, query: sa.Executable, **values: str) -> list[SessionState]:
     return [
         SessionState(
-            ledger_pb2.Session.FromString(record),
-            None if permit is None else ledger_pb2.Permit.FromString(permit),
+            Session.FromString(record),
+            None if permit is None else Permit.FromString(permit),
             ended=drained_at is not None,
             heard_at=heard_at,
         )
@@ -63,7 +63,7 @@ def open_on_binding(connection: sa.Connection, binding_id: str) -> list[SessionS
     return _session_states(connection, _OPEN_OF_BINDING, binding_id=binding_id)
 
 
-def save_open(connection: sa.Connection, session: ledger_pb2.Session, now: float) -> None:
+def save_open(connection: sa.Connection, session: Session, now: float) -> None:
     row = {
         "token_digest": session.token_digest or None,
         "binding_id": session.binding_id,
@@ -77,14 +77,13 @@ def save_open(connection: sa.Connection, session: ledger_pb2.Session, now: float
         connection.execute(sessions.insert(), row | {"id": session.id})
 
 
-def end(connection: sa.Connection, session: ledger_pb2.Session, now: float) -> None:
+def end(connection: sa.Connection, session: Session, now: float) -> None:
     connection.execute(
-        _UPDATE,
-        {"which": session.id, "permit": None, "drained_at": now + session.ack_drain_seconds},
+        _UPDATE, {"which": session.id, "permit": None, "drained_at": now + session.ack_drain_seconds}
     )
 
 
-def set_permit(connection: sa.Connection, session_id: str, permit: ledger_pb2.Permit | None) -> None:
+def set_permit(connection: sa.Connection, session_id: str, permit: Permit | None) -> None:
     connection.execute(
         _UPDATE, {"which": session_id, "permit": permit.SerializeToString() if permit else None}
     )

@@ -6,8 +6,7 @@ from collections import Counter
 import sqlalchemy as sa
 
 from counterfoil.telemetry import Reading
-from counterfoil.v1 import ledger_pb2
-from counterfoil.v1.ledger_pb2 import Authorization
+from counterfoil.v1.ledger_pb2 import Authorization, GetTotalsRequest, Total
 from counterfoil.v1.purchase_pb2 import SUBMISSION_STATE_UNKNOWN, Submission
 from counterfoil_ledger.store.tables import accounts, authorizations, freezes, model_calls, submissions
 
@@ -45,9 +44,9 @@ def read_gauges(connection: sa.Connection) -> list[Reading]:
     ]
 
 
-def run_totals(connection: sa.Connection, wanted: ledger_pb2.GetTotalsRequest) -> list[ledger_pb2.Total]:
+def run_totals(connection: sa.Connection, wanted: GetTotalsRequest) -> list[Total]:
     names = ("agent_id", "case_id", "repetition") if wanted.case_ids else ("agent_id",)
-    found: dict[tuple[object, ...], ledger_pb2.Total] = {}
+    found: dict[tuple[object, ...], Total] = {}
     for table in (submissions, model_calls):
         key = [table.c[name] for name in names]
         tokens = sa.func.sum(table.c.tokens) if table is model_calls else sa.null()
@@ -56,7 +55,7 @@ def run_totals(connection: sa.Connection, wanted: ledger_pb2.GetTotalsRequest) -
         if wanted.case_ids:
             query = query.where(key[0].in_(list(wanted.agent_ids)), key[1].in_(list(wanted.case_ids)))
         for charged, held, used, *whose in connection.execute(query):
-            total = found.setdefault(tuple(whose), ledger_pb2.Total(**dict(zip(names, whose, strict=True))))
+            total = found.setdefault(tuple(whose), Total(**dict(zip(names, whose, strict=True))))
             total.charged_micros += int(charged)
             total.held_micros += int(held)
             if used is not None:

@@ -8,6 +8,8 @@ from counterfoil import clock
 from counterfoil.errors import InputError, NotFound
 from counterfoil.identity import digest_of_json
 from counterfoil.v1 import ledger_pb2, purchase_pb2
+from counterfoil.v1.ledger_pb2 import ListSubmissionsResponse, Permit, Session
+from counterfoil.v1.purchase_pb2 import Submission
 from counterfoil_ledger.rules import repeats, states
 from counterfoil_ledger.rules.session_state import LivenessClock
 from counterfoil_ledger.store import queries
@@ -66,8 +68,7 @@ _IN_FLIGHT = (
 )
 _INEXACT_IN_FLIGHT = _IN_FLIGHT.where(_columns.exact_hold == sa.false())
 _HELD_IN_DOUBT = sa.select(sa.func.sum(_columns.held)).where(
-    queries.matches(submissions, "session_id"),
-    (_columns.state + sa.literal_column("0")) == states.UNKNOWN,
+    queries.matches(submissions, "session_id"), (_columns.state + sa.literal_column("0")) == states.UNKNOWN
 )
 _OF_SESSION = queries.records(submissions, "session_id")
 _FIRST_FINGERPRINT = sa.select(first_fingerprints.c.fingerprint).where(
@@ -81,7 +82,7 @@ _OVERDUE = _SENDING.join_from(submissions, sessions, sessions.c.id == _columns.c
 _NONCES_PER_STATEMENT = 1000
 
 
-def _unfinished_reason(submission: purchase_pb2.Submission) -> str | None:
+def _unfinished_reason(submission: Submission) -> str | None:
     """The `loose_end` column: why an identical request must take this one into account, if it must."""
     if submission.state == states.UNKNOWN:
         return None if states.is_written_off(submission) else _UNKNOWN
@@ -94,7 +95,7 @@ def _unfinished_reason(submission: purchase_pb2.Submission) -> str | None:
     return f"{'adoptable' if repeats.is_adoptable(submission) else 'undelivered'} {submission.delivery}"
 
 
-def _mutable_columns(submission: purchase_pb2.Submission) -> dict[str, object]:
+def _mutable_columns(submission: Submission) -> dict[str, object]:
     submission.settled = states.is_settled(submission)
     submission.updated_at.CopyFrom(clock.stamp())
     loose_end = _unfinished_reason(submission)
@@ -117,25 +118,25 @@ def _mutable_columns(submission: purchase_pb2.Submission) -> dict[str, object]:
     }
 
 
-def add(connection: sa.Connection, submission: purchase_pb2.Submission, nonce: str, now: float) -> None:
+def add(connection: sa.Connection, submission: Submission, nonce: str, now: float) -> None:
     row = {name: getattr(submission, name) for name in _FIXED}
     row |= {"provider": submission.request.provider, "permit_id": submission.permit_id or None}
     connection.execute(_INSERT, _mutable_columns(submission) | row | {"nonce": nonce, "heard_at": now})
 
 
-def save(connection: sa.Connection, submission: purchase_pb2.Submission) -> None:
+def save(connection: sa.Connection, submission: Submission) -> None:
     """Also brings the record's `settled` and `updated_at` up to date."""
     connection.execute(_UPDATE, _mutable_columns(submission) | {"which": submission.id})
 
 
-def get(connection: sa.Connection, submission_id: str) -> purchase_pb2.Submission:
+def get(connection: sa.Connection, submission_id: str) -> Submission:
     record = connection.scalar(_BY_ID, {"id": submission_id})
     if record is None:
         raise NotFound(f"There is no submission {submission_id!r}. List them with: counterfoil ledger list")
-    return purchase_pb2.Submission.FromString(record)
+    return Submission.FromString(record)
 
 
-def get_by_prefix(connection: sa.Connection, prefix: str) -> purchase_pb2.Submission:
+def get_by_prefix(connection: sa.Connection, prefix: str) -> Submission:
     # Ids end in hexadecimal digits, so this range holds in any collation, and it uses the index.
     query = (
         sa.select(_columns.id)
@@ -149,25 +150,21 @@ def get_by_prefix(connection: sa.Connection, prefix: str) -> purchase_pb2.Submis
     return get(connection, ids[0] if ids else prefix)
 
 
-def _item(session: ledger_pb2.Session, permit: ledger_pb2.Permit) -> dict[str, object]:
+def _item(session: Session, permit: Permit) -> dict[str, object]:
     """By trial and item, so that not even a new permit id buys an item twice."""
     lane = {"run_id": session.run_id, "agent_id": session.agent_id, "repetition": session.repetition}
     return lane | {"case_id": permit.case_id, "item_id": permit.item_id}
 
 
-def last_try(
-    connection: sa.Connection, session: ledger_pb2.Session, permit: ledger_pb2.Permit
-) -> purchase_pb2.Submission | None:
+def last_try(connection: sa.Connection, session: Session, permit: Permit) -> Submission | None:
     if permit.cited_submission_id:
         return get(connection, permit.cited_submission_id)
-    return queries.one_record(connection, purchase_pb2.Submission, _LAST_TRY, **_item(session, permit))
+    return queries.one_record(connection, Submission, _LAST_TRY, **_item(session, permit))
 
 
-def tries(
-    connection: sa.Connection, session: ledger_pb2.Session, permit: ledger_pb2.Permit
-) -> list[purchase_pb2.Submission]:
+def tries(connection: sa.Connection, session: Session, permit: Permit) -> list[Submission]:
     """Oldest first."""
-    return queries.all_records(connection, purchase_pb2.Submission, _TRIES, **_item(session, permit))[::-1]
+    return queries.all_records(connection, Submission, _TRIES, **_item(session, permit))[::-1]
 
 
 def fingerprint_of(connection: sa.Connection, asked: purchase_pb2.PaidRequest) -> str:
@@ -176,33 +173,29 @@ def fingerprint_of(connection: sa.Connection, asked: purchase_pb2.PaidRequest) -
     return connection.scalar(_FIRST_FINGERPRINT, {"request": request}) or asked.fingerprint
 
 
-def unknown_duplicate(connection: sa.Connection, fingerprint: str) -> purchase_pb2.Submission | None:
+def unknown_duplicate(connection: sa.Connection, fingerprint: str) -> Submission | None:
     return queries.one_record(
-        connection,
-        purchase_pb2.Submission,
-        _UNKNOWN_DUPLICATE,
-        open_fingerprint=fingerprint,
-        loose_end=_UNKNOWN,
+        connection, Submission, _UNKNOWN_DUPLICATE, open_fingerprint=fingerprint, loose_end=_UNKNOWN
     )
 
 
-def unfinished_duplicates(connection: sa.Connection, fingerprint: str) -> list[purchase_pb2.Submission]:
+def unfinished_duplicates(connection: sa.Connection, fingerprint: str) -> list[Submission]:
     """Each caller's oldest unknown, failed, awaited, abandoned and half-delivered duplicate of a request."""
-    return queries.all_records(connection, purchase_pb2.Submission, _UNFINISHED, fingerprint=fingerprint)
+    return queries.all_records(connection, Submission, _UNFINISHED, fingerprint=fingerprint)
 
 
 def own_unfinished_duplicates(
-    connection: sa.Connection, session: ledger_pb2.Session, fingerprint: str
-) -> list[purchase_pb2.Submission]:
+    connection: sa.Connection, session: Session, fingerprint: str
+) -> list[Submission]:
     """The duplicates of a request that the session's present start has left unfinished, oldest first."""
     wanted = {"open_fingerprint": fingerprint, "caller_session_id": session.id}
     found = queries.all_records(
-        connection, purchase_pb2.Submission, _OWN_UNFINISHED, loose_ends=_UNFINISHED_REASONS, **wanted
+        connection, Submission, _OWN_UNFINISHED, loose_ends=_UNFINISHED_REASONS, **wanted
     )
     return [duplicate for duplicate in found if duplicate.caller_start == session.start]
 
 
-def inherited(connection: sa.Connection, session: ledger_pb2.Session, claim: ledger_pb2.Claim) -> list[str]:
+def inherited(connection: sa.Connection, session: Session, claim: ledger_pb2.Claim) -> list[str]:
     """The duplicates whose task ids this caller got from a sender that the claim has not consulted."""
     return [
         duplicate.id
@@ -213,12 +206,12 @@ def inherited(connection: sa.Connection, session: ledger_pb2.Session, claim: led
 
 
 def neighbours(
-    connection: sa.Connection, submission: purchase_pb2.Submission
-) -> tuple[list[purchase_pb2.Submission], list[purchase_pb2.Submission]]:
+    connection: sa.Connection, submission: Submission
+) -> tuple[list[Submission], list[Submission]]:
     """What its run sent to the same provider just before it and just after it, the nearest first."""
     wanted = {"id": submission.id, "run_id": submission.run_id, "provider": submission.request.provider}
-    before = queries.all_records(connection, purchase_pb2.Submission, _SENT_BEFORE, **wanted)
-    return before, queries.all_records(connection, purchase_pb2.Submission, _SENT_AFTER, **wanted)
+    before = queries.all_records(connection, Submission, _SENT_BEFORE, **wanted)
+    return before, queries.all_records(connection, Submission, _SENT_AFTER, **wanted)
 
 
 def held_in_flight(connection: sa.Connection, authorization_id: str, *, exact_too: bool) -> dict[str, int]:
@@ -233,9 +226,9 @@ def held_as_unknown(connection: sa.Connection, session_id: str) -> int:
     return int(connection.scalar(_HELD_IN_DOUBT, {"session_id": session_id}) or 0)
 
 
-def not_yet_replayed(connection: sa.Connection, session: ledger_pb2.Session) -> list[purchase_pb2.Submission]:
+def not_yet_replayed(connection: sa.Connection, session: Session) -> list[Submission]:
     """What earlier starts of a trial bought, and its present one has not asked for."""
-    bought = queries.all_records(connection, purchase_pb2.Submission, _OF_SESSION, session_id=session.id)
+    bought = queries.all_records(connection, Submission, _OF_SESSION, session_id=session.id)
     return [each for each in bought if each.state in states.LIVE and each.caller_start != session.start]
 
 
@@ -247,24 +240,24 @@ def record_heartbeats(connection: sa.Connection, nonces: Sequence[str], now: flo
         )
 
 
-def overdue(connection: sa.Connection, liveness_clock: LivenessClock) -> list[purchase_pb2.Submission]:
+def overdue(connection: sa.Connection, liveness_clock: LivenessClock) -> list[Submission]:
     """Still SENDING, though the holder is silent or the session has ended and drained."""
     heard_before = 0.0 if liveness_clock.in_grace_period else liveness_clock.now - liveness_clock.silence
     return queries.all_records(
-        connection, purchase_pb2.Submission, _OVERDUE, heard_before=heard_before, now=liveness_clock.now
+        connection, Submission, _OVERDUE, heard_before=heard_before, now=liveness_clock.now
     )
 
 
-def unanswered_of(connection: sa.Connection, sender_id: str) -> list[purchase_pb2.Submission]:
+def unanswered_of(connection: sa.Connection, sender_id: str) -> list[Submission]:
     query = queries.records(submissions, "sender_id").where(
         _columns.state.in_([states.SENDING, states.UNKNOWN])
     )
-    return queries.all_records(connection, purchase_pb2.Submission, query, sender_id=sender_id)
+    return queries.all_records(connection, Submission, query, sender_id=sender_id)
 
 
-def awaited_through(connection: sa.Connection, sender_id: str) -> list[purchase_pb2.Submission]:
+def awaited_through(connection: sa.Connection, sender_id: str) -> list[Submission]:
     query = queries.records(submissions, "awaited_through")
-    return queries.all_records(connection, purchase_pb2.Submission, query, awaited_through=sender_id)
+    return queries.all_records(connection, Submission, query, awaited_through=sender_id)
 
 
 def any_in_progress(connection: sa.Connection, wanted: ledger_pb2.Filter, until_settled: bool) -> bool:
@@ -281,10 +274,6 @@ def have_reached(connection: sa.Connection, request: ledger_pb2.AwaitSubmissions
     return not any_in_progress(connection, request.filter, request.until_settled)
 
 
-def listing(
-    connection: sa.Connection, request: ledger_pb2.ListSubmissionsRequest
-) -> ledger_pb2.ListSubmissionsResponse:
-    found, token = queries.filtered(
-        connection, purchase_pb2.Submission, submissions, request.filter, request.page
-    )
-    return ledger_pb2.ListSubmissionsResponse(submissions=found, next_token=token)
+def listing(connection: sa.Connection, request: ledger_pb2.ListSubmissionsRequest) -> ListSubmissionsResponse:
+    found, token = queries.filtered(connection, Submission, submissions, request.filter, request.page)
+    return ListSubmissionsResponse(submissions=found, next_token=token)

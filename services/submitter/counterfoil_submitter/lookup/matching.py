@@ -1,6 +1,5 @@
 """What a listed task has in common with the request that was sent. No network."""
 
-import hashlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
@@ -9,11 +8,12 @@ from counterfoil.providers.lookup import Echo, Lookup
 from counterfoil.providers.plan import INPUT
 from counterfoil.providers.selectors import Message, format_value, read_all, read_first, select
 from counterfoil.v1 import lookup_pb2
+from counterfoil.v1.lookup_pb2 import FieldMatch, TaskCandidate
 from counterfoil_submitter.lookup.task_list import ListedTask, LookupSubject
 from counterfoil_submitter.purchases.markers import is_free_to_mark
 from counterfoil_submitter.refusals import printable
 from counterfoil_submitter.requests.bodies import TooLong
-from counterfoil_submitter.requests.json_bodies import LongText, pieces_of, read_data_uri
+from counterfoil_submitter.requests.json_bodies import LongText, digest_of_pieces, pieces_of, read_data_uri
 from counterfoil_submitter.requests.redaction import without_secrets
 
 SAME, DIFFERENT, NOT_SHOWN = (
@@ -56,20 +56,13 @@ def urls_in(lookup: Lookup, tasks: Iterable[ListedTask]) -> list[str]:
     return [v for v in values if isinstance(v, str) and "://" in v[:25] and v.isprintable()]
 
 
-def _digest(pieces: Iterable[bytes]) -> str:
-    digest = hashlib.sha256()
-    for piece in pieces:
-        digest.update(piece)
-    return f"sha256:{digest.hexdigest()}"
-
-
 def _digest_behind(listed: object, sent: _Hashed, links: Mapping[str, str]) -> str | None:
     if not isinstance(listed, str | LongText):
         return None
     if not sent.is_file:
-        return _digest(pieces_of(listed))
+        return digest_of_pieces(pieces_of(listed))
     if inline := read_data_uri(listed):
-        return _digest(inline[1])
+        return digest_of_pieces(inline[1])
     return links.get(listed) if isinstance(listed, str) else None
 
 
@@ -81,28 +74,28 @@ def _agreement(sent: object, listed: object, links: Mapping[str, str]) -> lookup
                 return NOT_SHOWN
             return SAME if digest == sent.digest else DIFFERENT
         if isinstance(listed, LongText):
-            return SAME if _digest(listed.pieces()) == _digest(pieces_of(str(sent))) else DIFFERENT
+            return (
+                SAME
+                if digest_of_pieces(listed.pieces()) == digest_of_pieces(pieces_of(str(sent)))
+                else DIFFERENT
+            )
     except (ValueError, TooLong):
         # Providers cut long values short in their lists.
         return NOT_SHOWN
     return SAME if format_value(sent) == format_value(listed) else DIFFERENT
 
 
-def _field(
-    name: str, agreement: lookup_pb2.Agreement.ValueType, sent: object, listed: object
-) -> lookup_pb2.FieldMatch:
+def _field(name: str, agreement: lookup_pb2.Agreement.ValueType, sent: object, listed: object) -> FieldMatch:
     def shown(value: object) -> str:
         text = value.digest if isinstance(value, _Hashed) else format_value(value)
         return "(a long text)" if isinstance(value, LongText) else printable(text or "", _SHOWN_CHARACTERS)
 
-    return lookup_pb2.FieldMatch(
-        name=shown(name), agreement=agreement, sent=shown(sent), listed=shown(listed)
-    )
+    return FieldMatch(name=shown(name), agreement=agreement, sent=shown(sent), listed=shown(listed))
 
 
 def _inputs(
     echo: Echo, subject: LookupSubject, task: ListedTask, links: Mapping[str, str]
-) -> Iterator[lookup_pb2.FieldMatch]:
+) -> Iterator[FieldMatch]:
     sent, listed = _fields_at(echo.sent, subject.sent), _fields_at(echo.listed, task.message)
     # A task whose inputs have been erased shows none, which is no difference.
     whole = echo.whole and bool(listed)
@@ -116,7 +109,7 @@ def _inputs(
         yield _field(name, agreement, ours, theirs)
 
 
-def _marker(lookup: Lookup, subject: LookupSubject, task: ListedTask) -> lookup_pb2.FieldMatch | None:
+def _marker(lookup: Lookup, subject: LookupSubject, task: ListedTask) -> FieldMatch | None:
     """None if the request went without ours. A value that its caller chose proves nothing."""
     if not (lookup.marker and is_free_to_mark(subject.sent.get("body"), lookup.marker)):
         return None
@@ -130,9 +123,7 @@ def has_marker(lookup: Lookup, subject: LookupSubject, task: ListedTask) -> bool
     return marker is not None and marker.agreement == SAME
 
 
-def _metadata_matches(
-    lookup: Lookup, subject: LookupSubject, task: ListedTask
-) -> Iterator[lookup_pb2.FieldMatch]:
+def _metadata_matches(lookup: Lookup, subject: LookupSubject, task: ListedTask) -> Iterator[FieldMatch]:
     submission, model = subject.submission, subject.submission.request.model
     created = task.created and clock.format_time(clock.stamp(task.created))
     yield _field("time", SAME if created else NOT_SHOWN, clock.format_time(submission.created_at), created)
@@ -151,13 +142,13 @@ def _metadata_matches(
 
 def candidate(
     lookup: Lookup, subject: LookupSubject, task: ListedTask, links: Mapping[str, str]
-) -> lookup_pb2.TaskCandidate:
+) -> TaskCandidate:
     """`links` has the digests behind the URLs that the purchase's caller was shown. It blocks."""
     fields = list(_metadata_matches(lookup, subject, task))
     if lookup.inputs:
         inputs = [each for each in _inputs(lookup.inputs, subject, task, links) if each.name != "model"]
         fields += sorted(inputs, key=lambda each: each.agreement != DIFFERENT)[:_SHOWN_FIELDS]
-    return lookup_pb2.TaskCandidate(
+    return TaskCandidate(
         task_id=task.task_id,
         created_at=clock.stamp(task.created) if task.created else None,
         status=printable(read_first(lookup.status, task.message), _SHOWN_CHARACTERS),
@@ -165,7 +156,7 @@ def candidate(
     )
 
 
-def distance(subject: LookupSubject, found: lookup_pb2.TaskCandidate) -> tuple[int, int]:
+def distance(subject: LookupSubject, found: TaskCandidate) -> tuple[int, int]:
     """Its differences, and then how far it is in time."""
     apart = found.created_at.ToMilliseconds() - subject.submission.created_at.ToMilliseconds()
     return sum(each.agreement == DIFFERENT for each in found.fields), abs(apart)

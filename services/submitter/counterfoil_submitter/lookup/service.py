@@ -12,6 +12,7 @@ from counterfoil.providers.selectors import read_first
 from counterfoil.rpc.errors import Context
 from counterfoil.v1 import lookup_pb2
 from counterfoil.v1.ledger_pb2 import Filter
+from counterfoil.v1.lookup_pb2 import FetchTaskResponse, SearchTasksResponse, TaskCandidate
 from counterfoil.v1.lookup_pb2_grpc import LookupServiceServicer
 from counterfoil_submitter.bindings import Bindings
 from counterfoil_submitter.ledger_client import LedgerClient
@@ -40,15 +41,15 @@ class TaskSearch:
 
     async def _compare(
         self, subject: LookupSubject, lookup: Lookup, tasks: list[ListedTask]
-    ) -> list[lookup_pb2.TaskCandidate]:
+    ) -> list[TaskCandidate]:
         urls = matching.urls_in(lookup, tasks) if subject.submission.request.inputs else []
         links = {link.url: link.digest for link in await self.ledger.links(subject.submission.scope, urls)}
         return await asyncio.to_thread(lambda: [matching.candidate(lookup, subject, t, links) for t in tasks])
 
-    async def through_list(self, subject: LookupSubject, lookup: Lookup) -> lookup_pb2.SearchTasksResponse:
-        report = lookup_pb2.SearchTasksResponse()
+    async def through_list(self, subject: LookupSubject, lookup: Lookup) -> SearchTasksResponse:
+        report = SearchTasksResponse()
         marked: dict[str, ListedTask] = {}
-        best: list[lookup_pb2.TaskCandidate] = []
+        best: list[TaskCandidate] = []
         async for page in task_list.pages(self.http, subject, lookup, report):
             tasks = [task for task in page if not await self._belongs_to_another(subject, task)]
             report.tasks_known += len(page) - len(tasks)
@@ -65,27 +66,25 @@ class TaskSearch:
             report.proof_digest, _ = await asyncio.to_thread(store_pieces, self.store, record)
         return report
 
-    async def one_task(
-        self, subject: LookupSubject, task: TaskRoutes, task_id: str
-    ) -> lookup_pb2.FetchTaskResponse:
+    async def one_task(self, subject: LookupSubject, task: TaskRoutes, task_id: str) -> FetchTaskResponse:
         path = fill_path(task.status_path, subject.terms.values | {"task": task_id})
         target = RequestTarget("GET", subject.submission.request.host, path)
         try:
             answer = await subject.get(self.http, target, task_list.SEARCH_SECONDS)
         except NoReply as failure:
-            return lookup_pb2.FetchTaskResponse(failure=str(failure))
+            return FetchTaskResponse(failure=str(failure))
         status = read_first(task.status, answer.message)
         if answer.reply.status in _NO_SUCH_TASK:
-            return lookup_pb2.FetchTaskResponse(missing=answer.summary)
+            return FetchTaskResponse(missing=answer.summary)
         if status in task.missing:
-            return lookup_pb2.FetchTaskResponse(missing=f"its status is {status}")
+            return FetchTaskResponse(missing=f"its status is {status}")
         if not (answer.reply.ok and status):
-            return lookup_pb2.FetchTaskResponse(failure=f"its status cannot be read ({answer.summary})")
+            return FetchTaskResponse(failure=f"its status cannot be read ({answer.summary})")
         record = answer.reply.body.pieces()
         if marks := subject.terms.secret_marks:
             record = json_pieces(without_echoed_secrets(answer.message["body"], marks))
         digest, _ = await asyncio.to_thread(store_pieces, self.store, record)
-        return lookup_pb2.FetchTaskResponse(record_digest=digest)
+        return FetchTaskResponse(record_digest=digest)
 
 
 class LookupService(LookupServiceServicer):
@@ -104,7 +103,7 @@ class LookupService(LookupServiceServicer):
 
     async def SearchTasks(
         self, request: lookup_pb2.SearchTasksRequest, context: Context
-    ) -> lookup_pb2.SearchTasksResponse:
+    ) -> SearchTasksResponse:
         subject = await self._subject(request.binding_id, request.submission_id)
         if (lookup := subject.terms.route.lookup) is None:
             raise Conflict(
@@ -112,9 +111,7 @@ class LookupService(LookupServiceServicer):
             )
         return await self._search.through_list(subject, lookup)
 
-    async def FetchTask(
-        self, request: lookup_pb2.FetchTaskRequest, context: Context
-    ) -> lookup_pb2.FetchTaskResponse:
+    async def FetchTask(self, request: lookup_pb2.FetchTaskRequest, context: Context) -> FetchTaskResponse:
         if not is_task_id(request.task_id):
             raise InputError(f"{request.task_id!r} is not a task's id.")
         subject = await self._subject(request.binding_id, request.submission_id)

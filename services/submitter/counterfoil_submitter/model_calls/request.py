@@ -142,13 +142,10 @@ def _hold(pricing: ModelPricing, bound: TokenBound) -> int:
 
 def _encoded(fields: Json) -> Body:
     encoder = json.JSONEncoder(default=LongText.whole, separators=(",", ":"))
-    body = Body()
     try:
-        for piece in encoder.iterencode(fields):
-            body.append(piece.encode())
+        return Body.of(piece.encode() for piece in encoder.iterencode(fields))
     except ValueError as error:
         raise unreadable(f"its body is not plain JSON ({error})") from None
-    return body
 
 
 def _asking_for_usage(fields: Json) -> Body:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from counterfoil.v1.purchase_pb2 import Output
 from counterfoil_submitter.proxy.sessions import DIRECT_PREFIX
 from counterfoil_submitter.requests.bodies import Body
+from counterfoil_submitter.requests.json_bodies import map_values
 
 # Replicate's SDK takes an output for a file only if its link begins so.
 SCHEME = "https://"
@@ -18,16 +19,12 @@ def rewrite_output_urls(reply: bytes, outputs: Iterable[Output], direct_base: st
     """A JSON reply, with the link of each stored output under `direct_base`."""
     stored = {output.url for output in outputs if output.digest and output.url.startswith(SCHEME)}
 
-    def rewrite(value: object) -> object:
-        if isinstance(value, dict):
-            return {name: rewrite(child) for name, child in value.items()}
-        if isinstance(value, list):
-            return [rewrite(child) for child in value]
+    def rewrite(value: object, field: str) -> object:
         if isinstance(value, str) and value in stored:
             return f"{direct_base}/{value.removeprefix(SCHEME)}"
         return value
 
-    return json.dumps(rewrite(json.loads(reply))).encode() if stored else reply
+    return json.dumps(map_values(json.loads(reply), rewrite)).encode() if stored else reply
 
 
 def is_rewritten(url: str) -> bool:

@@ -10,7 +10,7 @@ from functools import partial
 from counterfoil.artifacts.store import ArtifactStore
 from counterfoil.v1.purchase_pb2 import InlineFile, StoredReply
 from counterfoil_submitter.requests.bodies import PIECE_BYTES, Body, Reply, store_pieces
-from counterfoil_submitter.requests.json_bodies import json_pieces
+from counterfoil_submitter.requests.json_bodies import json_pieces, map_values
 
 
 @dataclass(frozen=True)
@@ -20,14 +20,6 @@ class StoredFile:
     digest: str
     # The head of a data URI.
     prefix: str = ""
-
-
-def _with_placeholders(value: object, placeholders: Mapping[int, str]) -> object:
-    if isinstance(value, dict):
-        return {name: _with_placeholders(child, placeholders) for name, child in value.items()}
-    if isinstance(value, list):
-        return [_with_placeholders(child, placeholders) for child in value]
-    return placeholders.get(id(value), value)
 
 
 def store_reply(store: ArtifactStore, reply: Reply, body: Body | None = None) -> StoredReply:
@@ -42,7 +34,7 @@ def store_document(
     placeholders = {key: secrets.token_hex(16) for key in files}
     by_piece = {json.dumps(placeholders[key]).encode(): file for key, file in files.items()}
     body, inline = Body(), []
-    for piece in json_pieces(_with_placeholders(document, placeholders)):
+    for piece in json_pieces(map_values(document, lambda value, _: placeholders.get(id(value), value))):
         if file := by_piece.get(piece):
             body.append(json.dumps(file.prefix).encode()[:-1])
             inline.append(InlineFile(offset=body.size, digest=file.digest))

@@ -9,6 +9,7 @@ from counterfoil.artifacts.store import ArtifactStore
 from counterfoil.errors import CounterfoilError
 from counterfoil.providers.patterns import fill_path
 from counterfoil.v1 import purchase_pb2
+from counterfoil.v1.purchase_pb2 import Delivery, PaidRequest, Refusal, Submission
 from counterfoil_submitter import limits, refusals
 from counterfoil_submitter.fault_points import FaultPoint, reach
 from counterfoil_submitter.ledger_client import LedgerClient
@@ -40,7 +41,7 @@ class _Delivery:
     purchase: PurchaseInFlight
     reported: bool = False
 
-    def report(self, delivery: purchase_pb2.Delivery.ValueType) -> None:
+    def report(self, delivery: Delivery.ValueType) -> None:
         if self.purchase.claimed and not self.reported:
             self.reported = True
             self.ledger.report_delivery(self.purchase.claimed.id, delivery)
@@ -61,7 +62,7 @@ class PurchaseHandler:
             delivery = _Delivery(self.ledger, purchase)
             try:
                 outcome = await purchase.buy(self.retries if purchase.terms.route.task else None)
-                if isinstance(outcome, purchase_pb2.Refusal):
+                if isinstance(outcome, Refusal):
                     call.caller.binding.notify(outcome.message)
                     raise ProxyError(refusals.code_of(outcome.reason), outcome.message)
                 purchase.claimed = outcome
@@ -80,11 +81,11 @@ class PurchaseHandler:
         outgoing.url()
         headers = {name.lower(): value for name, value in call.request.headers.items()}
 
-        def described(fields: object, inputs: Inputs, links: dict[str, str]) -> purchase_pb2.PaidRequest:
+        def described(fields: object, inputs: Inputs, links: dict[str, str]) -> PaidRequest:
             with refusing_unreadable():
                 return describe(match, inputs.resolve(fields, links), inputs, headers)
 
-        def read(sent: ProviderRequest) -> tuple[object, Inputs, purchase_pb2.PaidRequest | None]:
+        def read(sent: ProviderRequest) -> tuple[object, Inputs, PaidRequest | None]:
             """A request with no inputs is described at once, which saves a change of threads."""
             fields, inputs = self._read(sent, headers.get("content-type", ""))
             return fields, inputs, None if inputs.count else described(fields, inputs, {})
@@ -117,11 +118,7 @@ class PurchaseHandler:
             return inputs.find({"body": body, "query": read_query(outgoing.target.query)}), inputs
 
     async def _answer(
-        self,
-        call: ProxyCall,
-        purchase: PurchaseInFlight,
-        submission: purchase_pb2.Submission,
-        delivery: _Delivery,
+        self, call: ProxyCall, purchase: PurchaseInFlight, submission: Submission, delivery: _Delivery
     ) -> None:
         if submission.state == purchase_pb2.SUBMISSION_STATE_UNKNOWN:
             raise refusals.unknown_outcome(submission)
@@ -161,7 +158,7 @@ class PurchaseHandler:
             )
 
     async def _substitute_reply(
-        self, call: ProxyCall, purchase: PurchaseInFlight, submission: purchase_pb2.Submission
+        self, call: ProxyCall, purchase: PurchaseInFlight, submission: Submission
     ) -> object:
         """A first reply for a task that was found after its own was lost."""
         task = purchase.terms.route.task

@@ -21,10 +21,7 @@ def _with_marker(body: Body, marker: str, value: str) -> Body:
     fields = read_json(body, strict=True)
     if not (isinstance(fields, dict) and is_free_to_mark(fields, marker)):
         return body
-    marked = Body()
-    for piece in json_pieces(fields | {marker: value}):
-        marked.append(piece)
-    return marked
+    return Body.of(json_pieces(fields | {marker: value}))
 
 
 async def with_marker(

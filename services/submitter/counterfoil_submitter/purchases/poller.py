@@ -15,8 +15,10 @@ from counterfoil.artifacts.store import ArtifactStore
 from counterfoil.providers.patterns import fill_path
 from counterfoil.providers.routes import TaskRoutes
 from counterfoil.providers.selectors import read_first
-from counterfoil.v1 import ledger_pb2, purchase_pb2
+from counterfoil.v1 import purchase_pb2
+from counterfoil.v1.ledger_pb2 import Filter, Operation, OperationResult, Receipt, Session, WatchReport
 from counterfoil.v1.outputs import is_error_page
+from counterfoil.v1.purchase_pb2 import Output, Submission
 from counterfoil_submitter import limits
 from counterfoil_submitter.background import Background
 from counterfoil_submitter.bindings import Account, Bindings
@@ -72,19 +74,19 @@ def backoff_seconds(failures: int) -> float:
     return min(0.1 * 2.0 ** min(failures, 10), 30.0)
 
 
-def waiting_for_key(submission: purchase_pb2.Submission) -> str:
+def waiting_for_key(submission: Submission) -> str:
     return f"a command with the key and upstream for {submission.request.provider} that it was sent with"
 
 
-def to_fetch(outputs: Iterable[purchase_pb2.Output]) -> list[purchase_pb2.Output]:
+def to_fetch(outputs: Iterable[Output]) -> list[Output]:
     return [output for output in outputs if not (output.digest or output.lost)]
 
 
-def _is_recoverable(submission: purchase_pb2.Submission, output: purchase_pb2.Output) -> bool:
+def _is_recoverable(submission: Submission, output: Output) -> bool:
     return bool(output.lost and output.url) or is_error_page(submission, output)
 
 
-def is_given_up(submission: purchase_pb2.Submission) -> bool:
+def is_given_up(submission: Submission) -> bool:
     """Whether a task or an output that may still be had is no longer tried for."""
     return submission.given_up or any(_is_recoverable(submission, output) for output in submission.outputs)
 
@@ -114,7 +116,7 @@ class PollerDeps:
 
 class TaskPoll:
     def __init__(
-        self, deps: PollerDeps, submission: purchase_pb2.Submission, account: Account, schedule: PollSchedule
+        self, deps: PollerDeps, submission: Submission, account: Account, schedule: PollSchedule
     ) -> None:
         self._schedule = schedule
         # What was given up is tried once more whenever somebody asks for it.
@@ -128,8 +130,8 @@ class TaskPoll:
         self._failing_since = 0.0
         self._wait = 0.0
         # Receipts that are spooled, and on their way to the ledger. The work does not wait for them.
-        self._recordings: list[asyncio.Task[ledger_pb2.OperationResult]] = []
-        self._outputs: Sequence[purchase_pb2.Output] = submission.outputs
+        self._recordings: list[asyncio.Task[OperationResult]] = []
+        self._outputs: Sequence[Output] = submission.outputs
         self.submission = submission
         # The last reply to say that the task goes on.
         self.latest: Reply | None = None
@@ -165,7 +167,7 @@ class TaskPoll:
                     await self._poll_to_end(terms)
             if self._once:
                 self._outputs = [
-                    purchase_pb2.Output(url=each.url) if _is_recoverable(self.submission, each) else each
+                    Output(url=each.url) if _is_recoverable(self.submission, each) else each
                     for each in self._outputs
                 ]
             if to_fetch(self._outputs):
@@ -199,16 +201,14 @@ class TaskPoll:
                 await self._poll_wanted.wait()
 
     async def _report(self, waiting_for: str = "", given_up: bool = False) -> None:
-        report = ledger_pb2.WatchReport(
-            submission_id=self.submission.id, waiting_for=waiting_for, given_up=given_up
-        )
-        result = await self._deps.ledger.submit(ledger_pb2.Operation(watch=report))
+        report = WatchReport(submission_id=self.submission.id, waiting_for=waiting_for, given_up=given_up)
+        result = await self._deps.ledger.submit(Operation(watch=report))
         if result.HasField("recorded"):
             self.submission = result.recorded
 
-    async def _record(self, receipt: ledger_pb2.Receipt) -> None:
+    async def _record(self, receipt: Receipt) -> None:
         receipt.submission_id, receipt.task_id = self.submission.id, self.submission.task_id
-        self._recordings.append(await self._deps.spool.post(ledger_pb2.Operation(receipt=receipt)))
+        self._recordings.append(await self._deps.spool.post(Operation(receipt=receipt)))
         self._outputs = receipt.outputs
 
     async def _await_recordings(self) -> None:
@@ -261,7 +261,7 @@ class TaskPoll:
                 return None
             raise
 
-    async def _poll(self, terms: PurchaseTerms, task: TaskRoutes) -> ledger_pb2.Receipt | None:
+    async def _poll(self, terms: PurchaseTerms, task: TaskRoutes) -> Receipt | None:
         status = await self._get(terms, task.status_path)
         progress = progress_in(task, status.message) if status.reply.ok else TaskProgress.UNREADABLE
         if progress is TaskProgress.UNREADABLE:
@@ -326,7 +326,7 @@ class TaskPoll:
                 self._renewed = {old.url: new.url for old, new in zip(self._outputs, found, strict=True)}
         return (self._renewed or {}).get(url) or url
 
-    async def _fetch_link(self, terms: PurchaseTerms, url: str) -> purchase_pb2.Output:
+    async def _fetch_link(self, terms: PurchaseTerms, url: str) -> Output:
         downloads = Downloader(self._deps.http, self._deps.store)
         fetch = partial(
             downloads.fetch,
@@ -345,7 +345,7 @@ class TaskPoll:
                 raise
         return await fetch(renewed)
 
-    async def _fetch(self, terms: PurchaseTerms, output: purchase_pb2.Output) -> DownloadFailed | None:
+    async def _fetch(self, terms: PurchaseTerms, output: Output) -> DownloadFailed | None:
         """Fills in the output, or says why it must be tried again."""
         url = output.url
         try:
@@ -373,7 +373,7 @@ class TaskPoll:
 
     async def _download(self, terms: PurchaseTerms) -> None:
         reach(FaultPoint.BEFORE_DOWNLOAD)
-        receipt = ledger_pb2.Receipt(outcome=purchase_pb2.OUTCOME_COMPLETED, outputs=self._outputs)
+        receipt = Receipt(outcome=purchase_pb2.OUTCOME_COMPLETED, outputs=self._outputs)
         while True:
             self._wait = 0.0
             missing = to_fetch(receipt.outputs)
@@ -381,7 +381,7 @@ class TaskPoll:
                 filter(None, await asyncio.gather(*(self._fetch(terms, each) for each in missing)))
             )
             if len(failures) < len(missing):
-                await self._record(ledger_pb2.Receipt(outcome=receipt.outcome, outputs=receipt.outputs))
+                await self._record(Receipt(outcome=receipt.outcome, outputs=receipt.outputs))
             if not failures:
                 return
             is_slow = self.failing_for >= limits.DOWNLOAD_WAIT_SECONDS
@@ -403,9 +403,7 @@ class Poller:
         self.polls: dict[str, TaskPoll] = {}
         self.tasks: dict[str, asyncio.Task[None]] = {}
 
-    def follow(
-        self, submission: purchase_pb2.Submission, account: Account, traceparent: str = ""
-    ) -> TaskPoll | None:
+    def follow(self, submission: Submission, account: Account, traceparent: str = "") -> TaskPoll | None:
         """Its watch, begun now if need be. None if nothing more is expected."""
         if submission.id in self.polls:
             return self.polls[submission.id]
@@ -413,16 +411,14 @@ class Poller:
             return None
         return self._begin(submission, account, traceparent)
 
-    def fetch(self, submission: purchase_pb2.Submission, account: Account) -> TaskPoll | None:
+    def fetch(self, submission: Submission, account: Account) -> TaskPoll | None:
         """As `follow`, for somebody who asks for the result: what was given up is tried once more."""
         poll = self.follow(submission, account)
         if poll is None and is_given_up(submission):
             return self._begin(submission, account)
         return poll
 
-    def _begin(
-        self, submission: purchase_pb2.Submission, account: Account, traceparent: str = ""
-    ) -> TaskPoll:
+    def _begin(self, submission: Submission, account: Account, traceparent: str = "") -> TaskPoll:
         request = submission.request
         schedule = self._schedules[request.provider, request.upstream, request.model]
         poll = self.polls[submission.id] = TaskPoll(self._deps, submission, account, schedule)
@@ -431,16 +427,10 @@ class Poller:
         return poll
 
     def follow_unrecorded(
-        self,
-        granted: purchase_pb2.Submission,
-        receipt: ledger_pb2.Receipt,
-        account: Account,
-        traceparent: str,
+        self, granted: Submission, receipt: Receipt, account: Account, traceparent: str
     ) -> None:
         """From a receipt that the ledger has yet to take, since a link can expire before it does."""
-        expected = purchase_pb2.Submission(
-            task_id=receipt.task_id, outputs=receipt.outputs, replies=receipt.replies
-        )
+        expected = Submission(task_id=receipt.task_id, outputs=receipt.outputs, replies=receipt.replies)
         expected.MergeFrom(granted)
         if receipt.outcome == purchase_pb2.OUTCOME_ACCEPTED:
             expected.state = purchase_pb2.SUBMISSION_STATE_ACKED
@@ -454,13 +444,11 @@ class Poller:
         finally:
             del self.polls[poll.submission.id], self.tasks[poll.submission.id]
 
-    async def find_task(
-        self, session: ledger_pb2.Session, account: Account, task_id: str
-    ) -> purchase_pb2.Submission | None:
+    async def find_task(self, session: Session, account: Account, task_id: str) -> Submission | None:
         """One that this scope bought with this key and upstream, or that the ledger gave to this session."""
         scope = session.scope
 
-        def own(submission: purchase_pb2.Submission) -> bool:
+        def own(submission: Submission) -> bool:
             request = submission.request
             same_upstream = request.provider == account.provider and request.upstream == account.upstream_name
             is_given = submission.caller_session_id == session.id and same_upstream
@@ -472,7 +460,7 @@ class Poller:
 
         if polled := [poll.submission for poll in self.polls.values() if own(poll.submission)]:
             return polled[-1]
-        wanted = ledger_pb2.Filter(scope=scope, provider=account.provider, task_id=task_id)
+        wanted = Filter(scope=scope, provider=account.provider, task_id=task_id)
         return next(filter(own, reversed(await self._deps.ledger.submissions(wanted))), None)
 
     async def resume_unsettled(self) -> None:
@@ -480,7 +468,7 @@ class Poller:
         ledger = self._deps.ledger
         async with self._resuming:
             followed = set(self.polls)
-            for listed in await ledger.submissions(ledger_pb2.Filter(states=_FOLLOWED, settled=False)):
+            for listed in await ledger.submissions(Filter(states=_FOLLOWED, settled=False)):
                 if listed.id in followed or listed.id in self.polls:
                     continue
                 if listed.id in self._deps.spool.delivering:
@@ -489,7 +477,5 @@ class Poller:
                 if account := self._deps.bindings.account_for(listed.request):
                     self.follow(await ledger.submission(listed.id), account)
                 elif not listed.waiting_for:
-                    report = ledger_pb2.WatchReport(
-                        submission_id=listed.id, waiting_for=waiting_for_key(listed)
-                    )
-                    await ledger.transact(ledger_pb2.Operation(watch=report))
+                    report = WatchReport(submission_id=listed.id, waiting_for=waiting_for_key(listed))
+                    await ledger.transact(Operation(watch=report))

@@ -18,6 +18,7 @@ from counterfoil.providers.routes import ResultFields, TaskRoutes
 from counterfoil.providers.selectors import Message, read_first, select
 from counterfoil.v1 import purchase_pb2
 from counterfoil.v1.ledger_pb2 import Receipt
+from counterfoil.v1.purchase_pb2 import Output
 from counterfoil_submitter import limits
 from counterfoil_submitter.proxy.stored_replies import StoredFile, store_document, store_reply
 from counterfoil_submitter.purchases.terms import PurchaseTerms
@@ -208,21 +209,19 @@ def read_reply(terms: PurchaseTerms, reply: Reply) -> ParsedReply:
     return ParsedReply(reply, message, outputs, had_secrets)
 
 
-def _keep_inline(store: ArtifactStore, content: Iterator[bytes], media_type: str) -> purchase_pb2.Output:
+def _keep_inline(store: ArtifactStore, content: Iterator[bytes], media_type: str) -> Output:
     try:
         first = next(content, b"")
         digest, size = store_pieces(store, chain([first], content))
     except (ValueError, OSError) as error:
         if isinstance(error, OSError) and is_disk_full(error):
             raise
-        return purchase_pb2.Output(lost=printable(f"it could not be taken from the reply: {error}"))
+        return Output(lost=printable(f"it could not be taken from the reply: {error}"))
     likely = media_type_of(first)
-    return purchase_pb2.Output(
-        digest=digest, size=size, media_type=media_type or likely or "application/octet-stream"
-    )
+    return Output(digest=digest, size=size, media_type=media_type or likely or "application/octet-stream")
 
 
-def _note_stored(result: ParsedReply, found: ReplyOutput, output: purchase_pb2.Output) -> None:
+def _note_stored(result: ParsedReply, found: ReplyOutput, output: Output) -> None:
     head = next(pieces_of(found.text))[: limits.KIB].decode(errors="replace")
     prefix = head[: head.find(",") + 1]
     if output.size > _SMALL_FILE_BYTES and head and (not prefix or prefix.lower().endswith(";base64,")):
@@ -245,7 +244,7 @@ def _completed(store: ArtifactStore, terms: PurchaseTerms, result: ParsedReply) 
         receipt.outputs.append(_keep_inline(store, answer, "application/json"))
     for found in result.outputs[: limits.OUTPUTS]:
         inline = found.content and _keep_inline(store, found.content, found.media_type)
-        receipt.outputs.append(inline or purchase_pb2.Output(url=found.url))
+        receipt.outputs.append(inline or Output(url=found.url))
         if inline:
             _note_stored(result, found, inline)
     if len(result.outputs) > limits.OUTPUTS:

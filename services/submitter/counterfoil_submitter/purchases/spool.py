@@ -21,8 +21,7 @@ from counterfoil.artifacts.durable import AppendLog, sync_folder, write_durably
 from counterfoil.errors import Conflict
 from counterfoil.identity import random_id, record_from_json, record_to_dict
 from counterfoil.serving.db.group_commit import GroupCommit
-from counterfoil.v1 import ledger_pb2
-from counterfoil.v1.ledger_pb2 import Operation, OperationResult
+from counterfoil.v1.ledger_pb2 import ModelReceipt, Operation, OperationResult, Receipt, SenderEnded
 from counterfoil.v1.purchase_pb2 import DELIVERY_ABANDONED, OUTCOME_NOT_SENT, TokenUsage
 from counterfoil_submitter.fault_points import FaultPoint, reach
 from counterfoil_submitter.ledger_client import LedgerClient
@@ -121,15 +120,13 @@ def _lock(folder: Path) -> int | None:
     return descriptor
 
 
-def never_sent(submission_id: str, why: str) -> ledger_pb2.Receipt:
-    return ledger_pb2.Receipt(
-        submission_id=submission_id, outcome=OUTCOME_NOT_SENT, detail=why, from_sender=True
-    )
+def never_sent(submission_id: str, why: str) -> Receipt:
+    return Receipt(submission_id=submission_id, outcome=OUTCOME_NOT_SENT, detail=why, from_sender=True)
 
 
-def free_model_call(call_id: str, detail: str) -> ledger_pb2.ModelReceipt:
+def free_model_call(call_id: str, detail: str) -> ModelReceipt:
     usage = TokenUsage(input_tokens=0, output_tokens=0)
-    return ledger_pb2.ModelReceipt(call_id=call_id, usage=usage, charge_micros=0, detail=detail)
+    return ModelReceipt(call_id=call_id, usage=usage, charge_micros=0, detail=detail)
 
 
 def granted_id(answer: OperationResult) -> str:
@@ -255,9 +252,7 @@ class Spool:
         for place, line in undelivered_in(folder):
             if why := await self._deliver(line):
                 await self._dead_letter(f"{folder.name}-{place}", line + b"\n", why)
-        ended = await self._ledger.submit(
-            Operation(sender_ended=ledger_pb2.SenderEnded(sender_id=folder.name))
-        )
+        ended = await self._ledger.submit(Operation(sender_ended=SenderEnded(sender_id=folder.name)))
         if not ended.error:
             shutil.rmtree(folder)
 

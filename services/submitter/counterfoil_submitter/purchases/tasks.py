@@ -12,6 +12,7 @@ from counterfoil.artifacts.store import ArtifactStore
 from counterfoil.providers.routes import PurchaseRoute
 from counterfoil.v1 import purchase_pb2
 from counterfoil.v1.ledger_pb2 import DeliveryReport, Operation
+from counterfoil.v1.purchase_pb2 import Submission
 from counterfoil_submitter import limits
 from counterfoil_submitter.ledger_client import LedgerClient
 from counterfoil_submitter.proxy.calls import ProxyCall, json_reply
@@ -31,7 +32,7 @@ _POLL_SECONDS = 0.5
 _BUSY_SECONDS = 0.3
 
 
-def _require_reply(submission: purchase_pb2.Submission, name: str) -> None:
+def _require_reply(submission: Submission, name: str) -> None:
     if name not in submission.replies:
         why = submission.detail or submission.waiting_for or "it is no longer watched"
         raise no_reply_to_show(submission, why)
@@ -53,7 +54,7 @@ class TaskHandler:
     relay: Relay
     caller_polls: CallerPolls
 
-    async def _own(self, call: ProxyCall, match: RouteMatch) -> purchase_pb2.Submission:
+    async def _own(self, call: ProxyCall, match: RouteMatch) -> Submission:
         task_id = printable(match.values["task"], 300)
         if submission := await self.poller.find_task(call.caller.session, match.account, task_id):
             return submission
@@ -91,7 +92,7 @@ class TaskHandler:
         with self.caller_polls.polling(call.caller.session, submission):
             await self._answer(call, match, submission)
 
-    async def _answer(self, call: ProxyCall, match: RouteMatch, submission: purchase_pb2.Submission) -> None:
+    async def _answer(self, call: ProxyCall, match: RouteMatch, submission: Submission) -> None:
         assert isinstance(match.route, PurchaseRoute)
         task = match.route.task
         assert task
@@ -121,7 +122,7 @@ class TaskHandler:
         with self.caller_polls.polling(call.caller.session, submission):
             await self._stream(call, match, submission)
 
-    async def _stream(self, call: ProxyCall, match: RouteMatch, submission: purchase_pb2.Submission) -> None:
+    async def _stream(self, call: ProxyCall, match: RouteMatch, submission: Submission) -> None:
         assert isinstance(match.route, PurchaseRoute)
 
         async def send(status: object) -> None:

@@ -34,6 +34,13 @@ class Body:
         self.append(data)
 
     @classmethod
+    def of(cls, pieces: Iterable[bytes]) -> "Body":
+        body = cls()
+        for piece in pieces:
+            body.append(piece)
+        return body
+
+    @classmethod
     async def receive(cls, pieces: AsyncIterable[bytes], limit: int) -> "Body":
         body = cls()
         async for piece in pieces:

@@ -1,7 +1,6 @@
 """Writes a plan's body as an SDK would, with the bytes of each input in its place. It all blocks."""
 
 import base64
-import json
 import mimetypes
 import re
 import secrets
@@ -15,20 +14,13 @@ from counterfoil.providers.selectors import format_value
 from counterfoil_submitter.requests import media_types
 from counterfoil_submitter.requests.bodies import PIECE_BYTES, Body
 from counterfoil_submitter.requests.forms import InputFile
-from counterfoil_submitter.requests.json_bodies import json_pieces
+from counterfoil_submitter.requests.json_bodies import json_pieces, map_values
 
 
 @dataclass(frozen=True)
 class EncodedBody:
     content_type: str
     body: Body
-
-
-def _body_of(pieces: Iterator[bytes]) -> Body:
-    body = Body()
-    for piece in pieces:
-        body.append(piece)
-    return body
 
 
 def with_media_type(file: InputFile, store: ArtifactStore) -> InputFile:
@@ -48,42 +40,27 @@ def _pieces_of_file(file: InputFile, store: ArtifactStore) -> Iterator[bytes]:
 
 
 def as_file(file: InputFile, store: ArtifactStore) -> EncodedBody:
-    return EncodedBody(file.media_type, _body_of(_pieces_of_file(file, store)))
+    return EncodedBody(file.media_type, Body.of(_pieces_of_file(file, store)))
 
 
 def as_json(fields: object, profile: Profile, store: ArtifactStore, urls: Mapping[str, str]) -> EncodedBody:
     """`urls` has, by their digests, the inputs that go as links."""
 
-    def pieces(value: object, field: str) -> Iterator[bytes]:
-        if isinstance(value, dict):
-            yield b"{"
-            for index, (name, child) in enumerate(value.items()):
-                if index:
-                    yield b","
-                yield json.dumps(name).encode() + b":"
-                yield from pieces(child, name)
-            yield b"}"
-        elif isinstance(value, list):
-            yield b"["
-            for index, child in enumerate(value):
-                if index:
-                    yield b","
-                yield from pieces(child, field)
-            yield b"]"
-        elif not isinstance(value, InputFile):
-            yield from json_pieces(value)
-        elif value.digest in urls and field not in profile.base64_fields:
-            yield json.dumps(urls[value.digest]).encode()
-        else:
-            is_bare = field in profile.base64_fields
-            yield b'"' if is_bare else f'"data:{with_media_type(value, store).media_type};base64,'.encode()
-            with store.open(value.digest) as content:
-                # Three bytes make four characters, so these pieces join without padding.
-                while piece := content.read(3 * PIECE_BYTES):
-                    yield base64.b64encode(piece)
-            yield b'"'
+    def inline(file: InputFile, is_bare: bool) -> Iterator[bytes]:
+        yield b'"' if is_bare else f'"data:{with_media_type(file, store).media_type};base64,'.encode()
+        with store.open(file.digest) as content:
+            # Three bytes make four characters, so these pieces join without padding.
+            while piece := content.read(3 * PIECE_BYTES):
+                yield base64.b64encode(piece)
+        yield b'"'
 
-    return EncodedBody("application/json", _body_of(pieces(fields, "")))
+    def encoded(value: object, field: str) -> object:
+        if not isinstance(value, InputFile):
+            return value
+        is_bare = field in profile.base64_fields
+        return urls[value.digest] if value.digest in urls and not is_bare else inline(value, is_bare)
+
+    return EncodedBody("application/json", Body.of(json_pieces(map_values(fields, encoded))))
 
 
 def _parts(value: object, name: str) -> Iterator[tuple[str, object]]:
@@ -119,4 +96,4 @@ def as_form(fields: object, store: ArtifactStore) -> EncodedBody:
             yield b"\r\n"
         yield f"--{boundary}--\r\n".encode()
 
-    return EncodedBody(f"multipart/form-data; boundary={boundary}", _body_of(pieces()))
+    return EncodedBody(f"multipart/form-data; boundary={boundary}", Body.of(pieces()))

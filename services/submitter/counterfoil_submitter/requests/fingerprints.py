@@ -10,6 +10,7 @@ from counterfoil.providers.pricing import NoPrice, Price, Unbounded
 from counterfoil.providers.routes import PurchaseRoute
 from counterfoil.providers.selectors import Message, ValueSource, format_value, read_all, read_first, select
 from counterfoil.v1 import purchase_pb2
+from counterfoil.v1.purchase_pb2 import PaidRequest
 from counterfoil_submitter import limits
 from counterfoil_submitter.refusals import Refused, printable, unreadable
 from counterfoil_submitter.requests.inputs import Inputs, refusing_unreadable
@@ -56,7 +57,7 @@ def _params(route: PurchaseRoute, message: Message) -> dict[str, str]:
     return params
 
 
-def _megapixels(price: Price, request: purchase_pb2.PaidRequest, inputs: Inputs) -> int:
+def _megapixels(price: Price, request: PaidRequest, inputs: Inputs) -> int:
     if asked_pixels(request.params):
         return megapixels(request.params)
     if price.unit and inputs.unresolved and not price.max_units:
@@ -67,9 +68,7 @@ def _megapixels(price: Price, request: purchase_pb2.PaidRequest, inputs: Inputs)
     return megapixels(request.params, inputs.max_pixels())
 
 
-def _price(
-    match: RouteMatch, route: PurchaseRoute, request: purchase_pb2.PaidRequest, inputs: Inputs
-) -> None:
+def _price(match: RouteMatch, route: PurchaseRoute, request: PaidRequest, inputs: Inputs) -> None:
     try:
         price = match.account.setup.price(request.provider, request.model, route.kind, request.params)
         request.kind, request.price_digest = price.kind, price.digest
@@ -82,9 +81,7 @@ def _price(
         raise Refused(purchase_pb2.REFUSAL_REASON_UNBOUNDED, str(error)) from None
 
 
-def describe(
-    match: RouteMatch, fields: object, inputs: Inputs, headers: Mapping[str, str]
-) -> purchase_pb2.PaidRequest:
+def describe(match: RouteMatch, fields: object, inputs: Inputs, headers: Mapping[str, str]) -> PaidRequest:
     """Stores the request too. `fields` has its `body` and `query`, with inputs resolved. Raises Refused."""
     account, route, target = match.account, match.route, match.target
     assert isinstance(route, PurchaseRoute)
@@ -93,7 +90,7 @@ def describe(
     body = fields["body"] or fields["query"]
     path = target.path.strip("/")
     message = {"body": body, "query": fields["query"], "path": path, "route": match.values, "header": headers}
-    request = purchase_pb2.PaidRequest(
+    request = PaidRequest(
         provider=account.provider,
         kind=route.kind or "",
         model=printable(read_first(route.model, message) or route.default_model or route.name),

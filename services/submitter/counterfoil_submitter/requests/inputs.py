@@ -1,6 +1,5 @@
 """Parses a request's body, and finds the files that it is made from."""
 
-import hashlib
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -18,6 +17,7 @@ from counterfoil_submitter.requests.forms import InputFile, fields_of, read_mult
 from counterfoil_submitter.requests.json_bodies import (
     LongText,
     decode_base64,
+    digest_of_pieces,
     pieces_of,
     read_data_uri,
     read_json,
@@ -68,7 +68,7 @@ def read_fields(body: Body, content_type: str, store: ArtifactStore) -> object:
 
 
 def map_leaves(value: object, change: Callable[[object, str], object], field: str = "") -> object:
-    """`change` is given each single value, and the name of the field that it is in."""
+    """As `map_values`, for a request, which may not name an input as a plan does."""
     if isinstance(value, dict):
         if INPUT in value:
             raise ValueError(f"{INPUT} belongs in a plan; a request has the file or its URL there")
@@ -107,7 +107,7 @@ class Inputs:
                 self.digests.append(value.digest)
                 return {INPUT: value.digest}
             if isinstance(value, LongText):
-                return {"$text": _digest_of(value)}
+                return {"$text": digest_of_pieces(value.pieces())}
             return value
 
         return map_leaves(fields, resolved)
@@ -149,10 +149,3 @@ class Inputs:
             self.urls.append(url := text.strip().encode(errors="replace").decode())
             return LinkedInput(url)
         return text
-
-
-def _digest_of(text: LongText) -> str:
-    digest = hashlib.sha256()
-    for piece in text.pieces():
-        digest.update(piece)
-    return f"sha256:{digest.hexdigest()}"

@@ -1,10 +1,11 @@
 """Reads JSON of any size in little memory: a long string stays in the body, and is read in pieces."""
 
 import base64
+import hashlib
 import json
 import re
 import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
 from urllib.parse import unquote_to_bytes
@@ -118,28 +119,43 @@ def read_json(body: Body, *, strict: bool, max_bytes: int = limits.FIELDS_BYTES)
         raise ValueError(f"it nests more than {limits.NESTING} deep") from None
 
 
+def map_values(value: object, change: Callable[[object, str], object], field: str = "") -> object:
+    """`change` is given each single value, and the name of the field that it is in."""
+    if isinstance(value, dict):
+        return {name: map_values(child, change, name) for name, child in value.items()}
+    if isinstance(value, list):
+        return [map_values(child, change, field) for child in value]
+    return change(value, field)
+
+
 def json_pieces(value: object) -> Iterator[bytes]:
-    """What `read_json` read, as JSON again. A long string is copied in pieces."""
+    """What `read_json` read, as JSON again. An iterator stands for a value that is JSON already."""
     if isinstance(value, LongText):
         for start in range(value.start - 1, value.end + 1, PIECE_BYTES):
             yield value.body.read(start, min(start + PIECE_BYTES, value.end + 1))
+    elif isinstance(value, Iterator):
+        yield from value
     elif isinstance(value, dict):
         yield b"{"
         for index, (name, child) in enumerate(value.items()):
-            if index:
-                yield b","
-            yield json.dumps(name).encode() + b":"
+            yield (b"," if index else b"") + json.dumps(name).encode() + b":"
             yield from json_pieces(child)
         yield b"}"
     elif isinstance(value, list):
         yield b"["
         for index, child in enumerate(value):
-            if index:
-                yield b","
+            yield b"," if index else b""
             yield from json_pieces(child)
         yield b"]"
     else:
         yield json.dumps(value).encode()
+
+
+def digest_of_pieces(pieces: Iterable[bytes]) -> str:
+    digest = hashlib.sha256()
+    for piece in pieces:
+        digest.update(piece)
+    return f"sha256:{digest.hexdigest()}"
 
 
 def pieces_of(text: str | LongText) -> Iterator[bytes]:

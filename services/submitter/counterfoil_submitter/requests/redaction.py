@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Collection
 
 from counterfoil.identity import digest_of_bytes, short
+from counterfoil_submitter.requests.json_bodies import map_values
 
 Replace = Callable[[str], str]
 
@@ -52,13 +53,11 @@ def _in_text(text: str, field: str, replace: Replace) -> str:
 
 
 def _each_text(value: object, change: Callable[[str, str], str], field: str = "") -> object:
-    if isinstance(value, dict):
-        return {name: _each_text(child, change, name) for name, child in value.items()}
-    if isinstance(value, list):
-        return [_each_text(child, change, field) for child in value]
-    if isinstance(value, str) and (changed := change(value, field)) != value:
-        return changed
-    return value
+    def changed(each: object, name: str) -> object:
+        # A string that stays is the same object, since a reply's files are found by identity.
+        return text if isinstance(each, str) and (text := change(each, name)) != each else each
+
+    return map_values(value, changed, field)
 
 
 def without_secrets(value: object, field: str = "") -> tuple[object, set[str]]:
