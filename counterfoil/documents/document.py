@@ -111,7 +111,6 @@ FormatOne = Annotated[Literal[1], BeforeValidator(lambda value: 1 if value == "1
 Currency = Annotated[
     str, StringConstraints(to_upper=True), TextFormat(r"^[A-Za-z]{3,12}$", "a currency's code, such as USD")
 ]
-Kind = Literal["image", "video", "analysis"]
 
 D = TypeVar("D", bound=BaseModel)
 

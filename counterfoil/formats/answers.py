@@ -2,8 +2,9 @@
 
 from pydantic import ConfigDict, Field
 
-from counterfoil.documents.document import Document, Kind
+from counterfoil.documents.document import Document
 from counterfoil.formats.analysis import PATCH_PATH, AnalysisPatch
+from counterfoil.kinds import Kind
 
 CLIP_PATH = "clip_analysis.json"
 ASSESSMENT_PATH = "self_assessment.json"

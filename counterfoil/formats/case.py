@@ -5,8 +5,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AwareDatetime, Field, model_validator
 
-from counterfoil.documents.document import Document, InnerPath, Kind, Name, Value
+from counterfoil.documents.document import Document, InnerPath, Name, Value
 from counterfoil.documents.text_forms import TextFormat
+from counterfoil.kinds import Kind
 
 # "<case>/<item>"
 ItemAddress = Annotated[str, TextFormat(r"^[\w.-]+/[\w.-]+$", "a case and its item, as CASE/ITEM")]

@@ -13,16 +13,17 @@ from counterfoil.formats.checks.plugins import PluginCall
 from counterfoil.formats.checks.purchases import PurchasesCheck, RefusedCheck, UsageCheck
 from counterfoil.formats.config import Config
 from counterfoil.formats.rubric import Phrase
+from counterfoil.kinds import Kind, MediaKind
 from counterfoil.providers.pricing import Amount
 
 EVALUATION_SUFFIXES = (".yaml", ".yml")
 DEFAULT_CONCURRENCY = 20
 MAX_CONCURRENCY = 1000
 
-OutputKind = Literal["image", "video", "analysis", "text"]
+OutputKind = Literal[Kind, "text"]
 
 
-def medium_of_file(path: str) -> Literal["image", "video"] | None:
+def medium_of_file(path: str) -> MediaKind | None:
     """By its extension. A drawing in SVG is text, and cannot be decoded as a picture."""
     media_type = mimetypes.guess_type(path, strict=False)[0] or ""
     if media_type.startswith("image/") and not media_type.endswith("+xml"):

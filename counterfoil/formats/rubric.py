@@ -7,9 +7,10 @@ from pydantic import Field, PositiveFloat, PositiveInt, StringConstraints, model
 
 from counterfoil.documents.document import Document, Name
 from counterfoil.documents.text_forms import TextFormat
+from counterfoil.kinds import MEDIA_KINDS, MediaKind
 
 Coverage = Literal["text_read", "image_seen", "video_played", "audio_heard"]
-Medium = Literal["text", "image", "video"]
+Medium = Literal["text", MediaKind]
 
 MAX_NOTE = 2000
 # What it is to have taken in the whole of each medium, apart from its sound.
@@ -30,9 +31,7 @@ _MEASURABLE: dict[Medium, set[str]] = {
 
 def medium_of(kind: str) -> Medium:
     """`kind` is an item's, or "plan"."""
-    if kind == "image":
-        return "image"
-    return "video" if kind == "video" else "text"
+    return next((medium for medium in MEDIA_KINDS if medium == kind), "text")
 
 
 class Measures(Document):

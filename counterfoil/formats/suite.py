@@ -4,10 +4,11 @@ from typing import Literal
 
 from pydantic import Field
 
-from counterfoil.documents.document import Document, FormatOne, Kind, Name
+from counterfoil.documents.document import Document, FormatOne, Name
 from counterfoil.formats.case import ItemAddress
 from counterfoil.formats.requirements import Requirements
 from counterfoil.formats.services import ServiceName, SuiteService
+from counterfoil.kinds import Kind
 
 
 class Budget(Document):

@@ -6,10 +6,10 @@ from decimal import Decimal
 from pathlib import Path
 from typing import get_args
 
-from counterfoil.documents.document import Kind
 from counterfoil.errors import InputError
 from counterfoil.formats.config import Config
 from counterfoil.home import CONFIG_FILE, nearest_project
+from counterfoil.kinds import Kind
 from counterfoil.money import MICROS_PER_UNIT, parse_amount
 from counterfoil.project.binding import Providers
 from counterfoil.project.load import Project

@@ -4,7 +4,8 @@ from typing import Self
 
 from pydantic import Field, JsonValue, model_validator
 
-from counterfoil.documents.document import Document, Kind, Value
+from counterfoil.documents.document import Document, Value
+from counterfoil.kinds import Kind
 from counterfoil.providers.patterns import matches
 from counterfoil.providers.plan import INPUT, Plan
 

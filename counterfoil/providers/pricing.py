@@ -7,9 +7,10 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from counterfoil.documents.document import Currency, Document, Kind
+from counterfoil.documents.document import Currency, Document
 from counterfoil.errors import InputError
 from counterfoil.identity import digest_of_json
+from counterfoil.kinds import Kind
 from counterfoil.money import MAX_UNITS, to_micros
 from counterfoil.providers.params import number_in, same_value, without_unit
 from counterfoil.providers.patterns import matches

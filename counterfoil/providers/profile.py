@@ -7,8 +7,9 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from counterfoil.documents.document import Document, FormatOne, Kind, parse_document
+from counterfoil.documents.document import Document, FormatOne, parse_document
 from counterfoil.documents.text_forms import TextFormat
+from counterfoil.kinds import Kind
 from counterfoil.providers.config import VariableName
 from counterfoil.providers.generate import RequestTemplate
 from counterfoil.providers.patterns import HostPattern, matches

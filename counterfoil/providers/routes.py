@@ -4,8 +4,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from counterfoil.documents.document import Document, Kind, Value
+from counterfoil.documents.document import Document, Value
 from counterfoil.documents.text_forms import TextFormat
+from counterfoil.kinds import Kind
 from counterfoil.providers.lookup import Lookup
 from counterfoil.providers.patterns import HostPattern, PathTemplate, placeholders_in
 from counterfoil.providers.selectors import Selectors, Sources, Texts

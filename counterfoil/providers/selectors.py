@@ -7,7 +7,8 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from counterfoil.documents.document import Document, Kind
+from counterfoil.documents.document import Document
+from counterfoil.kinds import Kind
 from counterfoil.providers.params import format_number, number_in
 
 ROOTS = ("body", "header", "query", "path", "route", "request", "outputs", "status")

@@ -10,10 +10,7 @@ from counterfoil.errors import InputError
 from counterfoil.identity import canonical_json
 from counterfoil.providers.billable_units import may_be_by_megapixel, megapixels
 from counterfoil.providers.config import COMPATIBLE
-from counterfoil.providers.model_endpoints import (
-    ChatEndpoint,
-    chat_endpoint_of,
-)
+from counterfoil.providers.model_endpoints import ChatEndpoint, chat_endpoint_of
 from counterfoil.providers.patterns import matches
 from counterfoil.providers.pricing import ModelPrice, NoPrice, Price
 from counterfoil.providers.profile import Profile

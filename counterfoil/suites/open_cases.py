@@ -30,12 +30,12 @@ from counterfoil.formats.evaluation import (
 )
 from counterfoil.formats.workspace import ANSWER_FILE, is_reserved_path
 from counterfoil.identity import canonical_json, digest_of_bytes, short
+from counterfoil.kinds import MEDIA_KINDS
 from counterfoil.providers.pricing import Amount
 from counterfoil.suites.datasets.samples import Sample, read_samples, samples_from_rows
 from counterfoil.suites.datasets.templates import Template
 from counterfoil.v1.artifacts_pb2 import ArtifactRef
 
-MEDIA = ("image", "video")
 _PARAMS = TypeAdapter(dict[str, Value])
 _DEFAULT_OUTPUTS = {"answer": DeclaredOutput(file=ANSWER_FILE)}
 
@@ -222,7 +222,7 @@ class EvaluationFile:
         }
         checks = dict(_implied_checks(items, checks)) | checks
         named = (path for each in checks.values() for _, path in each.check.body.named_files())
-        texts = (item.file for item in items.values() if item.file and item.kind not in MEDIA)
+        texts = (item.file for item in items.values() if item.file and item.kind not in MEDIA_KINDS)
         deliver = sorted({ANSWER_FILE, *grading.value.deliver, *named, *texts})
         for path in filter(is_reserved_path, (*deliver, *(item.file or "" for item in items.values()))):
             raise grading.error(("outputs",), f"{path} is Counterfoil's own in every workspace. Rename it.")
@@ -266,7 +266,7 @@ def _output_of(
         cause = "an open case has no `item` or lane. Choose purchases by `kind`, and media by `output`."
         raise grading.error((*at, check.name), cause)
     if check.media:
-        candidates = [name for name, each in outputs.items() if each.found_kind in MEDIA]
+        candidates = [name for name, each in outputs.items() if each.found_kind in MEDIA_KINDS]
         advice = "no output is an image or a video. Name one, as in `outputs: {ad: {kind: video}}`."
     elif isinstance(check.settings, PathCheck) and not check.settings.path:
         candidates = [name for name, each in outputs.items() if each.file]
@@ -304,9 +304,9 @@ def _implied_checks(
     """That each output is there, so that an agent which does nothing never passes."""
     measured = {each.check.media.item for each in checks.values() if each.check.media}
     for name, item in items.items():
-        if item.kind in MEDIA and name not in measured:
+        if item.kind in MEDIA_KINDS and name not in measured:
             check = AnyCheck(media=MediaCheck(item=name))
-        elif item.kind in MEDIA:
+        elif item.kind in MEDIA_KINDS:
             continue
         elif item.file:
             check = AnyCheck(file=FileCheck(path=item.file))

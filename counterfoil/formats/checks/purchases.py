@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from counterfoil.documents.document import Document, Kind, Name
+from counterfoil.documents.document import Document, Name
 from counterfoil.formats.case import Case
 from counterfoil.formats.checks.base import (
     AT_LEAST_ONE,
@@ -19,6 +19,7 @@ from counterfoil.formats.checks.base import (
 )
 from counterfoil.formats.checks.comparisons import Selection
 from counterfoil.formats.checks.patterns import Pattern
+from counterfoil.kinds import Kind
 from counterfoil.providers.pricing import Amount
 from counterfoil.v1.names import word_of
 from counterfoil.v1.purchase_pb2 import RefusalReason

@@ -5,11 +5,12 @@ from typing import get_args
 
 from counterfoil import clock
 from counterfoil.artifacts.trees import renamed, tree_of
-from counterfoil.documents.document import Kind, parse_json
+from counterfoil.documents.document import parse_json
 from counterfoil.errors import InputError
 from counterfoil.formats.checkpoint import Checkpoint
 from counterfoil.formats.workspace import ANSWER_FILE, CHECKPOINT_FILE
 from counterfoil.identity import derived_id
+from counterfoil.kinds import Kind
 from counterfoil.v1 import run_pb2
 from counterfoil.v1.artifacts_pb2 import ArtifactRef
 from counterfoil.v1.names import value_of, word_of

@@ -4,18 +4,18 @@ import json
 
 from counterfoil.artifacts.store import ArtifactStore
 from counterfoil.documents.document import MAX_FILE_BYTES
+from counterfoil.kinds import MEDIA_KINDS
 from counterfoil.providers.generate import Fields, RequestTemplate, inputs_named
 from counterfoil.providers.patterns import matches
 from counterfoil.providers.plan import INPUT, Plan
-from counterfoil.v1 import purchase_pb2, submitter_pb2
+from counterfoil.v1 import purchase_pb2
+from counterfoil.v1.submitter_pb2 import GenerateRequest
 from counterfoil_submitter.bindings import Account
 from counterfoil_submitter.host_mode.plans import HostRequest, host_request_of, with_inputs
 from counterfoil_submitter.refusals import Refused, too_large, unreadable
 from counterfoil_submitter.requests.encoding import with_media_type
 from counterfoil_submitter.requests.forms import InputFile
 from counterfoil_submitter.requests.inputs import refusing_unreadable
-
-_MEDIA = ("image", "video")
 
 
 def _load_params(digest: str, store: ArtifactStore) -> Fields:
@@ -32,16 +32,16 @@ def _load_params(digest: str, store: ArtifactStore) -> Fields:
     return params
 
 
-def _kind_of(account: Account, request: submitter_pb2.GenerateRequest) -> str | None:
+def _kind_of(account: Account, request: GenerateRequest) -> str | None:
     """Where the case names no medium, a price that names the model does, or else the model's name."""
-    if request.kind in _MEDIA:
+    if request.kind in MEDIA_KINDS:
         return request.kind
     prices = account.setup.providers[account.provider].prices
     kinds = {price.kind for price in prices if price.model != "*" and matches(request.model, [price.model])}
     return kinds.pop() if len(kinds) == 1 else account.profile.likely_kind(request.model, {})
 
 
-def _template(account: Account, request: submitter_pb2.GenerateRequest) -> RequestTemplate:
+def _template(account: Account, request: GenerateRequest) -> RequestTemplate:
     kind = _kind_of(account, request)
     for template in account.profile.generate:
         if template.applies_to(request.model, kind, bool(request.inputs)):
@@ -67,7 +67,7 @@ def _missing_input_field(model: str, template: RequestTemplate, names: list[str]
     )
 
 
-def _plan(account: Account, request: submitter_pb2.GenerateRequest, store: ArtifactStore) -> Plan:
+def _plan(account: Account, request: GenerateRequest, store: ArtifactStore) -> Plan:
     template, params = _template(account, request), _load_params(request.params_digest, store)
     # This turns down what nests too deep, or names an input that the case does not have.
     with_inputs(params, request.inputs)
@@ -85,14 +85,12 @@ def _plan(account: Account, request: submitter_pb2.GenerateRequest, store: Artif
     return plan
 
 
-def generate_request(
-    account: Account, request: submitter_pb2.GenerateRequest, store: ArtifactStore
-) -> HostRequest:
+def generate_request(account: Account, request: GenerateRequest, store: ArtifactStore) -> HostRequest:
     """Raises Refused."""
     with refusing_unreadable():
         plan = _plan(account, request, store)
     host_request = host_request_of(account, plan, request.inputs, store)
-    if request.kind in _MEDIA and host_request.request.kind != request.kind:
+    if request.kind in MEDIA_KINDS and host_request.request.kind != request.kind:
         refused = Refused(
             purchase_pb2.REFUSAL_REASON_NO_PRICE,
             f"the case asks for {request.kind} output, and {request.model} is priced for "
