@@ -27,6 +27,8 @@ def test_the_demo_runs_from_a_built_wheel(tmp_path):
     # The dependencies are borrowed. A folder named this way does not bring the checkout's editable install.
     (packages,) = (tmp_path / "venv").glob("lib/*/site-packages")
     (packages / "borrowed.pth").write_text(site.getsitepackages()[0])
+    # A default install has no extras.
+    (packages / "no_extras.pth").write_text("import sys; sys.modules['cv2'] = None")
 
     def run(*command):
         return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stdout
@@ -36,3 +38,5 @@ def test_the_demo_runs_from_a_built_wheel(tmp_path):
     assert "1 pass, 1 fail, 1 invalid" in run(command, "demo", "--home", tmp_path / "home")
     run(command, "init")
     assert "All is in order" in run(command, "validate")
+    run(command, "init", "evaluation", "--eval")
+    run(command, "eval", "evaluation/ads.yaml", "--budget", "5", "--limit", "1")
