@@ -7,9 +7,9 @@ from tests.support.collector import Collector
 PROGRAM = """
 import logging
 from counterfoil import telemetry
-from counterfoil.serving.logs import begin_logging
+from counterfoil.serving.logs import configure_logging
 
-begin_logging("ledger")
+configure_logging("ledger")
 with telemetry.exporting("ledger", metrics=False), telemetry.span("work"):
     logging.getLogger("counterfoil_ledger").info('two "quoted"\\nlines')
     logging.getLogger("httpx").info("GET https://provider.example/?key=secret")
