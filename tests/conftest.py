@@ -18,6 +18,8 @@ for name in list(os.environ):
     if name.startswith(("COUNTERFOIL_", "OTEL_")) or name.upper().endswith(("_PROXY", "_KEY", "_API_TOKEN")):
         del os.environ[name]
 
+os.environ["COUNTERFOIL_CATALOGUE"] = os.devnull + "-absent"
+
 # A shell's background job ignores SIGINT, and so would the commands that the tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 # The same goes for SIGHUP under nohup. A handler that does nothing is not inherited, and still spares pytest.

@@ -15,6 +15,7 @@ from counterfoil.errors import InputError
 from counterfoil.identity import record_to_dict
 from counterfoil.project.evaluation import is_evaluation_file, load_evaluation
 from counterfoil.project.load import Project
+from counterfoil.project.provider_setup import retired_models
 from counterfoil.reports import layout
 from counterfoil.reports.folder import RunFolder, load_run_files, read_run
 from counterfoil.reports.gate import GatePolicy, counts_as, decide
@@ -183,6 +184,8 @@ class Runs:
             raise InputError(f"There is no suite in {project.root / 'suites'}, so there is nothing to check.")
         agent_ids = project.agent_ids([*agents])
         project.check_commands(agent_ids)
+        for notice in retired_models(project.config, project.setup):
+            listener.on_warning(notice)
         listener.on_wait("Trying each check. This takes some seconds, and buys nothing.")
         with self._connector.connect("ledger", "submitter") as connection:
             return [

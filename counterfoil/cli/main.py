@@ -19,6 +19,7 @@ COMMANDS = {
     "guard": ("guard:guard", "Run any program with a budget, and never pay twice."),
     "init": ("project:init", "Start a project to put your own photos and agent in."),
     "eval": ("run:evaluate", "Run agents over a dataset, within a budget."),
+    "prices": ("prices:prices", "Show what a model will be held at."),
     "validate": ("project:validate", "Check an evaluation file or a project."),
     "doctor": ("doctor:doctor", "Try all that a run needs."),
     "authorize": ("ledger.commands:authorize", "Allow a suite's agents to spend, up to a cap."),

@@ -17,9 +17,10 @@ from counterfoil.project.estimate import planned_purchases
 from counterfoil.project.evaluation import check_agents, is_evaluation_file, load_evaluation
 from counterfoil.project.load import Project
 from counterfoil.project.passable import check_passable, check_passable_by
+from counterfoil.project.provider_setup import retired_models
 from counterfoil.project.templates import copy_project
 from counterfoil.reports.safe_text import pluralize
-from counterfoil.terminal import print_json, say
+from counterfoil.terminal import print_json, say, warn
 
 _EVALUATION = "ads"
 _SchemaName = Literal["counterfoil", "evaluation", "suite", "case", "judge", "rubric", "truth", "profile"]
@@ -75,16 +76,31 @@ def init(
     )
 
 
+def _warn_of_retired(project: Project) -> list[str]:
+    notices = retired_models(project.config, project.setup)
+    for notice in notices:
+        warn(notice)
+    return notices
+
+
 def _validate_evaluation(path: Path, *, as_json: bool) -> None:
 
     project, suite = load_evaluation(path)
     registry, agent_ids = suite.registry, project.agent_ids([])
     check_agents(project, registry, agent_ids, list(registry.cases))
     project.check_commands(agent_ids)
+    retired = _warn_of_retired(project)
     if as_json:
         found = {"suite_id": registry.suite_id, "cases": len(registry.cases), "assertions": suite.assertions}
         unplanned = {"purchases": None, "greatest_cost": None}
-        print_json({"ok": True, "currency": project.config.currency, "suites": [found | unplanned]})
+        print_json(
+            {
+                "ok": True,
+                "currency": project.config.currency,
+                "suites": [found | unplanned],
+                "retired": retired,
+            }
+        )
         return
     say(f"{path}: {pluralize(len(registry.cases), 'sample')}, {pluralize(len(agent_ids), 'agent')}.")
     say("All is in order.", "green")
@@ -106,7 +122,7 @@ def validate(
         return
     project, found = Project.nearest(suite), []
     project.check_commands(list(project.config.agents))
-    currency = project.config.currency
+    currency, retired = project.config.currency, _warn_of_retired(project)
     lines = [
         f"{CONFIG_FILE}: {pluralize(len(project.config.providers), 'provider')}, "
         f"{pluralize(len(project.config.agents), 'agent')}."
@@ -125,7 +141,7 @@ def validate(
         listed = ", ".join(pluralize(number, noun) for noun, number in counts.items())
         lines.append(f"Suite {registry.suite_id}: {listed}; at most {cost} {currency} for each agent.")
     if as_json:
-        print_json({"ok": True, "currency": currency, "suites": found})
+        print_json({"ok": True, "currency": currency, "suites": found, "retired": retired})
     else:
         say("\n".join(lines))
         say("All is in order.", "green")

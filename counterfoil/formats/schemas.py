@@ -13,7 +13,7 @@ from counterfoil.formats.rubric import Rubric
 from counterfoil.formats.suite import Suite
 from counterfoil.formats.truth import TRUTH_FILE, Truth
 from counterfoil.home import CONFIG_FILE
-from counterfoil.providers.profile import Profile
+from counterfoil.providers.profile import ProfileFile
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ FILE_FORMATS = {
     "judge": FileFormat(Expectations, "cases/*/judge.yaml"),
     "rubric": FileFormat(Rubric, "rubrics/*.yaml"),
     "truth": FileFormat(Truth, f"**/{TRUTH_FILE}"),
-    "profile": FileFormat(Profile, "profiles/*.yaml"),
+    "profile": FileFormat(ProfileFile, "profiles/*.yaml"),
 }
 
 

@@ -29,8 +29,8 @@ def _write(text: str) -> None:
 
 
 def _wrapped(line: str, width: int) -> str:
-    """A line that ends in a command stays whole, to be copied."""
-    if re.search(r": (counterfoil|sh) ", line):
+    """A line that ends in a command stays whole, to be copied. So does an indented one, which is YAML."""
+    if line.startswith("    ") or re.search(r": (counterfoil|sh) ", line):
         return line
     return textwrap.fill(line, width, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False)
 

@@ -34,7 +34,9 @@ class GuardedProviders:
     def unpriced(self) -> list[str]:
         """Those that sell outputs and have no price for any."""
         setups = ((name, self.providers.setup.providers[name]) for name in self.providers.entries)
-        return [name for name, each in setups if each.profile.purchases and not each.prices]
+        return [
+            name for name, each in setups if each.profile.purchases and not (each.prices or each.catalogue)
+        ]
 
 
 def _providers_with_keys(variables: Mapping[str, str]) -> Providers:
@@ -49,9 +51,12 @@ def _providers_with_keys(variables: Mapping[str, str]) -> Providers:
             "There is nothing to guard: no provider's key is set.\n"
             f"Set one of {', '.join(usual)}, or name the file that holds it with --env-file."
         )
-    setups = {name: ProviderSetup(profile=profile) for name, profile in profiles.items()}
+    currency = Config().currency
+    setups = {
+        name: ProviderSetup(profile=profile).with_catalogue(currency) for name, profile in profiles.items()
+    }
     entries = {name: Provider(profile=name) for name in profiles}
-    return Providers(entries, Setup(currency=Config().currency, providers=setups), Path.cwd())
+    return Providers(entries, Setup(currency=currency, providers=setups), Path.cwd())
 
 
 def select_providers(variables: Mapping[str, str], prices: Sequence[Price]) -> GuardedProviders:

@@ -11,7 +11,13 @@ from counterfoil import terminal
 from counterfoil.guard.job import Statement
 from counterfoil.money import format_amount, format_money
 from counterfoil.providers.paid_hosts import is_paid_host
-from counterfoil.reports.ledger_rows import balance_row, freeze_row, refusal_row, submission_row
+from counterfoil.reports.ledger_rows import (
+    balance_row,
+    freeze_row,
+    list_price_notes,
+    refusal_row,
+    submission_row,
+)
 from counterfoil.reports.safe_text import pluralize, printable, truncate
 from counterfoil.v1.names import name_of
 from counterfoil.v1.purchase_pb2 import (
@@ -168,6 +174,7 @@ def _totals(statement: Statement) -> Iterator[Text]:
     )
     if earlier := used - _charged(spent) - _held(spent):
         yield _line(f"Earlier runs of this job used {format_amount(earlier)} of it.")
+    yield from map(_line, list_price_notes(statement.bought))
     if statement.reused:
         yield _line(f"{pluralize(len(statement.reused), 'earlier purchase')} reused, at no new cost.")
     if retries := sum(each.excused_duplicates for each in statement.bought):

@@ -19,7 +19,6 @@ from counterfoil.home import CONFIG_FILE, Home, nearest_project
 from counterfoil.identity import digest_of_bytes
 from counterfoil.project.load import LocalSuite, Project, stored_config
 from counterfoil.project.provider_setup import resolve_setup
-from counterfoil.providers.patterns import matches
 from counterfoil.providers.profile import builtin_profiles
 from counterfoil.suites.datasets.templates import Template
 from counterfoil.suites.expectations import load_expectations
@@ -175,9 +174,9 @@ def agent_template(project: Project, agent_id: str) -> Template:
 def _check_priced(project: Project, agent_id: str, kind: str | None) -> None:
     """By the model's name alone. A dry run prices the very requests."""
     agent = project.config.agents[agent_id]
-    provider = project.config.providers.get(agent.provider or "")
-    names = [price.model for price in provider.prices if price.kind != "model"] if provider else []
-    if provider and not matches(agent.generate or "", names):
+    provider = project.setup.providers.get(agent.provider or "")
+    if provider and not provider.prices_of(agent.generate or ""):
+        names = [price.model for price in provider.prices]
         known = f" It has prices for: {', '.join(names)}." if names else ""
         raise project.loaded.error(
             ("agents", agent_id),

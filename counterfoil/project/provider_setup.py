@@ -6,15 +6,12 @@ from counterfoil.artifacts.trees import Files
 from counterfoil.documents.document import Loaded, load_document
 from counterfoil.errors import InputError
 from counterfoil.formats.config import Config
+from counterfoil.providers.catalogue import retirement_notice
 from counterfoil.providers.config import COMPATIBLE
-from counterfoil.providers.model_endpoints import (
-    as_openai_default,
-    compatible_profile,
-    is_openai_style,
-)
+from counterfoil.providers.model_endpoints import as_openai_default, compatible_profile, is_openai_style
 from counterfoil.providers.patterns import matches
 from counterfoil.providers.pricing import ModelPrice, Price
-from counterfoil.providers.profile import Profile, builtin_profiles
+from counterfoil.providers.profile import Profile, ProfileFile, built_in_name, builtin_profiles
 from counterfoil.providers.setup import ProviderSetup, Setup
 
 
@@ -32,7 +29,7 @@ def _profile(config: Loaded[Config], name: str, files: Files) -> Profile:
     if not exists:
         known = ", ".join(builtin_profiles())
         raise config.error(at, f"{wanted!r} is neither a built-in profile ({known}) nor a file.")
-    return load_document(Profile, files, wanted).value
+    return load_document(ProfileFile, files, wanted).value.profile()
 
 
 def _check_rates(config: Loaded[Config], name: str) -> None:
@@ -67,13 +64,13 @@ def resolve_setup(config: Loaded[Config], files: Files) -> Setup:
             assumed_tokens=provider.assumed_tokens,
             private_output_hosts=provider.private_output_hosts,
             key_env=provider.key_env,
-        )
+        ).with_catalogue(config.value.currency)
     for first, second in combinations(providers, 2):
         if host := _shared_host(providers[first].profile, providers[second].profile):
             raise config.error(
                 ("providers", second, "profile"),
                 f"{first!r} and {second!r} both claim {host}, so a request to it could be for either. "
-                "Keep one of them.",
+                "Keep one of them. To add routes to a built-in profile, write `extends` in a profile file.",
             )
     openai_style = [name for name, entry in providers.items() if is_openai_style(entry.profile)]
     if len(openai_style) == 1 and config.value.providers[only := openai_style[0]].profile == COMPATIBLE:
@@ -81,3 +78,17 @@ def resolve_setup(config: Loaded[Config], files: Files) -> Setup:
             update={"profile": as_openai_default(providers[only].profile)}
         )
     return Setup(currency=config.value.currency, providers=providers)
+
+
+def retired_models(config: Config, setup: Setup) -> list[str]:
+    """A sentence for each model of the configuration that its provider has retired, or soon will."""
+    entries = [*config.roles.values(), *config.reviewers.values(), config.semantic_judge]
+    named = [(each.provider, each.model) for each in entries if each]
+    named += [(each.provider, each.model or each.generate) for each in config.agents.values()]
+    named += [(name, price.model) for name, each in config.providers.items() for price in each.prices]
+    found = (
+        retirement_notice(built_in_name(setup.providers[provider].profile), model)
+        for provider, model in dict.fromkeys(named)
+        if provider in setup.providers and model
+    )
+    return list(filter(None, found))

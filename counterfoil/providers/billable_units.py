@@ -42,6 +42,8 @@ def asked_pixels(params: Mapping[str, str]) -> Decimal | None:
 
 
 def may_be_by_megapixel(price: Price, route: PurchaseRoute) -> bool:
+    if "megapixels" in price.units:
+        return True
     if price.unit:
         return price.unit == "megapixel"
     # Under one unit an image, the unit is something else, such as a dollar.

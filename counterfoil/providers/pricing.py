@@ -14,11 +14,16 @@ from counterfoil.kinds import Kind
 from counterfoil.money import MAX_UNITS, to_micros
 from counterfoil.providers.params import number_in, same_value, without_unit
 from counterfoil.providers.patterns import matches
-from counterfoil.providers.selectors import Texts
+from counterfoil.providers.selectors import Texts, Unit
+
+# The unit that counts the files and links in a request. The submitter measures it, and no profile need.
+INPUTS = "inputs"
 
 _MILLION = 1_000_000
+_UNITS_WITH_FIELDS = ("count", "seconds", "input_tokens", "output_tokens")
 
 Amount = Annotated[Decimal, Field(ge=0, le=MAX_UNITS)]
+Bound = Annotated[Decimal, Field(gt=0, le=MAX_UNITS)]
 
 
 class NoPrice(InputError):
@@ -41,6 +46,8 @@ class Price(Document):
     kind: Kind
     when: dict[str, Texts] = Field(default_factory=dict)
     """Only for requests whose parameters have these values, or one of a list of them."""
+    unless: list[str] = Field(default_factory=list)
+    """Only for requests that leave these parameters out."""
     each: Amount | None = None
     """For one output."""
     unit: Literal["output", "second", "megapixel"] | None = None
@@ -51,6 +58,12 @@ class Price(Document):
     """For one second of one output."""
     per_million_input_tokens: Amount | None = None
     per_million_output_tokens: Amount | None = None
+    per: dict[Unit, Amount] = Field(default_factory=dict)
+    """For any other unit that the profile reads, such as `characters`. `million_` may lead its name."""
+    at_most: dict[Unit, Bound | dict[Unit, Bound]] = Field(default_factory=dict)
+    """For a unit that the request does not give: the most for one output, or for each of other units."""
+    minimum: Amount | None = None
+    """The least that a request is charged."""
     max_seconds: Decimal | None = Field(None, gt=0, le=MAX_UNITS)
     """The longest that an output can be, for a request that does not say."""
     max_input_tokens: int | None = Field(None, gt=0)
@@ -63,11 +76,13 @@ class Price(Document):
     """That of these amounts, if it is not the project's."""
     rate: Decimal | None = Field(None, gt=0, le=MAX_UNITS)
     """What one unit of `currency` is in the project's currency."""
+    listed: str | None = None
+    """The date of the catalogue that it is from. Leave it out of your own."""
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
         if not self._unit_prices():
-            raise ValueError("a price needs `each`, `per_second` or `per_million_output_tokens`")
+            raise ValueError("a price needs `each`, `per_second`, `per_million_output_tokens` or `per`")
         if self.per_million_input_tokens is not None and not self.max_input_tokens:
             raise ValueError("a price by input token needs `max_input_tokens`, to bound its hold")
         if self.per_million_output_tokens is not None and not (
@@ -77,6 +92,11 @@ class Price(Document):
                 "a price by output token needs `max_output_tokens` or `max_output_tokens_per_second`, "
                 "to bound its hold"
             )
+        for name in self.per:
+            if (unit := name.removeprefix("million_")) in _UNITS_WITH_FIELDS or (
+                unit != name and unit in self.per
+            ):
+                raise ValueError(f"`per` cannot have {name}: that unit has a field or an entry already")
         if self.rate and not self.currency:
             raise ValueError("`rate` needs the `currency` that it converts")
         if self.unit == "second" and self.per_second is None:
@@ -100,10 +120,21 @@ class Price(Document):
             "input_tokens": (self.per_million_input_tokens, _MILLION),
             "output_tokens": (self.per_million_output_tokens, _MILLION),
         }
+        for name, amount in self.per.items():
+            unit = name.removeprefix("million_")
+            parts[unit] = (amount, 1 if unit == name else _MILLION)
         return {measure: price / units for measure, (price, units) in parts.items() if price is not None}
 
+    @property
+    def units(self) -> set[str]:
+        """Those that it charges by, and those that bound them."""
+        bounding = (unit for bound in self.at_most.values() if isinstance(bound, dict) for unit in bound)
+        return {*self._unit_prices(), *bounding}
+
     def applies_to(self, model: str, params: Mapping[str, str]) -> bool:
-        return matches(model, [self.model]) and all(
+        if not matches(model, [self.model]) or any(name in params for name in self.unless):
+            return False
+        return all(
             name in params and any(_meets(params[name], value) for value in values)
             for name, values in self.when.items()
         )
@@ -118,13 +149,35 @@ class Price(Document):
         prices = self._unit_prices()
         if not prices.keys() <= used.keys():
             return None
-        return self.in_micros(sum((price * used[measure] for measure, price in prices.items()), Decimal()))
+        total = sum((price * used[measure] for measure, price in prices.items()), Decimal())
+        return self.in_micros(max(total, self.minimum or Decimal()))
+
+    def _with_other_units(
+        self, most: dict[str, Decimal], params: Mapping[str, str], count: Decimal
+    ) -> dict[str, Decimal]:
+        """A parameter that is named as a unit is the whole request's, but `megapixels` is one output's."""
+        given = {
+            name: number for name in self.units if (number := number_in(params.get(name, ""))) is not None
+        }
+        if "megapixels" in given:
+            given["megapixels"] *= count
+        most = given | most
+        for unit, bound in self.at_most.items():
+            if unit in most:
+                continue
+            if isinstance(bound, Decimal):
+                most[unit] = count * bound
+            elif bound.keys() <= most.keys():
+                most[unit] = sum((most[other] * factor for other, factor in bound.items()), Decimal())
+        return most
 
     def greatest_cost(self, model: str, params: Mapping[str, str]) -> int:
         count = number_in(params.get("count", "1"))
         if not count:
             raise Unbounded(f"{params['count'][:40]!r} is not a count of outputs. Ask for 1 or more.")
-        most = {"count": count * max(self.max_units or 1, number_in(params.get("megapixels", "")) or 0)}
+        # Unless megapixels have a price of their own, `each` is that of one where the request has them.
+        size = None if "megapixels" in self._unit_prices() else number_in(params.get("megapixels", ""))
+        most = {"count": count * max(self.max_units or 1, size or 0)}
         longest = self.max_seconds or number_in(params.get("max_seconds", ""))
         if seconds := number_in(params.get("seconds", "")) or longest:
             most["seconds"] = count * (seconds + (number_in(params.get("input_seconds", "")) or 0))
@@ -134,7 +187,15 @@ class Price(Document):
             most["output_tokens"] = most["seconds"] * self.max_output_tokens_per_second
         elif self.max_output_tokens:
             most["output_tokens"] = count * self.max_output_tokens
-        if not self._unit_prices().keys() <= most.keys():
+        most = self._with_other_units(most, params, count)
+        unbounded = self._unit_prices().keys() - most.keys()
+        if unbounded - {"seconds", "output_tokens"}:
+            unit = min(unbounded - {"seconds"})
+            raise Unbounded(
+                f"{model} is priced by {unit}, and the request does not say how many. "
+                f"Add the most that one output can use to its price, as in `at_most: {{{unit}: 100}}`."
+            )
+        if unbounded:
             raise Unbounded(
                 f"{model} is priced by its length, and the request does not say how many seconds. "
                 "Give a duration, or add `max_seconds` to the price."

@@ -3,18 +3,18 @@
 from collections.abc import Mapping
 from functools import cache
 from importlib import resources
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from counterfoil.documents.document import Document, FormatOne, parse_document
 from counterfoil.documents.text_forms import TextFormat
 from counterfoil.kinds import Kind
-from counterfoil.providers.config import VariableName
+from counterfoil.providers.config import COMPATIBLE, VariableName
 from counterfoil.providers.generate import RequestTemplate
 from counterfoil.providers.patterns import HostPattern, matches
 from counterfoil.providers.probe import Probe
-from counterfoil.providers.routes import ModelRoute, PurchaseRoute, Route, UploadRoute
+from counterfoil.providers.routes import ModelRoute, PurchaseRoute, RefusedRoute, Route, UploadRoute
 from counterfoil.providers.selectors import Sources
 
 
@@ -93,6 +93,8 @@ class Profile(Document):
     """Routes that cost nothing and create nothing. A route listed nowhere is refused."""
     declined: list[Route] = Field(default_factory=list)
     """What programs ask for on their own, and do without. The proxy answers 404, and records no refusal."""
+    refused: list[RefusedRoute] = Field(default_factory=list)
+    """Routes that are known and cannot be metered. A caller is told the reason."""
     probe: Probe | None = None
     """The calls with which readiness tries the key and asks about models."""
 
@@ -127,6 +129,47 @@ class Profile(Document):
         return None
 
 
+class ProfileFile(Profile):
+    """A profile that a user writes."""
+
+    extends: str | None = None
+    """A built-in profile that this adds to. This file's lists come first, and its other fields stand."""
+    hosts: list[HostPattern] = Field(default_factory=list, min_length=1, validate_default=True)
+    """The API's hosts. The key goes to these alone. With `extends`, only those that it lacks."""
+
+    @field_validator("extends")
+    @classmethod
+    def _is_built_in(cls, name: str | None) -> str | None:
+        if name is not None and name not in _extensible():
+            raise ValueError(f"there is no such profile to extend. There are: {', '.join(_extensible())}")
+        return name
+
+    @model_validator(mode="before")
+    @classmethod
+    def _add_base(cls, given: Any) -> Any:
+        if not (isinstance(given, dict) and given.get("extends") in _extensible()):
+            return given
+        merged = builtin_profiles()[given["extends"]].model_dump(mode="json", exclude_defaults=True)
+        own_purchases = given["purchases"] if isinstance(given.get("purchases"), list) else []
+        replaced = [each.get("name") for each in own_purchases if isinstance(each, dict)]
+        merged["purchases"] = [each for each in merged.get("purchases", []) if each["name"] not in replaced]
+        for name, value in given.items():
+            # The file's own come first, so that an error's index is still the file's.
+            is_list = isinstance(value, list) and isinstance(merged.get(name), list)
+            if value is not None:
+                merged[name] = [*value, *merged[name]] if is_list else value
+        return merged
+
+    def profile(self) -> Profile:
+        return Profile.model_validate(
+            self.model_dump(mode="json", exclude_defaults=True, exclude={"extends"})
+        )
+
+
+def _extensible() -> list[str]:
+    return [name for name in builtin_profiles() if name != COMPATIBLE]
+
+
 @cache
 def builtin_profiles() -> dict[str, Profile]:
     files = sorted((resources.files(__package__) / "profiles").iterdir(), key=lambda file: file.name)
@@ -135,3 +178,9 @@ def builtin_profiles() -> dict[str, Profile]:
         for file in files
         if file.name.endswith(".yaml")
     }
+
+
+def built_in_name(profile: Profile) -> str:
+    """Of the built-in profile whose hosts it has. Empty if there is none."""
+    own = set(profile.hosts)
+    return next((name for name in _extensible() if own.issuperset(builtin_profiles()[name].hosts)), "")

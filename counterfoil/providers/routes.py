@@ -9,10 +9,9 @@ from counterfoil.documents.text_forms import TextFormat
 from counterfoil.kinds import Kind
 from counterfoil.providers.lookup import Lookup
 from counterfoil.providers.patterns import HostPattern, PathTemplate, placeholders_in
-from counterfoil.providers.selectors import Selectors, Sources, Texts
+from counterfoil.providers.selectors import Selectors, Sources, Texts, Unit
 
 Method = Literal["GET", "POST", "PUT", "PATCH", "DELETE"]
-Measure = Literal["amount", "units", "count", "seconds", "input_tokens", "output_tokens"]
 
 
 class Route(Document):
@@ -24,6 +23,14 @@ class Route(Document):
     """What is sent: the real key, no credential, or the caller's own, such as an upload token."""
 
 
+class RefusedRoute(Document):
+    methods: list[Method] = Field(default_factory=list)
+    """By default, all."""
+    path: PathTemplate
+    reason: str
+    """It follows the route's name in a sentence, as in: is a WebSocket, which cannot be metered."""
+
+
 class ResultFields(Document):
     """Where a finished purchase's reply has its outputs and says what was used."""
 
@@ -33,9 +40,11 @@ class ResultFields(Document):
     """Outputs inside the reply."""
     urls_need_key: bool = False
     """A link on one of the profile's `hosts` is downloaded with the key."""
-    usage: dict[Measure, Sources] = Field(default_factory=dict)
+    usage: dict[Unit, Sources] = Field(default_factory=dict)
     """Totals for the whole request. `amount` is money, in the price's currency, and `units` a number
-    whose unit the reply does not name."""
+    whose unit the reply does not name. Any other name is a unit that a price can have."""
+    as_requested: list[Unit] = Field(default_factory=list)
+    """The parameters that are billed just as they were sent, such as `characters`."""
 
 
 class TaskCall(Document):
@@ -100,7 +109,9 @@ class PurchaseRoute(Route):
     default_model: str | None = None
     """For a request that names none. By default, the route's name."""
     params: dict[str, Sources] = Field(default_factory=dict)
-    """By their common names. `count`, `seconds`, `input_seconds` (billed too) and `max_seconds` (of a
+    """By their common names, or by a unit's.
+
+    `count`, `seconds`, `input_seconds` (billed too) and `max_seconds` (of a
     model that chooses the length) bound the cost, so the greatest value found stands."""
     defaults: dict[str, str] = Field(default_factory=dict)
     """What the provider assumes for a parameter that is left out. `count` is 1 unless it is given here."""

@@ -3,11 +3,12 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from counterfoil.documents.document import Document
+from counterfoil.documents.text_forms import TextFormat
 from counterfoil.kinds import Kind
 from counterfoil.providers.params import format_number, number_in
 
@@ -32,6 +33,7 @@ def _expression(text: str) -> str:
 
 
 Selector = Annotated[str, AfterValidator(_selector)]
+Unit = Annotated[str, TextFormat(r"^[a-z][a-z0-9_]*$", "a unit's name, such as characters")]
 
 
 def select(selector: str, message: Message) -> Iterator[object]:
@@ -72,6 +74,8 @@ class ValueSource(Document):
     """Only text in which this is found counts. Its first group, if it has one, is the value."""
     value: str | None = None
     """Stands for what was found. `{}` in it is what was found."""
+    measure: Literal["length"] | None = None
+    """Gives the number of characters in all that is found, as one value."""
     divided_by: Decimal | None = Field(None, gt=0)
     times: Selector | None = None
     """Multiplied by the number here, if there is one."""
@@ -82,6 +86,10 @@ class ValueSource(Document):
 
     def read(self, message: Message, kind: str) -> Iterator[str]:
         if self.kind not in (None, kind) or (self.unless and list(select(self.unless, message))):
+            return
+        if self.measure:
+            if texts := [each for each in select(self.at, message) if isinstance(each, str)]:
+                yield str(sum(map(len, texts)))
             return
         for found in select(self.at, message):
             if (text := format_value(found)) is not None:

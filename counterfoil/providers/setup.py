@@ -1,7 +1,7 @@
 """The profiles and prices in force for one run or job. It holds no key and no upstream."""
 
 from collections.abc import Mapping
-from typing import Self
+from typing import Any, Self
 
 from pydantic import Field, ValidationError
 
@@ -9,12 +9,16 @@ from counterfoil.documents.document import Document
 from counterfoil.errors import InputError
 from counterfoil.identity import canonical_json
 from counterfoil.providers.billable_units import may_be_by_megapixel, megapixels
+from counterfoil.providers.catalogue import CURRENCY, current_catalogue
 from counterfoil.providers.config import COMPATIBLE
 from counterfoil.providers.model_endpoints import ChatEndpoint, chat_endpoint_of
 from counterfoil.providers.patterns import matches
-from counterfoil.providers.pricing import ModelPrice, NoPrice, Price
-from counterfoil.providers.profile import Profile
+from counterfoil.providers.pricing import INPUTS, ModelPrice, NoPrice, Price
+from counterfoil.providers.profile import Profile, built_in_name
 from counterfoil.providers.routes import AssumedTokens
+
+# A declared item has no prompt or files yet, so its estimate allows for these.
+_DECLARED_ITEM = {"characters": "4000", INPUTS: "4"}
 
 
 class ProviderSetup(Document):
@@ -26,6 +30,25 @@ class ProviderSetup(Document):
     private_output_hosts: list[str] = Field(default_factory=list)
     key_env: str | None = None
     """The variable that the configuration names for the key, if it names one."""
+    catalogue_date: str | None = None
+    catalogue: dict[str, list[dict[str, Any]]] = Field(default_factory=dict)
+    """The list prices by model, which stand where none of `prices` does."""
+
+    def list_prices(self, model: str) -> list[Price]:
+        return [
+            Price(model=model, listed=self.catalogue_date, **each) for each in self.catalogue.get(model, [])
+        ]
+
+    def prices_of(self, model: str) -> list[Price]:
+        """All that could be for that model, the user's first."""
+        return [*(price for price in self.prices if matches(model, [price.model])), *self.list_prices(model)]
+
+    def with_catalogue(self, currency: str) -> Self:
+        catalogue = current_catalogue()
+        prices = catalogue.listing(built_in_name(self.profile)).prices
+        if not prices or currency.upper() != CURRENCY:
+            return self
+        return self.model_copy(update={"catalogue": prices, "catalogue_date": catalogue.date.isoformat()})
 
 
 def _is_wildcard_image_price(price: Price, profile: Profile) -> bool:
@@ -49,6 +72,11 @@ class Setup(Document):
             raise InputError(
                 f"These are not stored profiles and prices: {error.errors()[0]['msg']}."
             ) from None
+
+    def without_catalogue(self) -> Self:
+        blank: dict[str, Any] = {"catalogue": {}, "catalogue_date": None}
+        providers = {name: entry.model_copy(update=blank) for name, entry in self.providers.items()}
+        return self.model_copy(update={"providers": providers})
 
     def with_profiles(self, profiles: Mapping[str, Profile]) -> Self:
         """With these in place of the profiles of the providers that they are for."""
@@ -78,7 +106,10 @@ class Setup(Document):
         )
 
     def price(self, provider: str, model: str, kind: str | None, params: Mapping[str, str]) -> Price:
-        """The first that matches. With no kind given, the profile chooses among those of several kinds."""
+        """The user's first that matches, or else the catalogue's.
+
+        With no kind given, the profile chooses among the user's prices of several kinds.
+        """
         entry = self.provider(provider)
         found = [p for p in entry.prices if kind in (None, p.kind) and p.applies_to(model, params)]
         likely = kind or entry.profile.likely_kind(model, params)
@@ -93,8 +124,13 @@ class Setup(Document):
         ):
             chosen = next((price for price in found if price.kind == likely), None)
         if not chosen:
-            near = any(likely in (None, p.kind) and matches(model, [p.model]) for p in entry.prices)
-            asked = ", ".join(f"{name} {value}" for name, value in sorted(params.items()))
+            listed = (p for p in entry.list_prices(model) if kind in (None, p.kind))
+            chosen = next((price for price in listed if price.applies_to(model, params)), None)
+        if not chosen:
+            near = any(likely in (None, p.kind) for p in entry.prices_of(model))
+            asked = ", ".join(
+                f"{name} {value}" for name, value in sorted(params.items()) if name not in _DECLARED_ITEM
+            )
             raise NoPrice(
                 f"{provider} has no price for the {likely + ' ' if likely else ''}model {model!r}"
                 f"{' with ' + asked if near else ''}. Add one under providers.{provider}.prices "
@@ -107,10 +143,10 @@ class Setup(Document):
         """In micros; with no model, of the dearest. What `params` leaves out is as its route assumes."""
         entry = self.provider(provider)
         route = next((route for route in entry.profile.purchases if route.kind in (None, kind)), None)
-        params = {"count": "1", **(route.defaults if route else {}), **params}
+        params = {"count": "1", **_DECLARED_ITEM, **(route.defaults if route else {}), **params}
 
         def cost(price: Price) -> int:
-            by_size = route and may_be_by_megapixel(price, route) and megapixels(params) > 1
+            by_size = route and may_be_by_megapixel(price, route)
             sized = {**params, "megapixels": str(megapixels(params))} if by_size else params
             return price.greatest_cost(model or price.model, sized)
 

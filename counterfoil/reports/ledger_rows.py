@@ -3,6 +3,8 @@
 Amounts are Decimal, times are RFC 3339 text in UTC, and what is unknown is None.
 """
 
+from collections import defaultdict
+from collections.abc import Iterable
 from decimal import Decimal
 from typing import Any
 
@@ -55,6 +57,8 @@ class SubmissionRow(_Origin):
     # None until it is confirmed.
     charge: Decimal | None
     charge_basis: str | None
+    # Set if it was held at a list price: the date of the catalogue.
+    catalogue_date: str | None
     unpriced_units: str | None
     # The digests of its stored outputs.
     artifacts: list[str]
@@ -229,6 +233,7 @@ def submission_row(submission: Submission) -> SubmissionRow:
         "held": to_decimal(submission.held_micros),
         "charge": to_decimal(submission.charge_micros) if submission.HasField("charge_micros") else None,
         "charge_basis": word_of(ChargeBasis, submission.charge_basis),
+        "catalogue_date": request.catalogue_date or None,
         "unpriced_units": submission.unpriced_units or None,
         "artifacts": [output.digest for output in submission.outputs if output.digest],
         "lost_outputs": [output.lost for output in submission.outputs if output.lost],
@@ -321,3 +326,14 @@ def freeze_row(freeze: Freeze) -> FreezeRow:
         "opened_at": freeze.opened_at.ToJsonString(),
         "closed_at": freeze.closed_at.ToJsonString() if freeze.HasField("closed_at") else None,
     }
+
+
+def list_price_notes(submissions: Iterable[Submission]) -> list[str]:
+    """Which models were priced by the catalogue, a sentence for each of its dates."""
+    models: dict[str, set[str]] = defaultdict(set)
+    for request in (each.request for each in submissions if each.request.catalogue_date):
+        models[request.catalogue_date].add(request.model)
+    return [
+        f"At the catalogue's list prices of {day}: {', '.join(sorted(names))}."
+        for day, names in sorted(models.items())
+    ]

@@ -9,6 +9,7 @@ from counterfoil.reports import provenance, reviews, stats
 from counterfoil.reports.folder import RunFolder
 from counterfoil.reports.formatting import format_list, format_refusals
 from counterfoil.reports.layout import FIRST_JUDGMENT, RunFiles
+from counterfoil.reports.ledger_rows import list_price_notes
 from counterfoil.reports.safe_text import pluralize
 from counterfoil.reports.stats import (
     comparable_steps,
@@ -36,6 +37,7 @@ def notes(run: RunFolder) -> list[str]:
         _reviews,
         _readiness,
         _refusals,
+        _list_prices,
         _unpriced,
         _money,
         _limits,
@@ -156,6 +158,10 @@ def _refusals(run: RunFolder) -> Iterator[str]:
                 f"{agent_id} was refused {times}, in {affected}: {format_refusals(by_reason)}. "
                 "report_detail.txt gives each."
             )
+
+
+def _list_prices(run: RunFolder) -> Iterator[str]:
+    yield from list_price_notes(each for trial in run.trials for each in trial.submissions)
 
 
 def _unpriced(run: RunFolder) -> Iterator[str]:

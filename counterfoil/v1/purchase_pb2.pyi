@@ -339,6 +339,7 @@ class PaidRequest(_message.Message):
     HOST_FIELD_NUMBER: _builtins.int
     PRICE_DIGEST_FIELD_NUMBER: _builtins.int
     SECRET_MARKS_FIELD_NUMBER: _builtins.int
+    CATALOGUE_DATE_FIELD_NUMBER: _builtins.int
     provider: _builtins.str
     """The provider's name in the configuration."""
     kind: _builtins.str
@@ -364,6 +365,8 @@ class PaidRequest(_message.Message):
     """The host that the caller addressed."""
     price_digest: _builtins.str
     """Names the price, among those of the setup, that set the hold. The same one sets the charge."""
+    catalogue_date: _builtins.str
+    """Set if that price is a list price: the date of the catalogue that it is from."""
     @_builtins.property
     def inputs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Digests of the files that it is made from."""
@@ -401,10 +404,11 @@ class PaidRequest(_message.Message):
         host: _builtins.str = ...,
         price_digest: _builtins.str = ...,
         secret_marks: _abc.Iterable[_builtins.str] | None = ...,
+        catalogue_date: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["content_sha256", b"content_sha256", "currency", b"currency", "fingerprint", b"fingerprint", "hold_micros", b"hold_micros", "host", b"host", "inputs", b"inputs", "key_digest", b"key_digest", "kind", b"kind", "model", b"model", "params", b"params", "price_digest", b"price_digest", "provider", b"provider", "route", b"route", "secret_marks", b"secret_marks", "setup_digest", b"setup_digest", "stored_digest", b"stored_digest", "unresolved_inputs", b"unresolved_inputs", "upstream", b"upstream"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["catalogue_date", b"catalogue_date", "content_sha256", b"content_sha256", "currency", b"currency", "fingerprint", b"fingerprint", "hold_micros", b"hold_micros", "host", b"host", "inputs", b"inputs", "key_digest", b"key_digest", "kind", b"kind", "model", b"model", "params", b"params", "price_digest", b"price_digest", "provider", b"provider", "route", b"route", "secret_marks", b"secret_marks", "setup_digest", b"setup_digest", "stored_digest", b"stored_digest", "unresolved_inputs", b"unresolved_inputs", "upstream", b"upstream"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

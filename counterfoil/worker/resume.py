@@ -88,13 +88,16 @@ def _check_isolation(project: Project, run: Run, spec: RunSpec, home: Path) -> N
 
 
 def prices_or_profiles_changed(project: Project, frozen: Setup) -> bool:
-    """A built-in profile changes with Counterfoil, so that alone must not keep a run from resuming."""
+    """Built-in profiles and list prices change with Counterfoil, which must not keep a run from resuming."""
     built_in = {
         name: builtin_profiles()[provider.profile]
         for name, provider in project.config.providers.items()
         if provider.profile in builtin_profiles() and provider.profile != COMPATIBLE
     }
-    return frozen.with_profiles(built_in).to_bytes() != project.setup.to_bytes()
+    return (
+        frozen.with_profiles(built_in).without_catalogue().to_bytes()
+        != project.setup.without_catalogue().to_bytes()
+    )
 
 
 def _changes(connection: Connection, project: Project, files: Folder, spec: RunSpec) -> Iterator[str]:

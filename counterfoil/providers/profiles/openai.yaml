@@ -16,7 +16,7 @@ purchases:
     kind: image
     model: body.model
     default_model: dall-e-2
-    params: {count: body.n, size: body.size, quality: body.quality}
+    params: {count: body.n, size: body.size, quality: body.quality, characters: {at: body.prompt, measure: length}}
     unsupported: {at: body.stream, pattern: "(?i)^true$", value: stream}
     request_id: header.x-request-id
     result:
@@ -25,6 +25,8 @@ purchases:
       usage:
         count: outputs
         input_tokens: body.usage.input_tokens
+        input_text_tokens: body.usage.input_tokens_details.text_tokens
+        input_image_tokens: body.usage.input_tokens_details.image_tokens
         output_tokens: body.usage.output_tokens
   - {<<: *images, name: images/edits, path: /v1/images/edits, sending: {encoding: multipart}}
   - {<<: *images, name: images/variations, path: /v1/images/variations, sending: {encoding: multipart}}

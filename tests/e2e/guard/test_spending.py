@@ -61,8 +61,10 @@ def test_the_given_price_is_only_for_what_has_none_configured(project, provider,
     assert [(row["kind"], row["hold"]) for row in rows] == [("video", "0.50"), ("image", "0.04")]
 
 
-def test_with_no_price_it_says_so_first_and_nothing_is_bought(project, provider):
-    done = project.guard(curl(fresh()), price=None)
+def test_with_no_price_it_says_so_first_and_nothing_is_bought(project, provider, tmp_path):
+    # List prices are in USD.
+    configure(tmp_path, {"fal": {"upstream": provider.url}}, currency="EUR")
+    done = project.guard(curl(fresh()), price=None, cwd=tmp_path)
 
     assert done.stderr.index("No price is set") < done.stderr.index("Refused: fal has no price")
     assert (codes(done), provider.bill()) == (["no_price"], [])

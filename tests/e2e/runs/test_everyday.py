@@ -159,8 +159,8 @@ CASE = "cases/studio-image/case.yaml"
         ),
         (
             "counterfoil.yaml",
-            "{model: gpt-image-1, kind",
-            "{model: dall-e-3, kind",
+            "provider: openai, model: gpt-image-1",
+            "provider: openai, model: unlisted",
             f"{CASE}:6: items.image: openai has no price",
         ),
     ],

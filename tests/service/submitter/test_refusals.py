@@ -51,7 +51,7 @@ def test_a_model_with_no_price_is_refused(services):
     guard = services.attach(
         {"openai": {"profile": "openai", "prices": [PRICES[0] | {"model": "dall-e-*"}]}}
     ).guard()
-    assert_refused(guard, buy_image(guard), "no_price", "gpt-image-1")
+    assert_refused(guard, buy_image(guard, model="unlisted"), "no_price", "unlisted")
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 import sys
+from decimal import Decimal
 from xml.etree import ElementTree
 
 import pytest
@@ -29,7 +30,7 @@ MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 
 
 def test_the_summary_counts_verdicts_and_keeps_charged_apart_from_held(sample):
-    summary = json.loads(json.dumps(summarize(read_run(sample.seal()))))
+    summary = json.loads(json.dumps(summarize(read_run(sample.seal())), default=str))
     assert (summary["run_id"], summary["path"]) == (sample.manifest.run_id, str(sample.root.resolve()))
     assert summary["counts"] == {"planned": 3, "pass": 1, "fail": 1, "invalid": 1}
     assert summary["money"] == {"currency": "USD", "charged": "0.82", "held": "0.35"}
@@ -58,7 +59,8 @@ def test_model_calls_are_counted_and_missing_usage_is_not_zero(sample):
     usage = purchase_pb2.TokenUsage(input_tokens=1200, output_tokens=30, cache_read_tokens=0)
     calls.add(case_id=sample.case, usage=usage, charge_micros=1500)
     calls.add(case_id=sample.case, held_micros=20_000)
-    reports, summary = render_all(sample), summarize(read_run(sample.root))
+    reports = render_all(sample)
+    summary = json.loads(reports["report.json"])
     assert summary["money"] == {"currency": "USD", "charged": "0.8215", "held": "0.37"}
     assert [summary["tokens"][name] for name in ("total", "cache_read", "cache_write")] == [1230, 0, None]
     assert "at least 1,230" in reports["report.txt"]
@@ -68,11 +70,11 @@ def test_model_calls_are_counted_and_missing_usage_is_not_zero(sample):
 def test_a_ledger_row_has_null_for_what_is_not_known(sample):
     image, video = map(submission_row, sample.bundles["unlucky", 1].submissions)
     fields = ("state", "task_id", "hold", "held", "charge")
-    assert [video[field] for field in fields] == ["UNKNOWN", None, "0.35", "0.35", None]
-    assert [image[field] for field in fields] == ["SUCCEEDED", None, "0.04", "0.00", "0.04"]
+    assert [video[field] for field in fields] == ["UNKNOWN", None, Decimal("0.35"), Decimal("0.35"), None]
+    assert [image[field] for field in fields] == ["SUCCEEDED", None, Decimal("0.04"), 0, Decimal("0.04")]
     assert image["artifacts"] == [sample.bundles["unlucky", 1].trials[0].items[0].outputs[0].digest]
     free = submission_row(purchase_pb2.Submission(charge_micros=0, outputs=[{"lost": "expired"}]))
-    assert (free["charge"], free["artifacts"]) == ("0.00", [])
+    assert (free["charge"], free["artifacts"]) == (Decimal(0), [])
     refusal = refusal_row(sample.bundles["reckless", 1].refusals[0])
     assert (refusal["reason"], refusal["missing"]) == ("no_permit", None)
 
@@ -225,7 +227,7 @@ def test_a_copied_folder_reads_the_same(sample, tmp_path):
     shutil.rmtree(sample.root)
     write_reports(read_run(copy))
     assert all((copy / name).read_text() == reports[name] for name in REPORTS.values())
-    assert summarize(read_run(copy)) == summary | {"path": str(copy.resolve())}
+    assert summarize(read_run(copy)) == summary | {"path": copy.resolve()}
 
 
 def test_a_report_is_not_written_through_a_link(sample, tmp_path):

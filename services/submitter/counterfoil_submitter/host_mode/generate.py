@@ -6,7 +6,6 @@ from counterfoil.artifacts.store import ArtifactStore
 from counterfoil.documents.document import MAX_FILE_BYTES
 from counterfoil.kinds import MEDIA_KINDS
 from counterfoil.providers.generate import Fields, RequestTemplate, inputs_named
-from counterfoil.providers.patterns import matches
 from counterfoil.providers.plan import INPUT, Plan
 from counterfoil.v1 import purchase_pb2
 from counterfoil.v1.submitter_pb2 import GenerateRequest
@@ -36,8 +35,8 @@ def _kind_of(account: Account, request: GenerateRequest) -> str | None:
     """Where the case names no medium, a price that names the model does, or else the model's name."""
     if request.kind in MEDIA_KINDS:
         return request.kind
-    prices = account.setup.providers[account.provider].prices
-    kinds = {price.kind for price in prices if price.model != "*" and matches(request.model, [price.model])}
+    prices = account.setup.providers[account.provider].prices_of(request.model)
+    kinds = {price.kind for price in prices if price.model != "*"}
     return kinds.pop() if len(kinds) == 1 else account.profile.likely_kind(request.model, {})
 
 

@@ -25,6 +25,7 @@ from counterfoil_submitter.proxy.uploads import UploadHandler
 from counterfoil_submitter.refusals import ProxyError, Refused, cannot_record
 from counterfoil_submitter.requests import routing
 from counterfoil_submitter.requests.routing import RouteAction, RouteMatch
+from counterfoil_submitter.requests.unknown_routes import unknown_route
 from counterfoil_submitter.upstream import NoReply
 
 log = logging.getLogger(__name__)
@@ -200,11 +201,7 @@ class Gateway:
         if target.method not in ("GET", "HEAD") or any(
             routing.is_api_host(a.profile, target.host) for a in accounts
         ):
-            raise Refused(
-                purchase_pb2.REFUSAL_REASON_UNKNOWN_ROUTE,
-                f"{account.provider}'s profile does not know {target.method} {place}, so it cannot say "
-                "what that costs. Use a route that it knows, or add this one in a profile file.",
-            )
+            raise unknown_route(account, target)
         if not allowed:
             raise Refused(
                 purchase_pb2.REFUSAL_REASON_FOREIGN_TASK,

@@ -101,7 +101,7 @@ class PurchaseInFlight(PaidCall):
         """Its price and its request say all that the charge will depend on."""
         price, params = self.terms.price, self.request.params
         by_tokens = price.per_million_input_tokens or price.per_million_output_tokens
-        by_units = (price.max_units or 1) > 1 or "megapixels" in params
+        by_units = (price.max_units or 1) > 1 or "megapixels" in params or price.at_most
         by_unknown_length = price.per_second and ("input_seconds" in params or "seconds" not in params)
         return not (by_tokens or by_units or by_unknown_length)
 

@@ -14,6 +14,7 @@ from counterfoil.providers.billable_units import are_more_than_held, used_in
 from counterfoil.providers.lookup import is_task_id
 from counterfoil.providers.params import format_number, number_in
 from counterfoil.providers.patterns import matches
+from counterfoil.providers.pricing import INPUTS
 from counterfoil.providers.routes import ResultFields, TaskRoutes
 from counterfoil.providers.selectors import Message, read_first, select
 from counterfoil.v1 import purchase_pb2
@@ -143,10 +144,18 @@ def charge_in(terms: PurchaseTerms, message: Message) -> Receipt:
     price, reported = terms.price, _reported(terms, message)
     if "amount" in reported:
         return _charge(price.in_micros(reported["amount"]), purchase_pb2.CHARGE_BASIS_REPORTED_AMOUNT)
+    # A failure is charged only by what the reply says.
+    if message.get("outputs") or price.kind == "analysis":
+        sent = {
+            unit: number_in(terms.params.get(unit, "")) for unit in (INPUTS, *terms.route.result.as_requested)
+        }
+        reported = {unit: number for unit, number in sent.items() if number is not None} | reported
     if (units := reported.get("units")) is None:
         # A count of outputs says nothing of smaller units.
         by_unit = price.names_unit and price.unit != "output" and "units" in terms.route.result.usage
-        by_size = price.unit == "megapixel" or "megapixels" in terms.params
+        by_size = price.unit == "megapixel" or (
+            "megapixels" in terms.params and "megapixels" not in price.units
+        )
         return _charge(None if by_unit or by_size else price.cost(reported))
     if not units:
         return _charge(0)

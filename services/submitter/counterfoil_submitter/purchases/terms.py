@@ -29,7 +29,9 @@ class PurchaseTerms:
         entry = setup.providers[request.provider]
         route = entry.profile.purchase(request.route)
         if request.price_digest:
-            price = next(price for price in entry.prices if price.digest == request.price_digest)
+            price = next(
+                price for price in entry.prices_of(request.model) if price.digest == request.price_digest
+            )
         else:
             # Version 0.1.0 recorded none. This is how it found the price of the hold.
             price = setup.price(request.provider, request.model, route.kind, request.params)

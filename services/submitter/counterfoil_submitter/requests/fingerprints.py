@@ -6,7 +6,7 @@ from decimal import Decimal
 from counterfoil.identity import canonical_json, digest_of_json
 from counterfoil.providers.billable_units import asked_pixels, may_be_by_megapixel, megapixels
 from counterfoil.providers.params import format_number, number_in
-from counterfoil.providers.pricing import NoPrice, Price, Unbounded
+from counterfoil.providers.pricing import INPUTS, NoPrice, Price, Unbounded
 from counterfoil.providers.routes import PurchaseRoute
 from counterfoil.providers.selectors import Message, ValueSource, format_value, read_all, read_first, select
 from counterfoil.v1 import purchase_pb2
@@ -68,12 +68,29 @@ def _megapixels(price: Price, request: PaidRequest, inputs: Inputs) -> int:
     return megapixels(request.params, inputs.max_pixels())
 
 
-def _price(match: RouteMatch, route: PurchaseRoute, request: PaidRequest, inputs: Inputs) -> None:
+def _measure_units(
+    price: Price, route: PurchaseRoute, request: purchase_pb2.PaidRequest, inputs: Inputs
+) -> None:
+    """A request records only the measurements that its price has a use for."""
+    for name, sources in route.params.items():
+        if name not in price.units and any(source.measure for source in sources):
+            request.params.pop(name, None)
+    if INPUTS in price.units:
+        request.params[INPUTS] = str(inputs.count)
+    if may_be_by_megapixel(price, route):
+        most = _megapixels(price, request, inputs)
+        if most > 1 or "megapixels" in price.units:
+            request.params["megapixels"] = str(most)
+
+
+def _price(
+    match: RouteMatch, route: PurchaseRoute, request: purchase_pb2.PaidRequest, inputs: Inputs
+) -> None:
     try:
         price = match.account.setup.price(request.provider, request.model, route.kind, request.params)
         request.kind, request.price_digest = price.kind, price.digest
-        if may_be_by_megapixel(price, route) and (most := _megapixels(price, request, inputs)) > 1:
-            request.params["megapixels"] = str(most)
+        request.catalogue_date = price.listed or ""
+        _measure_units(price, route, request, inputs)
         request.hold_micros = price.greatest_cost(request.model, request.params)
     except NoPrice as error:
         raise Refused(purchase_pb2.REFUSAL_REASON_NO_PRICE, str(error)) from None

@@ -1,0 +1,236 @@
+"""Turns public price lists into the catalogue. An entry whose unit or bound is in doubt is left out."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from datetime import date
+from decimal import Decimal
+from typing import Any
+
+from counterfoil.errors import InputError
+from counterfoil.providers.catalogue import CURRENCY, Catalogue, CatalogueSource, ProviderListing, Retirement
+from counterfoil.providers.pricing import INPUTS, Price
+
+LITELLM = CatalogueSource(
+    name="LiteLLM's model_prices_and_context_window.json, by Berri AI and its contributors",
+    url="https://raw.githubusercontent.com/BerriAI/litellm/main/model_prices_and_context_window.json",
+    licence="MIT",
+)
+FAL = CatalogueSource(name="fal's pricing API", url="https://api.fal.ai/v1/models/pricing")
+
+Entry = Mapping[str, Any]
+RawPrice = dict[str, Any]
+
+# LiteLLM's name for each provider, and the profile's.
+_PROFILES = {
+    "anthropic": "anthropic",
+    "dashscope": "dashscope",
+    "fal_ai": "fal",
+    "gemini": "gemini",
+    "openai": "openai",
+    "replicate": "replicate",
+    "volcengine": "ark",
+}
+_KINDS = {"image_generation": "image", "image_edit": "image", "video_generation": "video"}
+# The same model again, for one quality or size.
+_VARIANT = re.compile(r"(?:(?:low|medium|high|xhigh|max|hd|standard|\d+-x-\d+)/)+(.+)")
+_RESOLUTION = r"\d+(?:\.\d)?[pkK]"
+_MEGAPIXEL = 1024 * 1024
+_MILLION = 1_000_000
+
+# An entry's notes are where it says what its numbers leave out. Only these clauses are known to be harmless.
+_HARMLESS = re.compile(
+    r"per second of (generated|output) video( by resolution)?"
+    r"( with the default generate_audio=true( \(\S+\))?)?"
+    r"|output_cost_per_(second|image) is the default (resolution )?\S+ (rate|tier)"
+    r"|per output image by the request's resolution field"
+    r"|tiers without a catalog field: .*"
+    r"|(videos )?without audio (are|the rates are) .*"
+    r"|fal bills \S+ at \S+ per megapixel, rounding each image up to the nearest megapixel\. The per-pixel "
+    r"rate is used when Fal reports the output size, and the flat per-image price prices the default 1 MP "
+    r"output like the sibling flux entries"
+    r"|BytePlus ModelArk list price in USD \([^)]*\): \S+ per output image with input images free\."
+)
+
+# OpenAI publishes no limit on an image's tokens. These are a quarter above the most that fal's tables give
+# for gpt-image-2 and 2.5 at any size, by quality. None stands for every other quality.
+_IMAGE_TOKENS = {"low": 1_000, "medium": 4_800, None: 17_500}
+_INPUT_IMAGE_TOKENS = 8_000
+# A token has at least one byte, and a character at most four.
+_TOKENS_PER_CHARACTER = 4
+
+
+def _text(amount: Decimal) -> str:
+    return f"{Decimal(amount).normalize():f}"
+
+
+def _notes(entry: Entry) -> str:
+    return "; ".join(map(str, (entry.get("metadata") or {}).values()))
+
+
+def _by_resolution(costs: Entry, field: str, price_field: str) -> list[RawPrice] | None:
+    """None if the entry has any cost but this one. A resolution that it does not name gets no price."""
+    tiers = {name: found[1] for name in costs if (found := re.fullmatch(f"{field}_({_RESOLUTION})", name))}
+    if costs.keys() - tiers.keys() != {field}:
+        return None
+    if not tiers:
+        return [{price_field: _text(costs[field])}]
+    named = [{"when": {"resolution": tier}, price_field: _text(costs[name])} for name, tier in tiers.items()]
+    return [*named, {"unless": ["resolution", "size"], price_field: _text(costs[field])}]
+
+
+def _openai_image(costs: Entry) -> list[RawPrice]:
+    needed = ("input_cost_per_token", "input_cost_per_image_token", "output_cost_per_image_token")
+    if not all(name in costs for name in needed):
+        return []
+    text, image, output = (_text(costs[name] * _MILLION) for name in needed)
+    return [
+        {
+            "when": {"quality": quality} if quality else {},
+            "per": {"million_input_text_tokens": text, "million_input_image_tokens": image},
+            "at_most": {
+                "input_text_tokens": {"characters": _TOKENS_PER_CHARACTER},
+                "input_image_tokens": {INPUTS: _INPUT_IMAGE_TOKENS},
+            },
+            "per_million_output_tokens": output,
+            "max_output_tokens": tokens,
+        }
+        for quality, tokens in _IMAGE_TOKENS.items()
+    ]
+
+
+def _image(profile: str, costs: Entry, notes: str) -> list[RawPrice]:
+    if profile == "openai":
+        return _openai_image(costs)
+    if profile == "fal" and costs.keys() == {"output_cost_per_image", "output_cost_per_pixel"}:
+        each = costs["output_cost_per_image"]
+        agree = abs(costs["output_cost_per_pixel"] * _MEGAPIXEL - each) < each / 1000
+        return [{"each": _text(each), "unit": "megapixel"}] if agree and "per megapixel" in notes else []
+    return _by_resolution(costs, "output_cost_per_image", "each") or []
+
+
+def _video(costs: Entry, notes: str) -> list[RawPrice]:
+    if costs.keys() == {"output_cost_per_video"}:
+        # It is for the model's own length and resolution.
+        return [{"unless": ["seconds", "resolution"], "each": _text(costs["output_cost_per_video"])}]
+    if costs.keys() == {"output_cost_per_video_clip"}:
+        return [
+            {"when": {"seconds": seconds.removesuffix("s"), "resolution": resolution}, "each": _text(amount)}
+            for seconds, tiers in costs["output_cost_per_video_clip"].items()
+            for resolution, amount in tiers.items()
+        ]
+    prices = _by_resolution(costs, "output_cost_per_second", "per_second") or []
+    # Sound often doubles a price, so a request that chooses has one only where the notes give it.
+    found = [price | {"unless": [*price.get("unless", []), "audio"]} for price in prices]
+    if "generate_audio=true" in notes:
+        found += [price | {"when": price.get("when", {}) | {"audio": "true"}} for price in prices]
+    if len(prices) == 1 and (
+        silent := re.search(r"videos without audio are \$(\d+\.\d+) per second,", notes)
+    ):
+        found.append({"when": {"audio": "false"}, "per_second": silent[1]})
+    return found
+
+
+def _prices(profile: str, entry: Entry) -> list[RawPrice]:
+    kind, notes = _KINDS.get(entry.get("mode", "")), _notes(entry)
+    costs = {name: value for name, value in entry.items() if "cost" in name}
+    # Gemini sells media by the token, within model calls.
+    if (
+        kind is None
+        or profile == "gemini"
+        or "scheduled_pricing" in entry
+        or "provider_specific_entry" in entry
+    ):
+        return []
+    if notes and not all(_HARMLESS.fullmatch(clause.strip()) for clause in notes.split(";")):
+        return []
+    found = _image(profile, costs, notes) if kind == "image" else _video(costs, notes)
+    prices = [{"kind": kind} | {name: value for name, value in price.items() if value} for price in found]
+    # A zero in such a list means that the price is not known.
+    is_known = all(price.get("each") != "0" and price.get("per_second") != "0" for price in prices)
+    return prices if is_known else []
+
+
+def _entries(price_list: Entry) -> Iterator[tuple[str, str, Entry]]:
+    """Each with its profile, and its model's name at that provider."""
+    for name, entry in price_list.items():
+        if isinstance(entry, dict) and (provider := entry.get("litellm_provider")) in _PROFILES:
+            yield _PROFILES[provider], name.removeprefix(f"{provider}/"), entry
+
+
+def from_litellm(content: bytes, today: date) -> Catalogue:
+    try:
+        entries = list(_entries(json.loads(content, parse_float=Decimal)))
+    except (ValueError, AttributeError, RecursionError) as error:
+        raise InputError(f"This is not LiteLLM's list of prices: {error}.") from None
+    # Such a model is billed by token, and the list only estimates what an image comes to.
+    estimated = {
+        found[1] for profile, model, _ in entries if profile == "fal" and (found := _VARIANT.fullmatch(model))
+    }
+    listings: dict[str, ProviderListing] = {}
+    for profile, model, entry in entries:
+        if _VARIANT.fullmatch(model) or "*" in model or (profile == "fal" and model in estimated):
+            continue
+        listing = listings.setdefault(profile, ProviderListing())
+        try:
+            if ends := entry.get("deprecation_date"):
+                successor = str(entry.get("successor_model") or "").removeprefix(
+                    f"{entry['litellm_provider']}/"
+                )
+                listing.retirements[model] = Retirement(date=ends, successor=successor or None)
+            if prices := _prices(profile, entry):
+                for price in prices:
+                    Price(model=model, **price)
+                listing.prices[model] = prices
+        except (ValueError, TypeError, AttributeError, ArithmeticError):
+            # A malformed entry is one more whose price is in doubt.
+            continue
+    if not any(listing.prices for listing in listings.values()):
+        raise InputError("This is not LiteLLM's list of prices: it has no price that can be used.")
+    return Catalogue(date=today, sources=[LITELLM], providers=listings)
+
+
+def _fal_price(unit: str, amount: Decimal) -> RawPrice | None:
+    match unit.lower().removesuffix("s"):
+        case "image":
+            return {"kind": "image", "each": _text(amount)}
+        case "megapixel":
+            return {"kind": "image", "each": _text(amount), "unit": "megapixel"}
+        case "video":
+            return {"kind": "video", "each": _text(amount), "unless": ["seconds", "resolution"]}
+        case "second" | "video_second":
+            return {"kind": "video", "per_second": _text(amount), "unless": ["resolution", "audio"]}
+    return None
+
+
+def _unit_of(price: RawPrice) -> tuple[object, ...]:
+    return price["kind"], price.get("unit"), "each" in price
+
+
+def add_fal_prices(catalogue: Catalogue, reply: bytes) -> None:
+    """fal gives one rate for a model. It stands where the list has none, or one rate in the same unit."""
+    prices = catalogue.providers.setdefault("fal", ProviderListing()).prices
+    try:
+        for each in json.loads(reply, parse_float=Decimal)["prices"]:
+            model, amount = str(each["endpoint_id"]), Decimal(each["unit_price"])
+            own = (
+                _fal_price(str(each["unit"]), amount) if each["currency"] == CURRENCY and amount > 0 else None
+            )
+            listed = prices.get(model, [])
+            if own is None or any(_unit_of(price) != _unit_of(own) for price in listed):
+                prices.pop(model, None)
+            elif not listed:
+                prices[model] = [own]
+            elif len({price.get("each") or price["per_second"] for price in listed}) == 1:
+                rate = {name: own[name] for name in ("each", "per_second") if name in own}
+                prices[model] = [price | rate for price in listed]
+    except (ValueError, LookupError, TypeError, ArithmeticError) as error:
+        raise InputError(f"fal's pricing API gave a reply that cannot be read: {error!r}.") from None
+    if FAL not in catalogue.sources:
+        catalogue.sources.append(FAL)
+
+
+def to_json(catalogue: Catalogue) -> bytes:
+    """A line for each model, so that a change of price shows in a diff."""
+    text = json.dumps(catalogue.model_dump(mode="json", exclude_none=True), sort_keys=True)
+    return re.sub(r'("[^"]+": (?:\[\{"|\{"date"))', r"\n\1", text).replace(" \n", "\n").encode() + b"\n"
