@@ -36,6 +36,14 @@ def pytest_collection_finish():
     gc.freeze()
 
 
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_protocol(item):
+    # A test that takes warnings for errors must not meet the sockets that earlier tests left open.
+    if item.get_closest_marker("filterwarnings"):
+        gc.collect()
+    return (yield)
+
+
 @pytest.fixture(autouse=True)
 def _no_command_outlives_its_test():
     """One that a failed test left waiting would go on to buy from the next test's provider."""

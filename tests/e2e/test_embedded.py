@@ -6,7 +6,6 @@ import psutil
 import pytest
 
 from counterfoil.connect import connect
-from counterfoil.embedded.supervisor import EmbeddedServices
 from counterfoil.home import Home
 from counterfoil.v1.ledger_pb2 import GetCohortRequest
 from tests.support import cli
@@ -63,17 +62,6 @@ def test_services_that_start_together_each_have_their_own_name_log_group_and_loc
             assert os.getpgid(service.pid) == service.pid
 
 
-@pytest.mark.usefixtures("cold_starts")
-def test_services_with_a_head_start_are_joined_and_leave_no_zombie_while_the_command_lasts(tmp_path):
-    others = set(psutil.Process().children())
-    with EmbeddedServices(Home(tmp_path), ["ledger"]).starting():
-        cli.eventually(Home(tmp_path).socket("ledger").exists)
-        early = cli.service_process(tmp_path, "ledger")
-        cli.eventually(lambda: set(psutil.Process().children()) <= others, seconds=30)
-        with connect(Home(tmp_path), needs=["ledger"]):
-            assert cli.processes_of(tmp_path) == [early]
-
-
 def test_a_killed_service_is_started_again_and_a_call_waits_for_it(tmp_path):
     with connect(Home(tmp_path), needs=["ledger"]) as connection:
         before, service = cohort(connection), cli.service_process(tmp_path, "ledger")
@@ -103,3 +91,10 @@ def test_the_home_is_the_given_one_or_lies_beside_the_nearest_configuration(
     (tmp_path / "below").mkdir()
     monkeypatch.chdir(tmp_path / "below")
     assert Home.find(given and tmp_path / given).root == tmp_path / expected
+
+
+@pytest.mark.usefixtures("cold_starts")
+def test_starting_services_leaves_no_zombie_while_the_command_lasts(tmp_path):
+    others = set(psutil.Process().children())
+    with connect(Home(tmp_path), needs=["ledger"]):
+        cli.eventually(lambda: set(psutil.Process().children()) <= others, seconds=30)

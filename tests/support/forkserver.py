@@ -91,18 +91,20 @@ class Popen(_ColdPopen):
         pipes = arguments[10:16]
         stdin, _, _, stdout, _, stderr = pipes
         streams = [number if given == -1 else given for number, given in enumerate((stdin, stdout, stderr))]
-        self._connection, theirs = socket.socketpair()
+        ours, theirs = socket.socketpair()
         with theirs:
             server = _running_server()
             descriptors = [theirs.fileno(), server.fileno(), *streams, *self._request["pass_fds"]]
             socket.send_fds(server, [b"."], descriptors)
         self._close_pipe_fds(*pipes)
-        self._connection.sendall(json.dumps(self._request).encode() + b"\n")
+        ours.sendall(json.dumps(self._request).encode() + b"\n")
+        # Two numbers come back: the pid, and in the end the exit status.
+        self._connection = ours.detach()
         self.pid = self._receive_number()
         return None
 
     def _receive_number(self):
-        data = self._connection.recv(4, socket.MSG_WAITALL)
+        data = os.read(self._connection, 4)
         assert data, "the fork server has gone"
         return int.from_bytes(data, signed=True)
 
@@ -122,8 +124,8 @@ class Popen(_ColdPopen):
         return self.poll()
 
     def __del__(self):
-        if self._connection:
-            self._connection.close()
+        if self._connection is not None:
+            os.close(self._connection)
         super().__del__()
 
 
