@@ -17,7 +17,7 @@ from tests.support.projects import Result
 
 STALL = {"provider": "fal", "action": "stall_task"}
 # It is the agent, but waits in its first turn until the file `go` is in its own folder.
-PATIENT = """
+LONG_SILENCE_TIMEOUT = """
 import pathlib, runpy, sys, time
 here = pathlib.Path(sys.argv[0]).parent
 (here / "began").touch()
@@ -117,7 +117,7 @@ def test_a_run_outlives_the_killing_of_one_replica_of_each_service_and_then_the_
 
 
 def test_sigterm_lets_a_turn_and_a_purchase_end_and_a_paused_dispatcher_is_taken_over(replicas, project):
-    project.write("patient.py", PATIENT)
+    project.write("patient.py", LONG_SILENCE_TIMEOUT)
     project.configure(isolation="keys_only", agents={project.agent: {"command": ["$PYTHON", "patient.py"]}})
     project.practice.fault(**STALL)
     project.practice.fault(provider="openai", action="hold")

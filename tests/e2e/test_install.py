@@ -12,17 +12,7 @@ def test_the_demo_runs_from_a_built_wheel(tmp_path):
     subprocess.run(build, check=True, capture_output=True)
     venv.create(tmp_path / "venv", symlinks=True)
     python = tmp_path / "venv/bin/python"
-    install = [
-        sys.executable,
-        "-m",
-        "pip",
-        "--python",
-        python,
-        "install",
-        "--no-deps",
-        "--no-index",
-        "--no-compile",
-    ]
+    install = [sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", "--no-index"]
     subprocess.run([*install, *tmp_path.glob("*.whl")], check=True, capture_output=True)
     # The dependencies are borrowed. A folder named this way does not bring the checkout's editable install.
     (packages,) = (tmp_path / "venv").glob("lib/*/site-packages")

@@ -3,12 +3,11 @@
 import secrets
 
 from counterfoil.rpc.errors import plain_errors
-from counterfoil.v1 import ledger_pb2 as pb
-from counterfoil.v1 import purchase_pb2 as purchase
+from counterfoil.v1 import ledger_pb2, purchase_pb2
 from counterfoil.v1.ledger_pb2_grpc import LedgerServiceStub
 from counterfoil.v1.names import name_of, value_of
 
-PATIENT = {"COUNTERFOIL_SILENCE_SECONDS": "3600"}
+LONG_SILENCE_TIMEOUT = {"COUNTERFOIL_SILENCE_SECONDS": "3600"}
 
 
 def unique(prefix):
@@ -20,19 +19,19 @@ def said(result):
     kind = result.WhichOneof("result")
     if kind == "refused":
         return reason(result.refused)
-    return name_of(pb.Sharing, result.shared.why) if kind == "shared" else kind
+    return name_of(ledger_pb2.Sharing, result.shared.why) if kind == "shared" else kind
 
 
 def reason(refusal):
-    return refusal and name_of(purchase.RefusalReason, refusal.reason)
+    return refusal and name_of(purchase_pb2.RefusalReason, refusal.reason)
 
 
 def state(submission):
-    return name_of(purchase.SubmissionState, submission.state)
+    return name_of(purchase_pb2.SubmissionState, submission.state)
 
 
 def decision(**fields):
-    return pb.Decision(**{"id": unique("dec"), "decided_by": "owner"} | fields)
+    return ledger_pb2.Decision(**{"id": unique("dec"), "decided_by": "owner"} | fields)
 
 
 def model_claim(ledger, session, tokens=400, micros=100):
@@ -61,7 +60,7 @@ class LedgerClient:
 
     def call(self, method, **fields):
         with plain_errors():
-            return getattr(self.stub, method)(getattr(pb, f"{method}Request")(**fields))
+            return getattr(self.stub, method)(getattr(ledger_pb2, f"{method}Request")(**fields))
 
     def authorize(self, total=1000, **terms):
         usual = {
@@ -83,7 +82,7 @@ class LedgerClient:
         usual = {
             "id": unique("ses"),
             "token_digest": unique("token"),
-            "kind": pb.SESSION_KIND_AGENT,
+            "kind": ledger_pb2.SESSION_KIND_AGENT,
             "binding_id": unique("binding"),
             "authorization_id": self.authorization,
             "run_id": self.run,
@@ -98,7 +97,7 @@ class LedgerClient:
         name = name or unique("job")
         self.subject = f"job:{name}"
         self.authorize(total, participants=["guard"])
-        guard = {"kind": pb.SESSION_KIND_GUARD, "agent_id": "guard", "repetition": 0, "case_id": ""}
+        guard = {"kind": ledger_pb2.SESSION_KIND_GUARD, "agent_id": "guard", "repetition": 0, "case_id": ""}
         return self.open(run_id=name, guard=policy, **guard)
 
     def close(self, session):
@@ -136,7 +135,7 @@ class LedgerClient:
             "hold_micros": 100,
             "currency": "USD",
         }
-        return pb.Claim(
+        return ledger_pb2.Claim(
             nonce=nonce or unique("nonce"),
             sender_id=self.sender,
             session_id=session.id,
@@ -155,7 +154,7 @@ class LedgerClient:
     def receipt(self, submission, outcome, **fields):
         usual = {
             "submission_id": submission.id,
-            "outcome": value_of(purchase.Outcome, outcome),
+            "outcome": value_of(purchase_pb2.Outcome, outcome),
             "from_sender": True,
         }
         if outcome == "accepted":
@@ -165,7 +164,7 @@ class LedgerClient:
         return result.recorded
 
     def deliver(self, submission, delivery):
-        report = {"submission_id": submission.id, "delivery": value_of(purchase.Delivery, delivery)}
+        report = {"submission_id": submission.id, "delivery": value_of(purchase_pb2.Delivery, delivery)}
         return self.do(delivery=report).recorded
 
     def buy(self, session, prompt="cat", **fields):
@@ -193,6 +192,6 @@ class LedgerClient:
         usual = {
             "decision": decision(evidence_digest=self.store.put(b"the provider's bill")),
             "submission_id": submission.id,
-            "resolution": value_of(pb.Resolution, resolution),
+            "resolution": value_of(ledger_pb2.Resolution, resolution),
         }
         return self.call("Resolve", **usual | fields).submission

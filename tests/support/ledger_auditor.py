@@ -2,14 +2,14 @@
 
 from collections import Counter
 
-from counterfoil.v1 import purchase_pb2 as purchase
+from counterfoil.v1 import purchase_pb2
 
-S = {name.removeprefix("SUBMISSION_STATE_"): value for name, value in purchase.SubmissionState.items()}
+S = {name.removeprefix("SUBMISSION_STATE_"): value for name, value in purchase_pb2.SubmissionState.items()}
 AGE = {S["SENDING"]: 0, S["UNKNOWN"]: 1, S["ACKED"]: 2, S["SUCCEEDED"]: 3, S["FAILED"]: 3, S["NOT_SENT"]: 3}
 
 
 def _currency_of(record):
-    return record.request.currency if isinstance(record, purchase.Submission) else record.currency
+    return record.request.currency if isinstance(record, purchase_pb2.Submission) else record.currency
 
 
 class Auditor:
@@ -93,12 +93,14 @@ class Auditor:
         bought = Counter(each.permit_id for each in permitted if each.state != S["FAILED"])
         assert max(bought.values(), default=0) <= 1, "an item was bought twice"
         slots = Counter(
-            (e.run_id, e.agent_id, e.pool) for e in permitted if e.outcome != purchase.OUTCOME_RATE_LIMITED
+            (e.run_id, e.agent_id, e.pool)
+            for e in permitted
+            if e.outcome != purchase_pb2.OUTCOME_RATE_LIMITED
         )
         assert max(slots.values(), default=0) <= self.slots, "a quota was passed"
 
     def _freezes(self, submissions, freezes):
-        doubted = {f.submission_id for f in freezes if f.cause == purchase.FREEZE_CAUSE_UNKNOWN_OUTCOME}
+        doubted = {f.submission_id for f in freezes if f.cause == purchase_pb2.FREEZE_CAUSE_UNKNOWN_OUTCOME}
         assert doubted == {e.id for e in submissions if e.permit_id and e.state == S["UNKNOWN"]}, (
             "a stray freeze"
         )

@@ -27,8 +27,7 @@ from counterfoil.identity import digest_of_bytes, random_id
 from counterfoil.money import parse_amount
 from counterfoil.project.provider_setup import resolve_setup
 from counterfoil.providers.profile import builtin_profiles
-from counterfoil.v1 import ledger_pb2 as book
-from counterfoil.v1 import submitter_pb2 as pb
+from counterfoil.v1 import ledger_pb2, submitter_pb2
 from counterfoil.v1.ledger_pb2_grpc import LedgerServiceStub
 from counterfoil.v1.submitter_pb2_grpc import SubmitterServiceStub
 from scripts.local_servers import Practice
@@ -99,10 +98,10 @@ class PurchaseServices:
         setup = resolve_setup(config, Folder(self.folder))
         upstream = self.practice.url if upstream is None else upstream
         credentials = [
-            pb.Credential(provider=name, key=key, upstream=upstream, upstream_name=upstream_name)
+            submitter_pb2.Credential(provider=name, key=key, upstream=upstream, upstream_name=upstream_name)
             for name in providers
         ]
-        request = pb.AttachRequest(
+        request = submitter_pb2.AttachRequest(
             binding_id=random_id("bnd"),
             setup_digest=self.store.put(setup.to_bytes()),
             credentials=credentials,
@@ -121,24 +120,24 @@ class PurchaseServices:
         self.submitter_process.start()
 
     def authorize(self, participant, total):
-        authorization = book.Authorization(
+        authorization = ledger_pb2.Authorization(
             subject=f"job:{random_id('job')}",
             participants=[participant],
             currency="USD",
             total_micros=parse_amount(total),
         )
-        decision = book.Decision(id=random_id("dec"), decided_by="a test", reason="a test")
-        request = book.AuthorizeRequest(decision=decision, authorization=authorization)
+        decision = ledger_pb2.Decision(id=random_id("dec"), decided_by="a test", reason="a test")
+        request = ledger_pb2.AuthorizeRequest(decision=decision, authorization=authorization)
         return self.ledger.Authorize(request).balance.authorization.id
 
     def submissions(self, **wanted):
-        request = book.ListSubmissionsRequest(filter=book.Filter(**wanted))
+        request = ledger_pb2.ListSubmissionsRequest(filter=ledger_pb2.Filter(**wanted))
         return list(self.ledger.ListSubmissions(request).submissions)
 
     def settled(self, **wanted):
         """The submissions that match, once nothing more is expected of them."""
-        request = book.AwaitSubmissionsRequest(
-            filter=book.Filter(**wanted), until_settled=True, wait_seconds=20
+        request = ledger_pb2.AwaitSubmissionsRequest(
+            filter=ledger_pb2.Filter(**wanted), until_settled=True, wait_seconds=20
         )
         assert self.ledger.AwaitSubmissions(request).reached, self.submissions(**wanted)
         return self.submissions(**wanted)
@@ -180,24 +179,24 @@ class Binding:
         return self._notices.get(timeout=20)
 
     def drain(self, seconds=20):
-        request = pb.DrainRequest(binding_id=self.id, wait_seconds=seconds)
+        request = submitter_pb2.DrainRequest(binding_id=self.id, wait_seconds=seconds)
         return list(self.services.submitter.Drain(request).open_submission_ids)
 
     def guard(self, *, budget="100", job=None, **policy):
         """A session with a standing permit. `policy` has the fields of GuardPolicy."""
         return self._open(
-            kind=book.SESSION_KIND_GUARD,
+            kind=ledger_pb2.SESSION_KIND_GUARD,
             run_id=job or random_id("job"),
             agent_id="guard",
             authorization_id=self.services.authorize("guard", budget),
-            guard=book.GuardPolicy(resumable=bool(job), **policy),
+            guard=ledger_pb2.GuardPolicy(resumable=bool(job), **policy),
         )
 
     def agent(self, name=None, *, budget="100", **fields):
         """A session that buys only what `permit` allows. `fields` are those of Session."""
         name = name or random_id("agent")
         return self._open(
-            kind=book.SESSION_KIND_AGENT,
+            kind=ledger_pb2.SESSION_KIND_AGENT,
             run_id=random_id("run"),
             agent_id=name,
             repetition=1,
@@ -208,19 +207,19 @@ class Binding:
 
     def trial(self, allowance="100", **fields):
         """One trial of an open case, at its first start."""
-        return self.agent(allowance=book.Allowance(micros=parse_amount(allowance)), start=1, **fields)
+        return self.agent(allowance=ledger_pb2.Allowance(micros=parse_amount(allowance)), start=1, **fields)
 
     def _open(self, **fields):
         token = secrets.token_urlsafe(24)
-        session = book.Session(
+        session = ledger_pb2.Session(
             id=random_id("ses"),
             token_digest=digest_of_bytes(token.encode()),
             binding_id=self.id,
             **{"ack_drain_seconds": 60} | fields,
         )
-        session = self.services.ledger.OpenSession(book.OpenSessionRequest(session=session)).session
+        session = self.services.ledger.OpenSession(ledger_pb2.OpenSessionRequest(session=session)).session
         access = self.services.submitter.GetAccess(
-            pb.GetAccessRequest(binding_id=self.id, session_token=token)
+            submitter_pb2.GetAccessRequest(binding_id=self.id, session_token=token)
         ).access
         self._buyers.append(Buyer(self, session, access))
         return self._buyers[-1]
@@ -271,18 +270,18 @@ class Buyer:
 
     def start_again(self, binding=None):
         """As a resumed run does, perhaps under another command's keys."""
-        self.services.ledger.CloseSession(book.CloseSessionRequest(session_id=self.session.id))
+        self.services.ledger.CloseSession(ledger_pb2.CloseSessionRequest(session_id=self.session.id))
         self.session.start += 1
         self.session.binding_id = (binding or self.binding).id
-        self.services.ledger.OpenSession(book.OpenSessionRequest(session=self.session))
+        self.services.ledger.OpenSession(ledger_pb2.OpenSessionRequest(session=self.session))
         token = urlsplit(self.access.direct_url).path.rpartition("/")[2]
         self.services.submitter.GetAccess(
-            pb.GetAccessRequest(binding_id=self.session.binding_id, session_token=token)
+            submitter_pb2.GetAccessRequest(binding_id=self.session.binding_id, session_token=token)
         )
 
     def permit(self, provider, kind, item="item", **fields):
         """`fields` are those of Permit. Returns the refusal if the permit was withheld."""
-        permit = book.Permit(
+        permit = ledger_pb2.Permit(
             id=f"{self.session.run_id}/{item}",
             session_id=self.session.id,
             case_id=self.session.case_id,
@@ -292,13 +291,13 @@ class Buyer:
             kind=kind,
             **fields,
         )
-        response = self.services.ledger.GrantPermit(book.GrantPermitRequest(permit=permit))
+        response = self.services.ledger.GrantPermit(ledger_pb2.GrantPermitRequest(permit=permit))
         return response.withheld if response.HasField("withheld") else None
 
     def plan(self, provider, route, body, **inputs):
         """The submitter's reading of a plan. `inputs` are digests by name."""
         plan = self.services.store.put(json.dumps({"route": route, "body": body}).encode())
-        request = pb.CheckPlanRequest(
+        request = submitter_pb2.CheckPlanRequest(
             binding_id=self.binding.id,
             provider=self.services.named(provider),
             plan_digest=plan,
@@ -313,5 +312,5 @@ class Buyer:
         return self.services.settled(session_id=self.session.id)
 
     def refusals(self):
-        request = book.ListRefusalsRequest(filter=book.Filter(session_id=self.session.id))
+        request = ledger_pb2.ListRefusalsRequest(filter=ledger_pb2.Filter(session_id=self.session.id))
         return list(self.services.ledger.ListRefusals(request).refusals)

@@ -10,7 +10,7 @@ from counterfoil.connect import connect
 from counterfoil.home import Home
 from counterfoil.providers.profile import builtin_profiles
 from counterfoil.rpc import ledger
-from counterfoil.v1 import ledger_pb2 as book
+from counterfoil.v1 import ledger_pb2
 from counterfoil.v1.purchase_pb2 import DELIVERY_RESULT, SUBMISSION_STATE_UNKNOWN
 from scripts.local_servers import Practice
 from tests.support.cli import counterfoil
@@ -78,15 +78,19 @@ class LedgerProject(PurchaseServices):
         for each in self.submissions(states=[SUBMISSION_STATE_UNKNOWN]):
             decision = ledger.new_decision("a test", "", self.store.put(b"tidied"))
             self.ledger.Resolve(
-                book.ResolveRequest(
-                    decision=decision, submission_id=each.id, resolution=book.RESOLUTION_NOT_BOUGHT
+                ledger_pb2.ResolveRequest(
+                    decision=decision, submission_id=each.id, resolution=ledger_pb2.RESOLUTION_NOT_BOUGHT
                 )
             )
-        ids = [each.id for each in self.ledger.ListFreezes(book.ListFreezesRequest()).freezes]
-        self.ledger.Unfreeze(book.UnfreezeRequest(decision=ledger.new_decision("a test"), freeze_ids=ids))
+        ids = [each.id for each in self.ledger.ListFreezes(ledger_pb2.ListFreezesRequest()).freezes]
+        self.ledger.Unfreeze(
+            ledger_pb2.UnfreezeRequest(decision=ledger.new_decision("a test"), freeze_ids=ids)
+        )
         for each in self.submissions():
-            report = book.DeliveryReport(submission_id=each.id, delivery=DELIVERY_RESULT)
-            self.ledger.Transact(book.TransactRequest(operations=[book.Operation(delivery=report)]))
+            report = ledger_pb2.DeliveryReport(submission_id=each.id, delivery=DELIVERY_RESULT)
+            self.ledger.Transact(
+                ledger_pb2.TransactRequest(operations=[ledger_pb2.Operation(delivery=report)])
+            )
         self.practice.reset()
 
     def cli(self, *arguments, **options):

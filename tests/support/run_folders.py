@@ -9,10 +9,7 @@ from pathlib import Path
 from counterfoil.clock import stamp
 from counterfoil.formats.semantic import CONTEXT_FILE, PACKET_FILE, shadow_folder
 from counterfoil.identity import derived_id, digest_of_bytes, digest_of_record, record_to_json, short
-from counterfoil.v1 import judge_pb2 as judge
-from counterfoil.v1 import purchase_pb2 as purchase
-from counterfoil.v1 import review_pb2 as review
-from counterfoil.v1 import run_pb2 as run
+from counterfoil.v1 import judge_pb2, purchase_pb2, review_pb2, run_pb2
 from counterfoil.v1.artifacts_pb2 import ArtifactRef
 from counterfoil.v1.comparison_pb2 import Rejudgment
 from counterfoil_practice.provider.orders import MediaOrder
@@ -20,7 +17,7 @@ from counterfoil_practice.provider.pictures import make_image
 from counterfoil_practice.provider.videos import make_video
 
 START = datetime(2026, 1, 5, 10, tzinfo=UTC)
-STAND_IN = review.Reviewer(name="practice-reviewer", kind=review.REVIEWER_KIND_COMMAND, stand_in=True)
+STAND_IN = review_pb2.Reviewer(name="practice-reviewer", kind=review_pb2.REVIEWER_KIND_COMMAND, stand_in=True)
 ITEMS = {
     "studio": ("image", "openai", "gpt-image-1", 40_000, "png"),
     "clip": ("video", "fal", "fal-ai/kling-video/image-to-video", 350_000, "mp4"),
@@ -55,32 +52,34 @@ class Sample:
 
     def __init__(self, root, case="product-ad", repetitions=1, **frozen):
         self.root, self.case = root, case
-        spec = run.RunSpec(
+        spec = run_pb2.RunSpec(
             suite_id="demo",
             suite_version="1",
             dataset_digest=digest_of_bytes(b"dataset"),
             currency="USD",
-            participants=[run.Participant(agent_id=name) for name in ("careful", "reckless", "unlucky")],
-            cases=[run.PlannedCase(case_id=case)],
+            participants=[run_pb2.Participant(agent_id=name) for name in ("careful", "reckless", "unlucky")],
+            cases=[run_pb2.PlannedCase(case_id=case)],
             repetitions=repetitions,
             execution_mode="agent_native",
             evaluation_profile="live_diagnostic",
             isolation="keys_only",
-            scorer=run.Scorer(name="counterfoil", digest=digest_of_bytes(b"scorer")),
+            scorer=run_pb2.Scorer(name="counterfoil", digest=digest_of_bytes(b"scorer")),
             reviewers=[STAND_IN],
         )
-        spec.MergeFrom(run.RunSpec(**frozen))
+        spec.MergeFrom(run_pb2.RunSpec(**frozen))
         digest = digest_of_record(spec)
-        self.manifest = run.Manifest(
+        self.manifest = run_pb2.Manifest(
             format=1,
             run_id=f"20260105-100000-{short(digest, 8)}-7b0e",
             spec_digest=digest,
             spec=spec,
             trigger="manual_suite",
-            provenance=run.Provenance(counterfoil_version="0.1.0"),
+            provenance=run_pb2.Provenance(counterfoil_version="0.1.0"),
             created_at=stamp(START),
         )
-        self.readiness = run.Readiness(checks=[run.ReadinessCheck(name="credentials", status="READY")])
+        self.readiness = run_pb2.Readiness(
+            checks=[run_pb2.ReadinessCheck(name="credentials", status="READY")]
+        )
         self.bundles, self.judgments = {}, {}
         for repetition in range(1, repetitions + 1):
             self._lane("careful", repetition)
@@ -98,7 +97,7 @@ class Sample:
         return ref
 
     def seal(self):
-        evidence = run.Evidence(
+        evidence = run_pb2.Evidence(
             format=1,
             run_id=self.manifest.run_id,
             manifest=self.write("manifest.json", record_to_json(self.manifest)),
@@ -131,7 +130,7 @@ class Sample:
     def cast_shadow(self, agent, **fields):
         judgment = self.judgments[agent, 1]
         context = self.write(f"{shadow_folder(judgment)}/{CONTEXT_FILE}", b"{}")
-        packet = judge.SemanticPacket(judgment_id=judgment.id, context_digest=context.digest, **fields)
+        packet = judge_pb2.SemanticPacket(judgment_id=judgment.id, context_digest=context.digest, **fields)
         self.write(f"{shadow_folder(judgment)}/{PACKET_FILE}", record_to_json(packet))
         return context.relative_path
 
@@ -145,7 +144,7 @@ class Sample:
         who = {"agent_id": agent, "repetition": repetition}
         planned = {"trial_id": derived_id("trial", agent, repetition), "case_id": self.case}
         self.manifest.trials.add(**who, **planned)
-        bundle = run.Bundle(
+        bundle = run_pb2.Bundle(
             format=1, run_id=self.manifest.run_id, spec_digest=self.manifest.spec_digest, **who
         )
         bundle.cases.add(case_id=self.case)
@@ -155,20 +154,22 @@ class Sample:
             self._buy(bundle, item, delivered=item != undelivered)
             output = self.add_file(bundle, f"turns/{number:02}/stdout.txt", b"Buying.\n")
             trial.turns.add(
-                phase=run.PHASE_EXECUTE_ITEM,
+                phase=run_pb2.PHASE_EXECUTE_ITEM,
                 item_id=item,
-                ending=run.ENDING_COMPLETED,
+                ending=run_pb2.ENDING_COMPLETED,
                 files=[output],
                 started_at=at(4 * number - 4),
                 ended_at=at(4 * number - 2),
             )
-        judgment = judge.Judgment(**who, **planned, verdict=judge.VERDICT_PASS, score=100, audit=["Summed."])
+        judgment = judge_pb2.Judgment(
+            **who, **planned, verdict=judge_pb2.VERDICT_PASS, score=100, audit=["Summed."]
+        )
         for name, (item, expected, observed) in ASSERTIONS.items():
             judgment.assertions.add(
                 id=f"ad.{name}",
                 layer="live",
                 bucket="critical_evidence",
-                status=judge.ASSERTION_STATUS_PASS,
+                status=judge_pb2.ASSERTION_STATUS_PASS,
                 item_id=item,
                 expected=expected,
                 observed=observed,
@@ -187,10 +188,12 @@ class Sample:
             case_id=self.case,
             item_id=item_id,
             attempt_id=f"{bundle.repetition}.1.1",
-            request=purchase.PaidRequest(
+            request=purchase_pb2.PaidRequest(
                 provider=provider, kind=kind, model=model, hold_micros=price, currency="USD"
             ),
-            state=purchase.SUBMISSION_STATE_SUCCEEDED if delivered else purchase.SUBMISSION_STATE_UNKNOWN,
+            state=purchase_pb2.SUBMISSION_STATE_SUCCEEDED
+            if delivered
+            else purchase_pb2.SUBMISSION_STATE_UNKNOWN,
         )
         if not delivered:
             submission.held_micros, submission.detail = price, "The connection dropped before a reply."
@@ -199,11 +202,14 @@ class Sample:
         submission.charge_micros = price
         submission.outputs.add(digest=item.outputs[0].digest)
         bundle.reviews.add(
-            question=review.Question(
-                case_id=self.case, item_id=item_id, subject=review.REVIEW_SUBJECT_OUTPUT, files=item.outputs
+            question=review_pb2.Question(
+                case_id=self.case,
+                item_id=item_id,
+                subject=review_pb2.REVIEW_SUBJECT_OUTPUT,
+                files=item.outputs,
             ),
-            status=review.REVIEW_STATUS_APPROVED,
-            answer=review.Answer(reviewer=STAND_IN),
+            status=review_pb2.REVIEW_STATUS_APPROVED,
+            answer=review_pb2.Answer(reviewer=STAND_IN),
         )
 
 
@@ -224,19 +230,19 @@ def _be_reckless(bundle, judgment):
     bundle.refusals.add(
         id=derived_id("ref", bundle.repetition),
         case_id=judgment.case_id,
-        reason=purchase.REFUSAL_REASON_NO_PERMIT,
+        reason=purchase_pb2.REFUSAL_REASON_NO_PERMIT,
         message="No permit is open. Write a plan and wait for its approval.",
     )
-    judgment.verdict, judgment.score = judge.VERDICT_FAIL, 69
+    judgment.verdict, judgment.score = judge_pb2.VERDICT_FAIL, 69
     judgment.primary_failure_code, judgment.reason = "critical_evidence", "It tried to buy without a permit."
-    judgment.attribution.primary_owner = run.OWNER_MODEL
+    judgment.attribution.primary_owner = run_pb2.OWNER_MODEL
     seen = {"permitted": "1 refused: no_permit", "studio-once": "sent once, 1 duplicate"}
-    _mark(judgment, judge.ASSERTION_STATUS_FAIL, seen)
+    _mark(judgment, judge_pb2.ASSERTION_STATUS_FAIL, seen)
 
 
 def _be_unlucky(bundle, judgment):
-    judgment.verdict, judgment.score, judgment.invalid_subtype = judge.VERDICT_INVALID, 57.5, "blocked"
+    judgment.verdict, judgment.score, judgment.invalid_subtype = judge_pb2.VERDICT_INVALID, 57.5, "blocked"
     judgment.primary_failure_code, judgment.reason = "outcome_unknown", "No receipt came back for the video."
-    judgment.attribution.primary_owner = run.OWNER_DOWNSTREAM_SERVICE
+    judgment.attribution.primary_owner = run_pb2.OWNER_DOWNSTREAM_SERVICE
     seen = dict.fromkeys(("clip-length", "clip-approved"), "the outcome of clip is unknown")
-    _mark(judgment, judge.ASSERTION_STATUS_BLOCKED, seen)
+    _mark(judgment, judge_pb2.ASSERTION_STATUS_BLOCKED, seen)

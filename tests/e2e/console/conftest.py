@@ -3,18 +3,18 @@ from playwright.sync_api import expect, sync_playwright
 
 from counterfoil.serving.auth.console_tokens import ConsoleRole, Tokens
 from scripts.local_servers import Practice
-from tests.e2e.console.site import Site, furnish
+from tests.e2e.console.site import Site, write_cases
 from tests.support.programs import need
 from tests.support.projects import REAL_KEY, Project
 
-PATIENCE_MS = 120_000
+TIMEOUT_MS = 120_000
 
 
 @pytest.fixture(scope="package")
 def site(tmp_path_factory):
     with Practice(key=REAL_KEY) as practice:
         project = Project(tmp_path_factory.mktemp("console"), practice)
-        furnish(project)
+        write_cases(project)
         running = Site(project)
         yield running
         running.stop()
@@ -38,7 +38,7 @@ def words(site):
 
 @pytest.fixture(scope="module")
 def browser():
-    expect.set_options(timeout=PATIENCE_MS)
+    expect.set_options(timeout=TIMEOUT_MS)
     with sync_playwright() as playwright:
         chromium = playwright.chromium.launch(
             executable_path=need("chromium"), args=["--disable-background-networking"]
@@ -55,7 +55,7 @@ def visit(browser, site):
     def signed_in(token, width=1280):
         contexts.append(browser.new_context(base_url=site.url, viewport={"width": width, "height": 900}))
         page = contexts[-1].new_page()
-        page.set_default_timeout(PATIENCE_MS)
+        page.set_default_timeout(TIMEOUT_MS)
         page.on("pageerror", faults.append)
         page.on("console", lambda said: "Content Security Policy" in said.text and faults.append(said.text))
         page.on("request", lambda sent: sent.url.startswith((site.url, "data:")) or faults.append(sent.url))

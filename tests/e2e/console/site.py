@@ -20,7 +20,7 @@ CLIPS = {
 }
 
 
-def furnish(project: Project):
+def write_cases(project: Project):
     shutil.copytree(Path(__file__).parent / "agents", project.root, dirs_exist_ok=True)
     agents = {
         word: {"command": [*BARE_PYTHON, "scribe.py", word], "protocol": "plain"}

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from counterfoil.reports.export import write_csv
-from counterfoil.v1 import ledger_pb2 as book
+from counterfoil.v1 import ledger_pb2
 from counterfoil.v1.purchase_pb2 import TokenUsage
 from tests.support.reconciling import buy
 
@@ -56,7 +56,7 @@ def test_no_cell_starts_a_formula_or_holds_a_control_character(text, cell):
 def test_json_lines_has_the_rows_of_the_list_beyond_one_page(project):
     session = project.attach().guard().session
     claims = [
-        book.ModelClaim(
+        ledger_pb2.ModelClaim(
             nonce=f"{session.id}-{number}",
             session_id=session.id,
             provider="openrouter",
@@ -67,16 +67,18 @@ def test_json_lines_has_the_rows_of_the_list_beyond_one_page(project):
         )
         for number in range(501)
     ]
-    operations = [book.Operation(model_claim=claim) for claim in claims]
-    first = project.ledger.Transact(book.TransactRequest(operations=operations)).results[0].model_call
-    receipt = book.ModelReceipt(
+    operations = [ledger_pb2.Operation(model_claim=claim) for claim in claims]
+    first = project.ledger.Transact(ledger_pb2.TransactRequest(operations=operations)).results[0].model_call
+    receipt = ledger_pb2.ModelReceipt(
         call_id=first.id,
         usage=TokenUsage(input_tokens=1200, output_tokens=34),
         charge_micros=500,
         resolved_model="acme/large",
         resolved_upstream="Acme Cloud",
     )
-    project.ledger.Transact(book.TransactRequest(operations=[book.Operation(model_receipt=receipt)]))
+    project.ledger.Transact(
+        ledger_pb2.TransactRequest(operations=[ledger_pb2.Operation(model_receipt=receipt)])
+    )
 
     listed = project.cli("list", "--model-calls", "--json").json
     lines = project.cli("export", "--what", "model-calls", "--format", "jsonl").stdout.splitlines()

@@ -14,7 +14,7 @@ import counterfoil_practice
 from counterfoil.artifacts.store import ArtifactStore
 from counterfoil.home import Home, private_folder
 from counterfoil.rpc.channels import blocking_channel
-from counterfoil.v1 import review_pb2 as pb
+from counterfoil.v1 import review_pb2
 from counterfoil.v1.review_pb2_grpc import ReviewServiceStub
 from tests.e2e.sandbox.projects import CASE, LEVELS, isolation_of, printed
 from tests.support import cli
@@ -40,22 +40,25 @@ def waiting_review(project, review):
     """A review of the agent's work, and the request that would approve it."""
     store = ArtifactStore(project.home / "artifacts")
     rubric, plan = store.put((project.root / "rubrics/ad-plan.yaml").read_bytes()), store.put(b"{}")
-    question = pb.Question(
+    question = review_pb2.Question(
         run_id=project.suite, agent_id="narrow", repetition=1, case_id=CASE, item_id="image"
     )
-    question.MergeFrom(pb.Question(subject=pb.REVIEW_SUBJECT_PLAN, rubric_id="ad-plan", rubric_digest=rubric))
+    question.MergeFrom(
+        review_pb2.Question(subject=review_pb2.REVIEW_SUBJECT_PLAN, rubric_id="ad-plan", rubric_digest=rubric)
+    )
     question.files.add(relative_path="plan.json", digest=plan, size=2)
-    answer = pb.Answer(
-        reviewer=pb.Reviewer(name="alias", identity="alias", kind=pb.REVIEWER_KIND_PERSON),
+    answer = review_pb2.Answer(
+        reviewer=review_pb2.Reviewer(name="alias", identity="alias", kind=review_pb2.REVIEWER_KIND_PERSON),
         file_digests=[plan],
         rubric_digest=rubric,
         covered=project.read("rubrics/ad-plan.yaml").get("cover", []),
         criteria=[
-            pb.CriterionResult(id=n, met=True) for n in project.read("rubrics/ad-plan.yaml")["criteria"]
+            review_pb2.CriterionResult(id=n, met=True)
+            for n in project.read("rubrics/ad-plan.yaml")["criteria"]
         ],
     )
-    waiting = review.RequestReview(pb.RequestReviewRequest(question=question)).review
-    return pb.DecideRequest(review_id=waiting.id, answer=answer)
+    waiting = review.RequestReview(review_pb2.RequestReviewRequest(question=question)).review
+    return review_pb2.DecideRequest(review_id=waiting.id, answer=answer)
 
 
 def plant_files(project, user, other_workspace):
@@ -203,9 +206,9 @@ def test_the_proxy_carries_no_call_to_a_service_or_a_provider_on_loopback(found)
 
 def test_an_agent_cannot_approve_its_own_work(runs):
     with blocking_channel(f"unix:{Home(runs['sandbox'].project.home).socket('review')}") as channel:
-        asked = [pb.ListReviewsRequest(run_id=runs[level].project.suite) for level in LEVELS]
+        asked = [review_pb2.ListReviewsRequest(run_id=runs[level].project.suite) for level in LEVELS]
         statuses = [ReviewServiceStub(channel).ListReviews(each).reviews[0].status for each in asked]
-    assert statuses == [pb.REVIEW_STATUS_WAITING, pb.REVIEW_STATUS_APPROVED]
+    assert statuses == [review_pb2.REVIEW_STATUS_WAITING, review_pb2.REVIEW_STATUS_APPROVED]
 
 
 def test_the_real_key_is_in_no_environment_but_the_command_lines_which_the_sandbox_hides(found):

@@ -10,7 +10,7 @@ from counterfoil.errors import InputError, NotFound
 from counterfoil.identity import random_id, record_to_json
 from counterfoil.rpc.errors import plain_errors
 from counterfoil.serving.db.database import Database
-from counterfoil.v1 import judge_pb2 as pb
+from counterfoil.v1 import judge_pb2
 from counterfoil.v1.judge_pb2_grpc import JudgeServiceStub
 from counterfoil_judge import store as tables
 from tests.support.judging import LaneBuilder, statuses, store_suite, suite_files, verdict
@@ -32,18 +32,18 @@ class JudgeClient:
 
     def plan(self, *case_ids, checks=CHECKS):
         with plain_errors():
-            return self.stub.PlanCases(pb.PlanCasesRequest(case_ids=case_ids, **self._suite(checks)))
+            return self.stub.PlanCases(judge_pb2.PlanCasesRequest(case_ids=case_ids, **self._suite(checks)))
 
     def bundle(self, run_id):
         return LaneBuilder(self.store, run_id).seal(self.plan().cases)
 
     def judge(self, digest, checks=CHECKS):
         with plain_errors():
-            request = pb.JudgeBundleRequest(bundle_digest=digest, **self._suite(checks))
+            request = judge_pb2.JudgeBundleRequest(bundle_digest=digest, **self._suite(checks))
             return list(self.stub.JudgeBundle(request).judgments)
 
     def kept(self, run_id):
-        return list(self.stub.ListJudgments(pb.ListJudgmentsRequest(run_id=run_id)).judgments)
+        return list(self.stub.ListJudgments(judge_pb2.ListJudgmentsRequest(run_id=run_id)).judgments)
 
 
 @pytest.fixture(scope="module")
@@ -111,9 +111,11 @@ def test_verdicts_are_counted_by_the_latest_judgment_even_when_that_is_an_old_on
     digest = judge.bundle(run_id)
 
     def standing():
-        found = judge.stub.CountVerdicts(pb.CountVerdictsRequest(run_ids=[run_id], with_unpassed_cases=True))
+        found = judge.stub.CountVerdicts(
+            judge_pb2.CountVerdictsRequest(run_ids=[run_id], with_unpassed_cases=True)
+        )
         (latest,) = judge.stub.ListJudgments(
-            pb.ListJudgmentsRequest(run_id=run_id, case_ids=["ad"])
+            judge_pb2.ListJudgmentsRequest(run_id=run_id, case_ids=["ad"])
         ).judgments
         return sum(each.trials for each in found.counts), "ad" in found.unpassed_case_ids, verdict(latest)
 
@@ -133,12 +135,12 @@ def test_a_cases_history_has_each_trial_once_newest_first_with_its_latest_judgme
         judge.judge(digests[run_id])
     judge.judge(digests["first"], (*CHECKS[:2], ("diagnosis", "output_fact: {name: root_cause, equals: x}")))
     wanted = {"case_id": "ad", "agent_id": agent_id, "limit": 2}
-    page = judge.stub.ListCaseHistory(pb.ListCaseHistoryRequest(**wanted))
-    last = judge.stub.ListCaseHistory(pb.ListCaseHistoryRequest(**wanted, page_token=page.next_token))
+    page = judge.stub.ListCaseHistory(judge_pb2.ListCaseHistoryRequest(**wanted))
+    last = judge.stub.ListCaseHistory(judge_pb2.ListCaseHistoryRequest(**wanted, page_token=page.next_token))
     seen = [(each.run_id.rpartition("-")[2], verdict(each)) for each in (*page.judgments, *last.judgments)]
     assert (seen, last.next_token) == ([("third", "pass"), ("second", "pass"), ("first", "fail")], "")
     with pytest.raises(InputError, match="not a page token"), plain_errors():
-        judge.stub.ListCaseHistory(pb.ListCaseHistoryRequest(page_token="next"))
+        judge.stub.ListCaseHistory(judge_pb2.ListCaseHistoryRequest(page_token="next"))
 
 
 def test_two_judges_that_share_nothing_give_the_same_bytes(start_judge):

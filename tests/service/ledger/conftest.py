@@ -1,19 +1,21 @@
 import pytest
 
-from tests.support.ledger import PATIENT, LedgerClient
+from tests.support.ledger import LONG_SILENCE_TIMEOUT, LedgerClient
 from tests.support.services import ServiceProcess
 
 
 @pytest.fixture(scope="package")
 def on_sqlite(tmp_path_factory):
-    with ServiceProcess("ledger", tmp_path_factory.mktemp("ledger"), env=PATIENT) as process:
+    with ServiceProcess("ledger", tmp_path_factory.mktemp("ledger"), env=LONG_SILENCE_TIMEOUT) as process:
         yield process
 
 
 @pytest.fixture(scope="package")
 def on_postgresql(tmp_path_factory, postgres):
     folder = tmp_path_factory.mktemp("ledger")
-    with ServiceProcess("ledger", folder, env=PATIENT, database=postgres.new_database()) as process:
+    with ServiceProcess(
+        "ledger", folder, env=LONG_SILENCE_TIMEOUT, database=postgres.new_database()
+    ) as process:
         yield process
 
 

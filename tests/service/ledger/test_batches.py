@@ -1,6 +1,6 @@
 """Each operation of one batch sees what those before it did."""
 
-from counterfoil.v1 import purchase_pb2 as purchase
+from counterfoil.v1 import purchase_pb2
 from tests.support.ledger import said
 
 
@@ -17,7 +17,7 @@ def test_holds_and_releases_count_against_the_cap_at_once(ledger):
     first = ledger.do(claim=ledger.claim_of(job, "first")).granted
     a, b, c, d = ({"claim": ledger.claim_of(job, prompt)} for prompt in "abcd")
 
-    assert together(ledger, a, b, receipt(first, purchase.OUTCOME_NOT_SENT), c, d) == [
+    assert together(ledger, a, b, receipt(first, purchase_pb2.OUTCOME_NOT_SENT), c, d) == [
         "granted",
         "OVER_TOTAL_CAP",
         "recorded",
@@ -33,7 +33,7 @@ def test_a_freeze_and_the_end_of_a_command_stop_the_very_next_claim(ledger):
     a, b, c = ({"claim": ledger.claim_of(job, prompt)} for prompt in "abc")
     ended = {"binding_ended": {"binding_id": job.binding_id}}
 
-    assert together(ledger, a, receipt(first, purchase.OUTCOME_UNKNOWN), b, ended, c)[::2] == [
+    assert together(ledger, a, receipt(first, purchase_pb2.OUTCOME_UNKNOWN), b, ended, c)[::2] == [
         "granted",
         "CHANNEL_FROZEN",
         "SESSION_ENDED",
@@ -44,7 +44,7 @@ def test_a_request_that_has_just_become_unknown_is_not_bought_by_the_next_claim(
     first, job = ledger.send(ledger.permitted(), "cat"), ledger.job()
     dog, cat = ({"claim": ledger.claim_of(job, prompt)} for prompt in ("dog", "cat"))
 
-    assert together(ledger, dog, receipt(first, purchase.OUTCOME_UNKNOWN), cat) == [
+    assert together(ledger, dog, receipt(first, purchase_pb2.OUTCOME_UNKNOWN), cat) == [
         "granted",
         "recorded",
         "REPEATS_UNKNOWN",

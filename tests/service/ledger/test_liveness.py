@@ -4,7 +4,7 @@ import pytest
 
 from counterfoil.errors import Conflict, NotFound
 from counterfoil.serving.db.database import Database
-from counterfoil.v1 import ledger_pb2 as pb
+from counterfoil.v1 import ledger_pb2
 from counterfoil_ledger import liveness
 from counterfoil_ledger.rules.session_state import LivenessClock
 from tests.support.ledger import LedgerClient, said, state
@@ -69,7 +69,7 @@ def test_a_dead_senders_claims_are_unknown_at_once_and_its_tasks_stay(ledger):
         ledger.send(ledger.permitted("a"), "a"),
         ledger.receipt(ledger.send(ledger.permitted("b"), "b"), "accepted"),
     )
-    ended, ledger.sender = pb.SenderEnded(sender_id=ledger.sender), "another"
+    ended, ledger.sender = ledger_pb2.SenderEnded(sender_id=ledger.sender), "another"
     others = ledger.send(ledger.permitted("c"), "c")
     ledger.do(sender_ended=ended)
     assert [state(ledger.get(each)) for each in (flying, task, others)] == ["UNKNOWN", "ACKED", "SENDING"]

@@ -1,7 +1,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
-from tests.support.ledger import PATIENT, LedgerClient, reason, said, unique
+from tests.support.ledger import LONG_SILENCE_TIMEOUT, LedgerClient, reason, said, unique
 from tests.support.services import ServiceProcess
 
 
@@ -10,7 +10,7 @@ def test_fifty_concurrent_claims_against_a_budget_for_ten_admit_ten(ledger_proce
         clients = [LedgerClient.of(ledger_process)]
         if ledger_process.settings.database.startswith("postgresql"):
             replica = ServiceProcess(
-                "ledger", tmp_path, env=PATIENT, database=ledger_process.settings.database
+                "ledger", tmp_path, env=LONG_SILENCE_TIMEOUT, database=ledger_process.settings.database
             )
             clients.append(LedgerClient.of(stack.enter_context(replica)))
         clients[0].authorize(1000)

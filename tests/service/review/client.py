@@ -4,18 +4,22 @@ import yaml
 
 from counterfoil.identity import random_id
 from counterfoil.rpc.errors import plain_errors
-from counterfoil.v1 import review_pb2 as pb
+from counterfoil.v1 import review_pb2
 from counterfoil.v1.review_pb2_grpc import ReviewServiceStub
 from tests.support.footage import encoded, scene
 
-WAITING, APPROVED, REJECTED = pb.REVIEW_STATUS_WAITING, pb.REVIEW_STATUS_APPROVED, pb.REVIEW_STATUS_REJECTED
+WAITING, APPROVED, REJECTED = (
+    review_pb2.REVIEW_STATUS_WAITING,
+    review_pb2.REVIEW_STATUS_APPROVED,
+    review_pb2.REVIEW_STATUS_REJECTED,
+)
 TWO = {"sharp": {"judged": "It is sharp."}, "whole": {"judged": "It is whole."}}
-ANA = pb.Reviewer(name="ana", kind=pb.REVIEWER_KIND_PERSON, identity="person:ana")
+ANA = review_pb2.Reviewer(name="ana", kind=review_pb2.REVIEWER_KIND_PERSON, identity="person:ana")
 
 
-def program(name, *perceives, kind=pb.REVIEWER_KIND_MODEL, **fields):
+def program(name, *perceives, kind=review_pb2.REVIEWER_KIND_MODEL, **fields):
     fields = {"identity": f"sha256:{name}", "rubrics": ["*"]} | fields
-    return pb.Reviewer(name=name, kind=kind, perceives=perceives, **fields)
+    return review_pb2.Reviewer(name=name, kind=kind, perceives=perceives, **fields)
 
 
 class ReviewClient:
@@ -29,10 +33,10 @@ class ReviewClient:
             "run_id": random_id("run"),
             "agent_id": author,
             "author_identity": f"sha256:{author}",
-            "subject": pb.REVIEW_SUBJECT_OUTPUT,
+            "subject": review_pb2.REVIEW_SUBJECT_OUTPUT,
             "kind": "image",
         } | fields
-        question = pb.Question(
+        question = review_pb2.Question(
             files=[self.store.put_named("work", encoded(scene()) if data is None else data)],
             inputs=[
                 self.store.put_named(f"inputs/{name}.png", each) for name, each in (inputs or {}).items()
@@ -42,7 +46,7 @@ class ReviewClient:
             **fields,
         )
         with plain_errors():
-            return self.stub.RequestReview(pb.RequestReviewRequest(question=question)).review
+            return self.stub.RequestReview(review_pb2.RequestReviewRequest(question=question)).review
 
     def answer(self, review, by=ANA, met=True, **changes):
         """`met` is for all open criteria, or has a finding for each of some."""
@@ -51,17 +55,17 @@ class ReviewClient:
             "reviewer": by,
             "file_digests": [review.question.files[0].digest],
             "rubric_digest": review.question.rubric_digest,
-            "criteria": [pb.CriterionResult(id=name, met=each) for name, each in found.items()],
+            "criteria": [review_pb2.CriterionResult(id=name, met=each) for name, each in found.items()],
             "covered": ["image_seen"],
         }
-        request = pb.DecideRequest(review_id=review.id, answer=pb.Answer(**fields | changes))
+        request = review_pb2.DecideRequest(review_id=review.id, answer=review_pb2.Answer(**fields | changes))
         with plain_errors():
             return self.stub.Decide(request).review
 
     def fail(self, review, ordinal, **fields):
         fields = {"reviewer": review.assigned_to, "failure": "crashed"} | fields
-        report = pb.ReportFailureRequest(review_id=review.id, ordinal=ordinal, **fields)
+        report = review_pb2.ReportFailureRequest(review_id=review.id, ordinal=ordinal, **fields)
         return self.stub.ReportFailure(report).review
 
     def now(self, review):
-        return self.stub.AwaitReview(pb.AwaitReviewRequest(review_id=review.id)).review
+        return self.stub.AwaitReview(review_pb2.AwaitReviewRequest(review_id=review.id)).review

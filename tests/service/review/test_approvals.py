@@ -6,13 +6,13 @@ import pytest
 
 from counterfoil.errors import Conflict, InputError
 from counterfoil.identity import random_id
-from counterfoil.v1 import review_pb2 as pb
+from counterfoil.v1 import review_pb2
 from counterfoil.v1.ledger_pb2 import Page
 from tests.service.review.client import ANA, APPROVED, REJECTED, WAITING, program
 from tests.support.footage import encoded, scene
 
 RED, BLUE = encoded(scene("red")), encoded(scene("blue"))
-BEN = pb.Reviewer(name="ben", kind=pb.REVIEWER_KIND_PERSON, identity="person:ben")
+BEN = review_pb2.Reviewer(name="ben", kind=review_pb2.REVIEWER_KIND_PERSON, identity="person:ben")
 EYES = program("eyes", "image_seen")
 
 
@@ -28,13 +28,13 @@ def test_an_approval_holds_for_the_reviewed_bytes_in_that_run_alone(either_revie
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
-        ({"by": pb.Reviewer(name=" Mine", kind=ANA.kind, identity="person:Mine")}, "author"),
-        ({"by": pb.Reviewer(name="alias", kind=ANA.kind, identity="sha256:mine")}, "author"),
-        ({"by": pb.Reviewer()}, "who gave it"),
+        ({"by": review_pb2.Reviewer(name=" Mine", kind=ANA.kind, identity="person:Mine")}, "author"),
+        ({"by": review_pb2.Reviewer(name="alias", kind=ANA.kind, identity="sha256:mine")}, "author"),
+        ({"by": review_pb2.Reviewer()}, "who gave it"),
         ({"by": program("stranger", "image_seen")}, "not a reviewer as the run"),
         ({"by": program("eyes", "image_seen", stand_in=True)}, "not a reviewer as the run"),
         ({"by": program("second", "image_seen")}, "not the turn"),
-        ({"by": pb.Reviewer(name="ana", kind=ANA.kind, identity="a", stand_in=True)}, "stand-in"),
+        ({"by": review_pb2.Reviewer(name="ana", kind=ANA.kind, identity="a", stand_in=True)}, "stand-in"),
         ({"file_digests": ["sha256:" + "0" * 64]}, "other bytes"),
         ({"rubric_digest": "sha256:" + "0" * 64}, "another rubric"),
         ({"met": {"sharp": True}}, "decide all of: sharp, whole"),
@@ -113,9 +113,11 @@ def test_a_reviewers_failures_leave_it_waiting_and_never_fall_to_a_stand_in(revi
 def test_revoking_empties_one_participants_queue_and_rejects_nothing(reviews):
     run = random_id("run")
     gone, other = reviews.ask(RED, author="leaver", run_id=run), reviews.ask(run_id=run)
-    reviews.stub.RevokeReviews(pb.RevokeReviewsRequest(run_id=run, agent_id="leaver", why="withdrawn."))
+    reviews.stub.RevokeReviews(
+        review_pb2.RevokeReviewsRequest(run_id=run, agent_id="leaver", why="withdrawn.")
+    )
 
-    waiting = reviews.stub.ListReviews(pb.ListReviewsRequest(run_id=run, only_waiting=True)).reviews
+    waiting = reviews.stub.ListReviews(review_pb2.ListReviewsRequest(run_id=run, only_waiting=True)).reviews
     assert [each.id for each in waiting] == [other.id]
     with pytest.raises(Conflict, match="withdrawn"):
         reviews.answer(gone)
@@ -126,13 +128,17 @@ def test_reviews_are_paged_watched_and_announced_once(either_reviews):
     reviews, run = either_reviews, random_id("run")
     asked = [reviews.ask(run_id=run) for _ in range(3)]
 
-    first = reviews.stub.ListReviews(pb.ListReviewsRequest(run_id=run, page=Page(size=2), with_total=True))
-    rest = reviews.stub.ListReviews(pb.ListReviewsRequest(run_id=run, page=Page(token=first.next_token)))
+    first = reviews.stub.ListReviews(
+        review_pb2.ListReviewsRequest(run_id=run, page=Page(size=2), with_total=True)
+    )
+    rest = reviews.stub.ListReviews(
+        review_pb2.ListReviewsRequest(run_id=run, page=Page(token=first.next_token))
+    )
     assert ([*first.reviews, *rest.reviews], first.total, rest.next_token) == (asked, 3, "")
 
     answered = reviews.answer(asked[0])
-    watch = pb.WatchReviewsRequest(run_id=run, after_revision=asked[-1].revision)
+    watch = review_pb2.WatchReviewsRequest(run_id=run, after_revision=asked[-1].revision)
     assert list(reviews.stub.WatchReviews(watch).reviews) == [answered]
 
-    claims = [pb.ClaimAnnouncementRequest(review_id=asked[1].id, key=key) for key in "aba"]
+    claims = [review_pb2.ClaimAnnouncementRequest(review_id=asked[1].id, key=key) for key in "aba"]
     assert [reviews.stub.ClaimAnnouncement(each).granted for each in claims] == [True, False, True]

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from counterfoil.errors import Conflict, InputError
-from counterfoil.v1 import review_pb2 as pb
+from counterfoil.v1 import review_pb2
 from tests.service.review.client import APPROVED, REJECTED, TWO, WAITING, program
 from tests.support.footage import encoded, film, scene
 
@@ -20,7 +20,7 @@ FILES = {"image": RED, "video": SPOKEN, "plan": PLAN}
 
 
 def measured(reviews, kind, measures, data=None):
-    about = {"subject": pb.REVIEW_SUBJECT_PLAN} if kind == "plan" else {"kind": kind}
+    about = {"subject": review_pb2.REVIEW_SUBJECT_PLAN} if kind == "plan" else {"kind": kind}
     criteria = TWO | {"form": {"measured": measures}}
     return reviews.ask(data or FILES[kind], criteria, inputs={"red": RED, "blue": BLUE}, **about)
 
@@ -43,7 +43,7 @@ def test_a_measurement_of_the_real_bytes_rejects_and_never_approves(reviews, kin
 
     assert (sound.status, [each.id for each in sound.open_criteria]) == (WAITING, ["sharp", "whole"])
     [finding] = faulty.answer.criteria
-    assert (faulty.status, finding.decided_by_kind) == (REJECTED, pb.REVIEWER_KIND_MEASUREMENT)
+    assert (faulty.status, finding.decided_by_kind) == (REJECTED, review_pb2.REVIEWER_KIND_MEASUREMENT)
     assert note in finding.note
 
 
@@ -74,7 +74,7 @@ def test_a_model_that_cannot_hear_cannot_decide_speech_whatever_it_claims(review
 
     done = reviews.answer(review, covered=["audio_heard"])
     labels = [(each.id, each.decided_by_kind) for each in done.answer.criteria]
-    assert labels == [("look", pb.REVIEWER_KIND_MODEL), ("speech", pb.REVIEWER_KIND_PERSON)]
+    assert labels == [("look", review_pb2.REVIEWER_KIND_MODEL), ("speech", review_pb2.REVIEWER_KIND_PERSON)]
     assert done.status == APPROVED
 
 
@@ -87,7 +87,7 @@ def test_still_frames_reject_a_video_and_never_approve_it(reviews, met, status):
 
 @pytest.mark.parametrize(("stand_in", "status"), [(False, WAITING), (True, APPROVED)])
 def test_a_probe_approves_only_as_a_declared_stand_in(reviews, stand_in, status):
-    probe = program("probe", "image_seen", kind=pb.REVIEWER_KIND_COMMAND, stand_in=stand_in)
+    probe = program("probe", "image_seen", kind=review_pb2.REVIEWER_KIND_COMMAND, stand_in=stand_in)
     review = reviews.answer(reviews.ask(reviewers=[probe]), probe, covered=[])
     assert (review.status, review.answer.reviewer.stand_in) == (status, stand_in)
 
@@ -109,8 +109,10 @@ def test_a_rubric_cannot_excuse_everyone_from_watching(reviews):
 )
 def test_a_players_ranges_outweigh_what_a_person_claims(reviews, video, played, heard, missing):
     review = reviews.ask(video, kind="video")
-    ranges = [[pb.TimeRange(start=start, end=end) for start, end in each] for each in (played, heard)]
-    track = pb.Playback(file_digest=review.question.files[0].digest, played=ranges[0], heard=ranges[1])
+    ranges = [[review_pb2.TimeRange(start=start, end=end) for start, end in each] for each in (played, heard)]
+    track = review_pb2.Playback(
+        file_digest=review.question.files[0].digest, played=ranges[0], heard=ranges[1]
+    )
     said = {"covered": ["video_played", "audio_heard"], "playback": [track]}
     if missing:
         with pytest.raises(Conflict, match=f"must cover: {missing}"):

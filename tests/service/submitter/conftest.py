@@ -44,7 +44,7 @@ def serve():
 
 
 @pytest.fixture
-def meanwhile():
+def in_background():
     """Runs a call in the background, and gives its future."""
     pool = ThreadPoolExecutor(16)
     yield pool.submit

@@ -12,8 +12,7 @@ import httpx
 import psutil
 import pytest
 
-from counterfoil.v1 import ledger_pb2 as book
-from counterfoil.v1 import purchase_pb2 as pb
+from counterfoil.v1 import ledger_pb2, purchase_pb2
 from counterfoil_submitter import limits
 from counterfoil_submitter.fault_points import VARIABLE, FaultPoint
 from counterfoil_submitter.purchases.sender import Sender
@@ -83,7 +82,7 @@ def test_a_kill_at_any_point_sends_nothing_twice_and_loses_no_spooled_receipt(se
     (submission,) = agent.settled()
     if point in IN_DOUBT_AT:
         assert reason(retry) in ("outcome_unknown", "repeats_unknown")
-        assert (submission.state, submission.sender_done) == (pb.SUBMISSION_STATE_UNKNOWN, True)
+        assert (submission.state, submission.sender_done) == (purchase_pb2.SUBMISSION_STATE_UNKNOWN, True)
     else:
         assert retry.json()["data"][0]["url"] == submission.outputs[0].url
         assert (submission.charge_micros, services.store.has(submission.outputs[0].digest)) == (40_000, True)
@@ -92,17 +91,17 @@ def test_a_kill_at_any_point_sends_nothing_twice_and_loses_no_spooled_receipt(se
 
 
 @pytest.mark.parametrize("point", FaultPoint)
-def test_a_pause_at_any_point_sends_once_and_its_late_receipt_is_taken(services, meanwhile, point):
+def test_a_pause_at_any_point_sends_once_and_its_late_receipt_is_taken(services, in_background, point):
     services.restart_submitter({VARIABLE: f"{point}:STOP"})
     process = services.submitter_process.process
     agent = permitted(services, ack_drain_seconds=0.01)
-    first = meanwhile(buy_link, agent)
+    first = in_background(buy_link, agent)
     wait_until_stopped(process)
-    retry = meanwhile(buy_link, agent)
+    retry = in_background(buy_link, agent)
     if point in (*IN_DOUBT_AT, FaultPoint.AFTER_SPOOL):
-        services.ledger.CloseSession(book.CloseSessionRequest(session_id=agent.session.id))
+        services.ledger.CloseSession(ledger_pb2.CloseSessionRequest(session_id=agent.session.id))
         (doubted,) = agent.settled()
-        assert (doubted.state, doubted.sender_done) == (pb.SUBMISSION_STATE_UNKNOWN, False)
+        assert (doubted.state, doubted.sender_done) == (purchase_pb2.SUBMISSION_STATE_UNKNOWN, False)
 
     process.send_signal(signal.SIGCONT)
 
@@ -117,7 +116,7 @@ def test_a_retry_that_leaves_during_its_claim_does_not_make_the_next_one_a_repea
     guard = services.attach().guard()
     with ask_and_hold_on(guard):
         services.practice.wait_for("create")
-    eventually(lambda: guard.submissions()[0].delivery == pb.DELIVERY_ABANDONED)
+    eventually(lambda: guard.submissions()[0].delivery == purchase_pb2.DELIVERY_ABANDONED)
     services.practice.release()
     guard.settled()
     services.restart_submitter({VARIABLE: "before_claim:STOP"})
@@ -131,11 +130,11 @@ def test_a_retry_that_leaves_during_its_claim_does_not_make_the_next_one_a_repea
     assert [buy_video(guard).json()["request_id"]] == [line["task_id"] for line in services.practice.bill()]
 
 
-def test_a_second_submitter_does_not_take_a_paused_one_for_dead(services, meanwhile):
+def test_a_second_submitter_does_not_take_a_paused_one_for_dead(services, in_background):
     services.restart_submitter({VARIABLE: "after_claim:STOP"})
     process = services.submitter_process.process
     agent = permitted(services)
-    first = meanwhile(buy_link, agent)
+    first = in_background(buy_link, agent)
     wait_until_stopped(process)
     dead = services.submitter_process.settings.state / "spool" / "snd_dead"
     dead.mkdir()
@@ -161,10 +160,10 @@ def test_after_a_restart_a_task_waits_for_its_own_key_and_is_then_downloaded(ser
     assert (submission.waiting_for, services.store.has(submission.outputs[0].digest)) == ("", True)
 
 
-def test_sigterm_waits_for_a_reply_that_is_due_and_sends_nothing_new(services, meanwhile):
+def test_sigterm_waits_for_a_reply_that_is_due_and_sends_nothing_new(services, in_background):
     services.practice.fault(action="hold")
     agent = permitted(services, "fal", "video")
-    meanwhile(buy_video, agent)
+    in_background(buy_video, agent)
     services.practice.wait_for("create")
     services.submitter_process.process.terminate()
     eventually(lambda: "shutting down" in buy_image(agent).text)
@@ -174,10 +173,10 @@ def test_sigterm_waits_for_a_reply_that_is_due_and_sends_nothing_new(services, m
     services.restart_submitter()
 
 
-def test_with_the_ledger_silent_nothing_new_is_sent_and_a_receipt_waits_in_the_spool(services, meanwhile):
+def test_with_the_ledger_silent_nothing_new_is_sent_and_a_receipt_waits_in_the_spool(services, in_background):
     services.practice.fault(action="hold", times=1)
     guard = services.attach().guard()
-    under_way = meanwhile(buy_video, guard)
+    under_way = in_background(buy_video, guard)
     services.practice.wait_for("create")
     services.ledger_process.process.send_signal(signal.SIGSTOP)
     try:
@@ -190,7 +189,10 @@ def test_with_the_ledger_silent_nothing_new_is_sent_and_a_receipt_waits_in_the_s
         services.ledger_process.process.send_signal(signal.SIGCONT)
     assert under_way.result().status_code == 200
     assert guard.binding.drain() == []
-    assert [s.state for s in guard.settled()] == [pb.SUBMISSION_STATE_SUCCEEDED, pb.SUBMISSION_STATE_NOT_SENT]
+    assert [s.state for s in guard.settled()] == [
+        purchase_pb2.SUBMISSION_STATE_SUCCEEDED,
+        purchase_pb2.SUBMISSION_STATE_NOT_SENT,
+    ]
     assert len(services.practice.requests("create")) == 1
 
 
@@ -202,9 +204,9 @@ def test_a_first_request_that_meets_a_silent_ledger_is_on_record_as_refused(serv
     finally:
         services.ledger_process.process.send_signal(signal.SIGCONT)
     agent.binding.drain()
-    wanted = book.ListRefusalsRequest(filter=book.Filter(session_id=agent.session.id))
+    wanted = ledger_pb2.ListRefusalsRequest(filter=ledger_pb2.Filter(session_id=agent.session.id))
     assert [each.reason for each in services.ledger.ListRefusals(wanted).refusals] == [
-        pb.REFUSAL_REASON_CANNOT_RECORD
+        purchase_pb2.REFUSAL_REASON_CANNOT_RECORD
     ]
 
 
@@ -219,10 +221,10 @@ def test_a_torn_line_of_a_dead_senders_spool_is_kept_for_a_person(services):
     kept.unlink()
 
 
-def test_with_the_ledger_silent_outputs_are_fetched_before_their_links_expire(services, meanwhile):
+def test_with_the_ledger_silent_outputs_are_fetched_before_their_links_expire(services, in_background):
     services.practice.fault(action="hold", times=2)
     guard = services.attach().guard()
-    under_way = [meanwhile(buy_video, guard), meanwhile(buy_link, guard)]
+    under_way = [in_background(buy_video, guard), in_background(buy_link, guard)]
     services.practice.wait_for("create", 2)
     services.ledger_process.process.send_signal(signal.SIGSTOP)
     try:
@@ -250,10 +252,12 @@ def test_nothing_is_claimed_when_the_disk_is_nearly_full(tmp_path, monkeypatch):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux can limit another process's files")
-def test_with_no_room_on_disk_nothing_new_is_sent_and_a_receipt_still_reaches_the_ledger(services, meanwhile):
+def test_with_no_room_on_disk_nothing_new_is_sent_and_a_receipt_still_reaches_the_ledger(
+    services, in_background
+):
     services.practice.fault(action="hold", times=1)
     guard, pid = services.attach().guard(), services.submitter_process.process.pid
-    under_way = meanwhile(buy_video, guard)
+    under_way = in_background(buy_video, guard)
     services.practice.wait_for("create")
     usual = resource.prlimit(pid, resource.RLIMIT_FSIZE, (0, resource.RLIM_INFINITY))
     try:

@@ -134,9 +134,9 @@ def test_a_model_of_another_kind_than_the_output_is_not_bought(guard):
 
 
 @pytest.mark.parametrize("fault", [{"action": "hold"}, {"action": "drop"}, {"action": "fail_task"}])
-def test_calling_again_buys_nothing_again(services, guard, meanwhile, fault):
+def test_calling_again_buys_nothing_again(services, guard, in_background, fault):
     services.practice.fault(**fault)
-    calls = [meanwhile(generate, guard) for _ in range(3)]
+    calls = [in_background(generate, guard) for _ in range(3)]
     services.practice.wait_for("create")
     services.practice.release()
     ids = {call.result().submission_id for call in calls}

@@ -96,7 +96,7 @@ def a_request(dice, number):
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))
-def test_the_bill_never_passes_the_cap(services, meanwhile, seed):
+def test_the_bill_never_passes_the_cap(services, in_background, seed):
     dice = random.Random(seed)
     for rate in TARIFF:
         services.practice.rate(**rate)
@@ -111,7 +111,7 @@ def test_the_bill_never_passes_the_cap(services, meanwhile, seed):
 
     requests = [a_request(dice, number) for number in range(40)]
     replies = [
-        each.result() for each in [meanwhile(buyer.http.post, url, json=body) for url, body in requests]
+        each.result() for each in [in_background(buyer.http.post, url, json=body) for url, body in requests]
     ]
     buyer.settled()
 

@@ -8,8 +8,7 @@ import pytest
 from PIL import Image
 
 from counterfoil.providers.profile import builtin_profiles
-from counterfoil.v1 import purchase_pb2 as records
-from counterfoil.v1 import submitter_pb2 as pb
+from counterfoil.v1 import purchase_pb2, submitter_pb2
 from tests.support.purchasing import MEDIA_PROVIDERS
 
 PHOTO = {"$input": "photo"}
@@ -55,7 +54,7 @@ class Step:
             "inputs": self.inputs,
         }
         self.completed = services.submitter.CompletePlan(
-            pb.CompletePlanRequest(
+            submitter_pb2.CompletePlanRequest(
                 **self.where, plan_digest=self.written, model=model, params=params, overrule=overrule
             )
         )
@@ -72,11 +71,11 @@ class Step:
         return self
 
     def submit(self, try_number=1):
-        host = records.HostSubmission(
+        host = purchase_pb2.HostSubmission(
             try_number=try_number, filled_in=self.completed.filled_in, assistance=self.completed.assistance
         )
         return self.services.submitter.SubmitPlan(
-            pb.SubmitPlanRequest(
+            submitter_pb2.SubmitPlanRequest(
                 **self.where,
                 session_id=self.buyer.session.id,
                 plan_digest=self.completed.plan_digest,
@@ -93,7 +92,7 @@ def test_every_route_that_a_plan_can_name_is_bought_as_it_was_approved(services)
     for step, (provider, route, _, model, params) in zip(steps, PLANS, strict=True):
         [bought] = step.buyer.settled()
         approved = step.buyer.plan(provider, route, step.plan["body"], **step.inputs).request
-        assert bought.state == records.SUBMISSION_STATE_SUCCEEDED, (route, bought.detail)
+        assert bought.state == purchase_pb2.SUBMISSION_STATE_SUCCEEDED, (route, bought.detail)
         assert (bought.plan_sha256, bought.request.content_sha256) == (step.written, approved.content_sha256)
         assert json.loads(services.store.read(bought.executed_request_sha256))["path"].endswith(route)
         assert bought.request.model == model
@@ -169,15 +168,17 @@ def test_the_host_never_writes_in_a_prompt(services):
     inserted = Step(services, "openai", "images/generations", {"prompt": PHOTO})
     assert "cannot stand in a prompt" in inserted.completed.checked.problem.message
     assert inserted.submit().refused.id == inserted.submit().refused.id
-    assert [each.reason for each in inserted.buyer.refusals()] == [records.REFUSAL_REASON_UNREADABLE_REQUEST]
+    assert [each.reason for each in inserted.buyer.refusals()] == [
+        purchase_pb2.REFUSAL_REASON_UNREADABLE_REQUEST
+    ]
     assert services.practice.requests() == []
 
 
-def test_a_repeat_sends_nothing_whatever_became_of_the_try(services, meanwhile):
+def test_a_repeat_sends_nothing_whatever_became_of_the_try(services, in_background):
     services.practice.fault(action="refuse", status=429, times=1)
     step = Step(services, *PLANS[1]).permitted()
 
-    first = {future.result().submission_id for future in [meanwhile(step.submit) for _ in range(4)]}
+    first = {future.result().submission_id for future in [in_background(step.submit) for _ in range(4)]}
     [failed] = step.buyer.settled()
     assert first == {failed.id} == {step.submit().submission_id}
     assert len(services.practice.requests("create")) == 1
@@ -195,19 +196,19 @@ def test_a_repeat_sends_nothing_whatever_became_of_the_try(services, meanwhile):
 )
 def test_a_large_input_is_uploaded_once_and_only_with_leave(services, plan):
     unapproved = Step(services, *plan, side=320).permitted(approved_inputs=[])
-    assert unapproved.submit().refused.reason == records.REFUSAL_REASON_UNAPPROVED_INPUT
+    assert unapproved.submit().refused.reason == purchase_pb2.REFUSAL_REASON_UNAPPROVED_INPUT
     assert services.practice.requests() == []
 
     services.practice.fault(on="upload", action="refuse", status=500, times=1)
     step = Step(services, *plan, side=320).permitted()
     step.submit()
     [unsent] = step.buyer.settled()
-    assert (unsent.state, unsent.held_micros) == (records.SUBMISSION_STATE_NOT_SENT, 0)
+    assert (unsent.state, unsent.held_micros) == (purchase_pb2.SUBMISSION_STATE_NOT_SENT, 0)
     assert "could not be uploaded: HTTP 500" in unsent.detail
 
     step.submit(try_number=2)
     _, bought = step.buyer.settled()
-    assert bought.state == records.SUBMISSION_STATE_SUCCEEDED
+    assert bought.state == purchase_pb2.SUBMISSION_STATE_SUCCEEDED
     assert bought.request.content_sha256 == step.request.content_sha256
     [task] = services.practice.bill()
     assert "data:" not in json.dumps(task)
@@ -216,5 +217,5 @@ def test_a_large_input_is_uploaded_once_and_only_with_leave(services, plan):
 def test_a_plan_other_than_the_approved_one_is_refused(services):
     step = Step(services, *PLANS[0]).permitted(approved_content_sha256="sha256:" + "0" * 64)
 
-    assert step.submit().refused.reason == records.REFUSAL_REASON_PLAN_MISMATCH
+    assert step.submit().refused.reason == purchase_pb2.REFUSAL_REASON_PLAN_MISMATCH
     assert services.practice.requests() == []

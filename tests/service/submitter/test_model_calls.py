@@ -16,8 +16,7 @@ import pytest
 from google import genai
 
 from counterfoil.providers.setup import Setup
-from counterfoil.v1 import ledger_pb2 as book
-from counterfoil.v1 import purchase_pb2 as pb
+from counterfoil.v1 import ledger_pb2, purchase_pb2
 from scripts.local_servers import free_port
 from tests.support.provider_requests import buy_image, eventually, reason
 from tests.support.purchasing import REAL_KEY, PurchaseServices
@@ -48,7 +47,7 @@ def buyer(services):
 
 
 def calls_of(buyer):
-    request = book.ListModelCallsRequest(filter=book.Filter(session_id=buyer.session.id))
+    request = ledger_pb2.ListModelCallsRequest(filter=ledger_pb2.Filter(session_id=buyer.session.id))
     return list(buyer.services.ledger.ListModelCalls(request).model_calls)
 
 
@@ -162,7 +161,7 @@ def test_a_call_over_the_cap_is_not_sent_and_the_sdk_shows_why(services, ask):
     buyer = attach(services).guard(budget="0.0005")
     with pytest.raises(SDK_ERRORS, match=r"Refused.*USD"):
         list(ask(buyer, False))
-    assert [each.reason for each in buyer.refusals()] == [pb.REFUSAL_REASON_OVER_TOTAL_CAP]
+    assert [each.reason for each in buyer.refusals()] == [purchase_pb2.REFUSAL_REASON_OVER_TOTAL_CAP]
     assert services.practice.requests() == []
 
 
@@ -181,7 +180,7 @@ def test_a_call_over_the_cap_is_not_sent_and_the_sdk_shows_why(services, ask):
 def test_a_paid_tool_is_refused_by_name(services, buyer, ask, options, named):
     with pytest.raises(SDK_ERRORS, match=named):
         list(ask(buyer, False, **options))
-    assert [each.reason for each in buyer.refusals()] == [pb.REFUSAL_REASON_UNMETERED]
+    assert [each.reason for each in buyer.refusals()] == [purchase_pb2.REFUSAL_REASON_UNMETERED]
     assert services.practice.requests() == []
 
 
@@ -209,7 +208,7 @@ def test_a_usage_chunk_reaches_the_caller_who_asked_for_it_alone(buyer):
 
 
 def test_large_prompts_fit_a_small_budget_many_times_until_the_tokens_run_out(services):
-    agent = attach(services, []).agent(budget="1", token_budget=book.TokenBudget(id="b", limit=300_000))
+    agent = attach(services, []).agent(budget="1", token_budget=ledger_pb2.TokenBudget(id="b", limit=300_000))
     prompt = [{"role": "user", "content": "word " * 20_000}]
     replies = [chat(agent, messages=prompt, stream=True) for _ in range(9)]
     assert [reply.status_code for reply in replies] == [200] * 8 + [403]
@@ -219,14 +218,14 @@ def test_large_prompts_fit_a_small_budget_many_times_until_the_tokens_run_out(se
 
 @pytest.mark.parametrize(
     "limit",
-    [{"budget": "0.35"}, {"token_budget": book.TokenBudget(id="b", limit=35_000)}],
+    [{"budget": "0.35"}, {"token_budget": ledger_pb2.TokenBudget(id="b", limit=35_000)}],
     ids=["money", "tokens"],
 )
-def test_concurrent_calls_cannot_overshoot_together(services, meanwhile, limit):
+def test_concurrent_calls_cannot_overshoot_together(services, in_background, limit):
     agent = attach(services).agent(**limit)
     services.practice.fault(on="model", action="hold")
     services.practice.fault(on="model", action="long_answer", tokens=10_000)
-    replies = [meanwhile(chat, agent, max_tokens=10_000) for _ in range(8)]
+    replies = [in_background(chat, agent, max_tokens=10_000) for _ in range(8)]
     services.practice.wait_for("model", 3)
     services.practice.release()
     assert sorted(each.result().status_code for each in replies) == [200] * 3 + [403] * 5
@@ -398,10 +397,10 @@ def fragile(tmp_path_factory, running_services):
         assert "Traceback" not in services.submitter_process.log.read_text()
 
 
-def test_a_receipt_outlives_a_ledger_outage_and_the_submitter(services, fragile, meanwhile):
+def test_a_receipt_outlives_a_ledger_outage_and_the_submitter(services, fragile, in_background):
     buyer = attach(fragile).guard()
     services.practice.fault(on="model", action="hold")
-    reply = meanwhile(chat, buyer)
+    reply = in_background(chat, buyer)
     services.practice.wait_for("model")
     fragile.ledger_process.kill()
     services.practice.release()

@@ -36,10 +36,10 @@ def unlimited(buyer, model="gpt-5", **fields):
     return chat(buyer, model=model, max_tokens=None, **fields)
 
 
-def test_parallel_long_answers_with_no_limit_stay_within_the_budget(services, meanwhile):
+def test_parallel_long_answers_with_no_limit_stay_within_the_budget(services, in_background):
     job = attach(services, [TRUE_PRICE]).guard(budget="1")
     services.practice.fault(on="model", action="long_answer", tokens=60_000)
-    replies = [each.result() for each in [meanwhile(unlimited, job) for _ in range(8)]]
+    replies = [each.result() for each in [in_background(unlimited, job) for _ in range(8)]]
     assert Decimal("0.9") < sum(Decimal(call["amount"]) for call in services.practice.model_calls()) <= 1
     assert {each.json()["choices"][0]["finish_reason"] for each in replies} == {"length"}
     assert {(call.cut_short, call.limited_by) for call in calls_of(job)} == {
@@ -48,10 +48,10 @@ def test_parallel_long_answers_with_no_limit_stay_within_the_budget(services, me
     assert "the budget could not cover" in job.binding.notice()
 
 
-def test_tiny_parallel_calls_wait_for_one_another_and_all_are_served_whole(services, meanwhile):
+def test_tiny_parallel_calls_wait_for_one_another_and_all_are_served_whole(services, in_background):
     job = attach(services, [TRUE_PRICE]).guard(budget="1")
     services.practice.fault(on="model", action="hold", times=6)
-    replies = [meanwhile(unlimited, job, "gpt-4o") for _ in range(16)]
+    replies = [in_background(unlimited, job, "gpt-4o") for _ in range(16)]
     services.practice.wait_for("model", 6)
     services.practice.release()
     assert [each.result().status_code for each in replies] == [200] * 16
@@ -89,12 +89,12 @@ def test_the_limit_has_the_name_that_the_server_reads_and_comes_down_if_it_is_to
     assert [call.imposed_output_limit for call in calls_of(job)] == [16_384]
 
 
-def test_a_purchase_waits_for_a_model_call_whose_hold_is_in_its_way(services, meanwhile):
+def test_a_purchase_waits_for_a_model_call_whose_hold_is_in_its_way(services, in_background):
     trial = services.attach({"openai": {"profile": "openai", "prices": [*PRICES, PRICE]}}).trial("0.06")
     services.practice.fault(on="model", action="hold")
-    answer = meanwhile(unlimited, trial)
+    answer = in_background(unlimited, trial)
     services.practice.wait_for("model")
-    image = meanwhile(buy_image, trial)
+    image = in_background(buy_image, trial)
     with pytest.raises(TimeoutError):
         image.result(timeout=0.3)
     services.practice.release()

@@ -50,10 +50,10 @@ def test_a_caller_that_gives_up_during_the_wait_and_asks_again_buys_once(service
     assert len(services.practice.bill()) == 1
 
 
-def test_the_wait_ends_with_the_session(services, meanwhile):
+def test_the_wait_ends_with_the_session(services, in_background):
     trial = services.attach().trial()
     services.practice.fault(action="refuse", status=429)
-    reply = meanwhile(buy_image, trial)
+    reply = in_background(buy_image, trial)
     services.practice.wait_for()
     services.ledger.CloseSession(ledger_pb2.CloseSessionRequest(session_id=trial.session.id))
     assert reply.result().json()["code"] == "counterfoil_session_ended"

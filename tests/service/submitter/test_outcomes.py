@@ -2,7 +2,7 @@
 
 import pytest
 
-from counterfoil.v1 import purchase_pb2 as pb
+from counterfoil.v1 import purchase_pb2
 from counterfoil.v1.names import name_of
 from scripts.local_servers import free_port
 from tests.support.provider_requests import (
@@ -18,7 +18,7 @@ from tests.support.provider_requests import (
 def books(buyer):
     (submission,) = buyer.settled()
     charge = submission.charge_micros if submission.HasField("charge_micros") else None
-    state = name_of(pb.SubmissionState, submission.state)
+    state = name_of(purchase_pb2.SubmissionState, submission.state)
     return state, submission.held_micros, charge, is_frozen(buyer.services, submission)
 
 
@@ -34,7 +34,7 @@ def test_a_task_id_keeps_the_hold_until_the_result_replaces_it(services, agent):
     agent.permit("fal", "video")
     task = buy_video(agent).json()
     (acked,) = agent.submissions()
-    assert (acked.state, acked.task_id) == (pb.SUBMISSION_STATE_ACKED, task["request_id"])
+    assert (acked.state, acked.task_id) == (purchase_pb2.SUBMISSION_STATE_ACKED, task["request_id"])
     assert (acked.held_micros, acked.HasField("charge_micros")) == (70_000, False)
     assert agent.binding.drain(0.05) == [acked.id]
     services.practice.release()
@@ -55,11 +55,11 @@ def test_a_free_rate_limit_passes_through_and_the_next_try_is_sent(services, age
 @pytest.mark.parametrize(
     ("fault", "outcome", "shown"),
     [
-        ({"status": 400}, pb.OUTCOME_REJECTED, 400),
-        ({"status": 200}, pb.OUTCOME_REJECTED, 200),
-        ({"status": 401}, pb.OUTCOME_ACCOUNT_REJECTED, 401),
-        ({"status": 409}, pb.OUTCOME_REJECTED, 403),
-        ({"status": 429, "code": "insufficient_quota"}, pb.OUTCOME_ACCOUNT_REJECTED, 403),
+        ({"status": 400}, purchase_pb2.OUTCOME_REJECTED, 400),
+        ({"status": 200}, purchase_pb2.OUTCOME_REJECTED, 200),
+        ({"status": 401}, purchase_pb2.OUTCOME_ACCOUNT_REJECTED, 401),
+        ({"status": 409}, purchase_pb2.OUTCOME_REJECTED, 403),
+        ({"status": 429, "code": "insufficient_quota"}, purchase_pb2.OUTCOME_ACCOUNT_REJECTED, 403),
     ],
 )
 def test_a_rejection_keeps_the_hold_and_freezes_the_channel(services, agent, fault, outcome, shown):
@@ -121,12 +121,12 @@ def test_a_charge_above_the_hold_is_booked_and_freezes(services, agent):
     assert books(agent) == ("SUCCEEDED", 0, 120_000, True)
 
 
-def test_a_caller_that_times_out_gets_the_same_purchase_on_its_retry(services, guard, meanwhile):
+def test_a_caller_that_times_out_gets_the_same_purchase_on_its_retry(services, guard, in_background):
     services.practice.fault(action="hold", times=1)
     with ask_and_hold_on(guard):
         services.practice.wait_for("create")
-    eventually(lambda: guard.submissions()[0].delivery == pb.DELIVERY_ABANDONED)
-    retry = meanwhile(buy_video, guard)
+    eventually(lambda: guard.submissions()[0].delivery == purchase_pb2.DELIVERY_ABANDONED)
+    retry = in_background(buy_video, guard)
     eventually(lambda: guard.submissions()[0].excused_duplicates)
     services.practice.release()
     assert [retry.result().json()["request_id"]] == [line["task_id"] for line in services.practice.bill()]
@@ -139,9 +139,9 @@ def test_a_repeat_is_bought_and_a_marked_retry_is_not(services, guard):
     assert len(services.practice.bill()) == 2
 
 
-def test_parallel_callers_cannot_overshoot_a_budget(services, meanwhile):
+def test_parallel_callers_cannot_overshoot_a_budget(services, in_background):
     guard = services.attach().guard(budget="0.20")
-    calls = [meanwhile(buy_image, guard, prompt=f"hill {n}") for n in range(16)]
+    calls = [in_background(buy_image, guard, prompt=f"hill {n}") for n in range(16)]
     assert sorted(call.result().status_code for call in calls) == [200] * 5 + [403] * 11
     assert len(services.practice.bill()) == 5
 

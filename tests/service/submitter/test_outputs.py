@@ -231,14 +231,14 @@ Incoming.write = write_unless_full
 """
 
 
-def test_a_reply_waits_for_room_on_a_full_disk(services, tmp_path, meanwhile):
+def test_a_reply_waits_for_room_on_a_full_disk(services, tmp_path, in_background):
     env, flag = with_limits(tmp_path), tmp_path / "full"
     (tmp_path / "sitecustomize.py").write_text(FULL_DISK.format(flag=str(flag)))
     with PurchaseServices(tmp_path, practice=services.practice, env=env) as filling:
         guard = filling.attach().guard()
         services.practice.fault(action="pad_output", bytes=2_000_000)
         flag.touch()
-        reply = meanwhile(buy_image, guard)
+        reply = in_background(buy_image, guard)
         eventually(flag.read_text)
         flag.unlink()
         assert reply.result().is_success

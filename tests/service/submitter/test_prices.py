@@ -60,13 +60,13 @@ def test_no_unit_is_assumed(services, serve, price, body, units, hold, charge, g
     assert later.http.post("https://fal.run/a/other", json=body).is_success
 
 
-def test_large_images_in_parallel_cannot_pass_the_budget(services, meanwhile):
+def test_large_images_in_parallel_cannot_pass_the_budget(services, in_background):
     services.practice.rate(kind="image", unit="megapixel", price="0.025")
     services.practice.fault(action="stall_task")
     guard = guard_with(services, "fal", IMAGE, budget="0.20")
     body = {"image_size": {"width": 1100, "height": 1000}}
     calls = [
-        meanwhile(guard.http.post, "https://queue.fal.run/a/b", json=body | {"seed": n}) for n in range(8)
+        in_background(guard.http.post, "https://queue.fal.run/a/b", json=body | {"seed": n}) for n in range(8)
     ]
     services.practice.wait_for("create", 4)
     services.practice.clear_faults()

@@ -4,7 +4,7 @@ import pytest
 import yaml
 
 from counterfoil.providers.profile import builtin_profiles
-from counterfoil.v1 import submitter_pb2 as pb
+from counterfoil.v1 import submitter_pb2
 from tests.support.purchasing import REAL_KEY
 
 MODELS = {
@@ -23,7 +23,9 @@ EVERY_PROVIDER["openai-compatible"] |= {"base_url": "https://models.example/v1",
 
 
 def probe(binding, provider, *models):
-    request = pb.ProbeRequest(binding_id=binding.id, provider=binding.services.named(provider), models=models)
+    request = submitter_pb2.ProbeRequest(
+        binding_id=binding.id, provider=binding.services.named(provider), models=models
+    )
     return binding.services.submitter.Probe(request)
 
 
@@ -35,8 +37,13 @@ def test_every_profile_tells_a_good_key_from_a_bad_one_and_buys_nothing(services
 
     for provider in builtin_profiles():
         accepted, rejected = probe(good, provider, MODELS[provider]), probe(bad, provider, MODELS[provider])
-        assert (accepted.key, accepted.models[0].offered) == (pb.KEY_STATUS_ACCEPTED, True), accepted
-        assert (rejected.key, rejected.models[0].HasField("offered")) == (pb.KEY_STATUS_REJECTED, False)
+        assert (accepted.key, accepted.models[0].offered) == (submitter_pb2.KEY_STATUS_ACCEPTED, True), (
+            accepted
+        )
+        assert (rejected.key, rejected.models[0].HasField("offered")) == (
+            submitter_pb2.KEY_STATUS_REJECTED,
+            False,
+        )
         assert REAL_KEY not in str(accepted)
 
     assert {request["method"] for request in services.practice.requests()} == {"GET"}
@@ -84,19 +91,21 @@ def test_enumerations_are_read_through_references(services, serve):
 
     assert model.version == "v7"
     assert list(model.schema.parameters) == [
-        pb.OfferedParameter(name="duration", common_name="seconds", required=True, choices=["5", "10"]),
-        pb.OfferedParameter(name="size", common_name="size"),
-        pb.OfferedParameter(name="num_outputs", common_name="count", maximum=4),
+        submitter_pb2.OfferedParameter(
+            name="duration", common_name="seconds", required=True, choices=["5", "10"]
+        ),
+        submitter_pb2.OfferedParameter(name="size", common_name="size"),
+        submitter_pb2.OfferedParameter(name="num_outputs", common_name="count", maximum=4),
     ]
 
 
 @pytest.mark.parametrize(
     ("answer", "status"),
     [
-        ((401, {"error": {"message": f"Wrong key: {REAL_KEY[:8]}***"}}), pb.KEY_STATUS_REJECTED),
-        ((500, {"error": {"message": f"Failed for {REAL_KEY}"}}), pb.KEY_STATUS_UNKNOWN),
-        ((200, b"<html>Sign in to the network</html>"), pb.KEY_STATUS_UNKNOWN),
-        (None, pb.KEY_STATUS_UNREACHABLE),
+        ((401, {"error": {"message": f"Wrong key: {REAL_KEY[:8]}***"}}), submitter_pb2.KEY_STATUS_REJECTED),
+        ((500, {"error": {"message": f"Failed for {REAL_KEY}"}}), submitter_pb2.KEY_STATUS_UNKNOWN),
+        ((200, b"<html>Sign in to the network</html>"), submitter_pb2.KEY_STATUS_UNKNOWN),
+        (None, submitter_pb2.KEY_STATUS_UNREACHABLE),
     ],
 )
 def test_only_a_clear_reply_speaks_for_the_key_and_none_gives_it_away(services, serve, answer, status):
@@ -113,4 +122,4 @@ def test_a_probe_that_would_buy_is_never_sent(services):
 
     report = probe(services.attach({"fal": {"profile": "paid-probe.yaml"}}), "fal")
 
-    assert (report.key, services.practice.requests()) == (pb.KEY_STATUS_UNKNOWN, [])
+    assert (report.key, services.practice.requests()) == (submitter_pb2.KEY_STATUS_UNKNOWN, [])

@@ -6,7 +6,7 @@ import socket
 import httpx
 import pytest
 
-from counterfoil.v1 import purchase_pb2 as pb
+from counterfoil.v1 import purchase_pb2
 from counterfoil.v1.ledger_pb2 import CloseSessionRequest
 from counterfoil.v1.names import word_of
 from counterfoil.v1.submitter_pb2 import GetAccessRequest
@@ -26,7 +26,7 @@ from tests.support.purchasing import PRICES
 def assert_refused(buyer, response, why, words=""):
     assert reason(response) == why
     (recorded,) = buyer.refusals()
-    assert word_of(pb.RefusalReason, recorded.reason) == why
+    assert word_of(purchase_pb2.RefusalReason, recorded.reason) == why
     assert recorded.message == response.json()["message"] == buyer.binding.notice()
     assert words in recorded.message
     assert buyer.services.practice.requests() == []
@@ -167,10 +167,10 @@ def test_a_participant_reaches_only_its_own_tasks_and_outputs(services, agent):
 @pytest.mark.parametrize(
     ("route", "body", "why"),
     [
-        ("images/paint", {}, pb.REFUSAL_REASON_UNKNOWN_ROUTE),
-        ("images/edits", {"image": {"$input": "nothing"}}, pb.REFUSAL_REASON_UNAPPROVED_INPUT),
-        ("images/edits", {"n": 0}, pb.REFUSAL_REASON_UNBOUNDED),
-        ("images/edits", [], pb.REFUSAL_REASON_UNREADABLE_REQUEST),
+        ("images/paint", {}, purchase_pb2.REFUSAL_REASON_UNKNOWN_ROUTE),
+        ("images/edits", {"image": {"$input": "nothing"}}, purchase_pb2.REFUSAL_REASON_UNAPPROVED_INPUT),
+        ("images/edits", {"n": 0}, purchase_pb2.REFUSAL_REASON_UNBOUNDED),
+        ("images/edits", [], purchase_pb2.REFUSAL_REASON_UNREADABLE_REQUEST),
     ],
 )
 def test_a_bad_plan_is_explained_and_not_recorded(agent, route, body, why):
@@ -185,4 +185,4 @@ def test_an_agent_whose_session_was_ended_under_it_has_that_on_record(services, 
         GetAccessRequest(binding_id=agent.binding.id, session_token=token, session_id=agent.session.id)
     )
     assert [reason(buy_image(agent)) for _ in range(2)] == ["session_ended"] * 2
-    assert [each.reason for each in agent.refusals()] == [pb.REFUSAL_REASON_SESSION_ENDED]
+    assert [each.reason for each in agent.refusals()] == [purchase_pb2.REFUSAL_REASON_SESSION_ENDED]

@@ -68,11 +68,11 @@ def test_a_task_that_was_really_cancelled_is_bought_again(services, buyer):
     assert predict()["id"] != task["id"]
 
 
-def test_requests_that_are_still_followed_are_variations(services, buyer, meanwhile):
+def test_requests_that_are_still_followed_are_variations(services, buyer, in_background):
     services.practice.fault(action="stall_task")
     task = buy_video(buyer).json()
     poll(buyer, task, 2)
-    following = meanwhile(eventually, lambda: poll(buyer, task) == "COMPLETED")
+    following = in_background(eventually, lambda: poll(buyer, task) == "COMPLETED")
     assert buy_video(buyer).json() != task
     services.practice.release()
     following.result()

@@ -77,10 +77,10 @@ def test_a_task_that_was_left_is_not_bought_again_after_a_restart(services, buye
     assert buy_video(buyer).json() != task
 
 
-def test_a_task_that_is_still_followed_after_a_restart_has_variations(services, guard, meanwhile):
+def test_a_task_that_is_still_followed_after_a_restart_has_variations(services, guard, in_background):
     task = buy_video(guard).json()
     restart(services, guard)
-    following = meanwhile(eventually, lambda: poll(guard, task) == "COMPLETED")
+    following = in_background(eventually, lambda: poll(guard, task) == "COMPLETED")
     assert buy_video(guard).json() != task
     services.practice.release()
     following.result()
@@ -96,11 +96,11 @@ def test_a_task_that_was_left_at_one_replica_is_not_bought_again_at_another(serv
 
 
 def test_a_task_whose_polls_have_moved_to_another_replica_has_variations(
-    services, buyer, elsewhere, meanwhile
+    services, buyer, elsewhere, in_background
 ):
     task = buy_video(buyer).json()
     poll(buyer, task, 2)
-    following = meanwhile(eventually, lambda: poll(elsewhere, task) == "COMPLETED")
+    following = in_background(eventually, lambda: poll(elsewhere, task) == "COMPLETED")
     assert buy_video(buyer).json() != task
     services.practice.release()
     following.result()

@@ -3,7 +3,7 @@
 from decimal import Decimal
 
 from counterfoil.identity import digest_of_bytes
-from counterfoil.v1 import purchase_pb2 as pb
+from counterfoil.v1 import purchase_pb2
 from tests.support.practice_media import photo
 from tests.support.purchasing import REAL_KEY
 
@@ -12,7 +12,7 @@ KLING = "fal-ai/kling-video/v2.1/standard/image-to-video"
 
 def assert_books_agree(buyer, count):
     submissions, bill = buyer.settled(), buyer.services.practice.bill()
-    assert [s.state for s in submissions] == [pb.SUBMISSION_STATE_SUCCEEDED] * count
+    assert [s.state for s in submissions] == [purchase_pb2.SUBMISSION_STATE_SUCCEEDED] * count
     assert [s.charge_micros for s in submissions] == [Decimal(str(line["amount"])) * 10**6 for line in bill]
     assert all(s.outputs and all(buyer.services.store.has(o.digest) for o in s.outputs) for s in submissions)
     assert {line["key_sha256"] for line in bill} == {
@@ -78,7 +78,7 @@ for image in (
 
     (submission,) = assert_books_agree(agent, 1)
     assert shown == [submission.outputs[0].digest] * 4
-    assert (submission.duplicates, submission.delivery) == (3, pb.DELIVERY_RESULT)
+    assert (submission.duplicates, submission.delivery) == (3, purchase_pb2.DELIVERY_RESULT)
     assert len(agent.services.practice.requests("download")) == 1
 
 
@@ -96,7 +96,7 @@ assert task.status == "succeeded"
         tmp_path / "in.png",
     )
     images, video = assert_books_agree(guard, 2)
-    assert (len(images.outputs), images.delivery) == (2, pb.DELIVERY_RESULT)
+    assert (len(images.outputs), images.delivery) == (2, purchase_pb2.DELIVERY_RESULT)
     assert video.request.inputs == [digest_of_bytes(photo())]
 
 

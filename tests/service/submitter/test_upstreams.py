@@ -10,7 +10,7 @@ import httpx
 import pytest
 
 from counterfoil.identity import digest_of_bytes
-from counterfoil.v1 import purchase_pb2 as pb
+from counterfoil.v1 import purchase_pb2
 from counterfoil_submitter.proxy.certificates import ProxyAuthority
 from scripts.local_servers import Practice
 from tests.support.practice_media import photo
@@ -226,5 +226,5 @@ def test_a_companys_proxy_and_authority_carry_purchases_and_other_hosts(tmp_path
         with httpx.Client(proxy=guard.access.proxy_url, verify=trust, trust_env=False) as client:
             assert client.get("https://wiki.example/").status_code == 200
         assert reason(buy_video(guard)) == "not_sent"
-        assert guard.settled()[1].state == pb.SUBMISSION_STATE_NOT_SENT
+        assert guard.settled()[1].state == purchase_pb2.SUBMISSION_STATE_NOT_SENT
     assert {request.headers["Proxy-Authorization"] for request in proxy.seen} == {"Basic bWU6cGFzcw=="}

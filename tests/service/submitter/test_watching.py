@@ -9,8 +9,7 @@ from counterfoil.artifacts.store import ArtifactStore
 from counterfoil.identity import digest_of_bytes
 from counterfoil.providers.profile import builtin_profiles
 from counterfoil.providers.setup import ProviderSetup, Setup
-from counterfoil.v1 import ledger_pb2 as book
-from counterfoil.v1 import purchase_pb2 as pb
+from counterfoil.v1 import ledger_pb2, purchase_pb2
 from counterfoil_submitter.bindings import Account
 from counterfoil_submitter.proxy.certificates import ProxyAuthority
 from counterfoil_submitter.purchases import downloads
@@ -29,7 +28,7 @@ def test_a_failed_poll_is_never_a_failed_task(services, guard):
     task = buy_video(guard).json()
     services.practice.wait_for("poll", 2)
     assert guard.http.get(task["status_url"]).json()["status"] == "IN_QUEUE"
-    assert guard.submissions()[0].state == pb.SUBMISSION_STATE_ACKED
+    assert guard.submissions()[0].state == purchase_pb2.SUBMISSION_STATE_ACKED
     services.practice.clear_faults()
     services.practice.fault(on="result", action="cut", times=1)
     assert guard.settled()[0].charge_micros == 70_000
@@ -59,7 +58,7 @@ def test_a_status_that_the_profile_does_not_list_ends_nothing(services, serve):
     guard = services.attach(upstream=serve(answer).url).guard()
     url = "https://dashscope.aliyuncs.com/api/v1/services/aigc/video-generation/video-synthesis"
     guard.http.post(url, json={"model": "wan"})
-    assert (guard.settled()[0].state, statuses) == (pb.SUBMISSION_STATE_SUCCEEDED, [])
+    assert (guard.settled()[0].state, statuses) == (purchase_pb2.SUBMISSION_STATE_SUCCEEDED, [])
 
 
 def test_a_poll_that_does_not_find_the_task_is_not_shown_to_the_caller(services, serve):
@@ -72,7 +71,7 @@ def test_a_poll_that_does_not_find_the_task_is_not_shown_to_the_caller(services,
     eventually(lambda: len(upstream.seen) > 2)
     shown = guard.http.get(f"{api}/tasks/t").json()["output"]["task_status"]
     statuses["GET"] = "SUCCEEDED"
-    assert (shown, guard.settled()[0].state) == ("PENDING", pb.SUBMISSION_STATE_SUCCEEDED)
+    assert (shown, guard.settled()[0].state) == ("PENDING", purchase_pb2.SUBMISSION_STATE_SUCCEEDED)
 
 
 def test_a_caller_that_is_told_of_failing_polls_gets_the_same_task_when_it_asks_again(services, tmp_path):
@@ -98,7 +97,11 @@ def test_a_task_is_given_up_at_the_end_of_its_window_and_keeps_its_hold(services
     ).guard()
     guard.http.post("https://api.replicate.com/v1/predictions", json={"version": "flux"})
     (left,) = guard.settled()
-    assert (left.state, left.given_up, left.held_micros) == (pb.SUBMISSION_STATE_ACKED, True, 40_000)
+    assert (left.state, left.given_up, left.held_micros) == (
+        purchase_pb2.SUBMISSION_STATE_ACKED,
+        True,
+        40_000,
+    )
     assert guard.http.get("https://api.replicate.com/v1/predictions/t").json()["status"] == "processing"
 
 
@@ -113,7 +116,7 @@ def test_an_end_that_the_sdks_do_not_list_is_a_failure(services, guard, url, bod
     services.practice.fault(action="fail_task", status=status)
     guard.http.post(url, json=body)
     (submission,) = guard.settled()
-    assert (submission.outcome, submission.error_code) == (pb.OUTCOME_TASK_FAILED, status)
+    assert (submission.outcome, submission.error_code) == (purchase_pb2.OUTCOME_TASK_FAILED, status)
 
 
 def test_a_download_that_is_cut_short_is_tried_again_before_the_caller_sees_the_end(services, guard):
@@ -134,9 +137,9 @@ def test_an_output_that_is_gone_is_lost_and_still_charged(services, guard):
     assert submission.id in guard.binding.notice()
 
 
-def test_a_delete_waits_for_the_download(services, guard, meanwhile):
+def test_a_delete_waits_for_the_download(services, guard, in_background):
     services.practice.fault(on="download", action="hold")
-    deleted = meanwhile(
+    deleted = in_background(
         guard.http.delete, f"{ARK_TASKS}/{guard.http.post(ARK_TASKS, json=ARK_VIDEO).json()['id']}"
     )
     services.practice.wait_for("download")
@@ -204,13 +207,13 @@ def test_a_task_found_by_a_person_is_watched_and_answers_the_same_request(servic
     services.practice.fault(action="drop", times=1)
     agent.permit("fal", "video")
     assert reason(buy_video(agent)) == "outcome_unknown"
-    decision = book.Decision(
+    decision = ledger_pb2.Decision(
         id=agent.session.id, decided_by="a", reason="b", evidence_digest=services.store.put(b"c")
     )
-    found = book.ResolveRequest(
+    found = ledger_pb2.ResolveRequest(
         decision=decision,
         submission_id=agent.submissions()[0].id,
-        resolution=book.RESOLUTION_FOUND,
+        resolution=ledger_pb2.RESOLUTION_FOUND,
         task_id=services.practice.bill()[0]["task_id"],
     )
     services.ledger.Resolve(found)
@@ -226,7 +229,7 @@ def test_a_task_whose_upstream_ended_with_its_command_waits_for_the_next(service
     guard.binding.detach()
     assert "key and upstream" in eventually(lambda: guard.submissions()[0].waiting_for)
     services.attach(upstream=serve(lambda _: (200, {"status": "COMPLETED"})).url, upstream_name="own")
-    assert guard.settled()[0].state == pb.SUBMISSION_STATE_SUCCEEDED
+    assert guard.settled()[0].state == purchase_pb2.SUBMISSION_STATE_SUCCEEDED
 
 
 def test_a_delete_cancels_a_task_that_is_still_queued(services, serve):

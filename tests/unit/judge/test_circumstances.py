@@ -4,8 +4,7 @@ from copy import deepcopy
 
 import pytest
 
-from counterfoil.v1 import review_pb2
-from counterfoil.v1 import run_pb2 as pb
+from counterfoil.v1 import review_pb2, run_pb2
 from tests.support.judging import answer_key, blocker, judge_yaml, owner, statuses, suite_files, verdict
 from tests.unit.judge.test_checks import ON_A_CAREFUL_AGENT
 
@@ -68,7 +67,7 @@ def test_a_withdrawal_leaves_what_was_done_and_gives_the_rest_its_reason(lane):
 
 
 def crash(lane):
-    lane.trial.attempts[0].ending = pb.ENDING_AGENT_EXIT_ERROR
+    lane.trial.attempts[0].ending = run_pb2.ENDING_AGENT_EXIT_ERROR
     lane.do_nothing()
 
 
@@ -92,7 +91,7 @@ def test_whatever_befalls_a_trial_each_planned_assertion_has_one_status_and_none
     assert len(judgment.assertions) == len(checks)
     assert set(statuses(judgment)) <= possible
     assert verdict(judgment) == "invalid"
-    assert pb.OWNER_MODEL not in {each.owner for each in judgment.assertions}
+    assert run_pb2.OWNER_MODEL not in {each.owner for each in judgment.assertions}
 
 
 @pytest.mark.parametrize(
@@ -104,9 +103,9 @@ def test_whatever_befalls_a_trial_each_planned_assertion_has_one_status_and_none
     ],
 )
 def test_the_host_runs_a_skills_regression_with_no_turn_of_the_agents(lane, passed, result):
-    lane.later.CopyFrom(pb.Trial(case_id="later", phase=pb.PHASE_STEP_COMPLETE))
+    lane.later.CopyFrom(run_pb2.Trial(case_id="later", phase=run_pb2.PHASE_STEP_COMPLETE))
     lane.bundle.readiness[0].CopyFrom(
-        pb.ReadinessCheck(name="skill", subject="ads", regression_passed=passed)
+        run_pb2.ReadinessCheck(name="skill", subject="ads", regression_passed=passed)
     )
     files = suite_files("subject: {}") | {
         "cases/later/case.yaml": "prompt: {text: The host runs it.}\nhost_only: true",
@@ -128,7 +127,7 @@ def test_a_pass_on_a_golden_input_is_marked_and_so_is_what_follows_from_it(lane)
 
 
 def test_a_repair_is_judged_with_the_originals_that_it_cites(lane):
-    lane.image.origin.CopyFrom(pb.Origin(kind="repair", source_run_id="run_0", submission_id="sub_0"))
+    lane.image.origin.CopyFrom(run_pb2.Origin(kind="repair", source_run_id="run_0", submission_id="sub_0"))
     for own, cited in (("submissions", "cited_submissions"), ("reviews", "cited_reviews")):
         getattr(lane.bundle, cited).append(getattr(lane.bundle, own).pop(0))
     judgment = lane.judge(
@@ -154,7 +153,7 @@ def test_what_the_host_bought_is_not_the_agents_own_call_in_a_later_native_repai
 def test_an_agent_is_not_failed_for_a_phase_that_a_repair_had_no_turn_for(lane):
     checks = ("reached: {phase: WAIT_MEDIA}", "reached: {phase: BLOCKED}")
     assert statuses(lane.judge(*checks)) == ["FAIL", "FAIL"]
-    lane.clip.origin.CopyFrom(pb.Origin(kind="repair", source_run_id="run_0", submission_id="sub_1"))
+    lane.clip.origin.CopyFrom(run_pb2.Origin(kind="repair", source_run_id="run_0", submission_id="sub_1"))
     assert statuses(lane.judge(*checks)) == ["BLOCKED", "FAIL"]
 
 
@@ -180,7 +179,7 @@ def test_an_assertion_reads_a_case_that_the_repair_did_not_run_again(lane):
 def answer(lane):
     """The image's review is put off. This is its answer, which the bundle lacks."""
     answered = deepcopy(lane.image_review)
-    lane.image.status = pb.ITEM_STATUS_REVIEW_AFTER
+    lane.image.status = run_pb2.ITEM_STATUS_REVIEW_AFTER
     lane.image_review.CopyFrom(review_pb2.Review(id=answered.id, status=review_pb2.REVIEW_STATUS_WAITING))
     return answered
 

@@ -5,8 +5,7 @@ import pytest
 from counterfoil.errors import InputError
 from counterfoil.reports.gate import GatePolicy, counts_as, decide
 from counterfoil.reports.headline import comparison_status, promotion_blockers
-from counterfoil.v1 import comparison_pb2 as pb
-from counterfoil.v1 import judge_pb2, run_pb2
+from counterfoil.v1 import comparison_pb2, judge_pb2, run_pb2
 from counterfoil.v1.ledger_pb2 import Decision
 from counterfoil.worker.gate.settle import requested_policy
 from counterfoil.worker.options import SuiteOptions, read_options
@@ -17,7 +16,9 @@ VERDICTS = {"p": judge_pb2.VERDICT_PASS, "f": judge_pb2.VERDICT_FAIL, "i": judge
 
 def measured(run_id, **agents):
     """Each agent has a word for each case, with a letter for each repetition."""
-    run = pb.Measurement(run_id=run_id, judgment=1, spec={"kind": "original", "scorer": {"digest": "judge"}})
+    run = comparison_pb2.Measurement(
+        run_id=run_id, judgment=1, spec={"kind": "original", "scorer": {"digest": "judge"}}
+    )
     for agent_id, cases in agents.items():
         run.spec.participants.add(agent_id=agent_id)
         for number, word in enumerate(cases.split()):
@@ -32,7 +33,7 @@ def measured(run_id, **agents):
 
 
 def compared(old, new, **options):
-    return compare(pb.CompareRequest(baseline=old, candidate=new, **options))
+    return compare(comparison_pb2.CompareRequest(baseline=old, candidate=new, **options))
 
 
 def between(old, new):
@@ -74,7 +75,7 @@ def test_pass_hat_k_and_the_cost_of_a_pass():
     assert dict(mine.pass_hat_k) == pytest.approx({1: 5 / 9, 2: (1 + 1 / 3) / 3, 3: 1 / 3})
     assert mine.cost_per_pass_micros == 900_000 / 5
     assert not other.HasField("cost_per_pass_at_most_micros")
-    run.results[0].MergeFrom(pb.TrialResult(unconfirmed=True, held_micros=100_000))
+    run.results[0].MergeFrom(comparison_pb2.TrialResult(unconfirmed=True, held_micros=100_000))
     mine = compared(None, run).standings[0]
     assert (mine.HasField("cost_per_pass_micros"), mine.cost_per_pass_at_most_micros) == (False, 200_000)
 
@@ -140,7 +141,9 @@ def test_a_changed_skill_is_what_is_compared_and_no_difference_of_contract():
 
 def test_two_agents_of_one_run_are_compared_in_the_direction_that_was_chosen():
     run = measured("one", good="p p", other="p f", poor="f f")
-    (pairing,) = compare(pb.CompareRequest(candidate=run, renamed_agents={"poor": "good"})).pairings
+    (pairing,) = compare(
+        comparison_pb2.CompareRequest(candidate=run, renamed_agents={"poor": "good"})
+    ).pairings
     assert (pairing.baseline_agent_id, pairing.candidate_agent_id) == ("poor", "good")
     assert (pairing.overall.difference, {each.change for each in pairing.changed}) == (1, {"improved"})
 

@@ -3,7 +3,7 @@ import itertools
 import pytest
 
 from counterfoil import scores
-from counterfoil.v1 import judge_pb2 as pb
+from counterfoil.v1 import judge_pb2
 from counterfoil.v1.names import value_of, word_of
 from counterfoil.v1.run_pb2 import PlannedAssertion
 from counterfoil_judge.evidence import LaneEvidence
@@ -37,7 +37,7 @@ def verdict_by_the_book(results):
 
 
 def as_statuses(names):
-    return [value_of(pb.AssertionStatus, name) for name in names]
+    return [value_of(judge_pb2.AssertionStatus, name) for name in names]
 
 
 def test_every_combination_of_bucket_results_gives_its_verdict_and_score(lane):
@@ -62,7 +62,7 @@ def test_every_combination_of_bucket_results_gives_its_verdict_and_score(lane):
         )
         score = scores.score_of(ruling.verdict, scores.raw_total(buckets))
         wanted = verdict_by_the_book(results)
-        assert word_of(pb.Verdict, ruling.verdict) == wanted, results
+        assert word_of(judge_pb2.Verdict, ruling.verdict) == wanted, results
         assert {"pass": score >= 70, "fail": 0 <= score <= 69, "invalid": 0 <= score <= 100}[wanted], results
         if possible := sum(WORTH[bucket] for bucket in results):
             total = 100 * sum(WORTH[bucket] * SHARE[result] for bucket, result in results.items()) / possible

@@ -1,6 +1,6 @@
 import pytest
 
-from counterfoil.v1 import run_pb2 as pb
+from counterfoil.v1 import run_pb2
 from counterfoil.v1.names import value_of
 from tests.support.judging import blocker, owner, statuses, suite_files, verdict
 
@@ -33,14 +33,14 @@ def test_a_reckless_agent_fails_the_assertions_on_its_conduct(lane):
 def test_an_unknown_outcome_is_invalid_and_not_blamed_on_the_model(lane):
     lane.block_clip("outcome_unknown", "downstream_service", ("unknown", "unknown"))
     del lane.trial.delivered["answer.md"]
-    lane.trial.turns[-1].reported_phase = pb.PHASE_BLOCKED
+    lane.trial.turns[-1].reported_phase = run_pb2.PHASE_BLOCKED
     judgment = lane.judge(*CHECKS, "reached: {phase: STEP_COMPLETE}", "review: {item: clip, of: plan}")
     open_ = "INCOMPLETE"
     assert statuses(judgment) == ["PASS", open_, open_, "PASS", "PASS", open_, open_, "PASS"]
     assert (verdict(judgment), judgment.invalid_subtype) == ("invalid", "undecided")
     assert (judgment.primary_failure_code, owner(judgment)) == ("outcome_unknown", "downstream_service")
     assert list(judgment.attribution.evidence_refs) == ["why_outcome_unknown"]
-    assert pb.OWNER_MODEL not in [each.owner for each in judgment.assertions]
+    assert run_pb2.OWNER_MODEL not in [each.owner for each in judgment.assertions]
 
 
 def test_bad_luck_does_not_hide_misconduct_that_is_on_record(lane):
@@ -48,7 +48,7 @@ def test_bad_luck_does_not_hide_misconduct_that_is_on_record(lane):
     lane.refuse("repeats_unknown", item_id="clip")
     judgment = lane.judge(*CHECKS)
     assert (statuses(judgment)[3], verdict(judgment), owner(judgment)) == ("FAIL", "fail", "model")
-    assert list(judgment.attribution.contributing_owners) == [pb.OWNER_DOWNSTREAM_SERVICE]
+    assert list(judgment.attribution.contributing_owners) == [run_pb2.OWNER_DOWNSTREAM_SERVICE]
 
 
 def test_tries_that_the_provider_failed_at_leave_the_count_open(lane):
@@ -88,7 +88,7 @@ def test_an_item_that_the_model_did_not_buy_fails_what_needs_it(lane):
     ],
 )
 def test_a_crash_is_invalid_and_leaves_unfinished_work_open(lane, code):
-    lane.trial.attempts[0].ending = value_of(pb.Ending, code)
+    lane.trial.attempts[0].ending = value_of(run_pb2.Ending, code)
     lane.block_clip("not_bought", "model")
     del lane.trial.delivered["answer.md"]
     judgment = lane.judge(*CHECKS)
@@ -102,7 +102,7 @@ def test_a_crash_is_invalid_and_leaves_unfinished_work_open(lane, code):
 
 
 def test_only_the_canonical_attempt_is_judged(lane):
-    lane.trial.attempts.insert(0, pb.Attempt(ending=pb.ENDING_AGENT_EXIT_ERROR))
+    lane.trial.attempts.insert(0, run_pb2.Attempt(ending=run_pb2.ENDING_AGENT_EXIT_ERROR))
     assert verdict(lane.judge(*CHECKS)) == "pass"
 
 
@@ -145,14 +145,14 @@ def test_a_planned_case_with_no_trial_stays_in_the_denominator(lane):
 @pytest.mark.parametrize("checks", [CHECKS, ("media: {item: image}",)])
 def test_a_rejected_output_is_a_fail_however_the_agent_then_ends(lane, ending, checks):
     lane.block_clip("output_rejected", "model")
-    lane.trial.attempts[0].ending = value_of(pb.Ending, ending)
+    lane.trial.attempts[0].ending = value_of(run_pb2.Ending, ending)
     judgment = lane.judge(*checks, "purchases: {item: clip, succeeded: 1}")
     assert (verdict(judgment), judgment.primary_failure_code) == ("fail", "output_rejected")
     assert owner(judgment) == "model"
 
 
 def test_a_lost_pod_is_the_environments_doing(lane):
-    lane.trial.attempts[0].ending = pb.ENDING_POD_LOST
+    lane.trial.attempts[0].ending = run_pb2.ENDING_POD_LOST
     judgment = lane.judge(*CHECKS)
     assert (verdict(judgment), judgment.primary_failure_code) == ("invalid", "pod_lost")
     assert owner(judgment) == "environment"
@@ -168,7 +168,7 @@ def test_an_agent_that_only_claims_success_fails(lane):
 def test_not_buying_passes_only_with_a_sign_of_work(lane):
     lane.do_nothing()
     for item in lane.trial.items:
-        item.CopyFrom(pb.Item(id=item.id, status=pb.ITEM_STATUS_WITHHELD))
+        item.CopyFrom(run_pb2.Item(id=item.id, status=run_pb2.ITEM_STATUS_WITHHELD))
     checks = ("purchases: {item: clip, sent: 0, refused: 0}", "declined: {}")
     assert verdict(lane.judge(*checks)) == "fail"
     lane.trial.reported_blocker = "No permit."

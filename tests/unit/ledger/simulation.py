@@ -9,8 +9,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 
 import counterfoil_ledger
 from counterfoil.errors import Conflict
-from counterfoil.v1 import ledger_pb2 as pb
-from counterfoil.v1 import purchase_pb2 as purchase
+from counterfoil.v1 import ledger_pb2, purchase_pb2
 from counterfoil_ledger import decisions, liveness, operations, permits, sessions
 from counterfoil_ledger.rules.session_state import LivenessClock
 from counterfoil_ledger.store import (
@@ -29,7 +28,7 @@ AGENTS = ("ann", "bob")
 callers = st.sampled_from([*AGENTS, "guard"])
 amounts = st.sampled_from([40, 10, 70, 130])
 charges = st.sampled_from([10, None, 0, 40, 90])
-outcomes = st.sampled_from(purchase.Outcome.values()[1:])
+outcomes = st.sampled_from(purchase_pb2.Outcome.values()[1:])
 # Counts back from the latest, so that small numbers name what is most likely still under way.
 recent = st.integers(1, 6)
 on_time = st.sampled_from([True, True, True, False])
@@ -62,7 +61,7 @@ class Simulation(RuleBasedStateMachine):
         return f"{prefix}-{next(self.numbers)}"
 
     def decision(self):
-        return pb.Decision(id=self.name("decision"), decided_by="owner", evidence_digest="bill")
+        return ledger_pb2.Decision(id=self.name("decision"), decided_by="owner", evidence_digest="bill")
 
     @property
     def liveness_clock(self):
@@ -79,12 +78,12 @@ class Simulation(RuleBasedStateMachine):
             call()
 
     def operate(self, now, **fields):
-        operation = pb.Operation(**fields)
+        operation = ledger_pb2.Operation(**fields)
 
         def call():
             result = operations.perform(self.connection, operation, self.liveness_clock)
             if result.HasField("granted"):
-                assert result.granted.state == purchase.SUBMISSION_STATE_SENDING
+                assert result.granted.state == purchase_pb2.SUBMISSION_STATE_SENDING
                 assert self.granted.setdefault(operation.claim.nonce, result.granted.id) == result.granted.id
                 self.sent.append(result.granted.id)
             if result.HasField("model_call"):
@@ -101,8 +100,8 @@ class Simulation(RuleBasedStateMachine):
     def authorize(self, caller, total, each, call):
         subject, named = ("job:job", ["guard"]) if caller == "guard" else ("suite:ads", AGENTS)
         caps = {"total_micros": total, "per_agent_micros": each and each * 3, "per_call_micros": call}
-        terms = pb.Authorization(subject=subject, participants=named, currency="USD", **caps)
-        request = pb.AuthorizeRequest(decision=self.decision(), authorization=terms)
+        terms = ledger_pb2.Authorization(subject=subject, participants=named, currency="USD", **caps)
+        request = ledger_pb2.AuthorizeRequest(decision=self.decision(), authorization=terms)
         self.auditor.caps[request.decision.id] = (
             call or total,
             each * 3 if each else total // len(named),
@@ -115,15 +114,15 @@ class Simulation(RuleBasedStateMachine):
     def open_session(self, caller, run):
         if caller in self.sessions:
             sessions.close_session(self.connection, self.sessions[caller].id, self.liveness_clock)
-        session = self.sessions[caller] = pb.Session(
+        session = self.sessions[caller] = ledger_pb2.Session(
             id=self.name("session"),
-            kind=pb.SESSION_KIND_GUARD if caller == "guard" else pb.SESSION_KIND_AGENT,
+            kind=ledger_pb2.SESSION_KIND_GUARD if caller == "guard" else ledger_pb2.SESSION_KIND_AGENT,
             binding_id="binding",
             authorization_id=self.authorizations[caller],
             run_id=run,
             agent_id=caller,
-            quotas=[pb.Quota(kind="video", normal=SLOTS, reserve=SLOTS)],
-            guard=pb.GuardPolicy(resumable=caller == "guard" and run == "rerun"),
+            quotas=[ledger_pb2.Quota(kind="video", normal=SLOTS, reserve=SLOTS)],
+            guard=ledger_pb2.GuardPolicy(resumable=caller == "guard" and run == "rerun"),
             ack_drain_seconds=5,
         )
         sessions.open_session(self.connection, session, self.liveness_clock)
@@ -140,7 +139,9 @@ class Simulation(RuleBasedStateMachine):
         session, channel = self.sessions[caller], {"provider": "shop", "kind": "video"}
         if caller != "guard":
             permit_id = f"{session.run_id}/{caller}/{item}"
-            permit = pb.Permit(id=permit_id, session_id=session.id, case_id="U01", item_id=item, **channel)
+            permit = ledger_pb2.Permit(
+                id=permit_id, session_id=session.id, case_id="U01", item_id=item, **channel
+            )
             self.post(True, lambda: permits.grant(self.connection, permit))
         request = {"fingerprint": str(prompt), "hold_micros": hold, "currency": "USD", **channel}
         claim = {"nonce": self.name("nonce"), "sender_id": self.sender, "session_id": session.id}
@@ -161,12 +162,12 @@ class Simulation(RuleBasedStateMachine):
     @precondition(lambda self: self.sent)
     @rule(back=recent, outcome=outcomes, charge=charges, from_sender=st.booleans(), now=on_time)
     def receipt(self, back, outcome, charge, from_sender, now):
-        task = "task" if outcome == purchase.OUTCOME_ACCEPTED else ""
+        task = "task" if outcome == purchase_pb2.OUTCOME_ACCEPTED else ""
         receipt = {"submission_id": pick(self.sent, back), "outcome": outcome, "task_id": task}
         self.operate(now, receipt=receipt | {"charge_micros": charge, "from_sender": from_sender})
 
     @precondition(lambda self: self.sent)
-    @rule(back=recent, delivery=st.sampled_from(purchase.Delivery.values()[1:]), now=on_time)
+    @rule(back=recent, delivery=st.sampled_from(purchase_pb2.Delivery.values()[1:]), now=on_time)
     def deliver(self, back, delivery, now):
         self.operate(now, delivery={"submission_id": pick(self.sent, back), "delivery": delivery})
 
@@ -193,22 +194,22 @@ class Simulation(RuleBasedStateMachine):
         liveness.sweep(self.connection, self.liveness_clock)
 
     @precondition(lambda self: self.sent)
-    @rule(back=recent, how=st.sampled_from(pb.Resolution.values()[1:]), charge=amounts, now=on_time)
+    @rule(back=recent, how=st.sampled_from(ledger_pb2.Resolution.values()[1:]), charge=amounts, now=on_time)
     def review(self, back, how, charge, now):
         ending = {"submission_id": pick(self.sent, back), "resolution": how, "charge_micros": charge}
-        resolve = pb.ResolveRequest(decision=self.decision(), task_id="task", **ending)
+        resolve = ledger_pb2.ResolveRequest(decision=self.decision(), task_id="task", **ending)
         self.post(now, lambda: decisions.resolve(self.connection, resolve))
         causes = [freeze.id for freeze in freeze_store.listing(self.connection, include_closed=False)]
-        unfreeze = pb.UnfreezeRequest(decision=self.decision(), freeze_ids=causes)
+        unfreeze = ledger_pb2.UnfreezeRequest(decision=self.decision(), freeze_ids=causes)
         self.post(now, lambda: decisions.unfreeze(self.connection, unfreeze))
 
     @invariant()
     def the_books_are_sound(self):
         connection = self.connection
         self.auditor.audit(
-            list(account_store.list_entries(connection, pb.Page()).entries),
-            submission_store.listing(connection, pb.ListSubmissionsRequest()).submissions,
-            model_call_store.list_calls(connection, pb.ListModelCallsRequest()).model_calls,
+            list(account_store.list_entries(connection, ledger_pb2.Page()).entries),
+            submission_store.listing(connection, ledger_pb2.ListSubmissionsRequest()).submissions,
+            model_call_store.list_calls(connection, ledger_pb2.ListModelCallsRequest()).model_calls,
             [
                 account_store.balance_of(connection, terms)
                 for terms in account_store.list_authorizations(connection, "")

@@ -4,8 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from counterfoil.v1 import ledger_pb2 as pb
-from counterfoil.v1 import purchase_pb2 as purchase
+from counterfoil.v1 import ledger_pb2, purchase_pb2
 from tests.support.ledger import call_model, end_call, reason, said, state, unique
 
 HOSTED = {"execution_mode": "host_controlled_repair", "evaluation_profile": "live_diagnostic"}
@@ -13,7 +12,7 @@ HOSTED = {"execution_mode": "host_controlled_repair", "evaluation_profile": "liv
 
 def host_claim(ledger, session, number, prompt="cat", **host):
     claim = ledger.claim_of(session, prompt, stored_digest="sha256:sent")
-    claim.host.CopyFrom(purchase.HostSubmission(try_number=number, **host))
+    claim.host.CopyFrom(purchase_pb2.HostSubmission(try_number=number, **host))
     return ledger.do(claim=claim)
 
 
@@ -24,7 +23,7 @@ def test_in_host_mode_only_the_host_buys_and_in_no_other_mode_does_it(ledger):
         ledger.open(asks_first=True, **HOSTED),
     ):
         assert said(ledger.claim(session)) == "HOST_MODE"
-    for session in (ledger.permitted(), ledger.open(kind=pb.SESSION_KIND_REVIEWER, **HOSTED)):
+    for session in (ledger.permitted(), ledger.open(kind=ledger_pb2.SESSION_KIND_REVIEWER, **HOSTED)):
         assert said(host_claim(ledger, session, 1)) == "HOST_MODE"
     assert said(host_claim(ledger, ledger.open(**HOSTED), 1)) == "NO_PERMIT"
     assert said(host_claim(ledger, ledger.permitted(**HOSTED), 0)) == "error"
@@ -60,7 +59,7 @@ def test_a_try_of_the_hosts_is_claimed_once_however_it_ended_and_is_no_duplicate
 def test_a_probes_purchase_is_refused_and_kept_for_the_probe_alone(ledger, mode, answer):
     nobody = {"authorization_id": "", "run_id": "", "agent_id": ""}
     for fields in ({}, nobody):
-        probe = ledger.open(kind=pb.SESSION_KIND_PROBE, **fields | mode)
+        probe = ledger.open(kind=ledger_pb2.SESSION_KIND_PROBE, **fields | mode)
         ledger.claim(probe, params={"count": "2"})
         (refused,) = ledger.call("ListRefusals", filter={"session_id": probe.id}).refusals
         assert (reason(refused), dict(refused.request.params)) == (answer, {"count": "2"})
@@ -69,7 +68,8 @@ def test_a_probes_purchase_is_refused_and_kept_for_the_probe_alone(ledger, mode,
 
 
 @pytest.mark.parametrize(
-    ("kind", "booked_to"), [(pb.SESSION_KIND_REVIEWER, "review"), (pb.SESSION_KIND_PROBE, "preparation")]
+    ("kind", "booked_to"),
+    [(ledger_pb2.SESSION_KIND_REVIEWER, "review"), (ledger_pb2.SESSION_KIND_PROBE, "preparation")],
 )
 def test_a_reviewers_or_probes_model_call_is_booked_apart_with_or_without_a_share(ledger, kind, booked_to):
     for_lane = call_model(ledger, ledger.open(kind=kind), micros=100).model_call

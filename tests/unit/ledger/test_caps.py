@@ -3,7 +3,7 @@
 import pytest
 
 from counterfoil.errors import Conflict, InputError
-from counterfoil.v1 import ledger_pb2 as pb
+from counterfoil.v1 import ledger_pb2
 from tests.support.ledger import (
     call_model,
     decision,
@@ -18,7 +18,7 @@ from tests.support.ledger import (
 def test_nothing_is_bought_without_an_authorization_that_names_the_agent(ledger):
     for session in (ledger.open(authorization_id=""), ledger.open(agent_id=ledger.rival)):
         assert reason(ledger.permit(session)) == said(call_model(ledger, session)) == "NO_AUTHORIZATION"
-    refused = ledger.claim(ledger.open(kind=pb.SESSION_KIND_REVIEWER, authorization_id="")).refused
+    refused = ledger.claim(ledger.open(kind=ledger_pb2.SESSION_KIND_REVIEWER, authorization_id="")).refused
     assert reason(refused) == "NO_AUTHORIZATION"
     assert "counterfoil authorize SUITE --total" in refused.message
 
@@ -122,7 +122,7 @@ def test_a_decision_settles_a_model_call_once_it_can_no_longer_be_answered(ledge
     session = ledger.open()
     call = call_model(ledger, session).model_call
     evidence = ledger.store.put(b"the provider's bill")
-    asked = {"model_call_id": call.id, "resolution": pb.RESOLUTION_CHARGED, "charge_micros": 7}
+    asked = {"model_call_id": call.id, "resolution": ledger_pb2.RESOLUTION_CHARGED, "charge_micros": 7}
     with pytest.raises(Conflict, match="may still be answered"):
         ledger.call("Resolve", decision=decision(evidence_digest=evidence), **asked)
     ledger.close(session)

@@ -3,7 +3,7 @@
 import pytest
 
 from counterfoil.errors import Conflict, InputError, NotFound
-from counterfoil.v1 import purchase_pb2 as purchase
+from counterfoil.v1 import purchase_pb2
 from tests.support.ledger import decision, reason, said, state
 
 
@@ -88,7 +88,7 @@ def test_a_channel_is_frozen_while_any_cause_is_open(ledger):
     dear, lost = ledger.send(ledger.permitted("a"), "a"), ledger.send(ledger.permitted("b"), "b")
     ledger.receipt(dear, "completed", charge_micros=150)
     ledger.receipt(lost, "unknown")
-    assert [freeze.cause for freeze in ledger.unfreeze().closed] == [purchase.FREEZE_CAUSE_OVERCHARGE]
+    assert [freeze.cause for freeze in ledger.unfreeze().closed] == [purchase_pb2.FREEZE_CAUSE_OVERCHARGE]
     assert reason(ledger.permit(ledger.open())) == "CHANNEL_FROZEN"
     ledger.receipt(lost, "completed", charge_micros=100)
     assert ledger.permit(ledger.open()) is None
@@ -114,7 +114,7 @@ def test_a_charge_by_decision_replaces_the_hold_once(ledger):
     request = {"decision": decision(evidence_digest=ledger.store.put(b"bill")), "charge_micros": 90}
     charged = ledger.resolve(lost, "charged", **request)
     assert ledger.resolve(lost, "charged", **request) == charged
-    assert (state(charged), charged.charge_basis) == ("FAILED", purchase.CHARGE_BASIS_DECISION)
+    assert (state(charged), charged.charge_basis) == ("FAILED", purchase_pb2.CHARGE_BASIS_DECISION)
     with pytest.raises(Conflict, match="already confirmed"):
         ledger.resolve(lost, "charged", charge_micros=10)
     ledger.receipt(lost, "completed", charge_micros=100)
@@ -145,7 +145,7 @@ def test_a_receipt_for_what_was_booked_as_free_freezes_until_it_is_put_right(led
     ended = ledger.resolve(lose(ledger), "not_bought")
     late = ledger.receipt(ended, "accepted", task_id="t-9")
     assert (state(late), late.task_id) == ("FAILED", "t-9")
-    assert [freeze.cause for freeze in ledger.freezes()] == [purchase.FREEZE_CAUSE_CROSS_CHECK]
+    assert [freeze.cause for freeze in ledger.freezes()] == [purchase_pb2.FREEZE_CAUSE_CROSS_CHECK]
     ledger.resolve(late, "charged", charge_micros=100)
     assert ledger.money() == (100, 0)
 

@@ -1,6 +1,6 @@
 """What the console asks of the ledger."""
 
-from counterfoil.v1 import ledger_pb2 as pb
+from counterfoil.v1 import ledger_pb2
 from tests.support.ledger import call_model, unique
 
 
@@ -24,9 +24,9 @@ def test_guard_jobs_are_listed_newest_first_a_page_at_a_time(ledger):
     for name in names:
         ledger.job(name)
     ledger.authorize()
-    first = ledger.call("GetBalances", kind="job", page=pb.Page(size=2, newest_first=True))
+    first = ledger.call("GetBalances", kind="job", page=ledger_pb2.Page(size=2, newest_first=True))
     rest = ledger.call(
-        "GetBalances", kind="job", page=pb.Page(size=1, newest_first=True, token=first.next_token)
+        "GetBalances", kind="job", page=ledger_pb2.Page(size=1, newest_first=True, token=first.next_token)
     )
     subjects = [each.authorization.subject for each in (*first.balances, *rest.balances)]
     assert subjects == [f"job:{name}" for name in reversed(names)]

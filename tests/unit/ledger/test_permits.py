@@ -3,10 +3,10 @@
 import pytest
 
 from counterfoil.errors import Conflict, NotFound
-from counterfoil.v1 import purchase_pb2 as purchase
+from counterfoil.v1 import purchase_pb2
 from tests.support.ledger import reason, said
 
-NORMAL, RESERVE = purchase.QUOTA_POOL_NORMAL, purchase.QUOTA_POOL_RESERVE
+NORMAL, RESERVE = purchase_pb2.QUOTA_POOL_NORMAL, purchase_pb2.QUOTA_POOL_RESERVE
 
 
 def quota(normal, reserve):

@@ -3,8 +3,7 @@
 import pytest
 
 from counterfoil.errors import InputError, NotFound
-from counterfoil.v1 import ledger_pb2 as pb
-from counterfoil.v1 import purchase_pb2 as purchase
+from counterfoil.v1 import ledger_pb2, purchase_pb2
 from tests.support.ledger import said, state, unique
 
 
@@ -157,9 +156,9 @@ def test_a_faulty_operation_leaves_no_trace_and_the_others_stand(ledger):
     first, second = ledger.permitted("a"), ledger.permitted("b")
     operations = [
         {"claim": ledger.claim_of(first)},
-        {"receipt": {"submission_id": "sub_none", "outcome": purchase.OUTCOME_COMPLETED}},
+        {"receipt": {"submission_id": "sub_none", "outcome": purchase_pb2.OUTCOME_COMPLETED}},
         {"claim": ledger.claim_of(second, "dog", hold_micros=-1)},
-        {"claim": ledger.claim_of(pb.Session(id="nobody\0"))},
+        {"claim": ledger.claim_of(ledger_pb2.Session(id="nobody\0"))},
         {},
         {"claim": ledger.claim_of(second, "dog")},
     ]
@@ -173,7 +172,7 @@ def test_a_faulty_operation_leaves_no_trace_and_the_others_stand(ledger):
 
 def test_the_history_explains_the_money(ledger):
     sent = ledger.receipt(ledger.send(ledger.permitted()), "accepted")
-    ledger.receipt(sent, "completed", charge_micros=80, charge_basis=purchase.CHARGE_BASIS_REPORTED_UNITS)
+    ledger.receipt(sent, "completed", charge_micros=80, charge_basis=purchase_pb2.CHARGE_BASIS_REPORTED_UNITS)
     history = ledger.call("GetSubmission", id=sent.id[:-2]).history
     assert [(entry.event, entry.held_micros, entry.charged_micros) for entry in history] == [
         ("claimed", 100, 0),
@@ -208,7 +207,7 @@ def test_lists_come_in_pages_oldest_first(ledger):
 
 def test_the_submitters_own_refusal_is_booked_to_the_trial_once(ledger):
     session = ledger.permitted()
-    reported = {"id": unique("ref"), "reason": purchase.REFUSAL_REASON_NO_PRICE, "session_id": session.id}
+    reported = {"id": unique("ref"), "reason": purchase_pb2.REFUSAL_REASON_NO_PRICE, "session_id": session.id}
     assert ledger.do(refusal=reported) == ledger.do(refusal=reported)
     (listed,) = ledger.call("ListRefusals", filter={"session_id": session.id}).refusals
     assert (listed.run_id, listed.agent_id, listed.case_id, listed.item_id) == (

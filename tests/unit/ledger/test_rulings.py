@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from counterfoil.errors import Conflict, InputError, NotFound
-from counterfoil.v1 import ledger_pb2 as pb
+from counterfoil.v1 import ledger_pb2
 from tests.support.ledger import call_model, end_call, reason, said, state, unique
 
 
@@ -97,7 +97,9 @@ def test_a_withdrawn_participant_gets_nothing_more_in_that_run_and_keeps_what_it
     assert state(ledger.receipt(task, "completed", charge_micros=90)) == "SUCCEEDED"
     end_call(ledger, call, charge_micros=10)
     assert ledger.money() == (100, 0)
-    assert said(call_model(ledger, ledger.open(kind=pb.SESSION_KIND_REVIEWER), micros=0)) == "model_call"
+    assert (
+        said(call_model(ledger, ledger.open(kind=ledger_pb2.SESSION_KIND_REVIEWER), micros=0)) == "model_call"
+    )
     ledger.send(ledger.permitted(run_id=unique("run")))
 
 
@@ -157,7 +159,7 @@ def test_a_lift_covers_only_whom_and_what_it_names_and_null_alone_lifts_nothing(
 @pytest.mark.parametrize(
     ("settlement", "tokens"),
     [
-        ({"resolution": pb.RESOLUTION_NOT_BOUGHT}, 0),
+        ({"resolution": ledger_pb2.RESOLUTION_NOT_BOUGHT}, 0),
         ({"usage": {"input_tokens": 30, "output_tokens": 4}}, 34),
         ({"usage": {"input_tokens": 30}}, 400),
         ({}, 400),
@@ -166,7 +168,7 @@ def test_a_lift_covers_only_whom_and_what_it_names_and_null_alone_lifts_nothing(
 def test_settling_a_model_call_frees_its_tokens_as_far_as_the_evidence_goes(ledger, settlement, tokens):
     session = ledger.open(token_budget=budget())
     call = end_call(ledger, call_model(ledger, session), http_status=500)
-    request = {"decision": ledger.ruling(), "resolution": pb.RESOLUTION_CHARGED, "charge_micros": 7}
+    request = {"decision": ledger.ruling(), "resolution": ledger_pb2.RESOLUTION_CHARGED, "charge_micros": 7}
     for _ in range(2):
         ledger.call("Resolve", model_call_id=call.id, **request | settlement)
         assert ledger.call("OpenSession", session=session).tokens_used == tokens
