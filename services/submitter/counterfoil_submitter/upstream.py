@@ -13,7 +13,6 @@ import urllib.request
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from email.utils import parsedate_to_datetime
 from functools import cached_property
 from urllib.parse import quote
 
@@ -121,13 +120,7 @@ def headers_of(response: aiohttp.ClientResponse) -> list[tuple[str, str]]:
 
 def retry_after(value: str | None) -> float:
     """The seconds that a Retry-After header asks for, or 0."""
-    try:
-        text = (value or "0").strip()
-        is_number = text.replace(".", "", 1).isdecimal()
-        seconds = float(text) if is_number else (parsedate_to_datetime(text) - clock.now()).total_seconds()
-    except (ValueError, TypeError):
-        return 0.0
-    return min(max(seconds, 0.0), _MAX_RETRY_AFTER_SECONDS)
+    return min(clock.retry_after_seconds(value) or 0.0, _MAX_RETRY_AFTER_SECONDS)
 
 
 @dataclass(frozen=True)
