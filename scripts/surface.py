@@ -12,12 +12,14 @@ from typing import Any, get_args
 import typer
 from fastapi.openapi.utils import get_openapi
 
+import counterfoil
 from counterfoil.cli.main import COMMANDS, app, load_command
 from counterfoil.formats.checks import plugins
 from counterfoil_console.api.routes import router
 
 SCHEMAS = Path(__file__).resolve().parents[1] / "schemas"
 REQUIRED = " required"
+_INTERNAL = ("source", "gate", "folder", "of_folder", "of_dry_run", "target", "queries", "on_estimate")
 _PLUGINS = ("Evidence", "Outcome", "PluginCheck")
 
 
@@ -73,7 +75,28 @@ def _routes() -> Iterator[str]:
                     yield from _fields(content.get("schema"), f"{name} {part}", whole)
 
 
+def _public(name: str, thing: Any) -> Iterator[str]:
+    """With its members, or the arguments that it takes."""
+    yield name
+    if inspect.isfunction(thing):
+        for each in inspect.signature(thing).parameters.values():
+            if each.kind is each.VAR_KEYWORD:
+                options = get_args(each.annotation)[0].__annotations__
+                yield from (f"{name} {option}" for option in options)
+            elif each.name != "self":
+                yield from _named(f"{name} {each.name}", required=each.default is each.empty)
+    elif inspect.isclass(thing):
+        members = dict.fromkeys(vars(thing).get("__annotations__", ())) | dict(vars(thing))
+        for member, value in members.items():
+            if member[0] != "_" and member not in _INTERNAL:
+                yield from _public(f"{name}.{member}", value)
+
+
 def _python() -> Iterator[str]:
+    for word in counterfoil.__all__:
+        yield from _public(f"counterfoil.{word}", getattr(counterfoil, word))
+    for part in ("runs", "ledger", "reviews", "decisions", "baselines"):
+        yield from _public(f"counterfoil.Client.{part}", type(getattr(counterfoil.Client(), part)))
     for word in _PLUGINS:
         kind, name = getattr(plugins, word), f"{plugins.__name__} {word}"
         yield name
