@@ -2,14 +2,16 @@
 
 import copy
 import os
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from counterfoil.api.connector import Connector, HeldConnection
 from counterfoil.connect import Target
 from counterfoil.errors import Conflict
+from counterfoil.money import AmountLike
 from counterfoil.worker.listener import Listener
 
 # Each part is imported when it is first used, since a short command needs only one.
@@ -69,6 +71,19 @@ class Client:
     @property
     def home(self) -> Path:
         return self.target.home.root
+
+    def check_live(
+        self,
+        provider: str,
+        *,
+        budget: AmountLike | None,
+        model: str | None = None,
+        confirm: Callable[[str], bool] | None = None,
+    ) -> dict[str, Any]:
+        """As `counterfoil doctor --live`. It spends real money, at most `budget`."""
+        from counterfoil.api.live_check import check_provider
+
+        return check_provider(self._connector, provider, budget=budget, model=model, confirm=confirm)
 
     @property
     def runs(self) -> "Runs":

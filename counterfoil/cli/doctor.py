@@ -1,5 +1,6 @@
 """`doctor`: runs the readiness checks, and shows how to mend what is blocked."""
 
+import sys
 from collections.abc import Iterator
 from textwrap import wrap
 from typing import Annotated, Literal
@@ -9,11 +10,12 @@ from rich.text import Text
 
 from counterfoil.cli.client import client_for
 from counterfoil.cli.options import HomeOption, JsonOption, ServerOption, Status
+from counterfoil.errors import InputError
 from counterfoil.home import project_of
 from counterfoil.project.evaluation import is_evaluation_file
 from counterfoil.reports.ledger_rows import Row
 from counterfoil.reports.safe_text import printable
-from counterfoil.terminal import console, print_json, say
+from counterfoil.terminal import console, print_json, print_table, say
 
 _STYLES = {"READY": "green", "BLOCKED": "red", "UNKNOWN": "yellow"}
 _MAX_CASES_SHOWN = 8
@@ -31,14 +33,33 @@ def doctor(
     profile: Annotated[
         Literal["live_diagnostic", "full", "full_26"], typer.Option(help="With full, UNKNOWN fails too.")
     ] = "live_diagnostic",
+    live: Annotated[
+        str | None,
+        typer.Option(metavar="PROVIDER", help="Prove its profile with its cheapest real purchase."),
+    ] = None,
+    budget: Annotated[
+        str | None, typer.Option(metavar="AMOUNT", help="With --live: the most that it may spend.")
+    ] = None,
+    model: Annotated[
+        str | None, typer.Option("--model", metavar="MODEL", help="With --live: buy from this one.")
+    ] = None,
+    yes: Annotated[bool, typer.Option("--yes", help="With --live: do not ask first.")] = False,
     as_json: JsonOption = False,
     home: HomeOption = None,
     server: ServerOption = None,
 ) -> None:
-    """Try all that a run needs, and say how to mend what is blocked. Nothing is bought.
+    """Try all that a run needs, and say how to mend what is blocked. Only --live buys anything.
 
-    Exits 1 if a check is blocked.
+    Exits 1 if a check is blocked, or if an assumption of the profile does not hold.
     """
+    if live and not suite:
+        found_live = client_for(home, server).check_live(
+            live, budget=budget, model=model, confirm=None if yes else _ask
+        )
+        _show_live(found_live, as_json=as_json)
+        raise typer.Exit(Status.PASSED if found_live["ok"] else Status.FAILED)
+    if live or budget or model:
+        raise InputError("--budget and --model go with --live PROVIDER, which takes no suite.")
 
     is_suite_file = suite is not None and not is_evaluation_file(suite)
     client = client_for(home, server, project=project_of(suite) if is_suite_file else None)
@@ -53,6 +74,27 @@ def doctor(
             _show(each["suite_id"], each["checks"], each["agent_ids"])
         say(f"\n{_conclusion(statuses, full=full)}", "green" if ok else "red")
     raise typer.Exit(Status.PASSED if ok else Status.FAILED)
+
+
+def _ask(question: str) -> bool:
+    if not sys.stdin.isatty():
+        raise InputError(f"{question} Nothing was bought. If you mean it, add --yes.")
+    return typer.confirm(question, err=True)
+
+
+def _show_live(found: Row, *, as_json: bool) -> None:
+    if as_json:
+        print_json(found)
+        return
+    words = {True: Text("holds", "green"), False: Text("FAILS", "red"), None: Text("not shown", "yellow")}
+    rows = (
+        (each["model"], each["name"], words[each["holds"]], each["detail"]) for each in found["assumptions"]
+    )
+    print_table(["Model", "Assumption", "", "Seen"], rows)
+    say(
+        f"\nCharged {found['charged']} {found['currency']}, held {found['held']}, as job {found['job']}.",
+        "bold",
+    )
 
 
 def _conclusion(statuses: set[str], *, full: bool) -> str:

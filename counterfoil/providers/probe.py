@@ -5,7 +5,7 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from counterfoil.documents.document import Document
+from counterfoil.documents.document import Document, Value
 from counterfoil.providers.patterns import HostPattern, PathTemplate, placeholders_in
 from counterfoil.providers.selectors import Selector, Sources
 
@@ -74,3 +74,14 @@ class Probe(Document):
         return self.model_copy(
             update={"key": moved(self.key), "listing": listing, "model": list(map(moved, self.model))}
         )
+
+
+class LiveRequest(Document):
+    """The cheapest request of its kind, which `doctor --live` really buys."""
+
+    url: str
+    """The host and the path. Here and in the body, `{model}` stands for the model."""
+    model: str
+    headers: dict[str, str] = Field(default_factory=dict)
+    body: dict[str, Value]
+    """`{id}` in a text is new each time, so that no earlier purchase answers it."""

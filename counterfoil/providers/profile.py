@@ -13,7 +13,7 @@ from counterfoil.kinds import Kind
 from counterfoil.providers.config import COMPATIBLE, VariableName
 from counterfoil.providers.generate import RequestTemplate
 from counterfoil.providers.patterns import HostPattern, matches
-from counterfoil.providers.probe import Probe
+from counterfoil.providers.probe import LiveRequest, Probe
 from counterfoil.providers.routes import ModelRoute, PurchaseRoute, RefusedRoute, Route, UploadRoute
 from counterfoil.providers.selectors import Sources
 
@@ -97,6 +97,7 @@ class Profile(Document):
     """Routes that are known and cannot be metered. A caller is told the reason."""
     probe: Probe | None = None
     """The calls with which readiness tries the key and asks about models."""
+    live_check: list[LiveRequest] = Field(default_factory=list)
 
     @model_validator(mode="after")
     def _routes_are_sound(self) -> Self:

@@ -31,3 +31,9 @@ probe:
   key: {path: /v1/models, query: {limit: 1000}}
   listing: {path: /v1/models, query: {limit: 1000}, ids: body.data.*.id, partial: true}
   model: [{path: "/v1/models/{model}", version: body.id}]
+
+live_check:
+  - url: api.anthropic.com/v1/messages
+    model: claude-haiku-5-5
+    headers: {anthropic-version: "2023-06-01"}
+    body: {model: "{model}", messages: [{role: user, content: Say yes.}], max_tokens: 16}

@@ -99,3 +99,8 @@ probe:
   key: {path: /api/v3/contents/generations/tasks, query: {page_size: 1}}
   # An account's own endpoints (ep-...) are not in it.
   listing: {path: /api/v3/models, ids: body.data.*.id, partial: true}
+
+live_check:
+  - url: ark.ap-southeast.bytepluses.com/api/v3/images/generations
+    model: dola-seedream-5-0-flash-260915
+    body: {model: "{model}", prompt: "A grey square, {id}"}

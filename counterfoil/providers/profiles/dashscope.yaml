@@ -134,3 +134,8 @@ free:
 probe:
   key: {path: /api/v1/models, query: {page_size: 100}}
   listing: {path: /api/v1/models, query: {page_size: 100}, ids: body.output.models.*.model, partial: true}
+
+live_check:
+  - url: dashscope-intl.aliyuncs.com/api/v1/services/aigc/multimodal-generation/generation
+    model: qwen-image-3.0
+    body: {model: "{model}", input: {messages: [{role: user, content: [{text: "A grey square, {id}"}]}]}, parameters: {n: 1}}

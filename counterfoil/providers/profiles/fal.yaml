@@ -119,3 +119,8 @@ probe:
       query: {endpoint_id: "{model}", expand: openapi-3.0}
       found: body.models.*
       openapi: {at: body.models.*.openapi, name: "*Input"}
+
+live_check:
+  - url: "queue.fal.run/{model}"
+    model: fal-ai/flux/schnell
+    body: {prompt: "A grey square, {id}", image_size: {width: 256, height: 256}}

@@ -31,3 +31,8 @@ probe:
     ids: {at: body.models.*.name, pattern: "^models/(.+)"}
     partial: true
   model: [{path: "/v1beta/models/{model:[^/:]+}", version: body.version}]
+
+live_check:
+  - url: "generativelanguage.googleapis.com/v1beta/models/{model}:generateContent"
+    model: gemini-3.1-flash-lite
+    body: {contents: [{parts: [{text: Say yes.}]}], generationConfig: {maxOutputTokens: 64}}

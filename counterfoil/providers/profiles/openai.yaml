@@ -55,3 +55,11 @@ probe:
   key: {path: /v1/models}
   listing: {path: /v1/models, ids: body.data.*.id}
   model: [{path: "/v1/models/{model}"}]
+
+live_check:
+  - url: api.openai.com/v1/images/generations
+    model: gpt-image-2.6-flare
+    body: {model: "{model}", prompt: "A grey square, {id}", quality: low, size: 1024x1024}
+  - url: api.openai.com/v1/chat/completions
+    model: gpt-4o-mini
+    body: {model: "{model}", messages: [{role: user, content: Say yes.}], max_completion_tokens: 16}

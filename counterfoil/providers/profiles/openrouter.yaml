@@ -22,3 +22,8 @@ probe:
   key: {path: /api/v1/key}
   # It leaves out variants such as :nitro.
   listing: {path: /api/v1/models, ids: body.data.*.id, partial: true}
+
+live_check:
+  - url: openrouter.ai/api/v1/chat/completions
+    model: openai/gpt-4o-mini
+    body: {model: "{model}", messages: [{role: user, content: Say yes.}], max_tokens: 16}

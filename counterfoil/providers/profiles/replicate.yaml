@@ -96,3 +96,8 @@ probe:
       version: body.latest_version.id
       openapi: {at: body.latest_version.openapi_schema, fields_at: body.input}
     - {path: "/v1/deployments/{model:[^/:]+/[^/:]+}", version: body.current_release.version}
+
+live_check:
+  - url: "api.replicate.com/v1/models/{model}/predictions"
+    model: black-forest-labs/flux-schnell
+    body: {input: {prompt: "A grey square, {id}"}}
