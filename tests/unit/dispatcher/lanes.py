@@ -22,7 +22,7 @@ from counterfoil_dispatcher.rules.step import Step
 SUITE = """
 format: 1
 version: "1"
-cases: [ad, poster, frame, essay, audit, refuse]
+cases: [ad, poster, frame, essay, audit, refuse, quiz]
 budgets: {default: {turns: 10, minutes: 10, total_tokens: 1000}, negatives: {cases: NEGATIVES}}
 """
 FILES = {
@@ -58,6 +58,8 @@ FILES = {
     """,
     "cases/audit/case.yaml": "{prompt: {text: Audit.}, host_only: true}",
     "cases/refuse/case.yaml": "{prompt: {text: Refuse.}, items: {image: {kind: image, role: image}}}",
+    "cases/quiz/case.yaml": "{prompt: {text: Quiz.}, dataset: rows.csv, deliver: [self_assessment.json]}",
+    "cases/quiz/rows.csv": "sample_id,thing\none,cup\n",
     "open.yaml": "{prompt: Draw., trial_minutes: 10, outputs: {ad: {kind: image}}}",
     "rows.yaml": '{dataset: [{sample_id: sample, thing: cup}], prompt: "Draw {{thing}}."}',
     "named.yaml": "{prompt: Draw., outputs: {ad: {kind: image}, logo: {file: logo.png}}}",

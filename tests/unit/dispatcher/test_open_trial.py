@@ -306,3 +306,10 @@ def test_each_of_several_outputs_is_settled_by_itself(agent, left, records, item
     open_trial.end_trial(step, settle(step, *records))
     assert (statuses(step), [item.submission_id for item in step.trial.items]) == (items, submissions)
     assert not step.workflow.HasField("workspace")
+
+
+def test_an_agent_that_was_stopped_for_going_on_asking_has_failed_at_its_cap():
+    step = lane("open.yaml", turns="open")
+    open_trial.end_turn(step, report("interrupted"), stopped=True)
+    assert cause(settle(step, refused("over_allowance"))) == "trial_budget/model"
+    assert step.trial.turns[-1].detail == "it went on asking, and was stopped"

@@ -270,16 +270,16 @@ def test_the_summary_counts_what_was_sent_in_this_and_earlier_cases():
     assert (list(summary), image["sent"], image["charged"]) == (["ad", "essay"], 1, "0.04")
 
 
-@pytest.mark.parametrize(("case", "filled"), [("rows.yaml", {1: "cup"}), ("ad", {})])
+@pytest.mark.parametrize(("case", "filled"), [("rows.yaml", {1: "cup"}), ("ad", {}), ("quiz.one", {})])
 def test_only_an_open_cases_sample_fills_in_the_agents_command(case, filled):
     assert agent_inputs.filled_for_agent(lane(case)) == (filled, {})
 
 
-def test_a_sample_is_told_nothing_of_other_cases_and_each_trial_has_its_own_id():
-    step, other = lane("rows.yaml"), lane()
-    step.earlier = {"sample": other.trial}
+def test_a_sample_neither_waits_for_other_cases_nor_is_told_of_them():
+    step = lane("quiz.one", earlier={"ad": "done"})
     assert agent_inputs.indexed_trials(step) == [step.trial]
-    assert step.trial.trial_id != other.trial.trial_id
+    assert trials.cases_awaited_by(registry(), step.workflow, ["ad"]) == []
+    assert step.trial.trial_id != step.earlier["ad"].trial_id
 
 
 def test_the_agent_sees_what_was_accepted_and_what_blocked_an_item():
