@@ -11,7 +11,10 @@ from counterfoil.v1.purchase_pb2 import Visit
 from counterfoil_ledger import claims, liveness, model_calls, receipts, refusals
 from counterfoil_ledger.rules.session_state import LivenessClock
 from counterfoil_ledger.rules.validation import require, truncated
-from counterfoil_ledger.store import session_store, traffic_store
+from counterfoil_ledger.store import answer_store, batch_cache, session_store, submission_store, traffic_store
+
+# Fewer would save nothing, and more would not fit into one statement.
+_WORTH_PREFETCHING = range(3, 1000)
 
 
 def _log_visit(connection: sa.Connection, reported: Visit) -> None:
@@ -72,11 +75,21 @@ def perform(
     return OperationResult()
 
 
+def _prefetch(connection: sa.Connection, operations: Sequence[Operation]) -> None:
+    wanted = [each.claim for each in operations if each.HasField("claim")]
+    reported = {each.receipt.submission_id or each.delivery.submission_id for each in operations} - {""}
+    answer_store.prefetch(connection, {claim.nonce: refusals.id_for(claim.nonce) for claim in wanted})
+    submission_store.prefetch(connection, list(reported), [claim.request.fingerprint for claim in wanted])
+
+
 def perform_all(
     connection: sa.Connection, operations: Sequence[Operation], liveness_clock: LivenessClock
 ) -> list[OperationResult]:
     """For the usual batch, which needs no savepoints: it raises if any operation is at fault."""
-    return [perform(connection, operation, liveness_clock) for operation in operations]
+    with batch_cache.batched(connection):
+        if len(operations) in _WORTH_PREFETCHING:
+            _prefetch(connection, operations)
+        return [perform(connection, operation, liveness_clock) for operation in operations]
 
 
 def perform_each(

@@ -7,7 +7,7 @@ from counterfoil.v1 import ledger_pb2
 from counterfoil.v1.ledger_pb2 import Account, Authorization, Entry
 from counterfoil_ledger.rules.admission import Funds, agent_cap
 from counterfoil_ledger.rules.session_state import is_open_trial
-from counterfoil_ledger.store import queries, tallies
+from counterfoil_ledger.store import batch_cache, queries, tallies
 from counterfoil_ledger.store.tables import accounts, authorizations, entries
 
 _TOTAL_ACCOUNT = ""
@@ -71,15 +71,24 @@ def save_authorization(connection: sa.Connection, authorization: Authorization) 
     )
 
 
+def _deferred_amounts(connection: sa.Connection, authorization_id: str, agent_id: str) -> Account:
+    """What this batch has entered so far. It reaches the account's row when the batch ends."""
+    return batch_cache.cached(connection, entries, (authorization_id, agent_id), Account)
+
+
 def _authorization_and_accounts(
     connection: sa.Connection, authorization_id: str, agent_id: str
 ) -> tuple[Authorization | None, list[Account]]:
     """The whole authorization's account comes first and then the agent's, as far as they exist."""
-    rows = connection.execute(_FUNDS, {"authorization": authorization_id, "agent": agent_id}).all()
-    found = [
-        Account(agent_id=owner, held_micros=held, charged_micros=charged)
-        for owner, (_, held, charged) in zip((_TOTAL_ACCOUNT, agent_id), rows, strict=False)
-    ]
+    whose = {"authorization": authorization_id, "agent": agent_id}
+    rows = batch_cache.cached(
+        connection, accounts, (authorization_id, agent_id), lambda: connection.execute(_FUNDS, whose).all()
+    )
+    found = []
+    for owner, (_, held, charged) in zip((_TOTAL_ACCOUNT, agent_id), rows, strict=False):
+        deferred = _deferred_amounts(connection, authorization_id, owner)
+        held, charged = held + deferred.held_micros, charged + deferred.charged_micros
+        found.append(Account(agent_id=owner, held_micros=held, charged_micros=charged))
     return Authorization.FromString(rows[0].record) if rows else None, found
 
 
@@ -118,11 +127,17 @@ def append_entry(connection: sa.Connection, entry: Entry, trial_id: str = "") ->
     if trial_id:
         tallies.trial_micros(trial_id).add(connection, entry.held_micros + entry.charged_micros)
     entry.at.CopyFrom(clock.stamp())
-    connection.execute(_ENTER, {"subject_id": entry.subject_id, "record": entry.SerializeToString()})
+    batch_cache.defer(
+        connection, _ENTER, {"subject_id": entry.subject_id, "record": entry.SerializeToString()}
+    )
     if entry.held_micros or entry.charged_micros:
         whose = {"authorization": entry.authorization_id, "agent": entry.agent_id}
         amounts = {"to_hold": entry.held_micros, "to_charge": entry.charged_micros}
-        connection.execute(_BOOK, whose | amounts)
+        batch_cache.defer_sum(connection, _BOOK, whose, amounts)
+        for owner in {_TOTAL_ACCOUNT, entry.agent_id}:
+            deferred = _deferred_amounts(connection, entry.authorization_id, owner)
+            deferred.held_micros += entry.held_micros
+            deferred.charged_micros += entry.charged_micros
 
 
 def _entry(sequence: int, record: bytes) -> Entry:

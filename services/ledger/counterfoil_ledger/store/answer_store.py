@@ -1,12 +1,14 @@
 """Idempotency records: the answer that each nonce got, and the purchases that each job has been given."""
 
+from collections.abc import Mapping
+
 import sqlalchemy as sa
 
 from counterfoil.v1.ledger_pb2 import OperationResult, Session, Shared
 from counterfoil.v1.purchase_pb2 import Refusal, Submission
 from counterfoil_ledger.rules import states
 from counterfoil_ledger.rules.session_state import is_open_trial
-from counterfoil_ledger.store import queries
+from counterfoil_ledger.store import batch_cache, queries
 from counterfoil_ledger.store.tables import answers, refusals, shares, submissions
 
 _GRANTED, _REFUSED = -1, -2
@@ -19,6 +21,11 @@ _EARLIER = sa.union_all(
     sa.select(shares.c.why, submissions.c.record)
     .join_from(shares, submissions, submissions.c.id == shares.c.submission_id)
     .where(queries.matches(shares, "nonce")),
+)
+_ANSWERED = sa.union_all(
+    sa.select(submissions.c.nonce).where(queries.among(submissions.c.nonce, "nonces")),
+    sa.select(refusals.c.id).where(queries.among(refusals.c.id, "ids")),
+    sa.select(shares.c.nonce).where(queries.among(shares.c.nonce, "nonces")),
 )
 _SHARE = shares.insert()
 _RECORD_ANSWER = queries.upsert(answers, "session_id = excluded.session_id")
@@ -40,8 +47,18 @@ _LATEST = _OF_JOB.where(_mine, _answer.is_not(None)).order_by(answers.c.sequence
 _NEXT_STORED = _OF_JOB.where(~_mine, _answer.is_not(None)).order_by(answers.c.sequence)
 
 
+def prefetch(connection: sa.Connection, refusal_ids: Mapping[str, str]) -> None:
+    """By nonce. In the usual batch all are new, and one statement shows it."""
+    wanted = {"nonces": list(refusal_ids), "ids": list(refusal_ids.values())}
+    if refusal_ids and not connection.execute(_ANSWERED, wanted).all():
+        for refusal_id in refusal_ids.values():
+            batch_cache.put(connection, refusals, refusal_id, "new")
+
+
 def for_nonce(connection: sa.Connection, nonce: str, refusal_id: str) -> OperationResult | None:
     """The answer that this nonce has had already, with the submission as it stands now."""
+    if batch_cache.pop(connection, refusals, refusal_id):
+        return None
     row = connection.execute(_EARLIER, {"nonce": nonce, "id": refusal_id}).first()
     if row is None:
         return None
@@ -68,8 +85,10 @@ def _key(session: Session, fingerprint: str) -> dict[str, str]:
 
 
 def record_answer(connection: sa.Connection, session: Session, submission: Submission) -> None:
-    connection.execute(
-        _RECORD_ANSWER, _key(session, submission.request.fingerprint) | {"submission_id": submission.id}
+    batch_cache.queue(
+        connection,
+        _RECORD_ANSWER,
+        _key(session, submission.request.fingerprint) | {"submission_id": submission.id},
     )
 
 

@@ -4,7 +4,7 @@ import sqlalchemy as sa
 
 from counterfoil.errors import NotFound
 from counterfoil.v1.purchase_pb2 import Freeze
-from counterfoil_ledger.store import queries
+from counterfoil_ledger.store import batch_cache, queries
 from counterfoil_ledger.store.tables import freezes
 
 _ALL = sa.select(freezes.c.record).order_by(freezes.c.sequence)
@@ -18,6 +18,7 @@ _UPDATE = queries.update_by_id(freezes)
 
 def add(connection: sa.Connection, freeze: Freeze) -> bool:
     """False if this cause is on record already, open or closed."""
+    batch_cache.invalidate(connection, freezes)
     row = {name: getattr(freeze, name) for name in ("id", "scope", "provider", "kind", "submission_id")}
     return bool(
         connection.execute(_ADD, row | {"is_open": True, "record": freeze.SerializeToString()}).rowcount
@@ -25,6 +26,7 @@ def add(connection: sa.Connection, freeze: Freeze) -> bool:
 
 
 def save_closed(connection: sa.Connection, freeze: Freeze) -> None:
+    batch_cache.invalidate(connection, freezes)
     connection.execute(_UPDATE, {"which": freeze.id, "is_open": False, "record": freeze.SerializeToString()})
 
 
@@ -36,7 +38,10 @@ def get(connection: sa.Connection, freeze_id: str) -> Freeze:
 
 
 def open_on(connection: sa.Connection, scope: str, provider: str, kind: str) -> list[Freeze]:
-    return queries.all_records(connection, Freeze, _ON_CHANNEL, scope=scope, provider=provider, kind=kind)
+    def read() -> list[Freeze]:
+        return queries.all_records(connection, Freeze, _ON_CHANNEL, scope=scope, provider=provider, kind=kind)
+
+    return batch_cache.cached(connection, freezes, (scope, provider, kind), read)
 
 
 def caused_by(connection: sa.Connection, submission_id: str) -> list[Freeze]:

@@ -1,6 +1,7 @@
 """Sessions with their permits and pending asks, the bindings and senders behind them, and fencing tokens."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -9,7 +10,7 @@ from counterfoil.rpc.fencing import Fence
 from counterfoil.v1.ledger_pb2 import Permit, Session
 from counterfoil.v1.purchase_pb2 import Ask
 from counterfoil_ledger.rules.session_state import SessionState
-from counterfoil_ledger.store import queries
+from counterfoil_ledger.store import batch_cache, queries
 from counterfoil_ledger.store.tables import asks, bindings, ended_senders, fences, sessions
 
 _SESSION_STATES = sa.select(
@@ -40,8 +41,16 @@ def _session_states(connection: sa.Connection, query: sa.Executable, **values: s
     ]
 
 
+def _write(connection: sa.Connection, statement: sa.Executable, values: Any = None) -> int:
+    batch_cache.invalidate(connection, sessions)
+    return connection.execute(statement, values).rowcount
+
+
 def find(connection: sa.Connection, session_id: str) -> SessionState | None:
-    return next(iter(_session_states(connection, _BY_ID, id=session_id)), None)
+    found = batch_cache.cached(
+        connection, sessions, session_id, lambda: _session_states(connection, _BY_ID, id=session_id)
+    )
+    return next(iter(found), None)
 
 
 def get(connection: sa.Connection, session_id: str) -> SessionState:
@@ -73,29 +82,31 @@ def save_open(connection: sa.Connection, session: Session, now: float) -> None:
         "permit": None,
         "record": session.SerializeToString(),
     }
-    if not connection.execute(_UPDATE, row | {"which": session.id}).rowcount:
-        connection.execute(sessions.insert(), row | {"id": session.id})
+    if not _write(connection, _UPDATE, row | {"which": session.id}):
+        _write(connection, sessions.insert(), row | {"id": session.id})
 
 
 def end(connection: sa.Connection, session: Session, now: float) -> None:
-    connection.execute(
-        _UPDATE, {"which": session.id, "permit": None, "drained_at": now + session.ack_drain_seconds}
+    _write(
+        connection,
+        _UPDATE,
+        {"which": session.id, "permit": None, "drained_at": now + session.ack_drain_seconds},
     )
 
 
 def set_permit(connection: sa.Connection, session_id: str, permit: Permit | None) -> None:
-    connection.execute(
-        _UPDATE, {"which": session_id, "permit": permit.SerializeToString() if permit else None}
+    _write(
+        connection, _UPDATE, {"which": session_id, "permit": permit.SerializeToString() if permit else None}
     )
 
 
 def record_binding_heartbeats(connection: sa.Connection, binding_ids: Iterable[str], now: float) -> None:
     if rows := [{"id": binding_id, "heard_at": now} for binding_id in binding_ids]:
-        connection.execute(_RECORD_HEARTBEAT, rows)
+        _write(connection, _RECORD_HEARTBEAT, rows)
 
 
 def forget_binding(connection: sa.Connection, binding_id: str) -> None:
-    connection.execute(bindings.delete().where(bindings.c.id == binding_id))
+    _write(connection, bindings.delete().where(bindings.c.id == binding_id))
 
 
 def end_sender(connection: sa.Connection, sender_id: str) -> None:

@@ -12,17 +12,20 @@ from counterfoil.v1.ledger_pb2 import ListSubmissionsResponse, Permit, Session
 from counterfoil.v1.purchase_pb2 import Submission
 from counterfoil_ledger.rules import repeats, states
 from counterfoil_ledger.rules.session_state import LivenessClock
-from counterfoil_ledger.store import queries
+from counterfoil_ledger.store import batch_cache, queries
 from counterfoil_ledger.store.tables import first_fingerprints, sessions, submissions
 
 _KEY = ("run_id", "agent_id", "case_id", "item_id", "attempt_id")
 _FIXED = (*_KEY, "id", "repetition", "session_id", "sender_id", "scope")
 _UNKNOWN = "unknown"
+_NONE_UNFINISHED = "none unfinished"
 _NEIGHBOURS = 200
 _columns = submissions.c
 
 _INSERT = submissions.insert().inline()
 _UPDATE = queries.update_by_id(submissions)
+_BY_IDS = sa.select(_columns.record).where(queries.among(_columns.id, "ids"))
+_COUNT_UNFINISHED = sa.select(sa.func.count()).where(queries.among(_columns.open_fingerprint, "fingerprints"))
 _BY_ID = queries.records(submissions, "id")
 # Sorting by an expression keeps the planner on the item's index, where it might walk the whole run.
 _TRIES = queries.records(submissions, "run_id", "agent_id", "case_id", "item_id", "repetition").order_by(
@@ -71,9 +74,8 @@ _HELD_IN_DOUBT = sa.select(sa.func.sum(_columns.held)).where(
     queries.matches(submissions, "session_id"), (_columns.state + sa.literal_column("0")) == states.UNKNOWN
 )
 _OF_SESSION = queries.records(submissions, "session_id")
-_FIRST_FINGERPRINT = sa.select(first_fingerprints.c.fingerprint).where(
-    queries.matches(first_fingerprints, "request")
-)
+_ANY_FIRST_FINGERPRINT = sa.select(first_fingerprints.c.fingerprint).limit(1)
+_FIRST_FINGERPRINT = _ANY_FIRST_FINGERPRINT.where(queries.matches(first_fingerprints, "request"))
 _RECORD_HEARTBEAT = submissions.update().where(queries.among(_columns.nonce, "nonces"))
 _SENDING = sa.select(_columns.record).where(_columns.state == states.SENDING)
 _OVERDUE = _SENDING.join_from(submissions, sessions, sessions.c.id == _columns.caller_session_id).where(
@@ -118,19 +120,40 @@ def _mutable_columns(submission: Submission) -> dict[str, object]:
     }
 
 
+def prefetch(connection: sa.Connection, ids: Sequence[str], fingerprints: Sequence[str]) -> None:
+    """Reads at once what a batch would ask for one by one."""
+    if ids:
+        for record in connection.scalars(_BY_IDS, {"ids": ids}):
+            batch_cache.put(connection, submissions, Submission.FromString(record).id, record)
+    if fingerprints and not connection.scalar(_COUNT_UNFINISHED, {"fingerprints": fingerprints}):
+        for fingerprint in fingerprints:
+            batch_cache.put(connection, submissions, (_NONE_UNFINISHED, fingerprint), value=True)
+
+
+def _write(
+    connection: sa.Connection, statement: sa.Executable, submission: Submission, more: dict[str, object]
+) -> None:
+    row = _mutable_columns(submission) | more
+    batch_cache.put(connection, submissions, submission.id, row["record"])
+    batch_cache.pop(connection, submissions, (_NONE_UNFINISHED, submission.request.fingerprint))
+    batch_cache.queue(connection, statement, row)
+
+
 def add(connection: sa.Connection, submission: Submission, nonce: str, now: float) -> None:
     row = {name: getattr(submission, name) for name in _FIXED}
     row |= {"provider": submission.request.provider, "permit_id": submission.permit_id or None}
-    connection.execute(_INSERT, _mutable_columns(submission) | row | {"nonce": nonce, "heard_at": now})
+    _write(connection, _INSERT, submission, row | {"nonce": nonce, "heard_at": now})
 
 
 def save(connection: sa.Connection, submission: Submission) -> None:
     """Also brings the record's `settled` and `updated_at` up to date."""
-    connection.execute(_UPDATE, _mutable_columns(submission) | {"which": submission.id})
+    _write(connection, _UPDATE, submission, {"which": submission.id})
 
 
 def get(connection: sa.Connection, submission_id: str) -> Submission:
-    record = connection.scalar(_BY_ID, {"id": submission_id})
+    record = batch_cache.cached(
+        connection, submissions, submission_id, lambda: connection.scalar(_BY_ID, {"id": submission_id})
+    )
     if record is None:
         raise NotFound(f"There is no submission {submission_id!r}. List them with: counterfoil ledger list")
     return Submission.FromString(record)
@@ -169,6 +192,10 @@ def tries(connection: sa.Connection, session: Session, permit: Permit) -> list[S
 
 def fingerprint_of(connection: sa.Connection, asked: purchase_pb2.PaidRequest) -> str:
     """The one that this request is known by on this ledger."""
+    if not batch_cache.cached(
+        connection, first_fingerprints, "any", lambda: connection.scalar(_ANY_FIRST_FINGERPRINT)
+    ):
+        return asked.fingerprint
     request = digest_of_json([asked.provider, asked.upstream, asked.route, asked.model, asked.content_sha256])
     return connection.scalar(_FIRST_FINGERPRINT, {"request": request}) or asked.fingerprint
 
@@ -181,6 +208,8 @@ def unknown_duplicate(connection: sa.Connection, fingerprint: str) -> Submission
 
 def unfinished_duplicates(connection: sa.Connection, fingerprint: str) -> list[Submission]:
     """Each caller's oldest unknown, failed, awaited, abandoned and half-delivered duplicate of a request."""
+    if batch_cache.pop(connection, submissions, (_NONE_UNFINISHED, fingerprint)):
+        return []
     return queries.all_records(connection, Submission, _UNFINISHED, fingerprint=fingerprint)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import sqlalchemy as sa
 
 from counterfoil.v1 import ledger_pb2, purchase_pb2
-from counterfoil_ledger.store import queries
+from counterfoil_ledger.store import batch_cache, queries
 from counterfoil_ledger.store.tables import tallies
 
 _READ = sa.select(tallies.c.amount).where(queries.matches(tallies, "id"))
@@ -19,15 +19,20 @@ class Tally:
     id: str
 
     def read(self, connection: sa.Connection) -> int:
-        return connection.scalar(_READ, {"id": self.id}) or 0
+        return batch_cache.cached(
+            connection, tallies, self.id, lambda: connection.scalar(_READ, {"id": self.id}) or 0
+        )
 
     def add(self, connection: sa.Connection, amount: int) -> None:
         if not amount:
             return
+        batch_cache.invalidate(connection, tallies)
         connection.execute(_ADD, {"id": self.id, "amount": amount})
 
     def reset(self, connection: sa.Connection) -> None:
-        connection.execute(_RESET, {"id": self.id})
+        if self.read(connection):
+            batch_cache.invalidate(connection, tallies)
+            connection.execute(_RESET, {"id": self.id})
 
 
 def slots(lane: ledger_pb2.Session | purchase_pb2.Submission, kind: str, pool: int) -> Tally:

@@ -8,7 +8,7 @@ from counterfoil.v1 import ledger_pb2
 from counterfoil.v1.ledger_pb2 import Link, ListRefusalsResponse, ListVisitsResponse
 from counterfoil.v1.purchase_pb2 import Refusal, Visit
 from counterfoil_ledger.rules.session_state import PREPARATION
-from counterfoil_ledger.store import queries
+from counterfoil_ledger.store import batch_cache, queries
 from counterfoil_ledger.store.tables import links, refusals, visits
 
 _REFUSAL = queries.records(refusals, "id")
@@ -23,6 +23,7 @@ def find_refusal(connection: sa.Connection, refusal_id: str) -> Refusal | None:
 
 
 def add_refusal(connection: sa.Connection, refusal: Refusal) -> None:
+    batch_cache.pop(connection, refusals, refusal.id)
     connection.execute(_ADD_REFUSAL, queries.lane_row(refusal) | {"booked_to": refusal.booked_to})
 
 
