@@ -392,6 +392,7 @@ class TaskPoll:
 
 
 _FOLLOWED = (purchase_pb2.SUBMISSION_STATE_ACKED, purchase_pb2.SUBMISSION_STATE_SUCCEEDED)
+_EARLY_POLL_TTL_SECONDS = 60
 
 
 class Poller:
@@ -402,6 +403,8 @@ class Poller:
         self._schedules: defaultdict[tuple[str, str, str], PollSchedule] = defaultdict(PollSchedule)
         self.polls: dict[str, TaskPoll] = {}
         self.tasks: dict[str, asyncio.Task[None]] = {}
+        # Those begun before the ledger had their first receipt. One may end before its sender hears back.
+        self._begun_early: dict[str, TaskPoll] = {}
 
     def follow(self, submission: Submission, account: Account, traceparent: str = "") -> TaskPoll | None:
         """Its watch, begun now if need be. None if nothing more is expected."""
@@ -409,6 +412,8 @@ class Poller:
             return self.polls[submission.id]
         if submission.settled or submission.state not in _FOLLOWED:
             return None
+        if (early := self._begun_early.get(submission.id)) and early.submission.settled:
+            return early
         return self._begin(submission, account, traceparent)
 
     def fetch(self, submission: Submission, account: Account) -> TaskPoll | None:
@@ -436,13 +441,17 @@ class Poller:
             expected.state = purchase_pb2.SUBMISSION_STATE_ACKED
         elif receipt.outcome == purchase_pb2.OUTCOME_COMPLETED and to_fetch(receipt.outputs):
             expected.state = purchase_pb2.SUBMISSION_STATE_SUCCEEDED
-        self.follow(expected, account, traceparent)
+        if poll := self.follow(expected, account, traceparent):
+            self._begun_early[granted.id] = poll
 
     async def _run(self, poll: TaskPoll, parent: str) -> None:
         try:
             await poll.run(parent)
         finally:
             del self.polls[poll.submission.id], self.tasks[poll.submission.id]
+            if poll.submission.id in self._begun_early:
+                forget = partial(self._begun_early.pop, poll.submission.id, None)
+                asyncio.get_running_loop().call_later(_EARLY_POLL_TTL_SECONDS, forget)
 
     async def find_task(self, session: Session, account: Account, task_id: str) -> Submission | None:
         """One that this scope bought with this key and upstream, or that the ledger gave to this session."""
