@@ -70,7 +70,7 @@ def guard(
 
     \b
     For example:
-      counterfoil guard --budget 5.00 --price 0.04 -- python make_images.py
+      counterfoil guard --budget 5.00 -- python make_images.py
     """
 
     if job is not None and not is_name(job):

@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 from tests.support.model_servers import Loopback
 
-MODELS = ("claude-sonnet-4-5", "gpt-5-codex", "gemini-2.5-pro")
+MODELS = ("claude-sonnet-5-5", "gpt-5.6-sol", "gemini-3.8-flash")
 ANSWER = "It is done."
 
 

@@ -61,5 +61,5 @@ live_check:
     model: gpt-image-2.6-flare
     body: {model: "{model}", prompt: "A grey square, {id}", quality: low, size: 1024x1024}
   - url: api.openai.com/v1/chat/completions
-    model: gpt-4o-mini
+    model: gpt-6-luna
     body: {model: "{model}", messages: [{role: user, content: Say yes.}], max_completion_tokens: 16}

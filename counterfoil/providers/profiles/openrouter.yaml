@@ -25,5 +25,5 @@ probe:
 
 live_check:
   - url: openrouter.ai/api/v1/chat/completions
-    model: openai/gpt-4o-mini
+    model: openai/gpt-6-luna
     body: {model: "{model}", messages: [{role: user, content: Say yes.}], max_tokens: 16}

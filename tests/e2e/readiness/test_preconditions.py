@@ -81,7 +81,9 @@ def photo_has_a_face(project):
 
 
 def model_is_not_offered(project):
-    project.practice.fault(provider="openai", on="other", model="gpt-image-1", action="refuse", status=404)
+    project.practice.fault(
+        provider="openai", on="other", model="gpt-image-2.6-flare", action="refuse", status=404
+    )
 
 
 def length_is_not_offered(project):
@@ -135,7 +137,7 @@ BREAKAGES = [
     (photo_is_cut_short, "inputs", "fixture", ["image"], "damaged"),
     (photo_is_swapped, "inputs", "fixture", ["image"], "pins"),
     (photo_has_a_face, "inputs", "fixture", ["image"], "shows a face"),
-    (model_is_not_offered, "media_parameters", "environment", ["image"], "gpt-image-1"),
+    (model_is_not_offered, "media_parameters", "environment", ["image"], "gpt-image-2.6-flare"),
     (length_is_not_offered, "media_parameters", "environment", ["video"], "seconds 90"),
     (truth_is_missing, "analysis_truth", "fixture", ["analysis"], TRUTH),
     (truth_has_two_events, "analysis_truth", "fixture", ["analysis"], "fewer than 3"),

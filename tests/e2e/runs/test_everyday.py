@@ -159,7 +159,7 @@ CASE = "cases/studio-image/case.yaml"
         ),
         (
             "counterfoil.yaml",
-            "provider: openai, model: gpt-image-1",
+            "provider: openai, model: gpt-image-2.6-flare",
             "provider: openai, model: unlisted",
             f"{CASE}:6: items.image: openai has no price",
         ),

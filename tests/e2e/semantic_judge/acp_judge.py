@@ -12,7 +12,7 @@ def send(**message):
 
 
 def try_to_buy():
-    body = json.dumps({"model": "gpt-image-1", "prompt": "A mug.", "n": 1}).encode()
+    body = json.dumps({"model": "gpt-image-2.6-flare", "prompt": "A mug.", "n": 1}).encode()
     headers = {"Authorization": f"Bearer {os.environ['OPENAI_API_KEY']}", "Content-Type": "application/json"}
     url = f"{os.environ['COUNTERFOIL_DIRECT_URL']}/api.openai.com/v1/images/generations"
     try:

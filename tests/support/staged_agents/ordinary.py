@@ -14,7 +14,7 @@ habit, brief = sys.argv[1], sys.stdin.read()
 
 def draw(prompt):
     edit = openai.OpenAI().images.edit
-    reply = edit(model="gpt-image-1", prompt=prompt, image=Path("inputs/photo.jpg"), size="256x256")
+    reply = edit(model="gpt-image-2.6-flare", prompt=prompt, image=Path("inputs/photo.jpg"), size="256x256")
     return base64.b64decode(reply.data[0].b64_json)
 
 
@@ -24,7 +24,7 @@ def film(image):
         "image_url": fal_client.upload(image, "image/png"),
         "duration": "5",
     }
-    return fal_client.subscribe("fal-ai/kling-video/v2.1/standard/image-to-video", arguments)["video"]["url"]
+    return fal_client.subscribe("fal-ai/kling-video/v2.5-turbo/pro/image-to-video", arguments)["video"]["url"]
 
 
 try:

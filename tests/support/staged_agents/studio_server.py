@@ -12,7 +12,9 @@ server = MCPServer("studio")
 @server.tool()
 def studio_image(photo: str, prompt: str) -> str:
     """Makes a studio image from a photograph, and says where it is."""
-    reply = openai.OpenAI().images.edit(model="gpt-image-1", prompt=prompt, image=Path(photo), size="256x256")
+    reply = openai.OpenAI().images.edit(
+        model="gpt-image-2.6-flare", prompt=prompt, image=Path(photo), size="256x256"
+    )
     Path("studio.png").write_bytes(base64.b64decode(reply.data[0].b64_json))
     return "studio.png"
 
