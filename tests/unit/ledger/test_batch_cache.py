@@ -11,7 +11,7 @@ from counterfoil import clock
 from counterfoil.serving.db.engines import Engines
 from counterfoil.serving.db.migrations import upgrade
 from counterfoil.v1 import ledger_pb2, purchase_pb2
-from counterfoil_ledger import operations, permits, refusals
+from counterfoil_ledger import operations, permits, refusals, sessions
 from counterfoil_ledger.store import tables
 from tests.unit.ledger.simulation import MIGRATIONS, Simulation
 
@@ -49,7 +49,9 @@ def any_operation(dice, books, calls, batch_number):
     def name(again=0.05, among=6):
         return f"{batch_number - (dice.random() < again)}-{dice.randrange(among)}"
 
-    session = books.sessions[dice.choice(["guard", "guard", "ann"])]
+    session = books.sessions[dice.choice(["guard", "guard", "ann", "trial"])]
+    if dice.random() < 0.05:
+        return ledger_pb2.Operation(binding_ended={"binding_id": "of the trial"})
     kind = dice.choices(["claim", "receipt", "delivery", "refusal", "model"], [10, 5, 4, 1, 4])[0]
     if kind == "model" and calls and dice.random() < 0.5:
         used = dice.choice([{"charge_micros": 5}, {"input_hold_micros": 3}, {"http_status": 429}])
@@ -78,11 +80,24 @@ def any_operation(dice, books, calls, batch_number):
 
 
 def test_a_batch_gives_the_answers_and_leaves_the_tables_of_its_operations_alone(connection, monkeypatch):
-    ids, kinds = random.Random(), set()
+    ids, kinds, reasons = random.Random(), set(), set()
     monkeypatch.setattr(secrets, "token_hex", lambda size: ids.randbytes(size).hex())
     monkeypatch.setattr(clock, "stamp", Timestamp)
-    for seed in range(40):
+    # PostgreSQL is several times slower, and runs the same code.
+    for seed in range(60 if connection.dialect.name == "sqlite" else 20):
         dice, books, calls = random.Random(seed), Simulation(connection), []
+        # Often so little that a cap is met in the middle of a batch.
+        books.authorize("guard", dice.choice([45, 75, 10_000]), None, None)
+        trial = ledger_pb2.Session(
+            id="trial",
+            kind=ledger_pb2.SESSION_KIND_AGENT,
+            run_id="open",
+            agent_id="ann",
+            binding_id="of the trial",
+            authorization_id=books.authorizations["ann"],
+            allowance={"micros": 30},
+        )
+        books.sessions["trial"] = sessions.open_session(connection, trial, books.liveness_clock)
         permit = {"case_id": "U01", "item_id": "a", "provider": "shop", "kind": "video"}
         permits.grant(
             connection, ledger_pb2.Permit(id="permit", session_id=books.sessions["ann"].id, **permit)
@@ -90,18 +105,20 @@ def test_a_batch_gives_the_answers_and_leaves_the_tables_of_its_operations_alone
         for number in range(3):
             batch, alone = [], []
             ids.seed(f"{seed} {number}")
-            with connection.begin_nested() as trial:
+            with connection.begin_nested() as savepoint:
                 for _ in range(dice.randint(2, 12)):
                     batch.append(any_operation(dice, books, calls, number))
                     alone.append(operations.perform(connection, batch[-1], books.liveness_clock))
                     books.sent += filter(None, [alone[-1].granted.id])
                     calls += filter(None, [alone[-1].model_call.id])
                 expected = contents(connection)
-                trial.rollback()
+                savepoint.rollback()
             ids.seed(f"{seed} {number}")
 
             assert operations.perform_all(connection, batch, books.liveness_clock) == alone
             assert contents(connection) == expected
+            reasons |= {each.refused.reason for each in alone}
             kinds |= {each.WhichOneof("result") for each in alone}
         books.teardown()
-    assert kinds == {"granted", "shared", "refused", "recorded", "model_call"}
+    assert kinds == {"granted", "shared", "refused", "recorded", "model_call", None}
+    assert {purchase_pb2.REFUSAL_REASON_OVER_TOTAL_CAP, purchase_pb2.REFUSAL_REASON_CHANNEL_FROZEN} <= reasons
