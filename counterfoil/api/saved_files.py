@@ -1,11 +1,11 @@
 """Writes what is stored about a submission or a decision as files."""
 
-import mimetypes
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from counterfoil.errors import InputError
 from counterfoil.identity import short
+from counterfoil.kinds import extension_of
 from counterfoil.rpc.connection import Connection
 from counterfoil.v1.artifacts_pb2 import ArtifactRef
 from counterfoil.v1.ledger_pb2 import Decision
@@ -17,7 +17,7 @@ _MEDIA = ("image/", "video/", "audio/")
 def _extension(media_type: str) -> str:
     """A provider names the type, so it never gets to make a file that would run when opened."""
     is_media = media_type.startswith(_MEDIA) and not media_type.endswith("+xml")
-    return (is_media and mimetypes.guess_extension(media_type, strict=False)) or ".bin"
+    return (is_media and extension_of(media_type)) or ".bin"
 
 
 def output_files(submission: Submission) -> list[ArtifactRef]:

@@ -1,6 +1,5 @@
 """The evaluation file: a dataset, a prompt, what is to be delivered and how it is checked."""
 
-import mimetypes
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, StringConstraints, model_validator
@@ -13,7 +12,7 @@ from counterfoil.formats.checks.plugins import PluginCall
 from counterfoil.formats.checks.purchases import PurchasesCheck, RefusedCheck, UsageCheck
 from counterfoil.formats.config import Config
 from counterfoil.formats.rubric import Phrase
-from counterfoil.kinds import Kind, MediaKind
+from counterfoil.kinds import Kind, MediaKind, media_type_of_name
 from counterfoil.providers.pricing import Amount
 
 EVALUATION_SUFFIXES = (".yaml", ".yml")
@@ -25,12 +24,15 @@ OutputKind = Literal[Kind, "text"]
 
 def medium_of_file(path: str) -> MediaKind | None:
     """By its extension. A drawing in SVG is text, and cannot be decoded as a picture."""
-    media_type = mimetypes.guess_type(path, strict=False)[0] or ""
+    media_type = media_type_of_name(path)
     if media_type.startswith("image/") and not media_type.endswith("+xml"):
         return "image"
     # The same extension is TypeScript's.
     if media_type.startswith("video/") and not path.endswith((".ts", ".mts")):
         return "video"
+    # A playlist is text that names sounds.
+    if media_type.startswith("audio/") and not path.endswith((".m3u", ".pls")):
+        return "audio"
     return None
 
 

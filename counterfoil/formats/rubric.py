@@ -13,19 +13,26 @@ Coverage = Literal["text_read", "image_seen", "video_played", "audio_heard"]
 Medium = Literal["text", MediaKind]
 
 MAX_NOTE = 2000
-# What it is to have taken in the whole of each medium, apart from its sound.
-FULL_COVERAGE: dict[str, Coverage] = {"text": "text_read", "image": "image_seen", "video": "video_played"}
+# What it is to have taken in the whole of each medium, apart from a video's sound.
+FULL_COVERAGE: dict[str, Coverage] = {
+    "text": "text_read",
+    "image": "image_seen",
+    "video": "video_played",
+    "audio": "audio_heard",
+}
 # Still frames of a video. They can reject it, and never approve it.
 FRAMES_SEEN = "frames_seen"
 
 Phrase = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 
 _PICTURE_MEASURES = {"width", "height", "min_width", "min_height", "aspect", "white_background"}
-_VIDEO_MEASURES = {"seconds", "min_seconds", "max_seconds", "frame_rate", "min_frame_rate", "audio"}
+_SOUND_MEASURES = {"seconds", "min_seconds", "max_seconds", "audio"}
+_MOTION_MEASURES = {"frame_rate", "min_frame_rate", "first_frame_like", "last_frame_like"}
 _MEASURABLE: dict[Medium, set[str]] = {
     "text": {"contains", "lacks"},
     "image": _PICTURE_MEASURES,
-    "video": _PICTURE_MEASURES | _VIDEO_MEASURES | {"first_frame_like", "last_frame_like"},
+    "video": _PICTURE_MEASURES | _SOUND_MEASURES | _MOTION_MEASURES,
+    "audio": _SOUND_MEASURES,
 }
 
 

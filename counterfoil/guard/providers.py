@@ -9,7 +9,7 @@ from typing import get_args
 from counterfoil.errors import InputError
 from counterfoil.formats.config import Config
 from counterfoil.home import CONFIG_FILE, nearest_project
-from counterfoil.kinds import Kind
+from counterfoil.kinds import TIMED_KINDS, Kind
 from counterfoil.money import MICROS_PER_UNIT, parse_amount
 from counterfoil.project.binding import Providers
 from counterfoil.project.load import Project
@@ -89,14 +89,17 @@ def select_providers(variables: Mapping[str, str], prices: Sequence[Price]) -> G
 
 _KINDS: tuple[Kind, ...] = get_args(Kind)
 _FORMS = (
-    "Write it as 0.04 (an image), video=0.35, video=0.07/s, or MODEL=0.025 with /s, /megapixel or /output."
+    "Write it as 0.04 (an image), video=0.35, video=0.07/s, audio=0.0001/character, "
+    "or MODEL=0.025 with /s, /megapixel, /character or /output."
 )
 
 
 def _price(model: str, kind: Kind, amount: Decimal, unit: str) -> Price | None:
     """None if that kind has no such unit."""
     if unit == "s":
-        return Price(model=model, kind=kind, per_second=amount) if kind == "video" else None
+        return Price(model=model, kind=kind, per_second=amount) if kind in TIMED_KINDS else None
+    if unit == "character":
+        return Price(model=model, kind=kind, per={"characters": amount}) if kind == "audio" else None
     if unit == "megapixel":
         return Price(model=model, kind=kind, each=amount, unit="megapixel") if kind == "image" else None
     if unit in ("", "output"):
@@ -112,7 +115,7 @@ def parse_price(text: str) -> list[Price]:
         amount = Decimal(parse_amount(number)) / MICROS_PER_UNIT
     except InputError as error:
         raise InputError(f"--price: {error}\n{_FORMS}") from None
-    subject = subject or ("video" if unit == "s" else "image")
+    subject = subject or {"s": "video", "character": "audio"}.get(unit, "image")
     named = [kind for kind in _KINDS if kind == subject.lower()]
     prices = [_price("*" if named else subject, kind, amount, unit) for kind in named or _KINDS]
     if not any(prices):

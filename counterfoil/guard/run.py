@@ -71,7 +71,7 @@ class Guard:
             messages.warn(f"Skipping {name}: {variable} is not set, so calls to it will be refused.")
         if guarded.unpriced:
             messages.warn(
-                f"No price is set for {', '.join(guarded.unpriced)}, so images and videos will be refused.\n"
+                f"No price is set for {', '.join(guarded.unpriced)}, so their media will be refused.\n"
                 "Give their prices, as in --price 0.04 --price video=0.35. Model calls need none."
             )
         if withheld:

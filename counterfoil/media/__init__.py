@@ -1,1 +1,1 @@
-"""Facts about images and videos, from really decoding them. The bytes are untrusted."""
+"""Facts about images, videos and sounds, from really decoding them. The bytes are untrusted."""

@@ -46,7 +46,7 @@ def stills(data: bytes, frames: int, count: int) -> list[bytes]:
 
 
 def sound_of(data: bytes) -> bytes:
-    """All of a video's sound, as a WAV file."""
+    """All of a sound, or of a video's, as a WAV file."""
     import av
 
     file, resampler = io.BytesIO(), av.AudioResampler("s16", "mono", _SAMPLE_RATE)

@@ -33,3 +33,10 @@ class MediaFacts:
     audio: bool = False
     # Decoded frames a second, on average. None for an image.
     frame_rate: float | None = None
+
+
+@dataclass(frozen=True)
+class SoundFacts:
+    seconds: float
+    # It is not silence.
+    audio: bool

@@ -1,6 +1,5 @@
 """Decodes a video with PyAV, every frame of it: a header can claim anything."""
 
-from array import array
 from fractions import Fraction
 from io import BufferedIOBase
 
@@ -10,6 +9,7 @@ from PIL import Image
 
 from counterfoil.media.facts import MediaFacts, TooLarge, Undecodable
 from counterfoil.media.similarity import preview_of
+from counterfoil.media.sounds import AudioTrack
 
 MAX_FRAME_PIXELS = 4096 * 4096
 MAX_FRAMES = 20_000
@@ -17,8 +17,6 @@ MAX_FRAMES = 20_000
 MAX_TOTAL_PIXELS = 20 * 10**9
 MAX_SOUND_SECONDS = 600
 
-# -60 dB of a 16-bit sample's range.
-_SILENCE = 33
 _OPTIONS = {
     # Playlists and the like would make FFmpeg open other files and addresses.
     "format_whitelist": "mov,matroska",
@@ -47,7 +45,7 @@ def _decode_streams(container: InputContainer) -> MediaFacts:
     video = next((stream for stream in container.streams.video if stream.codec_context), None)
     if video is None:
         raise Undecodable("it has no picture that can be decoded")
-    picture, sound = _VideoTrack(video), _AudioTrack()
+    picture, sound = _VideoTrack(video), AudioTrack(MAX_SOUND_SECONDS)
     sounds = [stream for stream in container.streams.audio if stream.codec_context]
     for packet in container.demux([video, *sounds[:1]]):
         if packet.is_corrupt:
@@ -114,21 +112,3 @@ class _VideoTrack:
             audio=audio,
             frame_rate=round(float(self._frames / length), 3),
         )
-
-
-class _AudioTrack:
-    def __init__(self) -> None:
-        self._resampler = av.AudioResampler("s16")
-        self._seconds = 0.0
-        self.audible = False
-
-    def add(self, frame: av.AudioFrame) -> None:
-        self._seconds += frame.samples / max(frame.sample_rate, 1)
-        if self._seconds > MAX_SOUND_SECONDS:
-            raise TooLarge(f"the sound is longer than {MAX_SOUND_SECONDS} seconds")
-        if self.audible:
-            return
-        for block in self._resampler.resample(frame):
-            # A plane is padded beyond its last sample.
-            samples = array("h", bytes(block.planes[0])[: 2 * block.samples * block.layout.nb_channels])
-            self.audible |= max(map(abs, samples), default=0) > _SILENCE

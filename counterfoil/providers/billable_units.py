@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from decimal import Decimal
 
+from counterfoil.kinds import TIMED_KINDS
 from counterfoil.providers.params import number_in
 from counterfoil.providers.pricing import Price
 from counterfoil.providers.routes import PurchaseRoute
@@ -75,7 +76,7 @@ def used_in(
     if price.names_unit:
         return asked | {"count": units}
     seconds = asked.get("seconds")
-    if price.kind == "video" and seconds and abs(units - seconds) <= _SAME_LENGTH * asked["count"]:
+    if price.kind in TIMED_KINDS and seconds and abs(units - seconds) <= _SAME_LENGTH * asked["count"]:
         return asked
     if price.per_second is None and units in (asked["count"], outputs):
         return asked | {"count": units}

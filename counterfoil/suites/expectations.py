@@ -52,6 +52,8 @@ def _unusable_item(check: BaseCheck, address: tuple[str, str], registry: Registr
         return f"{case_id!r} is a negative scenario: it buys nothing."
     if item.kind == "analysis" and isinstance(check, items.MediaCheck):
         return "an analysis is not a medium that can be decoded."
+    if item.kind == "audio" and isinstance(check, items.MediaCheck) and check.picture_measures:
+        return f"{item_id!r} is audio, which has no `{check.picture_measures[0]}`."
     return None
 
 

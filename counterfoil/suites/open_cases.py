@@ -267,7 +267,7 @@ def _output_of(
         raise grading.error((*at, check.name), cause)
     if check.media:
         candidates = [name for name, each in outputs.items() if each.found_kind in MEDIA_KINDS]
-        advice = "no output is an image or a video. Name one, as in `outputs: {ad: {kind: video}}`."
+        advice = "no output is an image, a video or audio. Name one, as in `outputs: {ad: {kind: video}}`."
     elif isinstance(check.settings, PathCheck) and not check.settings.path:
         candidates = [name for name, each in outputs.items() if each.file]
         advice = "give its `path`, or give the output a `file`."

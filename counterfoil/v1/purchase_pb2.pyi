@@ -343,7 +343,7 @@ class PaidRequest(_message.Message):
     provider: _builtins.str
     """The provider's name in the configuration."""
     kind: _builtins.str
-    """image, video or analysis. With the provider it makes the channel."""
+    """image, video, audio or analysis. With the provider it makes the channel."""
     model: _builtins.str
     route: _builtins.str
     """The route's name in the provider's profile."""

@@ -169,7 +169,7 @@ class Question(_message.Message):
     """The case's prompt."""
     author_identity: _builtins.str
     kind: _builtins.str
-    """The item's: image, video or analysis."""
+    """The item's: image, video, audio or analysis."""
     after: _builtins.bool
     """No workflow waits for the answer."""
     open_case: _builtins.bool
@@ -259,7 +259,7 @@ class Exhibit(_message.Message):
     PROBLEM_FIELD_NUMBER: _builtins.int
     digest: _builtins.str
     medium: _builtins.str
-    """text, image or video."""
+    """text, image, video or audio."""
     width: _builtins.int
     height: _builtins.int
     seconds: _builtins.float
@@ -322,7 +322,7 @@ Global___CriterionResult: _TypeAlias = CriterionResult  # noqa: Y015
 
 @_typing.final
 class TimeRange(_message.Message):
-    """A stretch of a video, in seconds from its start."""
+    """A stretch of a video or a sound, in seconds from its start."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -346,7 +346,7 @@ Global___TimeRange: _TypeAlias = TimeRange  # noqa: Y015
 
 @_typing.final
 class Playback(_message.Message):
-    """What a player saw happen to one video."""
+    """What a player saw happen to one video or sound."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

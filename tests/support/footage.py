@@ -1,4 +1,4 @@
-"""Real images and videos whose facts are known by construction."""
+"""Real images, videos and sounds whose facts are known by construction."""
 
 import io
 import math
@@ -42,4 +42,17 @@ def film(image=None, seconds=1, volume=None, container="mp4", last=None):
         for picture in [image] * (round(seconds * RATE) - 1) + [last or image]:
             output.mux(video.encode(av.VideoFrame.from_image(picture)))
         output.mux(video.encode(None))
+    return file.getvalue()
+
+
+def recording(seconds=1, volume=0.5, container="mp3"):
+    codec = {"mp3": "mp3", "wav": "pcm_s16le", "ogg": "libopus", "flac": "flac", "adts": "aac", "ipod": "aac"}
+    file, rate = io.BytesIO(), 16_000
+    with av.open(file, "w", format=container) as output:
+        stream = output.add_stream(codec[container], rate, layout="mono")
+        frame = av.AudioFrame("fltp", "mono", seconds * rate)
+        samples = array("f", (volume * math.sin(step / 3) for step in range(frame.samples)))
+        frame.planes[0].update(samples.tobytes())
+        frame.sample_rate, frame.pts = rate, 0
+        output.mux([*stream.encode(frame), *stream.encode(None)])
     return file.getvalue()

@@ -10,6 +10,18 @@ from counterfoil.formats.case import Case
 from counterfoil.formats.checks.base import BaseCheck, Count, ItemName, ItemNames, NamesUsed, join_given
 from counterfoil.formats.checks.comparisons import Selection
 
+_PICTURE_MEASURES = (
+    "width",
+    "height",
+    "short_side",
+    "aspect",
+    "frame_rate",
+    "white_background",
+    "first_frame_like",
+    "last_frame_like",
+    "unlike",
+)
+
 
 class MediaCheck(BaseCheck):
     """The item's output decodes as its kind, and measures as stated."""
@@ -19,6 +31,8 @@ class MediaCheck(BaseCheck):
     item: ItemName
     seconds: float | None = Field(None, gt=0)
     """The decoded length, give or take a quarter of a second."""
+    min_seconds: float | None = Field(None, gt=0)
+    max_seconds: float | None = Field(None, gt=0)
     width: int | None = Field(None, gt=0)
     height: int | None = Field(None, gt=0)
     short_side: Count | None = None
@@ -31,13 +45,18 @@ class MediaCheck(BaseCheck):
     frame_rate: float | None = Field(None, gt=0)
     """Decoded frames a second, give or take 1%."""
     audio: bool | None = None
-    """Whether it has sound that is not silence."""
+    """Whether it has sound that is not silence. An audio item must, unless this is false."""
     white_background: bool | None = None
     first_frame_like: Name | None = None
     """An input of the item's case that the image or the first frame must resemble."""
     last_frame_like: Name | None = None
     unlike: ItemNames = Field(default_factory=list)
     """Other items, none of whose outputs may be the same picture."""
+
+    @property
+    def picture_measures(self) -> list[str]:
+        """Those of its measures that a sound does not have."""
+        return [name for name in _PICTURE_MEASURES if getattr(self, name) not in (None, [])]
 
     def named_items(self) -> NamesUsed:
         yield ("item",), self.item
@@ -47,6 +66,8 @@ class MediaCheck(BaseCheck):
         return join_given(
             f"{self.item} decodes",
             self.seconds and f"{self.seconds:g} s",
+            self.min_seconds and f"{self.min_seconds:g} s or more",
+            self.max_seconds and f"{self.max_seconds:g} s or less",
             self.width and f"{self.width} wide",
             self.height and f"{self.height} high",
             self.short_side and f"{self.short_side} on its short side",

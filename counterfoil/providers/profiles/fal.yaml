@@ -4,6 +4,7 @@ hosts: [queue.fal.run, queue.falrun.com, fal.run, falrun.com, rest.fal.ai, rest.
 file_hosts: [fal.media, "*.fal.media"]
 auth: {key_env: FAL_KEY, other_key_envs: [FAL_KEY_ID, FAL_KEY_SECRET], scheme: Key}
 kinds:
+  - {kind: audio, models: ["*tts*", "*text-to-speech*", "*text-to-audio*", "*text-to-music*", "*/music", "*/sound-effects*"]}
   - kind: video
     models: ["*video*", "*veo*", "*sora*", "*seedance*", "*hailuo*", "*t2v*", "*i2v*",
       "*dream-machine*", "*pika*", "*pixverse*", "*vidu*", "*ltx*", "*lipsync*", "*omnihuman*", "*v2v*", "*flf2v*"]
@@ -31,6 +32,7 @@ purchases:
       resolution: body.resolution
       aspect_ratio: body.aspect_ratio
       audio: [body.generate_audio, body.audio]
+      characters: [{at: body.text, measure: length}, {at: body.prompt, measure: length}]
     request_id: header.x-fal-request-id
     task:
       id: body.request_id

@@ -39,7 +39,7 @@ DisplayKind = Literal["image", "video", "audio", "text", "other", "missing"]
 _DISPLAY_KINDS: dict[str, DisplayKind] = {
     **dict.fromkeys((".png", ".jpg", ".jpeg", ".webp", ".gif", ".avif"), "image"),
     **dict.fromkeys((".mp4", ".webm", ".mov"), "video"),
-    **dict.fromkeys((".mp3", ".wav", ".m4a", ".ogg", ".flac"), "audio"),
+    **dict.fromkeys((".mp3", ".wav", ".m4a", ".aac", ".ogg", ".opus", ".flac"), "audio"),
     **dict.fromkeys((".txt", ".md", ".log", ".json", ".jsonl", ".csv"), "text"),
 }
 _EXCERPT_BYTES = 2000

@@ -1,7 +1,6 @@
 """What every readiness check is given (the scope of the run), how one is planned, and what comes of it."""
 
 import asyncio
-import mimetypes
 import platform
 from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -65,11 +64,6 @@ def known_result(result: CheckResult) -> Callable[[], Awaitable[CheckResult]]:
         return result
 
     return perform
-
-
-def media_type_of(path: str) -> str:
-    # Before Python 3.13, WebP is otherwise known only where the system has a list of types.
-    return mimetypes.guess_type(path, strict=False)[0] or ""
 
 
 @dataclass(frozen=True)

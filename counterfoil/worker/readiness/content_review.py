@@ -164,6 +164,10 @@ def _sample(kind: str) -> tuple[str, bytes]:
         return "sample.png", _image()
     if kind == "video":
         return "sample.mp4", _video()
+    if kind == "audio":
+        from counterfoil.media.excerpts import sound_of
+
+        return "sample.wav", sound_of(_video())
     return "sample.json", b'{"route": "sample", "body": {"prompt": "A grey gradient on a plain backdrop."}}'
 
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from counterfoil.artifacts.trees import Files
 from counterfoil.errors import InputError
 from counterfoil.formats.requirements import Fixture
+from counterfoil.kinds import media_type_of_name
 from counterfoil.suites.registry import suite_path
 from counterfoil.worker.readiness.checks import (
     BLOCKED,
@@ -19,7 +20,6 @@ from counterfoil.worker.readiness.checks import (
     CheckResult,
     PlannedCheck,
     RunScope,
-    media_type_of,
 )
 
 if TYPE_CHECKING:
@@ -33,11 +33,11 @@ _ANOTHER = "Restore it. To use another file, give that a name of its own, and th
 def decode(files: Files, path: str) -> "MediaFacts | None":
     """None for what is no image or video. The decoders are heavy, and many suites need none."""
     with files.open(path) as file:
-        if media_type_of(path) in _IMAGES:
+        if media_type_of_name(path) in _IMAGES:
             from counterfoil.media.images import decode_image
 
             return decode_image(file)
-        if media_type_of(path) in VIDEOS:
+        if media_type_of_name(path) in VIDEOS:
             from counterfoil.media.videos import decode_video
 
             return decode_video(file)
@@ -50,7 +50,7 @@ def _check_no_face(files: Files, path: str, is_timed: bool, found: dict[str, obj
 
     try:
         with files.open(path) as file:
-            face = face_in(file, video=media_type_of(path) in VIDEOS)
+            face = face_in(file, video=media_type_of_name(path) in VIDEOS)
     except NoFaceDetector as problem:
         detail = f"The input {path} must show no face, and cannot be searched for one: {problem}."
         return CheckResult(BLOCKED, detail, f"Install the face detector with: {INSTALL_COMMAND}", found)
@@ -64,7 +64,7 @@ def _check_no_face(files: Files, path: str, is_timed: bool, found: dict[str, obj
 
 def _check_file(files: Files, fixture: Fixture, digest: str, suite_file: str | None) -> CheckResult:
     """An evaluation file is no `suite_file`: it has no place for a licence."""
-    path, medium = fixture.file, media_type_of(fixture.file).partition("/")[0]
+    path, medium = fixture.file, media_type_of_name(fixture.file).partition("/")[0]
     found: dict[str, object] = {"sha256": digest, "licence": fixture.licence, "credit": fixture.credit}
     if fixture.sha256 not in (None, digest):
         return CheckResult(
@@ -109,7 +109,7 @@ def plan(scope: RunScope) -> Iterator[PlannedCheck]:
         check_suites = partial(_check_file, scope.suite.files, fixture, digest, suite_file)
         depends_on = [digest, fixture.model_dump(mode="json"), scope.registry.is_open]
         # To remember a file that is only hashed would take longer than that.
-        ttl = FOREVER if media_type_of(path) in (*_IMAGES, *VIDEOS) else None
+        ttl = FOREVER if media_type_of_name(path) in (*_IMAGES, *VIDEOS) else None
         yield PlannedCheck(
             "inputs",
             path,

@@ -7,6 +7,7 @@ from functools import partial
 
 from counterfoil.home import CONFIG_FILE
 from counterfoil.identity import record_to_dict
+from counterfoil.kinds import media_type_of_name
 from counterfoil.providers.params import number_in, same_value, without_unit
 from counterfoil.v1.submitter_pb2 import OfferedModel, OfferedParameter, OfferedSchema, ProbeResponse
 from counterfoil.worker.readiness.checks import (
@@ -18,7 +19,6 @@ from counterfoil.worker.readiness.checks import (
     PlannedItem,
     RunScope,
     cases_of,
-    media_type_of,
 )
 
 # Providers have no common names for these two, so they are known by the usual spellings.
@@ -66,7 +66,7 @@ def _inputs_are_images(scope: RunScope, planned: PlannedItem) -> Iterator[bool]:
         if given.source:
             yield scope.registry.case(given.source[0]).items[given.source[1]].kind == "image"
         else:
-            yield media_type_of(given.file or "").startswith("image/")
+            yield media_type_of_name(given.file or "").startswith("image/")
 
 
 def _required_fields(scope: RunScope, planned: PlannedItem) -> list[str]:

@@ -9,6 +9,7 @@ from counterfoil.artifacts.trees import Files
 from counterfoil.documents.document import load_document
 from counterfoil.errors import InputError
 from counterfoil.formats.truth import Truth
+from counterfoil.kinds import media_type_of_name
 from counterfoil.worker.readiness.checks import (
     BLOCKED,
     FOREVER,
@@ -17,7 +18,6 @@ from counterfoil.worker.readiness.checks import (
     PlannedCheck,
     RunScope,
     known_result,
-    media_type_of,
 )
 from counterfoil.worker.readiness.inputs import VIDEOS, decode
 
@@ -98,7 +98,9 @@ def _check_file(files: Files, path: str, truth: Truth) -> CheckResult:
 def _clips_of(scope: RunScope, case_id: str) -> dict[str, str]:
     """The digest of each video among the case's files, by the input's name."""
     given = scope.registry.input_files[case_id]
-    return {name: ref.digest for name, ref in given.items() if media_type_of(ref.relative_path) in VIDEOS}
+    return {
+        name: ref.digest for name, ref in given.items() if media_type_of_name(ref.relative_path) in VIDEOS
+    }
 
 
 def _needs_truth(scope: RunScope, case_id: str) -> bool:

@@ -18,6 +18,7 @@ from counterfoil.worker.reviewers.answers import ReviewerFailed
 
 MAX_TEXT_BYTES = 200_000
 MAX_VIDEO_BYTES = 20 << 20
+MAX_SOUND_SECONDS = 600
 _STILLS = 8
 
 Part = dict[str, Any]
@@ -58,6 +59,10 @@ class _PromptBuilder:
     def _picture(self, jpeg: bytes) -> None:
         self.parts.append({"type": "image_url", "image_url": {"url": _data_url("image/jpeg", jpeg)}})
 
+    def _sound(self, data: bytes) -> None:
+        wav = base64.b64encode(excerpts.sound_of(data)).decode()
+        self.parts.append({"type": "input_audio", "input_audio": {"data": wav, "format": "wav"}})
+
     def text(self, ref: ArtifactRef) -> set[str]:
         if ref.size > MAX_TEXT_BYTES:
             raise TooLarge(f"the text has more than {MAX_TEXT_BYTES:,} bytes")
@@ -92,10 +97,20 @@ class _PromptBuilder:
         if "audio_heard" in self.senses:
             self.label("Its sound follows." if facts.audio else "It has no sound.")
             if facts.audio:
-                sound = base64.b64encode(excerpts.sound_of(data)).decode()
-                self.parts.append({"type": "input_audio", "input_audio": {"data": sound, "format": "wav"}})
+                self._sound(data)
             covered.add("audio_heard")
         return covered
+
+    def audio(self, ref: ArtifactRef) -> set[str]:
+        from counterfoil.media.sounds import decode_sound
+
+        if "audio_heard" not in self.senses:
+            return set()
+        data = self.read(ref.digest)
+        if decode_sound(io.BytesIO(data)).seconds > MAX_SOUND_SECONDS:
+            raise TooLarge(f"the sound is longer than {MAX_SOUND_SECONDS} seconds")
+        self._sound(data)
+        return {"audio_heard"}
 
     def any_input(self, ref: ArtifactRef) -> None:
         """An input has no declared kind. One that cannot be shown is only named."""
@@ -103,7 +118,7 @@ class _PromptBuilder:
         if "image_seen" in self.senses:
             adders.append(self.image)
         if set(self.senses) != {"text_read"}:
-            adders.append(self.video)
+            adders += [self.video, self.audio]
         for show in adders:
             try:
                 if show(ref):
@@ -131,7 +146,7 @@ def prompt_for(review: Review, reviewer: Reviewer, read: Reader) -> ReviewPrompt
         if question.subject == REVIEW_SUBJECT_PLAN
         else "An output"
     )
-    adders = {"text": builder.text, "image": builder.image, "video": builder.video}
+    adders = {"text": builder.text, "image": builder.image, "video": builder.video, "audio": builder.audio}
     for ref, exhibit in zip(question.files, review.exhibits, strict=True):
         builder.label(f"{what}. This is under review:")
         try:

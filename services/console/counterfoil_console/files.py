@@ -1,6 +1,5 @@
 """Serves what agents and providers made. None of it ever runs in the console's origin."""
 
-import mimetypes
 import threading
 from collections import OrderedDict
 from pathlib import Path, PurePosixPath
@@ -11,19 +10,13 @@ from fastapi.responses import FileResponse
 from counterfoil.api.queries import Queries
 from counterfoil.errors import NotFound
 from counterfoil.identity import DIGEST_PATTERN, random_id, short
+from counterfoil.kinds import MEDIA_KINDS, media_type_of_name
 from counterfoil.reports.render.html import ShownFile, display_kind
 from counterfoil.v1.artifacts_pb2 import ArtifactRef
 
 _MAX_CACHED_BYTES = 1 << 30
 # These stay whatever their size, since a response may be about to open one.
 _MIN_CACHED_FILES = 16
-_TYPES = {
-    ".webp": "image/webp",
-    ".avif": "image/avif",
-    ".m4a": "audio/mp4",
-    ".ogg": "audio/ogg",
-    ".flac": "audio/flac",
-}
 # Even a file that is opened in a tab of its own has no origin there, and no scripts.
 _SANDBOX_POLICY = "sandbox; default-src 'none'; style-src 'unsafe-inline'; frame-ancestors 'none'"
 
@@ -37,9 +30,9 @@ def shown(ref: ArtifactRef, under: str = "/files") -> ShownFile:
 
 def untrusted_file(path: Path, name: str) -> FileResponse:
     """The type comes from a short list of names, never from the bytes or from whoever made them."""
-    form, suffix = display_kind(name), PurePosixPath(name).suffix.lower()
-    if form in ("image", "video", "audio"):
-        media_type = _TYPES.get(suffix) or mimetypes.types_map[suffix]
+    form = display_kind(name)
+    if form in MEDIA_KINDS:
+        media_type = media_type_of_name(name)
     else:
         media_type = "text/plain; charset=utf-8" if form == "text" else "application/octet-stream"
     return FileResponse(

@@ -8,8 +8,8 @@ from functools import lru_cache
 from typing import TypeVar
 
 from counterfoil.artifacts.store import ArtifactStore
-from counterfoil.media.facts import MediaFacts
-from counterfoil.media.images import decode_image
+from counterfoil.media.decoding import decode_medium
+from counterfoil.media.facts import MediaFacts, SoundFacts, Undecodable
 from counterfoil.v1.kinds import OPEN
 from counterfoil.v1.purchase_pb2 import ModelCall, Refusal, Submission, Visit
 from counterfoil.v1.review_pb2 import Review
@@ -105,14 +105,15 @@ class LaneEvidence:
                 late_reviews.apply_late_review(item, self.reviews.get(item.output_review_id, Review()))
         return trial
 
-    def _decode(self, digest: str, kind: str) -> MediaFacts:
+    def _decode(self, digest: str, kind: str) -> MediaFacts | SoundFacts:
         with self.store.open(digest) as file:
-            if kind == "image":
-                return decode_image(file)
-            # Imported late: FFmpeg is slow to load.
-            from counterfoil.media.videos import decode_video
+            return decode_medium(file, kind)
 
-            return decode_video(file)
+    def picture(self, digest: str, kind: str) -> MediaFacts:
+        facts = self.decoded(digest, kind)
+        if isinstance(facts, SoundFacts):
+            raise Undecodable("a sound has no picture to compare with")
+        return facts
 
     def record(self, case_id: str) -> TrialEvidence:
         """Blank for a case that is not in the bundle, which then counts as not run."""

@@ -6,6 +6,7 @@ from typing import get_args
 
 from counterfoil.errors import InputError
 from counterfoil.formats.rubric import FRAMES_SEEN, Coverage
+from counterfoil.kinds import TIMED_KINDS
 from counterfoil.v1 import review_pb2
 
 _COVERAGE_KINDS = (*get_args(Coverage), FRAMES_SEEN)
@@ -23,27 +24,29 @@ def seconds_missed(ranges: Iterable[review_pb2.TimeRange], seconds: float) -> fl
     return missed + seconds - reached
 
 
-def _covers_video(ranges: Iterable[review_pb2.TimeRange], video: review_pb2.Exhibit) -> bool:
-    slack = min(_SLACK_SECONDS, _SLACK_SHARE * video.seconds)
-    return video.HasField("seconds") and seconds_missed(ranges, video.seconds) <= slack
+def _covers(ranges: Iterable[review_pb2.TimeRange], exhibit: review_pb2.Exhibit) -> bool:
+    slack = min(_SLACK_SECONDS, _SLACK_SHARE * exhibit.seconds)
+    return exhibit.HasField("seconds") and seconds_missed(ranges, exhibit.seconds) <= slack
 
 
 def _shown_by(playback: Sequence[review_pb2.Playback], exhibits: Iterable[review_pb2.Exhibit]) -> set[str]:
-    videos = [each for each in exhibits if each.medium == "video"]
+    playable = [each for each in exhibits if each.medium in TIMED_KINDS]
     for track in playback:
-        if track.file_digest not in {each.digest for each in videos}:
-            raise InputError(f"The playback of {track.file_digest[:80]} is of no video of this review.")
+        if track.file_digest not in {each.digest for each in playable}:
+            raise InputError(
+                f"The playback of {track.file_digest[:80]} is of no video or sound of this review."
+            )
         if not all(0 <= each.start <= each.end < math.inf for each in (*track.played, *track.heard)):
             raise InputError("A played or heard range must run forward from 0 or later.")
     shown = {"video_played", "audio_heard"}
-    for video in videos:
-        tracks = [each for each in playback if each.file_digest == video.digest]
-        played = _covers_video((each for track in tracks for each in track.played), video)
-        heard = _covers_video((each for track in tracks for each in track.heard), video)
-        if not played:
+    for exhibit in playable:
+        tracks = [each for each in playback if each.file_digest == exhibit.digest]
+        played = _covers((each for track in tracks for each in track.played), exhibit)
+        heard = _covers((each for track in tracks for each in track.heard), exhibit)
+        if not played or exhibit.medium != "video":
             shown.discard("video_played")
-        # There is nothing to miss in a silent video, and a player may offer no sound to turn on.
-        if not (heard or (played and not video.audio)):
+        # There is nothing to miss in a silent file, and a player may offer no sound to turn on.
+        if not (heard or (played and not exhibit.audio)):
             shown.discard("audio_heard")
     return shown
 

@@ -10,14 +10,14 @@ from counterfoil.documents.document import MAX_FILE_BYTES, parse_document
 from counterfoil.errors import InputError
 from counterfoil.formats.evaluation import OutputKind
 from counterfoil.formats.rubric import FULL_COVERAGE, MAX_NOTE, Measures, Medium, Rubric, medium_of
-from counterfoil.media.facts import MediaFacts, TooLarge, Undecodable
-from counterfoil.media.images import decode_image
+from counterfoil.media.decoding import decode_medium
+from counterfoil.media.facts import MediaFacts, SoundFacts, TooLarge, Undecodable
 from counterfoil.v1 import review_pb2
 from counterfoil.v1.artifacts_pb2 import ArtifactRef
 from counterfoil_review import measures
 from counterfoil_review.measures import text_of
 
-Content = str | MediaFacts | Undecodable | TooLarge
+Content = str | MediaFacts | SoundFacts | Undecodable | TooLarge
 
 
 @dataclass
@@ -47,7 +47,9 @@ def rubric_for(question: review_pb2.Question, store: ArtifactStore) -> Rubric:
     if not question.files:
         raise InputError("A review needs at least one file to be about.")
     if not question.subject or _kind(question) not in ("plan", *get_args(OutputKind)):
-        raise InputError("A review is of a plan, or of an output of kind image, video, text or analysis.")
+        raise InputError(
+            "A review is of a plan, or of an output of kind image, video, audio, text or analysis."
+        )
     for ref in (*question.files, *question.inputs):
         store.size(ref.digest)
     name = f"rubrics/{question.rubric_id}.yaml"
@@ -64,12 +66,7 @@ def _decode(store: ArtifactStore, digest: str, medium: Medium, *, is_plan: bool 
             too_large = TooLarge(f"the text has more than {MAX_FILE_BYTES >> 20} MiB")
             return too_large if len(data) > MAX_FILE_BYTES else text_of(data, is_plan=is_plan)
         try:
-            if medium == "image":
-                return decode_image(file)
-            # Imported late: FFmpeg is slow to load.
-            from counterfoil.media.videos import decode_video
-
-            return decode_video(file)
+            return decode_medium(file, medium)
         except (Undecodable, TooLarge) as error:
             return error
 
@@ -80,6 +77,8 @@ def _exhibit(digest: str, medium: Medium, content: Content | None) -> review_pb2
         shape = review_pb2.Exhibit(width=content.width, height=content.height, seconds=content.seconds)
         exhibit.MergeFrom(shape)
         exhibit.audio = content.audio
+    elif isinstance(content, SoundFacts):
+        exhibit.seconds, exhibit.audio = content.seconds, content.audio
     elif not isinstance(content, str):
         exhibit.problem = str(content or "it was not decoded")
     return exhibit
@@ -94,6 +93,8 @@ def _measure(
         yield False, str(content)
     elif isinstance(content, str):
         yield from measures.measure_text(wanted, content)
+    elif isinstance(content, SoundFacts):
+        yield from measures.measure_sound(wanted, content)
     else:
         originals = {}
         for name in wanted.inputs:

@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Iterator, Mapping
 
 from counterfoil.formats.rubric import Measures
-from counterfoil.media.facts import SECONDS_WITHIN, MediaFacts
+from counterfoil.media.facts import SECONDS_WITHIN, MediaFacts, SoundFacts
 from counterfoil.media.similarity import ALIKE_WITHIN, WHITE_FROM, difference, white_border
 
 _ASPECT_TOLERANCE = 0.02
@@ -46,18 +46,28 @@ def _measure_picture(wanted: Measures, facts: MediaFacts) -> Iterator[MeasureRes
         yield (share >= WHITE_FROM) == wanted.white_background, f"{share:.0%} of the border is white"
 
 
-def _measure_motion(wanted: Measures, seconds: float, rate: float) -> Iterator[MeasureResult]:
-    length, pace = f"{seconds:g} s", f"{rate:.4g} frames a second"
+def _measure_length(wanted: Measures, seconds: float) -> Iterator[MeasureResult]:
+    length = f"{seconds:g} s"
     if exactly := wanted.seconds:
         yield _result(abs(seconds - exactly) <= SECONDS_WITHIN, length, f"{exactly:g}")
     if least := wanted.min_seconds:
         yield _result(seconds >= least, length, f"{least:g} or more")
     if most := wanted.max_seconds:
         yield _result(seconds <= most, length, f"{most:g} or less")
+
+
+def _measure_frame_rate(wanted: Measures, rate: float) -> Iterator[MeasureResult]:
+    pace = f"{rate:.4g} frames a second"
     if exactly := wanted.frame_rate:
         yield _result(abs(rate / exactly - 1) <= _RATE_TOLERANCE, pace, f"{exactly:g}")
     if least := wanted.min_frame_rate:
         yield _result(rate >= least * (1 - _RATE_TOLERANCE), pace, f"{least:g} or more")
+
+
+def measure_sound(wanted: Measures, facts: SoundFacts) -> Iterator[MeasureResult]:
+    yield from _measure_length(wanted, facts.seconds)
+    if wanted.audio is not None:
+        yield facts.audio == wanted.audio, "audible" if facts.audio else "silent"
 
 
 def measure_media(
@@ -65,7 +75,8 @@ def measure_media(
 ) -> Iterator[MeasureResult]:
     yield from _measure_picture(wanted, facts)
     if facts.seconds is not None and facts.frame_rate is not None:
-        yield from _measure_motion(wanted, facts.seconds, facts.frame_rate)
+        yield from _measure_length(wanted, facts.seconds)
+        yield from _measure_frame_rate(wanted, facts.frame_rate)
     if wanted.audio is not None:
         yield facts.audio == wanted.audio, "with sound" if facts.audio else "silent"
     ends = (

@@ -7,7 +7,7 @@ import pytest
 from counterfoil.errors import Conflict, InputError
 from counterfoil.v1 import review_pb2
 from tests.service.review.client import APPROVED, REJECTED, TWO, WAITING, program
-from tests.support.footage import encoded, film, scene
+from tests.support.footage import encoded, film, recording, scene
 
 RED, BLUE = encoded(scene("red")), encoded(scene("blue", left=0.55))
 SPOKEN, SILENT = film(seconds=2, volume=0.5), film(seconds=2)
@@ -16,7 +16,7 @@ ADVERT = {
     "speech": {"judged": "The slogan is spoken.", "needs": ["audio_heard"]},
 }
 PLAN = json.dumps({"route": "x", "body": {"prompt": "A red  SURFACE", "negative_prompt": "face"}}).encode()
-FILES = {"image": RED, "video": SPOKEN, "plan": PLAN}
+FILES = {"image": RED, "video": SPOKEN, "audio": recording(2, container="wav"), "plan": PLAN}
 
 
 def measured(reviews, kind, measures, data=None):
@@ -35,6 +35,7 @@ def measured(reviews, kind, measures, data=None):
         ("video", {"frame_rate": 10}, {"min_frame_rate": 24}, "10 frames a second, not 24 or more"),
         ("video", {"audio": True}, {"audio": False}, "with sound"),
         ("video", {"first_frame_like": "red"}, {"last_frame_like": "blue"}, "last frame differs from blue"),
+        ("audio", {"seconds": 2, "audio": True}, {"min_seconds": 3}, "2 s, not 3 or more"),
         ("plan", {"contains": ["red surface"], "lacks": ["face"]}, {"lacks": ["Red"]}, 'has "Red"'),
     ],
 )
@@ -119,3 +120,16 @@ def test_a_players_ranges_outweigh_what_a_person_claims(reviews, video, played, 
             reviews.answer(review, **said)
     else:
         assert reviews.answer(review, **said).status == APPROVED
+
+
+def test_a_sound_is_approved_only_by_one_who_heard_all_of_it(reviews):
+    review = reviews.ask(FILES["audio"], kind="audio")
+    whole, half = ([review_pb2.TimeRange(start=0, end=end)] for end in (2, 1))
+
+    def approve(heard):
+        track = review_pb2.Playback(file_digest=review.question.files[0].digest, played=whole, heard=heard)
+        return reviews.answer(review, covered=["audio_heard"], playback=[track])
+
+    with pytest.raises(Conflict, match="must cover: audio_heard"):
+        approve(half)
+    assert approve(whole).status == APPROVED

@@ -14,6 +14,7 @@ from counterfoil.worker.reviewers.model import read_reply
 from counterfoil.worker.reviewers.prompt import prompt_for
 from tests.service.review.client import program
 from tests.service.review.test_coverage import ADVERT, SPOKEN
+from tests.support.footage import recording
 
 FINDINGS = '{"criteria": {"sharp": {"met": false, "note": "Blurred."}}}'
 
@@ -58,6 +59,17 @@ def test_a_model_that_watches_and_hears_is_sent_the_video_and_its_sound(reviews)
     sent = [part["type"] for part in prompt.messages[1]["content"] if part["type"] != "text"]
     assert (sent, prompt.asked) == (["video_url", "input_audio"], ["look", "speech"])
     assert prompt.covered == ["audio_heard", "video_played"]
+
+
+def test_a_sound_is_sent_only_to_a_model_that_hears(reviews):
+    ears, eyes = program("ears", "audio_heard"), program("eyes", "image_seen", "video_played")
+    review = reviews.ask(recording(), kind="audio", reviewers=[ears])
+    prompt = prompt_for(review, ears, reviews.store.read)
+
+    sent = [part["type"] for part in prompt.messages[1]["content"] if part["type"] != "text"]
+    assert (sent, prompt.covered) == (["input_audio"], ["audio_heard"])
+    with pytest.raises(CounterfoilError, match="cannot be shown"):
+        prompt_for(review, eyes, reviews.store.read)
 
 
 @pytest.mark.parametrize(

@@ -6,14 +6,14 @@ import zlib
 import pytest
 from PIL import Image, ImageOps
 
-from counterfoil.media import videos
+from counterfoil.media import sounds, videos
 from counterfoil.media.excerpts import whole_picture
 from counterfoil.media.faces import face_in
 from counterfoil.media.facts import TooLarge, Undecodable
 from counterfoil.media.images import decode_image
 from counterfoil.media.similarity import ALIKE_WITHIN, WHITE_FROM, difference, white_border
 from counterfoil.media.videos import decode_video
-from tests.support.footage import encoded, film, scene
+from tests.support.footage import encoded, film, recording, scene
 
 
 def image_of(data):
@@ -164,3 +164,25 @@ def test_a_white_background_is_told_by_the_border():
     assert white_border(scene("red")) == white_border(Image.new("RGB", (1, 1), "white")) == 1
     assert white_border(Image.new("RGB", (90, 60), "yellow")) == 0
     assert 0.5 < white_border(scene("red", left=0)) < WHITE_FROM
+
+
+@pytest.mark.parametrize("container", ["mp3", "wav", "ogg", "flac", "adts", "ipod"])
+def test_a_sound_gives_its_length_and_whether_it_is_silence(container):
+    loud, silent = (sounds.decode_sound(io.BytesIO(recording(2, volume, container))) for volume in (0.5, 0))
+    assert (loud.seconds, loud.audio, silent.audio) == (pytest.approx(2, abs=0.2), True, False)
+
+
+def test_a_streamed_sound_whose_header_has_no_length_is_whole():
+    data = bytearray(recording(container="wav"))
+    for place in (4, data.index(b"data") + 4):
+        data[place : place + 4] = b"\xff" * 4
+    assert sounds.decode_sound(io.BytesIO(data)).seconds == 1
+
+
+def test_what_is_no_sound_or_too_long_a_one_is_refused(monkeypatch):
+    for data in (b"", b'{"error": "busy"}', encoded(scene()), film(), b"#EXTM3U\nother.mp3\n"):
+        with pytest.raises(Undecodable):
+            sounds.decode_sound(io.BytesIO(data))
+    monkeypatch.setattr(sounds, "MAX_SECONDS", 1)
+    with pytest.raises(TooLarge):
+        sounds.decode_sound(io.BytesIO(recording(2)))

@@ -12,6 +12,7 @@ from counterfoil.api.reviews import needed_coverage
 from counterfoil.errors import InputError, NotFound
 from counterfoil.formats.rubric import MAX_NOTE
 from counterfoil.identity import record_from_json
+from counterfoil.kinds import TIMED_KINDS
 from counterfoil.reports.render.html import ShownFile
 from counterfoil.reports.reviews import subject_of
 from counterfoil.v1.review_pb2 import (
@@ -119,14 +120,14 @@ def review_file(console: TheConsole, _: Anyone, review_id: str, digest: str, nam
 
 
 def _playback(review: Review, reported: str) -> list[Playback]:
-    """With an entry for every video, the review service takes nothing about them on trust."""
+    """With an entry for every video and sound, the review service takes nothing about them on trust."""
     try:
         tracks = record_from_json(reported.encode(), Answer).playback
     except ParseError:
         raise InputError("The player's record cannot be read. Load the page again.") from None
     return [
         *tracks,
-        *(Playback(file_digest=each.digest) for each in review.exhibits if each.medium == "video"),
+        *(Playback(file_digest=each.digest) for each in review.exhibits if each.medium in TIMED_KINDS),
     ]
 
 

@@ -1,4 +1,4 @@
-// Records which stretches of a video were really played and heard. The review service checks the same sums.
+// Records which stretches of a video or a sound were really played and heard. The review service checks the same sums.
 
 // A player reports its position about four times a second, so this much may go unaccounted for.
 const SLACK_SECONDS = 0.25;
@@ -19,35 +19,35 @@ export class Player {
   heard = [];
   #from = 0;
 
-  constructor(video, seconds, onChange) {
-    Object.assign(this, { video, seconds });
+  constructor(media, seconds, onChange) {
+    Object.assign(this, { media, seconds });
     this.#noteConditions();
     const advance = () => {
       this.#advance();
       onChange();
     };
     for (const name of ["timeupdate", "pause", "ended", "volumechange", "ratechange"]) {
-      video.addEventListener(name, advance);
+      media.addEventListener(name, advance);
     }
     document.addEventListener("visibilitychange", advance);
-    video.addEventListener("seeking", () => (this.#from = video.currentTime));
+    media.addEventListener("seeking", () => (this.#from = media.currentTime));
   }
 
   // Sped up, or in a tab that nobody looks at, it does not count.
   #noteConditions() {
-    this.isWatched = !document.hidden && this.video.playbackRate <= 1;
-    this.isAudible = this.isWatched && !this.video.muted && this.video.volume > 0;
+    this.isWatched = !document.hidden && this.media.playbackRate <= 1;
+    this.isAudible = this.isWatched && !this.media.muted && this.media.volume > 0;
   }
 
   #advance() {
-    const { video } = this;
-    if (!video.seeking && video.currentTime > this.#from) {
+    const { media } = this;
+    if (!media.seeking && media.currentTime > this.#from) {
       // The browser and the decoder may differ by a frame on where it ends.
-      const range = { start: this.#from, end: Math.max(video.currentTime, video.ended ? this.seconds : 0) };
+      const range = { start: this.#from, end: Math.max(media.currentTime, media.ended ? this.seconds : 0) };
       if (this.isWatched) this.played = joined(this.played, range);
       if (this.isAudible) this.heard = joined(this.heard, range);
     }
-    this.#from = video.currentTime;
+    this.#from = media.currentTime;
     this.#noteConditions();
   }
 
@@ -61,10 +61,10 @@ export class Player {
 
   // It goes on from the first stretch that is still missing.
   toggle(track) {
-    if (!this.video.paused) return this.video.pause();
+    if (!this.media.paused) return this.media.pause();
     const reached = this[track][0]?.start <= SLACK_SECONDS ? this[track][0].end : 0;
-    const isBehind = this.share(track) < 1 && this.video.currentTime > reached + SLACK_SECONDS;
-    if (isBehind) this.video.currentTime = reached;
-    return this.video.play();
+    const isBehind = this.share(track) < 1 && this.media.currentTime > reached + SLACK_SECONDS;
+    if (isBehind) this.media.currentTime = reached;
+    return this.media.play();
   }
 }

@@ -10,12 +10,12 @@ const pieces = [...document.querySelectorAll(".piece")].map((element) => ({ elem
 const soundCounts = needs.some((need) => need.dataset.need === "audio_heard");
 const trackOf = (piece) => (soundCounts && "audible" in piece ? "heard" : "played");
 
-const least = (medium, share) => Math.min(1, ...pieces.filter((each) => each.medium === medium).map(share));
+const least = (media, share) => Math.min(1, ...pieces.filter((each) => media.includes(each.medium)).map(share));
 const shares = {
-  text_read: () => least("text", (piece) => Number(Boolean(piece.seen))),
-  image_seen: () => least("image", (piece) => Number(Boolean(piece.seen))),
-  video_played: () => least("video", (piece) => piece.player?.share("played") ?? 0),
-  audio_heard: () => least("video", (piece) => piece.player?.share(trackOf(piece)) ?? 0),
+  text_read: () => least(["text"], (piece) => Number(Boolean(piece.seen))),
+  image_seen: () => least(["image"], (piece) => Number(Boolean(piece.seen))),
+  video_played: () => least(["video"], (piece) => piece.player?.share("played") ?? 0),
+  audio_heard: () => least(["video", "audio"], (piece) => piece.player?.share(trackOf(piece)) ?? 0),
 };
 
 function drawTracks({ element, player }) {
@@ -57,12 +57,12 @@ function whenInView(piece, target) {
 }
 
 for (const piece of pieces) {
-  const [video, image, end] = ["video", "img", "[data-end]"].map((part) => piece.element.querySelector(part));
+  const [media, image, end] = ["video, audio", "img", "[data-end]"].map((part) => piece.element.querySelector(part));
   const failed = () => (piece.element.querySelector("[data-unplayable]").hidden = false);
-  if (video) {
-    piece.player = new Player(video, Number(piece.seconds), update);
-    video.addEventListener("error", failed);
-    if (video.error) failed();
+  if (media) {
+    piece.player = new Player(media, Number(piece.seconds), update);
+    media.addEventListener("error", failed);
+    if (media.error) failed();
   }
   image?.decode().then(() => whenInView(piece, image), failed);
   if (end) whenInView(piece, end);
@@ -102,9 +102,9 @@ form.addEventListener("keydown", (event) => {
 
 const keys = {
   p() {
-    const videos = pieces.filter((piece) => piece.player);
-    const playing = videos.find((piece) => !piece.player.video.paused);
-    const piece = playing ?? videos.find((each) => each.player.share(trackOf(each)) < 1) ?? videos[0];
+    const playable = pieces.filter((piece) => piece.player);
+    const playing = playable.find((piece) => !piece.player.media.paused);
+    const piece = playing ?? playable.find((each) => each.player.share(trackOf(each)) < 1) ?? playable[0];
     piece?.element.scrollIntoView({ block: "nearest" });
     piece?.player.toggle(trackOf(piece));
   },

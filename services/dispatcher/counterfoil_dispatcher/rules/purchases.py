@@ -1,9 +1,9 @@
 """Permits, and what the ledger's record means for an item. What the agent reports plays no part."""
 
-import mimetypes
 from collections.abc import Sequence
 
 from counterfoil.identity import derived_id, digest_of_bytes
+from counterfoil.kinds import extension_of
 from counterfoil.money import format_money
 from counterfoil.v1 import ledger_pb2, purchase_pb2, run_pb2
 from counterfoil.v1.artifacts_pb2 import ArtifactRef
@@ -165,8 +165,7 @@ def stored_outputs(submission: Submission, stem: str) -> list[ArtifactRef]:
     stored = (output for output in submission.outputs if output.digest)
     return [
         ArtifactRef(
-            relative_path=f"{stem}-{number}"
-            + (mimetypes.guess_extension(output.media_type, strict=False) or ".bin"),
+            relative_path=f"{stem}-{number}" + (extension_of(output.media_type) or ".bin"),
             digest=output.digest,
             size=output.size,
         )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from counterfoil.formats.checks.base import quote_value
 from counterfoil.formats.checks.items import MediaCheck, PlanCheck, ReviewCheck
-from counterfoil.media.facts import SECONDS_WITHIN, MediaFacts, TooLarge, Undecodable
+from counterfoil.media.facts import SECONDS_WITHIN, MediaFacts, SoundFacts, TooLarge, Undecodable
 from counterfoil.media.similarity import ALIKE_WITHIN, WHITE_FROM, difference, white_border
 from counterfoil.providers.params import same_value
 from counterfoil.v1 import review_pb2, run_pb2
@@ -60,10 +60,27 @@ def _measure_shape(check: MediaCheck, facts: MediaFacts, sent: PaidRequest) -> I
         )
 
 
-def _measure_motion(check: MediaCheck, facts: MediaFacts, sent: PaidRequest) -> Iterator[_MeasuredProperty]:
+def _measure_length(
+    check: MediaCheck, seconds: float | None, sent: PaidRequest
+) -> Iterator[_MeasuredProperty]:
     if check.seconds is not None:
-        holds = facts.seconds is not None and abs(facts.seconds - check.seconds) <= SECONDS_WITHIN
-        yield _MeasuredProperty(holds, f"{facts.seconds} s", _asked(sent, "seconds", f"{check.seconds:g}"))
+        holds = seconds is not None and abs(seconds - check.seconds) <= SECONDS_WITHIN
+        yield _MeasuredProperty(holds, f"{seconds} s", _asked(sent, "seconds", f"{check.seconds:g}"))
+    if check.min_seconds is not None:
+        yield _MeasuredProperty(seconds is not None and seconds >= check.min_seconds, f"{seconds} s")
+    if check.max_seconds is not None:
+        yield _MeasuredProperty(seconds is not None and seconds <= check.max_seconds, f"{seconds} s")
+
+
+def _measure_sound(check: MediaCheck, facts: SoundFacts, sent: PaidRequest) -> Iterator[_MeasuredProperty]:
+    yield from _measure_length(check, facts.seconds, sent)
+    # Silence is no recording, unless the check asks for it.
+    wants_sound = check.audio is not False
+    yield _MeasuredProperty(facts.audio == wants_sound, "audible" if facts.audio else "silent")
+
+
+def _measure_motion(check: MediaCheck, facts: MediaFacts, sent: PaidRequest) -> Iterator[_MeasuredProperty]:
+    yield from _measure_length(check, facts.seconds, sent)
     if check.frame_rate:
         rate = facts.frame_rate or 0
         yield _MeasuredProperty(
@@ -84,7 +101,7 @@ def _measure_likeness(
     for which, frame, name in ends:
         if name:
             digest = record.trial.inputs[name].digest
-            gap = round(difference(frame, context.lane.decoded(digest, "image").first_frame), 3)
+            gap = round(difference(frame, context.lane.picture(digest, "image").first_frame), 3)
             # Sending the image does not show that the prompt asked to keep it.
             asked = None if digest in sent.inputs else False
             yield _MeasuredProperty(
@@ -92,7 +109,7 @@ def _measure_likeness(
             )
     for name in check.unlike:
         _, other = context.locate(name)
-        others = (context.lane.decoded(ref.digest, other.kind) for ref in other.outputs)
+        others = (context.lane.picture(ref.digest, other.kind) for ref in other.outputs)
         gaps = [
             max(
                 difference(facts.first_frame, each.first_frame), difference(facts.last_frame, each.last_frame)
@@ -111,11 +128,13 @@ def _owner(parts: list[_MeasuredProperty], record: TrialEvidence) -> Owner:
     return run_pb2.OWNER_DOWNSTREAM_SERVICE if asked == {True} else run_pb2.OWNER_UNKNOWN
 
 
-def _record_facts(context: CheckContext, prefix: str, facts: MediaFacts) -> None:
-    context.facts[f"{prefix}.size"] = f"{facts.width}x{facts.height}"
+def _record_facts(context: CheckContext, prefix: str, facts: MediaFacts | SoundFacts) -> None:
+    if isinstance(facts, MediaFacts):
+        context.facts[f"{prefix}.size"] = f"{facts.width}x{facts.height}"
     if facts.seconds is not None:
         context.facts[f"{prefix}.seconds"] = str(facts.seconds)
-        context.facts[f"{prefix}.frame_rate"] = str(facts.frame_rate)
+        if isinstance(facts, MediaFacts):
+            context.facts[f"{prefix}.frame_rate"] = str(facts.frame_rate)
         context.facts[f"{prefix}.audio"] = str(facts.audio).lower()
 
 
@@ -132,7 +151,7 @@ def _nothing_to_compare_with(
         originals += [(name, ref, other.kind, run_pb2.OWNER_DOWNSTREAM_SERVICE) for ref in other.outputs]
     for name, ref, kind, owner in originals:
         try:
-            context.lane.decoded(ref.digest, kind)
+            context.lane.picture(ref.digest, kind)
         except (Undecodable, TooLarge) as error:
             return CheckOutcome(BLOCKED, f"{name}: {error}", [ref.relative_path], owner)
     return None
@@ -158,6 +177,9 @@ def check_media(check: MediaCheck, context: CheckContext) -> CheckOutcome:
         except TooLarge as error:
             return CheckOutcome(INCOMPLETE, f"not decoded: {error}", evidence, run_pb2.OWNER_HARNESS)
         _record_facts(context, check.item + (f"[{index}]" if index else ""), facts)
+        if isinstance(facts, SoundFacts):
+            parts += _measure_sound(check, facts, sent)
+            continue
         measured = [*_measure_motion(check, facts, sent), *_measure_shape(check, facts, sent)]
         measured += _measure_likeness(check, facts, sent, record, context)
         parts += measured or [_MeasuredProperty(True, f"a whole {item.kind}, {facts.width}x{facts.height}")]

@@ -1,7 +1,6 @@
 """Writes a plan's body as an SDK would, with the bytes of each input in its place. It all blocks."""
 
 import base64
-import mimetypes
 import re
 import secrets
 from collections.abc import Iterator, Mapping
@@ -9,6 +8,7 @@ from dataclasses import dataclass
 
 from counterfoil.artifacts.store import ArtifactStore
 from counterfoil.identity import short
+from counterfoil.kinds import extension_of
 from counterfoil.providers.profile import Profile
 from counterfoil.providers.selectors import format_value
 from counterfoil_submitter.requests import media_types
@@ -30,7 +30,7 @@ def with_media_type(file: InputFile, store: ArtifactStore) -> InputFile:
 
 
 def file_name(file: InputFile) -> str:
-    return short(file.digest, 12) + (mimetypes.guess_extension(file.media_type, strict=False) or "")
+    return short(file.digest, 12) + extension_of(file.media_type)
 
 
 def _pieces_of_file(file: InputFile, store: ArtifactStore) -> Iterator[bytes]:

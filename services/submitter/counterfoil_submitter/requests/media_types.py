@@ -1,7 +1,8 @@
 """Tells a file's media type from its first bytes."""
 
-import mimetypes
 import re
+
+from counterfoil.kinds import media_type_of_name
 
 UNKNOWN = "application/octet-stream"
 HEAD_BYTES = 256
@@ -13,6 +14,9 @@ _SIGNATURES = {
     rb"RIFF....WEBP": "image/webp",
     rb"RIFF....WAVE": "audio/wav",
     rb"ID3|\xff[\xf2\xf3\xfa\xfb]": "audio/mpeg",
+    rb"OggS": "audio/ogg",
+    rb"fLaC": "audio/flac",
+    rb"\xff[\xf1\xf9]": "audio/aac",
     rb"....ftypavi[fs]": "image/avif",
     rb"....ftyp(heic|heix|mif1)": "image/heic",
     rb"....ftypM4A": "audio/mp4",
@@ -32,7 +36,7 @@ def media_type_of(head: bytes) -> str:
 
 def media_type_in_name(url: str) -> str:
     """Empty if its path ends in no known extension."""
-    return mimetypes.guess_type(re.split(r"[?#]", url)[0].rpartition("/")[2], strict=False)[0] or ""
+    return media_type_of_name(re.split(r"[?#]", url)[0].rpartition("/")[2])
 
 
 def wrong_content(head: bytes, declared: str, url: str) -> str:
