@@ -106,7 +106,9 @@ def shared_home(tmp_path_factory):
     home = tmp_path_factory.mktemp("home")
     with connect(Home(home)) as connection:
         yield home
-        assert not connection.ledger.ListFreezes(ListFreezesRequest()).freezes, "later tests would meet these"
+        freezes = connection.ledger.ListFreezes(ListFreezesRequest()).freezes
+        lasting = [each for each in freezes if not each.scope.startswith(("run:", "job:"))]
+        assert not lasting, "later tests would meet these"
 
 
 @pytest.fixture

@@ -1,7 +1,6 @@
 """A home that is deleted or read-only, a connection that is cut, and files of any size."""
 
 import json
-import resource
 import shutil
 import socket
 import subprocess
@@ -75,7 +74,5 @@ def test_a_huge_file_is_refused_without_being_loaded(tmp_path, path, size, comma
     with (tmp_path / path).open("wb") as file:
         file.truncate(size)
 
-    def confine():
-        resource.setrlimit(resource.RLIMIT_DATA, (1 << 30, 1 << 30))
-
-    assert said in cli.counterfoil(*command.split(), cwd=tmp_path, expect=2, preexec_fn=confine).stderr
+    confine = "import resource; resource.setrlimit(resource.RLIMIT_DATA, (1 << 30, 1 << 30))"
+    assert said in cli.counterfoil(*command.split(), cwd=tmp_path, expect=2, prelude=confine).stderr

@@ -26,13 +26,18 @@ class Finished:
         return json.loads(self.stdout)
 
 
-def start(*arguments, cwd=None, env=None, **options):
-    """The command as a running process, with its output piped."""
+def start(*arguments, cwd=None, env=None, prelude=None, **options):
+    """The command as a running process, with its output piped.
+
+    `prelude` is Python to run in that process first. With `preexec_fn`, gRPC's fork handlers may abort it.
+    """
+    command = [*COMMAND, *map(str, arguments)]
+    if prelude:
+        become = "import os, sys; os.execv(sys.argv[1], sys.argv[1:])"
+        command = [sys.executable, "-I", "-S", "-c", f"{prelude}; {become}", *command]
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "stdin": subprocess.DEVNULL} | options
     environment = os.environ | {name: str(value) for name, value in (env or {}).items()}
-    started.append(
-        subprocess.Popen([*COMMAND, *map(str, arguments)], cwd=cwd, env=environment, text=True, **options)
-    )
+    started.append(subprocess.Popen(command, cwd=cwd, env=environment, text=True, **options))
     return started[-1]
 
 

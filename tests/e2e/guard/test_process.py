@@ -1,12 +1,10 @@
 """Streams, signals and exit statuses pass through, and what was sent is drained."""
 
-import fcntl
 import os
 import pty
 import signal
 import subprocess
 import sys
-import termios
 
 import psutil
 import pytest
@@ -17,6 +15,8 @@ from tests.support.cli import eventually, finish
 QUEUE = "https://queue.fal.run/fal-ai/flux/dev"
 LISTENER = [sys.executable, PROGRAMS / "listener.py"]
 
+TAKE_TERMINAL = "import fcntl, termios; fcntl.ioctl(0, termios.TIOCSCTTY, 0)"
+
 
 class Terminal:
     """`guard` in the foreground of a real terminal."""
@@ -25,13 +25,9 @@ class Terminal:
         self.near, far = pty.openpty()
         self.seen = ""
         self.process = project.start(
-            command, *flags, stdin=far, stdout=far, stderr=far, preexec_fn=self._take_terminal
+            command, *flags, stdin=far, stdout=far, stderr=far, prelude=TAKE_TERMINAL
         )
         os.close(far)
-
-    @staticmethod
-    def _take_terminal():
-        fcntl.ioctl(0, termios.TIOCSCTTY, 0)
 
     def expect(self, text):
         while text not in self.seen:
