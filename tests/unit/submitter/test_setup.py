@@ -106,7 +106,8 @@ def test_a_mistake_is_named_by_file_and_line(tmp_path, providers, words):
 
 def test_the_manual_has_every_profile_and_examples_that_load(tmp_path):
     manual = (ROOT / "docs" / "providers.md").read_text()
-    config, units, profile = re.findall(r"```yaml\n(.*?)```", manual, re.DOTALL)[:3]
+    config, units, *others = re.findall(r"```yaml\n(.*?)```", manual, re.DOTALL)
+    (profile,) = (each for each in others if each.startswith("# profiles/acme.yaml"))
     assert all(Price.model_validate(price).names_unit for price in yaml.safe_load(units))
     (tmp_path / "profiles").mkdir()
     (tmp_path / "profiles" / "acme.yaml").write_text(profile)
