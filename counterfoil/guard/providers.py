@@ -32,11 +32,9 @@ class GuardedProviders:
 
     @property
     def unpriced(self) -> list[str]:
-        """Those that sell outputs and have no price for any."""
+        """Those that sell only outputs, and have no price for any."""
         setups = ((name, self.providers.setup.providers[name]) for name in self.providers.entries)
-        return [
-            name for name, each in setups if each.profile.purchases and not (each.prices or each.catalogue)
-        ]
+        return [name for name, each in setups if not (each.profile.models or each.prices or each.catalogue)]
 
 
 def _providers_with_keys(variables: Mapping[str, str]) -> Providers:

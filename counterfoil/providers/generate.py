@@ -1,12 +1,13 @@
 """How a `generate` agent's prompt, inputs and params become a request, by a provider's profile."""
 
 from typing import Self
+from urllib.parse import quote
 
 from pydantic import Field, JsonValue, model_validator
 
 from counterfoil.documents.document import Document, Value
 from counterfoil.kinds import Kind
-from counterfoil.providers.patterns import matches
+from counterfoil.providers.patterns import matches, placeholders_in
 from counterfoil.providers.plan import INPUT, Plan
 
 Fields = dict[str, JsonValue]
@@ -70,7 +71,7 @@ class RequestTemplate(Document):
     needs_input: bool = False
     """Only for a request that has an input."""
     route: str
-    """As in a plan. It may have `{model}` in it."""
+    """As in a plan. It may have `{model}` in it, and `{name}` for a param that goes there alone."""
     body: dict[str, Value]
     params_in: str | None = None
     """The object of the body in which the provider takes a model's inputs. By default, the body itself."""
@@ -84,6 +85,10 @@ class RequestTemplate(Document):
         if self.image is not None and not inputs_named(self.image_params("image")):
             raise ValueError('`image` needs "{image}" where the file goes')
         return self
+
+    @property
+    def route_params(self) -> set[str]:
+        return placeholders_in(self.route) - {"model"}
 
     def applies_to(self, model: str, kind: str | None, has_input: bool) -> bool:
         fits = self.kind in (None, kind) or kind is None
@@ -108,4 +113,7 @@ class RequestTemplate(Document):
         for layer in params:
             for name, value in layer.items():
                 body = _merged(body, self._placed(name, value))
-        return Plan(route=self.route.replace("{model}", model), body=body)
+        route = self.route
+        for name in self.route_params:
+            route = route.replace(f"{{{name}}}", quote(str(body.pop(name)), safe=""))
+        return Plan(route=route.replace("{model}", model), body=body)

@@ -9,7 +9,7 @@ from typing import Any
 
 from counterfoil.errors import InputError
 from counterfoil.providers.catalogue import CURRENCY, Catalogue, CatalogueSource, ProviderListing, Retirement
-from counterfoil.providers.pricing import INPUTS, Price
+from counterfoil.providers.pricing import INPUT_BYTES, INPUTS, Price
 
 LITELLM = CatalogueSource(
     name="LiteLLM's model_prices_and_context_window.json, by Berri AI and its contributors",
@@ -24,14 +24,24 @@ RawPrice = dict[str, Any]
 # LiteLLM's name for each provider, and the profile's.
 _PROFILES = {
     "anthropic": "anthropic",
+    "black_forest_labs": "bfl",
     "dashscope": "dashscope",
+    "elevenlabs": "elevenlabs",
     "fal_ai": "fal",
     "gemini": "gemini",
     "openai": "openai",
     "replicate": "replicate",
+    "runwayml": "runway",
     "volcengine": "ark",
+    "xai": "xai",
 }
-_KINDS = {"image_generation": "image", "image_edit": "image", "video_generation": "video"}
+_KINDS = {
+    "image_generation": "image",
+    "image_edit": "image",
+    "video_generation": "video",
+    "audio_speech": "audio",
+    "audio_transcription": "analysis",
+}
 # The same model again, for one quality or size.
 _VARIANT = re.compile(r"(?:(?:low|medium|high|xhigh|max|hd|standard|\d+-x-\d+)/)+(.+)")
 _RESOLUTION = r"\d+(?:\.\d)?[pkK]"
@@ -53,11 +63,16 @@ _HARMLESS = re.compile(
 )
 
 # OpenAI publishes no limit on an image's tokens. These are a quarter above the most that fal's tables give
-# for gpt-image-2 and 2.5 at any size, by quality. None stands for every other quality.
-_IMAGE_TOKENS = {"low": 1_000, "medium": 4_800, None: 17_500}
+# for gpt-image-2 and 2.5 at any size, by quality, and 300 more for a stream's partial images. None stands
+# for every other quality.
+_IMAGE_TOKENS = {"low": 1_300, "medium": 5_100, None: 17_800}
 _INPUT_IMAGE_TOKENS = 8_000
 # A token has at least one byte, and a character at most four.
 _TOKENS_PER_CHARACTER = 4
+# A recording's length is held at its size over 6 kbit/s, the least that a codec for speech takes.
+_SECONDS_PER_BYTE = "0.00134"
+# What a note of Runway's says when its numbers are not the whole price.
+_INCOMPLETE = re.compile(r"not modeled|minimum|additional|provider_specific_entry|\b1K\b")
 
 
 def _text(amount: Decimal) -> str:
@@ -131,7 +146,56 @@ def _video(costs: Entry, notes: str) -> list[RawPrice]:
     return found
 
 
-def _prices(profile: str, entry: Entry) -> list[RawPrice]:
+def _speech(costs: Entry) -> list[RawPrice]:
+    if costs.keys() != {"input_cost_per_character"}:
+        return []
+    return [{"per": {"million_characters": _text(costs["input_cost_per_character"] * _MILLION)}}]
+
+
+def _transcription(model: str, costs: Entry) -> list[RawPrice]:
+    rate = costs.get("input_cost_per_second")
+    by_length_alone = costs.keys() <= {"input_cost_per_second", "output_cost_per_second"}
+    if not (rate and by_length_alone) or re.search("realtime|live", model):
+        return []
+    bound = {"audio_seconds": {INPUT_BYTES: _SECONDS_PER_BYTE}}
+    return [{"per": {"audio_seconds": _text(rate)}, "at_most": bound, "unless": ["extras"]}]
+
+
+def _dearest_tier(kind: str, costs: Entry, notes: str) -> list[RawPrice]:
+    """For a provider that reports each charge, so that the price is only the hold."""
+    unit, field = ("per_second", "per_second") if kind == "video" else ("per_image", "each")
+    rates = [
+        cost for name, cost in costs.items() if re.fullmatch(rf"output_cost_\w*{unit}(_{_RESOLUTION})?", name)
+    ]
+    others = costs.keys() - {name for name in costs if name.startswith("output_cost_")}
+    if (
+        not rates
+        or len(rates) + len(others) < len(costs)
+        or others - {"input_cost_per_image"}
+        or _INCOMPLETE.search(notes)
+    ):
+        return []
+    price: RawPrice = {field: _text(max(rates)), "unless": ["extras"]}
+    # For an image, the list uses this field for the price of the output.
+    if kind == "video" and others:
+        price["per"] = {INPUTS: _text(costs["input_cost_per_image"])}
+    return [price]
+
+
+def _of_kind(profile: str, model: str, kind: str, costs: Entry, notes: str) -> list[RawPrice]:
+    if kind in ("audio", "analysis"):
+        # The others round a charge up, or are billed on routes that their profiles do not read.
+        if profile not in ("openai", "elevenlabs"):
+            return []
+        return _speech(costs) if kind == "audio" else _transcription(model, costs)
+    if profile in ("runway", "xai"):
+        return _dearest_tier(kind, costs, notes)
+    if notes and not all(_HARMLESS.fullmatch(clause.strip()) for clause in notes.split(";")):
+        return []
+    return _image(profile, costs, notes) if kind == "image" else _video(costs, notes)
+
+
+def _prices(profile: str, model: str, entry: Entry) -> list[RawPrice]:
     kind, notes = _KINDS.get(entry.get("mode", "")), _notes(entry)
     costs = {name: value for name, value in entry.items() if "cost" in name}
     # Gemini sells media by the token, within model calls.
@@ -139,12 +203,10 @@ def _prices(profile: str, entry: Entry) -> list[RawPrice]:
         kind is None
         or profile == "gemini"
         or "scheduled_pricing" in entry
-        or "provider_specific_entry" in entry
+        or any(not name.startswith("transcription_") for name in entry.get("provider_specific_entry", ()))
     ):
         return []
-    if notes and not all(_HARMLESS.fullmatch(clause.strip()) for clause in notes.split(";")):
-        return []
-    found = _image(profile, costs, notes) if kind == "image" else _video(costs, notes)
+    found = _of_kind(profile, model, kind, costs, notes)
     prices = [{"kind": kind} | {name: value for name, value in price.items() if value} for price in found]
     # A zero in such a list means that the price is not known.
     is_known = all(price.get("each") != "0" and price.get("per_second") != "0" for price in prices)
@@ -178,7 +240,7 @@ def from_litellm(content: bytes, today: date) -> Catalogue:
                     f"{entry['litellm_provider']}/"
                 )
                 listing.retirements[model] = Retirement(date=ends, successor=successor or None)
-            if prices := _prices(profile, entry):
+            if prices := _prices(profile, model, entry):
                 for price in prices:
                     Price(model=model, **price)
                 listing.prices[model] = prices

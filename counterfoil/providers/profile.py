@@ -12,7 +12,7 @@ from counterfoil.documents.text_forms import TextFormat
 from counterfoil.kinds import Kind
 from counterfoil.providers.config import COMPATIBLE, VariableName
 from counterfoil.providers.generate import RequestTemplate
-from counterfoil.providers.patterns import HostPattern, matches
+from counterfoil.providers.patterns import HostPattern, match_path, matches
 from counterfoil.providers.probe import LiveRequest, Probe
 from counterfoil.providers.routes import ModelRoute, PurchaseRoute, RefusedRoute, Route, UploadRoute
 from counterfoil.providers.selectors import Sources
@@ -121,6 +121,12 @@ class Profile(Document):
 
     def purchase(self, name: str) -> PurchaseRoute:
         return next(route for route in self.purchases if route.name == name)
+
+    def reason_to_refuse(self, method: str, path: str) -> str | None:
+        for route in self.refused:
+            if (not route.methods or method in route.methods) and match_path(route.path, path) is not None:
+                return route.reason
+        return None
 
     def likely_kind(self, model: str, params: Mapping[str, str]) -> Kind | None:
         for hint in self.kinds:

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from counterfoil.documents.document import Document, Value
+from counterfoil.documents.document import Currency, Document, Value
 from counterfoil.documents.text_forms import TextFormat
 from counterfoil.kinds import Kind
 from counterfoil.providers.lookup import Lookup
@@ -38,11 +38,15 @@ class ResultFields(Document):
     """Links to download, and data URIs. Other values found there are passed over."""
     base64: Selectors = Field(default_factory=list)
     """Outputs inside the reply."""
+    body_types: list[str] = Field(default_factory=list)
+    """Media types in which the reply is itself the output, besides those of images, videos and sounds."""
     urls_need_key: bool = False
     """A link on one of the profile's `hosts` is downloaded with the key."""
     usage: dict[Unit, Sources] = Field(default_factory=dict)
-    """Totals for the whole request. `amount` is money, in the price's currency, and `units` a number
+    """Totals for the whole request. `amount` is money, and `units` a number
     whose unit the reply does not name. Any other name is a unit that a price can have."""
+    currency: Currency | None = None
+    """That of `amount`. Under a price in another currency, the charge goes by the other units."""
     as_requested: list[Unit] = Field(default_factory=list)
     """The parameters that are billed just as they were sent, such as `characters`."""
 
@@ -57,6 +61,12 @@ class TaskRoutes(Document):
 
     id: Sources
     status_path: PathTemplate
+    id_param: str | None = None
+    """The query parameter that has the id, for an API whose paths do not."""
+    status_host: Sources = Field(default_factory=list)
+    """Where the `first` reply names the host to poll. It counts only if it is one of `hosts`."""
+    headers: dict[str, str] = Field(default_factory=dict)
+    """Sent with each poll."""
     status_stream_path: PathTemplate | None = None
     """Where callers ask for the statuses as server-sent events. The submitter makes those from its polls."""
     status: Sources
@@ -126,6 +136,13 @@ class PurchaseRoute(Route):
     lookup: Lookup | None = None
     """The list in which a purchase with no receipt is looked for."""
 
+    @property
+    def reads_first_reply(self) -> bool:
+        """Whether its task's polls need something that only the first reply has."""
+        usage = (source for sources in self.result.usage.values() for source in sources)
+        hosts = self.task.status_host if self.task else []
+        return any(source.at.startswith("first.") for source in (*usage, *hosts))
+
     @model_validator(mode="after")
     def _lookup_path_can_be_filled(self) -> Self:
         if self.lookup and (unknown := placeholders_in(self.lookup.path) - placeholders_in(self.path)):
@@ -141,7 +158,7 @@ class PurchaseRoute(Route):
         for path in filter(
             None, [self.task.status_path, self.task.result_path, *self.task.result_aliases, *calls]
         ):
-            if "task" not in placeholders_in(path):
+            if "task" not in placeholders_in(path) and not self.task.id_param:
                 raise ValueError(f"{path!r} needs {{task}} where the task's id goes")
         polled = placeholders_in(self.task.status_path) | placeholders_in(self.task.result_path or "")
         polled = polled.union(*map(placeholders_in, self.task.receipt.values()))
@@ -199,6 +216,8 @@ class ModelRoute(Route):
     """It imitates OpenAI beside the provider's own API, so it takes the key as a bearer token."""
     reports_cost: bool = False
     """A number at `usage.cost` is what the call cost, in USD."""
+    unlimited_reasoning: bool = False
+    """A request's limit on output leaves its reasoning out, so only the context window bounds that."""
     refused_models: list[str] = Field(default_factory=list)
     """Models that search or make media unasked. `*` matches any characters."""
 

@@ -12,7 +12,7 @@ from counterfoil.documents.text_forms import TextFormat
 from counterfoil.kinds import Kind
 from counterfoil.providers.params import format_number, number_in
 
-ROOTS = ("body", "header", "query", "path", "route", "request", "outputs", "status")
+ROOTS = ("body", "header", "query", "path", "route", "request", "outputs", "status", "first")
 
 # A request or a reply, by the names in ROOTS.
 Message = Mapping[str, object]
@@ -74,20 +74,27 @@ class ValueSource(Document):
     """Only text in which this is found counts. Its first group, if it has one, is the value."""
     value: str | None = None
     """Stands for what was found. `{}` in it is what was found."""
-    measure: Literal["length"] | None = None
-    """Gives the number of characters in all that is found, as one value."""
+    measure: Literal["length", "sum"] | None = None
+    """Gives one value for all that is found: its number of characters, or the sum of its numbers."""
     divided_by: Decimal | None = Field(None, gt=0)
     times: Selector | None = None
     """Multiplied by the number here, if there is one."""
     kind: Kind | None = None
     """Only for purchases of this kind."""
     unless: Selector | None = None
-    """Only when there is nothing here."""
+    """Only when there is nothing here, or false."""
 
     def read(self, message: Message, kind: str) -> Iterator[str]:
-        if self.kind not in (None, kind) or (self.unless and list(select(self.unless, message))):
+        if self.kind not in (None, kind):
             return
-        if self.measure:
+        if self.unless and any(each is not False for each in select(self.unless, message)):
+            return
+        if self.measure == "sum":
+            numbers = [number_in(format_value(each) or "") for each in select(self.at, message)]
+            if numbers and None not in numbers:
+                yield format_number(sum(filter(None, numbers), Decimal()))
+            return
+        if self.measure == "length":
             if texts := [each for each in select(self.at, message) if isinstance(each, str)]:
                 yield str(sum(map(len, texts)))
             return

@@ -345,3 +345,20 @@ def test_the_greatest_cost_counts_each_samples_own_input(evaluation):
         providers={"fal": {"upstream": evaluation.practice.url, "prices": [price]}},
     )
     assert evaluation("eval", "pictures.yaml", "--dry-run", "--json").json["greatest_cost"] == "0.125"
+
+
+def test_speech_is_bought_decoded_and_measured(evaluation):
+    speaker = {"generate": "eleven_v4", "provider": "elevenlabs"}
+    evaluation.write(
+        1,
+        {"voiced": speaker | {"params": {"voice_id": "v1"}}, "voiceless": speaker},
+        providers={"elevenlabs": {"upstream": evaluation.practice.url, "key_env": "OPENAI_API_KEY"}},
+        outputs={"speech": {"kind": "audio"}},
+        checks=[{"media": {"min_seconds": 0.5, "max_seconds": 20}}],
+    )
+    result = evaluation.run(expect=1)
+    assert set(outcomes(result, "voiced").values()) == {PASS}
+    assert Decimal(agent_row(result, "voiced")["charged"]) == billed(evaluation.practice) > 0
+    assert "params: {voice_id: ...}" in (result.path / "report.md").read_text()
+    (page,) = [file for file in result.path.rglob("*.html") if "<audio" in file.read_text()]
+    assert ".mp3" in page.read_text()

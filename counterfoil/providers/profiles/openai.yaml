@@ -3,9 +3,10 @@ hosts: [api.openai.com]
 file_hosts: ["oaidalleapiprod*.blob.core.windows.net"]
 auth: {key_env: OPENAI_API_KEY, other_key_envs: [OPENAI_ADMIN_KEY], scheme: Bearer}
 plan_base: api.openai.com/v1
+text_fields: [prompt, negative_prompt, input, instructions]
 errors:
-  code: [body.error.code, body.error.type]
-  message: [body.error.message, body.error]
+  code: [body.error.code, body.error.type, body.error.*.error.code]
+  message: [body.error.message, body.error, body.error.*.error.message]
   free_statuses: [429]
   account_codes: [insufficient_quota, billing_hard_limit_reached, billing_not_active, model_not_found]
 
@@ -17,23 +18,52 @@ purchases:
     model: body.model
     default_model: dall-e-2
     params: {count: body.n, size: body.size, quality: body.quality, characters: {at: body.prompt, measure: length}}
-    unsupported: {at: body.stream, pattern: "(?i)^true$", value: stream}
+    # A second model draws it, at a price of its own.
+    unsupported: {at: body.output_format, pattern: "^svg$"}
     request_id: header.x-request-id
     result:
       urls: body.data.*.url
-      base64: body.data.*.b64_json
+      # A stream is passed on once it is whole and stored.
+      base64: [body.data.*.b64_json, body.completed.*.b64_json]
       usage:
         count: outputs
-        input_tokens: body.usage.input_tokens
-        input_text_tokens: body.usage.input_tokens_details.text_tokens
-        input_image_tokens: body.usage.input_tokens_details.image_tokens
-        output_tokens: body.usage.output_tokens
+        input_tokens: [body.usage.input_tokens, {at: body.completed.*.usage.input_tokens, measure: sum}]
+        input_text_tokens:
+          - body.usage.input_tokens_details.text_tokens
+          - {at: body.completed.*.usage.input_tokens_details.text_tokens, measure: sum}
+        input_image_tokens:
+          - body.usage.input_tokens_details.image_tokens
+          - {at: body.completed.*.usage.input_tokens_details.image_tokens, measure: sum}
+        output_tokens: [body.usage.output_tokens, {at: body.completed.*.usage.output_tokens, measure: sum}]
   - {<<: *images, name: images/edits, path: /v1/images/edits, sending: {encoding: multipart}}
   - {<<: *images, name: images/variations, path: /v1/images/variations, sending: {encoding: multipart}}
+  - name: audio/speech
+    path: /v1/audio/speech
+    kind: audio
+    model: body.model
+    params: {characters: {at: body.input, measure: length}}
+    unsupported: {at: body.stream_format, pattern: "^sse$", value: "stream_format: sse"}
+    request_id: header.x-request-id
+    result: {body_types: [application/octet-stream], usage: {count: outputs}, as_requested: [characters]}
+  - name: audio/transcriptions
+    path: "/v1/audio/{operation:transcriptions|translations}"
+    kind: analysis
+    model: body.model
+    unsupported: {at: body.stream, pattern: "(?i)^true$", value: stream}
+    sending: {encoding: multipart}
+    request_id: header.x-request-id
+    result:
+      body_types: [text/plain, text/vtt]
+      usage:
+        audio_seconds: [body.usage.seconds, body.duration]
+        input_tokens: body.usage.input_tokens
+        output_tokens: body.usage.output_tokens
+      as_requested: [count]
 
 generate:
   - &prompted {kind: image, needs_input: true, route: images/edits, body: {model: "{model}", prompt: "{prompt}"}, image: {image: "{image}"}}
   - {<<: *prompted, needs_input: false, route: images/generations, image: null}
+  - {kind: audio, route: audio/speech, body: {model: "{model}", input: "{prompt}", voice: alloy}}
 
 models:
   - &chat
@@ -50,6 +80,23 @@ free:
   - {method: GET, path: /v1/models}
   - {method: GET, path: "/v1/models/{model}"}
   - {path: /v1/traces/ingest}
+  - {path: /v1/moderations}
+  # What a program has stored, by its id. No list passes, so it cannot find what others have.
+  - {path: "/v1/{store:files|uploads|conversations}"}
+  - {path: "/v1/{store:uploads|conversations}/{id}{step:(?:/parts|/complete|/cancel|/items)?}"}
+  - {method: GET, path: &stored "/v1/{store:files|conversations|responses|chat/completions}/{id}{part:(?:/content|/items(?:/[^/]+)?|/input_items|/messages)?}"}
+  - {method: DELETE, path: *stored}
+
+refused:
+  - {path: "/v1/videos{rest:.*}", reason: "is Sora, which OpenAI has shut down"}
+  - {path: "/v1/{api:completions|assistants|threads}{rest:(?:/.*)?}", reason: "is of an API that OpenAI has replaced. Use Responses or Chat Completions"}
+  - {path: "/v1/{api:realtime|live|chatkit}{rest:(?:/.*)?}", reason: "is for live sessions and WebSockets, which cannot be metered"}
+  - {path: "/v1/{api:batches/.+|responses/[^/]+/cancel|agents.*|evals.*|fine_tuning.*}", reason: "is for work that goes on after its reply, which cannot be metered"}
+  - {path: "/v1/{api:vector_stores|containers}{rest:(?:/.*)?}", reason: "is for what is billed by the hour or the day, which nothing bounds"}
+  - {path: "/v1/{api:decisions|content_provenance_checks}", reason: "has no known price"}
+  - {methods: [GET], path: "/v1/{store:files|batches|chat/completions}", reason: "lists what the whole account has stored"}
+  - path: "/v1/{api:organization|projects|safety|skills|vaults|webhook_endpoints|webhook_event_types|audio/voices|audio/voice_consents|models/[^/]+|chat/completions/[^/]+}{rest:(?:/.*)?}"
+    reason: "reads or changes the account itself. Do that outside Counterfoil"
 
 probe:
   key: {path: /v1/models}

@@ -1,6 +1,67 @@
 format: 1
 hosts: [openrouter.ai]
 auth: {key_env: OPENROUTER_API_KEY, scheme: Bearer}
+plan_base: openrouter.ai/api/v1
+text_fields: [prompt, input]
+base64_fields: [data]
+errors:
+  message: [body.error.message, body.error]
+  free_statuses: [429]
+
+purchases:
+  - name: images
+    path: /api/v1/images
+    kind: image
+    model: body.model
+    params: {count: body.n, size: body.size, resolution: body.resolution, quality: body.quality, aspect_ratio: body.aspect_ratio}
+    unsupported: {at: body.stream, pattern: "^true$", value: stream}
+    result:
+      urls: body.data.*.url
+      base64: body.data.*.b64_json
+      # With a key of the user's own at the provider behind it, the cost is only OpenRouter's fee.
+      usage: {amount: &cost {at: body.usage.cost, unless: body.usage.is_byok}, count: outputs}
+      currency: USD
+  - name: videos
+    path: /api/v1/videos
+    kind: video
+    model: body.model
+    params: {seconds: body.duration, size: body.size, resolution: body.resolution, aspect_ratio: body.aspect_ratio, audio: body.generate_audio}
+    task:
+      id: body.id
+      status_path: "/api/v1/videos/{task}"
+      status: body.status
+      succeeded: completed
+      failed: [failed, cancelled, expired]
+    result:
+      urls: body.unsigned_urls.*
+      urls_need_key: true
+      usage: {amount: *cost}
+      currency: USD
+  - name: audio/speech
+    path: /api/v1/audio/speech
+    kind: audio
+    model: body.model
+    params: {characters: {at: body.input, measure: length}}
+    unsupported: {at: body.stream_format, pattern: "^sse$", value: "stream_format: sse"}
+    request_id: header.x-generation-id
+    result:
+      urls: body.url
+      base64: body.audio
+      body_types: [application/octet-stream]
+      usage: {count: outputs}
+      as_requested: [characters]
+  - name: audio/transcriptions
+    path: /api/v1/audio/transcriptions
+    kind: analysis
+    model: body.model
+    result:
+      usage: {amount: *cost, audio_seconds: body.usage.seconds}
+      currency: USD
+
+generate:
+  - {kind: video, route: videos, body: {model: "{model}", prompt: "{prompt}"}, image: {frame_images: [{type: image_url, frame_type: first_frame, image_url: {url: "{image}"}}]}}
+  - {kind: audio, route: audio/speech, body: {model: "{model}", input: "{prompt}", response_format: mp3}}
+  - {kind: image, route: images, body: {model: "{model}", prompt: "{prompt}"}, image: {input_references: [{type: image_url, image_url: {url: "{image}"}}]}}
 
 models:
   - &chat
@@ -15,7 +76,18 @@ models:
 
 free:
   - {method: GET, path: /api/v1/models}
-  - {method: GET, path: "/api/v1/models/{model:.+}"}
+  - {method: GET, path: "/api/v1/{list:models?}/{model:.+}"}
+  - {method: GET, path: "/api/v1/{api:images|videos|embeddings|rerank|audio/speech|audio/transcriptions}/models{rest:.*}"}
+  - {method: GET, path: "/api/v1/videos/{task}/content"}
+  - {method: GET, path: "/api/v1/{list:key|credits|generation|providers|endpoints/zdr|benchmarks|tools|tools/[^/]+}"}
+
+refused:
+  - {path: "/api/v1/{api:images/jobs|audio/speech/jobs}{rest:.*}", reason: "is not metered. Ask for it without a job"}
+  - {path: "/api/v1/{api:batches|containers}{rest:(?:/.*)?}", reason: "is for work that goes on after its reply, which cannot be metered"}
+  - {path: "/api/v1/presets{rest:.*}", reason: "can turn on tools that the request does not show"}
+  - {path: "/api/{api:v1/rerank|v1/systemone|alpha/[^/]+}", reason: "has no known price"}
+  - path: "/api/v1/{api:activity|analytics|auth|byok|classifications|datasets|external-users|files|generation|guardrails|keys|oauth|observability|organization|private-endpoints|private-providers|routing|scim|vault|workspaces}{rest:(?:/.*)?}"
+    reason: "reads or changes the account itself. Do that outside Counterfoil"
 
 probe:
   # The list of models is public, so it says nothing about the key.

@@ -10,10 +10,13 @@ from tests.support.cli import counterfoil
 from tests.support.provider_requests import Server
 
 PROFILES = [name for name in builtin_profiles() if name != "openai-compatible"]
+# Luma has no list price, and the practice provider reports more than that of the others.
+OWN_PRICE = ("luma", "runway", "bfl")
 
 
 def doctor(project, folder, name, upstream, *flags, budget="1", expect=0):
-    configure(folder, {name: {"upstream": upstream}})
+    prices = [{"model": "*", "kind": "image", "each": "0.04"}] if name in OWN_PRICE else []
+    configure(folder, {name: {"upstream": upstream, "prices": prices}})
     env = {builtin_profiles()[name].auth.key_env: KEY, "COUNTERFOIL_HOME": project.home}
     return counterfoil(
         "doctor", "--live", name, "--budget", budget, *flags, cwd=folder, env=env, expect=expect

@@ -38,9 +38,11 @@ def test_a_price_that_means_nothing_is_an_error(text):
 def test_the_statement_lists_the_hosts_that_passed_unmetered(own_project, provider, tmp_path):
     # The company's proxy is a server of ours, so nothing leaves this machine.
     with Server(lambda _: (200, b"fine")) as proxy:
-        calls = "; ".join(f"curl -sS http://{host}/v1" for host in ("api.x.ai", "api.x.ai", "docs.example"))
+        calls = "; ".join(
+            f"curl -sS http://{host}/v1" for host in ("api.groq.com", "api.groq.com", "docs.example")
+        )
         env = {"COUNTERFOIL_HOME": tmp_path / "other", "HTTP_PROXY": proxy.url, "http_proxy": proxy.url}
         done = own_project.guard(calls, env=env)
     assert len(proxy.seen) == 3
-    assert "2 to api.x.ai, a paid API\n  1 to docs.example\n" in done.stderr
-    assert "paid APIs that have no profile: api.x.ai." in done.stderr
+    assert "2 to api.groq.com, a paid API\n  1 to docs.example\n" in done.stderr
+    assert "paid APIs that have no profile: api.groq.com." in done.stderr

@@ -13,9 +13,10 @@ from hypothesis import strategies as st
 from counterfoil.artifacts import redaction
 from counterfoil.artifacts.store import ArtifactStore
 from counterfoil.identity import digest_of_bytes
-from counterfoil_submitter.model_calls.framing import EventFrames, JsonFrames
+from counterfoil_submitter.model_calls.framing import JsonFrames
 from counterfoil_submitter.requests import json_bodies
 from counterfoil_submitter.requests.bodies import Body, TooLong
+from counterfoil_submitter.requests.event_streams import EventFrames
 from counterfoil_submitter.requests.forms import read_multipart
 from counterfoil_submitter.requests.json_bodies import LongText, decode_base64, read_json
 from tests.unit.fuzz.strategies import damaged, fuzzed, in_pieces, json_objects, json_values

@@ -200,3 +200,23 @@ def test_a_profile_file_adds_to_a_built_in_one_and_its_errors_keep_their_lines(t
         file.write_text(f"format: 1\n{text}\n")
         with pytest.raises(InputError, match=message):
             setup_of(tmp_path, config)
+
+
+@pytest.mark.parametrize(
+    ("provider", "model", "params", "held"),
+    [
+        ("elevenlabs", "eleven_v4", {"characters": "1000"}, "0.08"),
+        ("openai", "gpt-transcribe", {"input_bytes": "1000000"}, "0.1005"),
+        ("elevenlabs", "scribe_v2", {"input_bytes": "1000", "extras": "keyterms"}, None),
+        ("runway", "wan3", {"seconds": "5", "resolution": "480p"}, "1"),
+        ("runway", "gen4.5", {"seconds": "5", "extras": "prores"}, None),
+        # Its notes name a minimum that its numbers lack.
+        ("runway", "aleph2", {"seconds": "1"}, None),
+        ("xai", "grok-imagine-video", {"seconds": "5", "inputs": "1"}, "0.352"),
+    ],
+)
+def test_what_the_shipped_catalogue_holds(provider, model, params, held):
+    listed = read_catalogue(shipped_catalogue_path()).listing(provider).prices.get(model, [])
+    prices = (Price(model=model, **each) for each in listed)
+    price = next((each for each in prices if each.applies_to(model, params)), None)
+    assert (price and Decimal(price.greatest_cost(model, params)) / 10**6) == (held and Decimal(held))

@@ -3,6 +3,7 @@
 import base64
 import json
 import re
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -291,3 +292,18 @@ def test_the_manuals_examples_load():
     assert setup_of(**config["providers"]).provider("together").assumed_tokens.output == 4000
     assert Profile(format=1, hosts=["a.example"], **routes).models[0].dialect == "chat"
     assert [name for name, _ in AssumedTokens() if f"| `{name}` |" not in manual] == []
+
+
+@pytest.mark.parametrize(("assumed", "held"), [(None, 256_000), (9000, 9000)])
+def test_a_limit_that_leaves_reasoning_out_bounds_nothing(assumed, held):
+    limits = replace(limits_of({"grok": 256_000}), output=1000)
+    bound = bound_of(
+        "chat",
+        {"max_tokens": 10},
+        20,
+        AssumedTokens(output=assumed),
+        limits,
+        {}.get,
+        unlimited_reasoning=True,
+    )
+    assert (bound.output_tokens, bound.longest_answer) == (held, 0)

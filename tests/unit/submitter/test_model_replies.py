@@ -6,9 +6,9 @@ from decimal import Decimal
 
 import pytest
 
-from counterfoil_submitter.model_calls import framing
 from counterfoil_submitter.model_calls.framing import UsageTap
 from counterfoil_submitter.model_calls.usage import ReportedUsage, usage_reader_for
+from counterfoil_submitter.requests import event_streams
 
 EVENTS, JSON = "text/event-stream; charset=utf-8", "application/json"
 TEXT = {"model": "m-1", "choices": [{"delta": {"content": 'a "usage": {}, \\'}}]}
@@ -171,7 +171,7 @@ def test_the_running_count_of_an_unfinished_stream_is_not_its_output(dialect, co
     ids=["many events", "one endless event", "one long member"],
 )
 def test_a_long_reply_is_read_in_bounded_memory(monkeypatch, content_type, head, piece, tail):
-    monkeypatch.setattr(framing, "EVENT_BYTES", 1 << 18)
+    monkeypatch.setattr(event_streams, "EVENT_BYTES", 1 << 18)
     reader, pieces = usage_reader_for("chat"), [head, *[piece] * 200, tail]
     tap = UsageTap(reader, content_type, hides_usage=False)
     tracemalloc.start()

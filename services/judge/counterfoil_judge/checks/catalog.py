@@ -6,7 +6,7 @@ from typing import Any
 from counterfoil.formats.checks.catalog import AnyCheck
 from counterfoil.v1.run_pb2 import OWNER_HARNESS
 from counterfoil_judge import blockers
-from counterfoil_judge.checks import clips, diagnosis, files, items, plugins, purchases, steps
+from counterfoil_judge.checks import clips, diagnosis, files, media, plugins, purchases, steps
 from counterfoil_judge.checks.context import CheckContext
 from counterfoil_judge.checks.files import check_self_assessment
 from counterfoil_judge.checks.items import check_plan, check_review
@@ -19,7 +19,7 @@ _Checks = dict[str, Callable[[Any, CheckContext], CheckOutcome]]
 
 # These allow for blockers themselves.
 _ON_RECORDS: _Checks = {
-    "media": items.check_media,
+    "media": media.check_media,
     "purchases": purchases.check_purchases,
     "refused": purchases.check_refused,
     "usage": purchases.check_usage,

@@ -70,6 +70,11 @@ def _plan(account: Account, request: GenerateRequest, store: ArtifactStore) -> P
     template, params = _template(account, request), _load_params(request.params_digest, store)
     # This turns down what nests too deep, or names an input that the case does not have.
     with_inputs(params, request.inputs)
+    if lacking := sorted(name for name in template.route_params if params.get(name) is None):
+        raise Refused(
+            purchase_pb2.REFUSAL_REASON_UNREADABLE_REQUEST,
+            f"{request.model} needs a {lacking[0]}. Give the agent `params: {{{lacking[0]}: ...}}`.",
+        )
     image: Fields = {}
     if len(request.inputs) == 1 and not inputs_named(params):
         ((name, digest),) = request.inputs.items()

@@ -212,7 +212,15 @@ def _model_request(
     pricing = _pricing(match, route, models, fields)
     limits = limits_of({model: context_window(pricing.price_query, model) for model in models})
     try:
-        bound = bound_of(route.dialect, fields, outgoing.body.size, assumed, limits, kept)
+        bound = bound_of(
+            route.dialect,
+            fields,
+            outgoing.body.size,
+            assumed,
+            limits,
+            kept,
+            unlimited_reasoning=route.unlimited_reasoning and "non-reasoning" not in models[0],
+        )
     except ValueError as error:
         raise unreadable(str(error)) from None
     hold = _hold(pricing, bound)

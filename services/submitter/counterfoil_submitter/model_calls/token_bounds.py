@@ -265,7 +265,14 @@ def _passes(body: Json) -> int:
 
 
 def bound_of(
-    dialect: Dialect, body: Json, size: int, assumed: AssumedTokens, model: ModelLimits, kept: StoredTokens
+    dialect: Dialect,
+    body: Json,
+    size: int,
+    assumed: AssumedTokens,
+    model: ModelLimits,
+    kept: StoredTokens,
+    *,
+    unlimited_reasoning: bool = False,
 ) -> TokenBound:
     """`size` is the body's, in bytes. No token is shorter than a byte. Raises ValueError."""
     attachments, guesses = attachments_in(body), []
@@ -295,6 +302,9 @@ def bound_of(
         guesses.append("compaction or a fallback may add tokens")
     limit, answers = _limit_and_answers(dialect, body)
     longest = 0 if limit or not answers else assumed.output or model.output or model.window
+    if unlimited_reasoning:
+        # No limit binds it, so none is worth adding either.
+        limit, longest = max(limit or 0, assumed.output or model.window), 0
     # The parts of a prediction that the model turns down are billed as output.
     predicted = size if body.get("prediction") else 0
     return TokenBound(

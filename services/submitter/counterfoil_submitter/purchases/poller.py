@@ -3,12 +3,14 @@
 import asyncio
 import logging
 import math
+import re
 import time
 from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from urllib.parse import urlencode
 
 from counterfoil import clock, telemetry
 from counterfoil.artifacts.store import ArtifactStore
@@ -24,6 +26,7 @@ from counterfoil_submitter.background import Background
 from counterfoil_submitter.bindings import Account, Bindings
 from counterfoil_submitter.fault_points import FaultPoint, reach
 from counterfoil_submitter.ledger_client import LedgerClient
+from counterfoil_submitter.proxy.stored_replies import document_of
 from counterfoil_submitter.purchases.downloads import Downloader, DownloadFailed, DownloadForbidden
 from counterfoil_submitter.purchases.receipts import (
     ParsedReply,
@@ -36,7 +39,7 @@ from counterfoil_submitter.purchases.spool import Spool
 from counterfoil_submitter.purchases.terms import PurchaseTerms, load_terms
 from counterfoil_submitter.refusals import printable
 from counterfoil_submitter.requests.bodies import Reply, is_disk_full
-from counterfoil_submitter.requests.routing import RequestTarget
+from counterfoil_submitter.requests.routing import RequestTarget, is_api_host
 from counterfoil_submitter.upstream import HttpClient, NoReply, ProviderRequest, retry_after
 
 log = logging.getLogger(__name__)
@@ -228,10 +231,24 @@ class TaskPoll:
             raise _Orphaned
         await asyncio.sleep(max(pause, self._wait))
 
+    async def _first_reply(self, terms: PurchaseTerms) -> dict[str, object]:
+        """For a profile's selectors. Empty if none reads it, or if the task was found without it."""
+        stored = self.submission.replies.get("create")
+        if not (stored and terms.route.reads_first_reply):
+            return {}
+        return {"first": await asyncio.to_thread(document_of, self._deps.store, stored)}
+
     async def _get(self, terms: PurchaseTerms, template: str) -> ParsedReply:
-        path = fill_path(template, terms.values | {"task": self.submission.task_id})
-        target = RequestTarget("GET", self.submission.request.host, path)
-        outgoing = ProviderRequest(self._account, target, terms.route.auth, [("user-agent", "counterfoil")])
+        task, task_id = terms.route.task, self.submission.task_id
+        assert task
+        path = fill_path(template, terms.values | {"task": task_id})
+        query = urlencode({task.id_param: task_id}) if task.id_param else ""
+        named = read_first(task.status_host, await self._first_reply(terms)).lower()
+        # The key goes with the poll, so a reply cannot send it to another host.
+        is_own = re.fullmatch(r"[a-z0-9.-]+", named) and is_api_host(terms.profile, named)
+        target = RequestTarget("GET", named if is_own else self.submission.request.host, path, query)
+        headers = [("user-agent", "counterfoil"), *task.headers.items()]
+        outgoing = ProviderRequest(self._account, target, terms.route.auth, headers)
         self._wait = 0.0
         reply = await self._deps.http.send(outgoing, limits.READ_SECONDS)
         self._wait = retry_after(reply.headers.get("retry-after"))
@@ -273,6 +290,9 @@ class TaskPoll:
                 self.latest = status.reply
             return None
         result = await self._result(terms, task, progress)
+        # What the first reply quoted may be refunded for a failure.
+        if progress is TaskProgress.SUCCEEDED:
+            (result or status).message.update(await self._first_reply(terms))
         return await asyncio.to_thread(last_receipt, self._deps.store, terms, status, result)
 
     def _missing_for(self, is_missing: bool) -> float:

@@ -4,7 +4,7 @@ import logging
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from enum import Enum, auto
 from itertools import chain
@@ -25,6 +25,7 @@ from counterfoil_submitter.proxy.stored_replies import StoredFile, store_documen
 from counterfoil_submitter.purchases.terms import PurchaseTerms
 from counterfoil_submitter.refusals import printable
 from counterfoil_submitter.requests.bodies import Body, Reply, TooLong, is_disk_full, store_pieces
+from counterfoil_submitter.requests.event_streams import EventFrames
 from counterfoil_submitter.requests.json_bodies import (
     LongText,
     decode_base64,
@@ -33,7 +34,7 @@ from counterfoil_submitter.requests.json_bodies import (
     read_data_uri,
     read_json,
 )
-from counterfoil_submitter.requests.media_types import media_type_in_name, media_type_of
+from counterfoil_submitter.requests.media_types import UNKNOWN, media_type_in_name, media_type_of
 from counterfoil_submitter.requests.redaction import without_echoed_secrets
 from counterfoil_submitter.upstream import provider_error_in
 
@@ -126,11 +127,15 @@ def progress_in(task: TaskRoutes, message: Message) -> TaskProgress:
 
 
 def _reported(terms: PurchaseTerms, message: Message) -> dict[str, Decimal]:
-    return {
+    result = terms.route.result
+    reported = {
         str(measure): number
-        for measure, sources in terms.route.result.usage.items()
+        for measure, sources in result.usage.items()
         if (number := number_in(read_first(sources, message, terms.price.kind))) is not None
     }
+    if result.currency and result.currency.upper() != terms.currency.upper():
+        reported.pop("amount", None)
+    return reported
 
 
 def _charge(
@@ -199,15 +204,37 @@ def _text_of(terms: PurchaseTerms, reply: Reply) -> str:
     )
 
 
+def _events_in(body: Body) -> dict[str, list[object]]:
+    """Server-sent events, listed by the last word of their `type`."""
+    frames = EventFrames()
+    events: dict[str, list[object]] = {}
+    # A blank line ends a last event that has none.
+    for piece in chain(body.pieces(), [b"\n\n"]):
+        for event in (document for frame in frames.feed(piece) for document in frame.documents):
+            events.setdefault(str(event.get("type")).rpartition(".")[2], []).append(event)
+    return events
+
+
 def read_reply(terms: PurchaseTerms, reply: Reply) -> ParsedReply:
     message: dict[str, object] = {"header": reply.headers, "status": reply.status}
     if not reply.ok:
         message["error_text"] = _text_of(terms, reply)[: limits.KIB]
     outputs: list[ReplyOutput] = []
     had_secrets = False
-    if reply.body.size and reply.media_type.startswith(("image/", "video/", "audio/")):
+    is_medium = reply.media_type.startswith(("image/", "video/", "audio/"))
+    if reply.body.size and (is_medium or (reply.ok and reply.media_type in terms.route.result.body_types)):
         message["body"] = None
-        outputs = [ReplyOutput(content=reply.body.pieces(), media_type=reply.media_type)]
+        media_type = "" if reply.media_type == UNKNOWN else reply.media_type
+        outputs = [ReplyOutput(content=reply.body.pieces(), media_type=media_type)]
+    elif reply.media_type == "text/event-stream":
+        events = _events_in(reply.body)
+        # A stream is stored as it came, so none of its strings is swapped for a file.
+        outputs = [
+            replace(each, text="") for each in outputs_in(terms.route.result, message | {"body": events})
+        ]
+        if outputs or "error" in events:
+            message["body"] = without_echoed_secrets(events, terms.secret_marks)
+            had_secrets = message["body"] != events
     else:
         with suppress(ValueError, TooLong):
             document = read_json(reply.body, strict=False)
@@ -231,7 +258,7 @@ def _keep_inline(store: ArtifactStore, content: Iterator[bytes], media_type: str
 
 
 def _note_stored(result: ParsedReply, found: ReplyOutput, output: Output) -> None:
-    head = next(pieces_of(found.text))[: limits.KIB].decode(errors="replace")
+    head = next(pieces_of(found.text), b"")[: limits.KIB].decode(errors="replace")
     prefix = head[: head.find(",") + 1]
     if output.size > _SMALL_FILE_BYTES and head and (not prefix or prefix.lower().endswith(";base64,")):
         result.files[id(found.text)] = StoredFile(output.digest, prefix)

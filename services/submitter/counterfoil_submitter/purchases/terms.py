@@ -23,6 +23,8 @@ class PurchaseTerms:
     values: dict[str, str]
     params: Mapping[str, str]
     secret_marks: frozenset[str]
+    # That of the price.
+    currency: str
 
     @classmethod
     def of(cls, request: PaidRequest, setup: Setup, path: str) -> "PurchaseTerms":
@@ -42,6 +44,7 @@ class PurchaseTerms:
             match_path(route.path, path) or {},
             dict(request.params),
             frozenset(request.secret_marks),
+            price.currency or setup.currency,
         )
 
 

@@ -133,7 +133,7 @@ def _task_calls(purchase: PurchaseRoute) -> Iterator[tuple[RouteAction, Route]]:
         yield action, purchase.model_copy(update={"method": method, "path": path})
 
 
-def _routes(profile: Profile) -> Iterator[tuple[RouteAction, Route]]:
+def routes_of(profile: Profile) -> Iterator[tuple[RouteAction, Route]]:
     # Of two that fit equally well the first stands, so a purchase is never taken for a free call.
     yield from ((RouteAction.BUY, route) for route in profile.purchases)
     yield from ((RouteAction.MODEL_CALL, route) for route in profile.models)
@@ -141,6 +141,16 @@ def _routes(profile: Profile) -> Iterator[tuple[RouteAction, Route]]:
         yield from _task_calls(purchase)
     yield from ((RouteAction.UPLOAD, route) for route in profile.uploads)
     yield from ((RouteAction.FREE, route) for route in profile.free)
+
+
+def _values_in(target: RequestTarget, action: RouteAction, route: Route) -> dict[str, str] | None:
+    """None if the request does not fit the route."""
+    values = match_path(route.path, target.path)
+    task = route.task if isinstance(route, PurchaseRoute) and action is not RouteAction.BUY else None
+    if values is None or not (task and task.id_param):
+        return values
+    _, ids = target.without(task.id_param)
+    return values | {"task": ids[0]} if len(ids) == 1 else None
 
 
 def _matches_of(account: Account, target: RequestTarget) -> Iterator[RouteMatch]:
@@ -153,11 +163,11 @@ def _matches_of(account: Account, target: RequestTarget) -> Iterator[RouteMatch]
         target = replace(target, raw_path=target.raw_path.removeprefix(prefix))
     elif is_api_host(profile, target.host) and not target.raw_path.startswith(f"{profile.path_prefix}/"):
         target = replace(target, raw_path=profile.path_prefix + target.raw_path)
-    for action, route in _routes(profile):
+    for action, route in routes_of(profile):
         hosts = route.hosts or profile.hosts
         if route.method != target.method or not (by_upstream or matches(target.host, hosts)):
             continue
-        if (values := match_path(route.path, target.path)) is not None:
+        if (values := _values_in(target, action, route)) is not None:
             host = hosts[0].replace("*", "any") if by_upstream else target.host
             yield RouteMatch(account, action, route, replace(target, host=host, scheme="https"), values)
 

@@ -4,7 +4,6 @@ import json
 import re
 from typing import get_args
 
-from counterfoil.providers.patterns import match_path
 from counterfoil.providers.routes import Method
 from counterfoil.v1 import purchase_pb2
 from counterfoil_submitter.bindings import Account
@@ -16,10 +15,8 @@ _PLAIN_PATH = re.compile(r"(/[\w.:@~-]+){1,12}", re.ASCII)
 
 def unknown_route(account: Account, target: RequestTarget) -> Refused:
     route = f"{target.method} {target.host}{target.raw_path[:200]}"
-    for each in account.profile.refused:
-        has_method = not each.methods or target.method in each.methods
-        if has_method and match_path(each.path, target.path) is not None:
-            return Refused(purchase_pb2.REFUSAL_REASON_UNKNOWN_ROUTE, f"{route} {each.reason.rstrip('.')}.")
+    if reason := account.profile.reason_to_refuse(target.method, target.path):
+        return Refused(purchase_pb2.REFUSAL_REASON_UNKNOWN_ROUTE, f"{route} {reason.rstrip('.')}.")
     message = f"{account.provider}'s profile does not know {route}, so it cannot say what that costs."
     return Refused(
         purchase_pb2.REFUSAL_REASON_UNKNOWN_ROUTE, "\n".join([message, *_how_to_add(account, target)])
