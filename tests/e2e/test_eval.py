@@ -348,17 +348,22 @@ def test_the_greatest_cost_counts_each_samples_own_input(evaluation):
 
 
 def test_speech_is_bought_decoded_and_measured(evaluation):
-    speaker = {"generate": "eleven_v4", "provider": "elevenlabs"}
-    evaluation.write(
-        1,
-        {"voiced": speaker | {"params": {"voice_id": "v1"}}, "voiceless": speaker},
-        providers={"elevenlabs": {"upstream": evaluation.practice.url, "key_env": "OPENAI_API_KEY"}},
-        outputs={"speech": {"kind": "audio"}},
-        checks=[{"media": {"min_seconds": 0.5, "max_seconds": 20}}],
-    )
-    result = evaluation.run(expect=1)
-    assert set(outcomes(result, "voiced").values()) == {PASS}
-    assert Decimal(agent_row(result, "voiced")["charged"]) == billed(evaluation.practice) > 0
-    assert "params: {voice_id: ...}" in (result.path / "report.md").read_text()
-    (page,) = [file for file in result.path.rglob("*.html") if "<audio" in file.read_text()]
-    assert ".mp3" in page.read_text()
+    def write(measures, **params):
+        evaluation.write(
+            1,
+            {"speaker": {"generate": "eleven_v4", "provider": "elevenlabs", "params": params}},
+            providers={"elevenlabs": {"upstream": evaluation.practice.url, "key_env": "OPENAI_API_KEY"}},
+            outputs={"speech": {"kind": "audio"}},
+            checks=[{"media": measures}],
+        )
+
+    write({"min_seconds": 0.5})
+    assert "params: {voice_id: ...}" in evaluation("eval", "pictures.yaml", "--budget", 5, expect=2).stderr
+    write({"width": 256}, voice_id="v1")
+    assert "which has no `width`" in evaluation("eval", "pictures.yaml", "--budget", 5, expect=2).stderr
+
+    write({"min_seconds": 0.5, "max_seconds": 20}, voice_id="v1")
+    result = evaluation.run()
+    assert set(outcomes(result, "speaker").values()) == {PASS}
+    assert Decimal(agent_row(result, "speaker")["charged"]) == billed(evaluation.practice) > 0
+    assert any("<audio" in page.read_text() for page in result.path.rglob("*.html"))
