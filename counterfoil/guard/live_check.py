@@ -42,7 +42,8 @@ def _send(job: Job, profile: Profile, request: LiveRequest) -> str:
     headers = request.headers | {"Content-Type": "application/json"}
     if auth := profile.auth:
         headers[auth.header] = f"{auth.scheme} {job.access.variables[auth.key_env]}".strip()
-    url = f"{job.access.direct_url}/{request.url.replace('{model}', request.model)}"
+    place = request.url.replace("{host}", profile.hosts[0]).replace("{model}", request.model)
+    url = f"{job.access.direct_url}/{place}"
     body = json.dumps(request.body).replace('"{model}"', json.dumps(request.model))
     body = body.replace("{id}", job.session.run_id)
     try:

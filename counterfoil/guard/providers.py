@@ -13,7 +13,7 @@ from counterfoil.kinds import TIMED_KINDS, Kind
 from counterfoil.money import MICROS_PER_UNIT, parse_amount
 from counterfoil.project.binding import Providers
 from counterfoil.project.load import Project
-from counterfoil.providers.config import Provider
+from counterfoil.providers.model_endpoints import built_in_profile, implied_provider, is_set_up
 from counterfoil.providers.pricing import Price
 from counterfoil.providers.profile import builtin_profiles
 from counterfoil.providers.setup import ProviderSetup, Setup
@@ -38,12 +38,12 @@ class GuardedProviders:
 
 
 def _providers_with_keys(variables: Mapping[str, str]) -> Providers:
-    profiles = {
-        name: profile
+    entries = {
+        name: implied_provider(name, variables)
         for name, profile in builtin_profiles().items()
-        if profile.auth and variables.get(profile.auth.key_env, "").strip()
+        if is_set_up(profile, variables)
     }
-    if not profiles:
+    if not entries:
         usual = dict.fromkeys(profile.auth.key_env for profile in builtin_profiles().values() if profile.auth)
         raise InputError(
             "There is nothing to guard: no provider's key is set.\n"
@@ -51,9 +51,9 @@ def _providers_with_keys(variables: Mapping[str, str]) -> Providers:
         )
     currency = Config().currency
     setups = {
-        name: ProviderSetup(profile=profile).with_catalogue(currency) for name, profile in profiles.items()
+        name: ProviderSetup(profile=built_in_profile(name, entry)).with_catalogue(currency)
+        for name, entry in entries.items()
     }
-    entries = {name: Provider(profile=name) for name in profiles}
     return Providers(entries, Setup(currency=currency, providers=setups), Path.cwd())
 
 

@@ -19,6 +19,7 @@ from counterfoil.home import CONFIG_FILE, Home, nearest_project
 from counterfoil.identity import digest_of_bytes
 from counterfoil.project.load import LocalSuite, Project, stored_config
 from counterfoil.project.provider_setup import resolve_setup
+from counterfoil.providers.model_endpoints import implied_provider, is_set_up
 from counterfoil.providers.profile import builtin_profiles
 from counterfoil.suites.datasets.templates import Template
 from counterfoil.suites.expectations import load_expectations
@@ -87,7 +88,7 @@ def _implied_providers(config: dict[str, Any], frozen: Collection[str] | None) -
         name
         for name, profile in builtin_profiles().items()
         if profile.auth
-        and (name in frozen if frozen is not None else name in named or os.environ.get(profile.auth.key_env))
+        and (name in frozen if frozen is not None else name in named or is_set_up(profile, os.environ))
     ]
 
 
@@ -99,7 +100,10 @@ def _project_of(evaluation: EvaluationFile, root: Path, frozen_providers: Collec
         config = copy.deepcopy(nearest.content)
     config |= _own_config(evaluation, root)
     if "providers" not in config:
-        config["providers"] = {name: {} for name in _implied_providers(config, frozen_providers)}
+        config["providers"] = {
+            name: implied_provider(name, os.environ).model_dump(include={"base_url"}, exclude_none=True)
+            for name in _implied_providers(config, frozen_providers)
+        }
     for agent in (config.get("agents") or {}).values():
         agent.setdefault("protocol", "plain")
     own = evaluation.loaded

@@ -8,7 +8,11 @@ from counterfoil.errors import InputError
 from counterfoil.formats.config import Config
 from counterfoil.providers.catalogue import retirement_notice
 from counterfoil.providers.config import COMPATIBLE
-from counterfoil.providers.model_endpoints import as_openai_default, compatible_profile, is_openai_style
+from counterfoil.providers.model_endpoints import (
+    as_openai_default,
+    built_in_profile,
+    is_openai_style,
+)
 from counterfoil.providers.patterns import matches
 from counterfoil.providers.pricing import ModelPrice, Price
 from counterfoil.providers.profile import Profile, ProfileFile, built_in_name, builtin_profiles
@@ -17,10 +21,8 @@ from counterfoil.providers.setup import ProviderSetup, Setup
 
 def _profile(config: Loaded[Config], name: str, files: Files) -> Profile:
     wanted = config.value.providers[name].profile
-    if wanted == COMPATIBLE:
-        return compatible_profile(builtin_profiles()[wanted], name, config.value.providers[name])
     if wanted in builtin_profiles():
-        return builtin_profiles()[wanted]
+        return built_in_profile(name, config.value.providers[name])
     at = ("providers", name, "profile")
     try:
         exists = files.exists(wanted)

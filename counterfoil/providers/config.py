@@ -31,6 +31,8 @@ VariableName = Annotated[str, AfterValidator(_variable_name)]
 Command = Annotated[list[str], Field(min_length=1)]
 
 COMPATIBLE = "openai-compatible"
+# The profiles whose host is the user's own, with an example of it.
+OWN_ADDRESS = {COMPATIBLE: "http://127.0.0.1:11434/v1", "azure-openai": "https://NAME.openai.azure.com"}
 
 
 class Provider(Document):
@@ -39,7 +41,7 @@ class Provider(Document):
     key_env: VariableName | None = None
     """The variable that holds the key. By default the profile's usual one; with `command`, none."""
     base_url: Annotated[str, AfterValidator(_base_url)] | None = None
-    """For `openai-compatible`: what comes before /chat/completions."""
+    """For `openai-compatible`: what comes before /chat/completions. For `azure-openai`: its endpoint."""
     upstream: (
         Annotated[str, TextFormat(r"^https?://[^/@\s]+(/[^?#\s]*)?$", "a URL like http://host:port/path")]
         | None
@@ -57,10 +59,11 @@ class Provider(Document):
     def _has_one_upstream(self) -> Self:
         if self.upstream and self.command:
             raise ValueError("give `upstream` or `command`, not both")
-        if self.profile == COMPATIBLE and not (self.base_url or self.upstream or self.command):
-            raise ValueError(f"{COMPATIBLE} needs a `base_url`, such as http://127.0.0.1:11434/v1")
-        if self.base_url and self.profile != COMPATIBLE:
+        if self.profile in OWN_ADDRESS and not (self.base_url or self.upstream or self.command):
+            raise ValueError(f"{self.profile} needs a `base_url`, such as {OWN_ADDRESS[self.profile]}")
+        if self.base_url and self.profile not in OWN_ADDRESS:
             raise ValueError(
-                f"`base_url` is for {COMPATIBLE}. To send this profile elsewhere, give `upstream`"
+                f"`base_url` is for {' and '.join(OWN_ADDRESS)}. "
+                "To send this profile elsewhere, give `upstream`"
             )
         return self

@@ -1,13 +1,16 @@
 """Where a provider's Chat API is, and the profile of an endpoint that only the configuration names."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import TypeVar
 from urllib.parse import urlsplit
 
-from counterfoil.providers.config import Provider
-from counterfoil.providers.profile import Auth, Profile
+from pydantic import ValidationError
+
+from counterfoil.errors import InputError
+from counterfoil.providers.config import COMPATIBLE, OWN_ADDRESS, Provider
+from counterfoil.providers.profile import Auth, Profile, builtin_profiles
 from counterfoil.providers.routes import Route
 
 _CHAT = "/chat/completions"
@@ -90,3 +93,40 @@ def as_openai_default(profile: Profile) -> Profile:
             "placeholder_envs": [*profile.placeholder_envs, "OPENAI_API_KEY"],
         }
     )
+
+
+def built_in_profile(name: str, provider: Provider) -> Profile:
+    """The one that the provider names, at the provider's own address where it has one."""
+    profile = builtin_profiles()[provider.profile]
+    if provider.profile == COMPATIBLE:
+        return compatible_profile(profile, name, provider)
+    if not profile.endpoint_env:
+        return profile
+    url = urlsplit(provider.base_url or f"https://{profile.hosts[0]}")
+    host = re.sub(r":(80|443)$", "", url.netloc.lower())
+    return profile.model_copy(
+        update={
+            "hosts": [host],
+            "origin": f"{url.scheme}://{url.netloc}",
+            "base_urls": {profile.endpoint_env: host + url.path.rstrip("/")},
+        }
+    )
+
+
+def implied_provider(name: str, variables: Mapping[str, str]) -> Provider:
+    """The entry of a built-in provider that no file describes."""
+    variable = builtin_profiles()[name].endpoint_env
+    try:
+        return Provider(profile=name, base_url=variables.get(variable, "").strip() if variable else None)
+    except ValidationError:
+        raise InputError(
+            f"{name} needs its address in {variable}, such as {OWN_ADDRESS[name]}, with no key or query."
+        ) from None
+
+
+def is_set_up(profile: Profile, variables: Mapping[str, str]) -> bool:
+    """Whether these have all that a built-in provider needs."""
+    if profile.auth is None:
+        return False
+    needed = filter(None, (profile.auth.key_env, profile.endpoint_env))
+    return all(variables.get(name, "").strip() for name in needed)

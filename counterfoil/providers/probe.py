@@ -80,7 +80,7 @@ class LiveRequest(Document):
     """The cheapest request of its kind, which `doctor --live` really buys."""
 
     url: str
-    """The host and the path. Here and in the body, `{model}` stands for the model."""
+    """The host, or `{host}`, and the path. Here and in the body, `{model}` stands for the model."""
     model: str
     headers: dict[str, str] = Field(default_factory=dict)
     body: dict[str, Value]

@@ -10,7 +10,7 @@ from pydantic import Field, field_validator, model_validator
 from counterfoil.documents.document import Document, FormatOne, parse_document
 from counterfoil.documents.text_forms import TextFormat
 from counterfoil.kinds import Kind
-from counterfoil.providers.config import COMPATIBLE, VariableName
+from counterfoil.providers.config import OWN_ADDRESS, VariableName
 from counterfoil.providers.generate import RequestTemplate
 from counterfoil.providers.patterns import HostPattern, match_path, matches
 from counterfoil.providers.probe import LiveRequest, Probe
@@ -67,6 +67,8 @@ class Profile(Document):
         | None
     ) = None
     """Where requests go, if not to the host that they name, over HTTPS."""
+    endpoint_env: VariableName | None = None
+    """For an API with a host for each account: the variable in which its SDK looks for that address."""
     placeholder_envs: list[VariableName] = Field(default_factory=list)
     """Further variables that a program finds its placeholder key in."""
     base_urls: dict[VariableName, str] = Field(default_factory=dict)
@@ -174,7 +176,7 @@ class ProfileFile(Profile):
 
 
 def _extensible() -> list[str]:
-    return [name for name in builtin_profiles() if name != COMPATIBLE]
+    return [name for name in builtin_profiles() if name not in OWN_ADDRESS]
 
 
 @cache

@@ -14,6 +14,7 @@ from counterfoil.project.isolation import agents_sandbox_problem, check_mounts
 from counterfoil.project.load import Project
 from counterfoil.project.participants import participant_of, reviewer_of, skills_of
 from counterfoil.providers.config import COMPATIBLE
+from counterfoil.providers.model_endpoints import built_in_profile
 from counterfoil.providers.profile import builtin_profiles
 from counterfoil.providers.setup import Setup
 from counterfoil.rpc import ledger
@@ -90,7 +91,7 @@ def _check_isolation(project: Project, run: Run, spec: RunSpec, home: Path) -> N
 def prices_or_profiles_changed(project: Project, frozen: Setup) -> bool:
     """Built-in profiles and list prices change with Counterfoil, which must not keep a run from resuming."""
     built_in = {
-        name: builtin_profiles()[provider.profile]
+        name: built_in_profile(name, provider)
         for name, provider in project.config.providers.items()
         if provider.profile in builtin_profiles() and provider.profile != COMPATIBLE
     }

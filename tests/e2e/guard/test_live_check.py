@@ -16,7 +16,8 @@ OWN_PRICE = ("luma", "runway", "bfl")
 
 def doctor(project, folder, name, upstream, *flags, budget="1", expect=0):
     prices = [{"model": "*", "kind": "image", "each": "0.04"}] if name in OWN_PRICE else []
-    configure(folder, {name: {"upstream": upstream, "prices": prices}})
+    address = {"base_url": "https://ours.openai.azure.com"} if name == "azure-openai" else {}
+    configure(folder, {name: {"upstream": upstream, "prices": prices, **address}})
     env = {builtin_profiles()[name].auth.key_env: KEY, "COUNTERFOIL_HOME": project.home}
     return counterfoil(
         "doctor", "--live", name, "--budget", budget, *flags, cwd=folder, env=env, expect=expect

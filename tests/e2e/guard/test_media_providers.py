@@ -40,6 +40,7 @@ IMAGE, VIDEO = (
     {"model": "*", "kind": "image", "each": "0.04"},
     {"model": "*", "kind": "video", "per_second": "0.07"},
 )
+AZURE = "https://ours.openai.azure.com"
 # These have no list price, or one below the practice provider's. All else is at its list price.
 PRICES = {
     "runway": [IMAGE, VIDEO],
@@ -112,3 +113,16 @@ def test_no_sdks_retry_buys_again_when_every_connection_drops(provider, run_all)
     assert [name for name, each in results.items() if "counterfoil_outcome_unknown" not in str(each)] == []
     assert len(provider.bill()) == len(CHARGES)
     assert {(each["state"], each["charge"]) for each in report["submissions"]} == {("UNKNOWN", None)}
+
+
+def test_azure_is_metered_in_both_of_its_forms(project, provider, tmp_path):
+    configure(tmp_path, {"azure-openai": {"base_url": AZURE, "upstream": provider.url}})
+    keys = {"AZURE_OPENAI_API_KEY": KEY, "AZURE_OPENAI_ENDPOINT": f"{AZURE}/"}
+    command = [sys.executable, PROGRAMS / "azure_sdk.py", fresh()]
+    report = report_of(project.guard(command, "--json", cwd=tmp_path, env=keys))
+
+    lines = [*provider.bill(), *provider.model_calls()]
+    assert [each["model"] for each in lines] == ["our-painter", "our-painter", "gpt-4o", "gpt-4o"]
+    assert Decimal(report["charged"]) == pytest.approx(
+        sum(Decimal(each["amount"]) for each in lines), abs=Decimal("0.000002")
+    )
