@@ -14,8 +14,10 @@ if TYPE_CHECKING:
     from counterfoil.api.results import ComparisonResult, RunResult
     from counterfoil.api.shortcuts import compare, evaluate, load_run
     from counterfoil.errors import (
+        Conflict,
         CounterfoilError,
         InputError,
+        NotFound,
         NothingLeft,
         RunInterrupted,
         RunPaused,
@@ -27,9 +29,11 @@ if TYPE_CHECKING:
 __all__ = [
     "Client",
     "ComparisonResult",
+    "Conflict",
     "CounterfoilError",
     "InputError",
     "Listener",
+    "NotFound",
     "NothingLeft",
     "RunEvent",
     "RunInterrupted",

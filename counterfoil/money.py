@@ -22,7 +22,7 @@ def parse_amount(text: str) -> int:
     if amount > MAX_UNITS:
         raise InputError(f"{text} is more than the largest amount, {MAX_UNITS}.")
     if text.strip().partition(".")[2][6:].strip("0"):
-        raise InputError(f"{text} has more than six decimal places.")
+        raise InputError(f"{text} has more than six decimal places. Round it.")
     return int(amount * MICROS_PER_UNIT)
 
 

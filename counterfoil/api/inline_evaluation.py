@@ -17,12 +17,22 @@ from counterfoil.project.load import LocalSuite, Project
 _ROW_DEPTH = 2
 
 
+def _rows_of(frame: Any) -> list[dict[str, Any]]:
+    """Of a DataFrame. A named index is a column, and a cell that pandas has as missing is empty."""
+    named = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    cells = (frame.reset_index(named) if named else frame).astype(object)
+    rows: list[dict[str, Any]] = cells.where(cells.notna(), None).to_dict("records")
+    return rows
+
+
 def _as_yaml(evaluation: Mapping[str, Any]) -> bytes:
     content = dict(evaluation)
-    if hasattr(content.get("dataset"), "to_dict"):
-        content["dataset"] = content["dataset"].to_dict("records")
+    if hasattr(content.get("dataset"), "notna"):
+        content["dataset"] = _rows_of(content["dataset"])
+    if "budget" in content:
+        raise InputError("The budget is no part of an evaluation. Pass it beside it, as in `budget=5`.")
     try:
-        # Paths, Decimals and dates become text, and a cell that pandas has as NaN is empty.
+        # Paths, Decimals and dates become text.
         return write_yaml(json.loads(to_json(content, inf_nan_mode="null")))
     except ValueError as error:
         raise InputError(

@@ -106,7 +106,10 @@ class Ledger:
 
     def submissions(self, *, run: str = "", agent: str = "") -> list[SubmissionRow]:
         """Purchases, oldest first. `run` is a run's id or a guard job's name."""
-        return list(self.stream("submissions", run=run, agent=agent))
+        rows = list(self.stream("submissions", run=run, agent=agent))
+        if run and not rows:
+            self._connector.listener.on_warning(f"No run or job called {run!r} has made such a purchase.")
+        return rows
 
     def refusals(self, *, run: str = "", agent: str = "") -> list[RefusalRow]:
         return list(self.stream("refusals", run=run, agent=agent))

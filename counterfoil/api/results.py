@@ -1,6 +1,7 @@
 """What a run and a comparison give a Python caller. Amounts are Decimal, and what is unknown is None."""
 
 import io
+import os
 from collections import Counter
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -13,7 +14,13 @@ from counterfoil.artifacts.trees import place_inside
 from counterfoil.errors import Conflict, InputError
 from counterfoil.money import to_decimal
 from counterfoil.reports import layout, stats
-from counterfoil.reports.comparison import clause_lines, comparison_json, comparison_lines, gate_json
+from counterfoil.reports.comparison import (
+    clause_lines,
+    comparison_json,
+    comparison_lines,
+    gate_json,
+    gate_lines,
+)
 from counterfoil.reports.folder import JudgedTrial, RunFolder
 from counterfoil.reports.formatting import verdict_word
 from counterfoil.reports.gate import PASS, GatePolicy, counts_as, decide
@@ -30,7 +37,7 @@ _TEXT_WIDTH = 110
 _VERDICTS = ("pass", "fail", "invalid")
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class RunResult:
     """A judged run, or the plan of a dry run, which has no folder, verdicts or charges."""
 
@@ -76,15 +83,31 @@ class RunResult:
             manifest.run_id, manifest.spec.suite_id, None, counts, manifest.spec.currency, None, None, plan
         )
 
+    def __repr__(self) -> str:
+        """One line, which is all that a failed `assert` shows, so it says why the gate did not pass."""
+        if isinstance(self.source, DryRun):
+            greatest = self.summary()["greatest_cost"]
+            return f"<dry run {self.run_id}: {self.counts['planned']} trials, greatest cost {greatest}>"
+        clauses = self.gate.clauses if self.gate else ()
+        unmet = (f"{each.agent_id or each.name}: {each.detail}" for each in clauses if each.outcome != PASS)
+        return printable(
+            " ".join([f"<run {self.run_id}: {self.outcome}, charged {self.charged}.", *unmet]) + ">"
+        )
+
     def __str__(self) -> str:
-        """The verdicts, as the command line shows them."""
+        """The verdicts and the gate, as the command line shows them."""
         if isinstance(self.source, DryRun):
             return repr(self)
         text = io.StringIO()
         Console(file=text, width=_TEXT_WIDTH, force_jupyter=False, color_system=None).print(
             verdicts(self.source)
         )
-        return text.getvalue().rstrip()
+        gate = map(printable, gate_lines(self.gate)) if self.gate else ()
+        return "\n".join([text.getvalue().rstrip(), "", *gate])
+
+    def __fspath__(self) -> str:
+        """So that it can stand wherever a run's folder can, as in `baseline=`."""
+        return os.fspath(self.path)
 
     @property
     def passed(self) -> bool:
@@ -158,6 +181,11 @@ class ComparisonResult:
             {name: value for name, value in pairing.items() if name != "overall"} | pairing["overall"]
             for pairing in self.summary()["pairings"]
         ]
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        import pandas
+
+        return pandas.DataFrame(self.records())
 
     def __str__(self) -> str:
         gate = clause_lines(self.gate) if self.gate else []

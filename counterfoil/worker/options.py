@@ -1,9 +1,9 @@
 """The options of a run. The Python API, the command line and the admin API all take them from here."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, SkipValidation, TypeAdapter, ValidationError
@@ -99,7 +99,7 @@ class GateOptions(TypedDict, total=False):
 
 class NewRunOptions(CommonOptions, GateOptions, total=False):
     baseline: Annotated[
-        str | Path | None,
+        str | os.PathLike[str] | None,
         Field(None, description="Gate against this run: an id or a folder."),
         Flag("--baseline", "RUN"),
     ]

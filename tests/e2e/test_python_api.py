@@ -80,7 +80,9 @@ async def test_a_file_is_evaluated_inside_a_running_loop_and_gives_plain_values(
         "model": Decimal("0.08"),
         "idles": 0,
     }
-    assert "2/2 (100%)" in str(run)
+    assert ("2/2 (100%)" in str(run), "Gate: fail" in str(run)) == (True, True)
+    assert "idles: 0 of 2 trials passed" in repr(run)
+    assert counterfoil.evaluate("pictures.yaml", baseline=run, dry_run=True).counts["planned"] == 4
     assert (capfd.readouterr().out, asyncio.get_event_loop()) == ("", loop)
     assert handlers == [signal.getsignal(each) for each in (signal.SIGINT, signal.SIGTERM)]
 
@@ -140,8 +142,10 @@ def test_a_dict_that_ctrl_c_stopped_is_resumed_by_the_command_line_and_buys_noth
 def test_a_dry_run_of_a_data_frame_gives_the_cost_and_buys_nothing(evaluation, client):
     import pandas
 
-    frame = pandas.DataFrame(rows_of(evaluation, 3)).assign(
-        Note=[1.5, None, 2], Day=pandas.Timestamp("2026-01-02")
+    frame = (
+        pandas.DataFrame(rows_of(evaluation, 3))
+        .assign(Note=[1.5, None, 2], Day=pandas.to_datetime(["2026-01-02", None, "2026-01-03"]))
+        .set_index("Name")
     )
     plan = counterfoil.evaluate(as_dict(evaluation, frame), dry_run=True, limit=2)
     assert (plan.summary()["greatest_cost"], plan.charged, plan.outcome) == (Decimal("0.08"), None, None)
@@ -167,6 +171,7 @@ def test_a_dry_run_of_a_data_frame_gives_the_cost_and_buys_nothing(evaluation, c
             {"budget": 1},
             r"dataset\[1\]",
         ),
+        ({"budget": 1}, {}, "Pass it beside it"),
         ({"prompt": object()}, {"budget": 1}, "Give only text, numbers"),
     ],
 )

@@ -61,6 +61,8 @@ READ_AT_START = ("PYTHON", "LANG", "LC_", "GRPC_")
 _ColdPopen = subprocess.Popen
 # Sending a connection down this socket asks the server for a process.
 _server = None
+# Kept, since one that is dropped while it runs gives a warning.
+_server_process = None
 _server_lock = threading.Lock()
 _server_variables = {}
 _cold = False
@@ -167,7 +169,7 @@ def install():
 
 
 def _running_server():
-    global _server
+    global _server, _server_process
     with _server_lock:
         if not _server:
             _server, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
@@ -175,7 +177,7 @@ def _running_server():
                 # The last argument is room for the forks' titles.
                 command = [sys.executable, "-P", __file__, str(theirs.fileno()), " " * 2000]
                 nothing = subprocess.DEVNULL
-                _ColdPopen(
+                _server_process = _ColdPopen(
                     command,
                     cwd="/",
                     env=_server_variables,

@@ -1,5 +1,6 @@
 """A run's gate: frozen with its baseline before the run, and settled after each judgment."""
 
+import os
 from dataclasses import replace
 
 from counterfoil.artifacts.trees import Folder, place_inside
@@ -44,7 +45,7 @@ def freeze_gate(
     """Writes the gate and the measurement contract into `spec`. Returns the baseline's run id, if any."""
     policy, registry, baseline_id = requested_policy(options), suite.registry, ""
     if options["baseline"] is not None:
-        baseline = measurement_of(read_verified_run(folder_of(connection, str(options["baseline"]))))
+        baseline = measurement_of(read_verified_run(folder_of(connection, os.fspath(options["baseline"]))))
         policy = replace(policy, baseline=connection.artifacts.put(record_to_json(baseline)))
         baseline_id = baseline.run_id
     elif options["trigger"] == "scheduled" and (

@@ -178,3 +178,19 @@ def test_a_trial_that_starts_again_has_its_first_outcome_as_its_own(services, fa
     trial.start_again()
     assert generate(trial).submission_id == first
     assert ([each.caller_start for each in trial.settled()], len(services.practice.bill())) == ([2], 1)
+
+
+def test_a_trial_that_starts_again_while_its_request_is_out_has_that_purchase_as_its_own(
+    services, in_background
+):
+    services.practice.fault(action="hold")
+    trial = services.attach().trial()
+    first = in_background(generate, trial)
+    services.practice.wait_for("create")
+    trial.start_again()
+    second = in_background(generate, trial)
+    # Two round trips, in which the second call reaches the submitter.
+    assert all(generate(trial, check_only=True).request.model for _ in range(2))
+    services.practice.release()
+    assert first.result().submission_id == second.result().submission_id
+    assert ([each.caller_start for each in trial.settled()], len(services.practice.bill())) == ([2], 1)

@@ -92,17 +92,13 @@ class HostModeHandler:
         if not (session_id := request.session_id):
             raise InputError("A prompt is sent in a session. To build its request only, set check_only.")
         _require_key(account)
-        if session_id in self._generating:
-            shared = await asyncio.shield(self._generating[session_id])
-            # An earlier start's wait for a rate limit ends so, and this start has yet to ask.
-            if shared.refused.reason != purchase_pb2.REFUSAL_REASON_SESSION_ENDED:
-                return shared
-        if session_id not in self._generating:
-            work = self._generating[session_id] = self.sender.background.start(
-                self._generate(account, request)
-            )
-            work.add_done_callback(lambda _: self._generating.pop(session_id))
-        return await asyncio.shield(self._generating[session_id])
+        # One call at a time. What an earlier one got is on record for an earlier start of the trial, so
+        # this one still takes its turn, and finds that purchase or is refused in its own right.
+        while earlier := self._generating.get(session_id):
+            await asyncio.wait([earlier])
+        work = self._generating[session_id] = self.sender.background.start(self._generate(account, request))
+        work.add_done_callback(lambda _: self._generating.pop(session_id))
+        return await asyncio.shield(work)
 
     async def _generate(self, account: Account, request: GenerateRequest) -> GenerateResponse:
         ledger = self.sender.ledger
