@@ -1,7 +1,7 @@
 """What a model will be held at, and a newer catalogue of list prices."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import httpx
@@ -20,6 +20,7 @@ from counterfoil.providers.catalogue import (
     retirement_notice,
     user_catalogue_path,
 )
+from counterfoil.providers.model_prices import standard_prices
 from counterfoil.providers.patterns import matches
 from counterfoil.providers.pricing import ModelPrice, Price
 from counterfoil.providers.profile import built_in_name, builtin_profiles
@@ -59,25 +60,32 @@ def find_prices(model: str = "*", *, file: str | os.PathLike[str] | None = None)
                 "currency": price.currency or setup.currency,
                 "retirement": retirement_notice(built_in_name(entry.profile), name),
                 **price.model_dump(exclude_defaults=True),
-                "listed": getattr(price, "listed", None),
+                "listed": listed,
             }
             for provider, entry in setup.providers.items()
-            for name, price in _matching(entry, pattern)
+            for name, price, listed in _matching(entry, pattern)
+            if not listed or setup.currency.upper() == CURRENCY
         ]
         if rows:
             return rows
     return []
 
 
-def _matching(entry: ProviderSetup, pattern: str) -> list[tuple[str, Price | ModelPrice]]:
+def _matching(entry: ProviderSetup, pattern: str) -> Iterator[tuple[str, Price | ModelPrice, str | None]]:
+    """Each with its model's name and, unless it is the user's own, where it is listed."""
     own: list[Price | ModelPrice] = [*entry.prices, *entry.model_prices]
-    found = [
-        (price.model, price)
-        for price in own
-        if matches(pattern, [price.model]) or matches(price.model, [pattern])
-    ]
-    listed = (name for name in entry.catalogue if matches(name, [pattern]))
-    return found + [(name, price) for name in listed for price in entry.list_prices(name)]
+    for price in own:
+        if matches(pattern, [price.model]) or matches(price.model, [pattern]):
+            yield price.model, price, None
+    listed = [name for name in entry.catalogue if matches(name, [pattern])]
+    outputs = [(name, price) for name in listed for price in entry.list_prices(name)]
+    yield from ((name, price, entry.catalogue_date) for name, price in outputs)
+    shown = {name for name, _ in outputs}
+    if entry.profile.models and pattern != "*":
+        url = entry.profile.origin or f"https://{entry.profile.hosts[0]}"
+        for model_price in standard_prices(url + entry.profile.models[0].path, pattern, clock.now()):
+            if model_price.model not in shown:
+                yield model_price.model, model_price.model_copy(update={"currency": CURRENCY}), "genai-prices"
 
 
 def _get(url: str, headers: dict[str, str] | None = None) -> bytes:

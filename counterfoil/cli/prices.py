@@ -21,6 +21,9 @@ _PER = {
     "per_second": "a second",
     "per_million_input_tokens": "a million input tokens",
     "per_million_output_tokens": "a million output tokens",
+    "per_million_cache_read_tokens": "a million read from a cache",
+    "per_million_cache_write_tokens": "a million written to one",
+    "per_thousand_searches": "a thousand searches",
 }
 
 

@@ -8,6 +8,7 @@ from decimal import Decimal
 from typing import Any
 
 from counterfoil.errors import InputError
+from counterfoil.kinds import MEDIA_KINDS
 from counterfoil.providers.catalogue import CURRENCY, Catalogue, CatalogueSource, ProviderListing, Retirement
 from counterfoil.providers.pricing import INPUT_BYTES, INPUTS, Price
 
@@ -195,13 +196,55 @@ def _of_kind(profile: str, model: str, kind: str, costs: Entry, notes: str) -> l
     return _image(profile, costs, notes) if kind == "image" else _video(costs, notes)
 
 
+# The prices of other tiers, of tools, and estimates of what an image comes to.
+_GEMINI_ASIDE = re.compile(
+    r".*_(batches|flex|priority)|(search_context|google_maps_grounding)_.*|.*_per_image"
+)
+# Google's Omni counts 5,792 for a second of 720p. These are a quarter more, in the proportions of resellers'
+# prices for it.
+_VIDEO_TOKENS = {"360p": 7_500, "720p": 7_500, "1080p": 11_250, "4k": 22_500}
+
+
+def _gemini(model: str, entry: Entry, costs: Entry) -> list[RawPrice]:
+    """Gemini bills media by the token too. A request is held for all that its model can read and write."""
+    rates = {
+        name: _text(rate * _MILLION) for name, rate in costs.items() if not _GEMINI_ASIDE.fullmatch(name)
+    }
+    read, written = rates.pop("input_cost_per_token", "0"), rates.pop("output_cost_per_token", "0")
+    rates.pop("cache_read_input_token_cost", None)
+    media = {kind: rate for kind in MEDIA_KINDS if (rate := rates.pop(f"output_cost_per_{kind}_token", None))}
+    same = {"output_cost_per_reasoning_token": written}
+    same |= {f"input_cost_per_{kind}_token": read for kind in MEDIA_KINDS}
+    if "0" in (read, written) or len(media) != 1 or not rates.items() <= same.items():
+        return []
+    [(kind, rate)] = media.items()
+    most_read, most_written = entry["max_input_tokens"], entry["max_output_tokens"]
+    bought: RawPrice = {
+        "kind": kind,
+        "per_million_input_tokens": read,
+        "max_input_tokens": most_read,
+        "per_million_output_tokens": rate,
+    }
+    if kind == "audio":
+        is_speech = entry["mode"] == "audio_speech" and rate == written
+        return [bought | {"max_output_tokens": most_written}] if is_speech else []
+    bought |= {"per": {"million_text_tokens": written}, "at_most": {"text_tokens": most_written}}
+    if kind == "image":
+        return [bought | {"max_output_tokens": most_written}]
+    return [
+        bought | {"when": {"resolution": resolution}, "max_output_tokens_per_second": tokens}
+        for resolution, tokens in _VIDEO_TOKENS.items()
+        if "omni" in model
+    ]
+
+
 def _prices(profile: str, model: str, entry: Entry) -> list[RawPrice]:
     kind, notes = _KINDS.get(entry.get("mode", "")), _notes(entry)
     costs = {name: value for name, value in entry.items() if "cost" in name}
-    # Gemini sells media by the token, within model calls.
+    if profile == "gemini":
+        return [] if notes or "scheduled_pricing" in entry else _gemini(model, entry, costs)
     if (
         kind is None
-        or profile == "gemini"
         or "scheduled_pricing" in entry
         or any(not name.startswith("transcription_") for name in entry.get("provider_specific_entry", ()))
     ):
@@ -244,7 +287,7 @@ def from_litellm(content: bytes, today: date) -> Catalogue:
                 for price in prices:
                     Price(model=model, **price)
                 listing.prices[model] = prices
-        except (ValueError, TypeError, AttributeError, ArithmeticError):
+        except (ValueError, TypeError, KeyError, AttributeError, ArithmeticError):
             # A malformed entry is one more whose price is in doubt.
             continue
     if not any(listing.prices for listing in listings.values()):

@@ -217,6 +217,8 @@ class ModelPrice(Document):
     """By default, as other input."""
     per_million_cache_write_tokens: Amount | None = None
     """By default, as other input."""
+    per_thousand_searches: Amount | None = None
+    """For the web searches that the provider runs in a call. Without it, a call may not search."""
     tiers: dict[str, Amount] = Field(default_factory=dict)
     """How many times these prices a service tier, a speed or a region costs, such as `priority: 2`."""
     currency: Currency | None = None

@@ -115,6 +115,8 @@ class PurchaseRoute(Route):
     name: str
     kind: Kind | None = None
     """By default, that of the price which matches."""
+    only_if: Sources = Field(default_factory=list)
+    """On a path that it shares with a model route: it takes the requests that have any of these."""
     model: Sources = Field(default_factory=list)
     default_model: str | None = None
     """For a request that names none. By default, the route's name."""
@@ -179,8 +181,11 @@ class HostUpload(Document):
 class UploadRoute(Route):
     """Learns which bytes a URL stands for, so that a request which uses the URL has a known input."""
 
-    step: Literal["whole", "announce", "part", "join"] = "whole"
-    """`announce` gives a `put_url` for the bytes. A `part` has a `{number}`; `join` ends the parts."""
+    step: Literal["whole", "announce", "part", "join", "resumable"] = "whole"
+    """`announce` gives a `put_url` for the bytes. A `part` has a `{number}`; `join` ends the parts.
+    The pieces of a `resumable` upload go to one address, and the reply to the last has the `url`."""
+    offset: Sources = Field(default_factory=list)
+    """Where in the file a piece of a `resumable` upload begins."""
     in_parts: bool = False
     """Parts of an announced file are PUT to `<put_url>/<number>`, and a POST to `.../complete` joins them."""
     field: str | None = None
@@ -194,6 +199,8 @@ class UploadRoute(Route):
     def _has_what_its_step_needs(self) -> Self:
         if self.step == "announce" and not self.put_url:
             raise ValueError("an `announce` step needs `put_url`")
+        if self.step == "resumable" and not self.offset:
+            raise ValueError("a `resumable` step needs `offset`")
         if self.step == "part" and "number" not in placeholders_in(self.path):
             raise ValueError("a `part` step needs {number} in its path")
         is_single_request = (
@@ -206,7 +213,9 @@ class UploadRoute(Route):
 
 MAX_TOKENS = 1_000_000_000
 
-Dialect = Literal["chat", "responses", "embeddings", "anthropic", "gemini", "batch"]
+Dialect = Literal[
+    "chat", "responses", "embeddings", "anthropic", "gemini", "gemini_embeddings", "interactions", "batch"
+]
 
 
 class ModelRoute(Route):
@@ -220,6 +229,8 @@ class ModelRoute(Route):
     """A request's limit on output leaves its reasoning out, so only the context window bounds that."""
     refused_models: list[str] = Field(default_factory=list)
     """Models that search or make media unasked. `*` matches any characters."""
+    provider_tools: bool = False
+    """It is the dialect's own maker, whose limits on its search tools hold. Elsewhere they are refused."""
 
 
 class AssumedTokens(Document):
@@ -231,3 +242,7 @@ class AssumedTokens(Document):
     """For input that the provider keeps, such as an earlier response or a cache."""
     media: int | None = Field(None, gt=0, le=MAX_TOKENS)
     """For each image or linked file, and at least this for any other attachment."""
+    tool_result: int | None = Field(None, gt=0, le=MAX_TOKENS)
+    """For what one search or fetch that the provider runs adds to the input."""
+    tool_uses: int | None = Field(None, gt=0, le=1000)
+    """The searches or fetches of a call that sets no limit. It is sent as one where the API takes that."""

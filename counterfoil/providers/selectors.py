@@ -37,7 +37,10 @@ Unit = Annotated[str, TextFormat(r"^[a-z][a-z0-9_]*$", "a unit's name, such as c
 
 
 def select(selector: str, message: Message) -> Iterator[object]:
-    """`*` is every member or item, and `**` any number of levels. Null and empty text are no value."""
+    """`*` is every member or item, `name=value` those with that field, and `**` any number of levels.
+
+    Null and empty text are no value.
+    """
     return (value for value in _descend(message, selector.split(".")) if value not in (None, ""))
 
 
@@ -55,6 +58,11 @@ def _descend(value: object, steps: Sequence[str]) -> Iterator[object]:
             yield from _descend(value, steps[1:])
         for child in _children(value):
             yield from _descend(child, steps if steps[0] == "**" else steps[1:])
+    elif "=" in steps[0]:
+        name, _, wanted = steps[0].partition("=")
+        for child in _children(value):
+            if isinstance(child, Mapping) and format_value(child.get(name)) == wanted:
+                yield from _descend(child, steps[1:])
     elif isinstance(value, Mapping) and steps[0] in value:
         yield from _descend(value[steps[0]], steps[1:])
 
@@ -74,8 +82,10 @@ class ValueSource(Document):
     """Only text in which this is found counts. Its first group, if it has one, is the value."""
     value: str | None = None
     """Stands for what was found. `{}` in it is what was found."""
-    measure: Literal["length", "sum"] | None = None
-    """Gives one value for all that is found: its number of characters, or the sum of its numbers."""
+    measure: Literal["length", "sum", "items"] | None = None
+    """Gives one value for all that is found: its characters, the sum of its numbers, or its items."""
+    minus: list[Selector] = Field(default_factory=list)
+    """Less every number that is found at these."""
     divided_by: Decimal | None = Field(None, gt=0)
     times: Selector | None = None
     """Multiplied by the number here, if there is one."""
@@ -94,13 +104,28 @@ class ValueSource(Document):
             if numbers and None not in numbers:
                 yield format_number(sum(filter(None, numbers), Decimal()))
             return
+        if self.measure == "items":
+            if items := list(select(self.at, message)):
+                yield self._converted(str(len(items)))
+            return
         if self.measure == "length":
             if texts := [each for each in select(self.at, message) if isinstance(each, str)]:
                 yield str(sum(map(len, texts)))
             return
         for found in select(self.at, message):
             if (text := format_value(found)) is not None:
-                yield from (self._multiplied(self._converted(part), message) for part in self._parts(text))
+                values = (self._multiplied(self._converted(part), message) for part in self._parts(text))
+                yield from (self._reduced(value, message) for value in values)
+
+    def _reduced(self, text: str, message: Message) -> str:
+        """What comes to less than 0, or has a part that is no number, is then no number itself."""
+        if not self.minus:
+            return text
+        parts = [format_value(found) or "" for selector in self.minus for found in select(selector, message)]
+        total, *numbers = map(number_in, [text, *parts])
+        if total is None or None in numbers:
+            return ""
+        return format_number(total - sum(filter(None, numbers)))
 
     def _multiplied(self, text: str, message: Message) -> str:
         if not self.times:

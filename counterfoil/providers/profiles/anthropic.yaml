@@ -9,7 +9,7 @@ errors:
   free_statuses: [429, 529]
 
 models:
-  - {path: /v1/messages, dialect: anthropic}
+  - {path: /v1/messages, dialect: anthropic, provider_tools: true}
   - {path: /v1/chat/completions, dialect: chat, bridge: true}
   - {path: /v1/messages/batches, dialect: batch}
 
@@ -17,6 +17,10 @@ free:
   - {path: /v1/messages/count_tokens}
   - {method: GET, path: /v1/models}
   - {method: GET, path: "/v1/models/{model}"}
+  - {path: /v1/files}
+  - {method: GET, path: "/v1/files/{id}"}
+  - {method: GET, path: "/v1/files/{id}/content"}
+  - {method: DELETE, path: "/v1/files/{id}"}
   # Claude Code calls these on its own.
   - {method: GET, path: /api/hello, auth: none}
   - {path: "/api/event_logging/{rest:.+}", auth: none}
@@ -25,6 +29,15 @@ free:
 declined:
   - {method: GET, path: "/api/{service:claude_code|claude_cli|oauth|features}{rest:.*}"}
   - {path: "/api/{service:claude_code|claude_cli|eval}{rest:.*}"}
+
+refused:
+  - {methods: [GET], path: /v1/files, reason: "lists all of the account's files, and not only this program's"}
+  - {path: "/v1/messages/batches{rest:.*}", reason: "is for batches, which report their usage too late to be metered"}
+  - path: "/v1/{part:agents|sessions|deployments|deployment_runs|environments|dreams|memory_stores|vaults|tunnels}{rest:(?:/.*)?}"
+    reason: is for managed agents, which go on spending outside the request
+  - {path: "/v1/skills{rest:(?:/.*)?}", reason: "is for skills, which run in a code container that is billed by the hour"}
+  - path: "/v1/{part:organizations|compliance|user_profiles}{rest:(?:/.*)?}"
+    reason: administers the account, which a program under a budget may not
 
 probe:
   headers: {anthropic-version: "2023-06-01"}

@@ -7,20 +7,203 @@ auth:
   other_headers: [Authorization]
   query: key
 placeholder_envs: [GOOGLE_GENERATIVE_AI_API_KEY]
+text_fields: [text, input, system_instruction]
+base64_fields: [data]
 errors:
+  code: [body.error.status, body.error.code]
+  message: body.error.message
   free_statuses: [429, 503]
+
+# Media come from the routes that call a model. The first purchase that takes a request stands.
+purchases:
+  - &interaction
+    name: interactions/video
+    path: "/{version:v1|v1beta|v1alpha}/interactions"
+    kind: video
+    only_if:
+      - {at: body.model, pattern: omni}
+      - {at: body.response_modalities.*, pattern: "(?i)^video$"}
+      - {at: body.response_format.**.type, pattern: "^video$"}
+    model: body.model
+    params:
+      seconds: [body.response_format.duration, body.response_format.type=video.duration]
+      resolution: [body.response_format.resolution, body.response_format.type=video.resolution]
+      aspect_ratio: [body.response_format.aspect_ratio, body.response_format.type=video.aspect_ratio]
+    defaults: {resolution: 720p, max_seconds: 15}
+    unsupported:
+      - {at: body.stream, pattern: "^true$", value: stream}
+      - {at: body.background, pattern: "^true$", value: background}
+      - {at: body.agent, value: agent}
+      - {at: body.environment, measure: items, value: environment}
+      - {at: body.tools.*, measure: items, value: tools}
+      - {at: body.service_tier, pattern: "(?i)^(?!standard$).+", value: service_tier}
+      # Google's JSON takes this spelling too, and no selector here reads it.
+      - {at: body.serviceTier, value: serviceTier}
+      - {at: body.responseFormat, measure: items, value: responseFormat}
+    request_id: body.id
+    result: &steps
+      urls: body.steps.type=model_output.content.*.uri
+      urls_need_key: true
+      base64: body.steps.type=model_output.content.*.data
+      usage:
+        count: outputs
+        input_tokens: body.usage.total_input_tokens
+        output_tokens:
+          - body.usage.output_tokens_by_modality.modality=video.tokens
+          - &no_media {at: body.usage.total_input_tokens, value: "0", unless: outputs}
+        text_tokens:
+          at: body.usage.total_tokens
+          minus: [body.usage.total_input_tokens, body.usage.output_tokens_by_modality.modality=video.tokens]
+  - <<: *interaction
+    name: interactions/image
+    kind: image
+    only_if:
+      - {at: body.model, pattern: image|banana}
+      - {at: body.response_modalities.*, pattern: "(?i)^image$"}
+      - {at: body.response_format.**.type, pattern: "^image$"}
+    params:
+      resolution: [body.response_format.image_size, body.response_format.type=image.image_size]
+      aspect_ratio: [body.response_format.aspect_ratio, body.response_format.type=image.aspect_ratio]
+    defaults: {}
+    result:
+      <<: *steps
+      usage:
+        count: outputs
+        input_tokens: body.usage.total_input_tokens
+        output_tokens: [body.usage.output_tokens_by_modality.modality=image.tokens, *no_media]
+        text_tokens:
+          at: body.usage.total_tokens
+          minus: [body.usage.total_input_tokens, body.usage.output_tokens_by_modality.modality=image.tokens]
+  - <<: *interaction
+    name: interactions/audio
+    kind: audio
+    only_if:
+      - {at: body.model, pattern: -tts|^lyria}
+      - {at: body.response_modalities.*, pattern: "(?i)^audio$"}
+      - {at: body.response_format.**.type, pattern: "^audio$"}
+    params: {}
+    defaults: {}
+    result:
+      <<: *steps
+      usage:
+        count: outputs
+        input_tokens: body.usage.total_input_tokens
+        output_tokens: {at: body.usage.total_tokens, minus: [body.usage.total_input_tokens]}
+  - &content
+    name: generateContent/image
+    path: "/{version:v1|v1beta|v1alpha}/models/{model:[^/:]+}:generateContent"
+    kind: image
+    only_if:
+      - {at: route.model, pattern: image|banana}
+      - {at: body.generationConfig.responseModalities.*, pattern: "(?i)^image$"}
+    model: route.model
+    params:
+      count: &candidates
+        - body.generationConfig.candidateCount
+        - body.generationConfig.candidate_count
+        - body.generation_config.candidateCount
+        - body.generation_config.candidate_count
+      resolution: body.generationConfig.imageConfig.imageSize
+      aspect_ratio: body.generationConfig.imageConfig.aspectRatio
+    unsupported:
+      - {at: body.tools.*, measure: items, value: tools}
+      - {at: body.serviceTier, pattern: "(?i)^(?!standard$).+", value: serviceTier}
+      - {at: body.service_tier, pattern: "(?i)^(?!standard$).+", value: service_tier}
+    request_id: body.responseId
+    result:
+      base64: &parts body.candidates.*.content.parts.*.inlineData.data
+      usage:
+        count: outputs
+        input_tokens: body.usageMetadata.promptTokenCount
+        output_tokens:
+          - body.usageMetadata.candidatesTokensDetails.modality=IMAGE.tokenCount
+          - {at: body.usageMetadata.promptTokenCount, value: "0", unless: outputs}
+        text_tokens:
+          at: body.usageMetadata.totalTokenCount
+          minus:
+            - body.usageMetadata.promptTokenCount
+            - body.usageMetadata.candidatesTokensDetails.modality=IMAGE.tokenCount
+  - <<: *content
+    name: generateContent/audio
+    kind: audio
+    only_if:
+      - {at: route.model, pattern: -tts|^lyria}
+      - {at: body.generationConfig.responseModalities.*, pattern: "(?i)^audio$"}
+    params: {count: *candidates}
+    result:
+      base64: *parts
+      usage:
+        count: outputs
+        input_tokens: body.usageMetadata.promptTokenCount
+        output_tokens: {at: body.usageMetadata.totalTokenCount, minus: [body.usageMetadata.promptTokenCount]}
+
+plan_base: generativelanguage.googleapis.com/v1
+generate:
+  - kind: video
+    models: ["*omni*"]
+    route: interactions
+    body: &prompted {model: "{model}", input: "{prompt}"}
+  - {kind: audio, models: ["*-tts*"], route: interactions, body: *prompted}
+  - {kind: image, models: ["*image*", "*banana*"], route: interactions, body: *prompted}
 
 models:
   - path: "/{version:v1|v1beta|v1alpha}/models/{model:[^/:]+}:{call:generateContent|streamGenerateContent}"
     dialect: gemini
-    refused_models: &media ["*image*", "*banana*", "*-tts*", "*native-audio*", "lyria*", "veo*"]
+    provider_tools: true
+    refused_models: &media
+      ["*image*", "*banana*", "*-tts*", "*omni*", "*native-audio*", "*lyria*", "veo*", "genie*", "*deep-research*"]
+  - path: "/{version:v1|v1beta|v1alpha}/interactions"
+    dialect: interactions
+    provider_tools: true
+    refused_models: *media
+  - path: "/{version:v1|v1beta|v1alpha}/models/{model:[^/:]+}:{call:embedContent|batchEmbedContents}"
+    dialect: gemini_embeddings
   - {path: /v1beta/openai/chat/completions, dialect: chat, bridge: true, refused_models: *media}
-  - {path: "/{version:v1|v1beta|v1alpha}/models/{model:[^/:]+}:batchGenerateContent", dialect: batch}
+  - path: "/{version:v1|v1beta|v1alpha}/models/{model:[^/:]+}:{call:batchGenerateContent|asyncBatchEmbedContent}"
+    dialect: batch
+
+uploads:
+  - path: "/upload/{version:v1|v1beta|v1alpha}/files"
+    step: resumable
+    offset: request.header.x-goog-upload-offset
+    url: body.file.uri
 
 free:
   - {path: "/{version:v1|v1beta|v1alpha}/models/{model:[^/:]+}:countTokens"}
   - {method: GET, path: "/{version:v1|v1beta|v1alpha}/models"}
   - {method: GET, path: "/{version:v1|v1beta|v1alpha}/models/{model:[^/:]+}"}
+  - {method: GET, path: "/{version:v1|v1beta|v1alpha}/interactions/{id}"}
+  - {method: DELETE, path: "/{version:v1|v1beta|v1alpha}/interactions/{id}"}
+  - {path: "/{version:v1|v1beta|v1alpha}/interactions/{id}/cancel"}
+  - {method: GET, path: "/{version:v1|v1beta|v1alpha}/files"}
+  - {method: GET, path: "/{version:v1|v1beta|v1alpha}/files/{id}"}
+  - {method: GET, path: "/download/{version:v1|v1beta|v1alpha}/files/{id}"}
+  - {method: DELETE, path: "/{version:v1|v1beta|v1alpha}/files/{id}"}
+  - {method: GET, path: "/{version:v1|v1beta|v1alpha}/voices"}
+  - {method: GET, path: "/{version:v1|v1beta|v1alpha}/voices/{id}"}
+
+refused:
+  - {path: "/ws/{rest:.*}", reason: "is the Live API, a WebSocket, which cannot be metered. Use Interactions over HTTP"}
+  - {methods: [GET], path: "/{version}/interactions", reason: "is a live session over a WebSocket, which cannot be metered"}
+  - path: "/{version}/{rest:(?:interactions/[^/]+/)?auth_tokens.*}"
+    reason: makes a token with which a client could spend outside the budget
+  - path: "/{version}/models/{model:[^/:]+}:predict"
+    reason: is Imagen, which the Gemini API no longer serves. Use a Gemini image model
+  - path: "/{version}/models/{model:[^/:]+}{rest::predictLongRunning|:fetchPredictOperation|/operations/.*}"
+    reason: is Veo, which the Gemini API no longer serves. Use Gemini Omni by Interactions
+  - {path: "/{version}/models/{model:[^/:]+}:computeTokens", reason: is served only by Vertex. Use countTokens}
+  - {path: "/{version}/batches{rest:.*}", reason: "is for batches, which report their usage too late to be metered"}
+  - path: "/{version}/cachedContents{rest:.*}"
+    reason: is for explicit caches, whose storage is billed by the hour after the request. Implicit caching works
+  - {methods: [PATCH, DELETE], path: "/{version}/models/{model:[^/:]+}", reason: changes a tuned model}
+  - {path: "/{version}/tunedModels{rest:.*}", reason: "is for tuning, whose cost no request shows"}
+  - path: "/{upload:(?:upload/)?}{version}/fileSearchStores{rest:.*}"
+    reason: is for File Search, whose indexing is billed and not reported
+  - path: "/{upload:(?:upload/)?}{version}/{part:agents|environments|triggers|credentials|webhooks}{rest:.*}"
+    reason: is for managed agents, which go on spending outside the request
+  - {path: "/{version}/files:register", reason: "gives the account access to a bucket. Upload the file"}
+  - {path: "/{version}/voices{rest:.*}", reason: "makes or deletes a voice, for which no price is known"}
+  - {path: "/{version}/decisions", reason: "calls a model in a form that is not metered. Use Interactions"}
 
 probe:
   key: {path: /v1beta/models, query: {pageSize: 1000}}

@@ -70,7 +70,7 @@ models:
     path: /v1/chat/completions
     dialect: chat
     refused_models: ["*-search-*", "*deep-research*"]
-  - {<<: *chat, path: /v1/responses, dialect: responses}
+  - {<<: *chat, path: /v1/responses, dialect: responses, provider_tools: true}
   - {<<: *chat, path: /v1/responses/compact, dialect: responses}
   - {path: /v1/embeddings, dialect: embeddings}
   - {path: /v1/batches, dialect: batch}

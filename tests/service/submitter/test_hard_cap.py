@@ -28,9 +28,13 @@ PRICES = [
         "kind": "model",
         "per_million_input_tokens": 2,
         "per_million_output_tokens": 10,
+        "per_thousand_searches": 10,
         "tiers": TIERS,
     },
 ]
+GEMINI = "https://generativelanguage.googleapis.com/v1"
+# No more than the practice provider's searches come to. The hold is then close to the bill.
+ASSUMED = {"tool_result": 2_000}
 PROVIDERS = ("openai", "fal", "replicate", "ark", "dashscope", "anthropic", "gemini", "openrouter")
 
 
@@ -51,6 +55,11 @@ def a_purchase(pick):
                 "https://api.replicate.com/v1/models/maker/painter/predictions",
                 {"input": {"num_outputs": count or 1}},
             ),
+            (f"{GEMINI}/models/gemini-nano-banana-2.1:generateContent", {"contents": []}),
+            (
+                f"{GEMINI}/interactions",
+                {"model": "gemini-omni-1.2-flash", "response_format": {"type": "video", "duration": "1s"}},
+            ),
         ]
     )
 
@@ -63,6 +72,7 @@ def a_model_call(pick, text):
     )
     openai = {"model": pick(["gpt-5", "unheard-of"]), "stream": stream, "service_tier": tier}
     anthropic = {"model": "claude-sonnet-4-5", "max_tokens": limit or 64_000, "stream": stream}
+    anthropic["tools"] = pick([None, [{"type": "web_search_20260318", "max_uses": pick([None, 1])}]])
     gemini = {"contents": [{"parts": [{"text": text}]}], "serviceTier": pick([None, "priority"])}
     return pick(
         [
@@ -70,7 +80,27 @@ def a_model_call(pick, text):
                 "https://api.openai.com/v1/chat/completions",
                 openai | {"messages": messages, pick(["max_tokens", "max_completion_tokens"]): limit},
             ),
-            ("https://api.openai.com/v1/responses", openai | {"input": text, "max_output_tokens": limit}),
+            (
+                "https://api.openai.com/v1/responses",
+                openai
+                | {
+                    "input": text,
+                    "max_output_tokens": limit,
+                    "tools": pick([None, [{"type": "web_search"}]]),
+                },
+            ),
+            (
+                f"{GEMINI}/interactions",
+                {
+                    "model": "gemini-3.8-flash",
+                    "input": text,
+                    "stream": stream,
+                    "service_tier": pick([None, "priority"]),
+                }
+                | {"generation_config": {"max_output_tokens": limit}, "background": pick([False, True])}
+                | {"tools": pick([None, [{"type": "google_search"}]])},
+            ),
+            (f"{GEMINI}/models/gemini-embedding-2:embedContent", {"content": {"parts": [{"text": text}]}}),
             (
                 "https://api.anthropic.com/v1/messages",
                 anthropic
@@ -105,7 +135,9 @@ def test_the_bill_never_passes_the_cap(services, in_background, seed):
     for on in ("create", "model"):
         services.practice.fault(on=on, action="drop", body_contains="dropped")
         services.practice.fault(on=on, action="refuse", status=502, accepted=True, body_contains="garbled")
-    binding = services.attach({name: {"profile": name, "prices": PRICES} for name in PROVIDERS})
+    providers = {name: {"profile": name, "prices": PRICES, "assumed_tokens": ASSUMED} for name in PROVIDERS}
+    providers["gemini"]["assumed_tokens"] = ASSUMED | {"tool_uses": 4}
+    binding = services.attach(providers)
     cap = dice.choice(["0.30", "0.75", "1.50"])
     buyer = binding.trial(cap) if seed % 2 else binding.guard(budget=cap)
 
@@ -114,6 +146,7 @@ def test_the_bill_never_passes_the_cap(services, in_background, seed):
         each.result() for each in [in_background(buyer.http.post, url, json=body) for url, body in requests]
     ]
     buyer.settled()
+    assert binding.drain() == []
 
     billed = sum(
         Decimal(line["amount"]) for line in (*services.practice.bill(), *services.practice.model_calls())

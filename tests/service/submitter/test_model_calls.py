@@ -6,6 +6,7 @@ import json
 import signal
 from contextlib import closing
 from decimal import Decimal
+from functools import partial
 from math import ceil
 
 import anthropic
@@ -14,6 +15,7 @@ import httpx2
 import openai
 import pytest
 from google import genai
+from google.genai._interactions_errors import APIError as InteractionsError
 
 from counterfoil.providers.setup import Setup
 from counterfoil.v1 import ledger_pb2, purchase_pb2
@@ -91,10 +93,23 @@ def ask_anthropic(buyer, streamed, **options):
             yield reply.content[0].text
 
 
-def ask_gemini(buyer, streamed, **config):
+def gemini_sdk(buyer):
     http = {"httpx_client": buyer.http, "async_client_args": {"verify": buyer.trust}}
-    client = genai.Client(api_key=buyer.access.variables["GEMINI_API_KEY"], http_options=http)
-    question = {"model": "gemini-2.5-flash", "contents": HELLO[0]["content"], "config": config}
+    return genai.Client(api_key=buyer.access.variables["GEMINI_API_KEY"], http_options=http)
+
+
+def ask_interactions(buyer, streamed, **options):
+    client = gemini_sdk(buyer)
+    reply = client.interactions.create(model="gemini-4-hydrogen", input="Hello.", stream=streamed, **options)
+    if streamed:
+        yield from (event.delta.text if event.event_type == "step.delta" else "" for event in reply)
+    else:
+        yield reply.output_text
+
+
+def ask_gemini(buyer, streamed, model="gemini-2.5-flash", **config):
+    client = gemini_sdk(buyer)
+    question = {"model": model, "contents": HELLO[0]["content"], "config": config}
     models = client.models
     replies = (
         models.generate_content_stream(**question) if streamed else [models.generate_content(**question)]
@@ -102,8 +117,10 @@ def ask_gemini(buyer, streamed, **config):
     yield from (reply.text for reply in replies)
 
 
-every_dialect = pytest.mark.parametrize("ask", [ask_chat, ask_responses, ask_anthropic, ask_gemini])
-SDK_ERRORS = (openai.APIStatusError, anthropic.APIStatusError, genai.errors.APIError)
+every_dialect = pytest.mark.parametrize(
+    "ask", [ask_chat, ask_responses, ask_anthropic, ask_gemini, ask_interactions]
+)
+SDK_ERRORS = (openai.APIStatusError, anthropic.APIStatusError, genai.errors.APIError, InteractionsError)
 
 
 @every_dialect
@@ -144,7 +161,9 @@ def test_a_stream_begins_while_the_provider_holds_the_rest_and_is_metered_after_
 @every_dialect
 def test_a_cut_stream_is_cut_for_the_caller_and_keeps_its_hold(services, buyer, ask):
     services.practice.fault(on="model", action="cut")
-    with pytest.raises((httpx.TransportError, httpx2.TransportError, openai.APIError, anthropic.APIError)):
+    with pytest.raises(
+        (httpx.TransportError, httpx2.TransportError, openai.APIError, anthropic.APIError, InteractionsError)
+    ):
         list(ask(buyer, True))
     [call] = calls_of(buyer)
     assert (call.ended, call.HasField("charge_micros"), call.usage.HasField("output_tokens")) == (
@@ -172,9 +191,12 @@ def test_a_call_over_the_cap_is_not_sent_and_the_sdk_shows_why(services, ask):
         (ask_chat, {"model": "gpt-4o-search-preview"}, "can search"),
         (ask_responses, {"tools": [{"type": "image_generation"}]}, "image_generation"),
         (ask_responses, {"background": True}, "background mode"),
-        (ask_anthropic, {"tools": [{"type": "web_search_20250305", "name": "web_search"}]}, "web_search"),
-        (ask_gemini, {"tools": [{"google_search": {}}]}, "googleSearch"),
-        (ask_gemini, {"response_modalities": ["TEXT", "IMAGE"]}, "image output"),
+        (ask_anthropic, {"tools": [{"type": "code_execution_20250825", "name": "code"}]}, "code_execution"),
+        (ask_gemini, {"tools": [{"google_search": {}}]}, "google_search.*tool_uses"),
+        (ask_gemini, {"tools": [{"url_context": {}}]}, "urlContext"),
+        (ask_gemini, {"response_modalities": ["TEXT", "VIDEO"]}, "video output"),
+        (ask_interactions, {"tools": [{"type": "code_execution"}]}, "code_execution"),
+        (ask_interactions, {"environment": "remote"}, "remote environment"),
     ],
 )
 def test_a_paid_tool_is_refused_by_name(services, buyer, ask, options, named):
@@ -182,6 +204,66 @@ def test_a_paid_tool_is_refused_by_name(services, buyer, ask, options, named):
         list(ask(buyer, False, **options))
     assert [each.reason for each in buyer.refusals()] == [purchase_pb2.REFUSAL_REASON_UNMETERED]
     assert services.practice.requests() == []
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+@pytest.mark.parametrize(
+    ("ask", "tool", "searches"),
+    [
+        (ask_responses, {"type": "web_search"}, 3),
+        (ask_anthropic, {"type": "web_search_20260318", "name": "web_search"}, 3),
+        (ask_anthropic, {"type": "web_search_20260318", "name": "web_search", "max_uses": 1}, 1),
+        (partial(ask_gemini, model="gemini-4-hydrogen"), {"google_search": {}}, 4),
+        (ask_interactions, {"type": "google_search"}, 4),
+    ],
+)
+def test_the_providers_searches_are_limited_and_charged(services, ask, tool, searches, streamed):
+    price = PRICE | {"per_million_cache_write_tokens": 2, "per_thousand_searches": 10}
+    providers = {name: {"profile": name, "prices": [price]} for name in PROFILES}
+    providers["gemini"]["assumed_tokens"] = {"tool_uses": 5}
+    services.practice.rate(kind="model", input_price=2, cached_price=1, price=10)
+    buyer = services.attach(providers).guard()
+    assert "".join(ask(buyer, streamed, tools=[tool])) == ANSWER
+
+    assert buyer.binding.drain() == []
+    [call], [counted] = calls_of(buyer), services.practice.model_calls()
+    assert (counted["searches"], call.charge_micros) == (searches, Decimal(counted["amount"]) * 10**6)
+    assert "overran its hold by USD" not in call.detail
+
+
+def test_a_search_whose_hold_does_not_fit_says_how_to_hold_less_and_a_router_may_not_search(services):
+    buyer, tools = (
+        attach(services, []).guard(budget="0.05"),
+        [{"type": "web_search_20260318", "name": "web_search"}],
+    )
+    with pytest.raises(SDK_ERRORS, match="tool_result"):
+        list(ask_anthropic(buyer, False, tools=tools))
+    assert reason(chat(buyer, "https://openrouter.ai/api/v1/messages", tools=tools)) == "unmetered"
+    assert services.practice.requests() == []
+
+
+@pytest.mark.parametrize("cancels", [False, True])
+def test_an_interaction_in_the_background_is_held_until_it_ends(services, serve, cancels):
+    state = {"id": "v1_a", "status": "in_progress"}
+    usage = {"total_input_tokens": 7, "total_output_tokens": 2, "total_thought_tokens": 1}
+
+    def answer(request):
+        if request.path.endswith("/cancel"):
+            state.update(status="cancelled", usage=usage)
+        return 200, json.dumps(state).encode(), {"Content-Type": "application/json"}
+
+    buyer = attach(services, upstream=serve(answer).url).guard()
+    client = gemini_sdk(buyer)
+    begun = client.interactions.create(model="gemini-4-hydrogen", input="Hello.", background=True)
+    assert client.interactions.get(id=begun.id).status == "in_progress"
+    [running] = calls_of(buyer)
+    assert (running.ended, running.held_micros > 0) == (False, True)
+    if cancels:
+        client.interactions.cancel(id=begun.id)
+    else:
+        state.update(usage=usage, status="completed")
+    assert buyer.binding.drain() == []
+    assert [(call.charge_micros, call.held_micros) for call in calls_of(buyer)] == [(44, 0)]
 
 
 def test_batches_and_unreadable_requests_are_not_sent(services, buyer):

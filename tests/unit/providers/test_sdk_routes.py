@@ -20,6 +20,8 @@ SPEAKEASY = r'method="(?P<method>\w+)",\s*path="(?P<path>[^"]+)"'
 # By profile: the package, its files that make calls, their form, the base URL's path, and the least to find.
 SDKS = {
     "openai": ("openai", "resources/**/*.py", STAINLESS, "/v1", 300),
+    "anthropic": ("anthropic", "resources/**/*.py", STAINLESS, "", 150),
+    "gemini": ("google.genai", "_gaos/*.py", SPEAKEASY, "", 30),
     "runway": ("runwayml", "resources/**/*.py", STAINLESS, "", 50),
     "luma": ("luma_agents", "resources/**/*.py", STAINLESS, "/v1", 7),
     "elevenlabs": ("elevenlabs", "**/raw_client.py", FERN, "/", 500),
@@ -27,10 +29,14 @@ SDKS = {
 }
 
 
+def _filled(path):
+    return re.sub(r"\{.*?\}", "id1", path.replace("{api_version}", "v1"))
+
+
 def routes_in(package, files, form, base):
     folder = Path(find_spec(package).origin).parent
     calls = (call for file in folder.glob(files) for call in re.finditer(form, file.read_text()))
-    paths = ((call["method"].upper(), re.sub(r"\{.*?\}", "id1", call["path"])) for call in calls)
+    paths = ((call["method"].upper(), _filled(call["path"])) for call in calls)
     return {(method, path if path.startswith("/api/") else base + path) for method, path in paths}
 
 
@@ -48,3 +54,42 @@ def test_a_profile_knows_every_route_of_its_sdk_and_no_other(name):
     assert len(routes) >= least
     assert sorted(route for route in routes if not is_known(profile, *route)) == []
     assert not any(is_known(profile, "POST", f"{base}/novelties") for base in ("/v1", "/api/v1"))
+
+
+# The older half of google-genai builds a path for each of its two services, and names a resource in full.
+OLDER_CALL = r"(?s)\n  def \w+\((?:(?!\n  def ).)*"
+RESOURCES = {
+    "batches": "batches/id1",
+    "caches": "cachedContents/id1",
+    "documents": "fileSearchStores/id1/documents/id1",
+    "file_search_stores": "fileSearchStores/id1",
+    "models": "models/id1",
+    "tunings": "tunedModels/id1",
+}
+PLACES = {
+    "model": "models/id1",
+    "models_url": "models",
+    "parent": "fileSearchStores/id1",
+    "file_search_store_name": "fileSearchStores/id1",
+    "operationName": "models/id1/operations/id1",
+}
+
+
+def older_gemini_routes():
+    for file in Path(find_spec("google.genai").origin).parent.glob("*.py"):
+        places = PLACES | ({"name": RESOURCES[file.stem]} if file.stem in RESOURCES else {})
+        for function in re.findall(OLDER_CALL, file.read_text()):
+            method = re.search(r"_api_client\.request(?:_streamed)?\(\s*'(\w+)'", function)
+            path = re.search(r"(?s)_to_mldev\(.*?path = \(?\s*'([^'?]+)", function)
+            if method and path:
+                whole = path[1].replace("batches/{name}", "batches/id1").replace("{{", "{").replace("}}", "}")
+                for name, value in places.items():
+                    whole = whole.replace(f"{{{name}}}", value)
+                yield method[1].upper(), _filled(f"/{whole}" if "upload/" in whole else f"/v1/{whole}")
+
+
+def test_geminis_profile_knows_the_older_half_of_its_sdk_too():
+    profile, routes = builtin_profiles()["gemini"], set(older_gemini_routes())
+
+    assert len(routes) >= 35
+    assert sorted(route for route in routes if not is_known(profile, *route)) == []

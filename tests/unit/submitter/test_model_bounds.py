@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from counterfoil.api.prices import find_prices
 from counterfoil.artifacts.trees import Folder
 from counterfoil.errors import InputError
 from counterfoil.formats.config import parse_config
@@ -19,8 +20,8 @@ from counterfoil.providers.profile import Profile
 from counterfoil.providers.routes import AssumedTokens
 from counterfoil.providers.setup import Setup
 from counterfoil_submitter.model_calls.pricing import ModelPricing, PriceQuery
-from counterfoil_submitter.model_calls.provider_tools import paid_feature
-from counterfoil_submitter.model_calls.token_bounds import TokenBound, bound_of, limits_of
+from counterfoil_submitter.model_calls.provider_tools import paid_feature, with_tool_limits
+from counterfoil_submitter.model_calls.token_bounds import TokenBound, bound_of, limits_of, with_tools
 from counterfoil_submitter.model_calls.usage import usage_reader_for
 from tests.support.paths import ROOT
 
@@ -50,6 +51,9 @@ def saying(*parts):
         ("anthropic", {"max_tokens": 64}, 64, False),
         ("gemini", {"generationConfig": {"maxOutputTokens": 20, "candidateCount": 4}}, 80, False),
         ("gemini", {"generation_config": {"max_output_tokens": 20.0}}, 20, False),
+        ("interactions", {"generation_config": {"max_output_tokens": 20}}, 20, False),
+        ("interactions", {"max_output_tokens": 20}, 700, True),
+        ("gemini_embeddings", {"requests": [{}]}, 0, False),
         ("embeddings", {"input": "text"}, 0, False),
     ],
 )
@@ -133,6 +137,10 @@ def video(seconds):
         ({"contents": [{"parts": [{"inlineData": video(4), "videoMetadata": {"fps": 10}}]}]}, 100_000),
         ({"contents": [{"parts": [{"inlineData": {"mimeType": "video/webm", "data": "QUJD"}}]}]}, 400_000),
         ({"previous_response_id": "resp_known"}, 777),
+        ({"previous_interaction_id": "resp_known"}, 777),
+        ({"continuation_token": "QUJD"}, 400_000),
+        ({"input": [{"type": "audio", "uri": "https://a.example/b"}]}, 400_000),
+        ({"input": [{"type": "function_result", "result": [{"type": "document", "data": "QUJD"}]}]}, 400_000),
         ({"previous_response_id": "resp_other"}, 400_000),
         ({"input": [{"type": "reasoning", "id": "rs_other", "summary": []}]}, 400_000),
     ],
@@ -218,11 +226,89 @@ def test_default_prices_know_long_inputs_hour_caches_and_service_tiers():
 
 def test_a_dearer_tier_has_its_own_price_or_none():
     with pytest.raises(NoPrice, match="service_tier 'ultrafast'"):
-        pricing("gpt-6.1-sol", service_tier="ultrafast").hold(TokenBound(1, 1))
+        pricing("gpt-6-luna", service_tier="ultrafast").hold(TokenBound(1, 1))
     with pytest.raises(NoPrice, match=r"tiers: \{priority: 2\}"):
         pricing("gpt-4o", prices=[PRICE], service_tier="priority").hold(TokenBound(1, 1))
     priced = pricing("m", prices=[PRICE | {"tiers": {"ultrafast": 6}}], service_tier="ultrafast")
     assert (priced.hold(TokenBound(1000, 100)), priced.charge(reply())) == (18_000, 18_000)
+
+
+@pytest.mark.parametrize(
+    ("model", "url", "options", "micros"),
+    [
+        ("claude-opus-5-6", "https://api.anthropic.com/v1", {}, 4000 + 2000),
+        ("claude-sonnet-5-6", "https://api.anthropic.com/v1", {}, 2000 + 1000),
+        ("gpt-6.1-sol", "https://api.openai.com/v1", {"service_tier": "ultrafast"}, 6 * 3000),
+        ("gpt-6.2-sol", "https://api.openai.com/v1", {"service_tier": "ultrafast"}, 3 * 3000),
+    ],
+)
+def test_the_newest_models_have_a_price(model, url, options, micros):
+    assert pricing(model, url=url, **options).charge(reply()) == micros
+
+
+def test_a_cache_write_for_twelve_hours_is_held_and_charged_at_twice_the_other():
+    written = {"cache_write_tokens": 1000, "cache_write_tokens_details": {"ttl_12h_tokens": 400}}
+    usage = reply("responses", input_tokens=1000, output_tokens=0, input_tokens_details=written)
+    sol = pricing("gpt-6.1-sol")
+    assert sol.charge(usage) == 600 * 2.5 + 400 * 5
+    for ttl, rate in (("30m", 2.5), ("12h", 5)):
+        found = bound(
+            "responses", model="gpt-6.1-sol", max_output_tokens=1, prompt_cache_options={"ttl": ttl}
+        )
+        assert sol.hold(found) == pytest.approx(found.input_tokens * rate + 10, abs=1)
+
+
+def test_an_embedding_is_held_and_charged_by_the_modality_of_its_input():
+    model = pricing("gemini-embedding-2", url="https://generativelanguage.googleapis.com/v1")
+    linked = {"content": {"parts": [{"fileData": {"mimeType": "video/mp4", "fileUri": "u"}}]}}
+    assert model.hold(bound("gemini_embeddings", AssumedTokens(), requests=[linked] * 2)) == 800_000 * 12
+    reader = usage_reader_for("gemini_embeddings")
+    details = [{"modality": "VIDEO", "tokenCount": 100}, {"modality": "IMAGE", "tokenCount": 200}]
+    reader.take({"usageMetadata": {"promptTokenCount": 1300, "promptTokenDetails": details}})
+    reader.end()
+    assert model.charge(reader) == 1200 + 90 + 200
+
+
+@pytest.mark.parametrize(
+    ("model", "provider", "rates"),
+    [("claude-sonnet-5-6", "anthropic", (2, 10)), ("4-hydrogen", "gemini", (1.5, 7.5))],
+)
+def test_a_language_models_list_price_is_shown(tmp_path, monkeypatch, model, provider, rates):
+    monkeypatch.chdir(tmp_path)
+    [row] = [row for row in find_prices(model) if row["provider"] == provider]
+    assert (row["per_million_input_tokens"], row["per_million_output_tokens"]) == rates
+    assert row["listed"] == "genai-prices"
+
+
+SEARCH, FETCH = {"type": "web_search_20260318"}, {"type": "web_fetch_20260318", "max_uses": 2}
+
+
+@pytest.mark.parametrize(
+    ("dialect", "body", "assumed", "searches", "runs", "added", "output"),
+    [
+        ("responses", {"tools": [{"type": "web_search"}]}, {}, 3, 3, 128_000, 100),
+        ("responses", {"tools": [{"type": "web_search"}], "max_tool_calls": 7}, {}, 7, 7, 128_000, 100),
+        ("anthropic", {"tools": [SEARCH, FETCH]}, {}, 3, 10, 400_000, 1100),
+        ("anthropic", {"tools": [SEARCH, FETCH]}, {"tool_result": 500, "tool_uses": 4}, 4, 10, 4000, 1100),
+        ("anthropic", {"tools": [{"type": "tool_search_tool_bm25_20251119"}]}, {}, 0, 10, 1000, 1100),
+    ],
+)
+def test_each_run_after_a_tool_is_held_with_all_that_it_can_read(
+    dialect, body, assumed, searches, runs, added, output
+):
+    assert paid_feature(dialect, body, has_limits=True) is None
+    plain = bound(dialect, max_tokens=100, max_output_tokens=100, **body)
+    found = with_tools(plain, with_tool_limits(dialect, body, AssumedTokens(**assumed))[1], 400_000)
+    inputs = plain.input_tokens + runs * min(400_000, plain.input_tokens + added)
+    hold = pricing("m", prices=[PRICE | {"per_thousand_searches": 10}]).hold(found)
+    assert hold == 2 * inputs + 10 * output + 10_000 * searches
+
+
+def test_a_search_needs_a_price_and_a_limit_that_is_a_count():
+    with pytest.raises(NoPrice, match="per_thousand_searches"):
+        pricing("gpt-6-luna", prices=[PRICE]).hold(TokenBound(1, 1, searches=1))
+    with pytest.raises(ValueError, match="max_uses"):
+        with_tool_limits("anthropic", {"tools": [SEARCH | {"max_uses": "9"}]}, ASSUMED)
 
 
 def test_a_call_with_fallbacks_holds_for_the_dearest_and_needs_a_price_for_each():

@@ -129,7 +129,7 @@ def test_anthropic_adds_cache_to_input_overwrites_running_counts_and_adds_compac
     usage = {"input_tokens": 12, "cache_read_input_tokens": None, "output_tokens": 50, "iterations": passes}
     delta = {"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": usage}
     reader, _ = read("anthropic", EVENTS, events(ANTHROPIC_START, delta, {"type": "message_stop"}))
-    assert reader.usage == ReportedUsage(1242, 150, 200, 30, hour_cache_write_tokens=20)
+    assert reader.usage == ReportedUsage(1242, 150, 200, 30, long_cache_write_tokens=20)
 
 
 def gemini(answered, **candidate):
@@ -180,3 +180,10 @@ def test_a_long_reply_is_read_in_bounded_memory(monkeypatch, content_type, head,
     tracemalloc.stop()
     assert (reader.usage, passed) == (COUNTED, sum(map(len, pieces)))
     assert peak < 2_000_000
+
+
+def test_a_streamed_response_is_known_by_its_id_and_counts_its_searches_after_its_end():
+    calls = [{"type": "web_search_call", "action": {"type": kind}} for kind in ("search", "open_page")]
+    response = {"id": "resp_1", "output": calls, "usage": {"input_tokens": 5, "output_tokens": 1}}
+    reader, _ = read("responses", EVENTS, events({"type": "response.completed", "response": response}))
+    assert (reader.response_id, reader.searches) == ("resp_1", 1)

@@ -23,7 +23,14 @@ from counterfoil_submitter.requests.encoding import as_form, as_json
 from counterfoil_submitter.requests.fingerprints import describe
 from counterfoil_submitter.requests.forms import InputFile
 from counterfoil_submitter.requests.inputs import Inputs, read_fields, refusing_unreadable
-from counterfoil_submitter.requests.routing import RequestTarget, RouteAction, RouteMatch, find_route
+from counterfoil_submitter.requests.routing import (
+    RequestTarget,
+    RouteAction,
+    RouteMatch,
+    conditional_purchases,
+    find_route,
+    purchase_for,
+)
 from counterfoil_submitter.upstream import USER_AGENT, ProviderRequest
 
 
@@ -47,12 +54,14 @@ def with_inputs(value: object, digests: Mapping[str, str], depth: int = 0) -> ob
     return InputFile(digests[name])
 
 
-def route_of(account: Account, route: str) -> RouteMatch:
+def route_of(account: Account, route: str, body: object) -> RouteMatch:
     profile = account.profile
     host, _, base = (profile.plan_base or profile.hosts[0]).partition("/")
     path = quote(route.strip("/"), errors="replace")
     for whole in (f"/{base}/{path}" if base else f"/{path}", f"/{path}"):
-        match = find_route([account], RequestTarget("POST", host, whole))
+        target = RequestTarget("POST", host, whole)
+        match = find_route([account], target)
+        match = purchase_for(conditional_purchases(account, target), body) or match
         if match and match.action is RouteAction.BUY:
             return match
     raise Refused(
@@ -77,7 +86,7 @@ def check_plan(
     account: Account, plan: Plan, given: Mapping[str, str], store: ArtifactStore
 ) -> purchase_pb2.PaidRequest:
     """Raises Refused. It blocks."""
-    match = route_of(account, plan.route)
+    match = route_of(account, plan.route, plan.body)
     inputs = Inputs(account.profile, store)
     with refusing_unreadable():
         fields = inputs.resolve(inputs.find({"body": with_inputs(plan.body, given), "query": {}}), {})
@@ -114,7 +123,7 @@ def host_request_of(
 ) -> HostRequest:
     """Raises Refused. It blocks."""
     planned = check_plan(account, plan, given, store)
-    match, fields = route_of(account, plan.route), with_inputs(plan.body, given)
+    match, fields = route_of(account, plan.route, plan.body), with_inputs(plan.body, given)
     uploads = to_upload(match, list(planned.inputs), store)
     placeholders = {each: f"https://upload.invalid/{short(each, 64)}" for each in uploads}
     inputs = Inputs(account.profile, store)
@@ -171,8 +180,8 @@ def complete_plan(
         with_inputs(plan.body, request.inputs)
         route = plan.route
         if request.model and request.overrule:
-            route = _route_for(request.model, plan, route_of(account, route))
-        purchase = route_of(account, route).route
+            route = _route_for(request.model, plan, route_of(account, route, plan.body))
+        purchase = route_of(account, route, plan.body).route
         assert isinstance(purchase, PurchaseRoute)
         completion = PlanCompletion(copy.deepcopy(plan.body), account.profile.text_fields, request.overrule)
         if route != plan.route:

@@ -16,7 +16,7 @@ from counterfoil_submitter import limits
 from counterfoil_submitter.model_calls.framing import UsageTap
 from counterfoil_submitter.model_calls.in_flight import ModelCallInFlight, ProviderKnowledge
 from counterfoil_submitter.model_calls.recording import Recorder
-from counterfoil_submitter.model_calls.request import read_model_request
+from counterfoil_submitter.model_calls.request import ModelRequest, read_model_request
 from counterfoil_submitter.model_calls.usage import UsageReader, usage_reader_for
 from counterfoil_submitter.proxy.calls import ProxyCall
 from counterfoil_submitter.purchases.sender import Backoff, Sender
@@ -35,6 +35,16 @@ def _is_about_account(reply: Reply, errors: Errors) -> bool:
     except (ValueError, RecursionError):
         return False
     return matches(provider_error_in(errors, {"body": document}).error_code, errors.account_codes)
+
+
+def _about_tools(model_request: ModelRequest) -> str:
+    if not model_request.tools.extra_runs:
+        return ""
+    return (
+        f" Its hold allows for {model_request.bound.max_input_tokens:,} input tokens, since the model "
+        "reads all that the provider's tools return each time it runs again. To hold less, give the "
+        "provider `assumed_tokens: {tool_result: 20000}` in counterfoil.yaml."
+    )
 
 
 @dataclass
@@ -60,19 +70,22 @@ class ModelCallHandler:
                 result = await self.sender.claim_when_ready(in_flight, backoff)
                 if result.HasField("refused"):
                     call.caller.binding.notify(result.refused.message)
-                    raise ProxyError(code_of(result.refused.reason), result.refused.message)
+                    message = result.refused.message + _about_tools(model_request)
+                    raise ProxyError(code_of(result.refused.reason), message)
                 telemetry.annotate(call_id=result.model_call.id or result.replayed.id)
                 if result.HasField("replayed"):
-                    if model_request.route.dialect == "responses":
-                        reader = await asyncio.to_thread(self._read_stored, result.replayed.reply)
+                    if model_request.route.dialect in ("responses", "interactions"):
+                        reader = await asyncio.to_thread(
+                            self._read_stored, model_request, result.replayed.reply
+                        )
                         self._known.stored_responses.note(model_request.pricing.provider, reader)
                     await call.answer_stored(self.sender.store, result.replayed.reply)
                 else:
                     await self._stream_to_caller(call, in_flight, backoff)
 
-    def _read_stored(self, reply: StoredReply) -> UsageReader:
+    def _read_stored(self, model_request: ModelRequest, reply: StoredReply) -> UsageReader:
         """The trial's next request may name this response, which this process may never have seen."""
-        reader = usage_reader_for("responses")
+        reader = usage_reader_for(model_request.route.dialect)
         tap = UsageTap(reader, reply.headers.get("content-type", ""), hides_usage=False)
         with self.sender.store.open(reply.body_digest) as file:
             while piece := file.read(PIECE_BYTES):

@@ -4,7 +4,8 @@ import asyncio
 import re
 import time
 from collections.abc import AsyncIterator, Awaitable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from urllib.parse import quote
 
 from counterfoil import telemetry
 from counterfoil.errors import CounterfoilError
@@ -33,7 +34,7 @@ from counterfoil_submitter.model_calls.usage import (
 from counterfoil_submitter.purchases.sender import PaidCall, Sender, unexpected_errors_as_no_reply
 from counterfoil_submitter.purchases.spool import free_model_call
 from counterfoil_submitter.refusals import printable
-from counterfoil_submitter.requests.bodies import PIECE_BYTES, Body, TooLong
+from counterfoil_submitter.requests.bodies import PIECE_BYTES, Body, Reply, TooLong
 from counterfoil_submitter.upstream import NoReply, StreamedReply
 
 _GATEWAY_ERRORS = (502, 504, 520, 524)
@@ -60,16 +61,25 @@ def _metered(
     model_request: ModelRequest, granted: ModelCall, reader: UsageReader, problem: str
 ) -> ModelReceipt:
     usage, charge, notes = reader.usage, model_request.pricing.charge(reader), []
+    uncounted = bool(model_request.bound.searches) and reader.searches is None
+    if uncounted:
+        charge = None
     if not usage.is_complete:
         kept = "its tokens stay held" if charge is not None else "its hold is kept"
         notes.append(f"Its usage is unknown, so {kept}: {problem or 'the reply does not give it'}.")
     elif charge is None:
-        why = "the reply counts more cache than input"
+        why = (
+            "the reply does not count its searches" if uncounted else "the reply counts more cache than input"
+        )
         if premium := [
             value for name, value in reader.options.items() if value not in STANDARD_OPTIONS[name]
         ]:
             why = f"it was served as {printable(premium[0], 40)!r}, which needs a price under `tiers`"
         notes.append(f"Its cost is unknown, so that stays held: {why}.")
+    if reader.searches:
+        notes.append(f"Searches that the provider ran: {reader.searches:,}.")
+    if uses := model_request.tools.imposed_uses:
+        notes.append(f"It set no limit on the uses of the provider's tools, and was sent with {uses:,}.")
     if model_request.bound.guesses:
         notes.append(f"Its hold of tokens was an estimate: {'; '.join(model_request.bound.guesses)}.")
     notes += _overruns(model_request, granted, usage, charge)
@@ -167,6 +177,9 @@ class ResponseStream:
 _MAX_SECONDS = 3600.0
 # A reply ends once its hold is released, or the next call might be refused for it. This is the longest wait.
 _RECORD_SECONDS = 2.0
+_FIRST_POLL_SECONDS = 0.2
+_LONGEST_POLL_SECONDS = 10.0
+_NOT_FOUND = 404
 # Some servers count a stop token or two beyond the limit.
 _COUNTING_SLACK = 16
 _USUAL_MAXIMA = (32_768, 16_384, 8_192, 4_096)
@@ -271,6 +284,38 @@ class ModelCallInFlight(PaidCall):
                 request = await asyncio.to_thread(with_output_limit, self.model_request, self.output_limit)
             async with self.sender.http.stream(request, _MAX_SECONDS, limits.SEND_SECONDS) as reply:
                 await self._read(reply)
+        if self.model_request.background and self.reader.is_pending and self.reader.response_id:
+            self.response_stream.end(self.ending)
+            self.ending = b""
+            await self._follow()
+
+    async def _follow(self) -> None:
+        """Polls a call that goes on in the background, whose hold stands until it has ended."""
+        outgoing, name = self.model_request.outgoing, quote(self.reader.response_id, safe="")
+        path = f"{outgoing.target.raw_path.rstrip('/')}/{name}"
+        poll = replace(
+            outgoing, target=replace(outgoing.target, method="GET", raw_path=path, query=""), body=Body()
+        )
+        began = time.monotonic()
+        while (waited := time.monotonic() - began) < _MAX_SECONDS:
+            await asyncio.sleep(min(max(waited / 10, _FIRST_POLL_SECONDS), _LONGEST_POLL_SECONDS))
+            try:
+                reply = await self.sender.http.send(poll, limits.SEND_SECONDS)
+            except NoReply:
+                # That says nothing of the call, which was sent.
+                continue
+            if reply.status == _NOT_FOUND and waited > _LONGEST_POLL_SECONDS:
+                return
+            if reply.ok:
+                await asyncio.to_thread(self._read_poll, reply)
+            if not self.reader.is_pending:
+                return
+
+    def _read_poll(self, reply: Reply) -> None:
+        tap = UsageTap(self.reader, reply.headers.get("content-type", ""), hides_usage=False)
+        for piece in reply.body.pieces():
+            tap.feed(piece)
+        tap.finish()
 
     def claim(self, nonce: str, sender_id: str, waited_seconds: float | None) -> Operation:
         model_request = self.model_request
@@ -341,7 +386,12 @@ class ModelCallInFlight(PaidCall):
         return receipt
 
 
-_OPERATIONS = {"embeddings": "embeddings", "gemini": "generate_content"}
+_OPERATIONS = {
+    "embeddings": "embeddings",
+    "gemini_embeddings": "embeddings",
+    "gemini": "generate_content",
+    "interactions": "generate_content",
+}
 _PROVIDERS = {"gemini": "gcp.gemini"}
 _USAGE = {
     "input_tokens": "gen_ai.usage.input_tokens",

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass, field, replace
 from datetime import datetime
 from decimal import Decimal
-from typing import TYPE_CHECKING
 
 from counterfoil.money import to_micros
+from counterfoil.providers.model_prices import listed_model, listed_rate, prices_tokens_alone
 from counterfoil.providers.patterns import matches
 from counterfoil.providers.pricing import ModelPrice, NoPrice
 from counterfoil.providers.setup import Setup
@@ -24,8 +24,10 @@ class Rates:
     output: Decimal
     cache_read: Decimal
     cache_write: Decimal
-    hour_cache_write: Decimal
+    long_cache_write: Decimal
     audio_input: Decimal
+    image_input: Decimal
+    video_input: Decimal
 
     @classmethod
     def configured(cls, price: ModelPrice) -> "Rates":
@@ -38,8 +40,10 @@ class Rates:
             output=converted(price.per_million_output_tokens),
             cache_read=converted(price.per_million_cache_read_tokens),
             cache_write=write,
-            hour_cache_write=write,
+            long_cache_write=write,
             audio_input=plain,
+            image_input=plain,
+            video_input=plain,
         )
 
     def times(self, factor: Decimal) -> "Rates":
@@ -47,9 +51,14 @@ class Rates:
 
     def greatest_cost(self, bound: TokenBound) -> int:
         """In micros, with all input at the dearest rate that it could have."""
-        audio = self.audio_input if bound.may_have_audio else self.input
-        highest = max(self.input, self.cache_read, self.cache_write, self.hour_cache_write, audio)
-        one_pass = highest * bound.max_input_tokens + self.output * bound.output_tokens
+        possible = [self.input, self.cache_read, self.cache_write]
+        if bound.may_cache_long:
+            possible.append(self.long_cache_write)
+        if bound.has_attachments:
+            possible.append(self.image_input)
+        if bound.may_have_audio:
+            possible += [self.audio_input, self.video_input]
+        one_pass = max(possible) * bound.max_input_tokens + self.output * bound.output_tokens
         return to_micros(one_pass * bound.passes / _MILLION)
 
     def cost(self, usage: ReportedUsage) -> int | None:
@@ -60,31 +69,21 @@ class Rates:
         uncached = usage.input_tokens - read - written
         if uncached < 0:
             return None
-        for_an_hour = min(usage.hour_cache_write_tokens or 0, written)
+        for_long = min(usage.long_cache_write_tokens or 0, written)
         audio = min(usage.audio_input_tokens or 0, uncached)
+        image = min(usage.image_input_tokens or 0, uncached - audio)
+        video = min(usage.video_input_tokens or 0, uncached - audio - image)
         parts = (
-            self.input * (uncached - audio),
+            self.input * (uncached - audio - image - video),
+            self.image_input * image,
+            self.video_input * video,
             self.audio_input * audio,
             self.cache_read * read,
-            self.cache_write * (written - for_an_hour),
-            self.hour_cache_write * for_an_hour,
+            self.cache_write * (written - for_long),
+            self.long_cache_write * for_long,
             self.output * usage.output_tokens,
         )
         return to_micros(sum(parts, Decimal()) / _MILLION)
-
-
-if TYPE_CHECKING:
-    from genai_prices.types import ModelInfo
-
-# A model with one of these sells more than Rates can express.
-_OTHER_CHARGES = (
-    "requests_kcount",
-    "input_image_mtok",
-    "input_video_mtok",
-    "output_image_mtok",
-    "output_video_mtok",
-    "output_reasoning_mtok",
-)
 
 
 @dataclass(frozen=True)
@@ -97,28 +96,14 @@ class PriceQuery:
     options: Mapping[str, str]
 
 
-def _entry(urls: Sequence[str], model: str) -> "ModelInfo | None":
-    from genai_prices.data import providers
-    from genai_prices.data_snapshot import DataSnapshot
-
-    for url in urls:
-        try:
-            # A snapshot remembers every look-up, and these come from agents, so none is kept.
-            provider = DataSnapshot(providers, from_auto_update=False).find_provider(None, None, url)
-        except LookupError:
-            continue
-        return provider.find_model(model.lower(), all_providers=providers)
-    return None
-
-
 def context_window(price_query: PriceQuery, model: str) -> int | None:
-    entry = _entry(price_query.urls, model)
+    entry = listed_model(price_query.urls, model)
     return entry.context_window if entry else None
 
 
 def has_default_price(price_query: PriceQuery, model: str, option: str, value: str) -> bool:
     """For that option. Without one, genai-prices would give the standard price."""
-    entry = _entry(price_query.urls, model)
+    entry = listed_model(price_query.urls, model)
     return any(
         variant.when == {option: value}
         and (not variant.constraint or variant.constraint.active(price_query.at))
@@ -127,22 +112,15 @@ def has_default_price(price_query: PriceQuery, model: str, option: str, value: s
 
 
 def default_rates(price_query: PriceQuery, model: str, input_tokens: int) -> Rates | None:
-    """Some models cost more a token once the input is long."""
-    entry = _entry(price_query.urls, model)
-    if entry is None:
+    entry = listed_model(price_query.urls, model)
+    prices = entry.get_prices(price_query.at, dict(price_query.options)) if entry else None
+    if prices is None or not prices_tokens_alone(prices, model):
         return None
-    prices = entry.get_prices(price_query.at, dict(price_query.options))
 
     def rate(name: str, otherwise: Decimal) -> Decimal:
-        price = getattr(prices, name)
-        if price is None or isinstance(price, Decimal):
-            return otherwise if price is None else price
-        return Decimal([price.base, *(tier.price for tier in price.tiers if input_tokens > tier.start)][-1])
+        listed = listed_rate(prices, name, input_tokens)
+        return otherwise if listed is None else listed
 
-    # An entry with no price may be free or may be unknown. Only the name can tell.
-    unpriced = prices.input_mtok is None and not model.endswith(":free")
-    if unpriced or any(getattr(prices, name, None) is not None for name in _OTHER_CHARGES):
-        return None
     plain = rate("input_mtok", Decimal())
     write = rate("cache_write_mtok", plain)
     return Rates(
@@ -150,9 +128,16 @@ def default_rates(price_query: PriceQuery, model: str, input_tokens: int) -> Rat
         output=rate("output_mtok", Decimal()),
         cache_read=rate("cache_read_mtok", plain),
         cache_write=write,
-        hour_cache_write=rate("cache_write_1h_mtok", write),
+        long_cache_write=rate("cache_write_1h_mtok", write * _long_cache_factor(model)),
         audio_input=rate("input_audio_mtok", plain),
+        image_input=rate("input_image_mtok", plain),
+        video_input=rate("input_video_mtok", plain),
     )
+
+
+def _long_cache_factor(model: str) -> int:
+    """OpenAI's writes that last 12 hours cost twice its others, which genai-prices lacks."""
+    return 2 if matches(model.lower(), ["gpt-5.6*", "gpt-6*"]) else 1
 
 
 _USD = "USD"
@@ -166,6 +151,8 @@ STANDARD_OPTIONS = {
 _SURCHARGES = (
     ("gemini-*", "service_tier", "priority", Decimal("1.8")),
     ("claude-*", "inference_geo", "us", Decimal("1.1")),
+    ("gpt-6-astra", "service_tier", "ultrafast", Decimal(6)),
+    ("gpt-6.1-sol", "service_tier", "ultrafast", Decimal(6)),
 )
 
 
@@ -225,6 +212,22 @@ class ModelPricing:
             rates = rates.times(factor)
         return rates
 
+    def _search_cost(self, model: str, searches: int) -> int:
+        """In micros. Raises NoPrice."""
+        if not searches:
+            return 0
+        price, entry = self._configured(model), listed_model(self.price_query.urls, model)
+        if price is None and entry:
+            rate = listed_rate(entry.get_prices(self.price_query.at), "web_searches_kcount")
+        else:
+            rate = price.per_thousand_searches if price else None
+        if rate is None:
+            raise NoPrice(
+                f"{self.provider} has no price for a search by the model {model!r}. Give the model a price "
+                f"with `per_thousand_searches` under providers.{self.provider}.prices in counterfoil.yaml."
+            )
+        return to_micros(rate * ((price and price.rate) or 1) * searches / 1000)
+
     def _with(self, options: Mapping[str, str]) -> "ModelPricing":
         return replace(
             self, price_query=replace(self.price_query, options={**self.price_query.options, **options})
@@ -248,7 +251,8 @@ class ModelPricing:
                 if self._factor(model, option, value) is not None
             }
             for pricing in (self, self._with(possible)) if possible else (self,):
-                costs.append(pricing._rates(model, bound.max_input_tokens).greatest_cost(bound))
+                tokens = pricing._rates(model, bound.max_input_tokens).greatest_cost(bound)
+                costs.append(tokens + self._search_cost(model, bound.searches) * bound.passes)
         return max(costs)
 
     def _reported(self, usd: Decimal) -> int | None:
@@ -261,7 +265,8 @@ class ModelPricing:
     def _cost(self, model: str, reader: UsageReader) -> int | None:
         usage = reader.usage
         try:
-            return self._rates(model, usage.input_tokens or 0).cost(usage)
+            tokens = self._rates(model, usage.input_tokens or 0).cost(usage)
+            return None if tokens is None else tokens + self._search_cost(model, reader.searches or 0)
         except NoPrice:
             return None
 

@@ -25,8 +25,19 @@ from counterfoil_submitter.model_calls.pricing import (
     PriceQuery,
     context_window,
 )
-from counterfoil_submitter.model_calls.provider_tools import paid_feature
-from counterfoil_submitter.model_calls.token_bounds import StoredTokens, TokenBound, bound_of, limits_of
+from counterfoil_submitter.model_calls.provider_tools import (
+    ToolBound,
+    UnboundedTool,
+    paid_feature,
+    with_tool_limits,
+)
+from counterfoil_submitter.model_calls.token_bounds import (
+    StoredTokens,
+    TokenBound,
+    bound_of,
+    limits_of,
+    with_tools,
+)
 from counterfoil_submitter.refusals import Refused, printable, too_large, unreadable
 from counterfoil_submitter.requests.bodies import Body, TooLong
 from counterfoil_submitter.requests.json_bodies import LongText, read_json
@@ -58,6 +69,9 @@ class ModelRequest:
     input_micros: int
     # Set if it has no limit on output and can be given one.
     output_range: OutputRange | None
+    tools: ToolBound
+    # The provider goes on with it after its reply.
+    background: bool
 
     @property
     def server(self) -> tuple[str, ...]:
@@ -79,7 +93,7 @@ def _fields(body: Body) -> Json:
 
 
 def _models(match: RouteMatch, fields: Json) -> tuple[str, ...]:
-    first = match.values.get("model") or fields.get("model")
+    first = match.values.get("model") or fields.get("model") or fields.get("agent")
     others = fields.get("models")
     named = [*([first] if first else []), *(others if isinstance(others, list) else [])]
     named += [fallback.get("model") for fallback in objects_in(fields.get("fallbacks"))]
@@ -93,7 +107,7 @@ def _unmetered(what: str) -> Refused:
 
 
 def _require_meterable(route: ModelRoute, models: tuple[str, ...], fields: Json) -> None:
-    if feature := paid_feature(route.dialect, fields):
+    if feature := paid_feature(route.dialect, fields, has_limits=route.provider_tools):
         raise _unmetered(
             f"this model call turns on {feature}. Its cost cannot be bounded and metered here. "
             "Send the call without it; tools that your own program runs are fine."
@@ -102,7 +116,7 @@ def _require_meterable(route: ModelRoute, models: tuple[str, ...], fields: Json)
         if matches(model.lower(), route.refused_models):
             raise _unmetered(
                 f"the model {model!r} can search or make media, which cannot be bounded and metered "
-                "in a model call. Use a text model."
+                "in this call. Use a text model, or ask for media without a stream."
             )
 
 
@@ -161,6 +175,11 @@ def with_output_limit(model_request: ModelRequest, limit: int) -> ProviderReques
         config.pop("max_output_tokens", None)
         fields.pop("generation_config", None)
         fields["generationConfig"] = config | {"maxOutputTokens": limit}
+    elif dialect == "interactions":
+        config = {name: value for each in generation_configs(fields) for name, value in each.items()}
+        config.pop("maxOutputTokens", None)
+        fields.pop("generationConfig", None)
+        fields["generation_config"] = config | {"max_output_tokens": limit}
     elif dialect == "responses":
         fields["max_output_tokens"] = limit
     else:
@@ -221,9 +240,19 @@ def _model_request(
             kept,
             unlimited_reasoning=route.unlimited_reasoning and "non-reasoning" not in models[0],
         )
+        fields, tools = with_tool_limits(route.dialect, fields, assumed)
+    except UnboundedTool as tool:
+        raise _unmetered(
+            f"this model call turns on {tool}, so its cost has no bound. To allow it, say how many to "
+            f"hold for: `assumed_tokens: {{tool_uses: 10}}` under providers.{account.provider} in "
+            "counterfoil.yaml. A call that runs more can then pass the budget."
+        ) from None
     except ValueError as error:
         raise unreadable(str(error)) from None
+    bound = with_tools(bound, tools, limits.window)
     hold = _hold(pricing, bound)
+    if tools.imposed_uses:
+        outgoing = replace(outgoing, body=_encoded(fields))
     asked = object_in(fields.get("stream_options")).get("include_usage") or object_in(fields.get("usage"))
     hides_usage = bool(route.dialect == "chat" and fields.get("stream") and not asked)
     if hides_usage:
@@ -239,6 +268,8 @@ def _model_request(
         pricing,
         hold,
         hides_usage,
+        tools=tools,
+        background=bool(fields.get("background")),
         streams=bool(fields.get("stream")),
         input_micros=pricing.hold(replace(bound, output_tokens=0)),
         output_range=_output_range(match, pricing, bound, is_known=bool(assumed.output or limits.output)),

@@ -4,7 +4,7 @@ import math
 import re
 import struct
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
 from counterfoil.providers.routes import MAX_TOKENS, AssumedTokens, Dialect
@@ -17,6 +17,7 @@ from counterfoil_submitter.model_calls.json_values import (
     objects_in,
     text_in,
 )
+from counterfoil_submitter.model_calls.provider_tools import ToolBound
 from counterfoil_submitter.requests.bodies import TooLong
 from counterfoil_submitter.requests.json_bodies import LongText, decode_base64, pieces_of, read_data_uri
 
@@ -32,6 +33,7 @@ _OUTPUT_TOKENS = (
     (("gpt-5*", "gpt-6-*", "gpt-6.[1-3]-*"), 128_000),
     (("o[134]", "o[134]-*"), 100_000),
     (("gemini-2.5-*", "gemini-3*"), 65_536),
+    (("gemini-4-*",), 1_048_576),
     (("claude-*-4[-.]5*",), 64_000),
     (("claude-*-4[-.][6-8]*", "claude-*-5", "claude-*-5[-.]*"), 128_000),
 )
@@ -72,8 +74,9 @@ def limits_of(windows: dict[str, int | None]) -> ModelLimits:
 
 
 # Only these are followed, since what looks like media inside a tool's arguments is read as text.
-_HOLDERS = ("content", "output", "source", "parts", "functionResponse", "function_response")
+_HOLDERS = ("content", "output", "source", "parts", "result", "functionResponse", "function_response")
 _ROOTS = ("messages", "input", "system", "contents", "systemInstruction", "system_instruction")
+_EMBEDDING_ROOTS = ("content", "requests")
 # By a part's type: the fields that may hold its bytes.
 _OPENAI_PARTS = {
     "image_url": ("url", "image_url"),
@@ -151,7 +154,11 @@ def _frames_a_second(part: Json) -> float:
 
 def _in_part(part: Json) -> Iterator[Attachment]:
     kind, source = text_in(part.get("type")), object_in(part.get("source"))
-    if kind in ("image", "document") and source.get("type") not in ("text", "content"):
+    if kind in ("image", "audio", "video", "document") and ("data" in part or "uri" in part):
+        # Gemini's Interactions. A video that says how it is to be processed may be read at any rate.
+        media_type = "" if part.get("processing") else text_in(part.get("mime_type")) or kind
+        yield from _attachment(part.get("data"), media_type)
+    elif kind in ("image", "document") and source.get("type") not in ("text", "content"):
         yield from _attachment(source.get("data"), text_in(source.get("media_type")) or kind)
     elif kind in _OPENAI_PARTS:
         fields = object_in(part.get(kind)) or part
@@ -168,7 +175,8 @@ def _in_part(part: Json) -> Iterator[Attachment]:
 
 
 def attachments_in(body: Json) -> list[Attachment]:
-    return [found for name in _ROOTS for part in objects_in(body.get(name)) for found in _in_part(part)]
+    parts = [part for name in (*_ROOTS, *_EMBEDDING_ROOTS) for part in objects_in(body.get(name))]
+    return [found for part in parts for found in _in_part(part)]
 
 
 # What providers put around a prompt: a chat template, and instructions for tools, longer for their own.
@@ -182,7 +190,12 @@ LIKELY_MEDIA_TOKENS = 5_000
 LIKELY_CONTEXT_TOKENS = 50_000
 
 _LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
-_KEPT_CONTEXT = ("previous_response_id", "conversation", "thread", "cachedContent", "cached_content")
+_EARLIER_TURNS = ("previous_response_id", "previous_interaction_id")
+_KEPT_CONTEXT = (
+    *_EARLIER_TURNS,
+    *("previousInteractionId", "conversation", "thread"),
+    *("cachedContent", "cached_content", "continuationToken", "continuation_token"),
+)
 
 # The tokens of a response or an item that the provider keeps, by its id, if they are known.
 StoredTokens = Callable[[str], int | None]
@@ -194,7 +207,10 @@ class TokenBound:
     output_tokens: int
     # Why the call may use more tokens. With none, it cannot.
     guesses: tuple[str, ...] = ()
+    has_attachments: bool = False
     may_have_audio: bool = False
+    may_cache_long: bool = True
+    searches: int = 0
     # How much more input than that it could have at the worst.
     unseen_tokens: int = 0
     # How many times the provider may run a model for it.
@@ -224,9 +240,9 @@ def _greatest(parents: list[Json], names: tuple[str, ...]) -> int:
 
 
 def _limit_and_answers(dialect: Dialect, body: Json) -> tuple[int, int]:
-    if dialect == "embeddings":
+    if dialect in ("embeddings", "gemini_embeddings"):
         return 0, 0
-    if dialect == "gemini":
+    if dialect in ("gemini", "interactions"):
         configs = generation_configs(body)
         return _greatest(configs, ("max_output_tokens",)), _greatest(configs, ("candidate_count",)) or 1
     # A limit under a name that this API does not read bounds nothing.
@@ -248,7 +264,7 @@ def _kept_input(body: Json, kept: StoredTokens) -> Iterator[tuple[str, int | Non
     """What the request names and the provider adds, with its tokens where they are known."""
     for name in _KEPT_CONTEXT:
         if body.get(name):
-            yield name, kept(text_in(body[name])) if name == "previous_response_id" else None
+            yield name, kept(text_in(body[name])) if name in _EARLIER_TURNS else None
     for item in objects_in(body.get("input")):
         is_bare = item.get("id") and item.keys() <= {"id", "type"}
         is_kept_reasoning = (
@@ -307,13 +323,38 @@ def bound_of(
         limit, longest = max(limit or 0, assumed.output or model.window), 0
     # The parts of a prediction that the model turns down are billed as output.
     predicted = size if body.get("prediction") else 0
+    # Each input of a batch of embeddings has a window of its own.
+    windows = max(1, len(objects_in(body.get("requests")))) if dialect == "gemini_embeddings" else 1
+    # OpenAI keeps a write for long only where a request asks. Anthropic's option may be in any block.
+    asks_for_long = object_in(body.get("prompt_cache_options")).get("ttl") not in (None, "30m")
+    is_openai_model = text_in(body.get("model")).startswith("gpt-")
     return TokenBound(
         input_tokens=likely,
         output_tokens=(limit or longest) * answers + predicted,
         guesses=tuple(guesses),
+        has_attachments=bool(attachments),
+        may_cache_long=dialect == "anthropic" or asks_for_long or not is_openai_model,
         may_have_audio=any(not each.is_image for each in attachments),
-        unseen_tokens=max(0, min(most, model.window) - likely),
+        unseen_tokens=max(0, min(most, model.window * windows) - likely),
         passes=passes,
         longest_answer=longest,
         unlimited_tokens=longest * answers,
+    )
+
+
+def with_tools(bound: TokenBound, tools: ToolBound, window: int) -> TokenBound:
+    """The model runs again after each round of tools, and is billed for its whole input each time."""
+    if not tools.extra_runs:
+        return bound
+    runs = 1 + tools.extra_runs if tools.output_is_per_run else 1
+    written = bound.output_tokens * (runs - 1)
+    results = window if tools.result_tokens is None else tools.result_tokens
+    later_input = min(window, bound.max_input_tokens + results + written)
+    return replace(
+        bound,
+        guesses=(*bound.guesses, "tools that the provider runs add input"),
+        searches=tools.searches,
+        unseen_tokens=bound.unseen_tokens + later_input * tools.extra_runs,
+        output_tokens=bound.output_tokens * runs,
+        unlimited_tokens=bound.unlimited_tokens * runs,
     )

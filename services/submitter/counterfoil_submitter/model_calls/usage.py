@@ -24,8 +24,10 @@ class ReportedUsage:
     cache_write_tokens: int | None = None
     reasoning_tokens: int | None = None
     # Parts of the above that have prices of their own.
-    hour_cache_write_tokens: int | None = None
+    long_cache_write_tokens: int | None = None
     audio_input_tokens: int | None = None
+    image_input_tokens: int | None = None
+    video_input_tokens: int | None = None
 
     @property
     def is_complete(self) -> bool:
@@ -63,6 +65,10 @@ class UsageReader:
         # The reply reports an error, whatever its status.
         self.failed = False
         self.has_output = False
+        # The billable searches that the provider ran. None is unknown.
+        self.searches: int | None = None
+        # The reply says that the work goes on in the background, under `response_id`.
+        self.is_pending = False
         self._reported: dict[str, object] = {}
         # The numbers are the last, and not a running count.
         self._final = False
@@ -120,6 +126,9 @@ def _openai_usage(reported: Json, input_name: str, output_name: str) -> Reported
         cache_read_tokens=count_in(details.get("cached_tokens")),
         cache_write_tokens=count_in(details.get("cache_write_tokens")),
         reasoning_tokens=count_in(object_in(reported.get(f"{output_name}_details")).get("reasoning_tokens")),
+        long_cache_write_tokens=count_in(
+            object_in(details.get("cache_write_tokens_details")).get("ttl_12h_tokens")
+        ),
         audio_input_tokens=count_in(details.get("audio_tokens")),
     )
 
@@ -153,17 +162,28 @@ class _EmbeddingsReader(_ChatReader):
         )
 
 
+def _responses_searches(response: Json) -> int | None:
+    if counts := object_in(object_in(response.get("tool_usage")).get("web_search")):
+        return count_in(counts.get("num_requests"))
+    if not isinstance(response.get("output"), list):
+        return None
+    calls = [item for item in objects_in(response["output"]) if item.get("type") == "web_search_call"]
+    return sum(object_in(call.get("action")).get("type", "search") == "search" for call in calls)
+
+
 class _ResponsesReader(UsageReader):
     def take(self, document: Json) -> None:
         response = object_in(document.get("response")) or document
         self._note(response)
         self.has_output |= "output_index" in document or bool(response.get("output"))
         last = document.get("type") in ("response.completed", "response.incomplete", "response.failed")
-        if last or response is document:
+        # What follows a stream's last event is an empty document.
+        if last or (document and response is document):
             self._reported = dict(object_in(response.get("usage"))) or self._reported
             self.response_id = text_in(response.get("id"))[:_ID_LENGTH]
             items = objects_in(response.get("output"))[:_ITEMS]
             self.item_ids = [text_in(item["id"])[:_ID_LENGTH] for item in items if item.get("id")]
+            self.searches = _responses_searches(response)
             reason = object_in(response.get("incomplete_details")).get("reason")
             self.reached_limit |= response.get("status") == "incomplete" and reason != "content_filter"
         if last:
@@ -180,6 +200,9 @@ class _AnthropicReader(UsageReader):
         self._note(message)
         usage = {name: value for name, value in object_in(message.get("usage")).items() if value is not None}
         self._reported |= usage
+        self.searches = count_in(
+            object_in(self._reported.get("server_tool_use")).get("web_search_requests", 0)
+        )
         for name in ("speed", "inference_geo"):
             self._note_option(name, usage.get(name))
         stops = (message.get("stop_reason"), object_in(document.get("delta")).get("stop_reason"))
@@ -206,22 +229,57 @@ class _AnthropicReader(UsageReader):
             cache_read_tokens=total("cache_read_input_tokens"),
             cache_write_tokens=total("cache_creation_input_tokens"),
             reasoning_tokens=count_in(object_in(top.get("output_tokens_details")).get("thinking_tokens")),
-            hour_cache_write_tokens=_sum(
+            long_cache_write_tokens=_sum(
                 *(object_in(each.get("cache_creation")).get("ephemeral_1h_input_tokens") for each in passes)
             ),
         )
 
 
+def _by_modality(usage: ReportedUsage, details: object, count_name: str) -> ReportedUsage:
+    def of(modality: str) -> int | None:
+        entries = (each for each in objects_in(details) if text_in(each.get("modality")).lower() == modality)
+        return _sum(*(each.get(count_name) for each in entries))
+
+    return replace(
+        usage, audio_input_tokens=of("audio"), image_input_tokens=of("image"), video_input_tokens=of("video")
+    )
+
+
+def _with_rest_of(total: object, inputs: int | None, outputs: int | None) -> int | None:
+    """Gemini leaves out a count of 0, which the total then shows."""
+    count = count_in(total)
+    if inputs is None or not count or count < inputs:
+        return outputs
+    return max(outputs or 0, count - inputs)
+
+
 class _GeminiReader(UsageReader):
+    def __init__(self) -> None:
+        super().__init__()
+        # By candidate. A stream may repeat them.
+        self._queries: set[tuple[str, str, str]] = set()
+
     def take(self, document: Json) -> None:
         self.failed |= bool(document.get("error"))
         self.model = text_in(document.get("modelVersion")) or self.model
         self._reported |= object_in(document.get("usageMetadata"))
         self._note_option("service_tier", self._reported.get("serviceTier"))
-        reasons = [candidate.get("finishReason") for candidate in objects_in(document.get("candidates"))]
+        candidates = objects_in(document.get("candidates"))
+        reasons = [candidate.get("finishReason") for candidate in candidates]
         self.finished |= bool(object_in(document.get("promptFeedback")).get("blockReason")) or any(reasons)
         self.reached_limit |= "MAX_TOKENS" in reasons
         self.has_output |= bool(reasons)
+        for candidate in candidates:
+            self._note_queries(str(candidate.get("index", 0)), object_in(candidate.get("groundingMetadata")))
+        if self.finished:
+            # Gemini 2 bills a grounded prompt once, and later models each query.
+            by_prompt = self.model.startswith("gemini-2")
+            self.searches = int(bool(self._queries)) if by_prompt else len(self._queries)
+
+    def _note_queries(self, candidate: str, grounding: Json) -> None:
+        for name in ("webSearchQueries", "imageSearchQueries"):
+            if isinstance(queries := grounding.get(name), list) and len(self._queries) < _ITEMS:
+                self._queries |= {(candidate, name, str(query)) for query in queries if query}
 
     def close(self) -> None:
         self._final |= self.finished
@@ -230,17 +288,59 @@ class _GeminiReader(UsageReader):
         get = self._reported.get
         inputs = _sum(get("promptTokenCount"), get("toolUsePromptTokenCount"))
         outputs = _sum(get("candidatesTokenCount"), get("thoughtsTokenCount"))
-        if inputs is not None and (total := count_in(get("totalTokenCount"))) and total >= inputs:
-            # Gemini leaves out a count of 0, which the total then shows.
-            outputs = max(outputs or 0, total - inputs)
-        audio = (each for each in objects_in(get("promptTokensDetails")) if each.get("modality") == "AUDIO")
-        return ReportedUsage(
+        usage = ReportedUsage(
             input_tokens=inputs,
-            output_tokens=outputs,
+            output_tokens=_with_rest_of(get("totalTokenCount"), inputs, outputs),
             cache_read_tokens=count_in(get("cachedContentTokenCount")),
             reasoning_tokens=count_in(get("thoughtsTokenCount")),
-            audio_input_tokens=_sum(*(each.get("tokenCount") for each in audio)),
         )
+        return _by_modality(usage, get("promptTokensDetails"), "tokenCount")
+
+
+class _GeminiEmbeddingsReader(_GeminiReader):
+    def _counted(self) -> ReportedUsage:
+        get = self._reported.get
+        usage = ReportedUsage(count_in(get("promptTokenCount")), output_tokens=0)
+        return _by_modality(usage, get("promptTokenDetails") or get("promptTokensDetails"), "tokenCount")
+
+
+class _InteractionsReader(UsageReader):
+    def __init__(self) -> None:
+        super().__init__()
+        self._has_searched = False
+
+    def take(self, document: Json) -> None:
+        event = document.get("event_type")
+        interaction = object_in(document.get("interaction")) if event else document
+        self._note(interaction)
+        status, steps = interaction.get("status"), objects_in([document.get("step")])
+        steps += objects_in(interaction.get("steps"))
+        self.failed |= event == "error" or status == "failed"
+        self.has_output |= bool(steps)
+        self._has_searched |= any(step.get("type") == "google_search_call" for step in steps)
+        self.response_id = text_in(interaction.get("id"))[:_ID_LENGTH] or self.response_id
+        if status:
+            self.is_pending = status in ("queued", "in_progress")
+            self.reached_limit = status == "incomplete"
+        if status and not self.is_pending:
+            self._reported = dict(object_in(interaction.get("usage")))
+            counts = [each.get("count") for each in objects_in(self._reported.get("grounding_tool_count"))]
+            self.searches = _sum(*counts) if counts or self._has_searched else 0
+        if event == "interaction.completed":
+            self.end()
+
+    def _counted(self) -> ReportedUsage:
+        get = self._reported.get
+        inputs = _sum(get("total_input_tokens"), get("total_tool_use_tokens"))
+        outputs = _sum(get("total_output_tokens"), get("total_thought_tokens"))
+        usage = ReportedUsage(
+            input_tokens=inputs,
+            # Its total has internal tokens too, so it only shows that an output left out was 0.
+            output_tokens=_with_rest_of(get("total_tokens"), inputs, None) if outputs is None else outputs,
+            cache_read_tokens=count_in(get("total_cached_tokens")),
+            reasoning_tokens=count_in(get("total_thought_tokens")),
+        )
+        return _by_modality(usage, get("input_tokens_by_modality"), "tokens")
 
 
 _READERS: dict[Dialect, type[UsageReader]] = {
@@ -249,6 +349,8 @@ _READERS: dict[Dialect, type[UsageReader]] = {
     "embeddings": _EmbeddingsReader,
     "anthropic": _AnthropicReader,
     "gemini": _GeminiReader,
+    "gemini_embeddings": _GeminiEmbeddingsReader,
+    "interactions": _InteractionsReader,
 }
 
 

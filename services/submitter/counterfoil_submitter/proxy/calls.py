@@ -85,6 +85,7 @@ class ProxyCall:
     target: RequestTarget
     # Set once the reply has begun, after which nothing else can be said.
     response: web.StreamResponse | None = None
+    _body: Body | None = None
 
     async def send_continue(self) -> None:
         if self.request.headers.get("Expect", "").lower() == "100-continue":
@@ -92,6 +93,11 @@ class ProxyCall:
             self.request.writer.output_size = 0
 
     async def body(self) -> Body:
+        if self._body is None:
+            self._body = await self._receive()
+        return self._body
+
+    async def _receive(self) -> Body:
         if (self.request.content_length or 0) > limits.REQUEST_BYTES:
             raise too_large("a request", limits.REQUEST_BYTES)
         await self.send_continue()

@@ -24,6 +24,8 @@ from counterfoil_submitter.proxy.sessions import Sessions, placeholder
 from counterfoil_submitter.proxy.uploads import UploadHandler
 from counterfoil_submitter.refusals import ProxyError, Refused, cannot_record
 from counterfoil_submitter.requests import routing
+from counterfoil_submitter.requests.bodies import TooLong
+from counterfoil_submitter.requests.json_bodies import read_json
 from counterfoil_submitter.requests.routing import RouteAction, RouteMatch
 from counterfoil_submitter.requests.unknown_routes import unknown_route
 from counterfoil_submitter.upstream import NoReply
@@ -54,6 +56,19 @@ def _require_placeholder(call: ProxyCall, match: RouteMatch) -> RouteMatch:
             "give that file to `counterfoil guard --env-file`, and do not let it override the environment.",
         )
     return replace(match, target=target)
+
+
+async def _chosen_by_body(call: ProxyCall, match: RouteMatch) -> RouteMatch:
+    """A request to a model for media is a purchase."""
+    candidates = routing.conditional_purchases(match.account, call.target)
+    if not candidates:
+        return match
+    try:
+        body = await asyncio.to_thread(read_json, await call.body(), strict=True)
+    except (ValueError, TooLong):
+        # Either handler says what is wrong with it, and a model call refuses to make media.
+        body = None
+    return routing.purchase_for(candidates, body) or match
 
 
 def _declined_with(call: ProxyCall, accounts: list[Account]) -> int | None:
@@ -165,7 +180,7 @@ class Gateway:
             return await self._unlisted(call, accounts)
         if match.account.credential is None:
             raise _not_set_up(match.account.provider, target.host)
-        match = _require_placeholder(call, match)
+        match = _require_placeholder(call, await _chosen_by_body(call, match))
         return await self.handlers[match.action](call, match)
 
     async def _serve_link(self, call: ProxyCall) -> bool:

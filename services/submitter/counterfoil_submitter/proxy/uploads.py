@@ -4,13 +4,13 @@ import asyncio
 import re
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from itertools import chain
+from itertools import accumulate, chain
 from typing import TypeVar
 from urllib.parse import unquote
 
 from counterfoil.artifacts.store import ArtifactStore
 from counterfoil.providers.routes import UploadRoute
-from counterfoil.providers.selectors import read_first
+from counterfoil.providers.selectors import Message, read_first
 from counterfoil.v1 import ledger_pb2
 from counterfoil_submitter import limits
 from counterfoil_submitter.bindings import Account
@@ -97,10 +97,12 @@ class UploadHandler:
             fields, file = await asyncio.to_thread(self._form, call, outgoing.body, route.field)
         reply = await self.http.send(outgoing, limits.SEND_SECONDS)
         message = {
-            "request": {"body": fields, "url": call.target.url},
+            "request": {"body": fields, "url": call.target.url, "header": _lower_case(outgoing)},
             "route": match.values,
         } | _reply_message(reply)
-        if reply.ok and (url := read_first(route.url, message)):
+        if reply.ok and route.step == "resumable":
+            await self._add_piece(call, route, message, outgoing.body)
+        elif reply.ok and (url := read_first(route.url, message)):
             session_id = call.caller.session.id
             if route.step == "whole":
                 await self._link(call, url, file or await self._whole(call, outgoing.body))
@@ -114,6 +116,19 @@ class UploadHandler:
             elif route.step == "join" and (parts := self._parts.pop((session_id, url), None)):
                 await self._join(call, url, parts)
         await call.answer(reply)
+
+    async def _add_piece(self, call: ProxyCall, route: UploadRoute, message: Message, piece: Body) -> None:
+        offset, key = read_first(route.offset, message), (call.caller.session.id, call.target.url)
+        if not (offset.isdecimal() and len(offset) < 16):
+            return
+        pieces = self._parts.get(key) or _remember(self._parts, key, {})
+        pieces[int(offset)] = piece
+        if url := read_first(route.url, message):
+            del self._parts[key]
+            starts = sorted(pieces)
+            # Another replica may have passed on some of them, and then the bytes are not known.
+            if starts == [0, *accumulate(pieces[start].size for start in starts[:-1])]:
+                await self._join(call, url, pieces)
 
     def _step_of(self, call: ProxyCall) -> tuple[tuple[str, str], str] | None:
         """The announcement that a request belongs to, and its part's number or `complete`, if it has one."""
@@ -166,6 +181,10 @@ def at_provider(account: Account, target: RequestTarget) -> RequestTarget:
         path = target.raw_path.removeprefix(account.upstream.raw_path.rstrip("/"))
         return RequestTarget(target.method, target.host, path, target.query)
     return target
+
+
+def _lower_case(request: ProviderRequest) -> dict[str, str]:
+    return {name.lower(): value for name, value in request.headers}
 
 
 def _reply_message(reply: Reply) -> dict[str, object]:

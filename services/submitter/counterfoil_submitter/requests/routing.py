@@ -11,6 +11,7 @@ from yarl import URL
 from counterfoil.providers.patterns import fixed_length, match_path, matches
 from counterfoil.providers.profile import Profile, builtin_profiles
 from counterfoil.providers.routes import ModelRoute, PurchaseRoute, Route
+from counterfoil.providers.selectors import read_first
 from counterfoil.v1.ledger_pb2 import SESSION_KIND_GUARD, Session
 from counterfoil_submitter.bindings import Account, AttachedBinding
 from counterfoil_submitter.refusals import unreadable
@@ -182,4 +183,22 @@ def find_route(accounts: list[Account], target: RequestTarget) -> RouteMatch | N
         # A server further on might resolve it to another route than the one that was checked.
         raise unreadable("its path has '..', a backslash or a character that is not escaped")
     found = [match for account in accounts for match in _matches_of(account, target)]
-    return max(found, key=_fit, default=None)
+    return max((match for match in found if not _is_conditional(match)), key=_fit, default=None)
+
+
+def _is_conditional(match: RouteMatch) -> bool:
+    return isinstance(match.route, PurchaseRoute) and bool(match.route.only_if)
+
+
+def conditional_purchases(account: Account, target: RequestTarget) -> list[RouteMatch]:
+    """Those that share this path with a model route."""
+    return [match for match in _matches_of(account, target) if _is_conditional(match)]
+
+
+def purchase_for(candidates: list[RouteMatch], body: object) -> RouteMatch | None:
+    """The first of the conditional purchases that takes a request with that body."""
+    for match in candidates:
+        assert isinstance(match.route, PurchaseRoute)
+        if read_first(match.route.only_if, {"body": body, "route": match.values}):
+            return match
+    return None
