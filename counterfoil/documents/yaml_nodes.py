@@ -154,3 +154,11 @@ def read_yaml(data: bytes, name: str) -> tuple[object, dict[Location, int]]:
         raise InputError(f"{name}:1: the file is empty.")
     reader = _YamlReader(name)
     return reader.read(root, ()), reader.lines
+
+
+def read_shipped_yaml(data: bytes, name: str) -> object:
+    """The same data, much sooner. Only for our own files: libyaml has no limit on nesting."""
+    loader = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
+    root = yaml.compose(data, loader)
+    assert root
+    return _YamlReader(name).read(root, ())

@@ -7,8 +7,9 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from counterfoil.documents.document import Document, FormatOne, parse_document
+from counterfoil.documents.document import Document, FormatOne
 from counterfoil.documents.text_forms import TextFormat
+from counterfoil.documents.yaml_nodes import read_shipped_yaml
 from counterfoil.kinds import Kind
 from counterfoil.providers.config import OWN_ADDRESS, VariableName
 from counterfoil.providers.generate import RequestTemplate
@@ -183,7 +184,9 @@ def _extensible() -> list[str]:
 def builtin_profiles() -> dict[str, Profile]:
     files = sorted((resources.files(__package__) / "profiles").iterdir(), key=lambda file: file.name)
     return {
-        file.name.removesuffix(".yaml"): parse_document(Profile, file.read_bytes(), file.name).value
+        file.name.removesuffix(".yaml"): Profile.model_validate(
+            read_shipped_yaml(file.read_bytes(), file.name)
+        )
         for file in files
         if file.name.endswith(".yaml")
     }
