@@ -117,6 +117,8 @@ class PurchaseRoute(Route):
     """By default, that of the price which matches."""
     only_if: Sources = Field(default_factory=list)
     """On a path that it shares with a model route: it takes the requests that have any of these."""
+    includes_model_call: bool = False
+    """It is OpenAI's image tool. The tokens of the model route on its path are held and charged with it."""
     model: Sources = Field(default_factory=list)
     default_model: str | None = None
     """For a request that names none. By default, the route's name."""

@@ -13,6 +13,8 @@ errors:
   code: [body.error.status, body.error.code]
   message: body.error.message
   free_statuses: [429, 503]
+  # As for its model calls, a request that it turns down is not billed.
+  free_if: {at: status, pattern: "^4"}
 
 # Media come from the routes that call a model. The first purchase that takes a request stands.
 purchases:
@@ -216,6 +218,9 @@ probe:
   model: [{path: "/v1beta/models/{model:[^/:]+}", version: body.version}]
 
 live_check:
+  - url: generativelanguage.googleapis.com/v1/interactions
+    model: gemini-3.1-flash-lite-image
+    body: {model: "{model}", input: "A grey square, {id}"}
   - url: "generativelanguage.googleapis.com/v1beta/models/{model}:generateContent"
     model: gemini-3.1-flash-lite
     body: {contents: [{parts: [{text: Say yes.}]}], generationConfig: {maxOutputTokens: 64}}

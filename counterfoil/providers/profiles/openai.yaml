@@ -59,6 +59,36 @@ purchases:
         input_tokens: body.usage.input_tokens
         output_tokens: body.usage.output_tokens
       as_requested: [count]
+  - name: responses/image_generation
+    path: /v1/responses
+    kind: image
+    only_if: body.tools.type=image_generation.type
+    includes_model_call: true
+    model: body.tools.type=image_generation.model
+    default_model: gpt-image-2.6-sunburst
+    params:
+      count: body.max_tool_calls
+      size: body.tools.type=image_generation.size
+      quality: body.tools.type=image_generation.quality
+      # The language model writes the prompt and picks the inputs: at most 32,000 characters and 16 images.
+      input_text_tokens: &each_call {at: body.max_tool_calls, value: "128000", times: body.max_tool_calls}
+      input_image_tokens: *each_call
+    unsupported:
+      - {at: body.tools.type=image_generation.output_format, pattern: "^svg$"}
+      - {at: body.stream, pattern: "(?i)^true$", value: stream with image_generation}
+    request_id: header.x-request-id
+    result:
+      base64: body.output.type=image_generation_call.result
+      usage:
+        # The model may answer without an image.
+        count: [outputs, {at: body.status, value: "0"}]
+        input_tokens: body.tool_usage.image_gen.input_tokens
+        input_text_tokens: body.tool_usage.image_gen.input_tokens_details.text_tokens
+        input_image_tokens: body.tool_usage.image_gen.input_tokens_details.image_tokens
+        # An image whose usage was not recorded counts 0 there, which is no charge.
+        output_tokens:
+          - {at: body.tool_usage.image_gen.output_tokens, pattern: "^[1-9][0-9]*$"}
+          - {at: body.tool_usage.image_gen.output_tokens, unless: outputs}
 
 generate:
   - &prompted {kind: image, needs_input: true, route: images/edits, body: {model: "{model}", prompt: "{prompt}"}, image: {image: "{image}"}}

@@ -65,9 +65,10 @@ def _gateway(settings: Settings, sender: Sender, poller: Poller, retries: RetryD
     relay = Relay(sender.http, Visits(ledger, settings.peers.values()))
     uploads = UploadHandler(ledger, store, sender.http)
     tasks = TaskHandler(ledger, store, poller, relay, retries.caller_polls)
+    models = ModelCallHandler(sender)
     handlers: dict[RouteAction, Handler] = {
-        RouteAction.BUY: PurchaseHandler(ledger, store, sender, poller, retries).buy,
-        RouteAction.MODEL_CALL: ModelCallHandler(sender).call,
+        RouteAction.BUY: PurchaseHandler(ledger, store, sender, poller, retries, models.model_part).buy,
+        RouteAction.MODEL_CALL: models.call,
         RouteAction.STATUS: tasks.status_or_result,
         RouteAction.STATUS_STREAM: tasks.stream,
         RouteAction.RESULT: tasks.status_or_result,

@@ -10,6 +10,7 @@ import httpx
 import pytest
 
 from counterfoil.v1 import purchase_pb2
+from tests.service.submitter.test_generate import generate
 from tests.service.submitter.test_model_calls import SDK_ERRORS, calls_of, gemini_sdk
 from tests.support.provider_requests import reason
 
@@ -72,6 +73,19 @@ def test_the_sdks_retry_buys_nothing_after_the_provider_dropped_it(
         ask(gemini_sdk(buyer), model, **options)
     assert [line["kind"] for line in services.practice.bill()] == [kind]
     assert [each.state for each in buyer.submissions()] == [purchase_pb2.SUBMISSION_STATE_UNKNOWN]
+
+
+def test_a_request_that_is_turned_down_keeps_no_hold(services, buyer):
+    services.practice.fault(on="model", action="refuse", status=400)
+    assert buyer.http.post(f"{API}/interactions", json={"model": BANANA}).status_code == 400
+    assert [(each.HasField("charge_micros"), each.held_micros) for each in buyer.settled()] == [(True, 0)]
+
+
+@pytest.mark.parametrize(("model", "kind"), [(BANANA, "image"), (SPEECH, "audio"), (OMNI, "video")])
+def test_a_generate_agent_buys_each_kind(services, model, kind):
+    trial = services.attach({"gemini": {"profile": "gemini"}}).trial()
+    generate(trial, provider="gemini", model=model)
+    assert [(each.request.kind, len(each.outputs)) for each in trial.settled()] == [(kind, 1)]
 
 
 def test_a_caller_that_hung_up_gets_the_same_image_when_it_asks_again(services, buyer):

@@ -55,6 +55,11 @@ def a_purchase(pick):
                 "https://api.replicate.com/v1/models/maker/painter/predictions",
                 {"input": {"num_outputs": count or 1}},
             ),
+            (
+                "https://api.openai.com/v1/responses",
+                {"model": "gpt-4o", "input": "long", "max_output_tokens": pick([50, 5_000])}
+                | {"tools": [{"type": "image_generation"}]},
+            ),
             (f"{GEMINI}/models/gemini-nano-banana-2.1:generateContent", {"contents": []}),
             (
                 f"{GEMINI}/interactions",
@@ -118,7 +123,7 @@ def a_request(dice, number):
     mishap = dice.choice(["", "", "", "", "", "dropped", "garbled"])
     if dice.random() < 0.4:
         url, body = a_purchase(dice.choice)
-        body = body | {"prompt": f"take {number} {mishap}"}
+        body = body | {"instructions" if url.endswith("/responses") else "prompt": f"take {number} {mishap}"}
     else:
         padding = "word " * dice.choice([1, 2_000])
         url, body = a_model_call(dice.choice, f"{dice.choice(list(ANSWER_LENGTHS))} {mishap} {padding}")

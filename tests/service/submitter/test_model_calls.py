@@ -189,7 +189,7 @@ def test_a_call_over_the_cap_is_not_sent_and_the_sdk_shows_why(services, ask):
     [
         (ask_chat, {"web_search_options": {}}, "web search"),
         (ask_chat, {"model": "gpt-4o-search-preview"}, "can search"),
-        (ask_responses, {"tools": [{"type": "image_generation"}]}, "image_generation"),
+        (ask_responses, {"tools": [{"type": "file_search"}]}, "file_search"),
         (ask_responses, {"background": True}, "background mode"),
         (ask_anthropic, {"tools": [{"type": "code_execution_20250825", "name": "code"}]}, "code_execution"),
         (ask_gemini, {"tools": [{"google_search": {}}]}, "google_search.*tool_uses"),

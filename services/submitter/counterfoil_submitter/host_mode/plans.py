@@ -62,7 +62,9 @@ def route_of(account: Account, route: str, body: object) -> RouteMatch:
         target = RequestTarget("POST", host, whole)
         match = find_route([account], target)
         match = purchase_for(conditional_purchases(account, target), body) or match
-        if match and match.action is RouteAction.BUY:
+        # A plan buys an output, and no turn of a language model.
+        purchase = match.route if match and match.action is RouteAction.BUY else None
+        if match and isinstance(purchase, PurchaseRoute) and not purchase.includes_model_call:
             return match
     raise Refused(
         purchase_pb2.REFUSAL_REASON_UNKNOWN_ROUTE,

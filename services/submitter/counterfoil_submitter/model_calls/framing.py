@@ -5,7 +5,7 @@ import re
 from counterfoil_submitter.limits import KIB
 from counterfoil_submitter.model_calls.json_values import Json
 from counterfoil_submitter.model_calls.usage import UsageReader, is_usage_chunk
-from counterfoil_submitter.requests.bodies import media_type_in
+from counterfoil_submitter.requests.bodies import Body, media_type_in
 from counterfoil_submitter.requests.event_streams import EventFrames, Frame, parse_object
 
 # Anything longer passes unread.
@@ -100,6 +100,11 @@ class UsageTap:
     def feed(self, piece: bytes) -> tuple[bytes, bytes]:
         """What the caller gets at once, and what tells it that the reply is over."""
         return self._split(self._frames.feed(piece))
+
+    def read_whole(self, body: Body) -> None:
+        for piece in body.pieces():
+            self.feed(piece)
+        self.finish()
 
     def finish(self) -> bytes:
         rest = b"".join(self._split(self._frames.finish()))

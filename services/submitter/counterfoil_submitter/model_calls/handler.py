@@ -14,6 +14,7 @@ from counterfoil.v1 import ledger_pb2
 from counterfoil.v1.purchase_pb2 import StoredReply
 from counterfoil_submitter import limits
 from counterfoil_submitter.model_calls.framing import UsageTap
+from counterfoil_submitter.model_calls.image_tool import ImageToolCall, read_image_tool_call
 from counterfoil_submitter.model_calls.in_flight import ModelCallInFlight, ProviderKnowledge
 from counterfoil_submitter.model_calls.recording import Recorder
 from counterfoil_submitter.model_calls.request import ModelRequest, read_model_request
@@ -23,7 +24,7 @@ from counterfoil_submitter.purchases.sender import Backoff, Sender
 from counterfoil_submitter.refusals import ProxyError, code_of
 from counterfoil_submitter.requests.bodies import PIECE_BYTES, Body, Reply
 from counterfoil_submitter.requests.routing import RouteMatch
-from counterfoil_submitter.upstream import provider_error_in
+from counterfoil_submitter.upstream import ProviderRequest, provider_error_in
 
 _RATE_LIMITED = 429
 
@@ -82,6 +83,12 @@ class ModelCallHandler:
                     await call.answer_stored(self.sender.store, result.replayed.reply)
                 else:
                     await self._stream_to_caller(call, in_flight, backoff)
+
+    def model_part(
+        self, session: ledger_pb2.Session, match: RouteMatch, outgoing: ProviderRequest
+    ) -> ImageToolCall:
+        """Of a purchase that a language model makes. Raises Refused. It blocks."""
+        return read_image_tool_call(self._known.stored_responses, session, match, outgoing)
 
     def _read_stored(self, model_request: ModelRequest, reply: StoredReply) -> UsageReader:
         """The trial's next request may name this response, which this process may never have seen."""

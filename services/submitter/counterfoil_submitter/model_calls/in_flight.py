@@ -34,7 +34,7 @@ from counterfoil_submitter.model_calls.usage import (
 from counterfoil_submitter.purchases.sender import PaidCall, Sender, unexpected_errors_as_no_reply
 from counterfoil_submitter.purchases.spool import free_model_call
 from counterfoil_submitter.refusals import printable
-from counterfoil_submitter.requests.bodies import PIECE_BYTES, Body, Reply, TooLong
+from counterfoil_submitter.requests.bodies import PIECE_BYTES, Body, TooLong
 from counterfoil_submitter.upstream import NoReply, StreamedReply
 
 _GATEWAY_ERRORS = (502, 504, 520, 524)
@@ -307,15 +307,10 @@ class ModelCallInFlight(PaidCall):
             if reply.status == _NOT_FOUND and waited > _LONGEST_POLL_SECONDS:
                 return
             if reply.ok:
-                await asyncio.to_thread(self._read_poll, reply)
+                tap = UsageTap(self.reader, reply.media_type, hides_usage=False)
+                await asyncio.to_thread(tap.read_whole, reply.body)
             if not self.reader.is_pending:
                 return
-
-    def _read_poll(self, reply: Reply) -> None:
-        tap = UsageTap(self.reader, reply.headers.get("content-type", ""), hides_usage=False)
-        for piece in reply.body.pieces():
-            tap.feed(piece)
-        tap.finish()
 
     def claim(self, nonce: str, sender_id: str, waited_seconds: float | None) -> Operation:
         model_request = self.model_request

@@ -1,7 +1,7 @@
 """Tools and features that a provider runs inside a model call, and bills beside its tokens.
 
 They are recognised here alone. Searches and fetches are limited and bounded. A request that has any other is
-refused, and an unknown tool counts as one.
+refused, and an unknown tool counts as one. A profile routes the image tool to a purchase; see `image_tool`.
 """
 
 from collections.abc import Iterator
@@ -60,8 +60,6 @@ _FREE_PLUGINS = ("response-healing", "context-compression")
 
 
 def _tool(name: object) -> str:
-    if name == "image_generation":
-        return "the tool 'image_generation', whose images are bought and stored only through /v1/images"
     return f"the tool {str(name)[:60]!r}"
 
 

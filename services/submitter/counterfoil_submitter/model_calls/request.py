@@ -78,7 +78,7 @@ class ModelRequest:
         return (self.pricing.provider, self.outgoing.account.upstream_name, *self.pricing.models)
 
 
-def _fields(body: Body) -> Json:
+def read_fields(body: Body) -> Json:
     if body.size > REQUEST_BYTES:
         raise too_large("a model call", REQUEST_BYTES)
     try:
@@ -102,19 +102,19 @@ def _models(match: RouteMatch, fields: Json) -> tuple[str, ...]:
     return tuple(dict.fromkeys(map(text_in, named)))
 
 
-def _unmetered(what: str) -> Refused:
+def unmetered(what: str) -> Refused:
     return Refused(purchase_pb2.REFUSAL_REASON_UNMETERED, what)
 
 
 def _require_meterable(route: ModelRoute, models: tuple[str, ...], fields: Json) -> None:
     if feature := paid_feature(route.dialect, fields, has_limits=route.provider_tools):
-        raise _unmetered(
+        raise unmetered(
             f"this model call turns on {feature}. Its cost cannot be bounded and metered here. "
             "Send the call without it; tools that your own program runs are fine."
         )
     for model in models:
         if matches(model.lower(), route.refused_models):
-            raise _unmetered(
+            raise unmetered(
                 f"the model {model!r} can search or make media, which cannot be bounded and metered "
                 "in this call. Use a text model, or ask for media without a stream."
             )
@@ -141,7 +141,7 @@ def _pricing(match: RouteMatch, route: ModelRoute, models: tuple[str, ...], fiel
     return ModelPricing(account.setup, account.provider, models, price_query, route.reports_cost, possible)
 
 
-def _hold(pricing: ModelPricing, bound: TokenBound) -> int:
+def hold_for(pricing: ModelPricing, bound: TokenBound) -> int:
     try:
         micros = pricing.hold(bound)
     except NoPrice as error:
@@ -154,7 +154,7 @@ def _hold(pricing: ModelPricing, bound: TokenBound) -> int:
     return micros
 
 
-def _encoded(fields: Json) -> Body:
+def encoded(fields: Json) -> Body:
     encoder = json.JSONEncoder(default=LongText.whole, separators=(",", ":"))
     try:
         return Body.of(piece.encode() for piece in encoder.iterencode(fields))
@@ -164,12 +164,12 @@ def _encoded(fields: Json) -> Body:
 
 def _asking_for_usage(fields: Json) -> Body:
     options = {**object_in(fields.get("stream_options")), "include_usage": True}
-    return _encoded({**fields, "stream_options": options})
+    return encoded({**fields, "stream_options": options})
 
 
 def with_output_limit(model_request: ModelRequest, limit: int) -> ProviderRequest:
     outgoing, dialect = model_request.outgoing, model_request.route.dialect
-    fields = dict(_fields(outgoing.body))
+    fields = dict(read_fields(outgoing.body))
     if dialect == "gemini":
         config = {name: value for each in generation_configs(fields) for name, value in each.items()}
         config.pop("max_output_tokens", None)
@@ -189,7 +189,7 @@ def with_output_limit(model_request: ModelRequest, limit: int) -> ProviderReques
         fields.pop("max_tokens", None)
         fields.pop("max_completion_tokens", None)
         fields["max_completion_tokens" if dialect == "chat" and is_openai else "max_tokens"] = limit
-    return replace(outgoing, body=_encoded(fields))
+    return replace(outgoing, body=encoded(fields))
 
 
 def _output_range(
@@ -242,7 +242,7 @@ def _model_request(
         )
         fields, tools = with_tool_limits(route.dialect, fields, assumed)
     except UnboundedTool as tool:
-        raise _unmetered(
+        raise unmetered(
             f"this model call turns on {tool}, so its cost has no bound. To allow it, say how many to "
             f"hold for: `assumed_tokens: {{tool_uses: 10}}` under providers.{account.provider} in "
             "counterfoil.yaml. A call that runs more can then pass the budget."
@@ -250,9 +250,9 @@ def _model_request(
     except ValueError as error:
         raise unreadable(str(error)) from None
     bound = with_tools(bound, tools, limits.window)
-    hold = _hold(pricing, bound)
+    hold = hold_for(pricing, bound)
     if tools.imposed_uses:
-        outgoing = replace(outgoing, body=_encoded(fields))
+        outgoing = replace(outgoing, body=encoded(fields))
     asked = object_in(fields.get("stream_options")).get("include_usage") or object_in(fields.get("usage"))
     hides_usage = bool(route.dialect == "chat" and fields.get("stream") and not asked)
     if hides_usage:
@@ -279,8 +279,8 @@ def _model_request(
 def read_model_request(match: RouteMatch, outgoing: ProviderRequest, kept: StoredTokens) -> ModelRequest:
     """Raises Refused."""
     if isinstance(match.route, ModelRoute) and match.route.dialect == "batch":
-        raise _unmetered("a batch reports its usage too late to be metered. Send its requests one by one.")
-    fields = _fields(outgoing.body)
+        raise unmetered("a batch reports its usage too late to be metered. Send its requests one by one.")
+    fields = read_fields(outgoing.body)
     models = _models(match, fields)
     try:
         return _model_request(match, outgoing, models, fields, kept)

@@ -1,6 +1,7 @@
 """A caller's paid request: read it, claim it, and answer with its outcome or an earlier one's."""
 
 import asyncio
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -8,7 +9,9 @@ from counterfoil import telemetry
 from counterfoil.artifacts.store import ArtifactStore
 from counterfoil.errors import CounterfoilError
 from counterfoil.providers.patterns import fill_path
+from counterfoil.providers.routes import PurchaseRoute
 from counterfoil.v1 import purchase_pb2
+from counterfoil.v1.ledger_pb2 import Session
 from counterfoil.v1.purchase_pb2 import Delivery, PaidRequest, Refusal, Submission
 from counterfoil_submitter import limits, refusals
 from counterfoil_submitter.fault_points import FaultPoint, reach
@@ -16,7 +19,7 @@ from counterfoil_submitter.ledger_client import LedgerClient
 from counterfoil_submitter.proxy import output_url_rewrite
 from counterfoil_submitter.proxy.calls import ProxyCall, json_reply
 from counterfoil_submitter.proxy.stored_replies import document_of
-from counterfoil_submitter.purchases.in_flight import PurchaseInFlight
+from counterfoil_submitter.purchases.in_flight import ModelPart, PurchaseInFlight
 from counterfoil_submitter.purchases.input_uploads import with_live_inputs
 from counterfoil_submitter.purchases.poller import Poller
 from counterfoil_submitter.purchases.retries import RetryDetector
@@ -54,6 +57,7 @@ class PurchaseHandler:
     sender: Sender
     poller: Poller
     retries: RetryDetector
+    read_model_part: Callable[[Session, RouteMatch, ProviderRequest], ModelPart]
 
     async def buy(self, call: ProxyCall, match: RouteMatch) -> None:
         with telemetry.span("purchase", call.caller.session.traceparent, provider=match.account.provider):
@@ -79,6 +83,10 @@ class PurchaseHandler:
         outgoing = await call.outgoing(match)
         # What cannot be sent is refused before any money is held.
         outgoing.url()
+        model_part = None
+        if isinstance(match.route, PurchaseRoute) and match.route.includes_model_call:
+            model_part = await asyncio.to_thread(self.read_model_part, call.caller.session, match, outgoing)
+            outgoing = model_part.outgoing
         headers = {name.lower(): value for name, value in call.request.headers.items()}
 
         def described(fields: object, inputs: Inputs, links: dict[str, str]) -> PaidRequest:
@@ -106,6 +114,9 @@ class PurchaseHandler:
         purchase = PurchaseInFlight(
             self.sender, self.poller, call.caller.session, request, terms, outgoing, marked_retry
         )
+        if model_part:
+            purchase.model_part = model_part
+            request.hold_micros += model_part.hold_micros
         older = {url: digest for url, digest in links.items() if url not in call.caller.binding.uploaded}
         if older and outgoing.body.read(0, limits.KIB).lstrip().startswith(b"{"):
             purchase.prepare = partial(with_live_inputs, self.sender, match, outgoing, older)

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Protocol
 
 from counterfoil import telemetry
 from counterfoil.v1 import ledger_pb2, purchase_pb2
@@ -28,6 +29,20 @@ from counterfoil_submitter.upstream import NoReply, ProviderRequest
 _RESEND_PAUSES = (0.2, 1.0)
 
 
+class ModelPart(Protocol):
+    """What a language model adds to a purchase that it makes with a tool."""
+
+    @property
+    def outgoing(self) -> ProviderRequest:
+        """The request with the limits that bound it."""
+
+    @property
+    def hold_micros(self) -> int: ...
+
+    def charge(self, reply: Reply) -> int | None:
+        """None is unknown. It blocks."""
+
+
 @dataclass(eq=False)
 class PurchaseInFlight(PaidCall):
     sender: Sender
@@ -41,6 +56,7 @@ class PurchaseInFlight(PaidCall):
     host: purchase_pb2.HostSubmission | None = None
     # What is left to do between the claim and the send. It gives the request to send, or raises NoReply.
     prepare: Callable[[Submission], Awaitable[ProviderRequest]] | None = None
+    model_part: ModelPart | None = None
     # The present try, its own or an earlier one that it shares, as it was last seen.
     claimed: Submission | None = None
     # The provider's reply, in case the store could not take it.
@@ -103,7 +119,7 @@ class PurchaseInFlight(PaidCall):
         by_tokens = price.per_million_input_tokens or price.per_million_output_tokens
         by_units = (price.max_units or 1) > 1 or "megapixels" in params or price.at_most
         by_unknown_length = price.per_second and ("input_seconds" in params or "seconds" not in params)
-        return not (by_tokens or by_units or by_unknown_length)
+        return not (by_tokens or by_units or by_unknown_length or self.model_part)
 
     def claim(self, nonce: str, sender_id: str, waited_seconds: float | None) -> Operation:
         reach(FaultPoint.BEFORE_CLAIM)
@@ -161,12 +177,24 @@ class PurchaseInFlight(PaidCall):
             with unexpected_errors_as_no_reply(self.record_id):
                 self.reply = await sender.send_once(partial(sender.http.send, outgoing, limits.SEND_SECONDS))
                 reach(FaultPoint.AFTER_SEND)
-                read = partial(first_receipt, sender.store, self.terms, self.reply)
+                read = partial(self._receipt, self.reply)
                 return await sender.store_writer.run_when_there_is_room(read, self.reply.body)
         except NoReply as failure:
             if failure.sent:
                 return receipts.unknown(str(failure))
             return never_sent(self.record_id, str(failure))
+
+    def _receipt(self, reply: Reply) -> Receipt:
+        """It blocks."""
+        receipt = first_receipt(self.sender.store, self.terms, reply)
+        if self.model_part and receipt.outcome == purchase_pb2.OUTCOME_COMPLETED:
+            tokens = self.model_part.charge(reply)
+            if tokens is None or not receipt.HasField("charge_micros"):
+                receipt.ClearField("charge_micros")
+                receipt.ClearField("charge_basis")
+            else:
+                receipt.charge_micros += tokens
+        return receipt
 
     async def on_spooled(self, receipt: Operation, recording: "asyncio.Task[OperationResult]") -> None:
         account = self.outgoing.account
