@@ -242,6 +242,13 @@ def test_a_search_whose_hold_does_not_fit_says_how_to_hold_less_and_a_router_may
     assert services.practice.requests() == []
 
 
+def test_a_call_that_fails_before_any_output_keeps_no_hold_for_its_tools(services):
+    buyer = attach(services, []).guard()
+    services.practice.fault(on="model", action="refuse", status=500)
+    chat(buyer, "https://api.openai.com/v1/responses", model="gpt-6.2-sol", tools=[{"type": "web_search"}])
+    assert 0 < calls_of(buyer)[0].held_micros < 20_000
+
+
 @pytest.mark.parametrize("cancels", [False, True])
 def test_an_interaction_in_the_background_is_held_until_it_ends(services, serve, cancels):
     state = {"id": "v1_a", "status": "in_progress"}

@@ -179,7 +179,7 @@ _MAX_SECONDS = 3600.0
 _RECORD_SECONDS = 2.0
 _FIRST_POLL_SECONDS = 0.2
 _LONGEST_POLL_SECONDS = 10.0
-_NOT_FOUND = 404
+_GONE = (400, 401, 403, 404)
 # Some servers count a stop token or two beyond the limit.
 _COUNTING_SLACK = 16
 _USUAL_MAXIMA = (32_768, 16_384, 8_192, 4_096)
@@ -304,7 +304,7 @@ class ModelCallInFlight(PaidCall):
             except NoReply:
                 # That says nothing of the call, which was sent.
                 continue
-            if reply.status == _NOT_FOUND and waited > _LONGEST_POLL_SECONDS:
+            if reply.status in _GONE and waited > _LONGEST_POLL_SECONDS:
                 return
             if reply.ok:
                 tap = UsageTap(self.reader, reply.media_type, hides_usage=False)

@@ -249,7 +249,7 @@ def _model_request(
         ) from None
     except ValueError as error:
         raise unreadable(str(error)) from None
-    bound = with_tools(bound, tools, limits.window)
+    input_alone, bound = replace(bound, output_tokens=0), with_tools(bound, tools, limits.window)
     hold = hold_for(pricing, bound)
     if tools.imposed_uses:
         outgoing = replace(outgoing, body=encoded(fields))
@@ -271,7 +271,7 @@ def _model_request(
         tools=tools,
         background=bool(fields.get("background")),
         streams=bool(fields.get("stream")),
-        input_micros=pricing.hold(replace(bound, output_tokens=0)),
+        input_micros=pricing.hold(input_alone),
         output_range=_output_range(match, pricing, bound, is_known=bool(assumed.output or limits.output)),
     )
 
