@@ -57,6 +57,9 @@ def standard_prices(url: str, pattern: str, at: datetime) -> list[ModelPrice]:
         found = {entry.id: entry for entry in provider.models if matches(entry.id, [pattern])}
     else:
         found = {pattern: entry} if (entry := listed_model([url], pattern)) else {}
+    if provider and provider.id == "google":
+        # Its entries include the Claude models of Vertex, which the Gemini API does not serve.
+        found = {name: entry for name, entry in found.items() if "claude" not in name}
     current = {name: entry.get_prices(at) for name, entry in found.items()}
     return [
         ModelPrice(

@@ -278,6 +278,7 @@ def test_a_language_models_list_price_is_shown(tmp_path, monkeypatch, model, pro
     [row] = [row for row in find_prices(model) if row["provider"] == provider]
     assert (row["per_million_input_tokens"], row["per_million_output_tokens"]) == rates
     assert row["listed"] == "genai-prices"
+    assert "gemini" not in [row["provider"] for row in find_prices("claude")]
 
 
 SEARCH, FETCH = {"type": "web_search_20260318"}, {"type": "web_fetch_20260318", "max_uses": 2}
