@@ -109,6 +109,8 @@ def test_every_route_that_a_plan_can_name_is_bought_as_it_was_approved(services)
     assert sold - {(step.provider, step.request.route) for step in steps} == {
         ("fal", "run"),
         ("fal", "run-by-get"),
+        # A plan buys an output, and no turn of a language model.
+        ("openai", "responses/image_generation"),
     }
 
 
