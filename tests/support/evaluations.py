@@ -10,8 +10,8 @@ from tests.support.programs import BARE_PYTHON
 from tests.support.projects import Result
 
 AGENTS = SUPPORT / "open_agents"
-IMAGE_MODEL = "gpt-image-1"
-VIDEO_MODEL = "fal-ai/kling-video/v2.1/standard/image-to-video"
+IMAGE_MODEL = "gpt-image-2.6-flare"
+VIDEO_MODEL = "fal-ai/kling-video/v2.5-turbo/pro/image-to-video"
 GENERATE = {"generate": IMAGE_MODEL, "provider": "openai"}
 
 

@@ -153,7 +153,9 @@ class Director(ScriptedModel):
         if "make_video" in tools and len(results) == 1:
             return call("make_video", prompt=f"A pan, take {uuid.uuid4().hex}", image=results[0])
         if shell := next(iter(tools & {"shell", "bash"}), None):
-            request = json.dumps({"model": "gpt-image-1", "prompt": uuid.uuid4().hex, "size": "256x256"})
+            request = json.dumps(
+                {"model": "gpt-image-2.6-flare", "prompt": uuid.uuid4().hex, "size": "256x256"}
+            )
             command = (
                 "curl -sS https://api.openai.com/v1/images/generations -o /dev/null "
                 f"-H \"Authorization: Bearer $OPENAI_API_KEY\" --json '{request}'"

@@ -177,7 +177,6 @@ free:
   - {method: GET, path: "/{version:v1|v1beta|v1alpha}/interactions/{id}"}
   - {method: DELETE, path: "/{version:v1|v1beta|v1alpha}/interactions/{id}"}
   - {path: "/{version:v1|v1beta|v1alpha}/interactions/{id}/cancel"}
-  - {method: GET, path: "/{version:v1|v1beta|v1alpha}/files"}
   - {method: GET, path: "/{version:v1|v1beta|v1alpha}/files/{id}"}
   - {method: GET, path: "/download/{version:v1|v1beta|v1alpha}/files/{id}"}
   - {method: DELETE, path: "/{version:v1|v1beta|v1alpha}/files/{id}"}
@@ -203,6 +202,7 @@ refused:
     reason: is for File Search, whose indexing is billed and not reported
   - path: "/{upload:(?:upload/)?}{version}/{part:agents|environments|triggers|credentials|webhooks}{rest:.*}"
     reason: is for managed agents, which go on spending outside the request
+  - {methods: [GET], path: "/{version}/files", reason: "lists the whole account's files"}
   - {path: "/{version}/files:register", reason: "gives the account access to a bucket. Upload the file"}
   - {path: "/{version}/voices{rest:.*}", reason: "makes or deletes a voice, for which no price is known"}
   - {path: "/{version}/decisions", reason: "calls a model in a form that is not metered. Use Interactions"}

@@ -63,7 +63,8 @@ def _put(body: dict[str, Any], sources: list[ValueSource], value: str) -> bool:
 
 def _route_path(route: PurchaseRoute, model: str) -> str | None:
     """The model's place gets the model, and any other the plainest text that its expression allows."""
-    selectors = [source.at for source in route.model]
+    # One with a pattern is not the whole of its place.
+    selectors = [source.at for source in route.model if not source.pattern]
 
     def fill(placeholder: re.Match[str]) -> str:
         if f"route.{placeholder[1]}" in selectors:

@@ -13,7 +13,7 @@ from tests.support.cli import counterfoil
 
 BUY = """
 import json, os, urllib.request
-body = json.dumps({"model": "gpt-image-1", "prompt": "a cup", "n": 2, "size": "1024x1024"}).encode()
+body = json.dumps({"model": "gpt-image-2.6-flare", "prompt": "a cup", "n": 2, "size": "1024x1024"}).encode()
 headers = {"Authorization": "Bearer " + os.environ["OPENAI_API_KEY"], "Content-Type": "application/json"}
 urllib.request.urlopen(urllib.request.Request("https://api.openai.com/v1/images/generations", body, headers))
 """

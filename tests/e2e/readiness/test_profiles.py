@@ -85,7 +85,9 @@ def test_host_isolation_is_claimed_only_where_a_sandboxed_canary_was_refused():
 
 @pytest.mark.parametrize("name", [name for name, each in builtin_profiles().items() if each.purchases])
 def test_a_canary_can_be_made_for_each_provider_that_sells(name):
-    assert canary_request(builtin_profiles()[name], "image", "maker/model", {})
+    profile, model = builtin_profiles()[name], "flux-dev" if name == "bfl" else "maker/model"
+    for kind in {route.kind or "image" for route in profile.purchases}:
+        assert canary_request(profile, kind, model, {}), kind
 
 
 def test_a_cap_that_does_not_hold_blocks_the_cases_that_buy(project, monkeypatch):

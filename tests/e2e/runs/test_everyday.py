@@ -143,19 +143,19 @@ CASE = "cases/studio-image/case.yaml"
             "counterfoil.yaml",
             "agent.py]",
             "agnet.py]",
-            "counterfoil.yaml:30: agents.mine.command: the file agnet.py is missing",
+            "counterfoil.yaml:31: agents.mine.command: the file agnet.py is missing",
         ),
         (
             "counterfoil.yaml",
             "command: [$PYTHON, agent.py]",
             "{model: m, provider: fal}",
-            "counterfoil.yaml:29: agents.mine: ",
+            "counterfoil.yaml:30: agents.mine: ",
         ),
         (
             "counterfoil.yaml",
             '"0.04"',
             "four cents",
-            "counterfoil.yaml:15: providers.openai.prices[0].each: ",
+            "counterfoil.yaml:16: providers.openai.prices[0].each: ",
         ),
         (
             "counterfoil.yaml",

@@ -131,14 +131,15 @@ def test_what_its_price_does_not_cover_is_not_sent(services, buyer, path, body, 
     assert services.practice.requests() == []
 
 
-def test_a_file_uploaded_in_pieces_is_a_known_input_and_can_be_listed_and_deleted(buyer):
+def test_a_file_uploaded_in_pieces_is_a_known_input_and_is_reached_only_by_its_name(buyer):
     client, content = gemini_sdk(buyer), bytes(range(256)) * 33_000
     file = client.files.upload(file=io.BytesIO(content), config={"mime_type": "image/png"})
     client.interactions.create(model=BANANA, input=[{"type": "image", "uri": file.uri}])
     [bought] = buyer.settled()
     assert bought.request.inputs == [f"sha256:{hashlib.sha256(content).hexdigest()}"]
-    assert [each.size_bytes for each in (client.files.get(name=file.name), *client.files.list())] == [
-        len(content)
-    ] * 2
+    assert client.files.get(name=file.name).size_bytes == len(content)
+    with pytest.raises(SDK_ERRORS, match="whole account's files"):
+        client.files.list()
     client.files.delete(name=file.name)
-    assert list(client.files.list()) == []
+    with pytest.raises(SDK_ERRORS, match="404"):
+        client.files.get(name=file.name)

@@ -9,6 +9,7 @@ from PIL import Image
 
 from counterfoil.providers.profile import builtin_profiles
 from counterfoil.v1 import purchase_pb2, submitter_pb2
+from tests.support.footage import recording
 from tests.support.purchasing import MEDIA_PROVIDERS
 
 PHOTO = {"$input": "photo"}
@@ -21,6 +22,8 @@ PLANS = [
     ("openai", "images/generations", {"prompt": "a hill"}, "gpt-image-1", IMAGE),
     ("openai", "images/edits", {"prompt": "a hïll\r\n", "image": [PHOTO], "x": None}, "gpt-image-1", IMAGE),
     ("openai", "images/variations", {"image": PHOTO}, "dall-e-2", IMAGE),
+    ("openai", "audio/speech", {"input": "A", "voice": "alloy"}, "tts-1", {}),
+    ("openai", "audio/transcriptions", {"file": {"$input": "talk"}}, "whisper-1", {}),
     ("fal", "fal-ai/kling-video/x", {"image_url": PHOTO, **SMALL}, "fal-ai/kling-video/x", VIDEO),
     ("replicate", "models/acme/flux/predictions", {"input": {"image": PHOTO}}, "acme/flux", IMAGE),
     ("replicate", "deployments/acme/flux/predictions", {"input": {"image": PHOTO}}, "acme/flux", IMAGE),
@@ -46,7 +49,8 @@ class Step:
     def __init__(self, services, provider, route, body, model="", params=None, *, side=16, overrule=False):
         self.services, self.provider = services, provider
         self.buyer = services.attach().agent(execution_mode="host_controlled_repair")
-        self.inputs = {"photo": services.store.put(noise(side))}
+        name, content = ("talk", recording()) if "talk" in str(body) else ("photo", noise(side))
+        self.inputs = {name: services.store.put(content)}
         self.written = services.store.put(json.dumps({"route": route, "body": body}).encode())
         self.where = {
             "binding_id": self.buyer.binding.id,

@@ -11,15 +11,20 @@ MODELS = {
     "anthropic": "claude-haiku-4-5",
     "ark": "doubao-seedream-4-0-250828",
     "dashscope": "qwen-image",
+    "elevenlabs": "eleven_v4",
     "fal": "fal-ai/kling-video/x",
     "gemini": "gemini-2.5-flash",
     "openai": "gpt-image-1",
     "openai-compatible": "gpt-4o",
     "openrouter": "openai/gpt-4o",
     "replicate": "acme/film",
+    "xai": "grok-imagine-image-2.0",
 }
 EVERY_PROVIDER = {name: {"profile": name} for name in builtin_profiles()}
 EVERY_PROVIDER["openai-compatible"] |= {"base_url": "https://models.example/v1", "key_env": "MODELS_KEY"}
+EVERY_PROVIDER["azure-openai"] |= {"base_url": "https://ours.openai.azure.com"}
+# These have no free call that says which models an account has.
+SILENT_ON_MODELS = ("azure-openai", "bfl", "luma", "runway")
 
 
 def probe(binding, provider, *models):
@@ -36,10 +41,11 @@ def test_every_profile_tells_a_good_key_from_a_bad_one_and_buys_nothing(services
     )
 
     for provider in builtin_profiles():
-        accepted, rejected = probe(good, provider, MODELS[provider]), probe(bad, provider, MODELS[provider])
-        assert (accepted.key, accepted.models[0].offered) == (submitter_pb2.KEY_STATUS_ACCEPTED, True), (
-            accepted
-        )
+        model, offered = ("any", None) if provider in SILENT_ON_MODELS else (MODELS[provider], True)
+        accepted, rejected = probe(good, provider, model), probe(bad, provider, model)
+        (offer,) = accepted.models
+        found = offer.offered if offer.HasField("offered") else None
+        assert (accepted.key, found) == (submitter_pb2.KEY_STATUS_ACCEPTED, offered), accepted
         assert (rejected.key, rejected.models[0].HasField("offered")) == (
             submitter_pb2.KEY_STATUS_REJECTED,
             False,

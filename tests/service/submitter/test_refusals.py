@@ -96,8 +96,8 @@ def test_a_route_that_the_profile_does_not_know_is_refused(guard):
     assert_refused(guard, guard.http.post("https://api.openai.com/v1/fine_tuning/jobs"), "unknown_route")
 
 
-def test_a_streamed_purchase_is_refused(guard):
-    assert_refused(guard, buy_image(guard, stream=True), "unknown_route", "stream")
+def test_a_purchase_in_a_form_that_its_profile_cannot_price_is_refused(guard):
+    assert_refused(guard, buy_image(guard, output_format="svg"), "unknown_route", "svg")
 
 
 def test_a_key_that_is_not_the_placeholder_is_refused_and_not_recorded(guard):

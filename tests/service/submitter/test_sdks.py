@@ -4,6 +4,7 @@ from decimal import Decimal
 
 from counterfoil.identity import digest_of_bytes
 from counterfoil.v1 import purchase_pb2
+from counterfoil_practice.provider.apis.openai import MODELS
 from tests.support.practice_media import photo
 from tests.support.purchasing import REAL_KEY
 
@@ -43,7 +44,7 @@ print(len(openai.OpenAI().models.list().data))
     ).split()
 
     (submission,) = assert_books_agree(agent, 1)
-    assert shown == [submission.outputs[0].digest, submission.outputs[0].digest, "5"]
+    assert shown == [submission.outputs[0].digest, submission.outputs[0].digest, str(len(MODELS))]
     assert (submission.request.inputs, submission.duplicates) == ([source], 1)
     assert submission.outputs[0].media_type == "image/png"
 

@@ -23,7 +23,7 @@ def post(route, provider="openai", **body):
 
 
 def draw(prompt):
-    reply = post("images/generations", model="gpt-image-1", prompt=prompt, size="256x256")
+    reply = post("images/generations", model="gpt-image-2.6-flare", prompt=prompt, size="256x256")
     return base64.b64decode(reply["data"][0]["b64_json"])
 
 

@@ -93,7 +93,10 @@ def test_every_output_has_a_check_that_an_idle_agent_fails(load, fields, check_i
         ("inputs: {photo: ../up.jpg}", "../up.jpg lies outside the project's folder"),
         ("inputs: {photo: https://example.com/a.jpg}", "is a link. Save the file beside the dataset"),
         ("inputs: {answers: rows.csv}", "rows.csv is not for the agent's eyes"),
-        ("checks: [{media: {seconds: 5}}]", "ads.yaml:5: checks[0]: no output is an image or a video."),
+        (
+            "checks: [{media: {seconds: 5}}]",
+            "ads.yaml:5: checks[0]: no output is an image, a video or audio.",
+        ),
         (
             "outputs: {a: {kind: image}}\nchecks: [{media: {seconds: 5}}]",
             "ads.yaml:6: checks[0].media.seconds: an image has no",
