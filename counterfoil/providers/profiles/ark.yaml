@@ -95,6 +95,15 @@ generate:
     image: {content: [{type: image_url, image_url: {url: "{image}"}, role: first_frame}]}
   - {kind: image, route: images/generations, body: {model: "{model}", prompt: "{prompt}"}, image: {image: "{image}"}}
 
+free:
+  - {path: "/{api:api(?:/plan)?/v3}/tokenization"}
+
+refused:
+  - path: "/{api:api(?:/plan)?/v3}/{call:chat/completions|responses.*|embeddings.*|classification}"
+    reason: "calls a language model, which this profile does not meter. Add it under `models` in a profile file that extends it"
+  - {path: "/{api:api(?:/plan)?/v3}/{call:bots|context|batch|files}{rest:(?:/.*)?}", reason: "is billed for work or storage that its request does not bound"}
+  - {methods: [GET], path: "/{api:api(?:/plan)?/v3}/contents/generations/tasks", reason: "lists the whole account's tasks"}
+
 probe:
   key: {path: /api/v3/contents/generations/tasks, query: {page_size: 1}}
   # An account's own endpoints (ep-...) are not in it.

@@ -131,6 +131,14 @@ free:
   - {method: GET, path: /api/v1/uploads}
   - {method: GET, path: /api/v1/models}
 
+refused:
+  - {path: "/api/v1/services/{group:audio|embeddings|rerank|nlp|apps|multimodal}/{rest:.+}", reason: "is none of the images and videos that this profile meters"}
+  - path: "/{api:api/v1/services/aigc/(?:text-generation|code-generation|generation)/.+|compatible-mode/.+}"
+    reason: "calls a language model, which this profile does not meter. Add OpenAI's form of it under `models` in a profile file that extends it"
+  - {path: "/api-ws/{rest:.+}", reason: "is a WebSocket, which cannot be metered"}
+  - {path: "/api/v1/{api:apps|assistants|threads|deployments|fine-tunes|files|models|uploads}{rest:(?:/.*)?}", reason: "changes the account, or is billed for work that its request does not bound"}
+  - {methods: [GET], path: /api/v1/tasks, reason: "lists the whole account's tasks"}
+
 probe:
   key: {path: /api/v1/models, query: {page_size: 100}}
   listing: {path: /api/v1/models, query: {page_size: 100}, ids: body.output.models.*.model, partial: true}

@@ -112,6 +112,9 @@ free:
   - {method: GET, path: /v1/models, hosts: [api.fal.ai]}
   - {method: GET, path: /v1/models/pricing, hosts: [api.fal.ai]}
 
+refused:
+  - {path: /tokens, reason: "gives a token for WebSockets and browsers, with which a program could buy past the proxy"}
+
 probe:
   # The catalogue is public, and prices are not.
   key: {host: api.fal.ai, path: /v1/models/pricing, query: {endpoint_id: fal-ai/flux/dev}}

@@ -89,6 +89,11 @@ free:
   - {method: GET, path: "/v1/models/{owner}/{name}/versions/{version}"}
   - {method: GET, path: "/v1/deployments/{owner}/{name}"}
 
+refused:
+  - {path: "/v1/{api:trainings.*|models/.+/trainings}", reason: "is for training, which is billed by the time that it takes"}
+  - {methods: [GET], path: "/v1/{store:predictions|files|deployments}", reason: "lists what the whole account has"}
+  - {path: "/v1/{api:deployments|models|webhooks}{rest:(?:/.*)?}", reason: "reads or changes the account itself. Do that outside Counterfoil"}
+
 probe:
   key: {path: /v1/account}
   model:

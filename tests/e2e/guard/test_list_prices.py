@@ -2,14 +2,16 @@
 
 import json
 import re
+import sys
 import textwrap
 from decimal import Decimal
 
 import pytest
 import yaml
 
-from tests.e2e.guard.project import KEY, configure, curl, fresh, report_of
+from tests.e2e.guard.project import KEY, PROGRAMS, configure, curl, fresh, report_of
 from tests.support.cli import counterfoil
+from tests.support.internet import every_host_at
 from tests.support.provider_requests import Server
 
 LIST = {
@@ -92,3 +94,19 @@ def test_an_update_asks_the_list_and_fal_and_a_failed_one_changes_nothing(tmp_pa
         assert "No price was changed" in prices("update", "--from", f"{server.url}/list", expect=3).stderr
     shown = prices("acme/").stdout
     assert ("USD 0.09 a second" in shown, "USD 0.02 for each image" in shown) == (True, True)
+
+
+def test_with_only_keys_a_mixed_script_is_metered_at_list_prices(provider, tmp_path):
+    keys = dict.fromkeys(("OPENAI_API_KEY", "FAL_KEY", "ELEVENLABS_API_KEY"), KEY)
+    provider.rate(kind="model", model="gpt-6-luna", input_price="0.1", price="0.5")
+    command = ["guard", "--budget", 5, "--json", "--", sys.executable, PROGRAMS / "storyboard.py"]
+    with every_host_at(provider.url, tmp_path) as internet:
+        env = keys | internet | {"COUNTERFOIL_HOME": tmp_path / "home"}
+        report = report_of(counterfoil(*command, cwd=tmp_path, env=env))
+
+    # 2 tokens at 5 a million and 272 at 30; a second at 0.07; 13 characters at 80 a million.
+    media = ["0.00817", "0.07", "0.00104"]
+    assert [each["charge"] for each in report["submissions"]] == media
+    (call,) = provider.model_calls()
+    text = Decimal(report["charged"]) - sum(map(Decimal, media))
+    assert (0 <= text - Decimal(call["amount"]) < Decimal("0.000001"), report["held"]) == (True, "0.00")

@@ -23,6 +23,7 @@ PRICES = [
     {"model": "*by-area*", "kind": "image", "each": "0.025", "unit": "megapixel"},
     {"model": "*", "kind": "image", "each": "0.04"},
     {"model": "*", "kind": "video", "per_second": "0.07", "max_seconds": 10},
+    {"model": "*", "kind": "audio", "per": {"characters": "0.00008"}},
     {
         "model": "*",
         "kind": "model",
@@ -36,6 +37,8 @@ GEMINI = "https://generativelanguage.googleapis.com/v1"
 # No more than the practice provider's searches come to. The hold is then close to the bill.
 ASSUMED = {"tool_result": 2_000}
 PROVIDERS = ("openai", "fal", "replicate", "ark", "dashscope", "anthropic", "gemini", "openrouter")
+PROVIDERS += ("runway", "luma", "bfl", "elevenlabs", "xai")
+HEADERS = {"X-Runway-Version": "2024-11-06"}
 
 
 def a_purchase(pick):
@@ -65,6 +68,25 @@ def a_purchase(pick):
                 f"{GEMINI}/interactions",
                 {"model": "gemini-omni-1.2-flash", "response_format": {"type": "video", "duration": "1s"}},
             ),
+        ]
+    )
+
+
+def a_task_or_speech(pick, text):
+    count, seconds, speech = pick([None, 1, 3]), pick([None, 1, 3]), text + " la" * pick([1, 300])
+    tiny = {"prompt": text, "size": "32x32"}
+    runway = {"model": "gen4_turbo", "promptText": text}
+    return pick(
+        [
+            ("https://api.dev.runwayml.com/v1/text_to_video", runway | {"duration": seconds}),
+            ("https://api.dev.runwayml.com/v1/text_to_image", runway | {"outputCount": count}),
+            ("https://agents.lumalabs.ai/v1/generations", tiny | {"type": pick([None, "video"])}),
+            ("https://api.bfl.ai/v1/flux-kontext-pro", tiny),
+            ("https://api.x.ai/v1/images/generations", tiny | {"model": "grok", "n": count}),
+            ("https://api.x.ai/v1/videos/generations", tiny | {"model": "grok-video", "duration": seconds}),
+            ("https://openrouter.ai/api/v1/videos", tiny | {"model": "a/film", "duration": seconds}),
+            ("https://api.elevenlabs.io/v1/text-to-speech/v1", {"text": speech}),
+            ("https://api.openai.com/v1/audio/speech", {"model": "tts-1", "input": speech}),
         ]
     )
 
@@ -121,7 +143,9 @@ def a_model_call(pick, text):
 
 def a_request(dice, number):
     mishap = dice.choice(["", "", "", "", "", "dropped", "garbled"])
-    if dice.random() < 0.4:
+    if dice.random() < 0.2:
+        url, body = a_task_or_speech(dice.choice, f"take {number} {mishap}")
+    elif dice.random() < 0.35:
         url, body = a_purchase(dice.choice)
         body = body | {"instructions" if url.endswith("/responses") else "prompt": f"take {number} {mishap}"}
     else:
@@ -148,7 +172,10 @@ def test_the_bill_never_passes_the_cap(services, in_background, seed):
 
     requests = [a_request(dice, number) for number in range(40)]
     replies = [
-        each.result() for each in [in_background(buyer.http.post, url, json=body) for url, body in requests]
+        each.result()
+        for each in [
+            in_background(buyer.http.post, url, json=body, headers=HEADERS) for url, body in requests
+        ]
     ]
     buyer.settled()
     assert binding.drain() == []

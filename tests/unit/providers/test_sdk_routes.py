@@ -12,16 +12,19 @@ from counterfoil_submitter.requests.routing import routes_of
 
 # How each generator of SDKs writes a call.
 STAINLESS = (
-    r"self\._(?P<method>get|post|put|patch|delete)(?:_api_list)?\("
-    r'\s*(?:path_template\(\s*)?f?"(?P<path>[^"?]+)'
+    r"self\._(?P<method>get|post|put|patch|delete)(?:_api_list|_without_retry)?\("
+    r'\s*(?:path=)?(?:path_template\(\s*)?f?"(?P<path>[^"?]+)'
 )
 FERN = r'httpx_client\.(?:request|stream)\(\s*f?"(?P<path>[^"]+)",\s*method="(?P<method>\w+)"'
 SPEAKEASY = r'method="(?P<method>\w+)",\s*path="(?P<path>[^"]+)"'
+BY_HAND = r'"(?P<method>GET|POST|PUT|PATCH|DELETE)",\s*f?"(?P<path>/v1[^"]*)"'
 # By profile: the package, its files that make calls, their form, the base URL's path, and the least to find.
 SDKS = {
     "openai": ("openai", "resources/**/*.py", STAINLESS, "/v1", 300),
     "anthropic": ("anthropic", "resources/**/*.py", STAINLESS, "", 150),
     "gemini": ("google.genai", "_gaos/*.py", SPEAKEASY, "", 30),
+    "ark": ("volcenginesdkarkruntime", "resources/**/*.py", STAINLESS, "/api/v3", 20),
+    "replicate": ("replicate", "*.py", BY_HAND, "", 25),
     "runway": ("runwayml", "resources/**/*.py", STAINLESS, "", 50),
     "luma": ("luma_agents", "resources/**/*.py", STAINLESS, "/v1", 7),
     "elevenlabs": ("elevenlabs", "**/raw_client.py", FERN, "/", 500),
@@ -93,3 +96,36 @@ def test_geminis_profile_knows_the_older_half_of_its_sdk_too():
 
     assert len(routes) >= 35
     assert sorted(route for route in routes if not is_known(profile, *route)) == []
+
+
+def source_of(package):
+    return {file: file.read_text() for file in Path(find_spec(package).origin).parent.rglob("*.py")}
+
+
+def test_fals_profile_knows_what_its_sdk_calls_besides_models():
+    """On a model's own hosts, any path is a purchase or a call about its task."""
+    text = "".join(source_of("fal_client").values())
+    profile = builtin_profiles()["fal"]
+    off_model_hosts = profile.model_copy(update={"purchases": []})
+    paths = set(re.findall(r'(?:\{REST_URL\}|base_upload_url\}|CDN_URL \+ ")(/[a-z/]+)', text))
+
+    assert len(paths) >= 5
+    assert sorted(path for path in paths if not is_known(off_model_hosts, "POST", path)) == []
+
+
+def dashscope_routes():
+    """Its SDK puts a path together from a class's fields, or else from its module's place."""
+    for file, text in source_of("dashscope").items():
+        fields = dict(re.findall(r'(?m)^    (task_group|task|function|SUB_PATH) = "([\w/-]+)"$', text))
+        if "task" in fields:
+            function = fields.get("function", file.stem.replace("_", "-"))
+            yield f"/api/v1/services/{fields.get('task_group', file.parent.name)}/{fields['task']}/{function}"
+        elif "SUB_PATH" in fields:
+            yield f"/api/v1/{fields['SUB_PATH']}"
+
+
+def test_dashscopes_profile_knows_every_service_of_its_sdk():
+    profile, paths = builtin_profiles()["dashscope"], set(dashscope_routes())
+
+    assert len(paths) >= 15
+    assert sorted(path for path in paths if not is_known(profile, "POST", path)) == []
