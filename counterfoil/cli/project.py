@@ -15,8 +15,8 @@ from counterfoil.home import CONFIG_FILE
 from counterfoil.money import MICROS_PER_UNIT, format_amount
 from counterfoil.project.estimate import planned_purchases
 from counterfoil.project.evaluation import check_agents, is_evaluation_file, load_evaluation
+from counterfoil.project.impossible_cases import check_passable, check_passable_by
 from counterfoil.project.load import Project
-from counterfoil.project.passable import check_passable, check_passable_by
 from counterfoil.project.provider_setup import retired_models
 from counterfoil.project.templates import copy_project
 from counterfoil.reports.safe_text import pluralize

@@ -11,8 +11,8 @@ from counterfoil.errors import InputError, NothingLeft
 from counterfoil.money import parse_option
 from counterfoil.project.agent_secrets import read_secrets
 from counterfoil.project.evaluation import check_agents, evaluation_of_run
+from counterfoil.project.impossible_cases import check_passable
 from counterfoil.project.load import LocalSuite, Project
-from counterfoil.project.passable import check_passable
 from counterfoil.rpc.connection import Connection
 from counterfoil.v1 import kinds
 from counterfoil.v1.dispatcher_pb2 import LanePreview, PreviewRerunRequest

@@ -6,7 +6,7 @@ from typing import Any
 from counterfoil.formats.checks.catalog import AnyCheck
 from counterfoil.v1.run_pb2 import OWNER_HARNESS
 from counterfoil_judge import blockers
-from counterfoil_judge.checks import clips, diagnosis, files, media, plugins, purchases, steps
+from counterfoil_judge.checks import clip_analysis, diagnosis, files, media, plugins, purchases, steps
 from counterfoil_judge.checks.context import CheckContext
 from counterfoil_judge.checks.files import check_self_assessment
 from counterfoil_judge.checks.items import check_plan, check_review
@@ -46,9 +46,9 @@ _ON_WORK: _Checks = {
     "subject": diagnosis.check_subject,
     "evidence_refs": diagnosis.check_evidence_refs,
     "output_fact": diagnosis.check_output_fact,
-    "events": clips.check_events,
-    "track": clips.check_track,
-    "offset": clips.check_offset,
+    "events": clip_analysis.check_events,
+    "track": clip_analysis.check_track,
+    "offset": clip_analysis.check_offset,
     "plugin": plugins.check_plugin,
 }
 _ALL = _ON_RECORDS | _ON_WORK

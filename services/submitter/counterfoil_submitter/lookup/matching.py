@@ -10,7 +10,7 @@ from counterfoil.providers.selectors import Message, format_value, read_all, rea
 from counterfoil.v1 import lookup_pb2
 from counterfoil.v1.lookup_pb2 import FieldMatch, TaskCandidate
 from counterfoil_submitter.lookup.task_list import ListedTask, LookupSubject
-from counterfoil_submitter.purchases.markers import is_free_to_mark
+from counterfoil_submitter.purchases.lookup_markers import is_free_to_mark
 from counterfoil_submitter.refusals import printable
 from counterfoil_submitter.requests.bodies import TooLong
 from counterfoil_submitter.requests.json_bodies import LongText, digest_of_pieces, pieces_of, read_data_uri

@@ -14,7 +14,7 @@ from counterfoil.v1.purchase_pb2 import Submission
 from counterfoil_submitter import limits
 from counterfoil_submitter.fault_points import FaultPoint, reach
 from counterfoil_submitter.purchases import receipts
-from counterfoil_submitter.purchases.markers import with_marker
+from counterfoil_submitter.purchases.lookup_markers import with_marker
 from counterfoil_submitter.purchases.poller import Poller
 from counterfoil_submitter.purchases.receipts import first_receipt
 from counterfoil_submitter.purchases.retries import RetryDetector
