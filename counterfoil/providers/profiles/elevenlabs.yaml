@@ -83,7 +83,7 @@ generate:
 
 free:
   - {method: GET, path: /v1/models}
-  - {method: GET, path: "/{version:v1|v2}/voices{rest:.*}"}
+  - {method: GET, path: "/{version:v1|v2}/voices{voice:(?:/[^/]+(?:/settings|/default)?)?}"}
   - {method: GET, path: /v1/shared-voices}
   - {method: GET, path: /v1/user/subscription}
   - {path: /v1/music/plan}
@@ -92,7 +92,7 @@ refused:
   - {path: "/v1/{api:text-to-speech/[^/]+|text-to-dialogue}/stream/with-timestamps", reason: "sends its sound in pieces of JSON, which cannot be stored. Leave out either the stream or the timestamps"}
   - {path: "/v1/{api:text-to-speech/[^/]+/(?:multi-)?stream-input|speech-to-text/realtime|speech-engine.*|convai.*|reception.*}", reason: "is for live conversations and WebSockets, which cannot be metered"}
   - {path: "/v1/{api:dubbing|lipsync|voice-changer|speech-to-speech|audio-isolation|audio-effects|audio-native|forced-alignment|music|flows|studio|productions|assets|content-provenance}{rest:(?:/.*)?}", reason: "is billed by what it is given, and the request does not bound that"}
-  - {path: "/v1/{api:voices|text-to-voice|similar-voices|pronunciation-dictionaries}{rest:(?:/.*)?}", reason: "changes the account's voices. Do that outside Counterfoil"}
+  - {path: "/v1/{api:voices|text-to-voice|similar-voices|pronunciation-dictionaries}{rest:(?:/.*)?}", reason: "reads the recordings of the account's voices, or changes them. Do that outside Counterfoil"}
   - {path: "/v1/{api:history|speech-to-text/transcripts|usage|user|workspace|workspaces|service-accounts|single-use-token|support}{rest:(?:/.*)?}", reason: "reads or changes the whole account"}
 
 probe:
