@@ -198,7 +198,7 @@ def test_a_repeat_sends_nothing_whatever_became_of_the_try(services, in_backgrou
 
 
 @pytest.mark.parametrize(
-    "plan", [PLANS[4], ("fal", "fal-ai/flux", {"image_url": PHOTO}, "fal-ai/flux", IMAGE)]
+    "plan", [PLANS[6], ("fal", "fal-ai/flux", {"image_url": PHOTO}, "fal-ai/flux", IMAGE)]
 )
 def test_a_large_input_is_uploaded_once_and_only_with_leave(services, plan):
     unapproved = Step(services, *plan, side=320).permitted(approved_inputs=[])

@@ -100,7 +100,9 @@ def gemini_sdk(buyer):
 
 def ask_interactions(buyer, streamed, **options):
     client = gemini_sdk(buyer)
-    reply = client.interactions.create(model="gemini-4-hydrogen", input="Hello.", stream=streamed, **options)
+    reply = client.interactions.create(
+        model="gemini-4-hydrogen", input="Hello there.", stream=streamed, **options
+    )
     if streamed:
         yield from (event.delta.text if event.event_type == "step.delta" else "" for event in reply)
     else:
