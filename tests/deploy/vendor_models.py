@@ -46,7 +46,8 @@ class VendorModels(Loopback):
 
     def _call_id(self, api, body):
         """Every other request that offers tools gets a call. The rest ask for such things as a title."""
-        if not body.get("tools"):
+        # Codex offers them in an item of its input.
+        if not (body.get("tools") or any("tools" in item for item in body.get("input", []))):
             return None
         self.asked[api].append(body)
         return f"call_{len(self.asked[api])}" if len(self.asked[api]) % 2 else None
@@ -75,8 +76,9 @@ class VendorModels(Loopback):
 
     def _openai(self, body):
         if call_id := self._call_id("openai", body):
-            item = {"type": "function_call", "call_id": call_id, "name": "exec_command"}
-            item["arguments"] = json.dumps({"cmd": self._command, "login": False})
+            # Codex's one tool runs JavaScript, which calls the others.
+            script = f"await tools.exec_command({json.dumps({'cmd': self._command, 'login': False})});"
+            item = {"type": "custom_tool_call", "call_id": call_id, "name": "exec", "input": script}
         else:
             item = {
                 "type": "message",
