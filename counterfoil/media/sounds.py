@@ -6,16 +6,13 @@ from io import BufferedIOBase
 import av
 from av.container import InputContainer
 
+from counterfoil.media.containers import open_container
 from counterfoil.media.facts import SoundFacts, TooLarge, Undecodable
 
 MAX_SECONDS = 3600
 # -60 dB of a 16-bit sample's range.
 _SILENCE = 33
-_OPTIONS = {
-    # Playlists and the like would make FFmpeg open other files and addresses.
-    "format_whitelist": "mp3,wav,ogg,flac,aac,mov,matroska",
-    "protocol_whitelist": "none",
-}
+_DEMUXERS = "mp3,wav,ogg,flac,aac,mov,matroska"
 
 
 class AudioTrack:
@@ -38,17 +35,9 @@ class AudioTrack:
 
 
 def decode_sound(file: BufferedIOBase) -> SoundFacts:
-    try:
-        container = av.open(file, "r", options=_OPTIONS, metadata_errors="replace")
-    except (av.FFmpegError, OSError):
-        raise Undecodable("it is not a whole MP3, WAV, Ogg, FLAC, AAC or M4A sound") from None
-    try:
-        with container:
-            return _decode_stream(container)
-    except av.FFmpegError as error:
-        raise Undecodable(f"the sound is damaged: {error.strerror}") from None
-    except (OSError, ValueError) as error:
-        raise Undecodable(f"the sound is damaged: {error}") from None
+    formats = "MP3, WAV, Ogg, FLAC, AAC or M4A"
+    with open_container(file, "sound", formats, format_whitelist=_DEMUXERS) as container:
+        return _decode_stream(container)
 
 
 def _decode_stream(container: InputContainer) -> SoundFacts:

@@ -7,6 +7,7 @@ import av
 from av.container import InputContainer
 from PIL import Image
 
+from counterfoil.media.containers import open_container
 from counterfoil.media.facts import MediaFacts, TooLarge, Undecodable
 from counterfoil.media.similarity import preview_of
 from counterfoil.media.sounds import AudioTrack
@@ -18,26 +19,15 @@ MAX_TOTAL_PIXELS = 20 * 10**9
 MAX_SOUND_SECONDS = 600
 
 _OPTIONS = {
-    # Playlists and the like would make FFmpeg open other files and addresses.
     "format_whitelist": "mov,matroska",
-    "protocol_whitelist": "none",
     # Holds the decoder back where the frames are larger than the header says.
     "max_pixels": str(2 * MAX_FRAME_PIXELS),
 }
 
 
 def decode_video(file: BufferedIOBase) -> MediaFacts:
-    try:
-        container = av.open(file, "r", options=_OPTIONS, metadata_errors="replace")
-    except (av.FFmpegError, OSError):
-        raise Undecodable("it is not a whole MP4, MOV, WebM or Matroska video") from None
-    try:
-        with container:
-            return _decode_streams(container)
-    except av.FFmpegError as error:
-        raise Undecodable(f"the video is damaged: {error.strerror}") from None
-    except (OSError, ValueError) as error:
-        raise Undecodable(f"the video is damaged: {error}") from None
+    with open_container(file, "video", "MP4, MOV, WebM or Matroska", **_OPTIONS) as container:
+        return _decode_streams(container)
 
 
 def _decode_streams(container: InputContainer) -> MediaFacts:

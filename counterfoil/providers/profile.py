@@ -157,6 +157,8 @@ class ProfileFile(Profile):
     @model_validator(mode="before")
     @classmethod
     def _add_base(cls, given: Any) -> Any:
+        if isinstance(given, dict) and not (given.get("extends") or given.get("hosts")):
+            raise ValueError("a profile needs its `hosts`, or `extends` with the name of a built-in profile")
         if not (isinstance(given, dict) and given.get("extends") in _extensible()):
             return given
         merged = builtin_profiles()[given["extends"]].model_dump(mode="json", exclude_defaults=True)

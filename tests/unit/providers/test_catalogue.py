@@ -195,7 +195,7 @@ def test_a_profile_file_adds_to_a_built_in_one_and_its_errors_keep_their_lines(t
     for text, message in (
         ("extends: openai\nfree:\n  - {method: FETCH, path: /x}", r"more.yaml:4: free\[0\].method"),
         ("extends: opnai", "more.yaml:2: extends: there is no such profile"),
-        ("free: []", "more.yaml:1: .*at least 1 item"),
+        ("free: []", "more.yaml:1: a profile needs its `hosts`, or `extends`"),
     ):
         file.write_text(f"format: 1\n{text}\n")
         with pytest.raises(InputError, match=message):
