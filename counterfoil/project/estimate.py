@@ -154,8 +154,8 @@ def _holds(
     agent, known = project.config.agents[agent_id], {}
     for case_id, params in _requests(project, registry, agent_id, case_ids):
         case, inputs = registry.case(case_id), registry.input_files[case_id]
-        # A price by the megapixel can depend on an input's size.
-        key = (params, *(ref.digest for ref in inputs.values()))
+        # A price can depend on the prompt's length or its options, and on an input's size.
+        key = (case.prompt.text, params, *(ref.digest for ref in inputs.values()))
         if key not in known:
             connection.artifacts.put_missing(inputs.values(), registry.files.open)
             request = GenerateRequest(

@@ -25,6 +25,13 @@ def verdict_word(judgment: Judgment) -> str:
     return name_of(judge_pb2.Verdict, judgment.verdict).lower()
 
 
+def next_check(judgment: Judgment) -> str:
+    """What would show whether its owner is the right one. A waiting review needs no new run."""
+    if judgment.verdict == judge_pb2.VERDICT_INVALID and judgment.awaited_review_ids:
+        return "Answer its review in `counterfoil ui`. Nothing has to be bought again for that."
+    return judgment.attribution.counterfactual_check
+
+
 def status_word(assertion: AssertionResult) -> str:
     if assertion.status == judge_pb2.ASSERTION_STATUS_NOT_APPLICABLE:
         return "N/A"

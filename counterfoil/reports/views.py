@@ -14,6 +14,7 @@ from counterfoil.money import to_decimal
 from counterfoil.reports import formatting, headline, provenance, reviews, stats
 from counterfoil.reports.comparison import gate_json
 from counterfoil.reports.folder import JudgedTrial, RunFolder
+from counterfoil.reports.formatting import next_check
 from counterfoil.reports.headline import comparison_status, promotion_blockers
 from counterfoil.reports.notes import notes
 from counterfoil.reports.provenance import BorrowedInput, HostSend
@@ -364,7 +365,7 @@ def judgment_view(judgment: Judgment) -> JudgmentView:
         owner=formatting.owner_word(attribution.primary_owner),
         contributing_owners=list(filter(None, map(formatting.owner_word, attribution.contributing_owners))),
         confidence=attribution.confidence or None,
-        counterfactual_check=attribution.counterfactual_check or None,
+        counterfactual_check=next_check(judgment) or None,
         assertions=[_assertion_view(assertion) for assertion in judgment.assertions],
     )
 

@@ -367,3 +367,14 @@ def test_speech_is_bought_decoded_and_measured(evaluation):
     assert set(outcomes(result, "speaker").values()) == {PASS}
     assert Decimal(agent_row(result, "speaker")["charged"]) == billed(evaluation.practice) > 0
     assert any("<audio" in page.read_text() for page in result.path.rglob("*.html"))
+
+
+def test_the_greatest_cost_counts_each_samples_own_prompt(evaluation):
+    evaluation.write(
+        2,
+        {"speaker": {"generate": "eleven_v4", "provider": "elevenlabs", "params": {"voice_id": "v1"}}},
+        providers={"elevenlabs": {"upstream": evaluation.practice.url, "key_env": "OPENAI_API_KEY"}},
+        outputs={"speech": {"kind": "audio"}},
+    )
+    (evaluation.root / "prompts.csv").write_text(f"Name,Prompt\ns1,Hi.\ns2,{'a' * 997}\n")
+    assert evaluation("eval", "pictures.yaml", "--dry-run", "--json").json["greatest_cost"] == "0.08"

@@ -198,6 +198,7 @@ def new_environment(*others: BaseLoader) -> Environment:
         provenance=provenance,
     )
     environment.filters.update(
+        next_check=formatting.next_check,
         amount=format_amount,
         score=formatting.format_score,
         seconds=formatting.format_seconds,

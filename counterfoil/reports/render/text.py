@@ -147,8 +147,8 @@ def _attribution(trial: JudgedTrial) -> Iterator[str]:
     attribution = trial.judgment.attribution
     if attribution.confidence:
         yield f"{formatting.format_attribution(trial.judgment)} Confidence: {attribution.confidence}."
-    if attribution.counterfactual_check:
-        yield f"To check: {attribution.counterfactual_check}"
+    if advice := formatting.next_check(trial.judgment):
+        yield f"To check: {advice}"
 
 
 def _semantic_judge(trial: JudgedTrial) -> Iterator[str]:

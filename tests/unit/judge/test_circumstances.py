@@ -4,6 +4,7 @@ from copy import deepcopy
 
 import pytest
 
+from counterfoil.reports.formatting import next_check
 from counterfoil.v1 import review_pb2, run_pb2
 from tests.support.judging import answer_key, blocker, judge_yaml, owner, statuses, suite_files, verdict
 from tests.unit.judge.test_checks import ON_A_CAREFUL_AGENT
@@ -190,6 +191,7 @@ def test_nothing_passes_while_its_review_is_awaited(lane, answer):
     for each in (judgment, lane.judge("file: {path: answer.md}")):
         assert (verdict(each), each.primary_failure_code) == ("invalid", "review_pending")
         assert (list(each.awaited_review_ids), list(each.later_review_ids)) == (["rev_image"], [])
+        assert next_check(each).startswith("Answer its review")
 
 
 @pytest.mark.parametrize(("status", "result"), [("APPROVED", "pass"), ("REJECTED", "fail")])
