@@ -125,9 +125,10 @@ class Popen(_ColdPopen):
             raise subprocess.TimeoutExpired(self.args, timeout)
         return self.poll()
 
-    def __del__(self):
+    # `close` is bound now, since at exit this module's names may be gone already.
+    def __del__(self, close=os.close):
         if self._connection is not None:
-            os.close(self._connection)
+            close(self._connection)
         super().__del__()
 
 
