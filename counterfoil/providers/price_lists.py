@@ -10,7 +10,7 @@ from typing import Any
 from counterfoil.errors import InputError
 from counterfoil.kinds import MEDIA_KINDS
 from counterfoil.providers.catalogue import CURRENCY, Catalogue, CatalogueSource, ProviderListing, Retirement
-from counterfoil.providers.pricing import INPUT_BYTES, INPUTS, Price
+from counterfoil.providers.pricing import INPUTS, Price
 
 LITELLM = CatalogueSource(
     name="LiteLLM's model_prices_and_context_window.json, by Berri AI and its contributors",
@@ -36,12 +36,12 @@ _PROFILES = {
     "volcengine": "ark",
     "xai": "xai",
 }
+# Transcription is left out: nothing in its request bounds the length of the recording.
 _KINDS = {
     "image_generation": "image",
     "image_edit": "image",
     "video_generation": "video",
     "audio_speech": "audio",
-    "audio_transcription": "analysis",
 }
 # The same model again, for one quality or size.
 _VARIANT = re.compile(r"(?:(?:low|medium|high|xhigh|max|hd|standard|\d+-x-\d+)/)+(.+)")
@@ -70,8 +70,6 @@ _IMAGE_TOKENS = {"low": 1_300, "medium": 5_100, None: 17_800}
 _INPUT_IMAGE_TOKENS = 8_000
 # A token has at least one byte, and a character at most four.
 _TOKENS_PER_CHARACTER = 4
-# A recording's length is held at its size over 6 kbit/s, the least that a codec for speech takes.
-_SECONDS_PER_BYTE = "0.00134"
 # What a note of Runway's says when its numbers are not the whole price.
 _INCOMPLETE = re.compile(r"not modeled|minimum|additional|provider_specific_entry|\b1K\b")
 
@@ -153,15 +151,6 @@ def _speech(costs: Entry) -> list[RawPrice]:
     return [{"per": {"million_characters": _text(costs["input_cost_per_character"] * _MILLION)}}]
 
 
-def _transcription(model: str, costs: Entry) -> list[RawPrice]:
-    rate = costs.get("input_cost_per_second")
-    by_length_alone = costs.keys() <= {"input_cost_per_second", "output_cost_per_second"}
-    if not (rate and by_length_alone) or re.search("realtime|live", model):
-        return []
-    bound = {"audio_seconds": {INPUT_BYTES: _SECONDS_PER_BYTE}}
-    return [{"per": {"audio_seconds": _text(rate)}, "at_most": bound, "unless": ["extras"]}]
-
-
 def _dearest_tier(kind: str, costs: Entry, notes: str) -> list[RawPrice]:
     """For a provider that reports each charge, so that the price is only the hold."""
     unit, field = ("per_second", "per_second") if kind == "video" else ("per_image", "each")
@@ -183,12 +172,10 @@ def _dearest_tier(kind: str, costs: Entry, notes: str) -> list[RawPrice]:
     return [price]
 
 
-def _of_kind(profile: str, model: str, kind: str, costs: Entry, notes: str) -> list[RawPrice]:
-    if kind in ("audio", "analysis"):
+def _of_kind(profile: str, kind: str, costs: Entry, notes: str) -> list[RawPrice]:
+    if kind == "audio":
         # The others round a charge up, or are billed on routes that their profiles do not read.
-        if profile not in ("openai", "elevenlabs"):
-            return []
-        return _speech(costs) if kind == "audio" else _transcription(model, costs)
+        return _speech(costs) if profile in ("openai", "elevenlabs") else []
     if profile in ("runway", "xai"):
         return _dearest_tier(kind, costs, notes)
     if notes and not all(_HARMLESS.fullmatch(clause.strip()) for clause in notes.split(";")):
@@ -243,13 +230,9 @@ def _prices(profile: str, model: str, entry: Entry) -> list[RawPrice]:
     costs = {name: value for name, value in entry.items() if "cost" in name}
     if profile == "gemini":
         return [] if notes or "scheduled_pricing" in entry else _gemini(model, entry, costs)
-    if (
-        kind is None
-        or "scheduled_pricing" in entry
-        or any(not name.startswith("transcription_") for name in entry.get("provider_specific_entry", ()))
-    ):
+    if kind is None or "scheduled_pricing" in entry or "provider_specific_entry" in entry:
         return []
-    found = _of_kind(profile, model, kind, costs, notes)
+    found = _of_kind(profile, kind, costs, notes)
     prices = [{"kind": kind} | {name: value for name, value in price.items() if value} for price in found]
     # A zero in such a list means that the price is not known.
     is_known = all(price.get("each") != "0" and price.get("per_second") != "0" for price in prices)

@@ -16,9 +16,8 @@ from counterfoil.providers.params import number_in, same_value, without_unit
 from counterfoil.providers.patterns import matches
 from counterfoil.providers.selectors import Texts, Unit
 
-# The submitter measures these units, and no profile need: a request's files and links, and their size.
+# The unit that counts the files and links in a request. The submitter measures it, and no profile need.
 INPUTS = "inputs"
-INPUT_BYTES = "input_bytes"
 
 _MILLION = 1_000_000
 _UNITS_WITH_FIELDS = ("count", "seconds", "input_tokens", "output_tokens")

@@ -13,12 +13,12 @@ from counterfoil.providers.catalogue import CURRENCY, current_catalogue
 from counterfoil.providers.config import COMPATIBLE
 from counterfoil.providers.model_endpoints import ChatEndpoint, chat_endpoint_of
 from counterfoil.providers.patterns import matches
-from counterfoil.providers.pricing import INPUT_BYTES, INPUTS, ModelPrice, NoPrice, Price
+from counterfoil.providers.pricing import INPUTS, ModelPrice, NoPrice, Price
 from counterfoil.providers.profile import Profile, built_in_name
 from counterfoil.providers.routes import AssumedTokens
 
 # A declared item has no prompt or files yet, so its estimate allows for these.
-_DECLARED_ITEM = {"characters": "4000", INPUTS: "4", INPUT_BYTES: "10000000"}
+_DECLARED_ITEM = {"characters": "4000", INPUTS: "4"}
 
 
 class ProviderSetup(Document):

@@ -38,6 +38,7 @@ REAL_KEY = "sk-real-5f1c9a7e3b2d4c6f8a0e"
 PRICES = [
     {"model": "*", "kind": "image", "each": "0.04"},
     {"model": "*", "kind": "video", "per_second": "0.07"},
+    {"model": "whisper-1", "kind": "analysis", "each": "0.01"},
 ]
 MEDIA_PROVIDERS = ("openai", "fal", "replicate", "ark", "dashscope")
 

@@ -41,15 +41,16 @@ IMAGE, VIDEO = (
     {"model": "*", "kind": "video", "per_second": "0.07"},
 )
 AZURE = "https://ours.openai.azure.com"
+TRANSCRIPT = {"model": "*", "kind": "analysis", "at_most": {"audio_seconds": 60}}
 # These have no list price, or one below the practice provider's. All else is at its list price.
 PRICES = {
     "runway": [IMAGE, VIDEO],
     "luma": [IMAGE, VIDEO],
     "openrouter": [IMAGE, VIDEO, {"model": "*", "kind": "audio", "per": {"characters": "0.00008"}}],
     "bfl": [],
-    "elevenlabs": [],
+    "elevenlabs": [TRANSCRIPT | {"per": {"audio_seconds": "0.0000611"}, "unless": ["extras"]}],
     "xai": [],
-    "openai": [],
+    "openai": [TRANSCRIPT | {"per": {"audio_seconds": "0.000075"}}],
 }
 
 

@@ -206,8 +206,10 @@ def test_a_profile_file_adds_to_a_built_in_one_and_its_errors_keep_their_lines(t
     ("provider", "model", "params", "held"),
     [
         ("elevenlabs", "eleven_v4", {"characters": "1000"}, "0.08"),
-        ("openai", "gpt-transcribe", {"input_bytes": "1000000"}, "0.1005"),
-        ("elevenlabs", "scribe_v2", {"input_bytes": "1000", "extras": "keyterms"}, None),
+        # A small file can hold hours of a quiet recording.
+        ("openai", "gpt-transcribe", {}, None),
+        ("openai", "whisper-1", {}, None),
+        ("elevenlabs", "scribe_v2", {}, None),
         ("runway", "wan3", {"seconds": "5", "resolution": "480p"}, "1"),
         ("runway", "gen4.5", {"seconds": "5", "extras": "prores"}, None),
         # Its notes name a minimum that its numbers lack.

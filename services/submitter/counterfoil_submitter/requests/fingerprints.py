@@ -6,7 +6,7 @@ from decimal import Decimal
 from counterfoil.identity import canonical_json, digest_of_json
 from counterfoil.providers.billable_units import asked_pixels, may_be_by_megapixel, megapixels
 from counterfoil.providers.params import format_number, number_in
-from counterfoil.providers.pricing import INPUT_BYTES, INPUTS, NoPrice, Price, Unbounded
+from counterfoil.providers.pricing import INPUTS, NoPrice, Price, Unbounded
 from counterfoil.providers.routes import PurchaseRoute
 from counterfoil.providers.selectors import Message, ValueSource, format_value, read_all, read_first, select
 from counterfoil.v1 import purchase_pb2
@@ -77,8 +77,6 @@ def _measure_units(
             request.params.pop(name, None)
     if INPUTS in price.units:
         request.params[INPUTS] = str(inputs.count)
-    if INPUT_BYTES in price.units and inputs.digests and not inputs.unresolved:
-        request.params[INPUT_BYTES] = str(sum(map(inputs.store.size, inputs.digests)))
     if may_be_by_megapixel(price, route):
         most = _megapixels(price, request, inputs)
         if most > 1 or "megapixels" in price.units:
