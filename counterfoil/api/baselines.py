@@ -1,9 +1,10 @@
 """Chooses and lists the runs that scheduled runs are held against."""
 
 import builtins
+import os
 
 from counterfoil.api.connector import Connector
-from counterfoil.api.runs import RunRef, id_or_path_of
+from counterfoil.api.runs import RunRef
 from counterfoil.reports.ledger_rows import Row
 from counterfoil.v1.comparison_pb2 import Baseline
 from counterfoil.worker.gate import baselines
@@ -19,7 +20,7 @@ class Baselines:
     def promote(self, run: RunRef, *, reason: str = "", by: str | None = None) -> Row:
         """Makes a run the baseline of its suite's version."""
         with self._connector.connect(*_NEEDS) as connection:
-            folder = read_verified_run(folder_of(connection, id_or_path_of(run)))
+            folder = read_verified_run(folder_of(connection, os.fspath(run)))
             return _baseline_row(baselines.promote(connection, folder, by, reason))
 
     def list(self) -> builtins.list[Row]:

@@ -54,10 +54,6 @@ def run_id_of(run: RunRef) -> str:
     return run.run_id if isinstance(run, RunResult) else Path(run).name
 
 
-def id_or_path_of(run: RunRef) -> str:
-    return os.fspath(run.path if isinstance(run, RunResult) else run)
-
-
 class Runs:
     def __init__(self, connector: Connector) -> None:
         self._connector = connector
@@ -128,10 +124,10 @@ class Runs:
     def rejudge(self, run: RunRef, *, suite: str | os.PathLike[str] | None = None) -> RunResult:
         """A new judgment beside the old, with no agent and no purchase. By default, by the stored suite."""
         # A mistyped path need not wait for services.
-        local_folder(self._connector.target.home, id_or_path_of(run))
+        local_folder(self._connector.target.home, os.fspath(run))
         with self._connector.connect("dispatcher", "judge", "review") as connection:
             folder = rejudge(
-                connection, folder_of(connection, id_or_path_of(run)), Path(suite) if suite else None
+                connection, folder_of(connection, os.fspath(run)), Path(suite) if suite else None
             )
             return RunResult.of_folder(folder, settle_gate(connection, folder))
 
@@ -152,7 +148,7 @@ class Runs:
             raise InputError("--margin holds a candidate against a baseline. Name two runs.")
         if policy.inconclusive and policy.margin is None and policy.min_pass_rate is None:
             raise InputError("--inconclusive is about a gate. Add --margin or --min-pass-rate.")
-        names = [id_or_path_of(run) for run in (baseline, candidate) if run is not None]
+        names = [os.fspath(run) for run in (baseline, candidate) if run is not None]
         folders = [local_folder(self._connector.target.home, name) for name in names]
         needs = ["judge"] if all(folders) else ["judge", "dispatcher"]
         with self._connector.connect(*needs) as connection:
@@ -202,7 +198,7 @@ class Runs:
 
     def _folder_of(self, run: RunRef) -> Path:
         """A folder that is there needs no service."""
-        name = id_or_path_of(run)
+        name = os.fspath(run)
         if folder := local_folder(self._connector.target.home, name):
             return folder
         with self._connector.connect("dispatcher") as connection:

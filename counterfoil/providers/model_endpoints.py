@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import TypeVar
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, urlsplit
 
 from pydantic import ValidationError
 
@@ -55,13 +55,18 @@ def _moved(routes: Iterable[R], paths: list[str]) -> list[R]:
     ]
 
 
+def _host_of(url: SplitResult) -> str:
+    """As a profile writes it: with its port, unless that is the usual one."""
+    return re.sub(r":(80|443)$", "", url.netloc.lower())
+
+
 def compatible_profile(template: Profile, name: str, provider: Provider) -> Profile:
     """The built-in profile, at this provider's own host and path."""
     # A name that only the proxy knows. Clients go round a proxy to a loopback host, but never to this.
     alias = f"{re.sub(r'[^a-z0-9_]+', '-', name.lower())}.{template.hosts[0]}"
     if provider.base_url:
         url = urlsplit(provider.base_url)
-        host = re.sub(r":(80|443)$", "", url.netloc.lower())
+        host = _host_of(url)
         hosts = [host] if url.scheme == "https" else [alias, host]
         origin, paths = f"{url.scheme}://{url.netloc}", [url.path.rstrip("/")]
         if not paths[0]:
@@ -103,7 +108,7 @@ def built_in_profile(name: str, provider: Provider) -> Profile:
     if not profile.endpoint_env:
         return profile
     url = urlsplit(provider.base_url or f"https://{profile.hosts[0]}")
-    host = re.sub(r":(80|443)$", "", url.netloc.lower())
+    host = _host_of(url)
     return profile.model_copy(
         update={
             "hosts": [host],
