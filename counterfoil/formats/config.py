@@ -37,7 +37,7 @@ class Config(Document):
     semantic_judge: SemanticJudge | None = None
     """Who gives the semantic shadow, a second opinion, on the cases that opt in."""
     isolation: Literal["sandbox", "keys_only"] | None = None
-    """`sandbox` demands a sandbox, and `keys_only` declines it. By default there is one where it works."""
+    """`sandbox` demands a sandbox, and `keys_only` declines it. By default, one is used where it exists."""
     kubernetes: Cluster | None = None
     """Given this, agents run as Jobs beside the deployment that --server names."""
     project_hosts: list[str] = Field(default_factory=list)

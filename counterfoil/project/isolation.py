@@ -7,8 +7,10 @@ from pathlib import Path
 from counterfoil import clock
 from counterfoil.coroutines import run_coroutine
 from counterfoil.documents.document import Loaded
+from counterfoil.errors import InputError
 from counterfoil.formats.config import Config
 from counterfoil.home import CONFIG_FILE
+from counterfoil.runner.launchers.bubblewrap import machine_has_sandbox
 from counterfoil.runner.launchers.canary import sandbox_problem
 from counterfoil.runner.launchers.process import KEYS_ONLY, SANDBOX
 from counterfoil.runner.sandbox.hidden import HiddenPaths
@@ -66,6 +68,12 @@ def decide_isolation(
     declined = config.value.isolation == KEYS_ONLY
     fault = DECLINED if declined else agents_sandbox_problem(config.value, agent_ids, project, home)
     require_sandbox_if_set(config, fault)
+    # No sandbox is worse than one that leaks, or that was slow this once.
+    if fault and not declined and machine_has_sandbox():
+        raise InputError(
+            f"This machine has a sandbox, but {fault}. No agent ran without one.\n"
+            f"Mend that, or run your agents unconfined with `isolation: keys_only` in {config.name}."
+        )
     check = ReadinessCheck(
         name=CHECK_NAME,
         status="UNKNOWN" if fault else "READY",

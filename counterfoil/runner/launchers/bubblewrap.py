@@ -3,6 +3,8 @@
 import asyncio
 import shutil
 import socket
+import subprocess
+import sys
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -29,6 +31,16 @@ _CONFINEMENT = (
 
 class NoSandbox(CounterfoilError):
     """It could not be set up, so its command was not started."""
+
+
+def machine_has_sandbox() -> bool:
+    """Whether bubblewrap starts here at all, whatever an agent is shown."""
+    program = shutil.which("bwrap")
+    if sys.platform != "linux" or program is None:
+        return False
+    mounts = ("--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev")
+    command = [program, *_CONFINEMENT, *mounts, "--", *BARE_PYTHON, "-c", ""]
+    return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True).returncode == 0
 
 
 @dataclass(frozen=True)

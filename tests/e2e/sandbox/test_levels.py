@@ -5,6 +5,9 @@ import shutil
 
 import pytest
 
+from counterfoil.errors import InputError
+from counterfoil.formats.config import parse_config
+from counterfoil.project.isolation import decide_isolation
 from counterfoil.runner.launchers.canary import sandbox_problem
 from counterfoil.runner.sandbox.hidden import HiddenPaths
 from counterfoil.runner.sandbox.view import AgentNeeds
@@ -68,6 +71,30 @@ def test_the_canary_finds_a_sandbox_that_leaks(make_project, monkeypatch, word, 
     project = make_project()
     stand_in_bwrap(project, changing(word, replacement.format(home=project.home, root=project.root)))
     assert fault in fault_with(project, monkeypatch)
+
+
+@pytest.mark.parametrize(
+    ("word", "replacement", "fault"),
+    [
+        ("--chdir", "--cap-add CAP_CHOWN --chdir", "the canary had capabilities"),
+        ("--ro-bind-try", "--no-such-option", "bubblewrap did not start"),
+    ],
+)
+def test_a_sandbox_that_fails_its_canary_is_not_given_up_for_none(
+    make_project, monkeypatch, word, replacement, fault
+):
+    project = make_project(agents=BEHAVING)
+    stand_in_bwrap(project, changing(word, replacement))
+    monkeypatch.setenv("PATH", project.env["PATH"])
+
+    def level():
+        config = parse_config((project.root / "counterfoil.yaml").read_bytes())
+        return decide_isolation(config, ["mine"], project.root, project.home)[0]
+
+    with pytest.raises(InputError, match=f"(?s)has a sandbox, but .*{fault}.*`isolation: keys_only`"):
+        level()
+    project.configure(isolation="keys_only")
+    assert level() == "keys_only"
 
 
 def test_a_run_that_loses_its_sandbox_starts_no_agent_and_resumes_only_with_one(make_project):
