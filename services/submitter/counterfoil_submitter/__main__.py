@@ -90,7 +90,8 @@ async def build(settings: Settings, server: grpc.aio.Server) -> AsyncIterator[Se
         )
     _prepare_process(settings)
     operator = OperatorKeys.read(Path(settings.providers)) if settings.providers else None
-    store, http, background = settings.store(), HttpClient(), Background()
+    store, background = settings.store(), Background()
+    http = HttpClient(is_deployed=bool(settings.credentials))
     bindings = Bindings(settings.peers.get("submitter", "") if settings.credentials else "", operator)
     async with async_channel(settings.peers["ledger"], "ledger") as channel:
         with listen(settings.proxy, settings.state / "proxy-port") as listener:

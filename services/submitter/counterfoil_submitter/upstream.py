@@ -7,14 +7,16 @@ says whether any byte can have been sent.
 import asyncio
 import os
 import re
+import socket
 import ssl
 import urllib.request
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from urllib.parse import quote
 
+import aiohappyeyeballs
 import aiohttp
 import certifi
 from aiohttp.http import HttpProcessingError
@@ -27,6 +29,7 @@ from counterfoil.providers.selectors import Message, read_first
 from counterfoil.rpc.addresses import is_loopback
 from counterfoil.v1.ledger_pb2 import Receipt
 from counterfoil_submitter import limits
+from counterfoil_submitter.addresses import socket_unless_metadata
 from counterfoil_submitter.bindings import Account
 from counterfoil_submitter.refusals import printable, unreadable
 from counterfoil_submitter.requests.bodies import PIECE_BYTES, Body, Reply, TooLong
@@ -233,11 +236,14 @@ def _new_session(connector: aiohttp.TCPConnector) -> aiohttp.ClientSession:
 
 
 class HttpClient:
-    def __init__(self) -> None:
+    def __init__(self, *, is_deployed: bool = False) -> None:
+        """A deployment's callers name the hosts, and must not be handed this machine's cloud credentials."""
         self._proxies: Mapping[str, str] = urllib.request.getproxies_environment()
-        self._pooled = _new_session(aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS))
+        self._socket_factory = socket_unless_metadata if is_deployed else None
+        connector = partial(aiohttp.TCPConnector, limit=0, socket_factory=self._socket_factory)
+        self._pooled = _new_session(connector(keepalive_timeout=_IDLE_SECONDS))
         # A connection to a checked address was verified for one name, so it is not kept for another.
-        self._single_use = _new_session(aiohttp.TCPConnector(limit=0, force_close=True))
+        self._single_use = _new_session(connector(force_close=True))
 
     @cached_property
     def trust(self) -> ssl.SSLContext:
@@ -261,6 +267,11 @@ class HttpClient:
         if urllib.request.proxy_bypass_environment(url.host_port_subcomponent, self._proxies):  # type: ignore[attr-defined]
             return None
         return proxy if "://" in proxy else f"http://{proxy}"
+
+    async def connect(self, host: str, port: int) -> socket.socket:
+        """For a tunnel. Raises OSError."""
+        found = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
+        return await aiohappyeyeballs.start_connection(found, socket_factory=self._socket_factory)
 
     @asynccontextmanager
     async def request(

@@ -13,7 +13,7 @@ from counterfoil.v1 import ledger_pb2, purchase_pb2
 from counterfoil_submitter.bindings import Account
 from counterfoil_submitter.proxy.certificates import ProxyAuthority
 from counterfoil_submitter.purchases import downloads
-from counterfoil_submitter.purchases.downloads import Downloader, DownloadFailed, is_public
+from counterfoil_submitter.purchases.downloads import Downloader, DownloadFailed
 from counterfoil_submitter.upstream import HttpClient
 from tests.support.practice_media import photo
 from tests.support.provider_requests import buy_image, buy_video, eventually, reason
@@ -193,14 +193,6 @@ async def test_a_download_connects_to_the_address_that_was_checked(tmp_path, ser
     with pytest.raises(DownloadFailed, match="certificate"):
         await fetcher.fetch(account, f"https://other.example:{cdn.server_port}/a", keyed=False)
     await http.close()
-
-
-def test_only_addresses_of_the_open_internet_are_public():
-    inner = ["10.0.0.1", "192.168.1.1", "169.254.0.1", "100.64.0.1", "0.0.0.0", "224.0.0.1", "::1", "fe80::1"]
-    disguised = ["fd00::1", "::ffff:10.0.0.1", "64:ff9b::a00:1", "2002:a00:1::"]
-    assert [address for address in inner + disguised if is_public(address)] == []
-    assert is_public("1.1.1.1")
-    assert is_public("2606:4700::1111")
 
 
 def test_a_task_found_by_a_person_is_watched_and_answers_the_same_request(services, agent):

@@ -4,15 +4,17 @@ import asyncio
 import gzip
 import socket
 from contextlib import asynccontextmanager
+from ipaddress import ip_network
 
 import pytest
 
 from counterfoil.providers.profile import builtin_profiles
 from counterfoil.providers.setup import ProviderSetup, Setup
 from counterfoil.v1.submitter_pb2 import Credential
-from counterfoil_submitter import limits
+from counterfoil_submitter import addresses, limits
 from counterfoil_submitter.bindings import Account
 from counterfoil_submitter.proxy.certificates import ProxyAuthority
+from counterfoil_submitter.proxy.server import open_tunnel
 from counterfoil_submitter.requests.routing import RequestTarget
 from counterfoil_submitter.upstream import HttpClient, NoReply, ProviderRequest, parse_url
 
@@ -70,6 +72,21 @@ async def test_a_refused_connection_sent_nothing(client):
         closed.bind(("127.0.0.1", 0))
         failure = await failure_of(client.send(request(f"http://127.0.0.1:{closed.getsockname()[1]}"), 60))
     assert not failure.sent
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])
+async def test_only_a_deployment_keeps_away_from_its_metadata_service(client, monkeypatch, host):
+    """A server on the loopback stands in for one."""
+    monkeypatch.setattr(addresses, "METADATA_NETWORKS", [ip_network("127.0.0.0/8"), ip_network("::1")])
+    deployed = HttpClient(is_deployed=True)
+    async with server(OK) as (url, seen):
+        url = url.replace("127.0.0.1", host)
+        failure = await failure_of(deployed.send(request(url), 60))
+        assert (failure.sent, "metadata service" in str(failure), seen) == (False, True, [])
+        with pytest.raises(PermissionError):
+            await open_tunnel(deployed, host, parse_url(url).port)
+        assert (await client.send(request(url), 60)).status == 200
+    await deployed.close()
 
 
 async def test_an_untrusted_certificate_sent_nothing(client, tmp_path):

@@ -52,7 +52,7 @@ async def open_tunnel(http: HttpClient, host: str, port: int) -> Stream:
     url = URL.build(scheme="https", host=host, port=port)
     async with asyncio.timeout(limits.CONNECT_SECONDS):
         if not (proxy := http.proxy_for(url)):
-            return await asyncio.open_connection(host, port)
+            return await asyncio.open_connection(sock=await http.connect(host, port))
         try:
             return await _connect_through_proxy(
                 URL(proxy), f"{f'[{host}]' if ':' in host else host}:{port}", http

@@ -4,7 +4,6 @@ Each redirect is checked too, and the connection goes to the very address that w
 """
 
 import asyncio
-import ipaddress
 import re
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
@@ -21,6 +20,7 @@ from counterfoil.media import media_types
 from counterfoil.providers.patterns import matches
 from counterfoil.v1.purchase_pb2 import Output
 from counterfoil_submitter import limits
+from counterfoil_submitter.addresses import is_public
 from counterfoil_submitter.bindings import Account
 from counterfoil_submitter.refusals import Refused, printable
 from counterfoil_submitter.requests.bodies import media_type_in
@@ -41,7 +41,6 @@ _REDIRECTS = 5
 _PROBE_SECONDS = 10.0
 _REDIRECT_STATUSES = (301, 302, 303, 307, 308)
 _GONE = (400, 401, 403, 404, 410)
-_NAT64 = ipaddress.ip_network("64:ff9b::/96")
 
 
 class DownloadForbidden(Exception):
@@ -56,16 +55,6 @@ class DownloadFailed(Exception):
         # And that there will be none: the link has expired.
         self.permanent = permanent
         self.wait = wait
-
-
-def is_public(text: str) -> bool:
-    address = ipaddress.ip_address(text)
-    if isinstance(address, ipaddress.IPv6Address):
-        translated = ipaddress.IPv4Address(int(address) & 0xFFFFFFFF) if address in _NAT64 else None
-        if address.is_site_local:
-            return False
-        address = address.ipv4_mapped or address.sixtofour or translated or address
-    return address.is_global and not address.is_multicast
 
 
 def _is_named(account: Account, url: URL) -> bool:
