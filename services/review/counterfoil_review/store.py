@@ -6,10 +6,11 @@ from collections.abc import Iterator, Sequence
 import sqlalchemy as sa
 
 from counterfoil.errors import NotFound
+from counterfoil.serving.db.paging import first_rows, page_of
 from counterfoil.serving.db.projects import project_column, visible
 from counterfoil.telemetry import Reading
 from counterfoil.v1 import review_pb2
-from counterfoil_review.paging import MAX_PAGE, first_records, read_page
+from counterfoil.v1.ledger_pb2 import Page
 
 metadata = sa.MetaData()
 
@@ -146,12 +147,13 @@ def _conditions(request: review_pb2.ListReviewsRequest) -> Iterator[sa.ColumnEle
 def list_reviews(
     connection: sa.Connection, request: review_pb2.ListReviewsRequest
 ) -> review_pb2.ListReviewsResponse:
-    where = list(_conditions(request))
-    records, token = read_page(connection, reviews, request.page, *where, newest_first=request.newest_first)
-    count = sa.select(sa.func.count()).select_from(reviews).where(*where, visible(reviews))
+    where = [*_conditions(request), visible(reviews)]
+    page = Page(size=request.page.size, token=request.page.token, newest_first=request.newest_first)
+    rows, token = page_of(connection, reviews, where, page)
+    count = sa.select(sa.func.count()).select_from(reviews).where(*where)
     total = connection.scalar(count) if request.with_total else None
     return review_pb2.ListReviewsResponse(
-        reviews=map(review_pb2.Review.FromString, records), next_token=token, total=total
+        reviews=[review_pb2.Review.FromString(record) for _, record in rows], next_token=token, total=total
     )
 
 
@@ -163,8 +165,8 @@ def changed_reviews(
     )
     if request.run_id:
         query = query.where(reviews.c.run_id == request.run_id)
-    records, _ = first_records(connection, query.order_by(reviews.c.revision), MAX_PAGE)
-    return [review_pb2.Review.FromString(record) for record in records]
+    rows, _ = first_rows(connection, query.order_by(reviews.c.revision))
+    return [review_pb2.Review.FromString(record) for _, record in rows]
 
 
 def read_gauges(connection: sa.Connection) -> list[Reading]:

@@ -3,6 +3,7 @@
 import sqlalchemy as sa
 
 from counterfoil import clock, tenancy
+from counterfoil.serving.db.paging import page_of
 from counterfoil.serving.db.projects import visible
 from counterfoil.v1 import ledger_pb2
 from counterfoil.v1.ledger_pb2 import Account, Authorization, Entry
@@ -59,7 +60,7 @@ def page_of_balances(
     connection: sa.Connection, kind: str, page: ledger_pb2.Page
 ) -> ledger_pb2.GetBalancesResponse:
     of_kind = sa.type_coerce(authorizations.c.subject, sa.Text).startswith(f"{kind}:", autoescape=True)
-    rows, token = queries.page_of(connection, authorizations, [of_kind, visible(authorizations)], page)
+    rows, token = page_of(connection, authorizations, [of_kind, visible(authorizations)], page)
     balances = [balance_of(connection, Authorization.FromString(record)) for _, record in rows]
     for balance in balances:
         if decision := decision_store.find(connection, balance.authorization.decision_id):
@@ -179,5 +180,5 @@ def history_of(connection: sa.Connection, subject_id: str) -> list[Entry]:
 
 
 def list_entries(connection: sa.Connection, page: ledger_pb2.Page) -> ledger_pb2.ListEntriesResponse:
-    rows, token = queries.page_of(connection, entries, [visible(entries)], page)
+    rows, token = page_of(connection, entries, [visible(entries)], page)
     return ledger_pb2.ListEntriesResponse(entries=[_entry(*row) for row in rows], next_token=token)

@@ -1,19 +1,16 @@
-"""Statement builders and paging that several tables share."""
+"""Statement builders and filters that several tables share."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import sqlalchemy as sa
 
 from counterfoil.errors import InputError
 from counterfoil.identity import Record
+from counterfoil.serving.db.paging import page_of
 from counterfoil.serving.db.projects import visible
 from counterfoil.v1 import ledger_pb2, purchase_pb2
 from counterfoil.v1.spending import PaidRecord, request_of
 
-MAX_PAGE = 500
-# A page also ends here, so that unusually large records never make it too big to send.
-_MAX_PAGE_BYTES = 16 << 20
 # For the fields of a filter that have no column of their own name.
 _FILTER_COLUMNS = {
     "states": "state",
@@ -106,38 +103,6 @@ def conditions(table: sa.Table, wanted: ledger_pb2.Filter) -> list[sa.ColumnElem
             case _:
                 found.append(column == value)
     return found
-
-
-def page_size(page: ledger_pb2.Page) -> int:
-    return page.size if 0 < page.size < MAX_PAGE else MAX_PAGE
-
-
-def page_of(
-    connection: sa.Connection,
-    table: sa.Table,
-    where: Sequence[sa.ColumnElement[bool]],
-    page: ledger_pb2.Page,
-    *,
-    few: bool = False,
-) -> tuple[list[tuple[int, bytes]], str]:
-    """Sequence numbers with their records, and the token of the next page if there is one."""
-    if page.token and not (page.token.isascii() and page.token.isdigit() and len(page.token) < 19):
-        raise InputError("The page token is not one that the ledger gave out.")
-    size = page_size(page)
-    # Where few rows match, sorting by an expression keeps the planner from walking the whole run in order.
-    order = table.c.sequence + sa.literal_column("0") if few else table.c.sequence
-    query = sa.select(table.c.sequence, table.c.record).where(*where)
-    query = query.order_by(order.desc() if page.newest_first else order)
-    if page.token:
-        query = query.where(order < int(page.token) if page.newest_first else order > int(page.token))
-    rows: list[tuple[int, bytes]] = []
-    room = _MAX_PAGE_BYTES
-    for sequence, record in connection.execute(query.limit(size + 1)).all():
-        room -= len(record)
-        if len(rows) == size or (rows and room < 0):
-            return rows, str(rows[-1][0])
-        rows.append((sequence, record))
-    return rows, ""
 
 
 def filtered(

@@ -8,6 +8,7 @@ import sqlalchemy as sa
 
 from counterfoil import clock, tenancy
 from counterfoil.errors import InputError
+from counterfoil.serving.db.paging import page_of, page_size
 from counterfoil.v1 import ledger_pb2
 from counterfoil.v1.ledger_pb2 import ListSpendingResponse, Page, SpendingRecord, Subtotal, SummarizeResponse
 from counterfoil.v1.purchase_pb2 import ModelCall, Submission
@@ -38,7 +39,7 @@ class _Cursor:
         self.token, self._more = page.token, ""
         rows: list[tuple[int, bytes]] = []
         if queries.can_filter(table, wanted):
-            rows, self._more = queries.page_of(connection, table, queries.conditions(table, wanted), page)
+            rows, self._more = page_of(connection, table, queries.conditions(table, wanted), page)
         kind: type[Submission | ModelCall] = Submission if table is submissions else ModelCall
         self.rows = deque((sequence, kind.FromString(record)) for sequence, record in rows)
 
@@ -61,7 +62,7 @@ class _Cursor:
 
 def listing(connection: sa.Connection, request: ledger_pb2.ListSpendingRequest) -> ListSpendingResponse:
     """A page's token is the two tables' own, with a dash between."""
-    size = queries.page_size(request.page)
+    size = page_size(request.page)
     backwards, tokens = request.page.newest_first, request.page.token.partition("-")[::2]
     cursors = [
         _Cursor(connection, table, request.filter, Page(size=size, token=token, newest_first=backwards))

@@ -3,7 +3,9 @@
 import sqlalchemy as sa
 
 from counterfoil.errors import NotFound
+from counterfoil.serving.db.paging import page_of
 from counterfoil.serving.db.projects import project_column, visible
+from counterfoil.v1.ledger_pb2 import Page
 from counterfoil.v1.ranking_pb2 import (
     Contest,
     ListContestsRequest,
@@ -12,7 +14,6 @@ from counterfoil.v1.ranking_pb2 import (
     ListVotesResponse,
     Vote,
 )
-from counterfoil_review.paging import read_page
 from counterfoil_review.store import metadata
 
 contests = sa.Table(
@@ -72,12 +73,11 @@ def add_vote(connection: sa.Connection, contest: Contest, vote: Vote) -> Vote:
 def list_contests(connection: sa.Connection, request: ListContestsRequest) -> ListContestsResponse:
     if request.id:
         return ListContestsResponse(contests=[get_contest(connection, request.id)])
-    records, token = read_page(connection, contests, request.page, newest_first=True)
-    return ListContestsResponse(contests=map(Contest.FromString, records), next_token=token)
+    page = Page(size=request.page.size, token=request.page.token, newest_first=True)
+    rows, token = page_of(connection, contests, [visible(contests)], page)
+    return ListContestsResponse(contests=[Contest.FromString(record) for _, record in rows], next_token=token)
 
 
 def list_votes(connection: sa.Connection, request: ListVotesRequest) -> ListVotesResponse:
-    records, token = read_page(
-        connection, votes, request.page, votes.c.topic == request.topic, newest_first=False
-    )
-    return ListVotesResponse(votes=map(Vote.FromString, records), next_token=token)
+    rows, token = page_of(connection, votes, [votes.c.topic == request.topic, visible(votes)], request.page)
+    return ListVotesResponse(votes=[Vote.FromString(record) for _, record in rows], next_token=token)
