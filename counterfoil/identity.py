@@ -7,14 +7,13 @@ import os
 import re
 import secrets
 from io import BufferedIOBase
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 from google.protobuf.message import Message
 
 from counterfoil.v1 import json_form
-
-Record = TypeVar("Record", bound=Message)
+from counterfoil.v1.json_form import Record
 
 DIGEST_PATTERN = re.compile(r"sha256:[0-9a-f]{64}")
 

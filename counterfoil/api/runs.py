@@ -34,8 +34,8 @@ from counterfoil.rpc.runs import refresh_figures
 from counterfoil.suites.sample_sheet import SampleSheet
 from counterfoil.v1.comparison_pb2 import CompareRequest
 from counterfoil.v1.dispatcher_pb2 import ListRunsRequest, Run
-from counterfoil.v1.kinds import AGENT_NATIVE
 from counterfoil.v1.run_pb2 import RunSpec
+from counterfoil.v1.run_terms import AGENT_NATIVE
 from counterfoil.worker.dry_run import dry_run
 from counterfoil.worker.execute import execute
 from counterfoil.worker.follow import cancel, wait_for_end, with_advice

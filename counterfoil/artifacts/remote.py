@@ -11,7 +11,7 @@ import grpc
 from counterfoil.artifacts.store import CHUNK_BYTES, SMALL_BYTES, SMALL_FILES_PER_CALL
 from counterfoil.artifacts.trees import place_inside
 from counterfoil.errors import Conflict
-from counterfoil.identity import Record, record_from_json
+from counterfoil.identity import record_from_json
 from counterfoil.v1.artifacts_pb2 import (
     ArtifactRef,
     DownloadRequest,
@@ -20,6 +20,7 @@ from counterfoil.v1.artifacts_pb2 import (
     UploadRequest,
 )
 from counterfoil.v1.artifacts_pb2_grpc import ArtifactServiceStub
+from counterfoil.v1.json_form import Record
 
 
 class RemoteArtifacts:

@@ -18,8 +18,9 @@ from google.protobuf.message import Message
 from counterfoil import tenancy
 from counterfoil.artifacts.durable import sync_folder, write_atomically, write_durably
 from counterfoil.errors import InputError, NotFound
-from counterfoil.identity import DIGEST_PATTERN, Record, digest_of_bytes, record_from_json, record_to_json
+from counterfoil.identity import DIGEST_PATTERN, digest_of_bytes, record_from_json, record_to_json
 from counterfoil.v1.artifacts_pb2 import ArtifactRef
+from counterfoil.v1.json_form import Record
 
 CHUNK_BYTES = 1 << 20
 # Up to this size, a file costs more to handle than to copy.

@@ -10,8 +10,9 @@ from typing import Protocol
 from google.protobuf.json_format import ParseError
 
 from counterfoil.errors import InputError, NotFound
-from counterfoil.identity import Record, digest_of_file, record_from_json
+from counterfoil.identity import digest_of_file, record_from_json
 from counterfoil.v1.artifacts_pb2 import ArtifactRef, Tree
+from counterfoil.v1.json_form import Record
 
 # Such a file frees next to nothing, and is the likeliest to be some other record's too.
 NEVER_PRUNED_BYTES = 4096

@@ -30,7 +30,7 @@ class Unquoted(str):
     __slots__ = ()
 
 
-def storable(text: str) -> str:
+def checked_text(text: str) -> str:
     """Joins the pairs in which JSON escapes an emoji. Raises ValueError for what no record could hold."""
     try:
         joined = text.encode("utf-16", "surrogatepass").decode("utf-16")
@@ -69,7 +69,7 @@ class _YamlReader:
 
     def _text(self, node: yaml.Node) -> str:
         try:
-            return storable(str(node.value))
+            return checked_text(str(node.value))
         except ValueError as error:
             raise self._error(node, f"{error}.") from None
 

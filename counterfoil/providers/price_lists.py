@@ -11,7 +11,7 @@ from datetime import date
 from decimal import Decimal
 from typing import Any
 
-from counterfoil.documents.yaml_nodes import storable
+from counterfoil.documents.yaml_nodes import checked_text
 from counterfoil.errors import InputError
 from counterfoil.kinds import MEDIA_KINDS
 from counterfoil.money import MAX_UNITS
@@ -290,7 +290,7 @@ def from_litellm(content: bytes, today: date) -> Catalogue:
         listing = listings.setdefault(profile, ProviderListing())
         try:
             if ends := entry.get("deprecation_date"):
-                successor = storable(str(entry.get("successor_model") or "")).removeprefix(
+                successor = checked_text(str(entry.get("successor_model") or "")).removeprefix(
                     f"{entry['litellm_provider']}/"
                 )
                 listing.retirements[model] = Retirement(date=ends, successor=successor or None)
@@ -327,7 +327,7 @@ def add_fal_prices(catalogue: Catalogue, reply: bytes) -> None:
     prices = catalogue.providers.setdefault("fal", ProviderListing()).prices
     try:
         for each in json.loads(reply, parse_float=Decimal)["prices"]:
-            model, amount = storable(str(each["endpoint_id"])), Decimal(each["unit_price"])
+            model, amount = checked_text(str(each["endpoint_id"])), Decimal(each["unit_price"])
             own = (
                 _fal_price(str(each["unit"]), amount) if each["currency"] == CURRENCY and amount > 0 else None
             )

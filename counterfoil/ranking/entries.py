@@ -15,8 +15,8 @@ from counterfoil.reports.safe_text import pluralize
 from counterfoil.reports.trial_contents import display_kind, given_inputs
 from counterfoil.v1.artifacts_pb2 import ArtifactRef
 from counterfoil.v1.judge_pb2 import VERDICT_FAIL
-from counterfoil.v1.kinds import PARTIAL_KINDS
 from counterfoil.v1.ranking_pb2 import Contest, Contestant, ContestCase, ContestCases, ContestEntry
+from counterfoil.v1.run_terms import PARTIAL_KINDS
 
 DEFAULT_ASK = "Which is the better answer to the prompt?"
 MAX_CONTESTANTS = 20

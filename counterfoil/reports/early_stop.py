@@ -7,8 +7,8 @@ from counterfoil.money import to_decimal
 from counterfoil.reports import stats
 from counterfoil.reports.folder import RunFolder
 from counterfoil.reports.safe_text import pluralize
-from counterfoil.v1.kinds import OPEN
 from counterfoil.v1.run_pb2 import EarlyStop, RunSpec
+from counterfoil.v1.run_terms import OPEN
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,6 @@ from counterfoil.v1.judge_pb2 import (
     RevisedPlan,
     SemanticPacket,
 )
-from counterfoil.v1.kinds import OPEN
 from counterfoil.v1.ledger_pb2 import Decision
 from counterfoil.v1.purchase_pb2 import ModelCall, Refusal, Submission, Visit
 from counterfoil.v1.review_pb2 import Question, Review, Reviewer
@@ -40,6 +39,7 @@ from counterfoil.v1.run_pb2 import (
     Readiness,
     Trial,
 )
+from counterfoil.v1.run_terms import OPEN
 
 Entry = TypeVar("Entry")
 

@@ -15,8 +15,8 @@ from counterfoil.reports.ratings import format_mean, ratings_by_agent
 from counterfoil.reports.safe_text import pluralize
 from counterfoil.reports.stats import pass_counts
 from counterfoil.v1.comparison_pb2 import MeanRating
-from counterfoil.v1.kinds import OPEN, PARTIAL_KINDS
 from counterfoil.v1.run_pb2 import Manifest, RunSpec
+from counterfoil.v1.run_terms import OPEN, PARTIAL_KINDS
 
 
 def comparison_status(manifest: Manifest) -> str:

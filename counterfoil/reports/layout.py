@@ -9,9 +9,10 @@ from google.protobuf.json_format import ParseError
 
 from counterfoil.artifacts.trees import Folder, place_inside
 from counterfoil.errors import InputError
-from counterfoil.identity import Record, record_from_json
-from counterfoil.v1.kinds import OPEN
+from counterfoil.identity import record_from_json
+from counterfoil.v1.json_form import Record
 from counterfoil.v1.run_pb2 import Manifest, PlannedTrial
+from counterfoil.v1.run_terms import OPEN
 
 FORMAT = 1
 MANIFEST = "manifest.json"

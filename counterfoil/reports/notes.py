@@ -21,9 +21,9 @@ from counterfoil.reports.stats import (
     withdrawals,
 )
 from counterfoil.v1.comparison_pb2 import Rejudgment
-from counterfoil.v1.kinds import HOST_CONTROLLED
 from counterfoil.v1.purchase_pb2 import SUBMISSION_STATE_UNKNOWN
 from counterfoil.v1.run_pb2 import Manifest, Readiness
+from counterfoil.v1.run_terms import HOST_CONTROLLED
 
 _PARTIAL = {
     "repair_delta": "This is a repair: it runs only what run {} left undone, and enters no ranking.",

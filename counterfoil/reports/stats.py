@@ -22,12 +22,12 @@ from counterfoil.v1.judge_pb2 import (
     VERDICT_PASS,
     Judgment,
 )
-from counterfoil.v1.kinds import PARTIAL_KINDS
 from counterfoil.v1.ledger_pb2 import Decision
 from counterfoil.v1.names import word_of
 from counterfoil.v1.purchase_pb2 import ModelCall, RefusalReason, Submission
 from counterfoil.v1.reuse import is_reused
 from counterfoil.v1.run_pb2 import Bundle
+from counterfoil.v1.run_terms import PARTIAL_KINDS
 
 Spender = Bundle | JudgedTrial
 

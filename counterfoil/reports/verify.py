@@ -19,7 +19,7 @@ from counterfoil.artifacts.trees import place_inside
 from counterfoil.documents.document import is_name
 from counterfoil.errors import InputError
 from counterfoil.formats.semantic import CONTEXT_FILE, PACKET_FILE, SHADOW_FOLDER, shadow_folder
-from counterfoil.identity import Record, derived_id, digest_of_bytes, digest_of_file, digest_of_record, short
+from counterfoil.identity import derived_id, digest_of_bytes, digest_of_file, digest_of_record, short
 from counterfoil.reports import layout
 from counterfoil.reports.folder import (
     RunFolder,
@@ -37,8 +37,8 @@ from counterfoil.reports.writer import FORMATS
 from counterfoil.scores import blended_score
 from counterfoil.v1.artifacts_pb2 import ArtifactRef
 from counterfoil.v1.comparison_pb2 import Gate, Rejudgment
+from counterfoil.v1.json_form import Record
 from counterfoil.v1.judge_pb2 import Judgment, SemanticPacket
-from counterfoil.v1.kinds import PARTIAL_KINDS
 from counterfoil.v1.queue import began_in_queue
 from counterfoil.v1.run_pb2 import (
     Bundle,
@@ -50,6 +50,7 @@ from counterfoil.v1.run_pb2 import (
     PrunedMedia,
     Readiness,
 )
+from counterfoil.v1.run_terms import PARTIAL_KINDS
 
 
 class ProblemKind(StrEnum):

@@ -21,7 +21,7 @@ def how_to_raise(budget: Budget) -> str:
     return f"Have it raised with: counterfoil budget set {shlex.quote(budget.owner)} --total AMOUNT{per}"
 
 
-def evaluation_of(subject: str) -> str:
+def evaluation_name_in(subject: str) -> str:
     """What a run's own budget is for, from "run:<file> <date> <time> [review again] <key>"."""
     found = re.fullmatch(r"run:(.*?) \d{4}-\d\d-\d\d \d\d:\d\d( review again)? .*", subject, re.DOTALL)
     if found is None:

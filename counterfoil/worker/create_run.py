@@ -14,9 +14,9 @@ from counterfoil.project.participants import participant_of, reviewers_of, skill
 from counterfoil.rpc import ledger
 from counterfoil.rpc.connection import Connection
 from counterfoil.v1.dispatcher_pb2 import CreateRunRequest, Run
-from counterfoil.v1.kinds import FULL, PROFILES
 from counterfoil.v1.ledger_pb2 import Authorization, Reuse
 from counterfoil.v1.run_pb2 import Participant, Provenance, ReadinessCheck, RunSpec, Scorer
+from counterfoil.v1.run_terms import FULL, PROFILES
 from counterfoil.worker.gate.settle import check_baseline_before, find_baseline, freeze_gate
 from counterfoil.worker.readiness.run_checks import check_readiness
 from counterfoil.worker.requests import RunRequest

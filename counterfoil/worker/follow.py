@@ -29,13 +29,13 @@ from counterfoil.v1.dispatcher_pb2 import (
     ListEventsRequest,
     Run,
 )
-from counterfoil.v1.kinds import OPEN
 from counterfoil.v1.ledger_pb2 import Filter
 from counterfoil.v1.names import name_of, word_of
 from counterfoil.v1.purchase_pb2 import SubmissionState
 from counterfoil.v1.queue import is_pending
 from counterfoil.v1.queue_pb2 import CancelRunRequest
 from counterfoil.v1.run_pb2 import Event, Manifest, Phase
+from counterfoil.v1.run_terms import OPEN
 from counterfoil.worker.listener import Listener, RunEvent, RunStart
 
 # How soon a runner or a worker that has gone is noticed.

@@ -11,7 +11,7 @@ from typing_extensions import TypedDict
 
 from counterfoil.errors import InputError
 from counterfoil.money import AmountLike
-from counterfoil.v1.kinds import AGENT_NATIVE, LIVE_DIAGNOSTIC
+from counterfoil.v1.run_terms import AGENT_NATIVE, LIVE_DIAGNOSTIC
 
 _WEEK_SECONDS = 7 * 24 * 3600
 

@@ -20,7 +20,7 @@ from counterfoil.project.operator import Operator
 from counterfoil.project.submitted import check_self_contained
 from counterfoil.rpc.connection import Connection
 from counterfoil.tenancy import parse_project
-from counterfoil.v1 import kinds
+from counterfoil.v1 import run_terms
 from counterfoil.v1.dispatcher_pb2 import LanePreview, PreviewRerunRequest
 from counterfoil.v1.queue_pb2 import RunOrder
 from counterfoil.v1.run_pb2 import Manifest, Participant, RunSpec
@@ -46,7 +46,7 @@ class RunRequest:
     agent_ids: list[str]
     # In a run with a parent, none means whatever is left.
     case_ids: list[str]
-    kind: str = kinds.ORIGINAL
+    kind: str = run_terms.ORIGINAL
     parent_run_id: str = ""
     # In a run with a parent: what each lane will run and buy.
     lanes: Sequence[LanePreview] = ()
@@ -69,7 +69,7 @@ class RunRequest:
 
     @property
     def trigger(self) -> str:
-        return kinds.RERUN_FAILED if self.kind == kinds.RERUN_FAILED else self.options["trigger"]
+        return run_terms.RERUN_FAILED if self.kind == run_terms.RERUN_FAILED else self.options["trigger"]
 
 
 def load_with_keys(
@@ -109,10 +109,10 @@ def _check_reuse(options: RunOptions) -> None:
     if options["reuse"] is None:
         if options["offline"]:
             raise InputError("--offline needs a run to answer from. Add: --reuse last")
-    elif kinds.PROFILES.get(options["profile"]) == kinds.FULL:
+    elif run_terms.PROFILES.get(options["profile"]) == run_terms.FULL:
         raise InputError(
-            f"The {kinds.FULL} profile needs every answer afresh from its provider. Leave out --reuse, "
-            f"or use --profile {kinds.LIVE_DIAGNOSTIC}."
+            f"The {run_terms.FULL} profile needs every answer afresh from its provider. Leave out --reuse, "
+            f"or use --profile {run_terms.LIVE_DIAGNOSTIC}."
         )
 
 
@@ -170,11 +170,11 @@ def _inherit(options: RunOptions, given: Mapping[str, Any], parent: Manifest, ki
     options["timeout"], options["idle_timeout"] = spec.turn_timeout_seconds, spec.idle_timeout_seconds
     options["owner"] = given.get("owner") or parent.owner
     options["mode"] = given.get("mode") or spec.execution_mode
-    is_diagnostic = kind in kinds.PARTIAL_KINDS or given.get("mode") == kinds.HOST_CONTROLLED
+    is_diagnostic = kind in run_terms.PARTIAL_KINDS or given.get("mode") == run_terms.HOST_CONTROLLED
     options["profile"] = given.get("profile") or (
-        kinds.LIVE_DIAGNOSTIC if is_diagnostic else spec.evaluation_profile
+        run_terms.LIVE_DIAGNOSTIC if is_diagnostic else spec.evaluation_profile
     )
-    if spec.evaluation_profile == kinds.OPEN:
+    if spec.evaluation_profile == run_terms.OPEN:
         options["concurrency"] = spec.concurrency
 
 
@@ -182,13 +182,13 @@ def _project_of_parent(
     connection: Connection, parent: Manifest, options: RunOptions, kind: str
 ) -> tuple[Project, LocalSuite]:
     operator = Operator.of(connection)
-    if parent.spec.evaluation_profile != kinds.OPEN:
+    if parent.spec.evaluation_profile != run_terms.OPEN:
         if options["budget"] is not None:
             raise InputError("--budget is for an evaluation's run. A suite's caps are set by `authorize`.")
         return load_with_keys(operator, partial(load_suite, parent.spec.suite_id), options)
     load = partial(evaluation_of_run, connection.home, parent.run_id, parent.spec)
     project, suite = load_with_keys(operator, load, options)
-    if kind != kinds.RERUN_FAILED or (options["budget"] is None and not options["dry_run"]):
+    if kind != run_terms.RERUN_FAILED or (options["budget"] is None and not options["dry_run"]):
         raise InputError(
             "An evaluation's trials are run again from their start, on a budget of their own: "
             f"counterfoil rerun-failed {parent.run_id} --budget AMOUNT{connection.flags}"
@@ -217,7 +217,7 @@ def child_request(
 ) -> RunRequest:
     """For a repair, or for a rerun of the trials that did not pass. Raises NothingLeft."""
     options = read_options(RepairOptions if is_repair else RerunOptions, given)
-    kind = options["kind"] if is_repair else kinds.RERUN_FAILED
+    kind = options["kind"] if is_repair else run_terms.RERUN_FAILED
     parent = connection.manifest_of(connection.get_run(parent_run_id))
     connection = connection.in_project(parent.spec.project)
     _inherit(options, given, parent, kind)

@@ -29,10 +29,10 @@ from counterfoil.v1.dispatcher_pb2 import (
     RUN_STATUS_SEALED,
     Run,
 )
-from counterfoil.v1.kinds import OPEN
 from counterfoil.v1.ledger_pb2 import UnfreezeRequest
 from counterfoil.v1.queue_pb2 import ReopenRunRequest
 from counterfoil.v1.run_pb2 import Manifest, Participant, RunSpec
+from counterfoil.v1.run_terms import OPEN
 from counterfoil.worker.create_run import set_budget
 from counterfoil.worker.gate.settle import check_baseline
 

@@ -15,7 +15,7 @@ from counterfoil.reports.recording import answer_of, digests_in, files_by_digest
 from counterfoil.reports.safe_text import pluralize
 from counterfoil.rpc.connection import Connection
 from counterfoil.rpc.paging import pages
-from counterfoil.v1 import kinds
+from counterfoil.v1 import run_terms
 from counterfoil.v1.artifacts_pb2 import ArtifactRef
 from counterfoil.v1.dispatcher_pb2 import RUN_STATUS_SEALED, ListRunsRequest, Run
 from counterfoil.v1.ledger_pb2 import Reuse, TrialRecording
@@ -41,7 +41,7 @@ def _last_run(connection: Connection, request: RunRequest, searched: int | None 
         for run in islice(_newest_runs(connection), searched)
         if run.status == RUN_STATUS_SEALED
         and run.suite_id == request.suite_id
-        and run.kind not in kinds.PARTIAL_KINDS
+        and run.kind not in run_terms.PARTIAL_KINDS
         and not set(run.agent_ids).isdisjoint(request.agent_ids)
     )
     last = next(alike, None)
@@ -110,7 +110,7 @@ def _describe(run_id: str, recordings: dict[str, TrialRecording], request: RunRe
 
 
 def _suggest_reuse(connection: Connection, request: RunRequest, listener: Listener) -> None:
-    if request.parent_run_id or kinds.PROFILES.get(request.options["profile"]) == kinds.FULL:
+    if request.parent_run_id or run_terms.PROFILES.get(request.options["profile"]) == run_terms.FULL:
         return
     last = _last_run(connection, request, _RUNS_SEARCHED_FOR_HINT)
     if last is None or last.HasField("pruned_at"):

@@ -15,7 +15,7 @@ from counterfoil.errors import Unavailable
 from counterfoil.home import Home
 from counterfoil.rpc.credentials import TLS_FILE
 from counterfoil.serving.auth.issuing import Keyring
-from counterfoil.v1.budgets import evaluation_of
+from counterfoil.v1.budgets import evaluation_name_in
 
 FLAGS = " --home 'my home' --project ads"
 
@@ -36,8 +36,8 @@ def test_a_suggested_command_gets_the_flags_that_it_lacks(text, added):
 
 
 def test_a_runs_budget_is_named_without_its_key():
-    assert evaluation_of("run:my ads 2026-01-31 09:30 nightly 7") == "my ads"
-    assert evaluation_of("run:ads 2026-01-31 09:30 review again key_1") == "ads, reviewed again"
+    assert evaluation_name_in("run:my ads 2026-01-31 09:30 nightly 7") == "my ads"
+    assert evaluation_name_in("run:ads 2026-01-31 09:30 review again key_1") == "ads, reviewed again"
 
 
 @contextmanager

@@ -21,7 +21,7 @@ from counterfoil.reports.ledger_rows import BalanceRow, FreezeRow, Row, format_r
 from counterfoil.reports.safe_text import pluralize, printable, truncate
 from counterfoil.tenancy import DEFAULT_NAME, parse_project, qualified
 from counterfoil.terminal import format_utc, paragraph, print_table, say, suggest
-from counterfoil.v1.budgets import evaluation_of
+from counterfoil.v1.budgets import evaluation_name_in
 
 _STYLES = {"SUCCEEDED": "green", "ANSWERED": "green", "FAILED": "red", "UNKNOWN": "bold yellow"}
 _SIDES = ("held", "charged")
@@ -52,9 +52,9 @@ def _subject(balance: BalanceRow) -> str:
     if not subject.startswith("run:"):
         return subject.replace(":", " ", 1)
     return (
-        f"run {run_id} ({evaluation_of(subject)})"
+        f"run {run_id} ({evaluation_name_in(subject)})"
         if run_id
-        else f"an unstarted run ({evaluation_of(subject)})"
+        else f"an unstarted run ({evaluation_name_in(subject)})"
     )
 
 

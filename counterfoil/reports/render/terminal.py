@@ -19,7 +19,7 @@ from counterfoil.reports.render import tables
 from counterfoil.reports.safe_text import pluralize, printable, truncate
 from counterfoil.v1.findings import with_expected
 from counterfoil.v1.judge_pb2 import Judgment
-from counterfoil.v1.kinds import REVIEW_PENDING
+from counterfoil.v1.run_terms import REVIEW_PENDING
 
 _STYLES = {"pass": "green", "fail": "red", "invalid": "yellow"}
 _UNDECIDED = ("BLOCKED", "INCOMPLETE", "NOT_RUN")

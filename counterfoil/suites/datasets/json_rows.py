@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from counterfoil.artifacts.trees import Files
-from counterfoil.documents.yaml_nodes import MAX_DEPTH, Unquoted, storable
+from counterfoil.documents.yaml_nodes import MAX_DEPTH, Unquoted, checked_text
 from counterfoil.errors import InputError
 from counterfoil.suites.datasets.rows import (
     PROMPT,
@@ -28,11 +28,11 @@ def _as_typed(value: object, depth: int = 0) -> Any:
     if depth > MAX_DEPTH:
         raise RecursionError
     if isinstance(value, dict):
-        return {storable(str(name)): _as_typed(child, depth + 1) for name, child in value.items()}
+        return {checked_text(str(name)): _as_typed(child, depth + 1) for name, child in value.items()}
     if isinstance(value, list):
         return [_as_typed(child, depth + 1) for child in value]
     if type(value) is str:
-        return storable(value)
+        return checked_text(value)
     return Unquoted(json.dumps(value)) if isinstance(value, bool | int | float) else value
 
 

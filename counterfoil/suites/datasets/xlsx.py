@@ -17,7 +17,7 @@ from openpyxl.utils.escape import unescape
 from xlfmt import format_value
 
 from counterfoil.artifacts.trees import Files
-from counterfoil.documents.yaml_nodes import storable
+from counterfoil.documents.yaml_nodes import checked_text
 from counterfoil.errors import InputError
 from counterfoil.suites.datasets.rows import MAX_FILE_BYTES, CellCounter, DatasetRow
 from counterfoil.suites.datasets.tables import (
@@ -103,7 +103,7 @@ def _displayed_text(cell: Any) -> str:
     if value is None:
         return ""
     if isinstance(value, str):
-        return storable(unescape(value)).replace("\r\n", "\n")
+        return checked_text(unescape(value)).replace("\r\n", "\n")
     code = cell.number_format or "General"
     if type(value) in (int, float) and code in ("General", "@"):
         # A narrow column shortens a bar code to 4.00638E+12. This is what was typed.

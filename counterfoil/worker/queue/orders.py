@@ -19,10 +19,10 @@ from counterfoil.project.operator import Operator
 from counterfoil.project.submitted import upload_project
 from counterfoil.rpc.connection import Connection
 from counterfoil.runner.sandbox.hidden import SUBMITTED_FOLDER
-from counterfoil.v1.kinds import OPEN
 from counterfoil.v1.ledger_pb2 import Reuse
 from counterfoil.v1.queue_pb2 import RunClaim, RunOrder
 from counterfoil.v1.run_pb2 import RunSpec
+from counterfoil.v1.run_terms import OPEN
 from counterfoil.worker.create_run import commit_of
 from counterfoil.worker.gate.settle import find_baseline
 from counterfoil.worker.options import RunOptions, read_options

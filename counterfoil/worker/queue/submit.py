@@ -20,9 +20,9 @@ from counterfoil.v1.dispatcher_pb2 import (
     Run,
     Tally,
 )
-from counterfoil.v1.kinds import OPEN
 from counterfoil.v1.queue import is_pending
 from counterfoil.v1.queue_pb2 import ReopenRunRequest, SubmitRunRequest
+from counterfoil.v1.run_terms import OPEN
 from counterfoil.worker.create_run import give_budget
 from counterfoil.worker.dry_run import priced_without_keys
 from counterfoil.worker.execute import admit

@@ -14,9 +14,9 @@ from counterfoil.providers.patterns import match_path, placeholders_in
 from counterfoil.providers.profile import Profile
 from counterfoil.providers.routes import PurchaseRoute
 from counterfoil.providers.selectors import ValueSource
-from counterfoil.v1.kinds import HOST_CONTROLLED
 from counterfoil.v1.names import name_of
 from counterfoil.v1.purchase_pb2 import REFUSAL_REASON_HOST_MODE, Refusal, RefusalReason
+from counterfoil.v1.run_terms import HOST_CONTROLLED
 from counterfoil.worker.readiness.checks import (
     BLOCKED,
     READY,

@@ -21,7 +21,7 @@ from counterfoil.reports.safe_text import pluralize, printable_lines
 from counterfoil.reports.spending_rows import spending_row
 from counterfoil.reports.views import status_word
 from counterfoil.serving.auth.console_tokens import ConsoleRole
-from counterfoil.v1.budgets import evaluation_of
+from counterfoil.v1.budgets import evaluation_name_in
 from counterfoil.v1.names import name_of
 from counterfoil.v1.purchase_pb2 import ModelCall, Submission, SubmissionState
 from counterfoil_console.access import User
@@ -65,7 +65,7 @@ def environment_for() -> Environment:
         record_url=record_url,
         spending_row=spending_row,
         ago=_ago,
-        evaluation=evaluation_of,
+        evaluation=evaluation_name_in,
         money=format_money,
         run_status=status_word,
         state=partial(name_of, SubmissionState),

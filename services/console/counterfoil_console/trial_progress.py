@@ -10,7 +10,6 @@ from counterfoil.reports.views import status_word
 from counterfoil.v1 import run_pb2
 from counterfoil.v1.dispatcher_pb2 import WorkflowProgress
 from counterfoil.v1.judge_pb2 import Judgment
-from counterfoil.v1.kinds import OPEN
 from counterfoil.v1.ledger_pb2 import Total
 from counterfoil.v1.run_pb2 import (
     ENDING_INTERRUPTED,
@@ -20,6 +19,7 @@ from counterfoil.v1.run_pb2 import (
     Item,
     Trial,
 )
+from counterfoil.v1.run_terms import OPEN
 from counterfoil_console.run_index import RunIndex, TrialKey, WorkflowLimits
 
 _OVER = (PHASE_STEP_COMPLETE, PHASE_BLOCKED)

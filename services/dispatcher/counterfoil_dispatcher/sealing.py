@@ -11,8 +11,8 @@ from counterfoil.identity import record_to_json
 from counterfoil.v1 import judge_pb2, run_pb2
 from counterfoil.v1.artifacts_pb2 import ArtifactRef
 from counterfoil.v1.dispatcher_pb2 import RUN_STATUS_SEALED, Lane, Run, Seal, Tally, Workflow
-from counterfoil.v1.kinds import REVIEW_PENDING
 from counterfoil.v1.names import name_of
+from counterfoil.v1.run_terms import REVIEW_PENDING
 from counterfoil_dispatcher import store
 from counterfoil_dispatcher.bundles import (
     gather_lane,

@@ -17,8 +17,8 @@ from counterfoil.v1.dispatcher_pb2 import (
     Seal,
     Workflow,
 )
-from counterfoil.v1.kinds import REPAIR_DELTA
 from counterfoil.v1.run_pb2 import Event
+from counterfoil.v1.run_terms import REPAIR_DELTA
 
 metadata = sa.MetaData()
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from counterfoil.v1 import run_pb2
 from counterfoil.v1.decisions import STOPPED_EARLY, USER_WITHDRAWAL
 from counterfoil.v1.endings import crash_blocker
-from counterfoil.v1.kinds import REVIEW_PENDING
+from counterfoil.v1.run_terms import REVIEW_PENDING
 from counterfoil_judge.evidence import TrialEvidence
 from counterfoil_judge.results import BLOCKED, FAIL, INCOMPLETE, NOT_RUN, PASS, CheckOutcome, Status
 

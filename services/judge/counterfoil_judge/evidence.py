@@ -11,7 +11,6 @@ from counterfoil.artifacts.store import ArtifactStore
 from counterfoil.media.decoding import decode_medium
 from counterfoil.media.facts import MediaFacts, SoundFacts, Undecodable
 from counterfoil.v1.judge_pb2 import RevisedPlan
-from counterfoil.v1.kinds import OPEN
 from counterfoil.v1.purchase_pb2 import REFUSAL_REASON_NOT_RECORDED, ModelCall, Refusal, Submission, Visit
 from counterfoil.v1.review_pb2 import (
     REVIEW_PURPOSE_RATING,
@@ -20,6 +19,7 @@ from counterfoil.v1.review_pb2 import (
     Review,
 )
 from counterfoil.v1.run_pb2 import ITEM_STATUS_REVIEW_AFTER, Bundle, Item, Trial
+from counterfoil.v1.run_terms import OPEN
 from counterfoil_judge import late_reviews
 from counterfoil_judge.conduct import PurchaseRecords
 from counterfoil_judge.deliveries import Deliveries

@@ -12,10 +12,10 @@ from counterfoil.identity import derived_id, digest_of_record
 from counterfoil.v1 import judge_pb2
 from counterfoil.v1.decisions import STOPPED_EARLY
 from counterfoil.v1.findings import with_expected
-from counterfoil.v1.kinds import GOLDEN, HOST_CONTROLLED
 from counterfoil.v1.names import name_of
 from counterfoil.v1.review_pb2 import REVIEW_STATUS_WAITING
 from counterfoil.v1.run_pb2 import OWNER_FIXTURE, OWNER_HARNESS, PlannedAssertion, PlannedCase, Trial
+from counterfoil.v1.run_terms import GOLDEN, HOST_CONTROLLED
 from counterfoil_judge import blockers, verdict
 from counterfoil_judge.answer_key import AnswerKey, planned_rating
 from counterfoil_judge.checks.catalog import run_check

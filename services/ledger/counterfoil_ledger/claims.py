@@ -9,11 +9,11 @@ from counterfoil import clock
 from counterfoil.errors import InputError
 from counterfoil.identity import random_id
 from counterfoil.v1 import ledger_pb2, purchase_pb2
-from counterfoil.v1.kinds import HOST_CONTROLLED
 from counterfoil.v1.ledger_pb2 import Claim, OperationResult, Permit, Session, Shared
 from counterfoil.v1.names import name_of
 from counterfoil.v1.purchase_pb2 import HostSubmission, Refusal, Submission
 from counterfoil.v1.reuse import is_reused
+from counterfoil.v1.run_terms import HOST_CONTROLLED
 from counterfoil_ledger import freezes, history, holds, permits, refusals, reuse, sessions
 from counterfoil_ledger.rules import admission, repeats, states
 from counterfoil_ledger.rules.session_state import (

@@ -7,7 +7,7 @@ from counterfoil.errors import Conflict, InputError
 from counterfoil.identity import digest_of_record, random_id
 from counterfoil.money import format_amount, format_money
 from counterfoil.v1 import ledger_pb2, purchase_pb2
-from counterfoil.v1.budgets import evaluation_of
+from counterfoil.v1.budgets import evaluation_name_in
 from counterfoil.v1.decisions import LIFT_TOKEN_LIMIT, NEW_COHORT, PROMOTE_BASELINE, WITHDRAW
 from counterfoil.v1.ledger_pb2 import (
     Authorization,
@@ -95,7 +95,7 @@ def _describe_terms(terms: Authorization) -> str:
     caps = [f"{format_money(terms.total_micros, terms.currency)} in all"]
     participants, subject = ", ".join(terms.participants), terms.subject
     if subject.startswith("run:"):
-        subject = f"run {terms.run_id}" if terms.run_id else f"a run of {evaluation_of(subject)}"
+        subject = f"run {terms.run_id}" if terms.run_id else f"a run of {evaluation_name_in(subject)}"
         caps.append(f"shared by {participants}")
     else:
         caps.append(f"{format_amount(admission.agent_cap(terms))} for each of {participants}")

@@ -3,10 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 import sqlalchemy as sa
-from google.protobuf.message import Message
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from counterfoil import clock
@@ -15,6 +13,7 @@ from counterfoil.money import format_money
 from counterfoil.v1 import purchase_pb2
 from counterfoil.v1.change_log_pb2 import ChangeSet
 from counterfoil.v1.decisions import LIFT_TOKEN_LIMIT, PROMOTE_BASELINE, WITHDRAW
+from counterfoil.v1.json_form import Record
 from counterfoil.v1.ledger_pb2 import Authorization, Decision, Link, Permit, RecordedRequest, Session
 from counterfoil.v1.purchase_pb2 import Freeze, ModelCall, Submission
 from counterfoil.v1.spending import PaidRecord, request_of
@@ -34,8 +33,6 @@ from counterfoil_ledger.store import (
     tallies,
     traffic_store,
 )
-
-Record = TypeVar("Record", bound=Message)
 
 # These are in force through their own record, or through others that the log has.
 _KEPT_DECISIONS = ("authorize", "resolve", "unfreeze", WITHDRAW, LIFT_TOKEN_LIMIT, PROMOTE_BASELINE)

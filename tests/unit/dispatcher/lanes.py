@@ -10,9 +10,9 @@ from counterfoil.suites.registry import load_registry
 from counterfoil.v1 import purchase_pb2, run_pb2
 from counterfoil.v1.artifacts_pb2 import ArtifactRef, Tree
 from counterfoil.v1.dispatcher_pb2 import Lane
-from counterfoil.v1.kinds import AGENT_NATIVE, HOST_CONTROLLED
 from counterfoil.v1.ledger_pb2 import Allowance
 from counterfoil.v1.names import value_of, word_of
+from counterfoil.v1.run_terms import AGENT_NATIVE, HOST_CONTROLLED
 from counterfoil.v1.runner_pb2 import TurnReport
 from counterfoil_dispatcher.rules import agent_inputs, trials
 from counterfoil_dispatcher.rules.frozen_run import FrozenRun

@@ -10,9 +10,9 @@ from counterfoil.project.templates import copy_project
 from counterfoil.suites.registry import load_registry
 from counterfoil.v1 import run_pb2
 from counterfoil.v1.dispatcher_pb2 import Lane
-from counterfoil.v1.kinds import HOST_CONTROLLED
 from counterfoil.v1.ledger_pb2 import Decision
 from counterfoil.v1.purchase_pb2 import Submission
+from counterfoil.v1.run_terms import HOST_CONTROLLED
 from counterfoil_dispatcher.executors.items import ItemExecutor
 from counterfoil_dispatcher.rules import actions, halts, trials
 from counterfoil_dispatcher.rules.frozen_run import FrozenRun

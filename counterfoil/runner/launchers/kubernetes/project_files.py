@@ -16,7 +16,8 @@ from counterfoil.v1.artifacts_pb2 import Tree
 
 MAX_FILES = 2_000
 
-_INSTALLED = ("node_modules", "__pycache__")
+# A project that brings its own `site-packages` has no other way into the pod.
+_LEFT_BEHIND = ("node_modules", "__pycache__")
 
 
 def _needed_paths(agent: Agent, project: Path) -> Iterator[Path]:
@@ -35,7 +36,7 @@ def _files_under(top: Path, project: Path) -> Iterator[Path]:
     for name, folders, files in os.walk(top):
         folder = Path(name)
         is_unasked_cases = folder == project / "cases" and folder != top
-        if folder.name in _INSTALLED or "pyvenv.cfg" in files or is_unasked_cases:
+        if folder.name in _LEFT_BEHIND or "pyvenv.cfg" in files or is_unasked_cases:
             folders.clear()
         else:
             yield from (folder / each for each in files if is_file(folder / each))

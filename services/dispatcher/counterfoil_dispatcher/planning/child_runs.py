@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from counterfoil.artifacts.store import ArtifactStore
 from counterfoil.errors import Conflict, InputError
 from counterfoil.suites.registry import Registry
-from counterfoil.v1 import kinds, ledger_pb2
+from counterfoil.v1 import ledger_pb2, run_terms
 from counterfoil.v1.artifacts_pb2 import Tree
 from counterfoil.v1.decisions import scope_of
 from counterfoil.v1.dispatcher_pb2 import Lane, LanePreview
@@ -31,7 +31,7 @@ class ChildRun:
         if not self.lanes:
             raise Conflict(f"Nothing is left to run of {self.parent.run_id}.")
         blocked = next((check for check in readiness.checks if check.status == "BLOCKED"), None)
-        if blocked and spec.kind == kinds.COMPARABLE_BASELINE:
+        if blocked and spec.kind == run_terms.COMPARABLE_BASELINE:
             raise Conflict(
                 f"A {spec.kind} needs a ready environment, and {blocked.name} is BLOCKED: {blocked.detail}\n"
                 "See how to mend it with: counterfoil doctor"
@@ -49,17 +49,17 @@ class ChildRun:
 
 
 async def plan_child_run(peers: Peers, spec: RunSpec, case_ids: Sequence[str]) -> ChildRun:
-    if spec.kind not in (kinds.COMPARABLE_BASELINE, *kinds.PARTIAL_KINDS):
+    if spec.kind not in (run_terms.COMPARABLE_BASELINE, *run_terms.PARTIAL_KINDS):
         raise InputError(f"A run of kind {spec.kind!r} has no parent.")
     lineage = await read_lineage(peers, spec.parent_run_id, spec.kind)
     parent = lineage.parent.manifest
     cohort = await peers.ledger.GetCohort(ledger_pb2.GetCohortRequest())
-    if spec.kind in kinds.PARTIAL_KINDS and cohort.cohort_id != parent.spec.cohort_id:
+    if spec.kind in run_terms.PARTIAL_KINDS and cohort.cohort_id != parent.spec.cohort_id:
         raise Conflict(
             f"Run {parent.run_id} belongs to {parent.spec.cohort_id}, and a new cohort fills in nothing "
             f"of an old one.\nStart afresh with: counterfoil run {spec.suite_id}"
         )
-    if spec.kind == kinds.REPAIR_DELTA:
+    if spec.kind == run_terms.REPAIR_DELTA:
         await peers.database.read(lambda connection: store.require_unrepaired(connection, parent.run_id))
     rerun = RerunRequest(spec, *await asyncio.to_thread(read_sources, peers.artifacts, spec), case_ids)
     planned = await asyncio.to_thread(lambda: list(plan_lanes(rerun, lineage)))

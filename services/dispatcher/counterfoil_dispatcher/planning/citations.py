@@ -7,9 +7,9 @@ from counterfoil.formats.config import Config
 from counterfoil.suites.registry import Registry
 from counterfoil.v1 import purchase_pb2, run_pb2
 from counterfoil.v1.artifacts_pb2 import ArtifactRef
-from counterfoil.v1.kinds import CITED
 from counterfoil.v1.purchase_pb2 import Submission
 from counterfoil.v1.review_pb2 import REVIEW_STATUS_APPROVED, REVIEW_STATUS_REJECTED, Review
+from counterfoil.v1.run_terms import CITED
 from counterfoil_dispatcher.planning.lineage import PastLane
 from counterfoil_dispatcher.rules.purchases import outputs_of
 

@@ -8,9 +8,9 @@ from counterfoil.errors import InputError
 from counterfoil.suites.registry import Registry
 from counterfoil.v1 import dispatcher_pb2
 from counterfoil.v1.judge_pb2 import PlanCasesRequest
-from counterfoil.v1.kinds import OPEN
 from counterfoil.v1.ledger_pb2 import GetBalancesRequest, GetCohortRequest
 from counterfoil.v1.run_pb2 import Manifest, Readiness, RunSpec
+from counterfoil.v1.run_terms import OPEN
 from counterfoil_dispatcher import store
 from counterfoil_dispatcher.peers import Peers
 from counterfoil_dispatcher.planning import child_runs

@@ -11,10 +11,10 @@ from counterfoil.v1 import ledger_pb2
 from counterfoil.v1.decisions import WITHDRAW
 from counterfoil.v1.dispatcher_pb2 import RUN_STATUS_PLANNED, RUN_STATUS_SEALED, Run
 from counterfoil.v1.judge_pb2 import VERDICT_NOT_STARTED, VERDICT_PASS, ListJudgmentsRequest
-from counterfoil.v1.kinds import COMPARABLE_BASELINE, OPEN, PARTIAL_KINDS, REPAIR_DELTA, REVIEW_PENDING
 from counterfoil.v1.purchase_pb2 import Submission
 from counterfoil.v1.review_pb2 import Review
 from counterfoil.v1.run_pb2 import Trial
+from counterfoil.v1.run_terms import COMPARABLE_BASELINE, OPEN, PARTIAL_KINDS, REPAIR_DELTA, REVIEW_PENDING
 from counterfoil_dispatcher import store
 from counterfoil_dispatcher.peers import Peers, lane_filter
 from counterfoil_dispatcher.planning.sources import read_frozen_run

@@ -6,7 +6,7 @@ from counterfoil import clock
 from counterfoil.errors import Conflict, InputError
 from counterfoil.identity import digest_of_json, digest_of_record, short
 from counterfoil.suites.registry import Registry
-from counterfoil.v1 import kinds
+from counterfoil.v1 import run_terms
 from counterfoil.v1.dispatcher_pb2 import CreateRunRequest, Lane
 from counterfoil.v1.judge_pb2 import PlanCasesResponse
 from counterfoil.v1.ledger_pb2 import Balance
@@ -28,27 +28,30 @@ def check_size(spec: RunSpec, case_ids: Sequence[str]) -> None:
 
 
 def check_mode(spec: RunSpec) -> None:
-    if spec.kind != kinds.ORIGINAL and not spec.parent_run_id:
+    if spec.kind != run_terms.ORIGINAL and not spec.parent_run_id:
         raise InputError(f"A run of kind {spec.kind!r} needs a parent.")
-    if spec.kind != kinds.ORIGINAL and spec.HasField("reuse"):
+    if spec.kind != run_terms.ORIGINAL and spec.HasField("reuse"):
         raise InputError(f"A {spec.kind} buys all that it runs afresh, so it cannot reuse a run.")
-    if spec.execution_mode not in kinds.MODES:
-        raise InputError(f"There is no mode {spec.execution_mode!r}. Choose {' or '.join(kinds.MODES)}.")
+    if spec.execution_mode not in run_terms.MODES:
+        raise InputError(f"There is no mode {spec.execution_mode!r}. Choose {' or '.join(run_terms.MODES)}.")
     media_models = [each.agent_id for each in spec.participants if each.adapter == "generate"]
-    if media_models and spec.evaluation_profile != kinds.OPEN:
+    if media_models and spec.evaluation_profile != run_terms.OPEN:
         raise InputError(
             f'Agent "{media_models[0]}" is only a media model, which can take no staged case. '
             "Leave it out with --agent, or use it in an evaluation file."
         )
-    if spec.evaluation_profile == kinds.OPEN and spec.kind not in (kinds.ORIGINAL, kinds.RERUN_FAILED):
+    if spec.evaluation_profile == run_terms.OPEN and spec.kind not in (
+        run_terms.ORIGINAL,
+        run_terms.RERUN_FAILED,
+    ):
         raise InputError(
             "Open cases have no items to repair. Use: counterfoil rerun-failed RUN --budget AMOUNT"
         )
     plain = [each.agent_id for each in spec.participants if each.protocol == "plain"]
-    if plain and spec.execution_mode == kinds.HOST_CONTROLLED:
+    if plain and spec.execution_mode == run_terms.HOST_CONTROLLED:
         raise InputError(
             f'Agent "{plain[0]}" has `protocol: plain`, so it writes no plans for the host to send. '
-            f"Leave it out, or use mode {kinds.AGENT_NATIVE}."
+            f"Leave it out, or use mode {run_terms.AGENT_NATIVE}."
         )
 
 

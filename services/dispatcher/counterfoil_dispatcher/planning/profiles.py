@@ -5,8 +5,15 @@ from collections.abc import Iterator, Sequence
 
 from counterfoil.errors import Conflict, InputError
 from counterfoil.suites.registry import Registry
-from counterfoil.v1.kinds import AGENT_NATIVE, FULL, HOST_CONTROLLED, LIVE_DIAGNOSTIC, PARTIAL_KINDS, PROFILES
 from counterfoil.v1.run_pb2 import Readiness, RunSpec
+from counterfoil.v1.run_terms import (
+    AGENT_NATIVE,
+    FULL,
+    HOST_CONTROLLED,
+    LIVE_DIAGNOSTIC,
+    PARTIAL_KINDS,
+    PROFILES,
+)
 from counterfoil_dispatcher.rules.frozen_run import applies_to
 
 _MAX_LISTED = 12

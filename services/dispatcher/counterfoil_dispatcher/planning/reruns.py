@@ -8,7 +8,7 @@ from counterfoil.errors import Conflict, InputError
 from counterfoil.formats.config import Config
 from counterfoil.formats.suite import Pools
 from counterfoil.suites.registry import Registry
-from counterfoil.v1 import kinds, purchase_pb2, run_pb2
+from counterfoil.v1 import purchase_pb2, run_pb2, run_terms
 from counterfoil.v1.dispatcher_pb2 import Inheritance, Lane, LanePreview
 from counterfoil.v1.ledger_pb2 import Quota
 from counterfoil_dispatcher.planning import citations
@@ -105,7 +105,7 @@ class _Repair:
 
 
 def _inherit(rerun: RerunRequest, history: Sequence[PastLane]) -> Inheritance:
-    if rerun.spec.kind == kinds.RERUN_FAILED:
+    if rerun.spec.kind == run_terms.RERUN_FAILED:
         failed = rerun.not_passed(history)
         return Inheritance(case_ids=rerun.registry.with_dependencies(failed) if failed else ())
     repair = _Repair(rerun, history)
@@ -119,8 +119,8 @@ def _validate(rerun: RerunRequest, lineage: Lineage) -> None:
     spec, parent = rerun.spec, lineage.parent
     if spec.suite_id != parent.spec.suite_id:
         raise InputError(f"Run {parent.manifest.run_id} is of suite {parent.spec.suite_id!r}, not this one.")
-    if (spec.golden or spec.allotted) and spec.kind != kinds.REPAIR_DELTA:
-        raise InputError(f"Golden inputs and allotments are for a {kinds.REPAIR_DELTA} alone.")
+    if (spec.golden or spec.allotted) and spec.kind != run_terms.REPAIR_DELTA:
+        raise InputError(f"Golden inputs and allotments are for a {run_terms.REPAIR_DELTA} alone.")
     if spec.golden and not any(rerun.registry.golden_files.values()):
         raise InputError(f"No input of suite {spec.suite_id!r} has a `golden` file.")
     for kind, slots in spec.allotted.items():
@@ -145,7 +145,7 @@ def _comparable_baseline_lanes(rerun: RerunRequest, lineage: Lineage) -> Iterato
     everyone = {key[0] for key, _ in lineage.of(())}
     if rerun.case_ids or {each.agent_id for each in rerun.spec.participants} not in (set(), everyone):
         raise InputError(
-            f"A {kinds.COMPARABLE_BASELINE} starts every participant on every case. Choose none."
+            f"A {run_terms.COMPARABLE_BASELINE} starts every participant on every case. Choose none."
         )
     case_ids = rerun.registry.with_dependencies(lineage.case_ids & set(rerun.registry.cases))
     for agent_id in sorted(everyone):
@@ -181,14 +181,14 @@ def _allot(rerun: RerunRequest, history: Sequence[PastLane], lane: Lane, preview
 def plan_lanes(rerun: RerunRequest, lineage: Lineage) -> Iterator[tuple[Lane, LanePreview]]:
     """Only those that have something to run."""
     _validate(rerun, lineage)
-    if rerun.spec.kind == kinds.COMPARABLE_BASELINE:
+    if rerun.spec.kind == run_terms.COMPARABLE_BASELINE:
         yield from _comparable_baseline_lanes(rerun, lineage)
         return
     for (agent_id, repetition), history in lineage.of([each.agent_id for each in rerun.spec.participants]):
         lane = Lane(agent_id=agent_id, repetition=repetition, inheritance=_inherit(rerun, history))
         if lane.inheritance.case_ids:
             preview = _preview(rerun, lane)
-            if rerun.spec.kind == kinds.REPAIR_DELTA:
+            if rerun.spec.kind == run_terms.REPAIR_DELTA:
                 _allot(rerun, history, lane, preview)
             yield lane, preview
 

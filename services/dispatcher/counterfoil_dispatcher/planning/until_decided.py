@@ -6,8 +6,8 @@ from counterfoil.errors import InputError
 from counterfoil.paired.stopping import place_in_order
 from counterfoil.suites.registry import Registry
 from counterfoil.v1.judge_pb2 import PlanCasesResponse
-from counterfoil.v1.kinds import FULL
 from counterfoil.v1.run_pb2 import RunSpec
+from counterfoil.v1.run_terms import FULL
 
 
 def _dependencies(spec: RunSpec, registry: Registry, planned: PlanCasesResponse) -> Iterator[str]:

@@ -12,8 +12,8 @@ from counterfoil.suites.registry import WorkflowLimits
 from counterfoil.v1 import run_pb2
 from counterfoil.v1.artifacts_pb2 import ArtifactRef
 from counterfoil.v1.dispatcher_pb2 import Lane, Workflow
-from counterfoil.v1.kinds import HOST_CONTROLLED
 from counterfoil.v1.ledger_pb2 import Allowance, Quota
+from counterfoil.v1.run_terms import HOST_CONTROLLED
 from counterfoil_dispatcher.rules.frozen_run import FrozenRun
 
 FINAL_PHASES = (run_pb2.PHASE_STEP_COMPLETE, run_pb2.PHASE_BLOCKED)

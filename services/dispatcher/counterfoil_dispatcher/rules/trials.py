@@ -11,8 +11,8 @@ from counterfoil.v1 import run_pb2
 from counterfoil.v1.decisions import STOPPED_EARLY
 from counterfoil.v1.dispatcher_pb2 import Lane, Workflow
 from counterfoil.v1.endings import crash_blocker
-from counterfoil.v1.kinds import GOLDEN
 from counterfoil.v1.names import value_of, word_of
+from counterfoil.v1.run_terms import GOLDEN
 from counterfoil_dispatcher.rules import actions, budgets, plain
 from counterfoil_dispatcher.rules.frozen_run import FrozenRun, applies_to, trial_id
 from counterfoil_dispatcher.rules.items import block, input_blocker, missing_input

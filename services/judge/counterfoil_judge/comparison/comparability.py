@@ -4,10 +4,10 @@ from collections.abc import Collection, Iterator
 
 from counterfoil.identity import DIGEST_PATTERN, digest_of_record, short
 from counterfoil.v1 import comparison_pb2
-from counterfoil.v1.kinds import COMPARABLE_BASELINE, ORIGINAL
 from counterfoil.v1.names import word_of
 from counterfoil.v1.review_pb2 import ReviewerKind
 from counterfoil.v1.run_pb2 import Participant
+from counterfoil.v1.run_terms import COMPARABLE_BASELINE, ORIGINAL
 
 _MAX_NAMED = 10
 

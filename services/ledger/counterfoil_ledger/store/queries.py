@@ -5,10 +5,10 @@ from typing import Any
 import sqlalchemy as sa
 
 from counterfoil.errors import InputError
-from counterfoil.identity import Record
 from counterfoil.serving.db.paging import page_of
 from counterfoil.serving.db.projects import visible
 from counterfoil.v1 import ledger_pb2, purchase_pb2
+from counterfoil.v1.json_form import Record
 from counterfoil.v1.spending import PaidRecord, request_of
 
 # For the fields of a filter that have no column of their own name.
