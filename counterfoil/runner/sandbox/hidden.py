@@ -12,7 +12,7 @@ import platformdirs
 
 from counterfoil.home import private_folder
 from counterfoil.rpc.credentials import TOKEN_FILE
-from counterfoil.runner.sandbox.installations import entries_of, is_file, real
+from counterfoil.runner.sandbox.installations import entries_of, exists, is_file, names_in, real
 from counterfoil.suites.case_files import ANSWER_FILES, datasets_in
 from counterfoil.suites.service_files import service_paths_in
 
@@ -21,6 +21,7 @@ _PRIVATE_NAMES = frozenset({*ANSWER_FILES, ".git", ".counterfoil", ".envrc", TOK
 # Where in its home a worker unpacks a project that was submitted to it.
 SUBMITTED_FOLDER = "submitted"
 _MAX_SEARCHED = 200_000
+_PRACTICE_PACKAGE = "site-packages/counterfoil_practice"
 
 
 def is_private_name(name: str) -> bool:
@@ -29,8 +30,8 @@ def is_private_name(name: str) -> bool:
 
 def _private_entries(folder: Path) -> Iterator[Path]:
     """A virtual environment is sometimes called .env, and is no secret."""
-    for path in entries_of(folder):
-        if is_private_name(path.name) and not is_file(path / "pyvenv.cfg"):
+    for path in (folder / name for name in names_in(folder) if is_private_name(name)):
+        if not is_file(path / "pyvenv.cfg"):
             yield real(path)
             if path.name == ".git" and is_file(path):
                 # A work tree's or a submodule's, which points into the repository that has the history.
@@ -43,6 +44,13 @@ def _shipped_answers(package: Path) -> Iterator[Path]:
     for project in package.glob("suites/*"):
         yield real(project / "cases")
         yield from map(real, service_paths_in(project))
+
+
+def _practice_packages(folder: Path) -> Iterator[Path]:
+    for libraries in (folder, folder / "lib"):
+        for name in names_in(libraries):
+            if name.startswith("python3") and exists(package := libraries / name / _PRACTICE_PACKAGE):
+                yield package
 
 
 @cache
@@ -119,6 +127,8 @@ class HiddenPaths:
 
     def is_private(self, path: Path) -> bool:
         """By its name, or by that of a folder of the project that it lies in."""
+        if not any(map(is_private_name, path.parts)):
+            return False
         steps = (path, *(each for each in path.parents if self.project in each.parents))
         return any(is_private_name(each.name) and not is_file(each / "pyvenv.cfg") for each in steps)
 
@@ -133,9 +143,8 @@ class HiddenPaths:
             else:
                 yield from _private_entries(folder)
             # Another installation of Counterfoil has the same answers.
-            for packages in ("python3*/site-packages", "lib/python3*/site-packages"):
-                for package in folder.glob(f"{packages}/counterfoil_practice"):
-                    yield from _shipped_answers(package)
+            for package in _practice_packages(folder):
+                yield from _shipped_answers(package)
 
     def _search(self, top: Path) -> Iterator[Path]:
         for name, folders, files in os.walk(top):

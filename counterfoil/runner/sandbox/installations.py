@@ -34,8 +34,13 @@ def real(path: Path) -> Path:
     return Path(os.path.realpath(path))
 
 
+def names_in(folder: Path) -> list[str]:
+    """A view looks at thousands of names, and making a Path of each would be most of its time."""
+    return os.listdir(folder) if is_folder(folder) and os.access(folder, os.R_OK | os.X_OK) else []  # noqa: PTH208
+
+
 def entries_of(folder: Path) -> list[Path]:
-    return list(folder.iterdir()) if is_folder(folder) and os.access(folder, os.R_OK | os.X_OK) else []
+    return [folder / name for name in names_in(folder)]
 
 
 @cache
@@ -101,15 +106,20 @@ def _installation(folder: Path) -> frozenset[Path]:
 
 
 @cache
-def programs_in(folder: Path) -> frozenset[Path]:
-    """A folder on PATH, with its installation and those that its links lead into."""
-    found = {folder, *_installation(folder)}
-    for path in entries_of(folder):
+def _linked_programs(folder: Path) -> frozenset[Path]:
+    found: set[Path] = set()
+    for path in (f"{folder}/{name}" for name in names_in(folder)):
         if os.path.islink(path) and is_file(path):  # noqa: PTH114
-            target = real(path)
-            if not target.is_relative_to("/usr"):
-                found |= {path, *_installation(target.parent)}
+            target = os.path.realpath(path)
+            if not target.startswith("/usr/"):
+                found |= {Path(path), *_installation(Path(target).parent)}
     return frozenset(found)
+
+
+def programs_in(folder: Path) -> set[Path]:
+    """A folder on PATH, with its installation and those that its links lead into."""
+    # /bin is often a link to /usr/bin, which is then read once.
+    return {folder, *_installation(folder), *_linked_programs(real(folder))}
 
 
 def installation_of(program: Path, search_path: str) -> set[Path]:

@@ -51,12 +51,12 @@ def _follow(path: Path, view: FilesystemView) -> Path:
         if step == "..":
             view.empty_folders.add(here)
             here = here.parent
-        elif (here / step).is_symlink():
-            view.links[here / step] = (here / step).readlink()
-            steps += reversed(view.links[here / step].parts)
+        elif (ahead := here / step).is_symlink():
+            view.links[ahead] = ahead.readlink()
+            steps += reversed(view.links[ahead].parts)
             links += 1
         else:
-            here /= step
+            here = ahead
     return here
 
 

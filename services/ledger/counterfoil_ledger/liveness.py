@@ -23,7 +23,8 @@ log = logging.getLogger(__name__)
 
 _SILENCE_VARIABLE = "COUNTERFOIL_SILENCE_SECONDS"
 _DEFAULT_SILENCE = "10"
-_SWEEP_SECONDS = 0.25
+# How often it looks while a request is SENDING, and while none is.
+_SWEEP_SECONDS, _IDLE_SWEEP_SECONDS = 0.25, 1.0
 
 
 def silence_timeout_from_environment() -> float:
@@ -112,4 +113,5 @@ class LivenessMonitor:
             except Unavailable as error:
                 log.warning("%s", error)
                 await asyncio.sleep(1)
-            await asyncio.sleep(min(_SWEEP_SECONDS, self._silence / 4))
+            pause = _SWEEP_SECONDS if self.busy else _IDLE_SWEEP_SECONDS
+            await asyncio.sleep(min(pause, self._silence / 4))
