@@ -1,11 +1,11 @@
 import re
 import shutil
 
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from counterfoil.reports.folder import read_run
 from counterfoil.reports.writer import write_reports
-from tests.support.programs import need
+from tests.support.browser import chromium
 from tests.support.run_folders import Sample
 
 
@@ -13,10 +13,7 @@ def test_a_browser_loads_the_image_and_the_video_and_nothing_else_and_shows_them
     sample = Sample(tmp_path / "运行", case="广告 #1?")
     write_reports(read_run(sample.seal()))
     report = sample.root / "report.html"
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=need("chromium"), args=["--disable-background-networking"]
-        )
+    with chromium() as browser:
         page, fetched, complaints = browser.new_page(viewport={"width": 390, "height": 800}), [], []
         page.on("request", lambda request: fetched.append(request.url))
         page.on("console", lambda message: complaints.append(message.text))
@@ -40,5 +37,4 @@ def test_a_browser_loads_the_image_and_the_video_and_nothing_else_and_shows_them
         decoded = "Promise.all([...document.images].map(each => (each.loading = 'eager', each.decode())))"
         assert len(page.evaluate(decoded)) == 11
         expect(page.locator("video").first).to_have_attribute("poster", re.compile("^data:image/jpeg"))
-        browser.close()
     assert all(url.startswith((report.parent.as_uri(), "data:")) for url in fetched)

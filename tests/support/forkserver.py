@@ -36,6 +36,7 @@ PACKAGES = (
     "counterfoil_dispatcher",
     "counterfoil_review",
     "counterfoil_judge",
+    "counterfoil_console",
     "counterfoil_practice",
 )
 # What the programs import only when they need it.

@@ -1,10 +1,10 @@
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from counterfoil.serving.auth.console_tokens import ConsoleRole, Tokens
 from scripts.local_servers import Practice
 from tests.e2e.console.site import Site, write_cases
-from tests.support.programs import need
+from tests.support.browser import chromium
 from tests.support.projects import REAL_KEY, Project
 
 TIMEOUT_MS = 120_000
@@ -39,12 +39,8 @@ def words(site):
 @pytest.fixture(scope="module")
 def browser():
     expect.set_options(timeout=TIMEOUT_MS)
-    with sync_playwright() as playwright:
-        chromium = playwright.chromium.launch(
-            executable_path=need("chromium"), args=["--disable-background-networking"]
-        )
-        yield chromium
-        chromium.close()
+    with chromium() as running:
+        yield running
 
 
 @pytest.fixture
