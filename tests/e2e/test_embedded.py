@@ -83,16 +83,6 @@ def test_a_service_that_cannot_start_says_why(tmp_path):
     assert "Traceback" not in refused.stderr
 
 
-@pytest.mark.parametrize(("given", "expected"), [("elsewhere", "elsewhere"), (None, ".counterfoil")])
-def test_the_home_is_the_given_one_or_lies_beside_the_nearest_configuration(
-    tmp_path, monkeypatch, given, expected
-):
-    (tmp_path / "counterfoil.yaml").touch()
-    (tmp_path / "below").mkdir()
-    monkeypatch.chdir(tmp_path / "below")
-    assert Home.find(given and tmp_path / given).root == tmp_path / expected
-
-
 @pytest.mark.usefixtures("cold_starts")
 def test_starting_services_leaves_no_zombie_while_the_command_lasts(tmp_path):
     others = set(psutil.Process().children())

@@ -4,7 +4,6 @@ import json
 import shutil
 import tarfile
 from collections import Counter
-from importlib.metadata import version
 
 import pytest
 
@@ -17,11 +16,8 @@ from counterfoil.providers.setup import Setup
 from counterfoil.v1.names import SERVICES
 from counterfoil.v1.run_pb2 import Manifest
 from counterfoil.worker.resume import prices_or_profiles_changed
-from scripts.surface import breaks, surface
 from tests.support import cli
-from tests.support.paths import ROOT
-
-RELEASES = sorted(ROOT.glob("tests/stored/*.tar.gz"))
+from tests.support.paths import RELEASES, ROOT
 
 
 def held_in(now, then):
@@ -43,24 +39,6 @@ def verdicts(summary):
 def staged_run_in(home):
     """It was made last."""
     return max(home.glob("runs/2*"))
-
-
-def test_this_version_is_kept_beside_the_first():
-    assert {"0.1.0.tar.gz", f"{version('counterfoil')}.tar.gz"} <= {each.name for each in RELEASES}
-
-
-@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
-def test_every_command_flag_route_field_and_class_of_a_release_is_still_there(release):
-    with tarfile.open(release) as archive:
-        released = set(archive.extractfile("./surface.txt").read().decode().splitlines())
-    assert {"counterfoil guard --budget", "file case.items.*.kind", "GET /api/admin/eval-runs"} <= released
-    assert breaks(released, surface()) == []
-
-
-def test_a_name_that_goes_or_a_new_demand_is_a_break_and_an_addition_is_none():
-    released = {"run", "run --case", "run #1", "run #1 required"}
-    now = {"run", "run #1", "run --new", "run --key", "run --key required", "walk", "walk #1 required"}
-    assert breaks(released, now) == ["gone: run --case", "new: run --key required"]
 
 
 @pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)

@@ -4,3 +4,4 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 SUPPORT = ROOT / "tests" / "support"
+RELEASES = sorted(ROOT.glob("tests/stored/*.tar.gz"))

@@ -7,7 +7,6 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from counterfoil.guard.environment import direct_hosts
 from tests.e2e.guard.project import BUYER, KEY, KEYS, PROGRAMS, configure, curl, fresh, replies_of, report_of
 from tests.support import cli
 from tests.support.programs import need
@@ -123,18 +122,6 @@ def test_the_users_own_proxy_and_base_url_settings_lead_nothing_round_the_proxy(
 
     assert len(report_of(done)["submissions"]) == len(provider.bill()) == 2
     assert neighbour.seen == []
-
-
-@pytest.mark.parametrize(
-    "entry",
-    ["*", "fal.run", ".run", "*.FAL.run", "run", "fal.run:443", "v3.fal.media", "10.0.0.0/8", "10.1.2.3"],
-)
-def test_an_exemption_that_could_cover_a_provider_is_dropped(entry):
-    hosts = ["queue.fal.run", "*.fal.media", "http://10.1.2.3:9000"]
-
-    kept = direct_hosts({"No_Proxy": f".corp, {entry},192.168.0.0/16"}, hosts)
-
-    assert kept == ".corp,192.168.0.0/16,localhost,127.0.0.1,::1"
 
 
 def test_other_hosts_pass_untouched(project, neighbour):

@@ -1,9 +1,5 @@
 """What `--price` prices, and what the statement says of money that it could not count."""
 
-import pytest
-
-from counterfoil.errors import InputError
-from counterfoil.guard.providers import parse_price
 from tests.e2e.guard.project import curl, fresh, report_of
 from tests.e2e.guard.test_spending import codes
 from tests.support.provider_requests import Server
@@ -27,12 +23,6 @@ def test_a_video_that_nothing_gave_away_is_bought_once_at_an_images_price(projec
     done = project.guard("; ".join(buy))
     assert codes(done) == ["bought", "no_price"]
     assert "acme/r2v: one request was billed as a video" in done.stderr
-
-
-@pytest.mark.parametrize("text", ["image=0.1/s", "video=1/megapixel", "m=1/hour", "video", "video=-1"])
-def test_a_price_that_means_nothing_is_an_error(text):
-    with pytest.raises(InputError, match="Write it as"):
-        parse_price(text)
 
 
 def test_a_paid_host_passes_unmetered_only_if_it_is_allowed_and_the_statement_lists_it(

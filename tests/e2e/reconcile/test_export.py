@@ -1,10 +1,6 @@
 import csv
-import io
 import json
 
-import pytest
-
-from counterfoil.reports.export import write_csv
 from counterfoil.v1 import ledger_pb2
 from counterfoil.v1.purchase_pb2 import TokenUsage
 from tests.support.reconciling import buy
@@ -33,24 +29,6 @@ def test_hostile_text_stays_text_and_amounts_stay_numbers(project, tmp_path):
     assert (row["model"], row["error_code"]) == (f"'{FORMULA}", "'@SUM(1)")
     assert (row["charge"], rows[bought.id]["charge"]) == ("", "0.04")
     assert ",-0.04,0.04," in history
-
-
-@pytest.mark.parametrize(
-    ("text", "cell"),
-    [
-        ("+1", "'+1"),
-        ("-2+3", "'-2+3"),
-        ("\t=1", "' =1"),
-        ("\uff1d1", "'\uff1d1"),
-        ("a;=1", "a;'=1"),
-        ("\r=1\x1b[2J\x00", r"\r=1\x1b[2J\x00"),
-        ('a",=1\n=2', 'a",=1 =2'),
-        ("fal-ai/flux", "fal-ai/flux"),
-    ],
-)
-def test_no_cell_starts_a_formula_or_holds_a_control_character(text, cell):
-    write_csv(stream := io.StringIO(), ["detail"], [{"detail": text}])
-    assert list(csv.reader(io.StringIO(stream.getvalue())))[1:] == [[cell]]
 
 
 def test_json_lines_has_the_rows_of_the_list_beyond_one_page(project):

@@ -1,9 +1,5 @@
 """One program on three image models, as three agents."""
 
-import pytest
-
-from counterfoil.errors import InputError
-from counterfoil.formats.config import parse_config
 from counterfoil.project.load import Project
 from counterfoil.worker.gate.conditions import policies_of
 
@@ -51,13 +47,3 @@ def test_each_agent_buys_from_its_own_model_at_its_own_price(project):
     (pairing,) = project("compare", result.run_id, "--rename-agent", "usual=other", "--json").json["pairings"]
     assert pairing["participant_changes"] == ["roles"]
     assert (pairing["cost"]["baseline_mean"], pairing["cost"]["candidate_mean"]) == ("0.04", "0.10")
-
-
-@pytest.mark.parametrize(
-    ("own", "cause"),
-    [("{imgae: {provider: fal}}", "which are: image"), ("{image: {provider: fall}}", "no provider 'fall'")],
-)
-def test_a_role_or_provider_that_the_project_lacks_is_refused(own, cause):
-    text = "providers: {fal: }\nroles: {image: {provider: fal}}\nagents: {a: {command: [x], roles: OWN}}"
-    with pytest.raises(InputError, match=cause):
-        parse_config(text.replace("OWN", own).encode())

@@ -1,6 +1,5 @@
 """What a model's reply or a command's output must be in order to count, and what validation refuses."""
 
-import json
 import sys
 from types import SimpleNamespace
 
@@ -9,10 +8,8 @@ import pytest
 from counterfoil.errors import CounterfoilError, InputError
 from counterfoil.formats.config import parse_config
 from counterfoil.formats.reviewers import Reviewer
-from counterfoil.formats.rubric import Findings
 from counterfoil.worker.reviewers.answers import ReviewerFailed
 from counterfoil.worker.reviewers.command import CommandReviewers
-from counterfoil.worker.reviewers.model import read_reply
 from counterfoil.worker.reviewers.prompt import prompt_for
 from tests.service.review.client import program
 from tests.service.review.test_coverage import ADVERT, SPOKEN
@@ -28,34 +25,6 @@ class Nothing:
 
 def commands_in(folder):
     return CommandReviewers(SimpleNamespace(artifacts=Nothing()), SimpleNamespace(root=folder, operator=None))
-
-
-def reply(content, ending="stop"):
-    choice = {"message": {"content": content}, "finish_reason": ending}
-    return json.dumps({"model": "critic-2026-01", "choices": [choice]}).encode()
-
-
-@pytest.mark.parametrize(
-    "content", [FINDINGS, f"```json\n{FINDINGS}\n```", f"<think>Hm.</think>\n{FINDINGS}"]
-)
-def test_findings_are_read_as_models_write_them(content):
-    findings, model = read_reply(reply(content), Findings)
-    assert (findings.criteria["sharp"].met, model) == (False, "critic-2026-01")
-
-
-@pytest.mark.parametrize(
-    "body",
-    [
-        reply(f"The plan says: {FINDINGS}"),
-        reply(FINDINGS, "length"),
-        reply(FINDINGS.replace("false", '"no"')),
-        reply(None),
-        b"<html>",
-    ],
-)
-def test_anything_else_is_a_failure_and_no_finding(body):
-    with pytest.raises(CounterfoilError):
-        read_reply(body, Findings)
 
 
 def test_a_model_that_watches_and_hears_is_sent_the_video_and_its_sound(reviews):

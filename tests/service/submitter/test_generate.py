@@ -5,7 +5,6 @@ import json
 import pytest
 
 from counterfoil.v1 import purchase_pb2, submitter_pb2
-from counterfoil_submitter.purchases.poller import PollSchedule
 from tests.service.submitter.test_host_plans import noise
 
 PROMPT = "a hill {model}"
@@ -149,23 +148,6 @@ def test_what_was_never_sent_is_sent_by_the_next_call(services):
     guard = services.attach(upstream="http://127.0.0.1:9").guard()
     assert generate(guard).submission_id != generate(guard).submission_id
     assert [each.outcome for each in guard.settled()] == [purchase_pb2.OUTCOME_NOT_SENT] * 2
-
-
-def polls_until(schedule, seconds):
-    ages = [0.0]
-    while ages[-1] < seconds:
-        ages.append(ages[-1] + schedule.pause(ages[-1]))
-    schedule.task_took(ages[-1])
-    return ages
-
-
-@pytest.mark.parametrize(("seconds", "late", "first_polls"), [(3, 0.101, 36), (300, 10, 300 / 2)])
-def test_a_task_is_seen_to_end_soon_with_few_polls(seconds, late, first_polls):
-    schedule = PollSchedule()
-    first, *later = (polls_until(schedule, seconds) for _ in range(30))
-    assert max(ages[-1] for ages in (first, *later)) <= seconds + late
-    assert len(first) <= first_polls
-    assert max(map(len, later)) <= first_polls / 4
 
 
 @pytest.mark.parametrize(

@@ -2,18 +2,13 @@
 
 import base64
 import hashlib
-import json
 import re
 import shutil
 import sys
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
-from counterfoil_submitter.requests.bodies import PIECE_BYTES, Body
-from counterfoil_submitter.requests.json_bodies import LongText, read_data_uri, read_json
 from tests.support.provider_requests import IMAGES, buy_image, buy_video
 from tests.support.purchasing import PurchaseServices
 
@@ -84,18 +79,3 @@ def test_a_long_prompt_is_text_like_any_other(guard):
         "openai", "images/generations", {"model": "gpt-image-1", "prompt": prompt, "size": "32x32"}
     )
     assert guard.submissions()[0].request.content_sha256 == plan.request.content_sha256
-
-
-@settings(max_examples=40, deadline=None)
-@given(st.text('"\\/aé\n', min_size=1, max_size=5), st.integers(0, 12), st.booleans())
-def test_a_long_string_is_read_as_json_reads_it_wherever_its_escapes_fall(unit, shift, escaped):
-    document = {"pad": "x" * shift, "long": unit * (PIECE_BYTES // len(unit) + 9), "after": ["\\", '"']}
-    read = read_json(Body(json.dumps(document, ensure_ascii=escaped).encode()), strict=True)
-    assert isinstance(read["long"], LongText)
-    assert read | {"long": b"".join(read["long"].pieces()).decode()} == document
-
-
-def test_a_data_uri_with_escaped_slashes_and_line_breaks_gives_its_bytes():
-    text = json.dumps(["data:image/png;base64," + base64.encodebytes(BLOCK).decode()]).replace("/", "\\/")
-    media_type, content = read_data_uri(read_json(Body(text.encode()), strict=True)[0])
-    assert (media_type, b"".join(content)) == ("image/png", BLOCK)

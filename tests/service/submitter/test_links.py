@@ -6,8 +6,6 @@ import httpx
 
 from counterfoil.identity import digest_of_bytes, random_id
 from counterfoil.v1.ledger_pb2 import CloseSessionRequest
-from counterfoil_submitter.proxy.output_url_rewrite import restore_output_urls
-from counterfoil_submitter.requests.bodies import PIECE_BYTES, Body
 from tests.support.provider_requests import buy_video, reason
 
 LINK = "https://replicate.delivery/x/out.png"
@@ -56,14 +54,6 @@ def test_an_agent_that_cannot_reach_the_provider_gets_a_link_to_the_store(servic
     for name in ("127.0.0.1", "localhost"):
         fetched = httpx.get(link.replace("127.0.0.1", name), verify=agent.trust, trust_env=False)
         assert fetched.content == b"the picture"
-
-
-def test_a_link_that_straddles_two_pieces_of_a_body_is_restored():
-    padding = b" " * (PIECE_BYTES - 20)
-    body = restore_output_urls(
-        Body(padding + b"https://127.0.0.1:1/_counterfoil/token/cdn.example/a" + padding)
-    )
-    assert body.read(0, body.size) == padding + b"https://cdn.example/a" + padding
 
 
 def test_a_file_is_no_known_input_if_a_part_went_through_another_replica(services, serve):

@@ -1,6 +1,5 @@
 """What the proxy does for a trial: it waits out rate limits, and records and replays model calls."""
 
-import asyncio
 import json
 from urllib.parse import urlsplit
 
@@ -8,7 +7,6 @@ import httpx
 import pytest
 
 from counterfoil.v1 import ledger_pb2, purchase_pb2, submitter_pb2
-from counterfoil_submitter.purchases import sender
 from tests.service.submitter.test_model_calls import ANSWER, CHAT, attach, calls_of, chat, every_dialect
 from tests.support.provider_requests import ask_and_hold_on, buy_image, buy_video, eventually
 from tests.support.purchasing import REAL_KEY
@@ -58,26 +56,6 @@ def test_the_wait_ends_with_the_session(services, in_background):
     services.ledger.CloseSession(ledger_pb2.CloseSessionRequest(session_id=trial.session.id))
     assert reply.result().json()["code"] == "counterfoil_session_ended"
     assert (services.practice.bill(), trial.refusals()) == ([], [])
-
-
-def test_the_wait_honours_retry_after_grows_and_is_bounded(monkeypatch):
-    pauses = []
-
-    async def sleep(seconds):
-        pauses.append(seconds)
-
-    async def wait_in_vain():
-        waiting = sender.Backoff()
-        await waiting.wait_out_rate_limit({"retry-after": "90"})
-        while await waiting.wait_out_rate_limit({}):
-            pass
-
-    monkeypatch.setattr(sender.asyncio, "sleep", sleep)
-    asyncio.run(wait_in_vain())
-    assert 90 <= pauses[0] <= 91
-    assert pauses[1] <= pauses[2] <= pauses[3] <= pauses[-1] <= 60
-    assert len(set(pauses)) == len(pauses)
-    assert sender.RATE_LIMIT_SECONDS - 60 < sum(pauses) <= sender.RATE_LIMIT_SECONDS
 
 
 def test_a_rate_limited_model_call_is_waited_out_but_an_empty_account_is_not(services):

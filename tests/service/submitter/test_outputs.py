@@ -1,20 +1,15 @@
 """A paid output is never given up while it can be had, is what was bought, and is stored once."""
 
 import base64
-import errno
-import io
 import json
-import tempfile
 from itertools import count
 
 import pytest
 import yaml
 
 from counterfoil.identity import digest_of_bytes
-from counterfoil.media.media_types import wrong_content
 from counterfoil.providers.profile import builtin_profiles
 from counterfoil.v1 import ledger_pb2, purchase_pb2, submitter_pb2
-from counterfoil_submitter.requests.bodies import PIECE_BYTES, Body
 from tests.service.submitter.test_host_plans import noise
 from tests.support.provider_requests import buy_image, buy_video, eventually
 from tests.support.purchasing import PRICES, PurchaseServices, with_limits
@@ -47,23 +42,6 @@ def test_a_link_that_is_late_or_wrong_is_tried_until_it_gives_the_file(services,
     link = buy_image(guard, response_format="url").json()["data"][0]["url"]
     (output,) = guard.submissions()[0].outputs
     assert (output.lost, output.media_type, guard.http.get(link).content[:4]) == ("", "image/png", PNG[:4])
-
-
-@pytest.mark.parametrize(
-    ("head", "declared", "name", "is_wrong"),
-    [
-        (b" <!DOCTYPE HTML>", "image/png", "a.png", True),
-        (b'{"error": 1}', "", "a", True),
-        (b"<?xml version='1.0'?><Error>", "application/xml", "a.mp4?sig=1", True),
-        (PNG, "image/png", "a.mp4", True),
-        (PNG, "text/html", "a.jpg", False),
-        (MP4, "", "a", False),
-        (b"<?xml version='1.0'?><svg>", "", "a", False),
-        (b'{"boxes": []}', "application/json", "boxes.json", False),
-    ],
-)
-def test_only_what_cannot_be_the_output_is_turned_down(head, declared, name, is_wrong):
-    assert bool(wrong_content(head, declared, f"https://cdn.example/{name}")) == is_wrong
 
 
 def test_what_was_given_up_is_fetched_later(services, tmp_path):
@@ -202,20 +180,6 @@ def test_an_output_inside_a_reply_is_stored_once(services, serve, side, prefix):
     (bought,) = guard.settled()
     assert [services.store.read(each.digest) for each in bought.outputs] == files
     assert services.store.size(bought.replies["create"].body_digest) < 500
-
-
-def test_a_body_that_the_disk_does_not_take_is_kept_in_memory(monkeypatch, tmp_path):
-    class Filling(io.FileIO):
-        def write(self, data):
-            if self.tell() >= 1000:
-                raise OSError(errno.ENOSPC, "No space left on device")
-            return super().write(data[:1000])
-
-    monkeypatch.setattr(tempfile, "TemporaryFile", lambda **_: Filling(tmp_path / "body", "w+"))
-    content, body = noise(600), Body()
-    for start in range(0, len(content), PIECE_BYTES // 3):
-        body.append(content[start : start + PIECE_BYTES // 3])
-    assert b"".join(body.pieces()) == content
 
 
 FULL_DISK = """

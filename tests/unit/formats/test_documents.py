@@ -148,3 +148,13 @@ def test_a_value_of_the_wrong_form_is_told_the_form_in_words(text, told):
     with pytest.raises(InputError) as raised:
         parse_config(text.encode())
     assert str(raised.value).endswith(told)
+
+
+@pytest.mark.parametrize(
+    ("own", "cause"),
+    [("{imgae: {provider: fal}}", "which are: image"), ("{image: {provider: fall}}", "no provider 'fall'")],
+)
+def test_a_role_or_provider_that_the_project_lacks_is_refused(own, cause):
+    text = "providers: {fal: }\nroles: {image: {provider: fal}}\nagents: {a: {command: [x], roles: OWN}}"
+    with pytest.raises(InputError, match=cause):
+        parse_config(text.replace("OWN", own).encode())

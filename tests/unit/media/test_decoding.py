@@ -11,6 +11,7 @@ from counterfoil.media.excerpts import stills, whole_picture
 from counterfoil.media.faces import face_in
 from counterfoil.media.facts import TooLarge, Undecodable
 from counterfoil.media.images import decode_image
+from counterfoil.media.media_types import wrong_content
 from counterfoil.media.similarity import ALIKE_WITHIN, WHITE_FROM, difference, white_border
 from counterfoil.media.videos import decode_video
 from tests.support.footage import encoded, film, recording, scene
@@ -195,3 +196,23 @@ def test_stills_and_the_search_for_a_face_read_a_videos_frames():
     assert difference(first.first_frame, facts.first_frame) <= ALIKE_WITHIN
     assert difference(last.first_frame, facts.last_frame) <= ALIKE_WITHIN
     assert face_in(io.BytesIO(video), video=True) is None
+
+
+PNG, MP4 = encoded(scene()), b"\0\0\0\x18ftypmp42"
+
+
+@pytest.mark.parametrize(
+    ("head", "declared", "name", "is_wrong"),
+    [
+        (b" <!DOCTYPE HTML>", "image/png", "a.png", True),
+        (b'{"error": 1}', "", "a", True),
+        (b"<?xml version='1.0'?><Error>", "application/xml", "a.mp4?sig=1", True),
+        (PNG, "image/png", "a.mp4", True),
+        (PNG, "text/html", "a.jpg", False),
+        (MP4, "", "a", False),
+        (b"<?xml version='1.0'?><svg>", "", "a", False),
+        (b'{"boxes": []}', "application/json", "boxes.json", False),
+    ],
+)
+def test_only_what_cannot_be_the_output_is_turned_down(head, declared, name, is_wrong):
+    assert bool(wrong_content(head, declared, f"https://cdn.example/{name}")) == is_wrong

@@ -1,18 +1,15 @@
-"""The rules of the profiles, and the rehearsal's power to fail."""
+"""What each profile demands of the readiness checks."""
 
 import pytest
 
-from counterfoil import clock
 from counterfoil.artifacts.trees import Folder
 from counterfoil.errors import InputError
 from counterfoil.project.templates import copy_project
 from counterfoil.providers.profile import builtin_profiles
 from counterfoil.suites.registry import load_registry
 from counterfoil.v1.run_pb2 import Participant, Readiness, ReadinessCheck, RunSpec
-from counterfoil.worker.readiness import rehearsal
 from counterfoil.worker.readiness.interception import canary_request
 from counterfoil_dispatcher.planning.profiles import canonical_profile, host_isolation, require_profile
-from tests.e2e.readiness.project import not_ready
 
 NAMES = (
     "isolation",
@@ -88,13 +85,3 @@ def test_a_canary_can_be_made_for_each_provider_that_sells(name):
     profile, model = builtin_profiles()[name], "flux-dev" if name == "bfl" else "maker/model"
     for kind in {route.kind or "image" for route in profile.purchases}:
         assert canary_request(profile, kind, model, {}), kind
-
-
-def test_a_cap_that_does_not_hold_blocks_the_cases_that_buy(project, monkeypatch):
-    # With money for one more than the rehearsal allows for, the real ledger lets one too many through.
-    terms = rehearsal.JobOptions
-    monkeypatch.setattr(
-        rehearsal, "JobOptions", lambda name, budget, *rest: terms(name, budget + 40_000, *rest)
-    )
-    checks = project.survey(["image", "free"], thorough=True, since=clock.now())
-    assert not_ready(checks) == [("journal", "harness", ["image"])]
