@@ -448,9 +448,11 @@ def test_one_submitter_polls_a_task_and_the_other_takes_over_when_it_dies(deploy
     following = evaluation.start(*command)
     # By then each replica has been through the unsettled purchases more than once.
     provider.wait_for("poll", 30)
+    # An idle connection is closed after a second, so the poller's is sure to be there only now.
+    assert callers_of_the_provider() == [True, False]
     provider.release()
     assert "IN_QUEUE COMPLETED video" in cli.finish(following).stdout
-    assert callers_of_the_provider() == [True, False]
+    assert not callers_of_the_provider()[1]
 
     evaluation.start(*command)
     provider.wait_for("poll", len(provider.requests("poll")) + 5)
