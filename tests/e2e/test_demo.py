@@ -1,11 +1,13 @@
 import json
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
 
 from tests.support.cli import counterfoil, eventually, processes_of
 from tests.support.projects import Result
+from tests.support.wheel import install_from_wheel
 
 
 @pytest.fixture(scope="module")
@@ -15,6 +17,15 @@ def demo(tmp_path_factory):
     result = Result(counterfoil("demo", "--json", cwd=folder, env={"TMPDIR": folder}).json)
     result.home, result.cwd = result.summary["home"], folder
     return result
+
+
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("installed")
+    command = install_from_wheel(folder)
+    return lambda *words: subprocess.run(
+        [command, *words], cwd=folder, capture_output=True, text=True, check=True
+    )
 
 
 @pytest.fixture
@@ -118,8 +129,9 @@ def test_inspect_names_a_reference_that_points_outside(copy):
     assert ("outside", "../README.md") in [(each["kind"], each["path"]) for each in problems]
 
 
-def test_it_can_be_run_again_in_the_same_home_where_the_freeze_still_holds(demo):
-    again = counterfoil("demo", "--home", demo.home)
+def test_it_runs_from_a_built_wheel_and_again_in_a_home_where_the_freeze_still_holds(demo, installed):
+    again = installed("demo", "--home", demo.home)
+    assert "1 pass, 1 fail, 1 invalid" in again.stdout
     assert "All 5 lines of the bill are on the ledger" in again.stdout
     assert "frozen" in again.stdout
     assert "model-alone did it for the least" in again.stdout
@@ -131,3 +143,9 @@ def test_it_can_be_run_again_in_the_same_home_where_the_freeze_still_holds(demo)
 
 def test_none_of_its_processes_is_left(demo):
     assert eventually(lambda: not processes_of(demo.home), seconds=30)
+
+
+@pytest.mark.parametrize(("flags", "checked"), [([], []), (["--eval"], ["evaluation/ads.yaml"])])
+def test_the_wheel_has_the_projects_that_init_copies(installed, flags, checked):
+    installed("init", "evaluation" if flags else ".", *flags)
+    assert "All is in order" in installed("validate", *checked).stdout

@@ -71,7 +71,7 @@ def test_a_drop_a_502_and_a_moderation_400_cost_three_trials_and_no_later_run(ev
     practice.fault(prompt=evaluation.prompt(3), action="drop")
     practice.fault(prompt=evaluation.prompt(4), action="refuse", status=502, nginx=True, accepted=True)
     practice.fault(prompt=evaluation.prompt(5), action="refuse", status=400, code="moderation_blocked")
-    evaluation.write(100, {"model": GENERATE | {"params": {"size": "256x256"}}})
+    evaluation.write(100, {"model": GENERATE})
     result = evaluation.run(expect=1)
     assert {case: outcome for case, outcome in outcomes(result, "model").items() if outcome != PASS} == {
         "s3": ("invalid", "outcome_unknown", "downstream_service"),
@@ -207,7 +207,7 @@ def test_a_small_budget_buys_as_many_pictures_of_a_media_model_as_it_can(evaluat
 
 
 def test_a_budget_that_is_too_small_ends_between_samples_and_the_rest_can_be_run(evaluation):
-    evaluation.write(10, {"one": GENERATE, "other": GENERATE | {"params": {"size": "256x256"}}})
+    evaluation.write(10, {"one": GENERATE, "other": GENERATE | {"params": {"size": "128x128"}}})
     result = evaluation.run(budget="0.45", expect=3)
     for agent in ("one", "other"):
         assert (
@@ -223,7 +223,7 @@ def test_a_budget_that_is_too_small_ends_between_samples_and_the_rest_can_be_run
 
 def test_trials_run_at_once_up_to_the_concurrency(evaluation):
     evaluation.practice.fault(action="hold")
-    evaluation.write(30, {"model": GENERATE | {"params": {"size": "256x256"}}})
+    evaluation.write(30, {"model": GENERATE})
     running = evaluation.start("eval", "pictures.yaml", "--budget", 5, "--json")
     evaluation.practice.wait_for(count=20)
     assert len(evaluation("ledger", "list", "--json", "--run", cli.run_id_of(running)).json) == 20
@@ -235,7 +235,7 @@ def test_trials_run_at_once_up_to_the_concurrency(evaluation):
 def test_a_free_rate_limit_fails_no_trial(evaluation):
     evaluation.practice.fault(action="limit", at_once=2)
     evaluation.practice.fault(action="delay", seconds=0.1)
-    evaluation.write(12, {"model": GENERATE | {"params": {"size": "256x256"}}}, concurrency=6, trial_budget=1)
+    evaluation.write(12, {"model": GENERATE}, concurrency=6, trial_budget=1)
     result = evaluation.run()
     assert len(evaluation.practice.requests("create")) > 12
     assert (result.summary["counts"]["pass"], billed(evaluation.practice)) == (12, Decimal("0.48"))
@@ -288,7 +288,7 @@ def test_a_judged_check_waits_for_a_person_and_the_same_bytes_can_be_right_for_a
 
 
 def test_a_run_is_judged_again_by_changed_checks_and_compared_with_another(evaluation):
-    evaluation.write(2, {"model": GENERATE}, checks=[{"media": {"width": 1024}}])
+    evaluation.write(2, {"model": GENERATE}, checks=[{"media": {"width": 256}}])
     first, second = evaluation.run(), evaluation.run("--concurrency", 1, budget=7)
     assert evaluation("compare", first.run_id, second.run_id, "--json", expect=None).json["comparable"]
     evaluation.write(2, {"model": GENERATE}, checks=[{"media": {"width": 4000}}])
@@ -302,7 +302,7 @@ def test_what_cannot_be_bought_is_an_error_before_anything_is(evaluation):
     evaluation.write(2, {"priced": GENERATE, "unpriced": unpriced, "retired": retired})
     refused = evaluation("eval", "pictures.yaml", "--budget", 5, expect=2)
     assert (
-        "pictures.yaml:7: agents.unpriced: openai has no price for the image model 'dall-e-3'"
+        "pictures.yaml:9: agents.unpriced: openai has no price for the image model 'dall-e-3'"
         in refused.stderr
     )
     assert evaluation("validate", "pictures.yaml", expect=2).stderr == refused.stderr

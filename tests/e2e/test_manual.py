@@ -12,7 +12,7 @@ from tests.support.paths import ROOT
 
 # A code block, with the name that the sentence before it says to save it under.
 BLOCK = re.compile(r"(?:as `([\w.]+)`[^`\n]*\n\n)?^```(\w+)\n(.*?)^```", re.M | re.S)
-# test_demo.py and test_install.py cover what these do.
+# test_demo.py covers what these do.
 SETUP = ("make ", "uv tool install ")
 
 MAKE_IMAGES = f"""

@@ -12,7 +12,8 @@ from tests.support.projects import Result
 AGENTS = SUPPORT / "open_agents"
 IMAGE_MODEL = "gpt-image-2.6-flare"
 VIDEO_MODEL = "fal-ai/kling-video/v2.5-turbo/pro/image-to-video"
-GENERATE = {"generate": IMAGE_MODEL, "provider": "openai"}
+# A small picture is much quicker to draw, pass on and look at.
+GENERATE = {"generate": IMAGE_MODEL, "provider": "openai", "params": {"size": "256x256"}}
 
 
 def painter(*arguments):

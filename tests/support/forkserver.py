@@ -2,10 +2,10 @@
 
 Imports take about a second of each command, runner and service, and the tests start thousands. After
 `install()`, `subprocess.Popen([sys.executable, "-m", "counterfoil..."])` gives such a fork, in the tests and
-in the programs that they start. It is a real process with the arguments, folder, variables and descriptors
-that were asked for, and can be signalled and killed. Two things differ from a cold start: its parent is the
-server, and /proc does not show its variables. A test that depends on either, or is about starting itself,
-uses `cold_starts()`.
+in the programs that they start, and a fork that becomes such a program with `os.execve` stays one. It is a
+real process with the arguments, folder, variables and descriptors that were asked for, and can be signalled
+and killed. Two things differ from a cold start: its parent is the server, and /proc does not show its
+variables. A test that depends on either, or is about starting itself, uses `cold_starts()`.
 """
 
 import atexit
@@ -59,7 +59,7 @@ LIBRARIES = (
 # The interpreter and the libraries read these as they load, which is too early for a fork.
 READ_AT_START = ("PYTHON", "LANG", "LC_", "GRPC_")
 
-_ColdPopen = subprocess.Popen
+_ColdPopen, _cold_execve = subprocess.Popen, os.execve
 # Sending a connection down this socket asks the server for a process.
 _server = None
 # Kept, since one that is dropped while it runs gives a warning.
@@ -160,6 +160,16 @@ def _request_for(args, options):
         "new_session": options.get("start_new_session", False),
         "new_group": options.get("process_group") == 0,
     }
+
+
+class _Exec(BaseException):
+    """Unwinds to `_run`, which runs the next program in the same process."""
+
+
+def _execve(program, args, env):
+    if request := _request_for(args, {"env": env}):
+        raise _Exec(request)
+    _cold_execve(program, args, env)
 
 
 def install():
@@ -271,39 +281,42 @@ def _take_descriptors(descriptors, numbers):
 
 
 def _become(request, connection, descriptors):
-    """Returns the module to run."""
     global _server
     if request["new_session"]:
         os.setsid()
     if request["new_group"]:
         os.setpgid(0, 0)
     os.chdir(request["cwd"])
-    words = request["words"]
-    setproctitle(" ".join(words))
+    setproctitle(" ".join(request["words"]))
     with connection:
         _send_number(connection, os.getpid())
     _server = _take_descriptors(descriptors, [0, 1, 2, *request["pass_fds"]])
-    os.environ.clear()
-    os.environ.update(request["env"])
-    tempfile.tempdir = None
+    is_unbuffered = request["env"].get("PYTHONUNBUFFERED")
     for number, (name, mode) in enumerate({"stdin": "r", "stdout": "w", "stderr": "w"}.items()):
         before = getattr(sys, name)
-        buffering = 1 if name == "stderr" or os.isatty(number) or os.environ.get("PYTHONUNBUFFERED") else -1
+        buffering = 1 if name == "stderr" or os.isatty(number) or is_unbuffered else -1
         stream = os.fdopen(number, mode, buffering, before.encoding, before.errors, "\n", closefd=False)
         setattr(sys, name, stream)
         setattr(sys, f"__{name}__", stream)
+    os.execve = _execve
+
+
+def _run(request):
+    """Returns the exit status that the interpreter would give."""
+    words = request["words"]
+    os.environ.clear()
+    os.environ.update(request["env"])
+    tempfile.tempdir = None
     if words[1] != "-P":
         sys.path.insert(0, request["cwd"])
     sys.argv = words[words.index("-m") + 1 :]
-    return sys.argv[0]
-
-
-def _run(module):
-    """Returns the exit status that the interpreter would give."""
+    module = sys.argv[0]
     if not hasattr(sys.modules.get(module), "__path__"):
         sys.modules.pop(module, None)
     try:
         runpy.run_module(module, run_name="__main__", alter_sys=True)
+    except _Exec as becoming:
+        (successor,) = becoming.args
     except SystemExit as leaving:
         if leaving.code is None or isinstance(leaving.code, int):
             return leaving.code or 0
@@ -315,7 +328,10 @@ def _run(module):
     except BaseException:  # noqa: BLE001
         traceback.print_exc()
         return 1
-    return 0
+    else:
+        return 0
+    setproctitle(" ".join(successor["words"]))
+    return _run(successor)
 
 
 def _exit():
@@ -336,7 +352,9 @@ def _main():
     setproctitle("counterfoil tests' fork server")
     atexit.register(_exit)
     _preload()
-    _exit_status = _run(_become(*_serve(socket.socket(fileno=int(sys.argv[1])))))
+    request, connection, descriptors = _serve(socket.socket(fileno=int(sys.argv[1])))
+    _become(request, connection, descriptors)
+    _exit_status = _run(request)
 
 
 if __name__ == "__main__":

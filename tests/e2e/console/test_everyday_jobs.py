@@ -25,7 +25,6 @@ fox,A fox in snow,animals
 tram,A tram in the rain,Vehicles
 kite,A <b>kite</b> over dunes,Vehicles
 """
-TINY = GENERATE | {"params": {"size": "256x256"}}
 
 
 @pytest.fixture(scope="module")
@@ -172,7 +171,7 @@ def test_an_interrupted_trial_says_so_and_shows_what_it_has_bought(site, visit):
 
 def test_a_reviewer_goes_past_the_fiftieth_review_and_loses_no_note_to_a_new_sign_in(site, visit):
     other = Evaluation(site.project.root / "queue", site.project.practice, site.project.home)
-    other.write(52, {"model": TINY}, checks=[{"judged": "It is sharp."}])
+    other.write(52, {"model": GENERATE}, checks=[{"judged": "It is sharp."}])
     run = other.run(expect=3)
     token = Tokens(other.home / "tokens").create("vera", ConsoleRole.REVIEWER)
     page = visit(token)
@@ -209,7 +208,7 @@ def test_a_reviewer_goes_past_the_fiftieth_review_and_loses_no_note_to_a_new_sig
 
 def test_a_cases_history_is_of_one_suite_and_has_dates(site, shoot, visit):
     other = Evaluation(site.project.root / "namesake", site.project.practice, site.project.home)
-    other.write(0, {"model": TINY})
+    other.write(0, {"model": GENERATE})
     (other.root / "prompts.csv").write_text("Name,Prompt\nowl,Another owl\n")
     (other.root / "pictures.yaml").rename(other.root / "birds.yaml")
     other("eval", "birds.yaml", "--budget", 1)

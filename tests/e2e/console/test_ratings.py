@@ -74,7 +74,7 @@ def test_a_run_is_rated_spot_checked_and_reviewed_again(site, visit, tmp_path):
         return project("review", "again", run, "--json", *options, expect=expect).json
 
     with Critic() as critic:
-        agents = {"alone": GENERATE | {"params": {"size": "256x256"}}, "idle": painter("idles")}
+        agents = {"alone": GENERATE, "idle": painter("idles")}
         providers = providers_at(project.practice.url) | {"lab": critic.provider}
         project.write(2, agents, checks=[WHOLE, APPEAL], providers=providers, reviewers=EYES)
         run = project.run("--min-rating", "3.5", expect=1)
