@@ -12,6 +12,7 @@ from pydantic_core import to_json
 
 from counterfoil.documents.yaml_nodes import read_yaml, write_yaml
 from counterfoil.errors import InputError
+from counterfoil.identity import canonical_json, digest_of_bytes
 from counterfoil.project.evaluation import INLINE_LABEL, load_inline_evaluation
 from counterfoil.worker.requests import Load
 
@@ -26,7 +27,7 @@ def _rows_of(frame: Any) -> list[dict[str, Any]]:
     return rows
 
 
-def _as_yaml(evaluation: Mapping[str, Any]) -> bytes:
+def _as_plain_data(evaluation: Mapping[str, Any]) -> dict[str, Any]:
     content = dict(evaluation)
     if hasattr(content.get("dataset"), "notna"):
         content["dataset"] = _rows_of(content["dataset"])
@@ -34,23 +35,35 @@ def _as_yaml(evaluation: Mapping[str, Any]) -> bytes:
         raise InputError("The budget is no part of an evaluation. Pass it beside it, as in `budget=5`.")
     try:
         # Paths, Decimals and dates become text.
-        return write_yaml(json.loads(to_json(content, inf_nan_mode="null")))
+        plain: dict[str, Any] = json.loads(to_json(content, inf_nan_mode="null"))
     except ValueError as error:
         raise InputError(
             f"{INLINE_LABEL}: {error}. Give only text, numbers, paths, lists and dicts."
         ) from None
+    return plain
+
+
+def _file_name(evaluation: Mapping[str, Any]) -> str:
+    """`reuse="last"`, baselines and a case's history go by it, so unrelated dicts must not share one.
+
+    It comes from the task alone, and so outlasts a change of agents, checks or rows.
+    """
+    dataset = evaluation.get("dataset")
+    if isinstance(dataset, list):
+        dataset = sorted({column for row in dataset if isinstance(row, dict) for column in row})
+    task = canonical_json([evaluation.get("prompt"), evaluation.get("inputs"), dataset])
+    return f"evaluation-{digest_of_bytes(task)[-8:]}.yaml"
 
 
 @contextmanager
 def inline_evaluation(
     evaluation: Mapping[str, Any], implied_providers: Collection[str] | None
 ) -> Iterator[Load]:
-    """It stands for evaluation.yaml in the working folder. Errors in the block name keys, not lines."""
-    content = _as_yaml(evaluation)
+    """It stands for a file in the working folder. Errors in the block name keys, not lines."""
+    plain = _as_plain_data(evaluation)
+    content, path = write_yaml(plain), Path.cwd().resolve() / _file_name(plain)
     try:
-        yield partial(
-            load_inline_evaluation, content, Path.cwd().resolve() / "evaluation.yaml", implied_providers
-        )
+        yield partial(load_inline_evaluation, content, path, implied_providers)
     except InputError as error:
         if INLINE_LABEL in str(error):
             error.args = (_without_lines(str(error), content),)

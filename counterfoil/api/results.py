@@ -38,6 +38,11 @@ _TEXT_WIDTH = 110
 _VERDICTS = ("pass", "fail", "invalid")
 
 
+def _counted_otherwise(gate: Gate) -> list[str]:
+    outcome = counts_as(gate)
+    return [] if outcome == gate.outcome else [f"As was asked, that counts as a {outcome}."]
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class RunResult:
     """A judged run, or else a dry or a detached one, which has no folder, verdicts or charges."""
@@ -105,8 +110,9 @@ class RunResult:
         if isinstance(self.source, Run):
             return f"<detached run {self.run_id}: {self.counts['planned']} trials>"
         if isinstance(self.source, DryRun):
-            greatest = self.summary()["greatest_cost"]
-            return f"<dry run {self.run_id}: {self.counts['planned']} trials, greatest cost {greatest}>"
+            plan = self.summary()
+            size = f"{self.counts['planned']} trials, greatest cost {plan['greatest_cost']}"
+            return f"<dry run {self.run_id}: {'. '.join(filter(None, (size, plan['warning'])))}>"
         clauses = self.gate.clauses if self.gate else ()
         unmet = (f"{each.agent_id or each.name}: {each.detail}" for each in clauses if each.outcome != PASS)
         return printable(
@@ -121,7 +127,7 @@ class RunResult:
         Console(file=text, width=_TEXT_WIDTH, force_jupyter=False, color_system=None).print(
             verdicts(self.source)
         )
-        gate = map(printable, gate_lines(self.gate)) if self.gate else ()
+        gate = map(printable, gate_lines(self.gate) + _counted_otherwise(self.gate)) if self.gate else ()
         return "\n".join([text.getvalue().rstrip(), "", *gate])
 
     def __fspath__(self) -> str:
@@ -211,7 +217,7 @@ class ComparisonResult:
         return pandas.DataFrame(self.records())
 
     def __str__(self) -> str:
-        gate = clause_lines(self.gate) if self.gate else []
+        gate = clause_lines(self.gate) + _counted_otherwise(self.gate) if self.gate else []
         return "\n".join(map(printable, [*comparison_lines(self.source), *gate]))
 
 

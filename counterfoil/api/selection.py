@@ -1,6 +1,7 @@
 """Which of the ledger's records a caller means."""
 
 from datetime import date, datetime, time, timedelta, tzinfo
+from typing import Protocol
 
 from typing_extensions import TypedDict
 
@@ -15,11 +16,22 @@ from counterfoil.v1.purchase_pb2 import SubmissionState
 When = str | date | datetime | None
 
 
+class HasRunId(Protocol):
+    """Such as a RunResult."""
+
+    @property
+    def run_id(self) -> str: ...
+
+
+def id_of(run: str | HasRunId) -> str:
+    return run if isinstance(run, str) else run.run_id
+
+
 class Selection(TypedDict, total=False):
     """Every one that is given must match."""
 
-    # A run's id or a guard job's name.
-    run: str
+    # A run's result or id, or a guard job's name.
+    run: str | HasRunId
     agent: str
     provider: str
     model: str
@@ -78,7 +90,7 @@ def filter_of(selection: Selection) -> Filter:
     if unknown := selection.keys() - Selection.__annotations__.keys():
         raise TypeError(f"{min(unknown)!r} is none of {', '.join(Selection.__annotations__)}.")
     wanted = filter_for(period_of(selection))
-    wanted.run_id, wanted.agent_id = selection.get("run", ""), selection.get("agent", "")
+    wanted.run_id, wanted.agent_id = id_of(selection.get("run", "")), selection.get("agent", "")
     wanted.provider, wanted.model = selection.get("provider", ""), selection.get("model", "")
     wanted.search, wanted.holding = selection.get("search", "").strip(), selection.get("holding", False)
     if state := selection.get("state"):

@@ -125,9 +125,8 @@ def _cost_lines(estimate: OpenEstimate) -> Iterator[str]:
     allowance = "" if each is None else f" Each may spend {money(each)}."
     at_once = min(estimate.concurrency, estimate.trials)
     yield f"{pluralize(estimate.trials, 'trial')} ({', '.join(size)}), up to {at_once:,} at once.{allowance}"
-    certain = sum(agent.greatest_micros or 0 for agent in estimate.agents if agent.is_exact)
-    if budget is not None and certain > budget:
-        yield f"The media models alone need up to {money(certain)}, so the budget may not reach every sample."
+    if estimate.warning:
+        yield estimate.warning
 
 
 def show_cost(estimate: OpenEstimate, *, errors: bool) -> None:

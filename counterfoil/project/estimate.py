@@ -147,6 +147,14 @@ class OpenEstimate:
             return self.budget_micros
         return sum(bounds) if self.budget_micros is None else min(sum(bounds), self.budget_micros)
 
+    @property
+    def warning(self) -> str | None:
+        certain = sum(agent.greatest_micros or 0 for agent in self.agents if agent.is_exact)
+        if self.budget_micros is None or certain <= self.budget_micros:
+            return None
+        needed = format_money(certain, self.currency)
+        return f"The media models alone need up to {needed}, so the budget may not reach every sample."
+
 
 def _requests(
     project: Project, registry: Registry, agent_id: str, case_ids: list[str]

@@ -122,6 +122,7 @@ class DryRun:
             "dry_run": True,
             "currency": self.estimate.currency,
             "greatest_cost": None if greatest is None else to_decimal(greatest),
+            "warning": self.open_estimate.warning if self.open_estimate else None,
             "purchases": [
                 {name: value for name, value in vars(each).items() if name != "greatest_micros"}
                 | {"greatest_cost": to_decimal(each.greatest_micros)}

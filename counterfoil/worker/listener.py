@@ -49,6 +49,9 @@ class Listener:
 
     def on_estimate(self, estimate: "StagedEstimate | OpenEstimate", *, covered: bool) -> None:
         """What the run can cost. One that is not `covered` by an authorization is then refused."""
+        # Only an evaluation's estimate has one.
+        if warning := getattr(estimate, "warning", None):
+            self.on_warning(warning)
 
     def on_queued(self, run_id: str) -> None:
         """The run waits for a worker."""

@@ -90,10 +90,14 @@ async def test_a_file_is_evaluated_inside_a_running_loop_and_gives_plain_values(
     assert (copy.counts, copy.charged, copy.outcome) == (run.counts, run.charged, "fail")
     comparison = counterfoil.compare(copy, run, min_pass_rate=0.5)
     assert (comparison.outcome, [each["difference"] for each in comparison.records()]) == ("fail", [0, 0])
+    lenient = counterfoil.compare(copy, run, margin=0.01, inconclusive="pass")
+    assert (lenient.outcome, str(lenient).endswith("that counts as a pass.")) == ("pass", True)
+    assert "counts as" not in str(comparison)
     assert comparison.summary()["standings"][0]["cost_per_pass"] in (Decimal("0.04"), None)
 
     with client:
         purchases = client.ledger.submissions(run=run.run_id)
+        assert (client.ledger.submissions(run=run), client.reviews.list(run=run)) == (purchases, [])
         assert [(each["state"], each["charge"]) for each in purchases] == [("SUCCEEDED", Decimal("0.04"))] * 2
         listed = next(each for each in client.runs.list() if each["run_id"] == run.run_id)
         assert listed["money"]["charged"] == run.charged
@@ -150,7 +154,26 @@ def test_a_dry_run_of_a_data_frame_gives_the_cost_and_buys_nothing(evaluation, c
     plan = counterfoil.evaluate(as_dict(evaluation, frame), dry_run=True, limit=2)
     assert (plan.summary()["greatest_cost"], plan.charged, plan.outcome) == (Decimal("0.08"), None, None)
     assert [(each["case_id"], each["verdict"]) for each in plan.records()] == [("s1", None), ("s2", None)]
+    assert plan.summary()["warning"] is None
+    short = counterfoil.evaluate(as_dict(evaluation, frame), dry_run=True, budget="0.05")
+    assert "alone need up to 0.12 USD" in short.summary()["warning"]
+    assert short.summary()["warning"] in str(short)
     assert evaluation.practice.bill() == []
+
+
+def test_the_last_run_of_a_dict_is_of_the_same_task_and_a_short_budget_is_warned_of(
+    evaluation, client, caplog
+):
+    def run(prompt, rows=1, **options):
+        return counterfoil.evaluate(as_dict(evaluation, rows_of(evaluation, rows), prompt=prompt), **options)
+
+    first = run("Draw {{Prompt}}", budget=1)
+    assert caplog.messages == []
+    other = run("Paint {{Prompt}}", rows=2, budget="0.05")
+    assert "the budget may not reach every sample" in caplog.text
+    grown = run("Draw {{Prompt}}", rows=2, budget=1, reuse="last")
+    assert first.suite_id == grown.suite_id != other.suite_id
+    assert (grown.charged, grown.cost) == (Decimal("0.04"), Decimal("0.08"))
 
 
 @pytest.mark.parametrize(
