@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from functools import cache
 from statistics import fmean, quantiles
 
-from counterfoil.paired.differences import Differences, ScorePair
-from counterfoil.paired.inference import Inference
-from counterfoil.paired.stopping import EarlyStopping
+from counterfoil.paired_stats.differences import Differences, ScorePair
+from counterfoil.paired_stats.inference import Inference
+from counterfoil.paired_stats.stopping import EarlyStopping
 
 SIZES = (5, 10, 20, 30, 50, 100, 200)
 

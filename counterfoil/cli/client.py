@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from counterfoil.advice import with_flags
 from counterfoil.api.client import Client
 from counterfoil.cli.options import global_options
+from counterfoil.command_hints import with_flags
 from counterfoil.home import home_of_project
 from counterfoil.reports.safe_text import printable
 from counterfoil.terminal import paragraph, say, warn

@@ -10,8 +10,8 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from counterfoil.advice import with_flags
 from counterfoil.cli.options import HomeOption, ServerOption, Status, global_options
+from counterfoil.command_hints import with_flags
 from counterfoil.errors import CounterfoilError, InputError
 
 # Where each is in this package, and its line in the list.

@@ -14,13 +14,13 @@ from rich.table import Table
 from rich.text import Text
 
 from counterfoil import clock
-from counterfoil.advice import with_flags
 from counterfoil.api.client import Client
 from counterfoil.api.results import RunResult
 from counterfoil.api.runs import Runs
 from counterfoil.cli.client import TerminalListener
 from counterfoil.cli.options import global_options
 from counterfoil.cli.plan import show_cost, show_estimate, show_lanes
+from counterfoil.command_hints import with_flags
 from counterfoil.errors import RunInterrupted, RunStopped
 from counterfoil.money import format_money, to_micros
 from counterfoil.project.estimate import OpenEstimate, StagedEstimate

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from counterfoil.advice import with_flags
+from counterfoil.command_hints import with_flags
 from counterfoil.connect import Target
 from counterfoil.errors import CounterfoilError
 from counterfoil.formats.provider_setup import retirement_notices

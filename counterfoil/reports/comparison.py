@@ -7,7 +7,7 @@ from typing import Any
 from counterfoil.clock import format_time
 from counterfoil.identity import record_to_dict
 from counterfoil.money import format_amount, format_money, to_decimal
-from counterfoil.paired.inference import BETTER, INCONCLUSIVE, LEVEL_WITHIN
+from counterfoil.paired_stats.inference import BETTER, INCONCLUSIVE, LEVEL_WITHIN
 from counterfoil.reports.formatting import format_ids
 from counterfoil.reports.ratings import format_mean, format_on_scale, mean_json, mean_marks
 from counterfoil.reports.safe_text import pluralize

@@ -8,7 +8,7 @@ from fractions import Fraction
 from typing import Any, Self
 
 from counterfoil.errors import InputError
-from counterfoil.paired.inference import WORSE
+from counterfoil.paired_stats.inference import WORSE
 from counterfoil.reports.comparison import (
     describe_more_cases,
     format_interval,

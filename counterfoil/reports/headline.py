@@ -4,9 +4,9 @@ import math
 from collections import Counter, defaultdict
 
 from counterfoil.clock import format_time
-from counterfoil.paired.inference import BETTER, Inference
-from counterfoil.paired.ratings import rating_contrasts
-from counterfoil.paired.trials import Pair, paired, pass_differences
+from counterfoil.paired_stats.inference import BETTER, Inference
+from counterfoil.paired_stats.ratings import rating_contrasts
+from counterfoil.paired_stats.trials import Pair, paired, pass_differences
 from counterfoil.reports import formatting, stats
 from counterfoil.reports.comparison import format_p_value
 from counterfoil.reports.folder import RunFolder

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from counterfoil.identity import record_to_dict
-from counterfoil.paired.ratings import mean_ratings
+from counterfoil.paired_stats.ratings import mean_ratings
 from counterfoil.reports.folder import JudgedTrial, RunFolder
 from counterfoil.v1.comparison_pb2 import MeanRating, TrialResult
 from counterfoil.v1.judge_pb2 import Judgment, Rating

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from counterfoil import clock
-from counterfoil.advice import with_flags
+from counterfoil.command_hints import with_flags
 from counterfoil.errors import (
     Conflict,
     CounterfoilError,

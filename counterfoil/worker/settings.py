@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from counterfoil.errors import InputError
 
 _VARIABLE = "COUNTERFOIL_WORKER_SETTINGS"
-WORKER_COMMAND = (sys.executable, "-P", "-m", "counterfoil.worker.queue.pool")
+WORKER_COMMAND = (sys.executable, "-P", "-m", "counterfoil.worker.queue.claim_loop")
 
 
 class OwnRun(BaseModel, frozen=True):

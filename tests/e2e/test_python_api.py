@@ -161,9 +161,7 @@ def test_a_dry_run_of_a_data_frame_gives_the_cost_and_buys_nothing(evaluation, c
     assert evaluation.practice.bill() == []
 
 
-def test_the_last_run_of_a_dict_is_of_the_same_task_and_a_short_budget_is_warned_of(
-    evaluation, client, caplog
-):
+def test_a_dicts_last_run_is_of_the_same_task_and_a_short_budget_is_warned_of(evaluation, client, caplog):
     def run(prompt, rows=1, **options):
         return counterfoil.evaluate(as_dict(evaluation, rows_of(evaluation, rows), prompt=prompt), **options)
 

@@ -4,7 +4,7 @@ import signal
 from decimal import Decimal
 from xml.etree import ElementTree
 
-from counterfoil.paired.stopping import place_in_order
+from counterfoil.paired_stats.stopping import place_in_order
 from tests.e2e.console.site import Site
 from tests.support import cli
 from tests.support.evaluations import GENERATE, agent_row, outcomes, painter

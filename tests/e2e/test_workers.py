@@ -28,7 +28,7 @@ def test_a_detached_run_outlives_its_process_and_a_cancelled_one_buys_no_more(ev
     run_id = evaluation("eval", "pictures.yaml", "--budget", 5, "--detach", "--json").json["run_id"]
     practice.wait_for()
     (process,) = (
-        each for each in cli.processes_of(evaluation.root) if "queue.claim" in " ".join(each.cmdline())
+        each for each in cli.processes_of(evaluation.root) if "queue.run_process" in " ".join(each.cmdline())
     )
     process.kill()
     practice.release()

@@ -11,10 +11,10 @@ from pathlib import Path
 
 from rich.text import Text
 
-from counterfoil.advice import with_missing_flags
 from counterfoil.api.resolve import UnfreezeResult
 from counterfoil.cli.client import advise
 from counterfoil.cli.listings import of_project, with_projects
+from counterfoil.command_hints import with_missing_flags
 from counterfoil.identity import DIGEST_PATTERN, short
 from counterfoil.money import format_amount, to_micros
 from counterfoil.reports.ledger_rows import BalanceRow, FreezeRow, Row, format_reuse_source, is_model_call

@@ -9,7 +9,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from counterfoil.advice import with_flags
+from counterfoil.command_hints import with_flags
 from counterfoil.money import format_amount
 from counterfoil.reports import formatting, stats
 from counterfoil.reports.folder import RunFolder

@@ -7,7 +7,7 @@ from dataclasses import replace
 from counterfoil.artifacts.trees import Folder, place_inside
 from counterfoil.errors import Conflict, InputError
 from counterfoil.identity import record_from_json, record_to_json
-from counterfoil.paired.inference import Inference
+from counterfoil.paired_stats.inference import Inference
 from counterfoil.project.load import LocalSuite, Project
 from counterfoil.reports import layout
 from counterfoil.reports.folder import RunFolder

@@ -10,7 +10,7 @@ from counterfoil.suites.review_routing import can_rate, criteria_for, eligible, 
 from counterfoil.v1 import review_pb2
 from counterfoil.v1.names import word_of
 from counterfoil_review.coverage import covered_by
-from counterfoil_review.examination import Examination
+from counterfoil_review.measured_criteria import Examination
 
 # After this many failures in a row of one reviewer, a person is needed.
 MAX_FAILURES = 3

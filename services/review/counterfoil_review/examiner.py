@@ -9,7 +9,7 @@ from counterfoil.rpc.channels import LONG_POLL_SECONDS
 from counterfoil.serving.db.database import Database
 from counterfoil.v1 import review_pb2
 from counterfoil_review import approval, store, transactions
-from counterfoil_review.examination import Examination, examine, failed_examination, rubric_for
+from counterfoil_review.measured_criteria import Examination, examine, failed_examination, rubric_for
 
 log = logging.getLogger(__name__)
 

@@ -12,8 +12,8 @@ from counterfoil.serving.db.database import Database
 from counterfoil.v1 import review_pb2
 from counterfoil.v1.review_pb2_grpc import ReviewServiceServicer
 from counterfoil_review import approval, store, transactions
-from counterfoil_review.examination import rubric_for
 from counterfoil_review.examiner import Examiner
+from counterfoil_review.measured_criteria import rubric_for
 
 
 class ReviewService(ReviewServiceServicer):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from counterfoil_dispatcher.rules import plain, turns
+from counterfoil_dispatcher.rules import plain_agents, turns
 from counterfoil_dispatcher.rules.next_action import next_action
 from tests.unit.dispatcher.lanes import (
     blocker,
@@ -133,11 +133,11 @@ def test_a_refusal_by_the_proxy_is_kept_as_the_reason_for_the_next_item(refused,
 def test_a_request_becomes_the_plan_and_its_permit_ends_the_wait():
     step = lane(plain=True, workflow={"ask": {"id": "ask", "request": image_request(stored_digest="body")}})
     item = step.trial.items[0]
-    plain.adopt_ask_as_plan(step, item, 1)
+    plain_agents.adopt_ask_as_plan(step, item, 1)
     assert (status(item), item.plan.digest, item.plan_content_sha256) == ("cleared", "body", "image request")
-    plain.after_permit(step, item, refusal("over_call_cap"))
+    plain_agents.after_permit(step, item, refusal("over_call_cap"))
     assert (status(item), step.workflow.ask.declined) == ("cleared", refusal("over_call_cap"))
-    plain.after_permit(step, item, None)
+    plain_agents.after_permit(step, item, None)
     assert (status(item), phase(step), step.workflow.HasField("ask")) == (
         "awaiting_media",
         "execute_item",
@@ -148,7 +148,7 @@ def test_a_request_becomes_the_plan_and_its_permit_ends_the_wait():
 def test_the_permit_for_a_repeat_reopens_nothing():
     step = lane(plain=True, items="done")
     for _ in range(2):
-        plain.after_permit(step, step.trial.items[0], None)
+        plain_agents.after_permit(step, step.trial.items[0], None)
     assert (status(step.trial.items[0]), step.workflow.asked_item_ids) == ("done", ["image"])
 
 
@@ -161,7 +161,7 @@ def test_a_repeat_of_a_rejected_output_goes_to_its_own_permit_and_not_the_next_i
 @pytest.mark.parametrize(("items", "setback"), [("done", "request_refused/model"), ("done done", None)])
 def test_a_request_that_the_host_declined_is_the_reason_for_the_next_item(items, setback):
     step = lane(plain=True, items=items)
-    plain.record_refusal(step, refusal("outside_permit"))
+    plain_agents.record_refusal(step, refusal("outside_permit"))
     assert cause(step.trial.items[1].setback) == setback
 
 

@@ -9,7 +9,7 @@ from fastapi import APIRouter, Query, Request, Response
 
 from counterfoil.api.saved_files import output_files
 from counterfoil.artifacts.trees import Folder
-from counterfoil.paired.ratings import mean_ratings
+from counterfoil.paired_stats.ratings import mean_ratings
 from counterfoil.reports import layout
 from counterfoil.reports.breakdown import TrialVerdict, pass_rates_by
 from counterfoil.reports.comparison import gate_lines

@@ -8,7 +8,7 @@ from typing import Any
 
 from counterfoil import telemetry
 from counterfoil.money import format_money
-from counterfoil.paired.stopping import EarlyStopping
+from counterfoil.paired_stats.stopping import EarlyStopping
 from counterfoil.suites.open_cases import OpenCase
 from counterfoil.v1 import run_pb2
 from counterfoil.v1.dispatcher_pb2 import Workflow

@@ -3,7 +3,7 @@
 import asyncio
 
 from counterfoil.errors import Frozen
-from counterfoil.paired.stopping import EarlyStopping
+from counterfoil.paired_stats.stopping import EarlyStopping
 from counterfoil.rpc.channels import LONG_POLL_SECONDS
 from counterfoil.v1.comparison_pb2 import Measurement
 from counterfoil_dispatcher import store

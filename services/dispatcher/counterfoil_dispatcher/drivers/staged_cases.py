@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Iterable
 from itertools import groupby
 
 from counterfoil import telemetry
-from counterfoil.paired.stopping import EarlyStopping
+from counterfoil.paired_stats.stopping import EarlyStopping
 from counterfoil.v1.dispatcher_pb2 import Workflow
 from counterfoil.v1.run_pb2 import Trial
 from counterfoil_dispatcher import store

@@ -8,7 +8,7 @@ from collections import deque
 from functools import partial
 
 from counterfoil import telemetry
-from counterfoil.paired.stopping import EarlyStopping
+from counterfoil.paired_stats.stopping import EarlyStopping
 from counterfoil.v1.dispatcher_pb2 import Workflow
 from counterfoil.v1.run_pb2 import PlannedWorkflow
 from counterfoil_dispatcher import store

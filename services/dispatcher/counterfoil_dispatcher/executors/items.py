@@ -7,7 +7,7 @@ from counterfoil.v1 import ledger_pb2, review_pb2, run_pb2, submitter_pb2
 from counterfoil.v1.purchase_pb2 import Ask, Refusal
 from counterfoil_dispatcher.executors.sessions import close_session, open_session
 from counterfoil_dispatcher.peers import Peers, lane_filter, unknown_binding_as_outage
-from counterfoil_dispatcher.rules import actions, host_mode, items, plain, purchases, trials, turns
+from counterfoil_dispatcher.rules import actions, host_mode, items, plain_agents, purchases, trials, turns
 from counterfoil_dispatcher.rules.step import Step
 from counterfoil_dispatcher.waits import poll_seconds
 
@@ -34,7 +34,7 @@ class ItemExecutor:
                 size = await asyncio.to_thread(
                     self.peers.artifacts.size, step.workflow.ask.request.stored_digest
                 )
-                plain.adopt_ask_as_plan(step, item, size)
+                plain_agents.adopt_ask_as_plan(step, item, size)
                 await self._request_review(step, item, review_pb2.REVIEW_SUBJECT_PLAN)
             case actions.PermitAsk(item):
                 await self._permit_ask(step, item)
@@ -141,10 +141,10 @@ class ItemExecutor:
         withheld = granted.withheld if granted.HasField("withheld") else None
         if withheld and not item.outputs:
             purchases.apply_refusal(step, item, withheld)
-        plain.after_permit(step, item, withheld)
+        plain_agents.after_permit(step, item, withheld)
 
     async def _decline_ask(self, step: Step, refusal: Refusal) -> None:
         ask = Ask(id=step.workflow.ask.id, session_id=step.workflow.session_id, declined=refusal)
         await self.peers.ledger.DeclineAsk(ledger_pb2.DeclineAskRequest(ask=ask))
         step.workflow.ClearField("ask")
-        plain.record_refusal(step, refusal)
+        plain_agents.record_refusal(step, refusal)

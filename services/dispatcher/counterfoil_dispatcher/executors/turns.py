@@ -21,7 +21,7 @@ from counterfoil_dispatcher.rules import (
     budgets,
     infra_failures,
     open_trial,
-    plain,
+    plain_agents,
     purchases,
     staged_interruption,
     turns,
@@ -169,7 +169,7 @@ class TurnExecutor:
         asked = await run_until(self.peers.ledger.AwaitAsk(request), asyncio.wait([report]))
         if asked and asked.HasField("ask"):
             step.workflow.ask.CopyFrom(asked.ask)
-            plain.recheck_item(step)
+            plain_agents.recheck_item(step)
 
     async def _stop(self, step: Step) -> TurnReport:
         """Returns once the agent has gone."""

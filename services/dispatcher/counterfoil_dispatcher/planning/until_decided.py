@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from counterfoil.errors import InputError
-from counterfoil.paired.stopping import place_in_order
+from counterfoil.paired_stats.stopping import place_in_order
 from counterfoil.suites.registry import Registry
 from counterfoil.v1.judge_pb2 import PlanCasesResponse
 from counterfoil.v1.run_pb2 import RunSpec

@@ -1,8 +1,8 @@
 """The stopping rule of a frozen run. On a resume it is given the stored verdicts again."""
 
-from counterfoil.paired import renames
-from counterfoil.paired.stopping import BaselineScores, EarlyStopping
-from counterfoil.paired.trials import pass_score
+from counterfoil.paired_stats import renames
+from counterfoil.paired_stats.stopping import BaselineScores, EarlyStopping
+from counterfoil.paired_stats.trials import pass_score
 from counterfoil.v1.comparison_pb2 import MeasuredCase, Measurement
 from counterfoil.v1.decisions import STOPPED_EARLY
 from counterfoil.v1.dispatcher_pb2 import Tally

@@ -1,7 +1,7 @@
 """What a lane does next. This is a pure function of its stored state, so any dispatcher can go on."""
 
 from counterfoil.v1 import run_pb2
-from counterfoil_dispatcher.rules import actions, budgets, plain
+from counterfoil_dispatcher.rules import actions, budgets, plain_agents
 from counterfoil_dispatcher.rules.actions import Action
 from counterfoil_dispatcher.rules.items import missing_input
 from counterfoil_dispatcher.rules.step import FINAL_PHASES, Step
@@ -60,11 +60,11 @@ def _during_turn(step: Step) -> Action:
     if not step.workflow.HasField("ask"):
         return actions.AwaitTurn()
     # A plain agent's request is waiting at the proxy.
-    if answer := plain.immediate_answer(step):
+    if answer := plain_agents.immediate_answer(step):
         return answer
     if in_flight := _item_in_flight(step):
         return in_flight
-    return plain.for_ask(step)
+    return plain_agents.for_ask(step)
 
 
 def _between_turns(step: Step) -> Action:
@@ -75,7 +75,7 @@ def _between_turns(step: Step) -> Action:
     if trial.HasField("blocker"):
         return actions.EndTrial(trial.blocker)
     if step.is_plain:
-        action = plain.between_turns(step)
+        action = plain_agents.between_turns(step)
     elif step.unfinished:
         action = _for_item(step, step.unfinished[0])
     else:

@@ -6,7 +6,15 @@ from dataclasses import dataclass
 from counterfoil.v1 import purchase_pb2, run_pb2
 from counterfoil.v1.purchase_pb2 import ModelCall, Refusal, Submission
 from counterfoil.v1.runner_pb2 import TurnReport
-from counterfoil_dispatcher.rules import budgets, infra_failures, outputs, plain, purchases, trials, turns
+from counterfoil_dispatcher.rules import (
+    budgets,
+    infra_failures,
+    outputs,
+    plain_agents,
+    purchases,
+    trials,
+    turns,
+)
 from counterfoil_dispatcher.rules.step import Step
 
 ACCOUNT_REJECTED = "account_rejected"
@@ -117,7 +125,9 @@ def _run_stopping_blocker(records: LedgerRecords) -> run_pb2.Blocker | None:
 
 def _reworded(records: LedgerRecords) -> run_pb2.Blocker | None:
     refused = (each for each in records.refusals if each.reason == purchase_pb2.REFUSAL_REASON_REWORDED)
-    return next((_refusal_blocker(each, plain.REWORDED, run_pb2.OWNER_HARNESS) for each in refused), None)
+    return next(
+        (_refusal_blocker(each, plain_agents.REWORDED, run_pb2.OWNER_HARNESS) for each in refused), None
+    )
 
 
 def _caps_reached(step: Step, records: LedgerRecords) -> Iterator[run_pb2.Blocker]:

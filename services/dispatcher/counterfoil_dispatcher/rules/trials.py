@@ -13,7 +13,7 @@ from counterfoil.v1.dispatcher_pb2 import Lane, Workflow
 from counterfoil.v1.endings import crash_blocker
 from counterfoil.v1.names import value_of, word_of
 from counterfoil.v1.run_terms import GOLDEN
-from counterfoil_dispatcher.rules import actions, budgets, plain
+from counterfoil_dispatcher.rules import actions, budgets, plain_agents
 from counterfoil_dispatcher.rules.frozen_run import FrozenRun, applies_to, trial_id
 from counterfoil_dispatcher.rules.items import block, input_blocker, missing_input
 from counterfoil_dispatcher.rules.step import Step
@@ -97,7 +97,7 @@ def _close_attempts(trial: run_pb2.Trial) -> None:
 def _raised_refusal(item: run_pb2.Item, ending: run_pb2.Blocker) -> run_pb2.Blocker | None:
     """An agent whose request was wrong has failed, whether it then raises the error or swallows it."""
     exited = ending.code == word_of(run_pb2.Ending, run_pb2.ENDING_AGENT_EXIT_ERROR)
-    return item.setback if exited and item.setback.code == plain.REQUEST_REFUSED else None
+    return item.setback if exited and item.setback.code == plain_agents.REQUEST_REFUSED else None
 
 
 def end_trial(step: Step, blocker: run_pb2.Blocker | None) -> None:

@@ -16,7 +16,7 @@ from counterfoil.v1.artifacts_pb2 import ArtifactRef
 from counterfoil.v1.names import value_of, word_of
 from counterfoil.v1.purchase_pb2 import Refusal
 from counterfoil.v1.runner_pb2 import TurnReport
-from counterfoil_dispatcher.rules import budgets, infra_failures, plain
+from counterfoil_dispatcher.rules import budgets, infra_failures, plain_agents
 from counterfoil_dispatcher.rules.agent_inputs import agent_files, checkpoint_identity
 from counterfoil_dispatcher.rules.items import adopt_plan, block
 from counterfoil_dispatcher.rules.purchases import unavoidable_refusal
@@ -87,7 +87,7 @@ def _stopped_by_host(step: Step, turn: run_pb2.Turn, refusals: Sequence[Refusal]
     ):
         return budgets.out_of_time(step)
     of_model_calls = [each for each in refusals if each.request.kind not in get_args(Kind)]
-    return plain.stopped_for_rewording(step) or unavoidable_refusal(of_model_calls)
+    return plain_agents.stopped_for_rewording(step) or unavoidable_refusal(of_model_calls)
 
 
 def end_turn(step: Step, report: TurnReport, checkpoint: bytes | None, refusals: Sequence[Refusal]) -> None:
@@ -104,8 +104,8 @@ def end_turn(step: Step, report: TurnReport, checkpoint: bytes | None, refusals:
         item_of(trial, turn.item_id).status = run_pb2.ITEM_STATUS_AWAITING_MEDIA
         trial.phase = run_pb2.PHASE_WAIT_MEDIA
     if step.is_plain:
-        plain.record_proxy_refusals(step, refusals)
-        plain.recheck_item(step)
+        plain_agents.record_proxy_refusals(step, refusals)
+        plain_agents.recheck_item(step)
     if report.ending == run_pb2.ENDING_INTERRUPTED:
         step.log(f"Turn {len(trial.turns)} was interrupted.", notable=True)
         return

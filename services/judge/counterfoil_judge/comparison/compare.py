@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from itertools import combinations
 
 from counterfoil.errors import InputError
-from counterfoil.paired import renames
-from counterfoil.paired.inference import CONFIDENCE, Inference
-from counterfoil.paired.trials import paired
+from counterfoil.paired_stats import renames
+from counterfoil.paired_stats.inference import CONFIDENCE, Inference
+from counterfoil.paired_stats.trials import paired
 from counterfoil.v1 import comparison_pb2
 from counterfoil.v1.judge_pb2 import VERDICT_INVALID
 from counterfoil.v1.run_pb2 import Participant

@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from statistics import fmean
 
-from counterfoil.paired.differences import Differences, mean_of
-from counterfoil.paired.inference import BETTER, INCONCLUSIVE, WORSE, Inference, more_cases_until
-from counterfoil.paired.ratings import rating_contrasts
-from counterfoil.paired.trials import Pair, by_case, pass_differences
+from counterfoil.paired_stats.differences import Differences, mean_of
+from counterfoil.paired_stats.inference import BETTER, INCONCLUSIVE, WORSE, Inference, more_cases_until
+from counterfoil.paired_stats.ratings import rating_contrasts
+from counterfoil.paired_stats.trials import Pair, by_case, pass_differences
 from counterfoil.v1 import comparison_pb2
 from counterfoil.v1.comparison_pb2 import TrialResult
 from counterfoil.v1.judge_pb2 import VERDICT_INVALID, VERDICT_PASS

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Set
 
-from counterfoil.paired.renames import WORKFLOW_BUDGET, case_ids
+from counterfoil.paired_stats.renames import WORKFLOW_BUDGET, case_ids
 from counterfoil.v1.comparison_pb2 import Measurement
 from counterfoil_judge.comparison import comparability
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from fractions import Fraction
 from statistics import fmean
 
-from counterfoil.paired.ratings import mean_ratings
+from counterfoil.paired_stats.ratings import mean_ratings
 from counterfoil.v1 import comparison_pb2
 from counterfoil.v1.judge_pb2 import VERDICT_FAIL, VERDICT_INVALID, VERDICT_PASS
 

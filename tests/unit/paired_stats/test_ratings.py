@@ -5,8 +5,8 @@ import random
 import pytest
 
 from counterfoil.errors import InputError
-from counterfoil.paired.inference import Inference
-from counterfoil.paired.ratings import mean_ratings, rating_contrasts
+from counterfoil.paired_stats.inference import Inference
+from counterfoil.paired_stats.ratings import mean_ratings, rating_contrasts
 from counterfoil.reports.gate import GatePolicy, _against_rating_margin
 from counterfoil.v1.comparison_pb2 import TrialResult
 from counterfoil.v1.judge_pb2 import Rating

@@ -8,8 +8,8 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from counterfoil.paired import exact, sequential
-from counterfoil.paired.differences import Differences, Histogram, mean_of, negated
+from counterfoil.paired_stats import exact, sequential
+from counterfoil.paired_stats.differences import Differences, Histogram, mean_of, negated
 
 CONFIDENCE = 0.95
 # Two agents are level once their difference is known to be within this share of the scores' range.

@@ -7,9 +7,9 @@ from dataclasses import replace
 from functools import lru_cache
 from statistics import fmean
 
-from counterfoil.paired.differences import Differences, Histogram, ScorePair
-from counterfoil.paired.inference import INCONCLUSIVE, Inference
-from counterfoil.paired.trials import Pair, by_case
+from counterfoil.paired_stats.differences import Differences, Histogram, ScorePair
+from counterfoil.paired_stats.inference import INCONCLUSIVE, Inference
+from counterfoil.paired_stats.trials import Pair, by_case
 from counterfoil.v1.comparison_pb2 import Interval, MeanRating, RatingContrast, TrialResult
 from counterfoil.v1.judge_pb2 import Rating
 from counterfoil.v1.review_pb2 import REVIEWER_KIND_MODEL

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 import grpc
 import pytest
 
-from counterfoil.advice import with_flags
+from counterfoil.command_hints import with_flags
 from counterfoil.connect import connect
 from counterfoil.errors import Unavailable
 from counterfoil.home import Home

@@ -4,7 +4,7 @@ from statistics import median
 import pytest
 
 from benchmarks import coverage
-from counterfoil.paired.stopping import BaselineScores, EarlyStopping, place_in_order
+from counterfoil.paired_stats.stopping import BaselineScores, EarlyStopping, place_in_order
 
 CASES = [f"c{number}" for number in range(200)]
 

@@ -34,7 +34,7 @@ log = logging.getLogger("counterfoil.worker")
 
 # It also pauses after each claim, which spreads a burst of runs over the workers.
 _POLL_SECONDS = 0.5
-_CLAIM_COMMAND = (sys.executable, "-P", "-m", "counterfoil.worker.queue.claim")
+_RUN_COMMAND = (sys.executable, "-P", "-m", "counterfoil.worker.queue.run_process")
 
 
 def _lock(folder: Path) -> int:
@@ -91,7 +91,7 @@ class Pool:
             locks.append(_make_locked(settings.home))
         try:
             process = subprocess.Popen(
-                _CLAIM_COMMAND,
+                _RUN_COMMAND,
                 env=settings.environment(),
                 stdin=subprocess.PIPE,
                 pass_fds=locks,

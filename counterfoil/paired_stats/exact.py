@@ -8,7 +8,7 @@ other scores, so that many small gains do not hide a few large losses.
 
 import math
 
-from counterfoil.paired.differences import Histogram
+from counterfoil.paired_stats.differences import Histogram
 
 NAME = "exact paired test over cases"
 

@@ -7,7 +7,7 @@ inequality). So the result may be looked at after every case.
 
 import math
 
-from counterfoil.paired.differences import Histogram
+from counterfoil.paired_stats.differences import Histogram
 
 NAME = "anytime-valid betting test over cases"
 

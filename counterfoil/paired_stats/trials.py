@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from counterfoil.paired.differences import Differences
+from counterfoil.paired_stats.differences import Differences
 from counterfoil.v1.comparison_pb2 import TrialResult
 from counterfoil.v1.judge_pb2 import VERDICT_FAIL, VERDICT_PASS
 

@@ -6,9 +6,9 @@ import pytest
 from scipy import integrate, interpolate, stats
 
 from benchmarks import coverage
-from counterfoil.paired import exact
-from counterfoil.paired.differences import Differences
-from counterfoil.paired.inference import Inference, more_cases_until
+from counterfoil.paired_stats import exact
+from counterfoil.paired_stats.differences import Differences
+from counterfoil.paired_stats.inference import Inference, more_cases_until
 
 EXACT = Inference()
 

@@ -9,8 +9,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
-from counterfoil.paired.differences import Differences
-from counterfoil.paired.inference import BETTER, WORSE, Inference
+from counterfoil.paired_stats.differences import Differences
+from counterfoil.paired_stats.inference import BETTER, WORSE, Inference
 from counterfoil.v1.run_pb2 import EarlyStop
 
 # By participant, case and repetition. None could not be judged.
