@@ -46,6 +46,8 @@ def main() -> int:
                 print(support.table_row(figure.cells()), flush=True)
                 figures.append(figure)
                 support.save(options.json, [each.as_json() for each in figures])
+            # They still write as they leave, and the folder could not be removed.
+            commands.await_services_gone(Path(scratch))
     print(f"\nEvery round is in {options.json}")
     return 0 if all(each.met for each in figures) else 1
 

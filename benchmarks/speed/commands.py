@@ -25,11 +25,15 @@ def services_of(home: Path) -> list[psutil.Process]:
     return [each for each, title in titles if title.startswith("counterfoil_") and str(home) in title]
 
 
+def await_services_gone(folder: Path) -> None:
+    while services_of(folder):
+        time.sleep(0.2)
+
+
 def cold_seconds(command: list[object], folder: Path) -> float:
     """Afterwards it waits for the services to leave, so that the next command has to start them again."""
     seconds = seconds_of([COUNTERFOIL, *command], folder)
-    while services_of(folder):
-        time.sleep(0.2)
+    await_services_gone(folder)
     return seconds
 
 
