@@ -68,7 +68,7 @@ def decide_isolation(
     declined = config.value.isolation == KEYS_ONLY
     fault = DECLINED if declined else agents_sandbox_problem(config.value, agent_ids, project, home)
     require_sandbox_if_set(config, fault)
-    # No sandbox is worse than one that leaks, or that was slow this once.
+    # Falling back would give agents far more than a sandbox that leaks, or that was slow this once.
     if fault and not declined and machine_has_sandbox():
         raise InputError(
             f"This machine has a sandbox, but {fault}. No agent ran without one.\n"
