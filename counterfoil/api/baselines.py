@@ -4,7 +4,7 @@ import builtins
 import os
 
 from counterfoil.api.connector import Connector
-from counterfoil.api.runs import RunRef
+from counterfoil.api.run_reference import RunRef
 from counterfoil.reports.ledger_rows import Row
 from counterfoil.tenancy import name_of_project
 from counterfoil.v1.comparison_pb2 import Baseline

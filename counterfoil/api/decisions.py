@@ -13,8 +13,8 @@ from typing_extensions import TypedDict
 from counterfoil import clock
 from counterfoil.api import resolve
 from counterfoil.api.connector import Connector
+from counterfoil.api.run_reference import RunRef, run_id_of
 from counterfoil.api.saved_files import save_evidence
-from counterfoil.api.selection import HasRunId, id_of
 from counterfoil.artifacts.trees import StoredTree
 from counterfoil.errors import Conflict, InputError
 from counterfoil.money import format_amount, format_money
@@ -76,15 +76,15 @@ class Decisions:
     def __init__(self, connector: Connector) -> None:
         self._connector = connector
 
-    def withdraw(self, run: str | HasRunId, *, agent: str, **grounds: Unpack[Grounds]) -> Row:
+    def withdraw(self, run: RunRef, *, agent: str, **grounds: Unpack[Grounds]) -> Row:
         """Takes an agent out of an unfinished run. Its costs, holds and finished trials stay."""
         return self._decide(
-            lambda connection: _propose_withdrawal(connection, Path(id_of(run)).name, agent), grounds
+            lambda connection: _propose_withdrawal(connection, run_id_of(run), agent), grounds
         )
 
     def lift_token_limit(
         self,
-        run: str | HasRunId = "",
+        run: RunRef = "",
         *,
         suite: str = "",
         agents: Sequence[str] = (),
@@ -96,7 +96,7 @@ class Decisions:
             raise InputError("Say where the limit is lifted: give RUN or --suite SUITE, and not both.")
         if run:
             return self._decide(
-                lambda connection: _propose_lift_in_run(connection, Path(id_of(run)).name, agents, cases),
+                lambda connection: _propose_lift_in_run(connection, run_id_of(run), agents, cases),
                 grounds,
             )
         project = Project.nearest(suite)

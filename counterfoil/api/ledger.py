@@ -18,7 +18,7 @@ from counterfoil.api.provider_bills import ProviderBill
 from counterfoil.api.reconcile import finding_row, reconcile
 from counterfoil.api.resolve import EvidenceFile, UnfreezeResult, store_evidence
 from counterfoil.api.saved_files import save_files
-from counterfoil.api.selection import Selection, When, filter_of, id_of, period_of
+from counterfoil.api.selection import Selection, When, filter_of, period_of
 from counterfoil.bills.files import Layout, read_bill
 from counterfoil.errors import InputError
 from counterfoil.money import AmountLike, parse_option
@@ -131,7 +131,7 @@ class Ledger:
     def submissions(self, **selection: Unpack[Selection]) -> list[SubmissionRow]:
         """Purchases, oldest first."""
         rows = list(self.stream("submissions", **selection))
-        if (run := id_of(selection.get("run", ""))) and not rows:
+        if not rows and (run := filter_of(selection).run_id):
             self._connector.listener.on_warning(f"No run or job called {run!r} has made such a purchase.")
         return rows
 

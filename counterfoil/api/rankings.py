@@ -8,7 +8,7 @@ from typing import Any
 
 from counterfoil.api.connector import Connector
 from counterfoil.api.provider_job import run_provider_job
-from counterfoil.api.runs import RunRef
+from counterfoil.api.run_reference import RunRef
 from counterfoil.errors import InputError, NotFound
 from counterfoil.formats.reviewers import Reviewer
 from counterfoil.formats.rubric import Coverage

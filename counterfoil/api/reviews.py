@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from counterfoil.api.connector import Connector
-from counterfoil.api.selection import HasRunId, id_of
+from counterfoil.api.run_reference import RunRef, run_id_of
 from counterfoil.errors import CounterfoilError, InputError
 from counterfoil.identity import person_name, record_to_dict
 from counterfoil.money import AmountLike
@@ -58,16 +58,18 @@ class Reviews:
         self._connector = connector
 
     def list(
-        self, *, run: str | HasRunId | None = None, answered: bool = False, limit: int | None = None
+        self, *, run: RunRef | None = None, answered: bool = False, limit: int | None = None
     ) -> builtins.list[Row]:
         """Those that wait, oldest first. With `answered`, all of them, newest first."""
         wanted = ListReviewsRequest(only_waiting=not answered, newest_first=answered)
         needs = ["review", "dispatcher"] if run else ["review"]
         with self._connector.connect(*needs) as connection:
             if run:
-                name = Path(id_of(run)).name
+                name = run_id_of(run)
                 # A run of another home is known here only by its folder.
-                is_foreign = own_run(connection, name) is None and local_folder(connection.home, id_of(run))
+                is_foreign = own_run(connection, name) is None and local_folder(
+                    connection.home, os.fspath(run)
+                )
                 wanted.run_id = name if is_foreign else connection.get_run(name).run_id
             return [review_row(each) for each in islice(list_reviews(connection, wanted), limit)]
 

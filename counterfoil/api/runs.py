@@ -13,6 +13,7 @@ from typing import Any, Unpack
 from counterfoil.api.connector import Connector
 from counterfoil.api.inline_evaluation import inline_evaluation
 from counterfoil.api.results import ComparisonResult, NotComparable, RunResult
+from counterfoil.api.run_reference import RunRef, run_id_of
 from counterfoil.artifacts.trees import StoredTree
 from counterfoil.errors import Conflict, InputError, NotFound, RunInterrupted, RunStopped, Unavailable
 from counterfoil.identity import record_to_dict
@@ -72,14 +73,7 @@ from counterfoil.worker.run_folders import (
     read_verified_run,
 )
 
-# A result, a folder, an id, or the start of an id.
-RunRef = RunResult | str | os.PathLike[str]
-
 _PAGE_SIZE = 200
-
-
-def run_id_of(run: RunRef) -> str:
-    return run.run_id if isinstance(run, RunResult) else Path(run).name
 
 
 class Runs:

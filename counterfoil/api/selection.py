@@ -1,11 +1,11 @@
 """Which of the ledger's records a caller means."""
 
 from datetime import date, datetime, time, timedelta, tzinfo
-from typing import Protocol
 
 from typing_extensions import TypedDict
 
 from counterfoil import clock
+from counterfoil.api.run_reference import RunRef, run_id_of
 from counterfoil.clock import Period
 from counterfoil.errors import InputError
 from counterfoil.v1.ledger_pb2 import Filter
@@ -16,22 +16,11 @@ from counterfoil.v1.purchase_pb2 import SubmissionState
 When = str | date | datetime | None
 
 
-class HasRunId(Protocol):
-    """Such as a RunResult."""
-
-    @property
-    def run_id(self) -> str: ...
-
-
-def id_of(run: str | HasRunId) -> str:
-    return run if isinstance(run, str) else run.run_id
-
-
 class Selection(TypedDict, total=False):
     """Every one that is given must match."""
 
     # A run's result or id, or a guard job's name.
-    run: str | HasRunId
+    run: RunRef
     agent: str
     provider: str
     model: str
@@ -90,7 +79,10 @@ def filter_of(selection: Selection) -> Filter:
     if unknown := selection.keys() - Selection.__annotations__.keys():
         raise TypeError(f"{min(unknown)!r} is none of {', '.join(Selection.__annotations__)}.")
     wanted = filter_for(period_of(selection))
-    wanted.run_id, wanted.agent_id = id_of(selection.get("run", "")), selection.get("agent", "")
+    run = selection.get("run", "")
+    # Text may be a guard job's name, so it is not read as a path.
+    wanted.run_id = run if isinstance(run, str) else run_id_of(run)
+    wanted.agent_id = selection.get("agent", "")
     wanted.provider, wanted.model = selection.get("provider", ""), selection.get("model", "")
     wanted.search, wanted.holding = selection.get("search", "").strip(), selection.get("holding", False)
     if state := selection.get("state"):

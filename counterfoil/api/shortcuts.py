@@ -7,7 +7,7 @@ from typing import Any, Unpack
 
 from counterfoil.api.client import Client
 from counterfoil.api.results import ComparisonResult, RunResult
-from counterfoil.api.runs import RunRef
+from counterfoil.api.run_reference import RunRef
 from counterfoil.home import home_of_project, nearest_project
 from counterfoil.worker.listener import Listener
 from counterfoil.worker.options import EvaluationOptions, GateOptions

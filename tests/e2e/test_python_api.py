@@ -98,6 +98,7 @@ async def test_a_file_is_evaluated_inside_a_running_loop_and_gives_plain_values(
     with client:
         purchases = client.ledger.submissions(run=run.run_id)
         assert (client.ledger.submissions(run=run), client.reviews.list(run=run)) == (purchases, [])
+        assert (client.ledger.submissions(run=run.path), client.reviews.list(run=run.path)) == (purchases, [])
         assert [(each["state"], each["charge"]) for each in purchases] == [("SUCCEEDED", Decimal("0.04"))] * 2
         listed = next(each for each in client.runs.list() if each["run_id"] == run.run_id)
         assert listed["money"]["charged"] == run.charged

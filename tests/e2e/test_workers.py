@@ -159,7 +159,8 @@ def test_a_worker_refuses_what_an_altered_client_lets_through(deployment, practi
     Evaluation(tmp_path, practice, None).write(
         1, {"model": GENERATE}, providers={"openai": {"upstream": practice.url + "/mine"}}
     )
-    runs = counterfoil.Client(home=tmp_path / "home", server=deployment.server).runs
+    client = counterfoil.Client(home=tmp_path / "home", server=deployment.server)
+    runs = client.runs
     monkeypatch.setattr(Operator, "_check_providers", lambda *_: None)
 
     queued = runs.evaluate(tmp_path / "pictures.yaml", budget=5, detach=True)
@@ -167,5 +168,6 @@ def test_a_worker_refuses_what_an_altered_client_lets_through(deployment, practi
     with pytest.raises(InputError, match=r"^pictures\.yaml:\d+: providers\.openai\.upstream: the key"):
         runs.watch(queued)
     assert (runs.list(1)[0]["status"], practice.requests()) == ("not_started", [])
+    assert (client.ledger.submissions(run=queued), client.reviews.list(run=queued)) == ([], [])
     # It has no manifest, which nothing that reads every run may stumble over.
     cli.counterfoil("prune", "--dry-run", "--server", deployment.server, "--home", tmp_path / "home")
