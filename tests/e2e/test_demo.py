@@ -145,7 +145,11 @@ def test_none_of_its_processes_is_left(demo):
     assert eventually(lambda: not processes_of(demo.home), seconds=30)
 
 
-@pytest.mark.parametrize(("flags", "checked"), [([], []), (["--eval"], ["evaluation/ads.yaml"])])
-def test_the_wheel_has_the_projects_that_init_copies(installed, flags, checked):
-    installed("init", "evaluation" if flags else ".", *flags)
-    assert "All is in order" in installed("validate", *checked).stdout
+def test_the_wheel_has_the_projects_that_init_copies(installed):
+    installed("init")
+    assert "All is in order" in installed("validate").stdout
+    installed("init", "evaluation", "--eval")
+    assert "All is in order" in installed("validate", "evaluation/ads.yaml").stdout
+    run = installed("eval", "evaluation/ads.yaml", "--budget", "5", "--limit", "1", "--json")
+    counts = json.loads(run.stdout)["counts"]
+    assert counts["pass"] == counts["planned"] > 0
